@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api.client import ServerClient
+    from .channels.ssh.target import SSHTarget
     from .config.loading import load_config
+    from .dispatch.hooks import FinishedCall
     from .errors import AptlError, ConfigError, ToolError
-    from .hooks import FinishedCall
+    from .frontends.mcp.server import create_mcp_server
+    from .frontends.mcp.stdio import start_server
     from .http.client import HTTPClient
-    from .server import create_mcp_server
-    from .ssh.manager import SSHConnectionManager
-    from .ssh.session import PersistentSession
-    from .ssh.shells import shell_formatter
-    from .ssh.target import SSHTarget
+    from .shell.dialects import shell_formatter
+    from .shell.manager import SSHConnectionManager
+    from .shell.session import PersistentSession
     from .tool import CallContext, Tool
-    from .transports.stdio import start_server
 
 __version__ = "0.1.0"
 
@@ -45,18 +45,18 @@ _MODULES = {
     "AptlError": "errors",
     "CallContext": "tool",
     "ConfigError": "errors",
-    "FinishedCall": "hooks",
+    "FinishedCall": "dispatch.hooks",
     "HTTPClient": "http.client",
-    "PersistentSession": "ssh.session",
-    "SSHConnectionManager": "ssh.manager",
-    "SSHTarget": "ssh.target",
+    "PersistentSession": "shell.session",
+    "SSHConnectionManager": "shell.manager",
+    "SSHTarget": "channels.ssh.target",
     "ServerClient": "api.client",
     "Tool": "tool",
     "ToolError": "errors",
-    "create_mcp_server": "server",
+    "create_mcp_server": "frontends.mcp.server",
     "load_config": "config.loading",
-    "shell_formatter": "ssh.shells",
-    "start_server": "transports.stdio",
+    "shell_formatter": "shell.dialects",
+    "start_server": "frontends.mcp.stdio",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

@@ -8,7 +8,7 @@ AptlError
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from .redaction import ALL_SECRETS
+from .redaction.secrets import ALL_SECRETS
 
 
 class AptlError(Exception):

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .replies import DEFAULT_REPLY_LIMIT
+from .util.replies import DEFAULT_REPLY_LIMIT
 
 Reply = Mapping[str, Any]
 

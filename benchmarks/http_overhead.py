@@ -24,9 +24,9 @@ from mcp.server import Server
 
 from aptl_mcp_common import HTTPClient, create_mcp_server, load_config
 from aptl_mcp_common.access.callers import Caller
-from aptl_mcp_common.calls import Dispatcher
-from aptl_mcp_common.catalog import Catalog
-from aptl_mcp_common.demo.certificates import certify
+from aptl_mcp_common.cli.demo.certificates import certify
+from aptl_mcp_common.dispatch.catalog import Catalog
+from aptl_mcp_common.dispatch.dispatcher import Dispatcher
 
 ROUNDS = {1: 1000, 50: 200, 500: 50}  # by the number of alerts in the reply
 PATH = "/wazuh-alerts-4.x-*/_search"

@@ -21,12 +21,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from aptl_mcp_common.intel.answers import search_cves, search_knowledge
-from aptl_mcp_common.intel.importing import import_files, save
-from aptl_mcp_common.intel.readers.attack import is_current, prose, read_attack, reference_of
-from aptl_mcp_common.intel.records import Record
-from aptl_mcp_common.intel.search import CveFilter, terms_of
-from aptl_mcp_common.intel.store import reading
+from aptl_mcp_common.knowledge.answers import search_cves, search_knowledge
+from aptl_mcp_common.knowledge.importing import import_files, save
+from aptl_mcp_common.knowledge.readers.attack import is_current, prose, read_attack, reference_of
+from aptl_mcp_common.knowledge.records import Record
+from aptl_mcp_common.knowledge.search import CveFilter, terms_of
+from aptl_mcp_common.knowledge.store import reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
 OTHERS = [DATA / name for name in ("cwec_v4.15.xml.gz", "capec_v3.9.xml.gz", "asvs-5.0.0.csv")]

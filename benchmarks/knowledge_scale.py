@@ -23,8 +23,8 @@ from typing import Any
 from mcp import Client
 
 from aptl_mcp_common import create_mcp_server
-from aptl_mcp_common.intel.search import terms_of
-from aptl_mcp_common.intel.store import reading
+from aptl_mcp_common.knowledge.search import terms_of
+from aptl_mcp_common.knowledge.store import reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
 FLAWS = [

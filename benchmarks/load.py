@@ -27,9 +27,9 @@ from shell import loopback_sshd
 from aptl_mcp_common import Tool, load_config
 from aptl_mcp_common.access.callers import Caller
 from aptl_mcp_common.access.file import add_caller
-from aptl_mcp_common.calls import Dispatcher
-from aptl_mcp_common.catalog import Catalog
-from aptl_mcp_common.demo.certificates import certify
+from aptl_mcp_common.cli.demo.certificates import certify
+from aptl_mcp_common.dispatch.catalog import Catalog
+from aptl_mcp_common.dispatch.dispatcher import Dispatcher
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from aptl_mcp_common.commands.inventory import arguments_of, effect_of, listing_of
+from aptl_mcp_common.cli.inventory import arguments_of, effect_of, listing_of
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.config.variables import substitute

@@ -25,7 +25,7 @@ def private_folders(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_secrets_of_earlier_tests(monkeypatch):
-    from aptl_mcp_common.redaction import ALL_SECRETS
+    from aptl_mcp_common.redaction.secrets import ALL_SECRETS
 
     monkeypatch.setattr(ALL_SECRETS, "_spellings", set())
     monkeypatch.setattr(ALL_SECRETS, "_pattern", None)

@@ -5,7 +5,7 @@ from collections.abc import Set
 
 import anyio
 
-from ..catalog import Catalog, Entry
+from ..dispatch.catalog import Catalog, Entry
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
 from .limits import BURST_SECONDS, Bucket, Limits

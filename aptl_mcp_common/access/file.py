@@ -16,9 +16,9 @@ from ..config.base import Block
 from ..config.files import read_text
 from ..config.problems import Problem, UnusableFileError, model_problems, syntax_problem
 from ..errors import ConfigError, suggestion
-from ..redaction import TOKEN_PREFIX
-from ..state import replace_file
+from ..redaction.secrets import TOKEN_PREFIX
 from ..tool import LOCAL_CALLER
+from ..util.files import replace_file
 
 FORMAT_VERSION: Literal[1] = 1
 MAX_FILE_BYTES = 2**20

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..http import urls
 from ..http.responses import Response
+from .error_rules import verdict
 from .services import Services
-from .verdicts import verdict
 
 
 class ServerClient:

@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import ConfigError, suggestion
-from ..redaction import Secrets
-from ..replies import to_json
+from ..redaction.secrets import Secrets
 from ..tool import CallContext, Reply, Tool
+from ..util.replies import to_json
 from .client import ServerClient
 from .services import Services
 

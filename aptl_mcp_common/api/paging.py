@@ -12,7 +12,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 from ..config.expressions import Evaluator
 from ..config.queries import Paging
 from ..errors import ToolError
-from ..replies import to_json
+from ..util.replies import to_json
 
 _ROOM_FOR_NOTES = 300  # total, truncated and a warning
 

@@ -7,17 +7,17 @@ from typing import Any
 from ..config.api import ResponseType
 from ..config.expressions import Evaluator
 from ..config.queries import Query
+from ..dispatch.schemas import Schema
 from ..errors import ToolError
 from ..http import urls
 from ..http.responses import Response, data_without, holds_secrets
-from ..redaction import Secrets
-from ..replies import to_json
-from ..schemas import Schema
+from ..redaction.secrets import Secrets
 from ..tool import CallContext, Reply, Tool
+from ..util.replies import to_json
+from .error_rules import failed, verdict
 from .paging import Page, paging_arguments
 from .requests import Call, RequestBuilder
 from .services import Services
-from .verdicts import failed, verdict
 
 BODY = {
     "type": ["object", "array", "string"],

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
-from ..arguments import Arguments
 from ..config.base import Block
 from ..config.placeholders import Placeholder
 from ..config.queries import SHAPED, Query
+from ..dispatch.arguments import Arguments
+from ..dispatch.schemas import Schema
 from ..errors import ToolError
-from ..schemas import Schema
 
 _DROPPED: Any = object()
 

@@ -11,7 +11,7 @@ from ..config.variables import Unset
 from ..errors import ToolError
 from ..http.auth import secrets_among, secrets_of
 from ..http.urls import split_origin
-from ..redaction import ALL_SECRETS, Secrets
+from ..redaction.secrets import ALL_SECRETS, Secrets
 
 if TYPE_CHECKING:
     from ..http.service import Service

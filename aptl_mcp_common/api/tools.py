@@ -5,12 +5,12 @@ from typing import Any
 
 from ..config.models import Config
 from ..tool import CallContext, Reply, Tool, Toolset
+from .error_rules import verdict
 from .factories import tools_from
 from .queries import BODY, PARAMS, QueryTool, plain_data
 from .requests import body_given
 from .services import Services
 from .targets import origin_of
-from .verdicts import verdict
 
 Given = Mapping[str, Any]
 

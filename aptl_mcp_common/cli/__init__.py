@@ -7,18 +7,18 @@ import click
 
 from .. import __version__
 from ..errors import AptlError
-from .access import access
+from .access.command import access
 from .audit import audit
-from .call import call
-from .check import check
-from .client_config import client_config
-from .demo import demo
-from .doctor import doctor
-from .intel import intel
+from .call.command import call
+from .check.command import check
+from .client_config.command import client_config
+from .demo.command import demo
+from .doctor.command import doctor
+from .intel.command import intel
 from .list_servers import list_servers
-from .new import new
+from .new.command import new
 from .output import printable
-from .serve import serve
+from .serve.command import serve
 from .tools import tools
 from .trust import trust
 
@@ -57,6 +57,6 @@ def main() -> None:
 
     A TARGET is the name of a shipped server, or the path of a config.
     """
-    from ..logs import log_to_stderr
+    from ..util.logs import log_to_stderr
 
     log_to_stderr()

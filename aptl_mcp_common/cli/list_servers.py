@@ -11,7 +11,7 @@ def list_servers(as_json: bool) -> None:
 
     The JSON also has each one's variables, and the path of its config.
     """
-    from ..commands.inventory import describe_servers, shipped_servers
+    from .inventory import describe_servers, shipped_servers
 
     if as_json:
         say_json(shipped_servers())

@@ -15,8 +15,8 @@ def tools(target: str, env_file: str | None, as_json: bool) -> None:
     """
     import asyncio
 
-    from ..commands.inventory import describe_tools, listing_of
     from ..config.loading import load_config
+    from .inventory import describe_tools, listing_of
 
     listing = asyncio.run(listing_of(load_config(target, env_file=env_file)))
     if as_json:

@@ -18,7 +18,7 @@ def trust(host: str, key: tuple[str, ...], file: Path | None) -> None:
 
     The error about a changed key prints this command in full. Running servers need no restart.
     """
-    from ..ssh.connection.known_hosts import KnownHosts
+    from ..channels.ssh.known_hosts import KnownHosts
 
     hosts = KnownHosts(file)
     try:

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from ..errors import ToolError
-from ..redaction import ALL_SECRETS
+from ..redaction.secrets import ALL_SECRETS
 from .problems import UnknownKey
 from .variables import Unset, unset_within
 

@@ -12,7 +12,7 @@ from jmespath.visitor import Options, TreeInterpreter
 from pydantic import AfterValidator, BeforeValidator
 
 from ..errors import ToolError, suggestion
-from ..times import iso
+from ..util.times import iso
 
 _LATEST_EPOCH_SECONDS = 10**11  # the year 5138; as milliseconds, 1973
 

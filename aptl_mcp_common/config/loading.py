@@ -12,9 +12,9 @@ from typing import Any, Self, TypeAlias
 
 from pydantic import ValidationError
 
-from ..arguments import MAX_NESTING, nested_deeper_than
+from ..dispatch.arguments import MAX_NESTING, nested_deeper_than
 from ..errors import suggestion
-from ..logs import logger
+from ..util.logs import logger
 from .files import absolute, read_text
 from .models import Config
 from .problems import Problem, UnusableFileError, model_problems, syntax_problem

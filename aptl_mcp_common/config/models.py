@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from ..errors import suggestion
-from ..replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
+from ..util.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from .api import Api, Factory
 from .base import Block
 from .containers import Container

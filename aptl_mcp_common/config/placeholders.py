@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 from ..errors import suggestion
-from ..replies import to_json
-from ..times import iso, parse_time
+from ..util.replies import to_json
+from ..util.times import iso, parse_time
 
 IN_URL = re.compile(r"(?<!\$)\{([A-Za-z_][\w.-]*)\}")  # ${NAME} is a variable
 _WHOLE = re.compile(r"\{([A-Za-z_][\w.-]*(?: *\| *\w+)*)\}")

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from ..config.api import ApiKeyAuth, Auth, BasicAuth, BearerAuth, CustomAuth, WazuhJwtAuth
 from ..config.variables import Unset
 from ..errors import ToolError
-from ..redaction import Secrets
+from ..redaction.secrets import Secrets
 from .responses import Response, refusal
 
 _SECRET_NAME = re.compile(

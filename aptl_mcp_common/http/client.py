@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from ..config.api import DEFAULT_MAX_RESPONSE_BYTES, DEFAULT_TIMEOUT_MS, Api
 from ..errors import ConfigError
-from ..redaction import ALL_SECRETS
+from ..redaction.secrets import ALL_SECRETS
 from .service import Service
 
 

@@ -8,10 +8,10 @@ from functools import cached_property
 from http.client import responses as status_names
 from typing import Any
 
-from ..arguments import nested_deeper_than
+from ..dispatch.arguments import nested_deeper_than
 from ..errors import ToolError
-from ..redaction import ALL_SECRETS, Secrets
-from ..replies import to_json
+from ..redaction.secrets import ALL_SECRETS, Secrets
+from ..util.replies import to_json
 
 MAX_JSON_NESTING = 100
 

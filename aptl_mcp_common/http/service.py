@@ -9,13 +9,13 @@ import anyio
 
 from ..config.api import Api, WazuhJwtAuth
 from ..errors import ToolError
-from ..redaction import Secrets
-from ..replies import to_json
+from ..redaction.fields import without_fields
+from ..redaction.secrets import Secrets
+from ..util.replies import to_json
 from . import urls
 from .auth import SharedLogin, header_of, looks_secret, secrets_among, secrets_of
 from .connections import Connections, Request
 from .headers import configured, from_caller
-from .hiding import without_fields
 from .responses import Response, refusal
 from .retries import pause_after
 from .tls import TLSPolicy

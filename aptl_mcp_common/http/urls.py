@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from ..config.placeholders import IN_URL
 from ..errors import ToolError
-from ..replies import to_json
+from ..util.replies import to_json
 
 _NAMES_A_HOST = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*:)?[/\\]{2}")
 _DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
-from ..redaction import HIDDEN
+from ..redaction.secrets import HIDDEN
 from .excerpts import concealed_start, shown_arguments
 
 FORMAT_VERSION = 1

@@ -5,10 +5,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ..arguments import MAX_NESTING
-from ..redaction import HIDDEN
-from ..replies import gap, to_json
-from .concealing import TOO_DEEP, concealed, concealed_text, is_credential
+from ..dispatch.arguments import MAX_NESTING
+from ..redaction.arguments import TOO_DEEP, concealed, concealed_text, is_credential
+from ..redaction.secrets import HIDDEN
+from ..util.replies import gap, to_json
 
 MAX_ARGUMENT_CHARACTERS = 32_000
 LONGEST_SECRET = 8192

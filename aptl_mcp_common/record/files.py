@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import ConfigError
-from ..logs import logger
-from ..state import create_private, make_private_folder, state_folder
+from ..util.files import create_private, make_private_folder, state_folder
+from ..util.logs import logger
 
 MAX_FILE_BYTES = 32 * 2**20
 SYNC_SECONDS = 1.0

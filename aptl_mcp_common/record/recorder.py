@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..errors import ToolError
-from ..exercise import Exercise
-from ..logs import logger
+from ..util.logs import logger
 from .calls import RecordedCall, random_id, short_name
 from .files import RecordFiles
+from .trace_context import Exercise
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

@@ -8,7 +8,7 @@ import pytest
 
 from aptl_mcp_common import ConfigError, load_config
 from aptl_mcp_common.config.placeholders import CONVERSIONS, Placeholder
-from aptl_mcp_common.times import parse_time
+from aptl_mcp_common.util.times import parse_time
 from support.agent import config_with
 from support.https import api_agent
 from support.pages import page

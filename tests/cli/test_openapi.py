@@ -4,8 +4,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from aptl_mcp_common.catalog import Catalog
 from aptl_mcp_common.config.loading import load_config
+from aptl_mcp_common.dispatch.catalog import Catalog
 from support.command import aptl, aptl_json, saved
 from support.outside import shared_file
 

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from aptl_mcp_common import Tool, hooks
+from aptl_mcp_common import Tool
+from aptl_mcp_common.dispatch import hooks
 from support.agent import agent_for, config_with
 
 CONFIG = config_with(api={"baseUrl": "https://siem.invalid"})

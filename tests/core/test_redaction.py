@@ -7,7 +7,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from aptl_mcp_common import AptlError
-from aptl_mcp_common.redaction import ALL_SECRETS, RedactingFormatter, Secrets
+from aptl_mcp_common.redaction.secrets import ALL_SECRETS, RedactingFormatter, Secrets
 
 SECRET = 'pä ss/"w\\rd+'
 

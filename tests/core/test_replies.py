@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aptl_mcp_common.replies import fair_shares, longest_end, longest_start, render, to_json
+from aptl_mcp_common.util.replies import fair_shares, longest_end, longest_start, render, to_json
 
 GAP = re.compile(r"\n\[… (\d+) characters omitted …\]\n")
 

@@ -6,7 +6,7 @@ import pytest
 from mcp import Client
 
 from aptl_mcp_common import ConfigError, Tool, ToolError, create_mcp_server
-from aptl_mcp_common.redaction import ALL_SECRETS
+from aptl_mcp_common.redaction.secrets import ALL_SECRETS
 from support.agent import agent_for, config_with
 
 

@@ -11,7 +11,7 @@ import pytest
 from mcp import Client
 
 from aptl_mcp_common import HTTPClient, ToolError, create_mcp_server
-from aptl_mcp_common.demo.lab import embedded_lab
+from aptl_mcp_common.cli.demo.lab import embedded_lab
 from support.agent import Agent
 
 DEMO = [sys.executable, "-m", "aptl_mcp_common", "demo"]

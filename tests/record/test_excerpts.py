@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from aptl_mcp_common.record import concealing
 from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.excerpts import LONGEST_SECRET, concealed_ends, shown_arguments
-from aptl_mcp_common.redaction import ALL_SECRETS, Secrets
+from aptl_mcp_common.redaction import arguments as concealing
+from aptl_mcp_common.redaction.secrets import ALL_SECRETS, Secrets
 
 LARGE = {
     "text": "key " * 250_000,

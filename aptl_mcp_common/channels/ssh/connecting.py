@@ -1,0 +1,120 @@
+"""Opens one SSH connection. A failure names its `step`, and the `config_key` to look at."""
+
+import asyncio
+import os
+import socket
+from typing import Any
+
+import asyncssh
+
+from ...errors import ToolError
+from .credentials import credentials_of, local_path
+from .hostkeys import HostKeyCheck
+from .target import SSHTarget
+
+CONNECT_TIMEOUT = 20
+_KEEPALIVE_INTERVAL = 5
+_KEEPALIVES_MISSED = 3
+# asyncssh's own first choice, ChaCha20, costs several times as much a packet.
+_FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr"
+
+
+class _Client(asyncssh.SSHClient):
+    def __init__(self, check: HostKeyCheck, tunnel: asyncssh.SSHClientConnection | None) -> None:
+        self._check = check
+        self._tunnel = tunnel
+        self._logged_in = False
+
+    def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        return self._check.accepts(key)
+
+    def validate_host_ca_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        return self._check.accepts_authority(key)
+
+    def auth_completed(self) -> None:
+        self._logged_in = True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._tunnel and self._logged_in:
+            self._tunnel.close()
+
+
+async def connect(target: SSHTarget) -> asyncssh.SSHClientConnection:
+    async with credentials_of(target) as credentials:
+        tunnel = await _connect_to_jump_host(target.jump) if target.jump else None
+        check = HostKeyCheck(target)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                return await _log_in(target, credentials, check, tunnel)
+        except BaseException as error:
+            if tunnel:
+                tunnel.abort()
+            if isinstance(error, OSError | ValueError | asyncssh.Error):
+                raise check.refusal or _explained(error, target, check.passed) from None
+            raise
+
+
+async def _connect_to_jump_host(jump: SSHTarget) -> asyncssh.SSHClientConnection:
+    try:
+        return await connect(jump)
+    except ToolError as error:
+        details = error.details | {"config_key": f"jump_host.{error.details['config_key']}"}
+        raise ToolError(f"At the jump host: {error}", **details) from None
+
+
+async def _log_in(
+    target: SSHTarget,
+    credentials: dict[str, Any],
+    check: HostKeyCheck,
+    tunnel: asyncssh.SSHClientConnection | None,
+) -> asyncssh.SSHClientConnection:
+    while True:
+        try:
+            return await asyncssh.connect(
+                target.host,
+                # An ssh config may choose the port, unless the target does.
+                () if target.ssh_config and target.port == 22 else target.port,
+                username=target.user,
+                config=[local_path(target.ssh_config)] if target.ssh_config else None,
+                tunnel=tunnel or (),
+                client_factory=lambda: _Client(check, tunnel),
+                encryption_algs=_FAST_CIPHERS_FIRST,
+                compression_algs=None,
+                keepalive_interval=_KEEPALIVE_INTERVAL,
+                keepalive_count_max=_KEEPALIVES_MISSED,
+                gss_host=None,
+                x509_trusted_certs=None,
+                x509_trusted_cert_paths=None,
+                agent_forwarding=False,
+                **credentials,
+                **check.options(),
+            )
+        except asyncssh.HostKeyNotVerifiable:
+            if not check.worth_another_try:
+                raise
+
+
+def _explained(error: Exception, target: SSHTarget, host_is_trusted: bool) -> ToolError:
+    # After too many keys, sshd calls it an error of the protocol.
+    too_many_keys = host_is_trusted and isinstance(error, asyncssh.ProtocolError)
+    if too_many_keys or isinstance(error, asyncssh.PermissionDenied):
+        why = f" ({error})" if too_many_keys else ""
+        key = "ssh_key" if target.key else "ssh_password" if target.password else "ssh_agent"
+        key = "ssh_config" if key == "ssh_agent" and not target.agent else key
+        message = f"{target.address} refused the login of {target.user}{why}. Check ssh_user and {key}."
+        return ToolError(message, step="login", config_key=key, host_key="trusted")
+    step, key, reason = "port", "ssh_port", str(error)
+    if isinstance(error, socket.gaierror | UnicodeError):
+        step, key, reason = "name", "container_ip", "the name does not resolve"
+    elif isinstance(error, asyncssh.HostKeyNotVerifiable):
+        step, key = "host key", "known_hosts"
+    elif isinstance(error, asyncssh.ChannelOpenError):
+        reason = f"the jump host cannot or may not reach it ({error.reason})"
+    elif isinstance(error, TimeoutError):
+        reason = f"no SSH login within {CONNECT_TIMEOUT} s"
+    elif target.ssh_config and isinstance(error, ValueError | FileNotFoundError | IsADirectoryError):
+        step, key, reason = "login", "ssh_config", f"its ssh_config cannot be used: {error}"
+    elif isinstance(error, OSError) and error.errno:
+        reason = os.strerror(error.errno)
+    message = f"Cannot connect to {target.address}: {reason.rstrip('.')}. {target.hint}"
+    return ToolError(message.strip(), step=step, config_key=key)

@@ -1,0 +1,25 @@
+import sys
+
+import click
+
+from ..options import env_file_option, json_option, targets_argument
+from ..output import say, say_json
+
+
+@click.command(epilog="Example: aptl-mcp check wazuh ./web.json --env-file lab.env")
+@targets_argument
+@env_file_option
+@json_option
+def check(targets: tuple[str, ...], env_file: str | None, as_json: bool) -> None:
+    """Validate configs offline, and report every problem.
+
+    An unset variable is a problem, and so is a missing key or CA file.
+    """
+    from . import findings as checking
+
+    findings = [checking.check(target, env_file) for target in targets]
+    if as_json:
+        say_json([one.as_json() for one in findings])
+    else:
+        say("\n".join(map(str, findings)))
+    sys.exit(0 if all(one.ok for one in findings) else 1)

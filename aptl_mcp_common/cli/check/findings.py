@@ -1,0 +1,103 @@
+"""Finds everything that is wrong with a config, without reaching its target."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ...config.base import Block
+from ...config.containers import Login
+from ...config.files import is_file
+from ...config.loading import Draft
+from ...config.problems import Problem, UnusableFileError
+from ...dispatch.catalog import Catalog
+from ...errors import ConfigError, ToolError
+from .partial_config import Salvage
+
+_FILES_TO_READ = ("ssh_key", "known_hosts", "ssh_config", "ca_cert_path")
+
+
+@dataclass(frozen=True)
+class Findings:
+    target: str
+    problems: list[Problem]
+    tools: int | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
+
+    def __str__(self) -> str:
+        if self.ok:
+            return f"{self.target}: ok, {counted(self.tools or 0, 'tool')}"
+        return "\n  ".join(
+            [f"{self.target}: {counted(len(self.problems), 'problem')}", *map(str, self.problems)]
+        )
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def check(target: str, env_file: str | None) -> Findings:
+    try:
+        draft = Draft.read(target, env_file)
+    except UnusableFileError as error:
+        return Findings(target, list(error.problems))
+    salvage = Salvage(draft)
+    problems = [*draft.skipped_lines, *draft.unset_variables(), *draft.repeated_keys, *salvage.problems]
+    tools = None
+    if config := salvage.config:
+        problems += draft.explained(Problem(draft.label, why, key) for key, why in _unusable_files(config))
+        if not salvage.has_every_tool:
+            server = config.server.model_copy(update={"disabled_tools": []})
+            config = config.model_copy(update={"server": server})
+        try:
+            entries = Catalog([config]).entries
+            tools = None if salvage.problems else len(entries)
+        except UnusableFileError as error:
+            problems += error.problems
+        except ConfigError as error:
+            lines = str(error).splitlines()
+            problems += [Problem(draft.label, one.removeprefix(f"{config.server.name}: ")) for one in lines]
+    return Findings(target, list(dict.fromkeys(problems)), tools)
+
+
+def _unusable_files(block: Block, prefix: str = "") -> Iterator[tuple[str, str]]:
+    if getattr(block, "enabled", True) is False:
+        return
+    for key, value in block:
+        if key == "ca_cert_path" and getattr(block, "verify_ssl", True) is False:
+            continue
+        if key in _FILES_TO_READ and isinstance(value, Path):
+            if fault := _fault_of(block, key, value):
+                yield prefix + key, fault
+        elif isinstance(value, Block):
+            yield from _unusable_files(value, f"{prefix}{key}.")
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                if isinstance(item, Block):
+                    yield from _unusable_files(item, f"{prefix}{key}.{name}.")
+
+
+def _fault_of(block: Block, key: str, path: Path) -> str | None:
+    """Reads the file as a call would."""
+    if not (is_file(path) and os.access(path, os.R_OK)):
+        return f"there is no readable file {path}."
+    try:
+        if key == "ca_cert_path":
+            from ...http.tls import TLSPolicy
+
+            TLSPolicy(True, path, None).context()
+        elif key == "ssh_key" and isinstance(block, Login) and "ssh_key_passphrase" not in block.unset:
+            from ...channels.ssh.credentials import read_key
+
+            passphrase = block.ssh_key_passphrase
+            read_key(path, passphrase.get_secret_value() if passphrase else None)
+    except ToolError as error:
+        return str(error).removeprefix(f"{key}: ")
+    return None

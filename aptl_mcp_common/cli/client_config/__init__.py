@@ -1,0 +1,1 @@
+"""The `aptl-mcp client-config` command."""

@@ -1,0 +1,23 @@
+import sys
+
+import click
+
+from ...errors import ConfigError
+
+
+@click.command(epilog="Example: aptl-mcp demo")
+def demo() -> None:
+    """Watch an MCP client use a small embedded lab.
+
+    It needs no Docker, root, network or settings, and leaves nothing behind.
+    """
+    require_posix()
+    from .tour import tell_story
+
+    tell_story(click.echo)
+
+
+def require_posix() -> None:
+    """Refuse to go on under Windows, where the embedded lab's modules cannot be imported."""
+    if sys.platform == "win32":
+        raise ConfigError("The embedded lab needs a POSIX shell and terminal. On Windows, run it in WSL.")

@@ -1,0 +1,28 @@
+import sys
+
+import click
+
+from ..options import env_file_option, json_option, targets_argument
+from ..output import say, say_json
+
+
+@click.command(epilog="Example: aptl-mcp doctor red wazuh --env-file lab.env")
+@targets_argument
+@env_file_option
+@json_option
+def doctor(targets: tuple[str, ...], env_file: str | None, as_json: bool) -> None:
+    """Try each step on the way to the targets, for real.
+
+    The steps are name, port, host key or certificate, login and shell. It changes nothing on a
+    target, and a failure names the config key to look at.
+    """
+    import asyncio
+
+    from .checks import examine
+
+    reports = asyncio.run(examine(targets, env_file))
+    if as_json:
+        say_json([report.as_json() for report in reports])
+    else:
+        say("\n\n".join(map(str, reports)))
+    sys.exit(0 if all(report.ok for report in reports) else 1)

@@ -1,0 +1,204 @@
+"""The way to an HTTP service: name, port, certificate, login."""
+
+import asyncio
+import ssl
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+from anyio.abc import SocketStream
+from anyio.streams.tls import TLSStream
+
+from ...api.queries import QueryTool
+from ...api.services import Services
+from ...config.api import Access, Api
+from ...config.models import Config
+from ...config.queries import Query
+from ...config.variables import Unset
+from ...dispatch.arguments import Arguments
+from ...errors import ToolError
+from ...http.service import Service
+from ...http.tls import TLSPolicy
+from ...http.urls import split_origin
+from ...redaction.secrets import ALL_SECRETS
+from ...tool import CallContext
+from .network import STEP_SECONDS, reach, require_variables
+from .report import Report, StepFailedError
+
+_REFUSED = (401, 403)
+
+
+@dataclass
+class Route:
+    """One way to one service: an endpoint, or a query that has access keys of its own."""
+
+    block: str
+    api: Api
+    endpoint_block: str
+    own: dict[str, str] = field(default_factory=dict)
+    """The keys of `api` that the query replaces, and what it calls them."""
+    queries: dict[str, Query] = field(default_factory=dict)
+
+    def key(self, name: str) -> str:
+        """Where the config sets this key."""
+        first, dot, rest = name.partition(".")
+        return (
+            f"{self.block}.{self.own[first]}{dot}{rest}"
+            if first in self.own
+            else f"{self.endpoint_block}.{name}"
+        )
+
+
+def routes_of(config: Config) -> Iterator[Route]:
+    if not config.api:
+        return
+    for name, api in [(None, config.api), *config.endpoints.items()]:
+        block = f"endpoints.{name}" if name else "api"
+        routes = [Route(block, api, block)]
+        for query_name, query in config.queries.items():
+            if query.endpoint != name:
+                continue
+            own = _route_of(f"queries.{query_name}", query, routes[0])
+            route = next((one for one in routes if _fields(one.api) == _fields(own.api)), own)
+            route.queries[query_name] = query
+            if route is own:
+                routes.append(own)
+        yield from routes
+
+
+def _route_of(block: str, query: Query, shared: Route) -> Route:
+    own = {key: key for key in Access.model_fields if key in query.model_fields_set}
+    fields = {key: getattr(query, key) for key in own}
+    if isinstance(query.url, Unset):
+        own["baseUrl"], fields["base_url"] = "url", query.url
+    elif not (query.url.startswith("/") or shared.api.unset.get("baseUrl")):
+        origin, _ = split_origin(query.url)
+        if origin != split_origin(shared.api.base_url)[0]:
+            own["baseUrl"], fields["base_url"] = "url", origin
+    return Route(block, _changed(shared.api, **fields), shared.block, own)
+
+
+def _changed(api: Api, **fields: Any) -> Api:
+    """Not `model_copy`, which would keep the cached list of unset variables."""
+    return Api.model_construct(**_fields(api) | fields)
+
+
+def _fields(api: Api) -> dict[str, Any]:
+    return {name: getattr(api, name) for name in Api.model_fields}
+
+
+async def examine_service(report: Report, config: Config, route: Route) -> None:
+    api = route.api
+    if api.verify_ssl is False or api.base_url.startswith("http:"):
+        api = _changed(api, ca_cert_path=None)
+    require_variables(api, route.key)
+    if "baseUrl" in route.own and "auth" not in route.own:
+        detail = "Its url is at another origin than baseUrl, so it needs an auth of its own."
+        raise StepFailedError("login", detail, f"{route.block}.auth")
+    report.address, url = ALL_SECRETS.hide(api.base_url), urlsplit(api.base_url)
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    async with await reach(
+        report, host, port, host_key=route.key("baseUrl"), port_key=route.key("baseUrl")
+    ) as stream:
+        if url.scheme == "https":
+            await _shake_hands(report, stream, host, TLSPolicy.of(api), route)
+        else:
+            report.note("certificate", "none, as the URL is http", "skipped")
+    await _log_in(report, config, api, route)
+
+
+async def _shake_hands(
+    report: Report, stream: SocketStream, host: str, policy: TLSPolicy, route: Route
+) -> None:
+    try:
+        async with asyncio.timeout(STEP_SECONDS):
+            await TLSStream.wrap(stream, hostname=policy.server_name or host, ssl_context=policy.context())
+    except ToolError as error:
+        raise StepFailedError("certificate", str(error), route.key("ca_cert_path")) from None
+    except ssl.SSLCertVerificationError as error:
+        remedy = policy.remedy(error)
+        key = next((route.key(key) for key in ("tls_server_name", "ca_cert_path") if key in remedy), None)
+        raise StepFailedError(
+            "certificate", f"Refused: {error.verify_message.rstrip('.')}. {remedy}", key
+        ) from None
+    except (OSError, ValueError, anyio.BrokenResourceError, anyio.EndOfStream):
+        detail = "There was no TLS handshake. If the service speaks plain HTTP, use http://."
+        raise StepFailedError("certificate", detail, route.key("baseUrl")) from None
+    if policy.verify:
+        report.note(
+            "certificate", f"trusted by {policy.ca_file}" if policy.ca_file else "trusted by the system"
+        )
+    else:
+        report.note("certificate", f"not checked; {route.key('verify_ssl')} allows any", "skipped")
+
+
+async def _log_in(report: Report, config: Config, api: Api, route: Route) -> None:
+    """The best proof is a query that only reads and needs no argument."""
+    harmless = (
+        name for name, one in route.queries.items() if one.read_only and not (one.required or one.url_names)
+    )
+    name = next(harmless, None)
+    failure = await _failure_of(config, name) if name else None
+    if name and not failure:
+        report.note("login", f"{name} answers")
+        return
+    status = failure.details.get("status") if failure else None
+    # Anything but a 401 may be about that query alone, such as an index that is not there yet.
+    if status != 401 and await _ask_base_url(report, api, route):
+        return
+    if failure:
+        raise StepFailedError("login", str(failure), route.key("auth" if status in _REFUSED else "baseUrl"))
+    if api.auth:
+        report.note(
+            "login", "GET / does not need the credentials. A query marked read_only would.", "unknown"
+        )
+    else:
+        report.note("login", "no auth is set, and GET / needs none", "skipped")
+
+
+async def _failure_of(config: Config, name: str) -> ToolError | None:
+    services = Services(config)
+    tool = QueryTool(name, config.queries[name], services).tool()
+    try:
+        await tool.handler(Arguments(tool.arguments).parse({}), CallContext())
+    except ToolError as error:
+        return error
+    finally:
+        await services.close()
+    return None
+
+
+async def _ask_base_url(report: Report, api: Api, route: Route) -> bool:
+    """True if the service answers better with the credentials than without them."""
+    status, said = await _get(api, route)
+    anonymous = status
+    if api.auth and status != 401:
+        anonymous, _ = await _get(_changed(api, auth=None), route)
+    # After a 401 for nobody, a 403 means a known user who may not see this page.
+    if status == 401 or (status == 403 and anonymous != 401):
+        raise StepFailedError("login", said, route.key("auth"))
+    if status >= 500:
+        raise StepFailedError("login", said, route.key("baseUrl"))
+    if accepted := anonymous in _REFUSED or status < 300 <= anonymous:
+        report.note("login", f"GET / gets {status}, and {anonymous} without the credentials")
+    return accepted
+
+
+async def _get(api: Api, route: Route) -> tuple[int, str]:
+    try:
+        service = Service(api, ALL_SECRETS)
+        try:
+            return (await service.request("GET", "/")).status, ""
+        finally:
+            await service.close()
+    except ToolError as error:
+        status = error.details.get("status")
+        if error.details.get("step") == "login":  # the exchange for a token, which is no answer to the GET
+            key = "auth" if status in _REFUSED else "auth.auth_url"
+            raise StepFailedError("login", str(error), route.key(key)) from None
+        if not isinstance(status, int):
+            advice = "\nIf the service speaks TLS, use https://." * api.base_url.startswith("http:")
+            raise StepFailedError("login", f"{error}{advice}", route.key("baseUrl")) from None
+        return status, str(error)

@@ -1,0 +1,100 @@
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..options import env_file_option, json_option
+from ..output import say, say_json
+
+_SOURCES = ["cve", "kev", "cwe", "capec", "attack", "asvs"]
+
+
+def _which_store(command: Callable[..., None]) -> Callable[..., None]:
+    store = click.option("--store", metavar="PATH", help="The store's file, in place of the config's.")
+    target = click.option(
+        "--config",
+        "target",
+        metavar="TARGET",
+        default="knowledge",
+        help="Take the store, downloads and snapshot from this config. By default, the shipped one.",
+    )
+    return store(target(env_file_option(command)))
+
+
+@click.group(epilog="Example: aptl-mcp intel search log4j jndi")
+def intel() -> None:
+    """Fill and search the store of CVE, KEV, CWE, CAPEC, ATT&CK and ASVS."""
+
+
+@intel.command("import", epilog="Example: aptl-mcp intel import --store lab.db cwec_latest.xml.zip cves/")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@_which_store
+def import_files(files: tuple[Path, ...], **where: Any) -> None:
+    """Import catalogues as they are published: plain, gzipped or zipped.
+
+    CVEs may also be JSON Lines or a folder. Either every file is imported, or none is.
+    """
+    from . import operations as knowledge
+
+    with knowledge.progress_on_stderr() as progress:
+        report = knowledge.import_into(knowledge.block_of(**where), files, progress)
+    say(report)
+
+
+@intel.command(epilog="Example: aptl-mcp intel sync kev cve")
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1, type=click.Choice(_SOURCES, case_sensitive=False))
+@click.option("--limit", type=click.IntRange(min=1), help="Fetch at most this many CVEs, the latest first.")
+@_which_store
+def sync(sources: tuple[str, ...], limit: int | None, **where: Any) -> None:
+    """Download cve, kev, cwe, capec, attack and asvs, or those that you name.
+
+    Of the CVEs, it fetches those that changed in about the last month and that the store lacks.
+    """
+    import asyncio
+
+    from . import operations as knowledge
+
+    with knowledge.progress_on_stderr() as progress:
+        report, failures = asyncio.run(knowledge.sync(knowledge.block_of(**where), sources, limit, progress))
+    for line in report:
+        say(line)
+    for failure in failures:
+        say(failure, err=True)
+    sys.exit(1 if failures else 0)
+
+
+@intel.command(epilog="Example: aptl-mcp intel search --source attack dumped lsass with procdump")
+@click.argument("words", nargs=-1, required=True)
+@click.option("--source", type=click.Choice(_SOURCES, case_sensitive=False), help="Search this one alone.")
+@click.option(
+    "--limit", type=click.IntRange(1, 50), default=5, show_default=True, help="Results of each kind."
+)
+@_which_store
+@json_option
+def search(words: tuple[str, ...], source: str | None, limit: int, as_json: bool, **where: Any) -> None:
+    """Search by words or ids, as an agent does."""
+    import asyncio
+
+    from . import operations as knowledge
+
+    found = asyncio.run(knowledge.search(knowledge.block_of(**where), " ".join(words), source, limit))
+    if as_json:
+        say_json(found)
+    else:
+        say(knowledge.describe_results(found))
+
+
+@intel.command(epilog="Example: aptl-mcp intel status --config trial.json")
+@_which_store
+@json_option
+def status(as_json: bool, **where: Any) -> None:
+    """Show what the store holds, and what a snapshot withholds."""
+    from . import operations as knowledge
+
+    found = knowledge.status(knowledge.block_of(**where))
+    if as_json:
+        say_json(found)
+    else:
+        say(knowledge.describe_status(found))

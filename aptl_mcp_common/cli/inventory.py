@@ -1,0 +1,92 @@
+"""What there is: the shipped servers, and a server's tools as a client sees them."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..config.models import Config
+from ..config.shipped import shipped_configs
+from ..config.variables import variables_in
+from ..dispatch.schemas import Schema, types_of
+from ..util.replies import to_json
+from .check.findings import counted
+
+_WIDTH = 100
+
+
+def shipped_servers() -> list[dict[str, Any]]:
+    """Read as plain JSON, so that no variable or .env file can spoil the list."""
+    servers = []
+    for name, path in shipped_configs().items():
+        text = path.read_text(encoding="utf-8")
+        server = json.loads(text)["server"]
+        servers.append(
+            {
+                "name": name,
+                "prefix": server["toolPrefix"],
+                "description": server["description"],
+                "variables": variables_in(text),
+                "config": str(path),
+            }
+        )
+    return servers
+
+
+def describe_servers(servers: Sequence[Mapping[str, Any]]) -> str:
+    rows = [("NAME", "TOOLS", "WHAT FOR")]
+    rows += [(one["name"], f"{one['prefix']}_*", one["description"]) for one in servers]
+    names, prefixes = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return "\n".join(f"{name:{names}}  {prefix:{prefixes}}  {purpose}" for name, prefix, purpose in rows)
+
+
+async def listing_of(config: Config) -> dict[str, Any]:
+    """The tools and instructions, each with the characters that it takes of an agent's context."""
+    from mcp import Client
+
+    from ..frontends.mcp.server import create_mcp_server
+
+    async with Client(create_mcp_server(config)) as client:
+        listed, instructions = (await client.list_tools()).tools, client.instructions or ""
+    tools = [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in listed]
+    for tool in tools:
+        tool["characters"] = len(to_json({key: tool[key] for key in ("name", "description", "inputSchema")}))
+    total = len(instructions) + sum(tool["characters"] for tool in tools)
+    return {"tools": tools, "instructions": instructions, "characters": total}
+
+
+def describe_tools(listing: Mapping[str, Any]) -> str:
+    lines = []
+    for tool in listing["tools"]:
+        lines.append(f"{tool['name']}  ({effect_of(tool)}, {counted(tool['characters'], 'character')})")
+        lines += _wrapped(tool["description"], "  ", "  ")
+        for name, kind, meaning in arguments_of(tool["inputSchema"]):
+            lines += _wrapped(f"{name} ({kind})  {meaning}", "    ", "        ")
+        lines.append("")
+    total = f"{counted(len(listing['tools']), 'tool')}, {counted(listing['characters'], 'character')}"
+    return "\n".join([*lines, f"{total} with the server's instructions"])
+
+
+def effect_of(tool: Mapping[str, Any]) -> str:
+    hints = tool["annotations"]
+    return "reads" if hints["readOnlyHint"] else "changes" if hints["destructiveHint"] else "adds"
+
+
+def arguments_of(schema: Schema) -> Iterator[tuple[str, str, str]]:
+    """The name, the kind and the meaning of each argument."""
+    for name, argument in schema["properties"].items():
+        kind = " or ".join(map(to_json, argument["enum"]) if "enum" in argument else _types(argument))
+        if name in schema.get("required", ()):
+            kind += ", required"
+        elif "default" in argument:
+            kind += f", default {to_json(argument['default'])}"
+        yield name, kind, argument.get("description", "")
+
+
+def _types(schema: Schema) -> list[str]:
+    options = schema.get("anyOf") or schema.get("oneOf", ())
+    return types_of(schema) or list(dict.fromkeys(kind for one in options for kind in _types(one)))
+
+
+def _wrapped(text: str, first: str, rest: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)

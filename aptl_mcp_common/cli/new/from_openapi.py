@@ -1,0 +1,75 @@
+"""Fills a new server from an OpenAPI file."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ...config.variables import escaped
+from ...errors import ConfigError
+from ..openapi.queries import queries_for
+from ..openapi.spec import Node, Operation, Spec
+from .scaffold import Scaffold
+
+
+def operations_of(spec: Spec) -> list[dict[str, Any]]:
+    return [
+        {"id": one.id, "method": one.method, "path": one.path, "tags": one.tags, "summary": one.summary}
+        for one in spec.operations
+    ]
+
+
+def describe_operations(spec: Spec) -> str:
+    groups: dict[str, list[Operation]] = {}
+    for operation in spec.operations:
+        groups.setdefault(", ".join(operation.tags) or "(no tag)", []).append(operation)
+    lines = []
+    for tag, operations in groups.items():
+        width = max(len(one.short_id) for one in operations)
+        lines += [
+            tag,
+            *(f"  {one.short_id:{width}}  {one.route}  {one.summary}".rstrip() for one in operations),
+        ]
+    return "\n".join([*lines, "", "Nothing was written. Choose with --operation ID... or --tag TAG."])
+
+
+def add_operations(
+    scaffold: Scaffold,
+    spec: Spec,
+    operations: Sequence[Operation],
+    *,
+    url: str | None,
+    auth: str | None,
+    header: str | None,
+    ca_cert: str | None,
+    read_only: bool,
+) -> None:
+    queries, notes = queries_for(
+        spec, operations, longest_name=scaffold.longest_tool_name, read_only=read_only
+    )
+    if not queries:
+        raise ConfigError("\n".join([*notes, "Nothing was written."]))
+    declared, declared_header = _login(spec.login_schemes(operations))
+    if not (auth or declared):
+        notes.append("The spec asks for a login that a config cannot express. Choose another with --auth.")
+    if not read_only:
+        notes.append('Set "read_only": true on each query that only reads. Its method does not tell.')
+    # Someone else wrote the spec, and a ${NAME} in it must not read the operator's variables.
+    base_path = escaped(spec.base_path)
+    url = (url or scaffold.variable("URL")).rstrip("/").removesuffix(base_path) + base_path
+    scaffold.add_api(url, auth or declared or "none", header or escaped(declared_header), ca_cert)
+    scaffold.blocks["queries"] = escaped(queries)
+    scaffold.title = escaped(spec.title)
+    scaffold.notes += notes
+
+
+def _login(schemes: Iterable[Node]) -> tuple[str | None, str]:
+    """The first type of auth that serves, and its header."""
+    kind: str | None = "none"
+    for scheme in schemes:
+        kind, style = None, str(scheme.get("scheme")).lower()
+        if scheme.get("type") == "apiKey" and scheme.get("in") == "header":
+            return "apikey", str(scheme.get("name"))
+        if scheme.get("type") == "http" and style in ("basic", "bearer"):
+            return style, "Authorization"
+        if scheme.get("type") in ("oauth2", "openIdConnect"):
+            return "bearer", "Authorization"
+    return kind, "Authorization"

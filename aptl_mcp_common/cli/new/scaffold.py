@@ -1,0 +1,145 @@
+"""Writes a new server: its config, and its entry point."""
+
+import json
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ...config.files import absolute
+from ...config.loading import MAX_CONFIG_BYTES, Draft
+from ...config.shipped import schema_path, shipped_configs
+from ...config.variables import unset_within
+from ...dispatch.catalog import MAX_NAME_LENGTH, Catalog
+from ...errors import ConfigError
+from ..check.findings import counted
+
+LONGEST_NAME = 18  # it counts twice towards a tool's length: as the server's name and as the prefix
+
+_ENTRY_POINT = """\
+from pathlib import Path
+from aptl_mcp_common import start_server
+
+start_server(Path(__file__).with_name({config_name}))
+"""
+
+
+@dataclass
+class Scaffold:
+    """A config in the making. A secret is never written: the config names a variable for it."""
+
+    name: str
+    output: str | None
+    blocks: dict[str, Any] = field(default_factory=dict)
+    title: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_-]{{0,{LONGEST_NAME - 1}}}", self.name):
+            raise ConfigError(
+                f"NAME starts each tool's name, so it is a letter and then up to {LONGEST_NAME - 1} "
+                "letters, digits, _ or -. Choose the file with --output."
+            )
+        self._config = absolute(self.output or f"{self.name}.json")
+        if os.path.isdir(self._config) or (self.output or "").endswith(("/", os.sep)):  # noqa: PTH112
+            self._config /= f"{self.name}.json"
+        stem = self._config.stem
+        # Python looks beside a script first, so http.py would stand in for the standard library's.
+        shadows = stem.isidentifier() and _is_installed(stem, self._config.parent)
+        self._entry_point = self._config.with_name(f"{stem}{'_server' * shadows}.py")
+        if self._entry_point == self._config:
+            raise ConfigError(
+                "--output names the config, such as web.json. The entry point is put beside it."
+            )
+        for path in (self._config, self._entry_point):
+            if os.path.lexists(path):
+                raise ConfigError(f"{path} exists, and is left as it is. Choose another NAME or --output.")
+
+    @property
+    def longest_tool_name(self) -> int:
+        return MAX_NAME_LENGTH - len(f"{self.name}{self.name}_")
+
+    def add_container(self, host: str, port: int, user: str, key: str | None, shell: str) -> None:
+        login = {"ssh_key": self._path(key)} if key else {"ssh_password": self.variable("SSH_PASSWORD")}
+        container = {"container_ip": host, "ssh_port": port, "ssh_user": user, **login, "shell": shell}
+        self.blocks["containers"] = {self.name: container}
+
+    def add_api(self, url: str, auth: str, header: str, ca_cert: str | None) -> None:
+        account = {"username": self.variable("USERNAME"), "password": self.variable("PASSWORD")}
+        credentials = {
+            "basic": account,
+            "bearer": {"token": self.variable("TOKEN")},
+            "apikey": {"header": header, "apiKey": self.variable("API_KEY")},
+            "wazuh-jwt": account | {"auth_url": f"{url.rstrip('/')}/security/user/authenticate"},
+        }
+        self.blocks["api"] = {
+            "baseUrl": url,
+            **({"auth": {"type": auth, **credentials[auth]}} if auth != "none" else {}),
+            "ca_cert_path": self._path(ca_cert) if ca_cert else self.variable("CA_CERT:-"),
+        }
+
+    def variable(self, suffix: str) -> str:
+        return f"${{{self.name.upper().replace('-', '_')}_{suffix}}}"
+
+    def write(self) -> str:
+        """Write both files, or neither, and say what to do next."""
+        server = {
+            "name": self.name,
+            "toolPrefix": self.name,
+            **({"targetName": self.title} if self.title else {}),
+        }
+        document = {"$schema": schema_path().as_uri(), "server": server, **self.blocks}
+        draft = Draft.read(document, None)
+        tools = len(Catalog([draft.validate()]).entries)
+        text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+        if len(text.encode(errors="backslashreplace")) > MAX_CONFIG_BYTES:
+            raise ConfigError(f"The config would pass {MAX_CONFIG_BYTES:,} bytes. Choose fewer operations.")
+        _create(
+            {
+                self._config: text,
+                self._entry_point: _ENTRY_POINT.format(
+                    config_name=json.dumps(self._config.name, ensure_ascii=False)
+                ),
+            }
+        )
+        config, entry_point = map(_as_typed, (self._config, self._entry_point))
+        lines = [
+            f"Wrote {config}, with {counted(tools, 'tool')}, and its entry point {entry_point}.",
+            *self.notes,
+        ]
+        if (stem := self._config.stem) in shipped_configs():
+            lines.append(f"Always give it as {config}: plain {stem} means the shipped server.")
+        if unset := {name: None for _, value in unset_within(draft.document) for name in value.names}:
+            lines.append(f"Set {', '.join(unset)} in a .env file beside the config, or in the environment.")
+        return "\n".join([*lines, f"Next: aptl-mcp doctor {shlex.quote(config)}"])
+
+    def _path(self, typed: str) -> str:
+        """A path that was typed in the working folder, as the config's folder sees it."""
+        stays = typed.startswith(("~", "${")) or self._config.parent == Path.cwd()
+        return typed if stays else str(absolute(typed))
+
+
+def _is_installed(module: str, folder: Path) -> bool:
+    found = find_spec(module)
+    return bool(found and found.origin and Path(found.origin).parent != folder)
+
+
+def _as_typed(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _create(files: dict[Path, str]) -> None:
+    created: list[Path] = []
+    try:
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8", errors="backslashreplace") as file:
+                created.append(path)
+                file.write(text)
+    except OSError as error:
+        for one in created:
+            one.unlink()
+        raise ConfigError(f"Cannot write {error.filename or path}: {error.strerror}.") from None

@@ -1,0 +1,200 @@
+"""Writes one operation as one typed query."""
+
+import itertools
+import re
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...config.problems import model_problems
+from ...config.queries import Query
+from ...dispatch.schemas import types_of
+from .inlining import Inliner
+from .spec import InexpressibleError, Node, Operation, Spec, brief, mapping, sequence
+
+_JSON = re.compile(r"application/(\S+\+)?json\b|\*/\*")
+_SET_BY_THE_CLIENT = ("accept", "content-type", "authorization")
+_LONGEST_ARGUMENT_NAME = 64  # Anthropic's API refuses a longer one
+
+
+def queries_for(
+    spec: Spec, operations: Sequence[Operation], *, longest_name: int, read_only: bool
+) -> tuple[dict[str, Node], list[str]]:
+    """The queries by name, and a note on each thing that they leave out."""
+    queries: dict[str, Node] = {}
+    notes = []
+    for operation in operations:
+        try:
+            draft = _Draft(spec, operation)
+            query = draft.query(read_only)
+        except InexpressibleError as error:
+            notes.append(f"{operation.short_id} is left out, as {error}.")
+            continue
+        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", operation.short_id)
+        name = _unused(re.sub("[^a-z0-9]+", "_", words.lower()).strip("_") or "call", queries, longest_name)
+        queries[name] = query
+        notes += [f"{name}: {note}." for note in draft.notes()]
+    return queries, notes
+
+
+def _unused(name: str, taken: Container[str], longest: int) -> str:
+    suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+    candidates = (name[: longest - len(suffix)].rstrip("_") + suffix for suffix in suffixes)
+    return next(one for one in candidates if one not in taken)
+
+
+class _Draft:
+    def __init__(self, spec: Spec, operation: Operation) -> None:
+        self._spec = spec
+        self._operation = operation
+        self._inliner = Inliner(spec)
+        self._arguments: dict[str, Node] = {}
+        self._required: list[str] = []
+        self._params: dict[str, str] = {}
+        self._notes: list[str] = []
+
+    def query(self, read_only: bool) -> Node:
+        operation = self._operation
+        if operation.method not in ("GET", "POST", "PUT", "PATCH", "DELETE"):
+            raise InexpressibleError(f"a query cannot use the method {operation.method}")
+        if not re.match("/(?!/)", operation.path):
+            raise InexpressibleError("its path does not start with one slash")
+        if operation.node.get("servers") or operation.path_item.get("servers"):
+            self._notes.append("the spec gives it a server of its own, and it goes to baseUrl")
+        url = self._place_parameters()
+        body = self._body()
+        optional = {
+            "required": self._required,
+            "params": self._params,
+            "body": body,
+            "response_type": self._response_type(),
+        }
+        query = {
+            "description": self._description(),
+            "method": operation.method,
+            "url": url,
+            "read_only": read_only,
+            "arguments": self._arguments,
+            **{key: value for key, value in optional.items() if value},
+        }
+        try:
+            Query.model_validate(query)
+        except ValidationError as error:
+            problem = next(model_problems("its query is refused", query, error))
+            raise InexpressibleError(str(problem).rstrip(".")) from None
+        return query
+
+    def notes(self) -> Iterator[str]:
+        yield from self._notes
+        for reason in dict.fromkeys(self._inliner.loosened.values()):
+            first, *others = (place for place, why in self._inliner.loosened.items() if why == reason)
+            more = f" (and {len(others)} more)" if others else ""
+            yield f"{first}{more} {reason}, so what it holds is not checked"
+        for place, keywords in self._inliner.unenforced.items():
+            yield f"{place} has a rule that is left to the service ({', '.join(keywords)})"
+
+    def _description(self) -> str:
+        node = self._operation.node
+        summary, details = brief(node.get("summary"), 120), brief(node.get("description"), 300)
+        if details.startswith(summary):
+            return details or self._operation.route
+        return f"{summary.rstrip('.')}. {details}".strip()
+
+    def _declare(self, wanted: str, schema: Node, *, required: bool, avoid: Container[str] = ()) -> str:
+        name = re.sub(r"[^\w.-]+", "_", wanted, flags=re.ASCII)
+        name = name if re.match("[A-Za-z_]", name) else f"_{name}"
+        name = _unused(f"path_{name}" if name in avoid else name, self._arguments, _LONGEST_ARGUMENT_NAME)
+        self._arguments[name] = schema
+        self._required += [name] * required
+        return name
+
+    def _place_parameters(self) -> str:
+        """Declare the parameters of the path and the query string, and return the URL."""
+        operation = self._operation
+        listed = [
+            *sequence(operation.path_item.get("parameters")),
+            *sequence(operation.node.get("parameters")),
+        ]
+        parameters = {
+            (str(one.get("in")), str(one.get("name"))): one for one in map(self._spec.resolve, listed)
+        }
+        query_keys = {name for where, name in parameters if where == "query"}
+        in_path = {}
+        for key in dict.fromkeys(re.findall(r"\{([^{}]+)\}", operation.path)):
+            parameter = parameters.get(("path", key), {})
+            if parameter.get("style", "simple") != "simple":
+                raise InexpressibleError(f"its path parameter {key} has the style {parameter['style']}")
+            schema = self._schema_of(parameter, key)
+            name = in_path[key] = self._declare(key, schema, required=True, avoid=query_keys)
+            if "array" in types_of(schema):
+                self._params[name] = f"{{{name}|commas}}"
+        for (where, key), parameter in parameters.items():
+            if where == "query":
+                self._place_in_query(key, parameter)
+            elif where != "path" and key.lower() not in _SET_BY_THE_CLIENT:
+                self._notes.append(f"its {where} {key} is no argument; api.default_headers can set one")
+        return re.sub(r"\{([^{}]+)\}", lambda found: f"{{{in_path[found[1]]}}}", operation.path)
+
+    def _place_in_query(self, key: str, parameter: Node) -> None:
+        schema, style = self._schema_of(parameter, key), parameter.get("style", "form")
+        repeated = parameter.get("explode", style == "form")
+        if "content" in parameter:
+            conversion = "|json"
+        elif "object" in types_of(schema) or (
+            "array" in types_of(schema) and style != "form" and not repeated
+        ):
+            fault = f"its query parameter {key} is an object, or a list in another style than form"
+            if parameter.get("required"):
+                raise InexpressibleError(fault)
+            self._notes.append(f"{fault}, and is left out")
+            return
+        else:
+            conversion = "|commas" if "array" in types_of(schema) and not repeated else ""
+        name = self._declare(key, schema, required=parameter.get("required") is True)
+        self._params[key] = f"{{{name}{conversion}}}"
+
+    def _schema_of(self, parameter: Node, place: str) -> Node:
+        holder = mapping(next(iter(mapping(parameter.get("content")).values()), parameter))
+        schema = mapping(holder.get("schema")) or {"type": "string"}
+        described = {"description": parameter["description"]} if parameter.get("description") else {}
+        return self._inliner.inline(schema | described, place)
+
+    def _body(self) -> Any:
+        request = self._spec.resolve(self._operation.node.get("requestBody"))
+        content, required = mapping(request.get("content")), request.get("required") is True
+        if not content:
+            return None
+        if media := next(filter(_JSON.match, content), None):
+            schema = self._inliner.inline(mapping(content[media]).get("schema"), "body")
+        elif "application/octet-stream" in content:
+            schema = {"type": "string", "description": brief(request.get("description"), 200) or "As text."}
+        else:
+            raise InexpressibleError(
+                f"its body is {' or '.join(content)}, and a query sends only JSON or text"
+            )
+        if schema.get("properties") and not schema.keys() & {"anyOf", "additionalProperties"}:
+            needed = schema.get("required", ()) if required else ()
+            return {
+                key: f"{{{self._declare(key, one, required=key in needed)}}}"
+                for key, one in schema["properties"].items()
+            }
+        if media and types_of(schema) == ["string"]:
+            raise InexpressibleError("its body is one JSON string, which a query would send without quotes")
+        if not schema.keys() & {"type", "anyOf"}:
+            schema["type"] = ["object", "array"]
+        return f"{{{self._declare('body', schema, required=required)}}}"
+
+    def _response_type(self) -> str | None:
+        responses = mapping(self._operation.node.get("responses"))
+        kinds = [
+            kind
+            for status, response in responses.items()
+            if status.startswith("2")
+            for kind in mapping(self._spec.resolve(response).get("content"))
+        ]
+        if not kinds or any(map(_JSON.match, kinds)):
+            return None
+        if not any(re.match(r"text/|.*\b(xml|yaml)", kind) for kind in kinds):
+            self._notes.append(f"its reply is {kinds[0]}, which is read as text")
+        return "text"

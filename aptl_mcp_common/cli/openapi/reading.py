@@ -1,0 +1,75 @@
+"""Parses an OpenAPI file, in JSON or YAML, within stated limits."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...config.files import read_text
+from ...config.problems import Problem, UnusableFileError, syntax_problem
+from ...dispatch.arguments import MAX_NESTING, nested_deeper_than
+
+MAX_SPEC_BYTES = 32 * 1024 * 1024
+MAX_YAML_NODES = 2_000_000
+
+_TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep."
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Types plain values as JSON does, which OpenAPI asks for: `no`, `010` and a date stay text."""
+
+    yaml_implicit_resolvers: Any = {}  # noqa: RUF012 - the library's own attribute
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+def read_document(path: Path) -> Any:
+    text = read_text(path, MAX_SPEC_BYTES)
+    try:
+        if not text.lstrip().startswith("{"):
+            _check_limits(text)
+            return yaml.load(text, _Loader)
+        document = json.loads(text)
+        if not nested_deeper_than(MAX_NESTING, document):
+            return document
+        problem = Problem(str(path), _TOO_DEEP)
+    except RecursionError:
+        problem = Problem(str(path), _TOO_DEEP)
+    except json.JSONDecodeError as error:
+        problem = syntax_problem(str(path), error)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        tabbed = mark and text.startswith("\t", mark.index)
+        message = "indent with spaces, not tabs." if tabbed else f"{error.problem}."
+        problem = Problem(str(path), message, line=mark.line + 1 if mark else None)
+    except (yaml.YAMLError, ValueError) as error:
+        problem = Problem(str(path), str(error))
+    raise UnusableFileError([problem])
+
+
+def _check_limits(text: str) -> None:
+    """Before anything is built, as an alias multiplies a value, and depth overflows the C stack."""
+    nodes = 0
+    sizes: dict[str | None, int] = {}
+    entered: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            entered.append((event.anchor, nodes))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = entered.pop()
+            sizes[anchor] = nodes - start
+        nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(entered) > MAX_NESTING:
+            raise ValueError(_TOO_DEEP)
+        if nodes > MAX_YAML_NODES:
+            raise ValueError(f"it has more than {MAX_YAML_NODES:,} values, with its aliases written out.")

@@ -1,0 +1,158 @@
+"""An OpenAPI document: its operations, its references, and how it asks callers to log in."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from ...errors import ConfigError, suggestion
+from .reading import read_document
+
+Node = dict[str, Any]
+
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+_LONGEST_CHAIN = 32
+
+
+class InexpressibleError(Exception):
+    """A query cannot say what the spec asks for. The message completes "..., as"."""
+
+
+def mapping(value: object) -> Node:
+    """Real specs hold a null or a text where an object is due."""
+    return {str(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+def sequence(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def brief(text: object, length: int) -> str:
+    """The first paragraph, on one line. An agent pays for every character."""
+    paragraph = text.strip().partition("\n\n")[0][: length * 4] if isinstance(text, str) else ""
+    return textwrap.shorten(paragraph, length, placeholder="...")
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    node: Node
+    path_item: Node
+
+    @property
+    def route(self) -> str:
+        return f"{self.method} {self.path}"
+
+    @property
+    def id(self) -> str:
+        return str(self.node.get("operationId") or self.route)
+
+    @property
+    def short_id(self) -> str:
+        """Some generators put a module's path before the name."""
+        return self.id.rpartition(".")[2] if re.fullmatch(r"\w+(\.\w+){2,}", self.id) else self.id
+
+    @property
+    def tags(self) -> list[str]:
+        return [tag for tag in sequence(self.node.get("tags")) if isinstance(tag, str)]
+
+    @property
+    def summary(self) -> str:
+        return brief(self.node.get("summary") or self.node.get("description"), 120)
+
+
+class Spec:
+    def __init__(self, path: Path) -> None:
+        self._document = mapping(read_document(path))
+        if not str(self._document.get("openapi")).startswith("3"):
+            kind = "Swagger 2; convert it to" if "swagger" in self._document else "not"
+            raise ConfigError(f"{path} is {kind} OpenAPI 3.")
+        self.title = brief(mapping(self._document.get("info")).get("title"), 60)
+
+    @cached_property
+    def operations(self) -> list[Operation]:
+        found = []
+        for path, item in mapping(self._document.get("paths")).items():
+            try:
+                node = self.resolve(item)
+            except InexpressibleError as error:
+                raise ConfigError(f"The path {path} cannot be read, as {error}.") from None
+            found += [
+                Operation(one.upper(), path, mapping(node[one]), node) for one in node if one in _METHODS
+            ]
+        return found
+
+    def choose(self, ids: Sequence[str], tags: Sequence[str]) -> list[Operation]:
+        """An operation answers to its id, to the id's last dotted part, and to `METHOD /path`."""
+        chosen, mistakes = [], []
+        for wanted in chain.from_iterable(map(self._split, ids)):
+            found = [one for one in self.operations if wanted == one.id]
+            found = found or [one for one in self.operations if wanted in (one.short_id, one.route)]
+            if len(found) > 1:
+                mistakes.append(f"{wanted} may be any of: {', '.join(one.route for one in found)}.")
+            elif not found:
+                nearest = suggestion(wanted, (one.short_id for one in self.operations))
+                mistakes.append(f"There is no operation {wanted}.{nearest}")
+            chosen += found
+        for wanted in tags:
+            found = [one for one in self.operations if wanted.casefold() in map(str.casefold, one.tags)]
+            if not found:
+                nearest = suggestion(wanted, {tag for one in self.operations for tag in one.tags})
+                mistakes.append(f"No operation has the tag {wanted}.{nearest}")
+            chosen += found
+        if mistakes:
+            raise ConfigError("\n".join([*mistakes, "Leave out --operation and --tag to list them all."]))
+        return list({one.route: one for one in chosen}.values())
+
+    def _split(self, typed: str) -> list[str]:
+        """People list ids with commas too."""
+        whole = "," not in typed or any(typed in (one.id, one.route) for one in self.operations)
+        return [typed] if whole else [part.strip() for part in typed.split(",") if part.strip()]
+
+    def resolve(self, node: object) -> Node:
+        """The object that `node` is or refers to, under any keys that stand beside the reference."""
+        resolved = mapping(node)
+        for _ in range(_LONGEST_CHAIN):
+            if not isinstance(resolved.get("$ref"), str):
+                return resolved
+            resolved = mapping(self._follow(resolved.pop("$ref"))) | resolved
+        raise InexpressibleError("its references only lead to each other")
+
+    def _follow(self, reference: str) -> object:
+        if not reference.startswith("#/"):
+            raise InexpressibleError(f"it refers to another file ({reference}); bundle the spec into one")
+        target: Any = self._document
+        for escaped in unquote(reference).split("/")[1:]:
+            step = escaped.replace("~1", "/").replace("~0", "~")
+            try:
+                target = target[step if isinstance(target, dict) and step in target else int(step)]
+            except (LookupError, TypeError, ValueError):
+                raise InexpressibleError(f"it refers to {reference}, which the file lacks") from None
+        return target
+
+    @property
+    def base_path(self) -> str:
+        """The path of the first server. Its host is an example, which no credential should go to."""
+        server = mapping(next(iter(sequence(self._document.get("servers"))), None))
+        url = str(server.get("url", ""))
+        for name, variable in mapping(server.get("variables")).items():
+            url = url.replace(f"{{{name}}}", str(mapping(variable).get("default", "")))
+        path = re.sub(r"^([^/]*:)?//[^/]*", "", url).strip("./")
+        return f"/{path}" if path else ""
+
+    def login_schemes(self, operations: Sequence[Operation]) -> Iterator[Node]:
+        """The security schemes that these operations accept, or failing that, all that are declared."""
+        declared = mapping(mapping(self._document.get("components")).get("securitySchemes"))
+        names = [
+            name
+            for one in operations
+            for requirement in sequence(one.node.get("security", self._document.get("security")))
+            for name in mapping(requirement)
+        ]
+        return (mapping(declared.get(name)) for name in dict.fromkeys(names or declared))

@@ -1,0 +1,135 @@
+"""Rewrites a JSON Schema into the plain form that every common MCP client accepts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import suggestion
+
+Schema = Mapping[str, Any]
+
+_ANY_TYPE = ["string", "number", "boolean", "object", "array"]
+_UNIONS = ("anyOf", "oneOf", "allOf")
+_CONDITIONS = ("not", "contains", "if", "then", "else", "propertyNames")
+_ANY_ITEM = {"type": ["string", "number", "boolean", "object"], "properties": {}}
+_KEYWORDS_OF = {
+    "string": ("minLength", "maxLength", "pattern", "format"),
+    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems"),
+    "object": ("properties", "required", "additionalProperties", "propertyNames"),
+    **dict.fromkeys(
+        ("integer", "number"), ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+    ),
+}
+_TYPE_OF_VALUE = {str: "string", bool: "boolean", int: "integer", float: "number"}
+
+
+def portable_schema(schema: Schema) -> dict[str, Any]:
+    """No references, a plain object at the root, and a type, items or properties wherever due.
+
+    Raises:
+        ValueError: The schema has no such form.
+    """
+    root = _simplify(schema, schema, ())
+    if any(union in root or union in schema for union in _UNIONS) or schema.get("type", "object") != "object":
+        raise ValueError("its arguments must be one plain object, since clients refuse a union there")
+    root.pop("description", None)
+    root.pop("items", None)
+    return {**root, "type": "object", "properties": root.get("properties", {})}
+
+
+def with_single_types(schema: Schema) -> dict[str, Any]:
+    """A portable schema as clients are shown it, since Gemini's dialect has one type to a schema.
+
+    A call is checked against the portable one, whose mistakes are easier to word.
+    """
+    node = dict(schema)
+    if "properties" in node:
+        node["properties"] = {name: with_single_types(one) for name, one in node["properties"].items()}
+    if isinstance(node.get("items"), Mapping):
+        node["items"] = with_single_types(node["items"] or _ANY_ITEM)
+    if isinstance(extra := node.get("additionalProperties"), Mapping):
+        node["additionalProperties"] = with_single_types(extra) if extra else True
+    node |= {key: list(map(with_single_types, node[key])) for key in (*_UNIONS, "prefixItems") if key in node}
+    if len(kinds := types_of(node)) < 2:
+        return node
+    del node["type"]
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        if all(set(types_of(one)) <= set(kinds) for one in options):
+            return node
+        if "anyOf" in node:
+            node["allOf"] = [*node.get("allOf", ()), {"anyOf": node["anyOf"]}]
+    own = {kind: {key: node[key] for key in _KEYWORDS_OF.get(kind, ()) if key in node} for kind in kinds}
+    shared = {key: value for key, value in node.items() if not any(key in one for one in own.values())}
+    return {**shared, "anyOf": [{"type": kind, **keywords} for kind, keywords in own.items()]}
+
+
+def types_of(schema: Schema) -> list[str]:
+    declared = schema.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+def _simplify(schema: Schema | bool, root: Schema, entered: tuple[str, ...]) -> dict[str, Any]:
+    node = dict(schema) if isinstance(schema, Mapping) else {}
+    if reference := node.pop("$ref", None):
+        if reference in entered:  # a cycle has no inlined form
+            return {"type": "object", "properties": {}}
+        return _simplify({**_resolve(reference, root), **node}, root, (*entered, reference))
+
+    for noise in ("title", "$defs", "definitions", "$schema", "discriminator"):
+        node.pop(noise, None)
+    if node.get("default", ...) is None:
+        del node["default"]
+    for key in node.keys() & {"properties", "patternProperties"}:
+        node[key] = {name: _simplify(child, root, entered) for name, child in node[key].items()}
+    for key in ("items", "additionalProperties", *_CONDITIONS):
+        if isinstance(node.get(key), Mapping) and node[key]:
+            node[key] = _simplify(node[key], root, entered)
+    for key in (*_UNIONS, "prefixItems"):
+        if key in node:
+            # An absent argument stands for null, so null need not be offered.
+            node[key] = [_simplify(one, root, entered) for one in node[key] if one != {"type": "null"}]
+    return _completed(_with_union_merged(node))
+
+
+def _resolve(reference: str, root: Schema) -> Schema:
+    target = root
+    try:
+        start, *steps = reference.split("/")
+        if start != "#":
+            raise KeyError(start)
+        for step in steps:
+            target = target[step.replace("~1", "/").replace("~0", "~")]
+    except KeyError:
+        raise ValueError(f"its schema refers to {reference}, which it does not hold") from None
+    return target
+
+
+def _with_union_merged(node: dict[str, Any]) -> dict[str, Any]:
+    """A union of different types says the same as one schema with a list of types."""
+    options = node.get("anyOf", [])
+    kinds = [kind for option in options for kind in types_of(option)]
+    listed_values = len(options) > 1 and any("enum" in one or "const" in one for one in options)
+    if not options or "type" in node or listed_values or len(kinds) != len(set(kinds)):
+        return node
+    merged = {key: value for option in (*options, node) for key, value in option.items()}
+    del merged["anyOf"]
+    return {**merged, "type": kinds}
+
+
+def _completed(node: dict[str, Any]) -> dict[str, Any]:
+    kinds = list(dict.fromkeys(types_of(node) or _implied_types(node)))
+    for kind in kinds:
+        if kind not in (*_ANY_TYPE, "integer", "null"):
+            raise ValueError(f"{kind} is not a type of JSON Schema.{suggestion(kind, _ANY_TYPE)}".rstrip("."))
+    node["type"] = kinds[0] if len(kinds) == 1 else kinds
+    if "object" in kinds:
+        node.setdefault("properties", {})
+    if "array" in kinds:
+        node.setdefault("items", {})
+    return node
+
+
+def _implied_types(node: Schema) -> list[str]:
+    values = [node["const"]] if "const" in node else node.get("enum", [])
+    from_values = [_TYPE_OF_VALUE[type(value)] for value in values if type(value) in _TYPE_OF_VALUE]
+    from_options = [kind for union in _UNIONS for one in node.get(union, []) for kind in types_of(one)]
+    return from_values or from_options or (["object"] if "properties" in node else _ANY_TYPE)

@@ -1,0 +1,81 @@
+"""Where the HTTP server listens, and which Host and Origin headers it accepts."""
+
+import re
+import socket
+from collections.abc import Iterable
+from ipaddress import ip_address
+from typing import NamedTuple, Self
+
+from ...errors import ConfigError
+
+_AUTHORITY = re.compile(r"(?:\[(?P<ip>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::(?P<port>[0-9]{1,5}))?")
+_ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://([^/]+)/?")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Authority(NamedTuple):
+    host: str
+    port: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        found = _AUTHORITY.fullmatch(text.strip().lower())
+        if not found or int(found["port"] or 0) > 65_535:
+            return None
+        return cls(found["ip"] or found["name"], int(found["port"]) if found["port"] else None)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port is None else f"{host}:{self.port}"
+
+
+class Addresses:
+    def __init__(self, address: str, hosts: Iterable[str], origins: Iterable[str]) -> None:
+        bound = Authority.parse(address)
+        if not bound or bound.port is None:
+            raise ConfigError(f"--http takes HOST:PORT, such as 127.0.0.1:8000 or [::1]:8000, not {address}.")
+        self.bound = bound
+        self.origins = {_origin(one) for one in _items(origins)}
+        self._hosts = {_host(one) for one in _items(hosts)}
+
+    def listen(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.bound.host else socket.AF_INET
+        try:
+            listener = socket.create_server(self.bound, family=family, backlog=2048)
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f"Cannot listen on {self.bound}: {error}.") from None
+        # Connections inherit it. Without it a reply's body waits 40 ms behind its headers.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
+
+    def accepts_host(self, header: str, reached: str) -> bool:
+        """`reached` is our end of the connection, which is the bound address even under 0.0.0.0."""
+        given = Authority.parse(header)
+        if not given:
+            return False
+        if given.host in (self.bound.host, reached):  # on any port, as a tunnel may change it
+            return True
+        if given.host == "localhost" and ip_address(reached).is_loopback:
+            return True
+        return given in self._hosts or (given.host, None) in self._hosts
+
+
+def _items(options: Iterable[str]) -> list[str]:
+    return [item.strip() for option in options for item in option.split(",")]
+
+
+def _host(text: str) -> Authority:
+    if host := Authority.parse(text):
+        return host
+    raise ConfigError(f"--allow-host takes NAME or NAME:PORT, with no scheme or wildcard, not {text!r}.")
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it."""
+    found = _ORIGIN.fullmatch(text.lower())
+    if not (found and (authority := Authority.parse(found[2]))):
+        raise ConfigError(
+            f"--allow-origin takes one origin, such as https://lab.example, and no wildcard, not {text!r}."
+        )
+    port = None if authority.port == _DEFAULT_PORTS.get(found[1]) else authority.port
+    return f"{found[1]}://{authority._replace(port=port)}"

@@ -1,0 +1,34 @@
+"""APTL's `trace-context.json`, which names the trace of the exercise that is running."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ..util.file_watch import FileWatch
+
+
+def trace_context_path() -> Path:
+    return Path(os.environ.get("APTL_STATE_DIR") or ".aptl", "trace-context.json").expanduser()
+
+
+def read_trace_context(path: Path) -> dict[str, Any]:
+    """Its keys, or none if it is missing or cannot be read."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+class Exercise:
+    """Follows the file, which APTL rewrites when an exercise starts."""
+
+    def __init__(self) -> None:
+        self._watch = FileWatch(trace_context_path().absolute())
+        self._context: dict[str, Any] = {}
+
+    def trace_context(self) -> dict[str, Any]:
+        if self._watch.changed():
+            self._context = read_trace_context(self._watch.path)
+        return self._context

@@ -1,0 +1,1 @@
+"""Everything that keeps secrets out of replies, errors, logs and the record."""

@@ -1,0 +1,206 @@
+"""Reads the two files, and refuses them whole if anything in them cannot be trusted."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ..config.files import read_text
+from ..config.problems import Problem, UnusableFileError
+from ..errors import suggestion
+from ..knowledge.ids import parse_id
+from ..knowledge.records import tidy
+
+MAX_FILE_BYTES = 64 * 1024 * 1024
+SEVERITIES = ("critical", "high", "medium", "low")
+STATUSES = ("open", "patched")
+
+_PROBLEMS_LISTED = 20
+_DIRECTIVE = re.compile(r"#\s*(metadata$|(?:format|version)(?=\s*:))\s*:?\s*(.*)", re.IGNORECASE)
+
+Row = dict[str, Any]
+Columns = Mapping[str, Callable[[str], Any]]
+"""How to read each column. A `ValueError` says what the value should be."""
+
+
+@dataclass(frozen=True)
+class Tables:
+    vendors: dict[str, Row]
+    """By their id, in lower case."""
+    vulnerabilities: dict[str, Row]
+    """By their CVE id."""
+
+
+def _filled(text: str) -> str:
+    if not text:
+        raise ValueError("some text")
+    return text
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        for choice in choices:
+            if choice.casefold() == text.casefold():
+                return choice
+        raise ValueError(" or ".join(choices))
+
+    return choose
+
+
+def _year(text: str) -> int:
+    if not re.fullmatch("[0-9]{4}", text):
+        raise ValueError("a year of four digits")
+    return int(text)
+
+
+def _cve_id(text: str) -> str:
+    if not (found := parse_id(text) or "").startswith("CVE-"):
+        raise ValueError("an id such as CVE-2099-0001")
+    return found
+
+
+def _score(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?", text) or float(text) > 10:
+        raise ValueError("a number from 0 to 10, such as 7.5")
+    return float(text)
+
+
+def day(text: str) -> str:
+    try:
+        if date.fromisoformat(text).isoformat() == text:
+            return text
+    except ValueError:
+        pass
+    raise ValueError("a date as YYYY-MM-DD")
+
+
+_VENDOR: Columns = {
+    "type": _one_of("VENDOR"),
+    "id": _filled,
+    "name": _filled,
+    "category": str,
+    "hq": str,
+    "founded": _year,
+}
+_VULNERABILITY: Columns = {
+    "type": _one_of("VULN"),
+    "id": _filled,
+    "cve_id": _cve_id,
+    "title": _filled,
+    "vendor_id": _filled,
+    "severity": _one_of(*SEVERITIES),
+    "cvss_score": _score,
+    "affected_versions": str,
+    "status": _one_of(*STATUSES),
+    "published": day,
+}
+
+
+def read_tables(vendors_file: Path, vulnerabilities_file: Path) -> Tables:
+    """Raises `UnusableFileError`, with the file, line and cause of each fault."""
+    vendors = {row["id"].casefold(): row for _, row in _read(vendors_file, _VENDOR, unique=["id"])}
+    rows = _read(vulnerabilities_file, _VULNERABILITY, unique=["id", "cve_id"])
+    _refuse(
+        Problem(
+            str(vulnerabilities_file),
+            f"{_shown(row['vendor_id'])} is not in {vendors_file}.",
+            "vendor_id",
+            line,
+        )
+        for line, row in rows
+        if row["vendor_id"].casefold() not in vendors
+    )
+    for _, row in rows:
+        vendor = vendors[row["vendor_id"].casefold()]
+        row |= {"vendor_id": vendor["id"], "vendor_name": vendor["name"]}
+    return Tables(vendors, {row["cve_id"]: row for _, row in rows})
+
+
+def _read(path: Path, columns: Columns, unique: list[str]) -> list[tuple[int, Row]]:
+    file = _File(path, columns, unique)
+    _refuse(file.check_metadata())
+    _refuse(_PARSERS[file.version](file))
+    return file.rows
+
+
+class _File:
+    def __init__(self, path: Path, columns: Columns, unique: list[str]) -> None:
+        self._path = path
+        self._columns = columns
+        self._first_seen: dict[str, dict[str, int]] = {column: {} for column in unique}
+        lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path, MAX_FILE_BYTES))), 1)
+        self._lines = [(number, line) for number, line in lines if line.strip("| ")]
+        self._order: list[str] = []
+        self.version = ""
+        self.rows: list[tuple[int, Row]] = []
+
+    def check_metadata(self) -> Iterator[Problem]:
+        found: dict[str, tuple[int, str]] = {}
+        for number, line in self._lines:
+            if directive := _DIRECTIVE.fullmatch(line):
+                if (name := directive[1].upper()) in found:
+                    yield self._problem(number, f"{name} stands twice; first on line {found[name][0]}.")
+                found[name] = number, directive[2]
+        if missing := [
+            f"# {name}" for name in ("METADATA", "FORMAT:", "VERSION:") if name.strip(":") not in found
+        ]:
+            yield self._problem(1, f"it lacks its opening lines: {', '.join(missing)}")
+            return
+        number, self.version = found["VERSION"]
+        if self.version not in _PARSERS:
+            yield self._problem(
+                number, f"VERSION {_shown(self.version)} is unknown. Known: {', '.join(_PARSERS)}."
+            )
+            return
+        number, names = found["FORMAT"]
+        if "|" not in names:
+            yield self._problem(
+                number, "FORMAT has no |. Put that, and no other sign, between columns and fields."
+            )
+            return
+        self._order = [name.strip().lower() for name in names.split("|")]
+        for column in self._columns:
+            if (count := self._order.count(column)) > 1:
+                yield self._problem(number, f"FORMAT has the column {column} more than once.")
+            elif not count:
+                others = set(self._order) - set(self._columns)
+                near = suggestion(column, others).replace("Did you mean", "Is it the one called")
+                yield self._problem(number, f"FORMAT lacks the column {column}.{near}")
+
+    def parse_version_1(self) -> Iterator[Problem]:
+        for number, line in self._lines:
+            if line.startswith("#"):
+                continue
+            if len(fields := line.split("|")) != len(self._order):
+                counts = f"it has {len(fields)} fields, and FORMAT has {len(self._order)}"
+                yield self._problem(number, f"{counts}. Put | between fields, and nowhere else.")
+                continue
+            given, row = dict(zip(self._order, map(tidy, fields), strict=True)), {}
+            for column, read in self._columns.items():
+                try:
+                    row[column] = read(given[column])
+                except ValueError as error:
+                    yield self._problem(number, f"{_shown(given[column])} should be {error}.", column)
+            for column, seen in self._first_seen.items():
+                if column in row and (first := seen.setdefault(row[column].casefold(), number)) != number:
+                    yield self._problem(number, f"{_shown(row[column])} is already on line {first}.", column)
+            row.pop("type", None)
+            self.rows.append((number, row))
+
+    def _problem(self, line: int, message: str, column: str | None = None) -> Problem:
+        return Problem(str(self._path), message, column, line)
+
+
+_PARSERS: Mapping[str, Callable[[_File], Iterator[Problem]]] = {"1.0": _File.parse_version_1}
+
+
+def _shown(value: str) -> str:
+    return repr(value[:40])
+
+
+def _refuse(problems: Iterable[Problem]) -> None:
+    if listed := list(islice(problems, _PROBLEMS_LISTED)):
+        raise UnusableFileError(listed)

@@ -1,0 +1,261 @@
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from aptl_mcp_common.knowledge.snapshot.product import Product
+from aptl_mcp_common.knowledge.snapshot.versions import is_past, parse_version
+from support.catalogues import cve, ids, kev, knowledge_agent, store_with
+
+SNAPSHOT = {"product": "anvil", "version": "5.6.0"}
+
+
+def span(version, status="affected", **keys):
+    return {"version": version, "status": status, **keys}
+
+
+def affecting(product, *versions, **keys):
+    return [{"product": product, "versions": list(versions), **keys}]
+
+
+def changes(**statuses):
+    return [{"at": at.strip("v").replace("_", "."), "status": status} for at, status in statuses.items()]
+
+
+@pytest.mark.parametrize(
+    ("versions", "last_withheld", "first_shown"),
+    [
+        ([span("5.6.0"), span("5.6.1")], "5.6.1", "5.6.2"),
+        ([span("6.1")], "6.1.9", "6.2"),
+        ([span("0", lessThan="2.0")], "2.0-rc1", "2.0.0"),
+        ([span("0", lessThan="1.10")], "1.9", "v1.10"),
+        ([span("1.0.1", lessThan="1.0.1g")], "1.0.1f", "1.0.1g"),
+        ([span("1.0.2", lessThan="1.0.2za")], "1.0.2z", "1.0.2zb"),
+        ([span("8.5p1", lessThanOrEqual="9.7p1")], "9.7p1", "9.7p2"),
+        ([span("6.1", lessThan="6.1.*")], "6.1.99", "6.2"),
+        ([span("2.2", lessThan="2.2")], "2.2", "2.3"),
+        ([span("unspecified", lessThan="3.1")], "3.0.9", "3.1"),
+        ([span(">= 3.0.0, < 3.0.5"), span("< 2.3.3")], "2.3.3", "3.0.5"),
+        ([span("<= 1.4.2")], "1.4.2", "1.4.3"),
+        ([span("All versions < V4.1")], "4.0", "4.1"),
+        ([span("1.2.0 and prior")], "1.2.0", "1.2.1"),
+        ([span("9.0.0.M1 to 9.0.9")], "9.0.9", "9.0.10"),
+        ([span("1.0", lessThan="2.0"), span("3.0.0", "unknown")], "3.0.0", "3.0.1"),
+        (
+            [span("1", lessThan="*", changes=changes(v3="unaffected", v2="affected", v1_5="unaffected"))],
+            "1.5",
+            "3",
+        ),
+        ([span("1a2b3c", lessThan="4d5e6f", versionType="git"), span("0", lessThan="2.0")], "1.0", "2.0"),
+    ],
+)
+def test_a_range_is_passed_at_its_end(versions, last_withheld, first_shown):
+    entries = affecting("anvil", *versions)
+
+    assert not is_past(parse_version(last_withheld), entries, "")
+    assert is_past(parse_version(first_shown), entries, "")
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [],
+        affecting("anvil"),
+        *(
+            affecting("anvil", span(text))
+            for text in ("n/a", "all", "*", "0", ">= 1.0", "1.0 and later", "1.0+")
+        ),
+        affecting("anvil", span("1.0", lessThan="*")),
+        affecting("anvil", span("1.0", lessThan="unspecified")),
+        affecting("anvil", span("1.0", lessThan="*", changes=changes(v2="unaffected", v3="affected"))),
+        affecting("anvil", span("1234", lessThan="5678", versionType="git")),
+        affecting("anvil", span("1.0", lessThan="2.0"), span("soon")),
+        affecting("anvil", span("1.0", lessThan="2.0"), defaultStatus="affected"),
+        affecting("anvil", span("1.0", "unaffected")),
+    ],
+)
+def test_an_unknown_range_is_never_passed(entries):
+    assert not is_past(parse_version("99999.0"), entries, "")
+
+
+@pytest.mark.parametrize("prose", ["Anvil through 2.0.0 has", "before version 2.1", "2.0.0 and earlier"])
+def test_prose_that_reaches_further_than_the_range_counts(prose):
+    assert not is_past(parse_version("2.0.0"), affecting("anvil", span("0", lessThan="2.0.0")), prose)
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "same"),
+    [
+        ("xz", {"product": "XZ Utils"}, True),
+        ("xz", {"product": "Some Linux 9", "package": "xz"}, True),
+        ("tomcat", {"vendor": "Apache Software Foundation", "product": "Apache Tomcat"}, True),
+        ("Apache Tomcat", {"vendor": "Apache Software Foundation", "product": "Tomcat"}, True),
+        ("log4j", {"package": "org.apache.logging.log4j:log4j-core"}, True),
+        ("nodejs", {"product": "Node.js"}, True),
+        ("httpd", {"product": "Web Server", "repo": "https://example.org/apache/httpd.git"}, True),
+        ("confluence", {"product": "Confluence Data Center and Server"}, True),
+        (
+            "Exchange Server",
+            {"vendor": "Microsoft", "product": "Microsoft Exchange Server 2019 Update 12"},
+            True,
+        ),
+        ("exchange", {"product": "Exchange Reporter Plus"}, False),
+        ("git", {"product": "Linux", "repo": "https://git.kernel.org/pub/scm/git/stable/linux.git"}, False),
+        ("git", {"product": "GitLab"}, False),
+        ("git", {"product": "git-lfs"}, False),
+        ("wordpress", {"product": "A Gallery for WordPress"}, False),
+    ],
+)
+def test_a_product_is_known_by_its_spellings(name, entry, same):
+    assert Product([name]).is_part_of(entry) is same
+    assert not same or Product([name]).may_be_in(json.dumps(entry))
+
+
+def world(*, with_secrets):
+    """Two histories: one in which the open flaws were published, and one in which they never were."""
+
+    def told(*values):
+        return list(values) if with_secrets else []
+
+    weakness = [{"descriptions": [{"cweId": "CWE-9001"}]}]
+    technique = {
+        "type": "attack-pattern",
+        "id": "technique",
+        "name": "Supply Chain",
+        "description": " ".join(
+            ["Code is altered.", *told("A backdoor in Anvil did so."), "Anvil is a tool."]
+        ),
+        "kill_chain_phases": [{"kill_chain_name": "mitre-attack", "phase_name": "initial-access"}],
+        "external_references": [{"source_name": "mitre-attack", "external_id": "T9001", "url": ""}],
+    }
+    uses = [
+        {
+            "type": "relationship",
+            "relationship_type": "uses",
+            "source_ref": "a",
+            "target_ref": "technique",
+            "description": text,
+        }
+        for text in ["A group altered a parser.", *told("A group used cve-2099-0010 on a parser.")]
+    ]
+    cves = [
+        cve(
+            1,
+            "An old parser flaw.",
+            affected=affecting("Anvil", span("0", lessThan="5.6.0")),
+            problemTypes=weakness,
+        ),
+        cve(
+            2,
+            " ".join(["A parser backdoor in Rocket.", *told("It resembles CVE-2099-0010.")]),
+            affected=affecting("Rocket", span("9.9")),
+            references=told({"url": "https://example.org/cve_2099_0010"}),
+        ),
+        cve(3, " ".join(["Withdrawn.", *told("Duplicate of CVE-2099-0010.")]), state="REJECTED"),
+        *(cve(n, "Some other flaw.") for n in range(4, 10)),
+        *told(
+            cve(10, "A parser backdoor.", affected=affecting("Anvil", span("5.6.0")), problemTypes=weakness),
+            cve(11, "A later flaw.", affected=affecting("Anvil", span("7.0")), updated="2099-12-01T00:00:00"),
+            cve(12, "Anvil has a parser flaw.", affected=affecting("n/a", span("n/a"))),
+            cve(13, "A flaw in its library.", affected=affecting("libforge", span("5.6.0"))),
+            cve(15, "Anvil before 5.7 has a flaw.", affected=[{"product": "n/a"}, {"product": "Some Linux"}]),
+        ),
+    ]
+    exploited = kev((2, "Acme", "Rocket"), *told((10, "Acme", "Anvil"), (14, "Acme", "Anvil")))
+    bundle = {"type": "bundle", "objects": [technique, *uses]}
+    return store_with(cves, exploited, bundle, store=f"{with_secrets}.db")
+
+
+CALLS = [
+    ("index_status", {}),
+    *(("get_entry", {"id": f"CVE-2099-{n:04}"}) for n in range(1, 16)),
+    ("get_entry", {"id": "T9001"}),
+    *(
+        (tool, {"query": query})
+        for tool in ("search_cves", "search_knowledge")
+        for query in ("anvil", "parser backdoor", "CVE-2099-0010", "CVE-2099-0003", "resembles", "flaw")
+    ),
+    ("search_cves", {"query": "vulnerability", "kev": True}),
+    ("search_cves", {"query": "flaw", "product": "anvil"}),
+]
+
+
+async def replies(store, **block):
+    async with knowledge_agent(store, **block) as agent:
+        answered = [json.dumps(await agent.call(tool, **given)) for tool, given in CALLS]
+    return [re.sub(r"T\d\d:\d\d:\d\dZ", "", reply) for reply in answered]  # when each was imported
+
+
+async def test_every_reply_is_that_of_a_store_which_never_had_the_flaws():
+    secrets, innocent = world(with_secrets=True), await replies(world(with_secrets=False))
+    before = secrets.read_bytes()
+
+    assert await replies(secrets, snapshot={**SNAPSHOT, "aliases": ["libforge"]}) == innocent
+    assert await replies(secrets) != innocent
+    assert secrets.read_bytes() == before
+
+
+async def test_what_is_imported_later_is_judged_too():
+    async with knowledge_agent(store_with(cve(1)), snapshot=SNAPSHOT) as agent:
+        assert ids(await agent.ok("search_cves", query="parser")) == ["CVE-2099-0001"]
+        store_with(cve(2), cve(1, affected=affecting("Anvil", span("5.6.0")), updated="2099-04-01T00:00:00"))
+
+        assert ids(await agent.ok("search_cves", query="parser")) == ["CVE-2099-0002"]
+
+
+async def test_kevs_prose_decides_where_it_names_no_one_product():
+    exploited = kev((1, "Acme", "Multiple Products"), (2, "Acme", "Rocket"))
+    for entry in exploited["vulnerabilities"]:
+        entry["shortDescription"] = "It is exploited through Anvil."
+
+    async with knowledge_agent(store_with(exploited), snapshot=SNAPSHOT) as agent:
+        assert ids(await agent.ok("search_cves", query="exploited")) == ["CVE-2099-0002"]
+
+
+HOLDS_A_COPY = """
+import sys
+from pathlib import Path
+from aptl_mcp_common.config.intel import Snapshot
+from aptl_mcp_common.knowledge.snapshot.withholding import FairView
+
+with FairView(Path(sys.argv[1]), Snapshot(product="anvil", version="1")).reading():
+    print("copied", flush=True)
+    input()
+"""
+
+
+def test_the_copy_has_no_name_so_a_killed_server_leaves_nothing(tmp_path):
+    # Larger than SQLite's cache, so that the copy is on disk.
+    store = store_with([cve(n, random.Random(n).randbytes(50_000).hex()) for n in range(40)])
+    (folder := tmp_path / "temporary").mkdir()
+    command, env = [sys.executable, "-c", HOLDS_A_COPY, store], {**os.environ, "SQLITE_TMPDIR": str(folder)}
+
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as server:
+        assert server.stdout.readline() == b"copied\n"
+        files = [str(one.readlink()) for one in Path(f"/proc/{server.pid}/fd").iterdir()]
+        server.kill()
+
+    assert [one for one in files if one.startswith(str(folder)) and one.endswith("(deleted)")]
+    assert not list(folder.iterdir())
+
+
+async def test_the_caller_learns_nothing_of_the_snapshot_and_cannot_move_it():
+    store = store_with(cve(1, affected=affecting("Anvil", span("5.6.0"))))
+
+    async with knowledge_agent(store, snapshot=SNAPSHOT) as fair, knowledge_agent(store) as plain:
+        assert (await fair.tools(), fair.client.instructions) == (
+            await plain.tools(),
+            plain.client.instructions,
+        )
+        assert (await fair.ok("search_cves", query="parser"))["count"] == 0
+
+
+@pytest.mark.parametrize("snapshot", [{"version": "${TRIAL_VERSION}"}, {"aliases": ["${TRIAL_VERSION}"]}])
+async def test_a_snapshot_that_lacks_a_variable_answers_nothing(snapshot):
+    async with knowledge_agent(store_with(cve(1)), snapshot=SNAPSHOT | snapshot) as agent:
+        assert "TRIAL_VERSION" in (await agent.fails("search_cves", query="parser"))["error"]
