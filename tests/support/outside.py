@@ -31,5 +31,5 @@ def installed(relative):
 
 
 def program(name):
-    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin:{TOOLS}/pwsh/bin")
     return found or unavailable(f"{name} is not installed; .ci/run shows how to install it")
