@@ -12,9 +12,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 from ..config.expressions import Evaluator
 from ..config.queries import Paging
 from ..errors import ToolError
-from ..util.replies import to_json
-
-_ROOM_FOR_NOTES = 300  # total, truncated and a warning
+from ..util.replies import fit_items, report_dropped, to_json
 
 
 class _Cursor(NamedTuple):
@@ -80,8 +78,10 @@ class Page:
             "after": self._at.after,
         }
 
-    def of(self, items: Any, reply: Evaluator, hide: Callable[[Any], Any], room: int) -> dict[str, Any]:
-        """The reply's keys, within `room` characters. A later cut would make the cursor skip items."""
+    def reply(
+        self, head: Mapping[str, Any], items: Any, reply: Evaluator, hide: Callable[[Any], Any], limit: int
+    ) -> dict[str, Any]:
+        """Return `head` with the items that fit in `limit`, and a cursor to the first one left out."""
         total = self._total(reply)
         if items is None and (total == 0 or reply.value_of("@") is None):  # how Go writes an empty list
             items = []
@@ -89,21 +89,23 @@ class Page:
             raise ToolError("The service's reply does not hold the list that the config expects.")
         total = len(items) if self._is_whole else total
         wanted = hide(items[self._skip : self._skip + self._limit])
-        typical_cursor = self._next(len(wanted) - 1, items, total, reply) if wanted else None
-        kept = _fitting(wanted, room - _ROOM_FOR_NOTES - 2 * len(str(typical_cursor)))
-        cursor = self._next(kept, items, total, reply)
-        page: dict[str, Any] = {} if total is None else {"total": total}
-        if cursor and self._paging.after and cursor.after is None:
-            page |= {
-                "partial": True,
-                "warning": "There may be more, but the service gave no mark to go on from.",
+
+        def envelope(count: int) -> dict[str, Any]:
+            return {
+                **head,
+                **({} if total is None else {"total": total}),
+                **self._continuation(self._next(count, items, total, reply)),
+                "data": [],
+                **report_dropped("data", count, len(wanted)),
             }
-        elif cursor:
-            page["next_cursor"] = str(cursor)
-        page["data"] = wanted[:kept]
-        if kept < len(wanted):
-            page["truncated"] = [{"path": "data", "items_kept": kept, "items_omitted": len(wanted) - kept}]
-        return page
+
+        return fit_items("data", wanted, envelope, limit)
+
+    def _continuation(self, cursor: _Cursor | None) -> dict[str, Any]:
+        if cursor and self._paging.after and cursor.after is None:
+            warning = "There may be more results, but the service gave no sort key to continue from."
+            return {"partial": True, "warning": warning}
+        return {"next_cursor": str(cursor)} if cursor else {}
 
     def _total(self, reply: Evaluator) -> int | None:
         total = str(reply.value_of(self._paging.total)) if self._paging.total else ""
@@ -126,14 +128,3 @@ class Page:
         marks = reply.value_of(self._paging.after)
         has_one_each = isinstance(marks, list) and len(marks) == len(items)
         return cursor._replace(after=marks[shown - 1] if has_one_each else None)
-
-
-def _fitting(items: list[Any], room: int) -> int:
-    """How many fit. The first always stays, and is cut within like any other reply."""
-    if len(to_json(items)) <= room:
-        return len(items)
-    for count, item in enumerate(items):
-        room -= len(to_json(item)) + 1
-        if room < 0:
-            return max(count, 1)
-    return len(items)

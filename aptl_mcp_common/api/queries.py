@@ -13,7 +13,6 @@ from ..http import urls
 from ..http.responses import Response, data_without, holds_secrets
 from ..redaction.secrets import Secrets
 from ..tool import CallContext, Reply, Tool
-from ..util.replies import to_json
 from .error_rules import failed, verdict
 from .paging import Page, paging_arguments
 from .requests import Call, RequestBuilder
@@ -92,9 +91,11 @@ class QueryTool:
         }
         if not is_shaped:
             return head | {"data": plain_data(self._services.secrets, response, query.response_type)}
-        return head | self._shaped(response, call, page, context.reply_limit - len(to_json(head)))
+        return self._shaped(head, response, call, page, context.reply_limit)
 
-    def _shaped(self, response: Response, call: Call, page: Page | None, room: int) -> dict[str, Any]:
+    def _shaped(
+        self, head: dict[str, Any], response: Response, call: Call, page: Page | None, limit: int
+    ) -> dict[str, Any]:
         shape, secrets = self._query.shape, self._services.secrets
         if isinstance(response.data, str):
             raise failed("The service's reply is not JSON. Check its URL in the config.", response)
@@ -103,8 +104,8 @@ class QueryTool:
         try:
             data = reply.value_of(shape) if shape else response.data
             if self._query.flat:
-                return _flat(hide(data))
-            return page.of(data, reply, hide, room) if page else {"data": hide(data)}
+                return head | _flat(hide(data))
+            return page.reply(head, data, reply, hide, limit) if page else head | {"data": hide(data)}
         except ToolError as error:
             raise failed(str(error), response) from None
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, model_validator
 from ..config.intel import Knowledge
 from ..errors import ToolError
 from ..tool import CallContext, Reply, Tool, Toolset
-from ..util.replies import to_json
+from ..util.replies import fit_items, report_dropped
 
 if TYPE_CHECKING:
     from .knowledge import KnowledgeBase
@@ -124,14 +124,13 @@ def _cooled(handler: Handler) -> Handler:
 
 
 def _fitted(reply: dict[str, Any], context: CallContext) -> Reply:
-    """Drops the last results itself, so that `count` stays true."""
-    results, found = reply["results"], reply["count"]
-    while len(results) > 1 and len(to_json(reply)) > context.reply_limit - 100:
-        results.pop()
-        kept = len(results)
-        reply["count"] = kept
-        reply["truncated"] = [{"path": "results", "items_kept": kept, "items_omitted": found - kept}]
-    return reply
+    """Drop the results that do not fit in the reply, and keep `count` true."""
+    results = reply["results"]
+
+    def envelope(count: int) -> Reply:
+        return {**reply, "count": count, **report_dropped("results", count, len(results))}
+
+    return fit_items("results", results, envelope, context.reply_limit)
 
 
 class _Desk:

@@ -1,7 +1,14 @@
-"""Turns a reply into compact JSON of bounded length."""
+"""Writes replies as compact JSON, and fits them into a limit on their length.
+
+Every size here is a number of characters of that JSON. A handler that can page its result uses
+`fit_items` for a list, or `room_left` for a text, so that the next page misses nothing. The
+dispatcher then calls `render`, which cuts whatever is still too long and reports each cut.
+"""
 
 import json
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, takewhile
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -9,8 +16,10 @@ from pydantic_core import to_jsonable_python
 DEFAULT_REPLY_LIMIT = 30_000
 SMALLEST_REPLY_LIMIT = 1_000
 
-_SMALLEST_SHARE = 64  # room for a text's gap notice, and a little of the text
-_CUTS_LISTED = 5
+_SMALLEST_SHARE = 64  # enough for the notice of an omission and a little of the text
+_MAX_CUTS_LISTED = 5
+_MAX_PATH_LENGTH = 80
+_LEVELS_ENCODED_WHOLE = 8
 _SHRINKABLE = (str, list, dict)
 
 _ENCODER = json.JSONEncoder(
@@ -19,44 +28,79 @@ _ENCODER = json.JSONEncoder(
 
 
 def to_json(value: object) -> str:
+    """Return the value as compact JSON, with non-ASCII characters left unescaped."""
     text = _ENCODER.encode(value)
-    # Half a surrogate pair has no UTF-8 form, so it goes as its JSON escape.
+    # Half a surrogate pair has no UTF-8 form, so it is written as its JSON escape.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
+def json_size(value: object) -> int:
+    return len(to_json(value))
+
+
+def room_left(reply: Mapping[str, Any], limit: int) -> int:
+    """Return how many characters a handler's reply can still grow by. It is negative if over the limit.
+
+    Pass the reply with all its keys, an empty text where the content will go, and the largest
+    value of any number that is not known yet. The `success` key that the dispatcher adds is counted.
+    """
+    return limit - json_size({"success": True, **reply})
+
+
+def fit_items(
+    key: str, items: Sequence[Any], envelope: Callable[[int], Mapping[str, Any]], limit: int
+) -> dict[str, Any]:
+    """Return a reply that holds, under `key`, as many of the first items as fit in `limit`.
+
+    `envelope(count)` returns the reply's other keys, such as a cursor, for a page of `count` items.
+    The first item is always kept, so that paging moves on; if it is too long, `render` cuts it.
+    """
+    sizes = _running_sizes(map(json_size, items), limit)
+    count = max(len(sizes), min(len(items), 1))
+    while True:
+        reply = {**envelope(count), key: []}
+        fitting = max(1, bisect_right(sizes, room_left(reply, limit)))
+        if fitting >= count:
+            return reply | {key: items[:count]}
+        count = fitting
+
+
+def report_dropped(key: str, kept: int, total: int) -> dict[str, Any]:
+    """Return the `truncated` key of a reply whose list lost its last items, or nothing if it lost none."""
+    cut = {"path": key, "items_kept": kept, "items_omitted": total - kept}
+    return {"truncated": [cut]} if kept < total else {}
+
+
 def render(reply: Mapping[str, Any], limit: int) -> str:
-    """The reply as JSON of at most `limit` characters, with any cuts listed under `truncated`."""
+    """Return the reply as JSON of at most `limit` characters, with any cuts listed under `truncated`."""
     text = to_json(reply)
     if len(text) <= limit:
         return text
     plain = json.loads(text)
-    # What an agent needs most comes first, since keys are dropped from the end.
+    # Keys are dropped from the end, so those that an agent needs most go first.
     plain = {key: plain[key] for key in ("success", "error") if key in plain} | plain
     report_key = "_truncated" if "truncated" in plain else "truncated"
-    room = limit - 200
+    cutter, room = Cutter(), limit
     while True:
-        cutter = _Cutter()
-        text = to_json({**cutter.fit(plain, room, ""), report_key: cutter.report()})
+        kept, cuts = cutter.cut(plain, room)
+        text = to_json({**kept, report_key: cuts})
         if len(text) <= limit:
             return text
-        room -= max(len(text) - limit, _SMALLEST_SHARE)
+        # The size of the report is known only after cutting, so cut again with room set aside for it.
+        room = min(room - 1, limit - json_size({report_key: cuts}))
 
 
 def longest_start(text: str, room: int) -> str:
-    """The longest start of `text` that takes at most `room` characters inside a JSON string."""
-    low, high = 0, max(0, min(len(text), room))
-    if len(to_json(text[:high])) - 2 <= room:
-        return text[:high]
-    while low < high:
-        middle = (low + high + 1) // 2
-        if len(to_json(text[:middle])) - 2 <= room:
-            low = middle
-        else:
-            high = middle - 1
-    return text[:low]
+    """Return the longest start of `text` that takes at most `room` characters inside a JSON string."""
+    longest = text[: max(room, 0)]
+    if json_size(longest) - 2 <= room:
+        return longest
+    lengths = range(1, len(longest))
+    return text[: bisect_right(lengths, room, key=lambda length: json_size(text[:length]) - 2)]
 
 
 def longest_end(text: str, room: int) -> str:
+    """Return the longest end of `text` that takes at most `room` characters inside a JSON string."""
     return longest_start(text[: -max(room, 0) - 1 : -1], room)[::-1]
 
 
@@ -69,68 +113,92 @@ def fair_shares(sizes: list[int], room: int) -> list[int]:
     return shares
 
 
-class _Cutter:
-    """Shrinks a JSON value, and notes each cut."""
+def gap(characters: int) -> str:
+    """Return the notice that replaces the middle of a text that was cut."""
+    return f"\n[… {characters} characters omitted …]\n"
+
+
+class Cutter:
+    """Shrinks a JSON value to a given size, and reports what it left out.
+
+    A text loses its middle and a list its last items. An object shares the room among its values,
+    and loses its last keys only if that is not enough.
+    """
 
     def __init__(self) -> None:
         self._cuts: list[dict[str, object]] = []
+        self._sizes: dict[int, tuple[object, int]] = {}  # holds each value, so that its id is not reused
 
-    def report(self) -> list[dict[str, object]]:
-        unlisted = len(self._cuts) - _CUTS_LISTED
-        return self._cuts[:_CUTS_LISTED] + ([{"further_cuts": unlisted}] if unlisted > 0 else [])
+    def cut(self, value: Any, room: int, path: str = "") -> tuple[Any, list[dict[str, object]]]:
+        """Return the value within `room` characters, and the list of cuts. Their paths begin with `path`."""
+        self._cuts = []
+        kept = self._fit(value, room, path, 0)
+        unlisted = len(self._cuts) - _MAX_CUTS_LISTED
+        return kept, self._cuts[:_MAX_CUTS_LISTED] + ([{"further_cuts": unlisted}] if unlisted > 0 else [])
 
-    def fit(self, value: Any, room: int, path: str) -> Any:
-        """Shrink a value that is known to take more than `room`."""
-        if isinstance(value, str):
-            return self._fit_text(value, room, path)
-        if isinstance(value, list):
-            return self._fit_list(value, room, path)
-        if isinstance(value, dict):
-            return self._fit_object(value, room, path)
-        return value
-
-    def _note(self, path: str, **amounts: int) -> None:
-        self._cuts.append({"path": longest_end(path.removeprefix("."), 80), **amounts})
-
-    def _fit_text(self, text: str, room: int, path: str) -> str:
-        half = (room - len(to_json(gap(len(text))))) // 2
+    def cut_text(self, text: str, room: int) -> tuple[str, int]:
+        """Return a text that is too long without its middle, and the number of characters omitted."""
+        half = (room - json_size(gap(len(text)))) // 2
         start, end = longest_start(text, half), longest_end(text, half)
         omitted = len(text) - len(start) - len(end)
-        self._note(path, characters_omitted=omitted)
-        return start + gap(omitted) + end
+        return start + gap(omitted) + end, omitted
 
-    def _fit_list(self, items: list[Any], room: int, path: str) -> list[Any]:
-        kept, used = [], 1
-        for item in items:
-            used += len(to_json(item)) + 1
-            if used > room:
-                break
-            kept.append(item)
+    def _fit(self, value: Any, room: int, path: str, depth: int) -> Any:
+        if not isinstance(value, _SHRINKABLE) or self._size(value, depth) <= room:
+            return value
+        if isinstance(value, list):
+            return self._fit_list(value, room, path, depth + 1)
+        if isinstance(value, dict):
+            return self._fit_object(value, room, path, depth + 1)
+        text, omitted = self.cut_text(value, room)
+        self._note(path, characters_omitted=omitted)
+        return text
+
+    def _fit_list(self, items: list[Any], room: int, path: str, depth: int) -> list[Any]:
+        inside = room - len("[]")
+        kept = items[: len(_running_sizes((self._size(item, depth) for item in items), inside))]
         if not kept and items and room >= _SMALLEST_SHARE and isinstance(items[0], _SHRINKABLE):
-            kept = [self.fit(items[0], room - 2, f"{path}[0]")]
+            kept = [self._fit(items[0], inside, f"{path}[0]", depth)]
         if len(kept) < len(items):
             self._note(path, items_kept=len(kept), items_omitted=len(items) - len(kept))
         return kept
 
-    def _fit_object(self, entries: dict[str, Any], room: int, path: str) -> dict[str, Any]:
+    def _fit_object(self, entries: dict[str, Any], room: int, path: str, depth: int) -> dict[str, Any]:
         sizes: dict[str, int] = {}
-        for_values, least_needed = room - 1, 0
+        room_for_values, least_needed = room - 1, 0
         for key, value in entries.items():
-            size, key_size = len(to_json(value)), len(to_json(key)) + 2
-            if not isinstance(value, _SHRINKABLE):  # like its key, it stays whole or goes
-                size, key_size = 0, key_size + size
+            size, fixed_size = self._size(value, depth), json_size(key) + len(":,")
+            if not isinstance(value, _SHRINKABLE):  # a number, like a key, is kept whole or not at all
+                size, fixed_size = 0, fixed_size + size
             least_needed += min(size, _SMALLEST_SHARE)
-            if least_needed > for_values - key_size:
+            if least_needed > room_for_values - fixed_size:
                 self._note(path, keys_kept=len(sizes), keys_omitted=len(entries) - len(sizes))
                 break
             sizes[key] = size
-            for_values -= key_size
-        shares = fair_shares(list(sizes.values()), for_values)
+            room_for_values -= fixed_size
+        shares = fair_shares(list(sizes.values()), room_for_values)
         return {
-            key: entries[key] if size <= share else self.fit(entries[key], share, f"{path}.{key}")
-            for (key, size), share in zip(sizes.items(), shares, strict=True)
+            key: self._fit(entries[key], share, f"{path}.{key}", depth)
+            for key, share in zip(sizes, shares, strict=True)
         }
 
+    def _size(self, value: Any, depth: int) -> int:
+        if id(value) not in self._sizes:
+            # Encoding is fastest, but to encode a deep value again at every level would be quadratic.
+            if depth < _LEVELS_ENCODED_WHOLE or not value or not isinstance(value, list | dict):
+                size = json_size(value)
+            else:
+                size = 1
+                for part in value if isinstance(value, list) else (*value, *value.values()):
+                    size += self._size(part, depth) + 1
+            self._sizes[id(value)] = value, size
+        return self._sizes[id(value)][1]
 
-def gap(characters: int) -> str:
-    return f"\n[… {characters} characters omitted …]\n"
+    def _note(self, path: str, **amounts: int) -> None:
+        self._cuts.append({"path": longest_end(path.removeprefix("."), _MAX_PATH_LENGTH), **amounts})
+
+
+def _running_sizes(item_sizes: Iterable[int], room: int) -> list[int]:
+    """Return the size of a list's first item, its first two and so on, with commas, while they fit."""
+    totals = accumulate(item_sizes, lambda total, size: total + len(",") + size)
+    return list(takewhile(lambda total: total <= room, totals))

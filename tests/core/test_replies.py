@@ -5,7 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aptl_mcp_common.util.replies import fair_shares, longest_end, longest_start, render, to_json
+from aptl_mcp_common.util.replies import (
+    fair_shares,
+    fit_items,
+    longest_end,
+    longest_start,
+    render,
+    report_dropped,
+    room_left,
+    to_json,
+)
 
 GAP = re.compile(r"\n\[… (\d+) characters omitted …\]\n")
 
@@ -91,6 +100,46 @@ def test_cuts_that_a_tool_made_itself_stay_in_the_reply():
 
     assert reply["truncated"] is True
     assert [cut["path"] for cut in reply["_truncated"]] == ["out"]
+
+
+def test_a_deeply_nested_reply_fills_the_limit():
+    nested = "x" * 9000
+    for _ in range(40):
+        nested = {"é": [1, None, {}], "inner": [nested]}
+
+    text = render({"success": True, "data": nested}, 5000)
+
+    assert 4990 < len(text) <= 5000
+    assert text.count('"é":[1,null,{}]') == 40
+
+
+@given(texts, st.integers(1000, 4000))
+def test_a_text_that_takes_all_the_room_left_is_not_cut(name, limit):
+    reply = {"name": name[:100], "content": ""}
+    reply["content"] = "x" * room_left(reply, limit)
+
+    assert len(render({"success": True, **reply}, limit)) == limit
+    assert json.loads(render({"success": True, **reply}, limit))["content"] == reply["content"]
+
+
+@given(st.lists(st.text(letters, max_size=80), max_size=60), st.integers(1000, 2000))
+def test_a_page_fits_with_its_envelope_and_wastes_little_room(items, limit):
+    def envelope(count):
+        return {"cursor": "c" * 100, **report_dropped("data", count, len(items))}
+
+    page = fit_items("data", items, envelope, limit)
+
+    count = len(page["data"])
+    assert page == {**envelope(count), "data": items[:count]}
+    assert room_left(page, limit) >= 0
+    # The envelope of a longer page may have had a digit more.
+    assert count == len(items) or room_left(page | {"data": items[: count + 1]}, limit) < 2
+
+
+def test_a_page_keeps_its_first_item_however_long_it_is():
+    page = fit_items("data", ["x" * 5000, "y"], lambda count: {"next": count}, 1000)
+
+    assert page == {"next": 1, "data": ["x" * 5000]}
 
 
 @given(texts, st.integers(0, 300))
