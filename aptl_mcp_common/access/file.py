@@ -14,8 +14,8 @@ from pydantic import AfterValidator, Field, StrictBool, ValidationError, model_v
 
 from ..config.base import Block
 from ..config.files import read_text
-from ..config.problems import Problem, UnusableFileError, model_problems, syntax_problem
-from ..errors import ConfigError, suggestion
+from ..config.problems import model_problems, syntax_problem
+from ..errors import ConfigError, Problem, UnusableFileError, suggestion
 from ..redaction.secrets import TOKEN_PREFIX
 from ..tool import LOCAL_CALLER
 from ..util.files import replace_file

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from .problems import Problem, UnusableFileError
+from ..errors import Problem, UnusableFileError
 
 
 def read_text(path: Path, limit: int) -> str:

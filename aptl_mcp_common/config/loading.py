@@ -13,11 +13,11 @@ from typing import Any, Self, TypeAlias
 from pydantic import ValidationError
 
 from ..dispatch.arguments import MAX_NESTING, nested_deeper_than
-from ..errors import suggestion
+from ..errors import Problem, UnusableFileError, suggestion
 from ..util.logs import logger
 from .files import absolute, read_text
 from .models import Config
-from .problems import Problem, UnusableFileError, model_problems, syntax_problem
+from .problems import model_problems, syntax_problem
 from .shipped import shipped_configs
 from .variables import env_files, read_variables, substitute, texts_within, unset_within, variables_in
 

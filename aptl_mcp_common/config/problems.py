@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -10,34 +10,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from ..errors import ConfigError
+from ..errors import Problem
 
 Place = tuple[str | int, ...]
 """The keys and positions that lead to a value."""
 
 _MISSING = "add this key"
 _DISAGREEMENT = "disagreement"
-
-
-@dataclass(frozen=True)
-class Problem:
-    file: str
-    message: str
-    key: str | None = None
-    line: int | None = None
-
-    def __str__(self) -> str:
-        line = f", line {self.line}" if self.line else ""
-        key = f": {self.key}" if self.key else ""
-        return f"{self.file}{line}{key}: {self.message}"
-
-
-class UnusableFileError(ConfigError):
-    """A `ConfigError` that also keeps its problems apart, for `aptl-mcp check`."""
-
-    def __init__(self, problems: Sequence[Problem]) -> None:
-        super().__init__("\n".join(map(str, problems)))
-        self.problems = problems
 
 
 @dataclass(frozen=True)

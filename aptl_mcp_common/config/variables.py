@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from dotenv.parser import parse_stream
 
+from ..errors import Problem
 from .files import is_file, read_text
-from .problems import Problem
 
 MAX_ENV_FILE_BYTES = 1024 * 1024
 

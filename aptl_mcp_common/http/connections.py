@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import httpx
 
-from ..errors import ToolError
+from ..errors import ResponseTooLargeError, ToolError
 from .headers import encoded
 from .responses import Response
 from .tls import TLSPolicy
@@ -43,9 +43,14 @@ class Request:
         return f"{self.method} {self.url.partition('?')[0]}"
 
     def failure(self, message: str, **details: object) -> ToolError:
+        return ToolError(message + self.repeat_warning, **details)
+
+    @property
+    def repeat_warning(self) -> str:
+        """A sentence to add to an error's message if it is not safe to send the request again."""
         if self.sent and not self.read_only:
-            message += " The request was sent and may have had its effect: check before repeating it."
-        return ToolError(message, **details)
+            return " The request was sent and may have had its effect: check before repeating it."
+        return ""
 
 
 class _Connection:
@@ -168,9 +173,11 @@ class Connections:
                 message = f"The reply to {request} is encoded as {coding[:40]}, and is not valid gzip."
                 raise request.failure(message, status=answer.status_code) from None
         if len(content) > self._limit:
-            raise request.failure(
+            raise ResponseTooLargeError(
                 f"The reply to {request} is larger than {self._limit} bytes (max_response_bytes). "
-                "Ask for fewer items or fields.",
+                f"Ask for fewer items or fields.{request.repeat_warning}",
+                request=str(request),
+                limit=self._limit,
                 status=answer.status_code,
             )
         return content

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from ..config.api import Access
-from ..errors import ToolError
+from ..errors import CAFileError
 
 _NAME_MISMATCH = {62, 64}  # OpenSSL's codes, for a host name and for an address
 _OUT_OF_DATE = {9, 10}
@@ -37,10 +37,17 @@ class TLSPolicy:
         try:
             context.load_verify_locations(self.ca_file)
         except ssl.SSLError:
-            raise ToolError(f"ca_cert_path: {self.ca_file} holds no certificate in PEM form.") from None
+            raise CAFileError(f"{self.ca_file} holds no certificate in PEM form.") from None
         except OSError as error:
-            raise ToolError(f"ca_cert_path: cannot read {self.ca_file}: {error.strerror}.") from None
+            raise CAFileError(f"cannot read {self.ca_file}: {error.strerror}.") from None
         return context
+
+    @staticmethod
+    def key_to_change(error: ssl.SSLCertVerificationError) -> str | None:
+        """Return the config key that `remedy` tells the operator to set, if any."""
+        if error.verify_code in _OUT_OF_DATE:
+            return None
+        return "tls_server_name" if error.verify_code in _NAME_MISMATCH else "ca_cert_path"
 
     def remedy(self, error: ssl.SSLCertVerificationError) -> str:
         if error.verify_code in _NAME_MISMATCH:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from textwrap import shorten
 from typing import Any
 
-from ..errors import ToolError
+from ..errors import NotLoadedError, ToolError
 from .ids import FORMS, cve_id_of, cve_number, parse_id, split_ids, without_cves
 from .links import links_of, successors_of
 from .records import PUBLISHERS, Record, Source, distinct, filled
@@ -30,10 +30,6 @@ _KINDS: dict[str, tuple[Source, ...]] = {
     "ATT&CK": ("attack",),
     "ASVS": ("asvs",),
 }
-
-
-class NotLoadedError(ToolError):
-    """The store lacks a whole catalogue."""
 
 
 def search_cves(db: Database, query: str, top_k: int, only: CveFilter) -> Json:

@@ -7,8 +7,7 @@ from typing import Any, Concatenate, ParamSpec
 from anyio import to_thread
 
 from ..config.intel import Knowledge
-from ..errors import ToolError
-from .answers import NotLoadedError
+from ..errors import NotLoadedError, ToolError
 from .records import Record
 from .snapshot.withholding import FairView, Rule
 from .store import Database, reading, records_of

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.files import read_text
-from ..config.problems import Problem, UnusableFileError
-from ..errors import suggestion
+from ..errors import Problem, UnusableFileError, suggestion
 from ..knowledge.ids import parse_id
 from ..knowledge.records import tidy
 

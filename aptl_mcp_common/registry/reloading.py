@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 
 from ..config.intel import Registry
-from ..config.problems import UnusableFileError
+from ..errors import UnusableFileError
 from ..util.logs import logger
 from .parsing import Tables, read_tables
 

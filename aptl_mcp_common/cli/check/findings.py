@@ -10,9 +10,8 @@ from ...config.base import Block
 from ...config.containers import Login
 from ...config.files import is_file
 from ...config.loading import Draft
-from ...config.problems import Problem, UnusableFileError
 from ...dispatch.catalog import Catalog
-from ...errors import ConfigError, ToolError
+from ...errors import CAFileError, ConfigError, Problem, ToolError, UnusableFileError
 from .partial_config import Salvage
 
 _FILES_TO_READ = ("ssh_key", "known_hosts", "ssh_config", "ca_cert_path")
@@ -98,6 +97,8 @@ def _fault_of(block: Block, key: str, path: Path) -> str | None:
 
             passphrase = block.ssh_key_passphrase
             read_key(path, passphrase.get_secret_value() if passphrase else None)
+    except CAFileError as error:
+        return error.reason
     except ToolError as error:
-        return str(error).removeprefix(f"{key}: ")
+        return str(error)
     return None

@@ -11,7 +11,8 @@ from pydantic_core import ErrorDetails
 from ...config.api import Access
 from ...config.loading import Draft
 from ...config.models import Config
-from ...config.problems import Place, Problem, UnknownKey, key_meant, place_of, placed_problems
+from ...config.problems import Place, UnknownKey, key_meant, place_of, placed_problems
+from ...errors import Problem
 
 _MOST_ROUNDS = 20
 # Nothing connects during a check, so these need only be valid.

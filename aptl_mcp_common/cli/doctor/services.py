@@ -118,11 +118,9 @@ async def _shake_hands(
     except ToolError as error:
         raise StepFailedError("certificate", str(error), route.key("ca_cert_path")) from None
     except ssl.SSLCertVerificationError as error:
-        remedy = policy.remedy(error)
-        key = next((route.key(key) for key in ("tls_server_name", "ca_cert_path") if key in remedy), None)
-        raise StepFailedError(
-            "certificate", f"Refused: {error.verify_message.rstrip('.')}. {remedy}", key
-        ) from None
+        detail = f"Refused: {error.verify_message.rstrip('.')}. {policy.remedy(error)}"
+        key = policy.key_to_change(error)
+        raise StepFailedError("certificate", detail, key and route.key(key)) from None
     except (OSError, ValueError, anyio.BrokenResourceError, anyio.EndOfStream):
         detail = "There was no TLS handshake. If the service speaks plain HTTP, use http://."
         raise StepFailedError("certificate", detail, route.key("baseUrl")) from None

@@ -12,7 +12,7 @@ from typing import Any
 from ...config.files import absolute
 from ...config.intel import Knowledge
 from ...config.loading import load_config
-from ...errors import ConfigError, ToolError
+from ...errors import ConfigError, NotLoadedError, ToolError
 from ...knowledge import answers
 from ...knowledge.importing import import_files
 from ...knowledge.knowledge import KnowledgeBase
@@ -103,10 +103,10 @@ async def search(block: Knowledge, query: str, source: str | None, limit: int) -
         for kind, run in searches.items():
             try:
                 found[kind] = run()
-            except answers.NotLoadedError as error:
+            except NotLoadedError as error:
                 lacks.append(error)
         if not found:
-            raise lacks[0] if source else answers.NotLoadedError("The store is empty.")
+            raise lacks[0] if source else NotLoadedError("The store is empty.")
         return found
 
     base = KnowledgeBase(block)

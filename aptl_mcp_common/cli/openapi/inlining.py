@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from ...errors import InexpressibleError
 from ...util.replies import to_json
-from .spec import InexpressibleError, Node, Spec, brief, mapping, sequence
+from .spec import Node, Spec, brief, mapping, sequence
 
 MAX_DEPTH = 5
 MAX_NODES = 5_000

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 from ...config.problems import model_problems
 from ...config.queries import Query
 from ...dispatch.schemas import types_of
+from ...errors import InexpressibleError
 from .inlining import Inliner
-from .spec import InexpressibleError, Node, Operation, Spec, brief, mapping, sequence
+from .spec import Node, Operation, Spec, brief, mapping, sequence
 
 _JSON = re.compile(r"application/(\S+\+)?json\b|\*/\*")
 _SET_BY_THE_CLIENT = ("accept", "content-type", "authorization")

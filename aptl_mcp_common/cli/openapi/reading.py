@@ -8,8 +8,9 @@ from typing import Any
 import yaml
 
 from ...config.files import read_text
-from ...config.problems import Problem, UnusableFileError, syntax_problem
+from ...config.problems import syntax_problem
 from ...dispatch.arguments import MAX_NESTING, nested_deeper_than
+from ...errors import Problem, UnusableFileError
 
 MAX_SPEC_BYTES = 32 * 1024 * 1024
 MAX_YAML_NODES = 2_000_000

@@ -10,17 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ...errors import ConfigError, suggestion
+from ...errors import ConfigError, InexpressibleError, suggestion
 from .reading import read_document
 
 Node = dict[str, Any]
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 _LONGEST_CHAIN = 32
-
-
-class InexpressibleError(Exception):
-    """A query cannot say what the spec asks for. The message completes "..., as"."""
 
 
 def mapping(value: object) -> Node:
