@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .frontends.mcp.server import create_mcp_server
     from .frontends.mcp.stdio import start_server
     from .http.client import HTTPClient
+    from .runtime import Runtime
     from .shell.dialects import shell_formatter
     from .shell.manager import SSHConnectionManager
     from .shell.session import PersistentSession
@@ -30,6 +31,7 @@ __all__ = [
     "FinishedCall",
     "HTTPClient",
     "PersistentSession",
+    "Runtime",
     "SSHConnectionManager",
     "SSHTarget",
     "ServerClient",
@@ -48,6 +50,7 @@ _MODULES = {
     "FinishedCall": "dispatch.hooks",
     "HTTPClient": "http.client",
     "PersistentSession": "shell.session",
+    "Runtime": "runtime",
     "SSHConnectionManager": "shell.manager",
     "SSHTarget": "channels.ssh.target",
     "ServerClient": "api.client",

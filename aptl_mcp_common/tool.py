@@ -1,47 +1,82 @@
-"""What a server is made of: tools, grouped in toolsets."""
+"""Tools, what their handlers are given, and the toolsets that group them."""
 
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from pydantic import BaseModel
 
+from .errors import ToolError
 from .util.replies import DEFAULT_REPLY_LIMIT
 
 Reply = Mapping[str, Any]
+Progress = Callable[[str], Awaitable[None]]
 
 LOCAL_CALLER = "local"
+"""The name of the one caller of a server that checks no token, such as a server on stdio."""
 
 
-async def _nobody_listens(message: str) -> None:
-    pass
+@dataclass(kw_only=True, slots=True)
+class CallFacts:
+    """What the record keeps about the result of a call. A field stays `None` if it does not apply."""
+
+    session: str | None = None
+    """The id of the session that the call opened or used."""
+    exit_code: int | None = None
+    """The exit code of the command that the call ran."""
+    status: int | None = None
+    """The HTTP status with which a service answered."""
+    error: str | None = None
+    """Why the work failed. Set it only for `ends_later`: a call's own error is taken from its reply."""
+
+    def fill_from(self, reply: Reply) -> None:
+        """Fill each empty field from the reply key that `docs/library.md` gives for it."""
+        output = reply.get("output")
+        if self.session is None:
+            self.session = reply.get("session_id")
+        if self.exit_code is None:
+            self.exit_code = output.get("code") if isinstance(output, dict) else reply.get("exit_code")
+        if self.status is None:
+            self.status = reply.get("status")
+        if self.error is None:
+            self.error = reply.get("error")
 
 
-def _nobody_follows(ending: Future[Reply]) -> None:
+LaterEnd = Future[CallFacts] | Future[Reply]
+"""The result of work that outlives its call: its facts, or a dict with `exit_code` and `error`."""
+
+
+async def ignore_progress(message: str) -> None:
+    """Discard a progress message, for a caller that cannot show one."""
+
+
+def _ignore_later_end(end: LaterEnd) -> None:
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
 class CallContext:
-    """What a handler knows about its call, beside the arguments."""
+    """What a handler is told about its call, and how it reports to the client and the record."""
 
     caller: str = LOCAL_CALLER
-    """Who is calling. Whatever a tool keeps between calls, it keeps under this name."""
+    """The caller's name. A tool that keeps state between calls should keep it under this name."""
     reply_limit: int = DEFAULT_REPLY_LIMIT
-    """The characters that the reply may take. A longer one is cut for the handler."""
-    progress: Callable[[str], Awaitable[None]] = _nobody_listens
-    """Tells the client that the call is still at work."""
-    ends_later: Callable[[Future[Reply]], None] = _nobody_follows
-    """For work that may outlive the call. The record gets the future's `exit_code` and `error`."""
+    """The most characters that the reply may have as JSON. The server truncates a longer reply."""
+    progress: Progress = ignore_progress
+    """Sends the client a message saying that the call is still running."""
+    facts: CallFacts = field(default_factory=CallFacts, compare=False)
+    """The handler sets these fields, and the record keeps them."""
+    ends_later: Callable[[LaterEnd], None] = _ignore_later_end
+    """Takes a future for work that may outlive the call. Its result is recorded when it arrives."""
 
 
 @dataclass(frozen=True)
 class Tool:
-    """One tool. The server puts its prefix before `name`.
+    """A tool that agents can call. The server puts its own prefix before `name`.
 
-    `arguments` is a pydantic model, and `handler` then gets an instance of it; or a JSON Schema,
-    and `handler` gets a dict. The handler returns the reply's keys, or raises `ToolError`.
+    If `arguments` is a pydantic model, `handler` gets an instance of it. If it is a JSON Schema,
+    `handler` gets a dict. The handler returns the reply as a dict, or raises `ToolError`.
     """
 
     name: str
@@ -50,33 +85,63 @@ class Tool:
     _: KW_ONLY
     arguments: type[BaseModel] | Mapping[str, Any] | None = None
     read_only: bool = False
-    """It changes nothing."""
+    """Whether the tool changes nothing."""
     destructive: bool = True
-    """It may overwrite or delete, and not only add. Ignored if it only reads."""
+    """Whether the tool may overwrite or delete, rather than only add. Ignored if `read_only`."""
     idempotent: bool = False
-    """A repeat has no further effect. Implied if it only reads."""
+    """Whether repeating a call has no further effect. Implied by `read_only`."""
     open_world: bool = True
-    """It reaches beyond this process."""
+    """Whether the tool reaches anything outside this process."""
     structured: bool = False
-    """A successful reply also goes as structured content, with the same value as its text."""
+    """Whether a successful reply is also sent as MCP structured content."""
     conceal: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    """Takes secrets out of a call's arguments, as they were sent, before a hook or a record gets them."""
+    """Redacts a call's arguments for the record and the hook. It gets them before they are validated."""
+
+
+def with_facts_from_reply(tool: Tool) -> Tool:
+    """Wrap a user's tool, which may give its facts as keys of its reply or of its error's details."""
+
+    async def run(arguments: Any, context: CallContext) -> Reply:
+        try:
+            reply = {**await tool.handler(arguments, context)}
+        except ToolError as error:
+            context.facts.fill_from(error.details)
+            raise
+        context.facts.fill_from(reply)
+        return reply
+
+    return replace(tool, handler=run)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitedResource:
+    """Something that a toolset holds for each caller, and that a shared server limits.
+
+    Resources of the same name count towards one limit, whichever toolsets hold them.
+    """
+
+    name: str
+    default_limit: int
+    """How many a caller may hold, unless `Limits.resources` has a number under this name."""
+    held_by: Callable[[str], int]
+    """Takes a caller's name, and returns how many that caller holds now."""
+    acquired_by: Collection[str]
+    """Names of the tools that acquire one, without their prefix."""
+    refusal: str
+    """The error message for a caller that is at its limit. `{limit}` stands for the number."""
 
 
 @dataclass(frozen=True)
 class Toolset:
-    """The tools that one block of a config yields, and how to release what they hold."""
+    """The tools that one block of a config provides, and how to release what they hold."""
 
     tools: Sequence[Tool]
     instructions: str = ""
     close: Callable[[], Awaitable[None]] | None = None
-    """Leaves the tools usable: a later call connects anew."""
+    """Closes all connections. The tools stay usable, and a later call connects again."""
     _: KW_ONLY
     target: Callable[[str, Mapping[str, Any], str], str | None] | None = None
-    """Where a call goes, for the record. It gets the tool's name, unchecked arguments and the caller."""
+    """Names a call's target for the record, from the tool's name, its raw arguments and the caller."""
     release: Callable[[str], None] | None = None
-    """Ends and forgets all that it keeps for one caller."""
-    shells_of: Callable[[str], int] | None = None
-    """How many shells a caller has open."""
-    shell_openers: Collection[str] = ()
-    """The tools that add one."""
+    """Takes a caller's name, and ends and forgets everything that is held for that caller."""
+    resource: LimitedResource | None = None

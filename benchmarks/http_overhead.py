@@ -22,11 +22,9 @@ import httpx
 from mcp import Client, types
 from mcp.server import Server
 
-from aptl_mcp_common import HTTPClient, create_mcp_server, load_config
+from aptl_mcp_common import HTTPClient, Runtime, create_mcp_server, load_config
 from aptl_mcp_common.access.callers import Caller
 from aptl_mcp_common.cli.demo.certificates import certify
-from aptl_mcp_common.dispatch.catalog import Catalog
-from aptl_mcp_common.dispatch.dispatcher import Dispatcher
 
 ROUNDS = {1: 1000, 50: 200, 500: 50}  # by the number of alerts in the reply
 PATH = "/wazuh-alerts-4.x-*/_search"
@@ -71,7 +69,7 @@ async def measure(url: str, ca_file: Path) -> None:
     config = load_config("wazuh")
     # A high reply limit, so that every alert is shaped and sent.
     config = config.model_copy(update={"server": config.server.model_copy(update={"max_reply_chars": 10**6})})
-    dispatcher = Dispatcher(Catalog([config]))
+    dispatcher = Runtime(config).dispatcher
     bare = httpx.AsyncClient(base_url=url, verify=ssl.create_default_context(cafile=ca_file), trust_env=False)
 
     async def bare_search(count: int) -> Any:

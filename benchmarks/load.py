@@ -24,11 +24,10 @@ from typing import Any, NamedTuple
 import psutil
 from shell import loopback_sshd
 
-from aptl_mcp_common import Tool, load_config
+from aptl_mcp_common import Runtime, Tool
 from aptl_mcp_common.access.callers import Caller
 from aptl_mcp_common.access.file import add_caller
 from aptl_mcp_common.cli.demo.certificates import certify
-from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.dispatch.dispatcher import Dispatcher
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
@@ -222,11 +221,11 @@ async def cost_of_the_record(config: dict[str, Any]) -> float:
     async def nothing(*given: object) -> Any:
         return {"exit_code": 0}
 
-    catalog = Catalog(
-        [load_config(config)], [Tool("idle", "", nothing, arguments={"additionalProperties": True})]
-    )
+    tools = [Tool("idle", "", nothing, arguments={"additionalProperties": True})]
     arguments, caller = {"session_id": "s", "command": "grep -c Failed /var/log/auth.log"}, Caller()
-    times: dict[Dispatcher, list[float]] = {Dispatcher(catalog, record=keeps): [] for keeps in (True, False)}
+    times: dict[Dispatcher, list[float]] = {
+        Runtime(config, tools=tools, record=keeps).dispatcher: [] for keeps in (True, False)
+    }
     for _ in range(3000):
         for dispatcher, taken in times.items():
             began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""One party that calls tools."""
+"""A caller: one party that calls tools, with its rights and its limits."""
 
 import math
 from collections.abc import Set
@@ -8,11 +8,14 @@ import anyio
 from ..dispatch.catalog import Catalog, Entry
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
-from .limits import BURST_SECONDS, Bucket, Limits
+from .limits import BURST_SECONDS, Limits, RateLimit
 
 
 class Caller:
-    """Its rights are read at each call, so a change applies to connections that are already open."""
+    """One party that calls tools, such as an agent that has its own token.
+
+    Its rights are checked at each call, so a change also applies to connections that are already open.
+    """
 
     def __init__(
         self,
@@ -24,57 +27,60 @@ class Caller:
     ) -> None:
         self.name = name
         self.tools = tools
-        """The full names that it was given, or `None` for all."""
+        """The full names of the tools that it was granted, or `None` for all tools."""
         self.read_only = read_only
         self.is_revoked = False
         self.running: dict[anyio.CancelScope, str] = {}
-        """Its calls in flight, each with its tool."""
+        """The cancel scope of each of its running calls, and the name of that call's tool."""
         self._limits = limits
-        self._bucket = Bucket(limits.rate, limits.rate * BURST_SECONDS) if limits else None
+        self._rate_limit = limits and RateLimit(per_second=limits.rate, burst=limits.rate * BURST_SECONDS)
 
-    def offered(self, catalog: Catalog) -> dict[str, Entry]:
+    def allowed_tools(self, catalog: Catalog) -> dict[str, Entry]:
+        """Return the tools that it may list and call, by full name."""
         return {
             name: entry
             for name, entry in catalog.entries.items()
-            if self._was_given(name) and (entry.tool.read_only or not self.read_only)
+            if self._was_granted(name) and (entry.tool.read_only or not self.read_only)
         }
 
     def grant(self, tools: Set[str], read_only: bool, catalog: Catalog) -> Set[str]:
-        """Replace its rights, and return the tools that it has lost."""
-        had = self.offered(catalog)
+        """Replace its rights, and return the names of the tools that it has lost."""
+        before = self.allowed_tools(catalog)
         self.tools, self.read_only = tools, read_only
-        return had.keys() - self.offered(catalog).keys()
+        return before.keys() - self.allowed_tools(catalog).keys()
 
     def revoke(self, catalog: Catalog) -> Set[str]:
+        """Take away all its rights for good, and return the names of the tools that it has lost."""
         self.is_revoked = True
         return self.grant(set(), self.read_only, catalog)
 
     def authorise(self, name: str, catalog: Catalog) -> Entry:
-        """The tool of that name.
+        """Return the tool of that name, if this caller may call it now.
 
         Raises:
-            ToolError: This caller may not call it, or not now.
+            ToolError: The caller has no right to the tool, or has reached one of its limits.
         """
-        self._check_load()
+        self._check_call_limits()
         entry = catalog.entries.get(name)
-        if not (entry and self._was_given(name)):  # another's tool looks the same as none
-            raise ToolError(f"There is no tool named {name[:100]}.{suggestion(name, self.offered(catalog))}")
+        # A tool that was not granted gets the same message as one that does not exist.
+        if not (entry and self._was_granted(name)):
+            hint = suggestion(name, self.allowed_tools(catalog))
+            raise ToolError(f"There is no tool named {name[:100]}.{hint}")
         if self.read_only and not entry.tool.read_only:
             raise ToolError(f"{name} can change things, and your access is read-only.")
-        if self._limits and entry.opens_shell and catalog.shells_of(self.name) >= self._limits.shells:
-            raise ToolError(
-                f"You have reached the limit of {self._limits.shells} shells, counting sessions and running "
-                "commands. Close a session, or wait for a command to end."
-            )
+        if self._limits and (resource := entry.acquires):
+            limit = self._limits.resources.get(resource.name, resource.default_limit)
+            if catalog.count_held(resource.name, self.name) >= limit:
+                raise ToolError(resource.refusal.format(limit=limit))
         return entry
 
-    def _was_given(self, name: str) -> bool:
+    def _was_granted(self, name: str) -> bool:
         return self.tools is None or name in self.tools
 
-    def _check_load(self) -> None:
-        if not (self._limits and self._bucket):
+    def _check_call_limits(self) -> None:
+        if not (self._limits and self._rate_limit):
             return
-        if not self._bucket.take():
+        if not self._rate_limit.allow():
             raise ToolError(
                 f"You have passed the limit of {self._limits.rate} calls a second. Wait, then call again.",
                 retry_after_ms=math.ceil(1000 / self._limits.rate),

@@ -1,36 +1,41 @@
-"""How much one caller may ask of a shared server."""
+"""The limits on what one caller may ask of a shared server."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 BURST_SECONDS = 5
+"""A caller that has been idle may make this many seconds' worth of calls at once."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Limits:
+    """The limits that an HTTP server applies to each caller separately."""
+
     calls: int = 64
-    """At once."""
+    """The most calls that may be running at once."""
     rate: int = 200
-    """Calls a second, on average."""
-    shells: int = 32
-    """Open sessions, and commands that run outside one."""
+    """The most calls per second, on average."""
     body: int = 4 * 2**20
-    """Bytes of one request."""
+    """The most bytes in the body of one request."""
+    resources: Mapping[str, int] = field(default_factory=dict)
+    """Limits on what toolsets hold for a caller, by name. A resource that is left out has its default."""
 
 
-class Bucket:
-    """Lets `burst` events pass at once, and then `rate` a second."""
+class RateLimit:
+    """A token bucket: it allows `burst` events at once, and `per_second` events a second after that."""
 
-    def __init__(self, rate: float, burst: float) -> None:
-        self._rate = rate
-        self._burst = self._left = burst
-        self._filled_at = time.monotonic()
+    def __init__(self, *, per_second: float, burst: float) -> None:
+        self._per_second = per_second
+        self._burst = self._tokens = burst
+        self._refilled_at = time.monotonic()
 
-    def take(self) -> bool:
+    def allow(self) -> bool:
+        """Count one event, and return whether it is within the limit."""
         now = time.monotonic()
-        self._left = min(self._burst, self._left + (now - self._filled_at) * self._rate)
-        self._filled_at = now
-        if self._left < 1:
+        self._tokens = min(self._burst, self._tokens + (now - self._refilled_at) * self._per_second)
+        self._refilled_at = now
+        if self._tokens < 1:
             return False
-        self._left -= 1
+        self._tokens -= 1
         return True

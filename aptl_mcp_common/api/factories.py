@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import ConfigError, suggestion
 from ..redaction.secrets import Secrets
-from ..tool import CallContext, Reply, Tool
+from ..tool import CallContext, Reply, Tool, with_facts_from_reply
 from ..util.replies import to_json
 from .client import ServerClient
 from .services import Services
@@ -29,7 +29,7 @@ def tools_from(reference: str, services: Services) -> list[Tool]:
         raise ConfigError(f"tools: {reference} failed: {type(error).__name__}: {error}") from error
     if not all(isinstance(tool, Tool) for tool in tools):
         raise ConfigError(f"tools: {reference} must return a list of Tool.")
-    return [_hiding(services.secrets, tool) for tool in tools]
+    return [with_facts_from_reply(_hiding(services.secrets, tool)) for tool in tools]
 
 
 def _from_file(path: str) -> ModuleType:

@@ -83,6 +83,7 @@ class QueryTool:
             read_only=query.read_only,
             hide=[*self._endpoint.hide, *query.hide],
         )
+        context.facts.status = response.status
         is_shaped = bool(query.shape or page) and not call.is_raw
         head = {
             "endpoint": self._services.secrets.hide(base_url + path),

@@ -54,6 +54,7 @@ def _api_call(config: Config, services: Services) -> Tool:
             headers=arguments.get("headers"),
             hide=rules.hide,
         )
+        context.facts.status = response.status
         head = {"endpoint": secrets.hide(endpoint), "method": method, **verdict([rules], {}, response)}
         return {**head, "data": plain_data(secrets, response, arguments["response_type"])}
 

@@ -1,4 +1,4 @@
-"""Collects the tools of one or more configs under their full names."""
+"""The catalog: every tool of one or more configs, under its full name."""
 
 import asyncio
 import re
@@ -8,34 +8,40 @@ from typing import Any
 
 from ..config.models import Config
 from ..errors import ConfigError, suggestion
-from ..tool import Tool, Toolset
+from ..tool import LimitedResource, Tool, Toolset
 from ..util.logs import log_fault
 from .arguments import Arguments
 
-# Cursor hides a tool whose name, with its server's, is longer.
+# Cursor hides a tool if its name and its server's name together are longer than this.
 MAX_NAME_LENGTH = 60
 _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One tool in the catalog, with the config and the toolset that it came from."""
+
     name: str
+    """The full name, which begins with the server's prefix."""
     tool: Tool
     arguments: Arguments
     config: Config
     toolset: Toolset
 
     @property
-    def opens_shell(self) -> bool:
-        return self.tool.name in self.toolset.shell_openers
+    def acquires(self) -> LimitedResource | None:
+        """The limited resource that a call to this tool acquires, if any."""
+        resource = self.toolset.resource
+        return resource if resource and self.tool.name in resource.acquired_by else None
 
     def target(self, arguments: Mapping[str, Any], caller: str) -> str:
+        """Name the machine or service that a call goes to, for the record."""
         locate = self.toolset.target
         return (locate and locate(self.tool.name, arguments, caller)) or self.config.target_name
 
 
 class Catalog:
-    """Every tool that a server offers. The extra ones take the first config's prefix."""
+    """Every tool that a server offers. The `extra` tools get the prefix of the first config."""
 
     def __init__(self, configs: Sequence[Config], extra: Sequence[Tool] = ()) -> None:
         self.configs = configs
@@ -51,18 +57,20 @@ class Catalog:
 
     @staticmethod
     def instructions(entries: Iterable[Entry]) -> str:
-        """Each distinct text once, with the prefixes of the tools that it is about."""
+        """Join the instructions for these tools. Each text appears once, after its tools' prefixes."""
         prefixes: dict[str, dict[str, None]] = {}
         for entry in entries:
             for text in filter(None, (entry.config.server.instructions, entry.toolset.instructions)):
                 prefixes.setdefault(text, {})[f"{entry.config.server.tool_prefix}_*"] = None
         return "\n\n".join(f"{', '.join(names)}: {text}" for text, names in prefixes.items())
 
-    def shells_of(self, caller: str) -> int:
-        return sum(toolset.shells_of(caller) for _, toolset in self._toolsets if toolset.shells_of)
+    def count_held(self, resource_name: str, caller: str) -> int:
+        """Count how many of a limited resource the caller holds, across all toolsets."""
+        resources = (toolset.resource for _, toolset in self._toolsets)
+        return sum(one.held_by(caller) for one in resources if one and one.name == resource_name)
 
     def release(self, caller: str, tools: Iterable[str]) -> None:
-        """Have the toolsets of these tools end and forget what they keep for the caller."""
+        """Make the toolsets of these tools end and forget everything that they hold for the caller."""
         for release in {self.entries[name].toolset.release for name in tools}:
             if release:
                 release(caller)
@@ -74,7 +82,7 @@ class Catalog:
                 log_fault("A toolset failed to close.", outcome)
 
     def _add(self, config: Config, tools: Sequence[tuple[Tool, Toolset]]) -> Iterator[str]:
-        """Add the tools that are not switched off, and yield each problem."""
+        """Add the config's tools, except those that it disables, and yield each problem found."""
         disabled, names = set(config.server.disabled_tools), set()
         for tool, toolset in tools:
             name = f"{config.server.tool_prefix}_{tool.name}"
@@ -86,7 +94,7 @@ class Catalog:
                 self.entries[name] = Entry(name, tool, Arguments(tool.arguments), config, toolset)
             except ValueError as error:
                 yield f"cannot offer the tool {name}: {error}."
-        # A misspelt name must not leave on a tool that the operator believes is off.
+        # A misspelt name would leave a tool enabled that the operator believes is disabled.
         for name in sorted(disabled - names):
             yield f"server.disabled_tools has {name}, which is none of its tools.{suggestion(name, names)}"
 

@@ -1,8 +1,7 @@
 """The path of every call: authorise, validate, record the intent, run, bound the reply, record the end."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -13,33 +12,72 @@ from ..errors import AptlError, ToolError
 from ..record.calls import Outcome, RecordedCall, short_name
 from ..record.recorder import Recorder
 from ..redaction.secrets import ALL_SECRETS, HIDDEN
-from ..tool import CallContext, Reply
+from ..tool import CallContext, CallFacts, LaterEnd, Progress, Reply, ignore_progress
 from ..util.logs import log_fault
 from ..util.replies import DEFAULT_REPLY_LIMIT, render
 from .catalog import Catalog, Entry
 from .hooks import FinishedCall, Hook, HookRunner
 
-Progress = Callable[[str], Awaitable[None]]
-
 
 class Answer(NamedTuple):
+    """What a front end sends back for one call."""
+
     success: bool
     text: str
+    """The reply as JSON, within the server's limit on length."""
     structured: bool = False
+    """Whether the tool asks for the reply to be sent as structured content too."""
 
 
-class _Ending(NamedTuple):
+class _Result(NamedTuple):
     outcome: Outcome
-    reply: Reply
     answer: Answer
+    error: str | None = None
+
+
+class _Call:
+    """The state of one call while it passes through the dispatcher."""
+
+    def __init__(self, entry: Entry | None, recorded: RecordedCall, started: float) -> None:
+        self.entry = entry
+        self.recorded = recorded
+        self._started = started
+        self.facts = CallFacts()
+        self.later_end: LaterEnd | None = None
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started
+
+    def ends_later(self, end: LaterEnd) -> None:
+        self.later_end = end
+
+    def conclude(self, result: _Result) -> None:
+        """Put the result in the call's record. Work that is still going on is recorded as running."""
+        outcome, facts = result.outcome, self.facts
+        facts.error = result.error
+        if outcome == "ok" and self.later_end:
+            outcome = "running"
+        self.recorded.conclude(outcome, facts, self.elapsed())
+        if outcome == "running" and self.later_end and self.later_end.done():
+            self.conclude_later_end(self.later_end)
+
+    def conclude_later_end(self, end: LaterEnd) -> None:
+        facts = CallFacts()
+        if end.cancelled() or end.exception():
+            facts.error = "Its end is unknown."
+        elif isinstance(result := end.result(), CallFacts):
+            facts = result
+        else:
+            facts.fill_from(result)
+        self.recorded.conclude("failed" if facts.error else "ok", facts, self.elapsed())
 
 
 class Dispatcher:
-    """Answers calls to a catalog's tools, whichever transport brought them."""
+    """Runs and records the calls to a catalog's tools, whichever front end received them."""
 
-    def __init__(self, catalog: Catalog, after_call: Hook | None = None, *, record: bool = True) -> None:
-        self.catalog = catalog
-        self.recorder = Recorder(keeps_files=record)
+    def __init__(self, catalog: Catalog, recorder: Recorder, after_call: Hook | None = None) -> None:
+        self._catalog = catalog
+        self._recorder = recorder
         self._hook = HookRunner(after_call) if after_call else None
 
     async def call(
@@ -47,29 +85,27 @@ class Dispatcher:
         name: str,
         arguments: Mapping[str, Any],
         caller: Caller,
-        progress: Progress,
+        progress: Progress = ignore_progress,
         traceparent: object = None,
     ) -> Answer:
+        """Make one call for `caller`. A refusal or a failure is an answer too, and is never raised."""
         started = time.perf_counter()
-        trace_id, span = self.recorder.begin(traceparent)
-        entry = self.catalog.entries.get(name)
-        call = _described(name, entry, arguments, caller, trace_id)
-        ending = _CANCELLED
+        trace_id, span = self._recorder.begin(traceparent)
+        entry = self._catalog.entries.get(name)
+        call = _Call(entry, _describe(name, entry, arguments, caller, trace_id), started)
+        result = _CANCELLED
         try:
-            ending = await self._attempt(name, arguments, caller, progress, call)
+            result = await self._check_and_run(name, arguments, caller, progress, call)
         finally:
-            duration = time.perf_counter() - started
-            call.conclude(ending.outcome, ending.reply, duration)
-            answer = self._once_recorded(call, ending, entry)
-            self.recorder.end(call, span)
-            if call.later and call.outcome == "running":
-                call.later.add_done_callback(lambda _: self._record_late_end(call, started))
+            duration = call.elapsed()
+            answer = self._record_result(call, result)
+            self._recorder.end(call.recorded, span)
             if self._hook:
                 self._hook.notify(
                     FinishedCall(
                         tool=name,
                         caller=caller.name,
-                        arguments=call.arguments if entry else arguments,
+                        arguments=call.recorded.arguments if entry else arguments,
                         success=answer.success,
                         reply=answer.text,
                         duration=duration,
@@ -78,104 +114,120 @@ class Dispatcher:
         return answer
 
     def withdraw(self, caller: Caller, tools: Set[str]) -> None:
-        """End the caller's calls to these tools, and release what their toolsets keep for it."""
+        """Cancel the caller's running calls to these tools, and release what their toolsets hold for it."""
         for scope, tool in caller.running.items():
             if tool in tools:
                 scope.cancel()
-        self.catalog.release(caller.name, tools)
+        self._catalog.release(caller.name, tools)
 
     async def close(self) -> None:
-        await asyncio.gather(self.catalog.close(), *([self._hook.close()] if self._hook else []))
-        await self.recorder.close()  # last, as it notes the end of each command that was still running
+        """Give the hook a moment to finish the calls that it has not yet handled."""
+        if self._hook:
+            await self._hook.close()
 
-    async def _attempt(
-        self, name: str, arguments: Mapping[str, Any], caller: Caller, progress: Progress, call: RecordedCall
-    ) -> _Ending:
+    async def _check_and_run(
+        self, name: str, arguments: Mapping[str, Any], caller: Caller, progress: Progress, call: _Call
+    ) -> _Result:
         limit = DEFAULT_REPLY_LIMIT
-        if_it_fails: Outcome = "refused"
+        outcome_on_error: Outcome = "refused"
         try:
-            entry = caller.authorise(name, self.catalog)
+            entry = caller.authorise(name, self._catalog)
             limit = entry.config.server.max_reply_chars
             parsed = entry.arguments.parse(arguments)
             if not entry.tool.read_only:
                 self._record_intent(call)
-            # Nothing is awaited since the caller was authorised, so its rights and its counts still hold.
-            if_it_fails = "failed"
+            # Nothing has been awaited since `authorise`, so the rights and counts that it checked still hold.
+            outcome_on_error = "failed"
             context = CallContext(
-                caller=caller.name, reply_limit=limit, progress=progress, ends_later=call.ends_later
+                caller=caller.name,
+                reply_limit=limit,
+                progress=progress,
+                facts=call.facts,
+                ends_later=call.ends_later,
             )
-            return await _run(entry, parsed, context, caller)
+            return await _run_handler(entry, parsed, context, caller)
+        except ToolError as error:
+            call.facts.status = error.details.get("status", call.facts.status)  # type: ignore[assignment]
+            return _failure(outcome_on_error, str(error), error.details, limit)
         except AptlError as error:
-            details = error.details if isinstance(error, ToolError) else {}
-            return _failure(if_it_fails, str(error), details, limit)
+            return _failure(outcome_on_error, str(error), {}, limit)
         except Exception as error:
             log_fault(f"{name} failed unexpectedly.", error)
             message = f"{name} failed unexpectedly: {type(error).__name__}: {error}"
-            return _failure(if_it_fails, message, {}, limit)
+            return _failure(outcome_on_error, message, {}, limit)
 
-    def _record_intent(self, call: RecordedCall) -> None:
+    def _record_intent(self, call: _Call) -> None:
         try:
-            self.recorder.write(call)
+            self._recorder.write(call.recorded)
         except ToolError as error:
             raise ToolError(f"The call was not run. {error}") from None
 
-    def _record_late_end(self, call: RecordedCall, started: float) -> None:
-        call.conclude("ok", {}, time.perf_counter() - started)
-        with suppress(ToolError):  # the fault is logged, and there is no caller to tell
-            self.recorder.write(call)
-
-    def _once_recorded(self, call: RecordedCall, ending: _Ending, entry: Entry | None) -> Answer:
+    def _record_result(self, call: _Call, result: _Result) -> Answer:
+        """Record how the call ended, and return the answer that the caller may have."""
+        call.conclude(result)
+        if call.later_end and call.recorded.outcome == "running":
+            call.later_end.add_done_callback(lambda end: self._record_later_end(call, end))
         try:
-            self.recorder.write(call)
+            self._recorder.write(call.recorded)
         except ToolError as error:
-            # A change has its first line in the record, and its caller must learn that it happened.
-            if entry and entry.tool.read_only and ending.outcome != "refused":
+            # A read that left no line is withheld. A write is not: its intent is already in the
+            # record, and its caller must learn that it happened.
+            if call.entry and call.entry.tool.read_only and result.outcome != "refused":
                 return _failure("refused", f"The reply is withheld. {error}", {}, DEFAULT_REPLY_LIMIT).answer
-        return ending.answer
+        return result.answer
+
+    def _record_later_end(self, call: _Call, end: LaterEnd) -> None:
+        call.conclude_later_end(end)
+        with suppress(ToolError):  # the recorder logs the error, and there is no caller left to tell
+            self._recorder.write(call.recorded)
 
 
-async def _run(entry: Entry, arguments: Any, context: CallContext, caller: Caller) -> _Ending:
+async def _run_handler(entry: Entry, arguments: Any, context: CallContext, caller: Caller) -> _Result:
     with anyio.CancelScope() as scope:
         caller.running[scope] = entry.name
         try:
-            reply = {"success": True, **await entry.tool.handler(arguments, context)}
+            reply: Reply = {"success": True, **await entry.tool.handler(arguments, context)}
         finally:
             del caller.running[scope]
         answer = Answer(bool(reply["success"]), render(reply, context.reply_limit), entry.tool.structured)
-        return _Ending("ok" if answer.success else "failed", reply, answer)
+        return _Result("ok" if answer.success else "failed", answer, reply.get("error"))
     return _WITHDRAWN
 
 
-def _described(
+def _describe(
     name: str, entry: Entry | None, arguments: Mapping[str, Any], caller: Caller, trace_id: str
 ) -> RecordedCall:
-    # Only a tool knows which of its arguments are secret, and this may be its name misspelt.
-    nothing_shown = dict.fromkeys(arguments, HIDDEN)
+    """Start the record of a call, with what is known before it runs."""
+    # Only a tool knows which of its arguments are secret. An unknown name may be a misspelling of
+    # such a tool, so all of its values are redacted.
+    all_redacted = dict.fromkeys(arguments, HIDDEN)
     if not entry:
         return RecordedCall(
-            caller=caller.name, trace_id=trace_id, tool=short_name(name), arguments=nothing_shown
+            caller=caller.name, trace_id=trace_id, tool=short_name(name), arguments=all_redacted
         )
     try:
-        shown = entry.tool.conceal(arguments) if entry.tool.conceal else arguments
+        redacted = entry.tool.conceal(arguments) if entry.tool.conceal else arguments
     except Exception as error:
         log_fault(f"{name} failed to conceal its arguments.", error)
-        shown = nothing_shown
+        redacted = all_redacted
     return RecordedCall(
         caller=caller.name,
         trace_id=trace_id,
         server=entry.config.server.name,
         tool=name,
         target=entry.target(arguments, caller.name),
-        arguments=shown,
+        arguments=redacted,
     )
 
 
-def _failure(outcome: Outcome, message: str, details: Mapping[str, object], limit: int) -> _Ending:
-    reply = {"success": False, "error": ALL_SECRETS.hide(message), **details}
+def _failure(outcome: Outcome, message: str, details: Mapping[str, object], limit: int) -> _Result:
+    error = ALL_SECRETS.hide(message)
     try:
-        return _Ending(outcome, reply, Answer(False, render(reply, limit)))
-    except (ValueError, TypeError, RecursionError) as error:
-        return _failure(outcome, f"{message} Its details failed unexpectedly: {error}", {}, limit)
+        return _Result(
+            outcome, Answer(False, render({"success": False, "error": error, **details}, limit)), error
+        )
+    except (ValueError, TypeError, RecursionError) as cause:
+        return _failure(outcome, f"{message} Its details failed unexpectedly: {cause}", {}, limit)
 
 
 _CANCELLED = _failure("cancelled", "The call was cancelled.", {}, DEFAULT_REPLY_LIMIT)

@@ -3,13 +3,13 @@
 import json
 import random
 import time
-from asyncio import Future
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from ..redaction.secrets import HIDDEN
+from ..tool import CallFacts
 from .excerpts import concealed_start, shown_arguments
 
 FORMAT_VERSION = 1
@@ -43,38 +43,20 @@ class RecordedCall:
     error: str | None = None
     duration: float | None = None
     began_ns: int = field(default_factory=time.time_ns)
-    later: Future[Mapping[str, Any]] | None = None
-    """The end of work that may outlive the call."""
 
     def __post_init__(self) -> None:
         self.session = _name(self.arguments.get("session_id"))
 
-    def ends_later(self, ending: Future[Mapping[str, Any]]) -> None:
-        self.later = ending
-
-    def conclude(self, outcome: Outcome, reply: Mapping[str, Any], duration: float) -> None:
-        """Keep the few facts of a reply that the record has a field for, and none of its content."""
-        output, error = reply.get("output"), reply.get("error")
+    def conclude(self, outcome: Outcome, facts: CallFacts, duration: float) -> None:
+        """Note how the call ended. A user's tool may have set the facts, so their types are checked."""
         self.outcome = outcome
         self.duration = duration
-        self.session = self.session or _name(reply.get("session_id"))
-        self.exit_code = _number(output.get("code") if isinstance(output, dict) else reply.get("exit_code"))
-        self.status = _number(reply.get("status"))
-        # A target's complaint may quote what it was sent.
-        if isinstance(error, str) and not (outcome == "failed" and self._may_hold_secret):
-            self.error = concealed_start(error, _LONGEST_ERROR)
-        if outcome == "ok" and self.later:
-            self._follow(self.later, duration)
-
-    def _follow(self, later: Future[Mapping[str, Any]], duration: float) -> None:
-        if not later.done():
-            self.outcome = "running"
-            return
-        self.later = None
-        ending = (
-            {"error": "Its end is unknown."} if later.cancelled() or later.exception() else later.result()
-        )
-        self.conclude("failed" if ending.get("error") else "ok", ending, duration)
+        self.session = self.session or _name(facts.session)
+        self.exit_code = _number(facts.exit_code)
+        self.status = _number(facts.status)
+        # A target's error message may quote what it was sent.
+        if isinstance(facts.error, str) and not (outcome == "failed" and self._may_hold_secret):
+            self.error = concealed_start(facts.error, _LONGEST_ERROR)
 
     def line(self) -> bytes:
         """Each line is whole in itself. The last one of a call replaces the first."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..errors import ToolError
+from ..tool import CallFacts
 from ..util.logs import logger
 from .calls import RecordedCall, random_id, short_name
 from .files import RecordFiles
@@ -51,7 +52,7 @@ class Recorder:
         trace_id, span = self.begin()
         name = short_name(tool) if isinstance(tool, str) else None
         call = RecordedCall(caller=caller, trace_id=trace_id, tool=name)
-        call.conclude("refused", {"error": reason, "status": status}, 0)
+        call.conclude("refused", CallFacts(error=reason, status=status), 0)
         with suppress(ToolError):  # it is refused either way, and the fault is logged
             self.write(call)
         self.end(call, span)

@@ -6,6 +6,7 @@ from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.excerpts import LONGEST_SECRET, concealed_ends, shown_arguments
 from aptl_mcp_common.redaction import arguments as concealing
 from aptl_mcp_common.redaction.secrets import ALL_SECRETS, Secrets
+from aptl_mcp_common.tool import CallFacts
 
 LARGE = {
     "text": "key " * 250_000,
@@ -67,6 +68,6 @@ def test_keys_still_mark_secrets_in_long_json_text():
 
 def test_a_complaint_that_may_quote_the_unsearched_middle_is_left_out():
     call = RecordedCall(caller="me", trace_id="t", arguments={"body": [*range(50_000), {"pwd": "QQ"}]})
-    call.conclude("failed", {"error": "QQ is too short."}, 0)
+    call.conclude("failed", CallFacts(error="QQ is too short."), 0)
 
     assert b"QQ" not in call.line()

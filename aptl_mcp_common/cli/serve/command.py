@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from ...access.limits import Limits
+from ...shell.limits import DEFAULT_MAX_SHELLS, SHELLS
 from ..demo.command import require_posix
 from ..options import access_file_option, demo_option, env_file_option, no_target
 
@@ -41,7 +42,7 @@ def _limit(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:
 @click.option("--tls-key", type=_FILE, help="Its key, unless that file holds it.")
 @_limit("--max-calls", Limits.calls, "A caller's calls in flight.")
 @_limit("--max-rate", Limits.rate, "A caller's calls a second.")
-@_limit("--max-shells", Limits.shells, "A caller's sessions and running commands.")
+@_limit("--max-shells", DEFAULT_MAX_SHELLS, "A caller's sessions and running commands.")
 @_limit("--max-body", Limits.body, "A request's bytes.")
 def serve(
     targets: tuple[str, ...],
@@ -105,6 +106,11 @@ def _serve_http(
         certificate=flags["tls_cert"],
         key=flags["tls_key"],
         read_only=read_only,
-        limits=Limits(flags["max_calls"], flags["max_rate"], flags["max_shells"], flags["max_body"]),
+        limits=Limits(
+            calls=flags["max_calls"],
+            rate=flags["max_rate"],
+            body=flags["max_body"],
+            resources={SHELLS: flags["max_shells"]},
+        ),
     )
     asyncio.run(share(targets, env_file, demo, settings))

@@ -8,7 +8,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from ...access.callers import Caller
 from ...access.limits import Limits
-from ...dispatch.dispatcher import Dispatcher
+from ...runtime import Runtime
 from .server import CallerView
 
 MAX_PROTOCOL_SESSIONS = 1000
@@ -16,12 +16,12 @@ _LAST_ANSWERS = 0.2  # for interrupted calls to say so, before their streams clo
 
 
 class Endpoint:
-    def __init__(self, dispatcher: Dispatcher, caller: Caller, limits: Limits) -> None:
-        self.view = CallerView(dispatcher, caller)
+    def __init__(self, runtime: Runtime, caller: Caller, limits: Limits) -> None:
+        self.view = CallerView(runtime, caller)
         self.manager = StreamableHTTPSessionManager(
             self.view.server,
             # Older revisions need a session to cancel a command. Without shells, any replica may answer.
-            stateless=not any(config.containers for config in dispatcher.catalog.configs),
+            stateless=not any(config.containers for config in runtime.catalog.configs),
             max_request_body_size=limits.body,
             max_sessions=MAX_PROTOCOL_SESSIONS,
         )
@@ -36,8 +36,8 @@ class Endpoint:
 
 
 class Endpoints:
-    def __init__(self, dispatcher: Dispatcher, limits: Limits) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, runtime: Runtime, limits: Limits) -> None:
+        self._runtime = runtime
         self._limits = limits
         self._open: dict[Caller, Endpoint] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -48,7 +48,7 @@ class Endpoints:
 
     async def of(self, caller: Caller) -> StreamableHTTPSessionManager:
         if caller not in self._open:
-            self._open[caller] = Endpoint(self._dispatcher, caller, self._limits)
+            self._open[caller] = Endpoint(self._runtime, caller, self._limits)
             task = asyncio.create_task(self._open[caller].run())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -58,7 +58,7 @@ class Endpoints:
 
     def update(self, caller: Caller, lost: Set[str]) -> None:
         """Apply a change of the caller's rights."""
-        self._dispatcher.withdraw(caller, lost)
+        self._runtime.dispatcher.withdraw(caller, lost)
         if caller not in self._open:
             return
         self._open[caller].view.refresh()
@@ -67,5 +67,5 @@ class Endpoints:
 
     async def close(self) -> None:
         for caller in list(self._open):
-            self.update(caller, caller.revoke(self._dispatcher.catalog))
+            self.update(caller, caller.revoke(self._runtime.catalog))
         await asyncio.gather(*self._tasks)

@@ -7,7 +7,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from functools import cached_property
 from typing import Any
 
-import anyio
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.context import CallNext, HandlerResult
@@ -15,11 +14,11 @@ from pydantic import ValidationError
 
 from ... import __version__
 from ...access.callers import Caller
-from ...config.loading import ConfigSource, load_config
-from ...dispatch.catalog import Catalog, Entry
-from ...dispatch.dispatcher import Dispatcher
+from ...config.loading import ConfigSource
+from ...dispatch.catalog import Entry
 from ...dispatch.hooks import Hook
 from ...dispatch.schemas import with_single_types
+from ...runtime import Runtime
 from ...tool import Tool
 
 Lifespan = Callable[[Server[None]], AbstractAsyncContextManager[None]]
@@ -49,34 +48,25 @@ def create_mcp_server(
     Raises:
         ConfigError: A config, or a tool's name or schema, cannot be used.
     """
-    catalog = Catalog([load_config(source) for source in (config, *more)], list(tools))
-    dispatcher = Dispatcher(catalog, after_call, record=record)
-    connections = 0
+    runtime = Runtime(config, *more, tools=tools, after_call=after_call, record=record)
 
     @asynccontextmanager
     async def lifespan(server: Server[None]) -> AsyncIterator[None]:
-        nonlocal connections
-        connections += 1
-        try:
+        async with runtime:
             yield
-        finally:
-            connections -= 1
-            if not connections:
-                with anyio.CancelScope(shield=True):
-                    await dispatcher.close()
 
-    return CallerView(dispatcher, Caller(read_only=read_only), lifespan).server
+    return CallerView(runtime, Caller(read_only=read_only), lifespan).server
 
 
 class CallerView:
     """The server as one caller sees it: its tools, and the instructions for those alone."""
 
     def __init__(
-        self, dispatcher: Dispatcher, caller: Caller, lifespan: Lifespan = lambda server: nullcontext()
+        self, runtime: Runtime, caller: Caller, lifespan: Lifespan = lambda server: nullcontext()
     ) -> None:
-        self._dispatcher = dispatcher
+        self._runtime = runtime
         self._caller = caller
-        first, *more = dispatcher.catalog.configs
+        first, *more = runtime.catalog.configs
         self.server = Server(
             "aptl-mcp" if more else first.server.name,
             version=__version__ if more else first.server.version,
@@ -92,8 +82,8 @@ class CallerView:
 
     def refresh(self) -> None:
         """Call this when the caller's rights have changed."""
-        self._offered = self._caller.offered(self._dispatcher.catalog)
-        self.server.instructions = self._dispatcher.catalog.instructions(self._offered.values()) or None
+        self._offered = self._caller.allowed_tools(self._runtime.catalog)
+        self.server.instructions = self._runtime.catalog.instructions(self._offered.values()) or None
         vars(self).pop("_listing", None)
 
     @cached_property
@@ -115,7 +105,7 @@ class CallerView:
             await context.session.report_progress(next(steps), message=message)
 
         traceparent = context.meta.get("traceparent") if context.meta else None
-        answer = await self._dispatcher.call(
+        answer = await self._runtime.dispatcher.call(
             params.name, params.arguments or {}, self._caller, progress, traceparent
         )
         return types.CallToolResult(
@@ -135,7 +125,7 @@ class CallerView:
             return await call_next(ctx)
         except (ValidationError, MCPError):  # the SDK refused it before the dispatcher saw it
             reason = "The request is not a valid tools/call."
-            self._dispatcher.recorder.refusal(self._caller.name, reason, tool=(ctx.params or {}).get("name"))
+            self._runtime.recorder.refusal(self._caller.name, reason, tool=(ctx.params or {}).get("name"))
             raise
 
 

@@ -13,7 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ...access.authenticator import Roster
 from ...access.callers import Caller
-from ...access.limits import Bucket, Limits
+from ...access.limits import Limits, RateLimit
 from ...errors import ToolError
 from ...record.recorder import Recorder
 from ..mcp.endpoints import Endpoints
@@ -48,7 +48,7 @@ class Gate:
         self._recorder = recorder
         self._limits = limits
         self._posting: Counter[Caller] = Counter()
-        self._strangers = Bucket(*STRANGERS_RECORDED)
+        self._strangers = RateLimit(per_second=STRANGERS_RECORDED[0], burst=STRANGERS_RECORDED[1])
         self._unrecorded = 0
         self.is_closing = False
 
@@ -163,7 +163,7 @@ class Gate:
     def _record(self, refusal: _RefusedError, caller: Caller | None, request: Request) -> None:
         reason = f"From {request.client.host if request.client else 'an unknown address'}: {refusal.reason}"
         if not caller:
-            if not self._strangers.take():
+            if not self._strangers.allow():
                 self._unrecorded += 1
                 return
             if self._unrecorded:

@@ -20,10 +20,9 @@ from ...access.limits import Limits
 from ...config.files import absolute
 from ...config.models import Config
 from ...config.variables import read_variables
-from ...dispatch.catalog import Catalog
-from ...dispatch.dispatcher import Dispatcher
 from ...errors import ConfigError
 from ...record.files import require_record_folder
+from ...runtime import Runtime
 from ...util.logs import logger
 from ..mcp.endpoints import Endpoints
 from .addresses import Addresses
@@ -64,10 +63,10 @@ class HttpServer:
     ) -> None:
         self._addresses = Addresses(settings.address, settings.hosts, settings.origins)
         self._tls = _tls_context(settings.certificate, settings.key)
-        self._dispatcher = Dispatcher(Catalog(configs))
-        self._endpoints = Endpoints(self._dispatcher, settings.limits)
+        self._runtime = Runtime(*configs)
+        self._endpoints = Endpoints(self._runtime, settings.limits)
         self._roster = Roster(
-            self._dispatcher.catalog,
+            self._runtime.catalog,
             _by_name(configs, named) if settings.access_file else {},
             token=settings.token,
             file=settings.access_file,
@@ -75,12 +74,16 @@ class HttpServer:
             limits=settings.limits,
             on_change=self._endpoints.update,
         )
-        recorder = self._dispatcher.recorder
+        recorder = self._runtime.recorder
         self._gate = Gate(self._addresses, self._roster, self._endpoints, recorder, settings.limits)
         self._stopping = asyncio.Event()
 
     async def serve(self) -> None:
         """Serve until a signal asks to stop. Calls in flight then get `DRAIN_SECONDS` to end."""
+        async with self._runtime:
+            await self._serve()
+
+    async def _serve(self) -> None:
         with self._addresses.listen() as listener:
             require_record_folder()
             with suppress(NotImplementedError, AttributeError):  # Windows has no signal handlers
@@ -100,7 +103,6 @@ class HttpServer:
                 await self._drain()
                 await self._endpoints.close()
                 await serving
-                await self._dispatcher.close()
 
     async def _drain(self) -> None:
         with suppress(TimeoutError):

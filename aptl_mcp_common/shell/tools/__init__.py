@@ -3,6 +3,7 @@
 from ...config.models import Config
 from ...tool import Toolset
 from ...util.logs import logger
+from ..limits import shell_resource
 from .commands import command_tools
 from .context import Workbench
 from .files import file_tools
@@ -40,6 +41,5 @@ def ssh_toolset(config: Config) -> Toolset:
         bench.close,
         target=bench.login_of_call,
         release=bench.release,
-        shells_of=bench.shells_of,
-        shell_openers=("run_command", "interactive_session", "background_session"),
+        resource=shell_resource(bench.shells_of),
     )

@@ -36,6 +36,7 @@ def command_tools(bench: Workbench) -> list[Tool]:
         await wait_for_job(job, bench.container(arguments).max_wait / 1000, context)
         if not job.finished:
             record_its_end(job, context)
+        context.facts.exit_code = job.exit_code
         reply = {
             "target": target.host,
             "command": short(job.command, context.reply_limit // 10),

@@ -74,6 +74,7 @@ def output_tools(bench: Workbench) -> list[Tool]:
         if arguments.wait:
             patience = min(arguments.timeout / 1000, bench.shortest_max_wait)
             await wait_with_progress(job.changes, lambda: job.finished, patience, context)
+        context.facts.exit_code = job.exit_code
         capture = job.stdout if arguments.stream == "stdout" else job.stderr
         reply = {"output_id": arguments.output_id, "exit_code": job.exit_code, **_outcome(state_of(job))}
         reply |= {"total_bytes": capture.size, "stderr_bytes": job.stderr.size}

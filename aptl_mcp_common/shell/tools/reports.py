@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...tool import CallContext, Reply
+from ...tool import CallContext, CallFacts
 from ...util.replies import fair_shares, longest_start, to_json
 from ...util.waiting import Changes
 from ..job import Job
@@ -45,10 +45,10 @@ async def wait_for_job(job: Job, timeout: float, context: CallContext) -> None:
 
 def record_its_end(job: Job, context: CallContext) -> None:
     """For a command whose exit code the reply to this call cannot give."""
-    ending = asyncio.Future[Reply]()
+    ending = asyncio.Future[CallFacts]()
 
     def end() -> None:
-        ending.set_result({"exit_code": job.exit_code, "error": str(job.failure) if job.failure else None})
+        ending.set_result(CallFacts(exit_code=job.exit_code, error=str(job.failure) if job.failure else None))
 
     if job.finished:
         end()

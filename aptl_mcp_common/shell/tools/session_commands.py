@@ -109,16 +109,19 @@ def session_command_tools(bench: Workbench) -> list[Tool]:
             record_its_end(job, context)
         if job.timed_out and job.started:
             job.notes.append(_AFTER_TIMEOUT)
+        context.facts.exit_code = job.exit_code
         return outcome(session, desk, job, context, reply)
 
     async def session_input(arguments: SessionInput, context: CallContext) -> Reply:
         session, desk = bench.session(arguments, context)
         if ended := _ended_unseen(session, desk):
+            context.facts.exit_code = ended.exit_code
             return outcome(session, desk, ended, context, {"session_id": session.id}) | _NOT_SENT
         job = _type(session, desk, _input_text(arguments))
         if arguments.secret and session.cast:
             session.cast.conceal(arguments.text or "")
         await _wait_for_quiet(job, min(arguments.timeout / 1000, desk.max_wait), context)
+        context.facts.exit_code = job.exit_code
         reply = outcome(session, desk, job, context, {"session_id": session.id})
         return reply | {"output": "", "screen": await session.screen.text()} if arguments.screen else reply
 

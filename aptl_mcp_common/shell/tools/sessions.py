@@ -37,6 +37,7 @@ def session_tools(bench: Workbench) -> list[Tool]:
             idle_timeout=arguments.timeout_ms / 1000,
             caller=context.caller,
         )
+        context.facts.session = session.id
         bench.desks[session] = desk = Desk(kind, raw, bench.container(arguments).max_wait / 1000)
         return _identity(session, desk)
 
