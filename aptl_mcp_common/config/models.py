@@ -14,6 +14,9 @@ from .intel import Knowledge, Registry
 from .problems import Place, refuse_all
 from .queries import Queries
 
+YIELDS_TOOLS = object()
+"""Marks a field of `Config` as a kind of block that yields tools. Each has an entry in `blocks.py`."""
+
 
 class ServerIdentity(Block):
     name: Annotated[str, Field(min_length=1)]
@@ -48,9 +51,9 @@ class Config(Block):
     server: ServerIdentity
     lab: Lab = Field(default_factory=Lab)
     """What `info` and `api_info` tell the agent about the lab."""
-    containers: dict[str, Container] = {}
+    containers: Annotated[dict[str, Container], YIELDS_TOOLS] = {}
     """Machines that are reached over SSH. They yield the shell tools."""
-    api: Api | None = None
+    api: Annotated[Api | None, YIELDS_TOOLS] = None
     """A service. Without `queries` or `tools`, it yields `api_call` and `api_info`."""
     endpoints: dict[str, Api] = {}
     """Further services, which a query names. Each is written like `api`, and inherits nothing."""
@@ -58,12 +61,17 @@ class Config(Block):
     """Requests, each offered as a tool of that name."""
     tools: list[Factory] = []
     """Python tools: each `module:factory` takes the server's client and returns a list of `Tool`."""
-    knowledge: Knowledge | None = None
+    knowledge: Annotated[Knowledge | None, YIELDS_TOOLS] = None
     """Yields tools that search CVE, KEV, CWE, CAPEC, ATT&CK and ASVS."""
-    registry: Registry | None = None
+    registry: Annotated[Registry | None, YIELDS_TOOLS] = None
     """Yields tools that search a registry of vendors and their vulnerabilities."""
     mcp: Any = None
     """Ignored."""
+
+    @classmethod
+    def tool_block_keys(cls) -> list[str]:
+        """Return the keys of the blocks that yield tools. A config needs at least one of them."""
+        return [key for key, field in cls.model_fields.items() if YIELDS_TOOLS in field.metadata]
 
     @property
     def target_name(self) -> str:
@@ -85,8 +93,9 @@ class Config(Block):
         return self
 
     def _disagreements(self) -> Iterator[tuple[Place, str]]:
-        if not (self.containers or self.api or self.knowledge or self.registry):
-            yield (), "a config needs a containers, api, knowledge or registry block"
+        keys = self.tool_block_keys()
+        if not any(getattr(self, key) for key in keys):
+            yield (), f"a config needs a {', '.join(keys[:-1])} or {keys[-1]} block"
         for block in ("queries", "endpoints", "tools"):
             if getattr(self, block) and not self.api:
                 yield (block,), "these need an api block"

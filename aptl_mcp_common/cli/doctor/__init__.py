@@ -1,1 +1,1 @@
-"""Tries each step on the way to a config's targets, and names the key behind the one that fails."""
+"""The `aptl-mcp doctor` command, which tries each step of connecting to the targets of a config."""

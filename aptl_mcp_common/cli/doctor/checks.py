@@ -1,55 +1,40 @@
-"""Examines every machine and service of some configs, side by side."""
+"""Runs the checks of every block of some configs, all at the same time."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 from itertools import chain
 
+from ...blocks import kinds_in
 from ...config.loading import Draft
-from ...config.models import Config
+from ...diagnostics.report import Check, Report, Step
 from ...dispatch.catalog import Catalog
-from ...errors import ConfigError
-from .containers import examine_container
-from .intel import examine_knowledge, examine_registry
-from .report import Report, StepFailedError
-from .services import examine_service, routes_of
-
-Examination = Callable[[Report], Awaitable[None]]
+from ...errors import ConfigError, StepFailedError
 
 
-async def examine(targets: Sequence[str], env_file: str | None) -> list[Report]:
-    reports = await asyncio.gather(*(_examine_target(target, env_file) for target in targets))
+async def run_checks(targets: Sequence[str], env_file: str | None) -> list[Report]:
+    """Return a report for each machine, service and store that the configs name."""
+    reports = await asyncio.gather(*(_check_config(target, env_file) for target in targets))
     return list(chain.from_iterable(reports))
 
 
-async def _examine_target(target: str, env_file: str | None) -> list[Report]:
+async def _check_config(target: str, env_file: str | None) -> list[Report]:
     try:
         draft = Draft.read(target, env_file)
         config = draft.load()
         Catalog([config])
     except ConfigError as error:
-        return [Report(target, "", steps=[StepFailedError("config", str(error), None).step])]
-    return await asyncio.gather(*(_until_a_failure(draft, *one) for one in _examinations(target, config)))
+        return [Report(target, "", steps=[Step("config", "failed", str(error))])]
+    checks = [check for kind in kinds_in(config) for check in kind.checks(config)]
+    return await asyncio.gather(*(_run(check, target, draft) for check in checks))
 
 
-def _examinations(target: str, config: Config) -> Iterator[tuple[Report, Examination]]:
-    for name, container in config.served_containers.items():
-        yield Report(target, f"containers.{name}"), partial(examine_container, container=container)
-    for route in routes_of(config):
-        yield Report(target, route.block), partial(examine_service, config=config, route=route)
-    if config.knowledge:
-        yield Report(target, "knowledge"), partial(examine_knowledge, block=config.knowledge)
-    if config.registry:
-        yield Report(target, "registry"), partial(examine_registry, block=config.registry)
-
-
-async def _until_a_failure(draft: Draft, report: Report, examination: Examination) -> Report:
+async def _run(check: Check, target: str, draft: Draft) -> Report:
+    report = Report(target, check.block)
     try:
-        await examination(report)
+        await check.run(report)
     except StepFailedError as failure:
-        step = failure.step
-        if step.config_key and step.step != "variables":  # which names its own
-            step = replace(step, variables=draft.variables_at(step.config_key))
-        report.steps.append(step)
+        key = failure.config_key
+        # The message of the variables step already names the variables.
+        variables = draft.variables_at(key) if key and failure.step != "variables" else []
+        report.steps.append(Step(failure.step, "failed", str(failure), key, variables))
     return report

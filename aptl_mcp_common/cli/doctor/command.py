@@ -1,3 +1,5 @@
+"""The options and help text of `aptl-mcp doctor`."""
+
 import sys
 
 import click
@@ -11,16 +13,16 @@ from ..output import say, say_json
 @env_file_option
 @json_option
 def doctor(targets: tuple[str, ...], env_file: str | None, as_json: bool) -> None:
-    """Try each step on the way to the targets, for real.
+    """Connect to each target, and show which step fails.
 
-    The steps are name, port, host key or certificate, login and shell. It changes nothing on a
+    The steps are name, port, host key or certificate, login and shell. Nothing is changed on a
     target, and a failure names the config key to look at.
     """
     import asyncio
 
-    from .checks import examine
+    from .checks import run_checks
 
-    reports = asyncio.run(examine(targets, env_file))
+    reports = asyncio.run(run_checks(targets, env_file))
     if as_json:
         say_json([report.as_json() for report in reports])
     else:

@@ -1,9 +1,10 @@
-"""The way to an HTTP service: name, port, certificate, login."""
+"""The `doctor` checks of an `api` block and its endpoints: name, port, certificate and login."""
 
 import asyncio
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,47 +12,57 @@ import anyio
 from anyio.abc import SocketStream
 from anyio.streams.tls import TLSStream
 
-from ...api.queries import QueryTool
-from ...api.services import Services
-from ...config.api import Access, Api
-from ...config.models import Config
-from ...config.queries import Query
-from ...config.variables import Unset
-from ...dispatch.arguments import Arguments
-from ...errors import ToolError
-from ...http.service import Service
-from ...http.tls import TLSPolicy
-from ...http.urls import split_origin
-from ...redaction.secrets import ALL_SECRETS
-from ...tool import CallContext
-from .network import STEP_SECONDS, reach, require_variables
-from .report import Report, StepFailedError
+from ..config.api import Access, Api
+from ..config.models import Config
+from ..config.queries import Query
+from ..config.variables import Unset
+from ..diagnostics.report import Check, Report
+from ..diagnostics.steps import STEP_SECONDS, reach, require_variables
+from ..dispatch.arguments import Arguments
+from ..errors import StepFailedError, ToolError
+from ..http.service import Service
+from ..http.tls import TLSPolicy
+from ..http.urls import split_origin
+from ..redaction.secrets import ALL_SECRETS
+from ..tool import CallContext
+from .queries import QueryTool
+from .services import Services
 
 _REFUSED = (401, 403)
 
 
 @dataclass
 class Route:
-    """One way to one service: an endpoint, or a query that has access keys of its own."""
+    """One combination of address, TLS settings and credentials.
+
+    Each endpoint has a route, and so does a query that overrides any of those settings.
+    """
 
     block: str
     api: Api
+    """The settings that apply, with the query's overrides."""
     endpoint_block: str
-    own: dict[str, str] = field(default_factory=dict)
-    """The keys of `api` that the query replaces, and what it calls them."""
+    overrides: dict[str, str] = field(default_factory=dict)
+    """Maps each key of the endpoint that the query overrides to the name of that key in the query."""
     queries: dict[str, Query] = field(default_factory=dict)
+    """The queries that use this route."""
 
     def key(self, name: str) -> str:
-        """Where the config sets this key."""
+        """Return the full path of the config key that sets `name` for this route."""
         first, dot, rest = name.partition(".")
         return (
-            f"{self.block}.{self.own[first]}{dot}{rest}"
-            if first in self.own
+            f"{self.block}.{self.overrides[first]}{dot}{rest}"
+            if first in self.overrides
             else f"{self.endpoint_block}.{name}"
         )
 
 
-def routes_of(config: Config) -> Iterator[Route]:
+def checks(config: Config) -> Iterator[Check]:
+    for route in _routes_of(config):
+        yield Check(route.block, partial(_check_service, config, route))
+
+
+def _routes_of(config: Config) -> Iterator[Route]:
     if not config.api:
         return
     for name, api in [(None, config.api), *config.endpoints.items()]:
@@ -69,19 +80,19 @@ def routes_of(config: Config) -> Iterator[Route]:
 
 
 def _route_of(block: str, query: Query, shared: Route) -> Route:
-    own = {key: key for key in Access.model_fields if key in query.model_fields_set}
-    fields = {key: getattr(query, key) for key in own}
+    overrides = {key: key for key in Access.model_fields if key in query.model_fields_set}
+    fields = {key: getattr(query, key) for key in overrides}
     if isinstance(query.url, Unset):
-        own["baseUrl"], fields["base_url"] = "url", query.url
+        overrides["baseUrl"], fields["base_url"] = "url", query.url
     elif not (query.url.startswith("/") or shared.api.unset.get("baseUrl")):
         origin, _ = split_origin(query.url)
         if origin != split_origin(shared.api.base_url)[0]:
-            own["baseUrl"], fields["base_url"] = "url", origin
-    return Route(block, _changed(shared.api, **fields), shared.block, own)
+            overrides["baseUrl"], fields["base_url"] = "url", origin
+    return Route(block, _with_fields(shared.api, **fields), shared.block, overrides)
 
 
-def _changed(api: Api, **fields: Any) -> Api:
-    """Not `model_copy`, which would keep the cached list of unset variables."""
+def _with_fields(api: Api, **fields: Any) -> Api:
+    """Return a copy with some fields replaced. `model_copy` would keep the cached `unset`."""
     return Api.model_construct(**_fields(api) | fields)
 
 
@@ -89,12 +100,12 @@ def _fields(api: Api) -> dict[str, Any]:
     return {name: getattr(api, name) for name in Api.model_fields}
 
 
-async def examine_service(report: Report, config: Config, route: Route) -> None:
+async def _check_service(config: Config, route: Route, report: Report) -> None:
     api = route.api
     if api.verify_ssl is False or api.base_url.startswith("http:"):
-        api = _changed(api, ca_cert_path=None)
+        api = _with_fields(api, ca_cert_path=None)
     require_variables(api, route.key)
-    if "baseUrl" in route.own and "auth" not in route.own:
+    if "baseUrl" in route.overrides and "auth" not in route.overrides:
         detail = "Its url is at another origin than baseUrl, so it needs an auth of its own."
         raise StepFailedError("login", detail, f"{route.block}.auth")
     report.address, url = ALL_SECRETS.hide(api.base_url), urlsplit(api.base_url)
@@ -103,13 +114,13 @@ async def examine_service(report: Report, config: Config, route: Route) -> None:
         report, host, port, host_key=route.key("baseUrl"), port_key=route.key("baseUrl")
     ) as stream:
         if url.scheme == "https":
-            await _shake_hands(report, stream, host, TLSPolicy.of(api), route)
+            await _check_certificate(report, stream, host, TLSPolicy.of(api), route)
         else:
             report.note("certificate", "none, as the URL is http", "skipped")
-    await _log_in(report, config, api, route)
+    await _check_login(report, config, api, route)
 
 
-async def _shake_hands(
+async def _check_certificate(
     report: Report, stream: SocketStream, host: str, policy: TLSPolicy, route: Route
 ) -> None:
     try:
@@ -132,19 +143,19 @@ async def _shake_hands(
         report.note("certificate", f"not checked; {route.key('verify_ssl')} allows any", "skipped")
 
 
-async def _log_in(report: Report, config: Config, api: Api, route: Route) -> None:
-    """The best proof is a query that only reads and needs no argument."""
+async def _check_login(report: Report, config: Config, api: Api, route: Route) -> None:
+    """Test the credentials with a read-only query that needs no argument, or failing that with `GET /`."""
     harmless = (
         name for name, one in route.queries.items() if one.read_only and not (one.required or one.url_names)
     )
     name = next(harmless, None)
-    failure = await _failure_of(config, name) if name else None
+    failure = await _try_query(config, name) if name else None
     if name and not failure:
         report.note("login", f"{name} answers")
         return
     status = failure.details.get("status") if failure else None
     # Anything but a 401 may be about that query alone, such as an index that is not there yet.
-    if status != 401 and await _ask_base_url(report, api, route):
+    if status != 401 and await _try_base_url(report, api, route):
         return
     if failure:
         raise StepFailedError("login", str(failure), route.key("auth" if status in _REFUSED else "baseUrl"))
@@ -156,7 +167,7 @@ async def _log_in(report: Report, config: Config, api: Api, route: Route) -> Non
         report.note("login", "no auth is set, and GET / needs none", "skipped")
 
 
-async def _failure_of(config: Config, name: str) -> ToolError | None:
+async def _try_query(config: Config, name: str) -> ToolError | None:
     services = Services(config)
     tool = QueryTool(name, config.queries[name], services).tool()
     try:
@@ -168,23 +179,24 @@ async def _failure_of(config: Config, name: str) -> ToolError | None:
     return None
 
 
-async def _ask_base_url(report: Report, api: Api, route: Route) -> bool:
-    """True if the service answers better with the credentials than without them."""
-    status, said = await _get(api, route)
+async def _try_base_url(report: Report, api: Api, route: Route) -> bool:
+    """Return whether `GET /` proves the credentials, by getting a better status with them than without."""
+    status, message = await _get(api, route)
     anonymous = status
     if api.auth and status != 401:
-        anonymous, _ = await _get(_changed(api, auth=None), route)
-    # After a 401 for nobody, a 403 means a known user who may not see this page.
+        anonymous, _ = await _get(_with_fields(api, auth=None), route)
+    # If an anonymous request gets 401, a 403 means that the user is known but may not see this page.
     if status == 401 or (status == 403 and anonymous != 401):
-        raise StepFailedError("login", said, route.key("auth"))
+        raise StepFailedError("login", message, route.key("auth"))
     if status >= 500:
-        raise StepFailedError("login", said, route.key("baseUrl"))
+        raise StepFailedError("login", message, route.key("baseUrl"))
     if accepted := anonymous in _REFUSED or status < 300 <= anonymous:
         report.note("login", f"GET / gets {status}, and {anonymous} without the credentials")
     return accepted
 
 
 async def _get(api: Api, route: Route) -> tuple[int, str]:
+    """Send `GET /`, and return its status and its error message, if any."""
     try:
         service = Service(api, ALL_SECRETS)
         try:
@@ -193,7 +205,7 @@ async def _get(api: Api, route: Route) -> tuple[int, str]:
             await service.close()
     except ToolError as error:
         status = error.details.get("status")
-        if error.details.get("step") == "login":  # the exchange for a token, which is no answer to the GET
+        if error.details.get("step") == "login":  # fetching a token failed, so the GET was not sent
             key = "auth" if status in _REFUSED else "auth.auth_url"
             raise StepFailedError("login", str(error), route.key(key)) from None
         if not isinstance(status, int):

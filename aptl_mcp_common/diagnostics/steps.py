@@ -1,4 +1,4 @@
-"""The steps that every target shares: its variables, its name and its port."""
+"""The steps that most checks begin with: the variables are set, the name resolves, the port is open."""
 
 import asyncio
 import os
@@ -8,13 +8,16 @@ from collections.abc import Callable
 import anyio
 from anyio.abc import SocketStream
 
-from ...config.base import Block
-from .report import Report, StepFailedError
+from ..config.base import Block
+from ..errors import StepFailedError
+from .report import Report
 
 STEP_SECONDS = 10
+"""How long one step may take."""
 
 
 def require_variables(block: Block, key_of: Callable[[str], str]) -> None:
+    """Fail if the block needs an unset variable. `key_of` turns a key of the block into its full path."""
     if block.unset:
         names = dict.fromkeys(name for needed in block.unset.values() for name in needed)
         detail = f"Set {', '.join(names)} in the environment or a .env file."
@@ -24,7 +27,10 @@ def require_variables(block: Block, key_of: Callable[[str], str]) -> None:
 async def reach(
     report: Report, host: str, port: int, *, host_key: str, port_key: str, hint: str = ""
 ) -> SocketStream:
-    """A connection, which the caller closes."""
+    """Try the name and port steps, and return the TCP connection, which the caller must close.
+
+    `host_key` and `port_key` are the config keys to blame if the name or the port fails.
+    """
     try:
         async with asyncio.timeout(STEP_SECONDS):
             found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -35,12 +41,12 @@ async def reach(
         async with asyncio.timeout(STEP_SECONDS):
             stream = await anyio.connect_tcp(host, port)
     except OSError as error:
-        raise StepFailedError("port", f"{port}: {_reason(error)}. {hint}".strip(), port_key) from None
+        raise StepFailedError("port", f"{port}: {_root_cause(error)}. {hint}".strip(), port_key) from None
     report.note("port", f"{port} is open")
     return stream
 
 
-def _reason(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> str:
     while cause := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__:
         error = cause
     number = getattr(error, "errno", None)

@@ -1,0 +1,32 @@
+"""The `doctor` check of a `knowledge` block: its store opens and is not empty."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..config.intel import Knowledge
+from ..config.models import Config
+from ..diagnostics.report import Check, Report
+from ..diagnostics.steps import require_variables
+from ..errors import StepFailedError, ToolError
+from .answers import index_status
+from .knowledge import KnowledgeBase
+
+
+def checks(config: Config) -> Iterator[Check]:
+    if config.knowledge:
+        yield Check("knowledge", partial(_check_store, config.knowledge))
+
+
+async def _check_store(block: Knowledge, report: Report) -> None:
+    require_variables(block, "knowledge.{}".format)
+    base = KnowledgeBase(block)
+    report.address = str(base.store)
+    try:
+        status = await base.ask(index_status)
+    except ToolError as error:
+        raise StepFailedError("store", str(error), "knowledge.store") from None
+    finally:
+        await base.close()
+    if status["last_refresh_success"] is None:
+        raise StepFailedError("store", f"It is empty. {base.how_to_fill}", "knowledge.store")
+    report.note("store", ", ".join(f"{one['records']:,} {name}" for name, one in status["sources"].items()))
