@@ -10,9 +10,10 @@ from ..util.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from .api import Api, Factory
 from .base import Block
 from .containers import Container
-from .intel import Knowledge, Registry
+from .knowledge import Knowledge
 from .problems import Place, refuse_all
 from .queries import Queries
+from .registry import Registry
 
 YIELDS_TOOLS = object()
 """Marks a field of `Config` as a kind of block that yields tools. Each has an entry in `blocks.py`."""

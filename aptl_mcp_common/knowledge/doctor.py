@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..config.intel import Knowledge
+from ..config.knowledge import Knowledge
 from ..config.models import Config
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import require_variables

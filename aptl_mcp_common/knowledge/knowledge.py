@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from anyio import to_thread
 
-from ..config.intel import Knowledge
+from ..config.knowledge import Knowledge
 from ..errors import NotLoadedError, ToolError
 from .records import Record
 from .snapshot.withholding import FairView, Rule

@@ -11,7 +11,7 @@ from typing import Literal
 
 from anyio import to_thread
 
-from ..config.intel import Downloads
+from ..config.knowledge import Downloads
 from ..errors import ToolError
 from ..http.client import HTTPClient
 from .ids import checked_cve_id

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from ..config.intel import Knowledge
+from ..config.knowledge import Knowledge
 from ..errors import ToolError
 from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.replies import fit_items, report_dropped

@@ -5,8 +5,8 @@ from functools import partial
 
 from anyio import to_thread
 
-from ..config.intel import Registry
 from ..config.models import Config
+from ..config.registry import Registry
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import require_variables
 from .reloading import WatchedTables

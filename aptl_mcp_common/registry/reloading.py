@@ -3,7 +3,7 @@
 import threading
 from pathlib import Path
 
-from ..config.intel import Registry
+from ..config.registry import Registry
 from ..errors import UnusableFileError
 from ..util.logs import logger
 from .parsing import Tables, read_tables

@@ -6,7 +6,7 @@ from typing import Any
 from anyio import to_thread
 from pydantic import BaseModel
 
-from ..config.intel import Registry
+from ..config.registry import Registry
 from ..errors import ToolError
 from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.replies import fit_items

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from aptl_mcp_common.config.intel import Snapshot
+from aptl_mcp_common.config.knowledge import Snapshot
 from aptl_mcp_common.knowledge import answers
 from aptl_mcp_common.knowledge.importing import import_files, save
 from aptl_mcp_common.knowledge.search import CveFilter

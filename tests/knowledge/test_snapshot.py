@@ -220,7 +220,7 @@ async def test_kevs_prose_decides_where_it_names_no_one_product():
 HOLDS_A_COPY = """
 import sys
 from pathlib import Path
-from aptl_mcp_common.config.intel import Snapshot
+from aptl_mcp_common.config.knowledge import Snapshot
 from aptl_mcp_common.knowledge.snapshot.withholding import FairView
 
 with FairView(Path(sys.argv[1]), Snapshot(product="anvil", version="1")).reading():

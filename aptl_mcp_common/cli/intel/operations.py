@@ -10,7 +10,7 @@ from textwrap import shorten
 from typing import Any
 
 from ...config.files import absolute
-from ...config.intel import Knowledge
+from ...config.knowledge import Knowledge
 from ...config.loading import load_config
 from ...errors import ConfigError, NotLoadedError, ToolError
 from ...knowledge import answers

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...config.intel import Snapshot
+from ...config.knowledge import Snapshot
 from ..ids import cves_in
 from ..records import Record, Source, distinct
 from ..store import Database, generation, private_copy, reading, records_of, text_of, unpacked

@@ -1,10 +1,10 @@
-"""The `knowledge` and `registry` blocks: what agents can look up without leaving this machine."""
+"""The `knowledge` block: a local store of vulnerability catalogues that agents can search."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 import platformdirs
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from .api import BaseUrl, Positive
 from .base import Block, Deferred
@@ -65,17 +65,3 @@ class Knowledge(Block):
     @property
     def store_path(self) -> Path:
         return self.store or platformdirs.user_data_path("aptl-mcp") / "knowledge.db"
-
-
-class Registry(Block):
-    """A pair of pipe-delimited files. Without both, a small made-up sample is served."""
-
-    vendors: OptionalPath = None
-    vulnerabilities: OptionalPath = None
-
-    @model_validator(mode="after")
-    def _both_or_neither(self) -> Self:
-        if (self.vendors is None) != (self.vulnerabilities is None):
-            missing = "vendors" if self.vendors is None else "vulnerabilities"
-            raise ValueError(f"{missing} names no file; give both files, or neither for the sample")
-        return self
