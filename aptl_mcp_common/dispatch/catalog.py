@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..blocks import kinds_in
 from ..config.models import Config
-from ..errors import ConfigError, suggestion
+from ..errors import Problem, UnusableToolsError, suggestion
 from ..tool import LimitedResource, Tool, Toolset
 from ..util.logs import log_fault
 from .arguments import Arguments
@@ -45,15 +46,20 @@ class Catalog:
 
     def __init__(self, configs: Sequence[Config], extra: Sequence[Tool] = ()) -> None:
         self.configs = configs
-        self._toolsets = [(config, toolset) for config in configs for toolset in _toolsets_of(config)]
+        self._toolsets = [(config, kind.toolset(config)) for config in configs for kind in kinds_in(config)]
         self._toolsets.append((configs[0], Toolset(extra)))
         self.entries: dict[str, Entry] = {}
         problems = []
         for config in configs:
             tools = [(tool, one) for owner, one in self._toolsets if owner is config for tool in one.tools]
-            problems += [f"{config.server.name}: {problem}" for problem in self._add(config, tools)]
+            problems += [Problem(config.server.name, problem) for problem in self._add(config, tools)]
         if problems:
-            raise ConfigError("\n".join(dict.fromkeys(problems)))
+            raise UnusableToolsError(dict.fromkeys(problems))
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether any of the tools keeps something for a caller between calls, such as an open shell."""
+        return any(kind.keeps_state for config in self.configs for kind in kinds_in(config))
 
     @staticmethod
     def instructions(entries: Iterable[Entry]) -> str:
@@ -108,23 +114,3 @@ class Catalog:
             )
         if name in self.entries:
             raise ValueError(f"{self.entries[name].config.server.name} already has one of that name")
-
-
-def _toolsets_of(config: Config) -> Iterator[Toolset]:
-    # Imported here, so that a server loads only the packages that its config uses.
-    if config.containers:
-        from ..shell.tools import ssh_toolset
-
-        yield ssh_toolset(config)
-    if config.api:
-        from ..api.tools import api_toolset
-
-        yield api_toolset(config)
-    if config.knowledge:
-        from ..knowledge.tools import knowledge_toolset
-
-        yield knowledge_toolset(config.knowledge)
-    if config.registry:
-        from ..registry.tools import registry_toolset
-
-        yield registry_toolset(config.registry)

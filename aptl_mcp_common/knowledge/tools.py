@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from ..config.knowledge import Knowledge
+from ..config.models import Config
 from ..errors import ToolError
 from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.replies import fit_items, report_dropped
@@ -75,7 +76,9 @@ class SyncSource(BaseModel):
     source: Literal["cwe", "asvs", "capec", "attack", "kev", "all"]
 
 
-def knowledge_toolset(block: Knowledge) -> Toolset:
+def knowledge_toolset(config: Config) -> Toolset:
+    block = config.knowledge
+    assert block is not None
     desk = _Desk(block)
 
     def reads(handler: Handler, description: str, arguments: type[BaseModel] | None = None) -> Tool:

@@ -6,7 +6,7 @@ from typing import Any
 from anyio import to_thread
 from pydantic import BaseModel
 
-from ..config.registry import Registry
+from ..config.models import Config
 from ..errors import ToolError
 from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.replies import fit_items
@@ -20,7 +20,9 @@ INSTRUCTIONS = (
 )
 
 
-def registry_toolset(block: Registry) -> Toolset:
+def registry_toolset(config: Config) -> Toolset:
+    block = config.registry
+    assert block is not None
     watched = None if block.unset else WatchedTables(block)
 
     def tool(query: Callable[[Tables, Any], Row], arguments: type[BaseModel], description: str) -> Tool:

@@ -11,7 +11,7 @@ from ...config.containers import Login
 from ...config.files import is_file
 from ...config.loading import Draft
 from ...dispatch.catalog import Catalog
-from ...errors import CAFileError, ConfigError, Problem, ToolError, UnusableFileError
+from ...errors import CAFileError, ConfigError, Problem, ToolError, UnusableFileError, UnusableToolsError
 from .partial_config import Salvage
 
 _FILES_TO_READ = ("ssh_key", "known_hosts", "ssh_config", "ca_cert_path")
@@ -60,9 +60,10 @@ def check(target: str, env_file: str | None) -> Findings:
             tools = None if salvage.problems else len(entries)
         except UnusableFileError as error:
             problems += error.problems
+        except UnusableToolsError as error:
+            problems += [Problem(draft.label, one.message) for one in error.problems]
         except ConfigError as error:
-            lines = str(error).splitlines()
-            problems += [Problem(draft.label, one.removeprefix(f"{config.server.name}: ")) for one in lines]
+            problems.append(Problem(draft.label, str(error)))
     return Findings(target, list(dict.fromkeys(problems)), tools)
 
 
