@@ -1,4 +1,4 @@
-"""The `api`, `endpoints` and `tools` blocks: services that are reached over HTTP."""
+"""Models of the `api`, `endpoints` and `tools` blocks, which describe services reached over HTTP."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ DEFAULT_MAX_RESPONSE_BYTES = 16 * 1024 * 1024
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
-def _absolute(url: str) -> str:
+def _absolute_url(url: str) -> str:
     # No message quotes the URL, as it may hold a password.
     try:
         parts = urlsplit(url := url.strip())
@@ -24,32 +24,32 @@ def _absolute(url: str) -> str:
     except ValueError:
         usable = False
     if not usable or re.search(r"[\s\\]", parts.netloc):
-        raise ValueError("must have the form https://host:port/path, or the same with http")
+        raise ValueError("must have the form https://host:port/path or http://host:port/path")
     if "@" in parts.netloc:
         raise ValueError("must not hold credentials; put them in auth")
     if "{" in parts.netloc:
         raise ValueError("must not have a {placeholder} in its host, or a caller could choose the host")
-    return parts._replace(path=_single_slashes(parts.path), fragment="").geturl()
+    return parts._replace(path=_collapse_slashes(parts.path), fragment="").geturl()
 
 
-def _single_slashes(path: str) -> str:
-    """`${URL}/path` has two slashes if the variable ends with one."""
+def _collapse_slashes(path: str) -> str:
+    """Replace repeated slashes with one. `${URL}/path` has two if the variable ends with a slash."""
     return re.sub("/{2,}", "/", path)
 
 
-def _base(url: str) -> str:
+def _base_url(url: str) -> str:
     if "?" in url:
         raise ValueError("must not have a query string")
-    return _absolute(url).rstrip("/")
+    return _absolute_url(url).rstrip("/")
 
 
-def _absolute_or_path(url: str) -> str:
-    return url if url.startswith("/") and not url.startswith("//") else _absolute(url)
+def _absolute_url_or_path(url: str) -> str:
+    return url if url.startswith("/") and not url.startswith("//") else _absolute_url(url)
 
 
 def _header_name(name: str) -> str:
     if not HEADER_NAME.fullmatch(name):
-        raise ValueError("is not a valid name for a header")
+        raise ValueError("is not a valid header name")
     return name
 
 
@@ -57,8 +57,8 @@ def _upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
 
-def _factory(reference: str, info: ValidationInfo) -> str:
-    """A module that lies beside the config is named by its file from here on."""
+def _resolve_factory(reference: str, info: ValidationInfo) -> str:
+    """Check a `module:factory` reference. A module beside the config is replaced by its file's path."""
     module, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), name)):
         raise ValueError("must have the form module:factory")
@@ -71,9 +71,9 @@ def _with_base_path(url: str, info: ValidationInfo) -> str:
     return url if urlsplit(url).path.endswith(path) else url + path
 
 
-BaseUrl = Annotated[str, AfterValidator(_base)]
-Factory = Annotated[str, AfterValidator(_factory)]
-Url = Annotated[str, AfterValidator(_absolute_or_path)]
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Factory = Annotated[str, AfterValidator(_resolve_factory)]
+Url = Annotated[str, AfterValidator(_absolute_url_or_path)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 Method = Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(_upper)]
 ResponseType = Literal["json", "text"]
@@ -81,75 +81,89 @@ Positive = Annotated[int, Field(gt=0)]
 
 
 class BasicAuth(Block):
+    """HTTP Basic authentication, with a username and password."""
+
     type: Literal["basic"]
     username: Deferred[str]
     password: Deferred[Secret]
 
 
 class BearerAuth(Block):
+    """Authentication with a token, sent as `Authorization: Bearer <token>`."""
+
     type: Literal["bearer"]
     token: Deferred[Secret]
 
 
 class ApiKeyAuth(Block):
+    """Authentication with an API key, sent in a header of your choice."""
+
     type: Literal["apikey"]
     header: HeaderName
+    """The name of the header."""
     token: Deferred[Secret] = Field(alias="apiKey")
-    """The header's whole value."""
+    """The complete value of the header. No prefix is added."""
 
 
 class CustomAuth(Block):
+    """Authentication with any fixed value, sent in a header of your choice."""
+
     type: Literal["custom"]
     header: HeaderName
+    """The name of the header."""
     token: Deferred[Secret]
-    """The header's whole value."""
+    """The complete value of the header. No prefix is added."""
 
 
 class WazuhJwtAuth(Block):
+    """The Wazuh manager's login, which exchanges a username and password for a short-lived token."""
+
     type: Literal["wazuh-jwt"]
     username: Deferred[str]
     password: Deferred[Secret]
     auth_url: Deferred[Url]
-    """Where the username and password are exchanged for a token: a whole URL, or a path."""
+    """The login URL that issues the token, as an absolute URL or a path."""
 
 
 Auth = BasicAuth | BearerAuth | ApiKeyAuth | CustomAuth | WazuhJwtAuth
 
 
 class Access(Block):
-    """How each side proves who it is. A query takes from its endpoint each of these keys that it lacks."""
+    """Authentication and TLS settings. A query inherits from its endpoint any that it does not set."""
 
     auth: Annotated[Auth, Field(discriminator="type")] | None = None
+    """How to authenticate to the service."""
     verify_ssl: Deferred[bool | Literal["if_ca_given"]] = True
-    """`if_ca_given` verifies when `ca_cert_path` names a file, and checks nothing otherwise."""
+    """Whether to verify the service's certificate. `if_ca_given` does so only if `ca_cert_path` is set."""
     ca_cert_path: Deferred[Annotated[LocalPath | None, Blank]] = None
-    """A PEM file with the only certificates to trust. Without it, the system's are trusted."""
+    """A PEM file with the only certificates to trust. By default, the system's CAs are trusted."""
     tls_server_name: Deferred[Annotated[str | None, Blank]] = None
-    """The name that the service's certificate must bear, if not the URL's host."""
+    """The name to expect in the service's certificate. By default, the URL's host."""
 
 
 class ReplyRules(Block):
-    """How to read a reply. A query's rules apply first, and then those of its endpoint."""
+    """Rules for interpreting a service's response. A query's rules apply first, then its endpoint's."""
 
     error: Expression | None = None
-    """If this has a value, the call failed in spite of its status, and the value is the reason."""
+    """JMESPath. If it gives a value, the call fails despite a 2xx status, with that value as the reason."""
     partial: Expression | None = None
-    """If this has a value, the result is incomplete, and the value is the warning."""
+    """JMESPath. If it gives a value, the result is marked incomplete, with that value as the warning."""
     hide: list[Annotated[str, Field(min_length=1)]] = []
-    """Keys that are taken out of the reply, at any depth."""
+    """Keys to remove from the response, at any depth."""
 
 
 class Api(Access, ReplyRules):
-    """One service, and how to reach it."""
+    """An HTTP service, and how to connect to it."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     base_path: str = ""
-    """Added to `baseUrl` unless that ends with it, so that a variable may name the service either way."""
+    """A path to append to `baseUrl` unless it is already there, so that users may give the URL either way."""
     base_url: Deferred[Annotated[BaseUrl, AfterValidator(_with_base_path)]] = Field(alias="baseUrl")
+    """The URL of the service. The path of each request is appended to it."""
     default_headers: dict[HeaderName, Deferred[str]] = {}
-    """Sent with every request. One whose value is empty is left out."""
+    """Headers to send with every request. A header with an empty value is not sent."""
     timeout: Deferred[Positive] = DEFAULT_TIMEOUT_MS
-    """Milliseconds for a whole call, from waiting for a connection to the reply's last byte."""
+    """Milliseconds that a call may take, from waiting for a connection to the response's last byte."""
     max_response_bytes: Deferred[Positive] = DEFAULT_MAX_RESPONSE_BYTES
-    """A call fails if the service's reply is larger, before or after decompression."""
+    """The largest response to accept, before and after decompression. A larger one fails the call."""

@@ -1,4 +1,4 @@
-"""JMESPath over a service's reply, with a few functions of our own."""
+"""Validates JMESPath expressions, and evaluates them on a service's response."""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
@@ -14,10 +14,12 @@ from pydantic import AfterValidator, BeforeValidator
 from ..errors import ToolError, suggestion
 from ..util.times import iso
 
-_LATEST_EPOCH_SECONDS = 10**11  # the year 5138; as milliseconds, 1973
+_LATEST_EPOCH_SECONDS = 10**11  # the year 5138; a larger number is taken as milliseconds
 
 
 class _Functions(Functions):
+    """JMESPath's built-in functions, and those that docs/queries.md adds."""
+
     def __init__(self, arguments: Mapping[str, Any], headers: Mapping[str, str]) -> None:
         self._arguments = arguments
         self._headers = headers
@@ -46,7 +48,7 @@ class _Functions(Functions):
 
 
 class Evaluator(TreeInterpreter):
-    """Evaluates expressions on one reply."""
+    """Evaluates JMESPath expressions on one response."""
 
     def __init__(self, data: Any, arguments: Mapping[str, Any], headers: Mapping[str, str]) -> None:
         super().__init__(Options(custom_functions=_Functions(arguments, headers)))
@@ -54,12 +56,12 @@ class Evaluator(TreeInterpreter):
 
     def value_of(self, expression: str) -> Any:
         try:
-            return self.visit(_parsed(expression), self._data)
-        except (ValueError, TypeError, OverflowError):  # the library's message holds the whole value
+            return self.visit(_parse(expression), self._data)
+        except (ValueError, TypeError, OverflowError):  # the library's message quotes the whole value
             raise ToolError("The service's reply does not have the form that the config expects.") from None
 
     def visit(self, node: Any, value: Any) -> Any:
-        """Most nodes are steps of a path, which the library takes three calls to look up."""
+        """Evaluate a node. Path steps, the commonest kind, are inlined to save three calls each."""
         kind = node["type"]
         if kind == "field":
             return value.get(node["value"]) if isinstance(value, dict) else None
@@ -70,7 +72,7 @@ class Evaluator(TreeInterpreter):
         return getattr(self, "visit_" + kind)(node, value)
 
     def visit_multi_select_dict(self, node: Any, value: Any) -> Any:
-        """A key without a value would only cost the agent tokens."""
+        """Build an object without its null values, which would only use up the agent's context."""
         if value is None:
             return None
         return {
@@ -81,7 +83,7 @@ class Evaluator(TreeInterpreter):
 
 
 @cache
-def _parsed(expression: str) -> Any:
+def _parse(expression: str) -> Any:
     return jmespath.compile(expression).parsed
 
 
@@ -94,14 +96,15 @@ def _calls_in(node: Any) -> Iterator[Any]:
 
 
 def arguments_read_by(*expressions: str | None) -> set[str]:
-    calls = [call for expression in expressions if expression for call in _calls_in(_parsed(expression))]
+    """Return the names that the expressions pass to `arg()`."""
+    calls = [call for expression in expressions if expression for call in _calls_in(_parse(expression))]
     names = [call["children"][0] for call in calls if call["value"] == "arg"]
     return {str(name["value"]) for name in names if name["type"] == "literal"}
 
 
-def _checked(expression: str) -> str:
+def _validate(expression: str) -> str:
     try:
-        calls = list(_calls_in(_parsed(expression)))
+        calls = list(_calls_in(_parse(expression)))
     except JMESPathError as error:
         place = getattr(error, "lex_position", 0)
         raise ValueError(
@@ -120,13 +123,13 @@ def _checked(expression: str) -> str:
     return expression
 
 
-def _joined(lines: object) -> object:
+def _join_lines(lines: object) -> object:
     return (
         " ".join(lines) if isinstance(lines, list) and all(isinstance(one, str) for one in lines) else lines
     )
 
 
 Expression = Annotated[
-    str, AfterValidator(_checked), BeforeValidator(_joined, json_schema_input_type=str | list[str])
+    str, AfterValidator(_validate), BeforeValidator(_join_lines, json_schema_input_type=str | list[str])
 ]
-"""JMESPath. A long one may be a list of lines."""
+"""A JMESPath expression. A long one may be written as a list of lines."""

@@ -1,4 +1,4 @@
-"""`{name}` and `{name|conversion}`: where a query's arguments go, and in which form."""
+"""Parses `{name}` and `{name|conversion}`, which mark where an argument goes in a query's request."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,8 +10,8 @@ from ..errors import suggestion
 from ..util.replies import to_json
 from ..util.times import iso, parse_time
 
-IN_URL = re.compile(r"(?<!\$)\{([A-Za-z_][\w.-]*)\}")  # ${NAME} is a variable
-_WHOLE = re.compile(r"\{([A-Za-z_][\w.-]*(?: *\| *\w+)*)\}")
+IN_URL = re.compile(r"(?<!\$)\{([A-Za-z_][\w.-]*)\}")  # but not ${NAME}, which is a variable
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*(?: *\| *\w+)*)\}")
 
 Conversion = Callable[[Any, datetime], Any]
 
@@ -20,47 +20,49 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 
-def _each(convert: Conversion) -> Conversion:
+def _for_each_item(convert: Conversion) -> Conversion:
     return lambda value, now: (
         [convert(one, now) for one in value] if isinstance(value, list) else convert(value, now)
     )
 
 
-def _moment(value: Any, now: datetime, of_day: time = time.min) -> datetime:
+def _as_datetime(value: Any, now: datetime, time_of_day: time = time.min) -> datetime:
     parsed = value if isinstance(value, date) else parse_time(value, now)
-    return parsed if isinstance(parsed, datetime) else datetime.combine(parsed, of_day, UTC)
+    return parsed if isinstance(parsed, datetime) else datetime.combine(parsed, time_of_day, UTC)
 
 
-def _padded(value: Any, now: datetime) -> str:
+def _pad3(value: Any, now: datetime) -> str:
     text = _text(value)
     return text.zfill(3) if text.isdecimal() else text
 
 
 CONVERSIONS: dict[str, Conversion] = {
-    "text": _each(lambda value, now: _text(value)),
+    "text": _for_each_item(lambda value, now: _text(value)),
     "json": lambda value, now: _text(value),
     "commas": lambda value, now: ",".join(map(_text, value)) if isinstance(value, list) else value,
-    "pad3": _each(_padded),
+    "pad3": _for_each_item(_pad3),
     "contains": lambda value, now: "*" + re.sub(r"[*?\\]", r"\\\g<0>", _text(value)) + "*",
     "before_port": lambda value, now: f"[{value}]:" if ":" in str(value) else f"{value}:",
     "tilde": lambda value, now: f"~{value}" if _text(value).isdecimal() else value,
     "or_uuid": lambda value, now: str(uuid4()) if value is None else value,
-    "iso": lambda value, now: iso(_moment(value, now)),
-    "date": lambda value, now: _moment(value, now).date().isoformat(),
-    "epoch_s": lambda value, now: int(_moment(value, now).timestamp()),
-    "epoch_ms": lambda value, now: round(_moment(value, now).timestamp() * 1000),
-    "end_of_day": lambda value, now: _moment(value, now, time(23, 59, 59, 999_000)),
+    "iso": lambda value, now: iso(_as_datetime(value, now)),
+    "date": lambda value, now: _as_datetime(value, now).date().isoformat(),
+    "epoch_s": lambda value, now: int(_as_datetime(value, now).timestamp()),
+    "epoch_ms": lambda value, now: round(_as_datetime(value, now).timestamp() * 1000),
+    "end_of_day": lambda value, now: _as_datetime(value, now, time(23, 59, 59, 999_000)),
 }
 
 
 class Placeholder(NamedTuple):
+    """An argument's name, and the conversions to apply to its value, from left to right."""
+
     name: str
     conversions: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, value: object) -> Self | None:
-        """The placeholder that a text is as a whole. Nothing is ever pasted into a longer text."""
-        if not isinstance(value, str) or not (match := _WHOLE.fullmatch(value)):
+        """Parse a string that is exactly one placeholder. Values are never inserted into longer strings."""
+        if not isinstance(value, str) or not (match := _PLACEHOLDER.fullmatch(value)):
             return None
         name, *conversions = match[1].replace(" ", "").split("|")
         for conversion in conversions:
@@ -69,10 +71,10 @@ class Placeholder(NamedTuple):
         return cls(name, tuple(conversions))
 
     def convert(self, value: Any, now: datetime) -> Any:
-        """None stands for an absent value.
+        """Apply the conversions to a value. `None` means that the argument is absent.
 
         Raises:
-            ValueError: With what to give instead.
+            ValueError: The value cannot be converted. The message says what to give instead.
         """
         for conversion in self.conversions:
             if value is not None or conversion == "or_uuid":
@@ -81,6 +83,7 @@ class Placeholder(NamedTuple):
 
 
 def texts_in(template: object) -> Iterator[str]:
+    """Yield every string value in a JSON template, at any depth."""
     if isinstance(template, str):
         yield template
     elif isinstance(template, dict | list):
@@ -89,5 +92,6 @@ def texts_in(template: object) -> Iterator[str]:
 
 
 def names_in(*templates: object) -> set[str]:
+    """Return the names of all placeholders in the templates."""
     found = map(Placeholder.read, texts_in(list(templates)))
     return {placeholder.name for placeholder in found if placeholder}

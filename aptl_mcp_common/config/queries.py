@@ -1,4 +1,4 @@
-"""The `queries` block: requests that are offered as tools."""
+"""Models of the `queries` block, in which each HTTP request becomes a tool."""
 
 import re
 from collections.abc import Iterator
@@ -19,13 +19,13 @@ from .variables import unset_within
 
 PAGING_VALUES = ("limit", "offset", "end", "page", "after")
 SHAPED = "shaped"
-"""The placeholder that is true, unless the caller wrote part of the request."""
+"""The name of a placeholder that is true unless the caller passed raw `params` or a raw `body`."""
 
 JsonType = Literal["string", "integer", "number", "boolean", "array", "object", "null"]
 Count = Annotated[int, Field(ge=0)]
 
 
-def _known_now(default: Any) -> Any:
+def _require_variables_set(default: Any) -> Any:
     for _, text in unset_within(default):
         raise ValueError(f"needs the variable {', '.join(text.names)}, which is not set")
     return default
@@ -39,7 +39,7 @@ class Argument(Block):
     type: JsonType | list[JsonType] | None = None
     title: str | None = None
     description: str | None = None
-    default: Annotated[Any, AfterValidator(_known_now)] = None
+    default: Annotated[Any, AfterValidator(_require_variables_set)] = None
     examples: list[Any] | None = None
     enum: list[Any] | None = None
     const: Any = None
@@ -68,63 +68,67 @@ class Argument(Block):
 
 
 class Paging(Block):
-    """Gives the tool `limit` and `cursor`, and its reply `total` and `next_cursor`."""
+    """Paging adds the arguments `limit` and `cursor`, and `total` and `next_cursor` to replies."""
 
     limit: Positive = 20
-    """The default number of items."""
+    """The number of items on a page if the caller gives no `limit`."""
     max_limit: Positive = 500
+    """The largest `limit` that a caller may give."""
     total: Expression | None = None
-    """The number of items on all pages."""
+    """JMESPath for the number of items on all pages together."""
     after: Expression | None = None
-    """One mark for each item. That of the last item shown fills `{after}`."""
+    """JMESPath for a list with each item's sort key. The key of the last item returned fills `{after}`."""
     next: Expression | None = None
-    """The service's token for its next page, which fills `{after}`."""
+    """JMESPath for the service's next-page token, which fills `{after}`."""
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.after and self.next:
             raise ValueError("takes after or next, not both")
         if self.limit > self.max_limit:
-            raise ValueError(f"limit ({self.limit}) must not pass max_limit ({self.max_limit})")
+            raise ValueError(f"limit ({self.limit}) must not exceed max_limit ({self.max_limit})")
         return self
 
 
 class Query(Access, ReplyRules):
-    """One request, offered as a tool."""
+    """One HTTP request, offered as a tool."""
 
     url: Deferred[Url]
-    """A path below the endpoint's `baseUrl`, or a whole URL. An argument or param fills each `{name}`."""
+    """A path below the endpoint's `baseUrl`, or an absolute URL. Arguments or `params` fill each `{name}`."""
     endpoint: str | None = None
-    """Which of `endpoints` it goes to, if not to `api`."""
+    """The name of the entry in `endpoints` to send the request to. By default, it goes to `api`."""
     method: Method = "GET"
     description: str = ""
+    """The description of the tool, which the agent reads."""
     extends: str | None = None
-    """Another query, whose `arguments`, `params` and `body` this one's are laid over."""
+    """The name of a query to inherit `arguments`, `params` and `body` from. This query's own keys win."""
     arguments: dict[str, Argument] | None = None
-    """The tool's typed arguments. A text that is `{name}` in `params` or `body` stands for one."""
+    """The tool's typed arguments. Each one replaces the string `"{name}"` in `params` and `body`."""
     required: list[str] = []
+    """The names of the arguments that a caller must give."""
     params: dict[str, Any] = {}
-    """The query string, and values for the URL."""
+    """Parameters for the query string, and values for each `{name}` in the URL."""
     body: Deferred[dict[str, Any] | list[Any] | str | None] = None
-    """An object or array is sent as JSON, and a text as it is."""
+    """The request body. An object or array is sent as JSON, and a string is sent unchanged."""
     passthrough: bool | None = None
-    """A caller may lay its own `params` and `body` over these. By default, only without `arguments`."""
+    """Whether callers may pass raw `params` and `body`. By default, only without `arguments` and `paging`."""
     aliases: dict[str, str] = {}
-    """Keys in a caller's own `params` or `body`, and the argument that each one means."""
+    """Maps a key in a caller's raw `params` or `body` to the typed argument that it stands for."""
     response_type: ResponseType = "json"
+    """Whether to parse the response as JSON, or return it as text."""
     shape: Expression | None = None
-    """What the reply's `data` holds. With `paging`, the list of items."""
+    """JMESPath that selects the reply's `data` from the response. With `paging`, it must give the items."""
     flat: bool = False
-    """The keys of the object that `shape` gives stand in the reply itself, and not under `data`."""
+    """Whether to put the keys that `shape` gives at the top level of the reply, instead of under `data`."""
     paging: Paging | None = None
     read_only: bool = False
-    """It changes nothing. The method cannot tell, since some services act on a GET."""
+    """Whether the request changes nothing. This is not inferred, since some services act on a GET."""
     destructive: bool = True
-    """It may overwrite or delete, and not only add. Ignored if it only reads."""
+    """Whether the request may overwrite or delete data, rather than only add. Ignored if `read_only`."""
 
     @property
     def has_placeholders(self) -> bool:
-        """Without this, `params` and `body` are sent as written."""
+        """Whether placeholders are filled. If not, `params` and `body` are sent as written."""
         return self.arguments is not None or self.paging is not None
 
     @property
@@ -137,16 +141,16 @@ class Query(Access, ReplyRules):
 
     @cached_property
     def sent(self) -> set[str]:
-        """The names whose values go into the request."""
+        """The names of the placeholders in the URL, `params` and `body`."""
         from_url = {name for name in self.url_names if name not in self.params}
         return names_in(self.params, self.body) | from_url if self.has_placeholders else set()
 
     @model_validator(mode="after")
-    def _names_agree(self) -> Self:
-        refuse_all(((), why) for why in self._disagreements())
+    def _check_consistency(self) -> Self:
+        refuse_all(((), why) for why in self._inconsistencies())
         return self
 
-    def _disagreements(self) -> Iterator[str]:
+    def _inconsistencies(self) -> Iterator[str]:
         declared = set(self.arguments or ())
         known = declared | set(PAGING_VALUES if self.paging else ()) | set([SHAPED] if self.shape else [])
         used = self.sent | arguments_read_by(self.shape, self.error, self.partial)
@@ -160,21 +164,22 @@ class Query(Access, ReplyRules):
             ("shape", self.shape, [SHAPED]),
         ]:
             if is_set and (taken := declared.intersection(names)):
-                yield f"the name {min(taken)} is taken by {key}"
+                yield f"the argument name {min(taken)} is reserved by {key}"
         for text in texts_in([self.params, self.body]):
             if known.intersection(re.findall(r"\{(\w+)[|}]", text)) and not names_in(text):
-                yield f"a placeholder must be a whole value, and in {text[:60]!r} it is not"
+                yield f"a placeholder must be a whole value, not part of a string as in {text[:60]!r}"
         if self.paging and bool(self.paging.after or self.paging.next) != ("after" in self.sent):
-            yield '"{after}" in the request goes together with paging.after or paging.next'
+            yield '"{after}" in the request needs paging.after or paging.next, and each of those needs it'
         if self.paging and self.sent & {*PAGING_VALUES} == {"limit"}:
             yield '"{limit}" alone cannot reach a second page: use "{end}", or add "{offset}"'
         if self.flat and (self.paging or not self.shape):
-            yield "flat needs a shape, and no paging"
+            yield "flat needs a shape, and cannot be used with paging"
         if self.response_type == "text" and (self.shape or self.paging):
-            yield "a reply of text has no shape and no paging"
+            yield "shape and paging cannot be used with the response_type text"
 
 
-def _extended(queries: Any) -> Any:
+def _resolve_extends(queries: Any) -> Any:
+    """Merge each query with the one that it extends, before either is validated."""
     if not isinstance(queries, dict):
         return queries
     bases = {
@@ -185,24 +190,26 @@ def _extended(queries: Any) -> Any:
     try:
         order = list(TopologicalSorter({name: [base] for name, base in bases.items()}).static_order())
     except CycleError as error:
-        raise ValueError(f"extends runs in a circle: {', '.join(error.args[1])}") from None
-    done = dict(queries)
+        raise ValueError(f"extends forms a cycle: {', '.join(error.args[1])}") from None
+    resolved = dict(queries)
     for name in filter(bases.__contains__, order):
         if (base := bases[name]) not in queries:
-            raise ValueError(f"{name} extends {base}, which is no query.{suggestion(base, queries)}")
-        if isinstance(done[base], dict):
-            done[name] = _laid_over(done[base], queries[name])
-    return done
+            raise ValueError(f"{name} extends {base}, which is not a query.{suggestion(base, queries)}")
+        if isinstance(resolved[base], dict):
+            resolved[name] = _merge_with_base(resolved[base], queries[name])
+    return resolved
 
 
-def _laid_over(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def _merge_with_base(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     merged = dict(own)
     for key in ("arguments", "params", "body"):
-        below, above = base.get(key), own.get(key, {})
-        if isinstance(below, dict) and isinstance(above, dict):
-            merged[key] = {name: value for name, value in (below | above).items() if value is not None}
+        inherited, overrides = base.get(key), own.get(key, {})
+        if isinstance(inherited, dict) and isinstance(overrides, dict):
+            merged[key] = {
+                name: value for name, value in (inherited | overrides).items() if value is not None
+            }
         elif key in base:
-            merged.setdefault(key, below)
+            merged.setdefault(key, inherited)
     if isinstance(arguments := merged.get("arguments"), dict) and isinstance(base.get("arguments"), dict):
         used = names_in(merged.get("params"), merged.get("body")) | {*IN_URL.findall(str(own.get("url")))}
         kept = used | set(own.get("arguments", ()))
@@ -210,4 +217,4 @@ def _laid_over(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-Queries = Annotated[dict[str, Query], BeforeValidator(_extended)]
+Queries = Annotated[dict[str, Query], BeforeValidator(_resolve_extends)]

@@ -1,1 +1,1 @@
-"""The few tools that a query cannot express. Only a config's `tools` key reaches them."""
+"""Vendor-specific tools that cannot be written as queries. A config loads them with its `tools` key."""

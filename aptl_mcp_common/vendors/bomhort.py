@@ -1,4 +1,4 @@
-"""The BOMHort tools that take two requests, or choose their route."""
+"""The BOMHort tools that cannot be queries, because they send two requests or choose between routes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,13 +7,13 @@ from ..api.client import ServerClient
 from ..errors import ToolError
 from ..tool import CallContext, Reply, Tool
 
-Given = Mapping[str, Any]
+Arguments = Mapping[str, Any]
 
 _SEVERITIES = ("CRITICAL", "HIGH", "MEDIUM", "LOW", "UNKNOWN")
 
 _GET_PROJECT = {
     "properties": {
-        "name": {"type": "string", "minLength": 1, "description": "As list_projects gives it."},
+        "name": {"type": "string", "minLength": 1, "description": "A name from list_projects."},
         "max_versions": {"type": "integer", "minimum": 0, "maximum": 500, "default": 10},
     },
     "required": ["name"],
@@ -37,68 +37,80 @@ _GET_SBOM = {
 
 
 def tools(client: ServerClient) -> list[Tool]:
+    """Return the tools `get_project`, `list_vulnerabilities` and `get_sbom`."""
+
     async def get(path: str, **params: Any) -> Any:
         return (await client.request("GET", path, params=params, read_only=True)).data
 
-    async def get_project(given: Given, context: CallContext) -> Reply:
-        name, wanted = given["name"], given["max_versions"]
-        project = _having("project_name", await get("/projects/{name}", name=name))
+    async def get_project(arguments: Arguments, context: CallContext) -> Reply:
+        name, max_versions = arguments["name"], arguments["max_versions"]
+        project = _expect_object_with("project_name", await get("/projects/{name}", name=name))
         versions, total = [], project.get("sbom_count")
-        if wanted:
-            page = _having("total", await get("/projects/{name}/sboms", name=name, page=1, page_size=wanted))
-            versions, total = _list(page.get("data")), page["total"]
+        if max_versions:
+            page = _expect_object_with(
+                "total", await get("/projects/{name}/sboms", name=name, page=1, page_size=max_versions)
+            )
+            versions, total = _expect_list(page.get("data")), page["total"]
         return {"project": project, "versions": versions, "total_versions": total}
 
-    async def list_vulnerabilities(given: Given, context: CallContext) -> Reply:
-        project, severity = given.get("project", "").strip(), given.get("severity", "").strip().upper()
-        paging = {"page": given["page"], "page_size": given["page_size"]}
+    async def list_vulnerabilities(arguments: Arguments, context: CallContext) -> Reply:
+        project, severity = (
+            arguments.get("project", "").strip(),
+            arguments.get("severity", "").strip().upper(),
+        )
+        paging = {"page": arguments["page"], "page_size": arguments["page_size"]}
         if severity and severity not in _SEVERITIES:
             raise ToolError(f"Invalid arguments. severity is one of {', '.join(_SEVERITIES)}.")
         if severity and not project:
             raise ToolError("severity needs project: BOMHort cannot filter all its findings by severity.")
         if not project:
-            page = _having("total", await get("/vulnerabilities", scope=given.get("scope"), **paging))
-            return {"total": page["total"], **paging, "vulnerabilities": _list(page.get("data"))}
-        findings = _list(
-            await get("/projects/{name}/vulnerabilities", name=project, scope=given.get("scope"))
+            page = _expect_object_with(
+                "total", await get("/vulnerabilities", scope=arguments.get("scope"), **paging)
+            )
+            return {"total": page["total"], **paging, "vulnerabilities": _expect_list(page.get("data"))}
+        findings = _expect_list(
+            await get("/projects/{name}/vulnerabilities", name=project, scope=arguments.get("scope"))
         )
         findings = [one for one in findings if severity in ("", (one.get("severity") or "UNKNOWN").upper())]
-        start = (given["page"] - 1) * given["page_size"]
-        shown = findings[start : start + given["page_size"]]
+        start = (arguments["page"] - 1) * arguments["page_size"]
+        shown = findings[start : start + arguments["page_size"]]
         return {"project": project, "total": len(findings), **paging, "vulnerabilities": shown}
 
-    async def get_sbom(given: Given, context: CallContext) -> Reply:
-        sbom_id = given["sbom_id"]
-        sbom = _having("sbom_id", await get("/sboms/{id}/detail", id=sbom_id))
-        if not given["include_vulnerabilities"]:
+    async def get_sbom(arguments: Arguments, context: CallContext) -> Reply:
+        sbom_id = arguments["sbom_id"]
+        sbom = _expect_object_with("sbom_id", await get("/sboms/{id}/detail", id=sbom_id))
+        if not arguments["include_vulnerabilities"]:
             return {"sbom": sbom}
-        return {"sbom": sbom, "vulnerabilities": _list(await get("/sboms/{id}/vulnerabilities", id=sbom_id))}
+        return {
+            "sbom": sbom,
+            "vulnerabilities": _expect_list(await get("/sboms/{id}/vulnerabilities", id=sbom_id)),
+        }
 
     return [
         Tool(handler.__name__, description, handler, arguments=arguments, read_only=True)
         for handler, description, arguments in (
             (get_project, "Read a project, with its counts by severity and its versions.", _GET_PROJECT),
-            (list_vulnerabilities, "List the findings of one project, or of all.", _LIST_VULNERABILITIES),
+            (list_vulnerabilities, "List the findings of one or all projects.", _LIST_VULNERABILITIES),
             (get_sbom, "Read one SBOM, which is one version of a project.", _GET_SBOM),
         )
     ]
 
 
-def _having(key: str, answer: Any) -> dict[str, Any]:
-    if not isinstance(answer, dict) or key not in answer:
-        raise _not_bomhort()
-    return answer
+def _expect_object_with(key: str, data: Any) -> dict[str, Any]:
+    if not isinstance(data, dict) or key not in data:
+        raise _unexpected_response()
+    return data
 
 
-def _list(answer: Any) -> list[dict[str, Any]]:
-    if answer is None:  # how Go writes an empty list
+def _expect_list(data: Any) -> list[dict[str, Any]]:
+    if data is None:  # Go encodes an empty list as null
         return []
-    if not isinstance(answer, list) or not all(isinstance(one, dict) for one in answer):
-        raise _not_bomhort()
-    return answer
+    if not isinstance(data, list) or not all(isinstance(one, dict) for one in data):
+        raise _unexpected_response()
+    return data
 
 
-def _not_bomhort() -> ToolError:
+def _unexpected_response() -> ToolError:
     return ToolError(
-        "The reply is not one of BOMHort's API. Check that the URL is its API's, and not its UI's."
+        "The reply does not look like it came from BOMHort. Check that the URL points at its API, not its UI."
     )

@@ -1,4 +1,4 @@
-"""Writes Wazuh rule files. A query cannot, because a file without a name needs a new one."""
+"""The tool that writes Wazuh rule files. It is not a query because it has to generate file names."""
 
 import secrets
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from ..tool import CallContext, Reply, Tool
 _DESCRIPTION = (
     "Write detection rules to the manager, in a new file unless filename is given. To change a rule, "
     "write its file again with overwrite: a second file with the same rule id does not replace the first. "
-    "Rules act on live events only after the manager restarts."
+    "Rules apply to live events only after the manager restarts."
 )
 _ARGUMENTS = {
     "properties": {
@@ -22,18 +22,20 @@ _ARGUMENTS = {
             "with unused ids from 100000 to 120000.",
         },
         "filename": {"type": "string", "pattern": r"^[\w-]+\.xml$"},
-        "overwrite": {"type": "boolean", "description": "Replace that file, and every rule in it."},
-        "params": {"type": "object", "description": "Rarely needed: the service's own query parameters."},
-        "body": {"type": "string", "description": "The same as xml."},
+        "overwrite": {"type": "boolean", "description": "Replace the file and all its rules."},
+        "params": {"type": "object", "description": "Rarely needed: raw query parameters."},
+        "body": {"type": "string", "description": "Alias of xml."},
     }
 }
 
 
 def create_rule(client: ServerClient) -> list[Tool]:
+    """Return the rule writer under the name that the `indexer` server uses."""
     return [_rule_writer("create_rule", client)]
 
 
 def create_detection_rule(client: ServerClient) -> list[Tool]:
+    """Return the rule writer under the name that the `wazuh` server uses."""
     return [_rule_writer("create_detection_rule", client)]
 
 
@@ -59,5 +61,5 @@ def _rule_writer(name: str, client: ServerClient) -> Tool:
 
 
 def _new_filename() -> str:
-    """Files load in the order of their names, and a rule must follow those that it builds on."""
+    """Return a name that sorts last. Files load in name order, and a rule must load after its parents."""
     return f"zzz_rules_{datetime.now(UTC):%Y%m%d_%H%M%S_%f}_{secrets.token_hex(2)}.xml"

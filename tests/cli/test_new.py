@@ -82,7 +82,7 @@ def test_a_key_is_found_from_a_config_in_another_folder():
 def test_nothing_is_overwritten(existing):
     Path(existing).write_text("mine")
 
-    assert f"{existing} exists" in aptl("new", "web", *CONTAINER, code=1).stderr
+    assert f"{existing} already exists" in aptl("new", "web", *CONTAINER, code=1).stderr
     assert {path.name: path.read_text() for path in Path().iterdir()} == {existing: "mine"}
 
 
@@ -92,10 +92,10 @@ def test_nothing_is_overwritten(existing):
         (["web"], 2, "Give --host or --url"),
         (["web", "--host", "a"], 2, "Give --user"),
         (["web", "--host", "a", "--url", "https://a"], 2, "not both"),
-        (["web", "--tag", "a"], 2, "go with --from-openapi"),
+        (["web", "--tag", "a"], 2, "need --from-openapi"),
         (["web", "extra", "--url", "https://a"], 2, "extra argument"),
-        (["../web", *CONTAINER], 1, "NAME starts each tool's name"),
-        (["w" * 19, *CONTAINER], 1, "NAME starts each tool's name"),
+        (["../web", *CONTAINER], 1, "NAME is the prefix of each tool's name"),
+        (["w" * 19, *CONTAINER], 1, "NAME is the prefix of each tool's name"),
         (["web", "--url", "siem.invalid"], 1, "must have the form https://"),
         (["web", "--url", "https://me:pw@siem.invalid"], 1, "must not hold credentials"),
         (["web", *CONTAINER, "--output", "/dev/null/web.json"], 1, "Cannot write"),

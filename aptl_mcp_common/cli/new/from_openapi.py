@@ -1,4 +1,4 @@
-"""Fills a new server from an OpenAPI file."""
+"""Lists an OpenAPI file's operations, and adds the chosen ones to a new server as queries."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -42,17 +42,18 @@ def add_operations(
     ca_cert: str | None,
     read_only: bool,
 ) -> None:
+    """Add an `api` block to the scaffold, and a query for each operation that can be written as one."""
     queries, notes = queries_for(
         spec, operations, longest_name=scaffold.longest_tool_name, read_only=read_only
     )
     if not queries:
         raise ConfigError("\n".join([*notes, "Nothing was written."]))
-    declared, declared_header = _login(spec.login_schemes(operations))
+    declared, declared_header = _auth_from(spec.login_schemes(operations))
     if not (auth or declared):
-        notes.append("The spec asks for a login that a config cannot express. Choose another with --auth.")
+        notes.append("The spec's authentication scheme is not supported. Choose another with --auth.")
     if not read_only:
-        notes.append('Set "read_only": true on each query that only reads. Its method does not tell.')
-    # Someone else wrote the spec, and a ${NAME} in it must not read the operator's variables.
+        notes.append('Set "read_only": true on each query that only reads. The method is not proof of that.')
+    # The spec is untrusted, so a ${NAME} in it must not read the operator's variables.
     base_path = escaped(spec.base_path)
     url = (url or scaffold.variable("URL")).rstrip("/").removesuffix(base_path) + base_path
     scaffold.add_api(url, auth or declared or "none", header or escaped(declared_header), ca_cert)
@@ -61,8 +62,8 @@ def add_operations(
     scaffold.notes += notes
 
 
-def _login(schemes: Iterable[Node]) -> tuple[str | None, str]:
-    """The first type of auth that serves, and its header."""
+def _auth_from(schemes: Iterable[Node]) -> tuple[str | None, str]:
+    """Return the first supported auth type and its header. The type is `None` if none is supported."""
     kind: str | None = "none"
     for scheme in schemes:
         kind, style = None, str(scheme.get("scheme")).lower()

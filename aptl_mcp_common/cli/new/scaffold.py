@@ -1,4 +1,4 @@
-"""Writes a new server: its config, and its entry point."""
+"""Writes the config and the entry point of a new server."""
 
 import json
 import os
@@ -17,7 +17,8 @@ from ...dispatch.catalog import MAX_NAME_LENGTH, Catalog
 from ...errors import ConfigError
 from ..check.findings import counted
 
-LONGEST_NAME = 18  # it counts twice towards a tool's length: as the server's name and as the prefix
+# The name counts twice towards the limit on a tool name's length: as the server's name and as the prefix.
+MAX_SERVER_NAME_LENGTH = 18
 
 _ENTRY_POINT = """\
 from pathlib import Path
@@ -29,7 +30,7 @@ start_server(Path(__file__).with_name({config_name}))
 
 @dataclass
 class Scaffold:
-    """A config in the making. A secret is never written: the config names a variable for it."""
+    """A new server's config while it is being put together. It refers to secrets only by variable."""
 
     name: str
     output: str | None
@@ -38,32 +39,38 @@ class Scaffold:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_-]{{0,{LONGEST_NAME - 1}}}", self.name):
+        if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_-]{{0,{MAX_SERVER_NAME_LENGTH - 1}}}", self.name):
             raise ConfigError(
-                f"NAME starts each tool's name, so it is a letter and then up to {LONGEST_NAME - 1} "
-                "letters, digits, _ or -. Choose the file with --output."
+                "NAME is the prefix of each tool's name, so it must be a letter followed by up to "
+                f"{MAX_SERVER_NAME_LENGTH - 1} letters, digits, _ or -. To choose the file, use --output."
             )
         self._config = absolute(self.output or f"{self.name}.json")
         if os.path.isdir(self._config) or (self.output or "").endswith(("/", os.sep)):  # noqa: PTH112
             self._config /= f"{self.name}.json"
         stem = self._config.stem
-        # Python looks beside a script first, so http.py would stand in for the standard library's.
-        shadows = stem.isidentifier() and _is_installed(stem, self._config.parent)
-        self._entry_point = self._config.with_name(f"{stem}{'_server' * shadows}.py")
+        # Python looks beside a script first, so http.py would shadow the standard library's module.
+        shadows_a_module = stem.isidentifier() and _is_installed(stem, self._config.parent)
+        self._entry_point = self._config.with_name(f"{stem}{'_server' * shadows_a_module}.py")
         if self._entry_point == self._config:
             raise ConfigError(
-                "--output names the config, such as web.json. The entry point is put beside it."
+                "--output must name the config, such as web.json. The entry point is written beside it."
             )
         for path in (self._config, self._entry_point):
             if os.path.lexists(path):
-                raise ConfigError(f"{path} exists, and is left as it is. Choose another NAME or --output.")
+                raise ConfigError(
+                    f"{path} already exists and was not changed. Choose another NAME or --output."
+                )
 
     @property
     def longest_tool_name(self) -> int:
         return MAX_NAME_LENGTH - len(f"{self.name}{self.name}_")
 
     def add_container(self, host: str, port: int, user: str, key: str | None, shell: str) -> None:
-        login = {"ssh_key": self._path(key)} if key else {"ssh_password": self.variable("SSH_PASSWORD")}
+        login = (
+            {"ssh_key": self._path_for_config(key)}
+            if key
+            else {"ssh_password": self.variable("SSH_PASSWORD")}
+        )
         container = {"container_ip": host, "ssh_port": port, "ssh_user": user, **login, "shell": shell}
         self.blocks["containers"] = {self.name: container}
 
@@ -78,14 +85,15 @@ class Scaffold:
         self.blocks["api"] = {
             "baseUrl": url,
             **({"auth": {"type": auth, **credentials[auth]}} if auth != "none" else {}),
-            "ca_cert_path": self._path(ca_cert) if ca_cert else self.variable("CA_CERT:-"),
+            "ca_cert_path": self._path_for_config(ca_cert) if ca_cert else self.variable("CA_CERT:-"),
         }
 
     def variable(self, suffix: str) -> str:
+        """Return a reference to one of this server's variables, such as `${WEB_TOKEN}`."""
         return f"${{{self.name.upper().replace('-', '_')}_{suffix}}}"
 
     def write(self) -> str:
-        """Write both files, or neither, and say what to do next."""
+        """Write both files or neither, and return a message that says what to do next."""
         server = {
             "name": self.name,
             "toolPrefix": self.name,
@@ -96,8 +104,8 @@ class Scaffold:
         tools = len(Catalog([draft.validate()]).entries)
         text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
         if len(text.encode(errors="backslashreplace")) > MAX_CONFIG_BYTES:
-            raise ConfigError(f"The config would pass {MAX_CONFIG_BYTES:,} bytes. Choose fewer operations.")
-        _create(
+            raise ConfigError(f"The config would exceed {MAX_CONFIG_BYTES:,} bytes. Choose fewer operations.")
+        _create_all_or_none(
             {
                 self._config: text,
                 self._entry_point: _ENTRY_POINT.format(
@@ -105,21 +113,21 @@ class Scaffold:
                 ),
             }
         )
-        config, entry_point = map(_as_typed, (self._config, self._entry_point))
+        config, entry_point = map(_display_path, (self._config, self._entry_point))
         lines = [
             f"Wrote {config}, with {counted(tools, 'tool')}, and its entry point {entry_point}.",
             *self.notes,
         ]
         if (stem := self._config.stem) in shipped_configs():
-            lines.append(f"Always give it as {config}: plain {stem} means the shipped server.")
+            lines.append(f"Always refer to it as {config}, because plain {stem} means the shipped server.")
         if unset := {name: None for _, value in unset_within(draft.document) for name in value.names}:
             lines.append(f"Set {', '.join(unset)} in a .env file beside the config, or in the environment.")
         return "\n".join([*lines, f"Next: aptl-mcp doctor {shlex.quote(config)}"])
 
-    def _path(self, typed: str) -> str:
-        """A path that was typed in the working folder, as the config's folder sees it."""
-        stays = typed.startswith(("~", "${")) or self._config.parent == Path.cwd()
-        return typed if stays else str(absolute(typed))
+    def _path_for_config(self, typed: str) -> str:
+        """Convert a path relative to the working directory into one that is right in the config."""
+        is_usable_as_typed = typed.startswith(("~", "${")) or self._config.parent == Path.cwd()
+        return typed if is_usable_as_typed else str(absolute(typed))
 
 
 def _is_installed(module: str, folder: Path) -> bool:
@@ -127,11 +135,11 @@ def _is_installed(module: str, folder: Path) -> bool:
     return bool(found and found.origin and Path(found.origin).parent != folder)
 
 
-def _as_typed(path: Path) -> str:
+def _display_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _create(files: dict[Path, str]) -> None:
+def _create_all_or_none(files: dict[Path, str]) -> None:
     created: list[Path] = []
     try:
         for path, text in files.items():
