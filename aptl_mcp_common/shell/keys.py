@@ -1,4 +1,4 @@
-"""The bytes that a terminal sends for each key."""
+"""Translates key names into the characters that a terminal sends for them."""
 
 from string import ascii_lowercase
 
@@ -23,17 +23,17 @@ _KEYS = {
     **{f"f{number}": f"\x1b[{code}~" for number, code in enumerate((17, 18, 19, 20, 21, 23, 24), 6)},
     **{f"ctrl-{letter}": chr(code) for code, letter in enumerate(ascii_lowercase + "[\\]^_", 1)},
 }
-_OTHER_NAMES = {"esc": "escape", "return": "enter", "pageup": "page-up", "pagedown": "page-down"}
+_ALIASES = {"esc": "escape", "return": "enter", "pageup": "page-up", "pagedown": "page-down"}
 
 
 def key_text(name: str) -> str:
-    """Names are taken as people write them: `Ctrl-C`, `ctrl+c`, `C-c`, `^C`, `ArrowUp`."""
-    plain = name.strip().lower().replace("+", "-").replace(" ", "-").removeprefix("arrow").lstrip("-")
+    """Return what a key sends. Common spellings work: `Ctrl-C`, `ctrl+c`, `C-c`, `^C`, `ArrowUp`."""
+    normalised = name.strip().lower().replace("+", "-").replace(" ", "-").removeprefix("arrow").lstrip("-")
     for prefix in ("^", "c-", "control-", "ctrl_"):
-        if plain.startswith(prefix) and plain != prefix:
-            plain = f"ctrl-{plain.removeprefix(prefix)}"
-    if text := _KEYS.get(_OTHER_NAMES.get(plain, plain)):
+        if normalised.startswith(prefix) and normalised != prefix:
+            normalised = f"ctrl-{normalised.removeprefix(prefix)}"
+    if text := _KEYS.get(_ALIASES.get(normalised, normalised)):
         return text
     if len(name) == 1:
         return name
-    raise ToolError(f"There is no key named {name[:40]}.{suggestion(plain, _KEYS)} Nothing was sent.")
+    raise ToolError(f"There is no key named {name[:40]}.{suggestion(normalised, _KEYS)} Nothing was sent.")

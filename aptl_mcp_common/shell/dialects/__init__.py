@@ -1,4 +1,4 @@
-"""The language of each shell. Nothing here does I/O with a target."""
+"""Builds command text in the syntax of each supported shell. Nothing here talks to a target."""
 
 from ...config.containers import ShellName
 from .base import ShellFormatter
@@ -16,7 +16,7 @@ _FORMATTERS: dict[str, ShellFormatter] = {
 
 
 def shell_formatter(name: ShellName) -> ShellFormatter:
-    """The formatter for `bash`, `sh`, `powershell` or `cmd`."""
+    """Return the formatter for `bash`, `sh`, `powershell` or `cmd`."""
     if name not in _FORMATTERS:
-        raise ValueError(f"the shell is one of {', '.join(_FORMATTERS)}, not {name!r}")
+        raise ValueError(f"the shell must be one of {', '.join(_FORMATTERS)}, not {name!r}")
     return _FORMATTERS[name]

@@ -1,4 +1,4 @@
-"""bash."""
+"""The bash dialect."""
 
 from .sh import Sh, in_short_lines
 
@@ -6,9 +6,11 @@ _ESCAPES = {code: f"\\{code:03o}" for code in [*range(0x20), 0x7F, *b"\\'!"]}
 
 
 class Bash(Sh):
+    """The formatter for bash, which quotes words as `$'...'`."""
+
     _script = "bash.sh"
     _builtin = "\\builtin"
-    _then_run = ' || \\builtin eval "$__aptl_run"'
+    _run_loaded_command = ' || \\builtin eval "$__aptl_run"'
 
     def _word(self, text: str) -> str:
         return in_short_lines(text, lambda piece: f"$'{piece.translate(_ESCAPES)}'")

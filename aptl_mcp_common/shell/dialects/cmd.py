@@ -1,7 +1,7 @@
-"""cmd.
+"""The dialect of cmd.exe.
 
-A frame writes the command to a batch file, and runs that with an empty stdin. Typed at the prompt,
-an unclosed block or a program that reads its input would swallow what we send next.
+A frame writes the command to a batch file, and runs that file with an empty stdin. If the command were
+typed at the prompt, an unclosed block or a program that reads stdin would consume what we send next.
 """
 
 import re
@@ -16,10 +16,11 @@ LIST_PROCESSES = "wmic process get CommandLine,ParentProcessId,ProcessId <nul"
 _FILE = '"%__aptl_file%"'
 _LAST_CODE = "%__aptl_code%"
 _LINE_END = re.compile(r"\r?\n")
-_UNTYPABLE = re.compile(r"[\0\r\x1a]")
+_UNSUPPORTED_CHARACTER = re.compile(r"[\0\r\x1a]")
 _SPECIAL = re.compile(r'[\^&|<>()"]')
 _SPECIAL_OR_NAME = re.compile(rf"{_SPECIAL.pattern}|(?<=%).")
-# With one % at most, the prompt expands nothing. `set /p` would drop a blank, quote or = at the start.
+# A piece has at most one %, so the prompt expands nothing in it. Blanks, quotes and = stay with the piece
+# before them, because `set /p` drops them from the start of its text.
 _PIECE = re.compile(r'%[^%]{0,900}[\s"=]*|[^%]{1,900}[\s"=]*')
 _REFERENCE = re.compile(r"(%([A-Za-z_][\w.#$-]*(?:\(x86\))?)(?::[^%]+)?%)|%")
 _LOOP_VARIABLE = re.compile(r"%(\w) +in *\(", re.IGNORECASE)
@@ -29,46 +30,51 @@ _COMPUTED_VARIABLES = {"__aptl_code", "cd", "date", "errorlevel", "random", "tim
 
 
 class Cmd(ShellFormatter):
-    """`code_page` is the one in which cmd and its programs are asked to print."""
+    """The formatter for cmd.exe. cmd and its programs are asked to print in the code page `code_page`."""
 
     def __init__(self, code_page: int = 65001) -> None:
         self._code_page = code_page
 
     def quote(self, text: str) -> str:
-        """One argument of a program, in a command of one line. cmd has no way to quote a line break."""
+        """Quote one argument of a program, for a one-line command. cmd cannot quote a line break."""
         return _literal(list2cmdline([text]))
 
     def change_folder(self, path: str) -> str:
         return "cd /d " + _literal(f'"{path}"')
 
     def frame(self, command: str, token: str) -> str:
-        """One line is read as at the prompt, and several as a batch file."""
+        """Wrap `command` in a frame. One line follows the prompt's rules; several follow a batch file's."""
         first, *rest = _lines_of(command)
         first = _ERRORLEVEL.sub(_LAST_CODE, first)
         writing = [*_write_script([first, *rest])] if rest else [*_write_as_at_prompt(first)]
         if self._code_page == 65001 and not command.isascii():
-            # cmd decodes its stdin a byte at a time, so the bytes pass through a page that keeps each.
+            # cmd decodes its stdin a byte at a time, so the file is written in code page 437,
+            # which preserves every byte.
             writing = [_use_code_page(437), *writing, _use_code_page(65001)]
-        # Most of cmd's own commands leave the code of an earlier one in place.
-        first_code = (
+        # Most built-in commands leave ERRORLEVEL unchanged, so it is set before the command runs.
+        set_initial_code = (
             f'"%ComSpec%" /d /c exit {_LAST_CODE} <nul' if _TESTS_LAST_CODE.match(first) else "(call )"
         )
-        return _typed(
+        return _as_input(
             *writing,
-            *_mark(token, "B"),
-            first_code,
+            *_print_marker(token, "B"),
+            set_initial_code,
             f"{_FILE} <nul & echo off",
             'set "ERRORLEVEL=0" & set "ERRORLEVEL="',  # a variable of that name would hide the code
             'set "__aptl_code=%ERRORLEVEL%"',
             "if not defined __aptl_file exit %__aptl_code%",
             f"del {_FILE} >nul 2>&1",
-            *_mark(token, f'E{_LAST_CODE} "%CD%"'),
+            *_print_marker(token, f'E{_LAST_CODE} "%CD%"'),
         )
 
     def setup(self, token: str) -> str:
-        """For a cmd with delayed expansion. It starts the session's own, and reports the code of its end."""
-        ending = "& ".join(_mark(token, "X!ERRORLEVEL!"))
-        return _typed(
+        """Return the text that prepares a new shell.
+
+        It is sent to an outer cmd that has delayed expansion on. That one starts the session's own cmd,
+        and reports its exit code when it ends.
+        """
+        ending = "& ".join(_print_marker(token, "X!ERRORLEVEL!"))
+        return _as_input(
             "@echo off",
             f'set "__aptl_file=%TEMP%\\aptl-{token}.bat"',
             'set "__aptl_code=0"',
@@ -79,7 +85,7 @@ class Cmd(ShellFormatter):
             f"if not exist {_FILE} exit",
             f"del {_FILE}",
             f"if defined WINECONFIGDIR {LIST_PROCESSES}",
-            *_mark(token, 'S "%CD%"'),
+            *_print_marker(token, 'S "%CD%"'),
         )
 
     def _assignment(self, name: str, value: str) -> str:
@@ -87,14 +93,14 @@ class Cmd(ShellFormatter):
 
 
 def _literal(text: str) -> str:
-    if "\n" in text or _UNTYPABLE.search(text):
+    if "\n" in text or _UNSUPPORTED_CHARACTER.search(text):
         raise ValueError("cmd cannot quote a line break, Ctrl-Z or NUL")
     return _SPECIAL_OR_NAME.sub(r"^\g<0>", text)
 
 
 def _lines_of(command: str) -> list[str]:
     lines = _LINE_END.split(command.strip("\r\n"))
-    if any(map(_UNTYPABLE.search, lines)):
+    if any(map(_UNSUPPORTED_CHARACTER.search, lines)):
         raise ValueError("cmd cannot read Ctrl-Z, NUL or a carriage return inside a line")
     if (longest := max(map(len, lines))) > MAX_LINE:
         raise ValueError(f"cmd reads at most {MAX_LINE} characters a line, and one has {longest}")
@@ -111,7 +117,10 @@ def _write_script(lines: list[str]) -> Iterator[str]:
 
 
 def _write_as_at_prompt(line: str) -> Iterator[str]:
-    """The prompt keeps every % that names no variable. A batch file does so only if it is doubled."""
+    """Yield commands that write `line` to the batch file, so that it means what it would at the prompt.
+
+    The prompt keeps every % that names no variable. A batch file keeps such a % only if it is doubled.
+    """
     loop_variables = set(_LOOP_VARIABLE.findall(line))
     written = position = 0
     while found := _REFERENCE.search(line, position):
@@ -131,9 +140,9 @@ def _write_as_at_prompt(line: str) -> Iterator[str]:
 
 
 def _append(text: str) -> Iterator[str]:
-    """Add text to the file's last line."""
+    """Yield commands that append `text` to the batch file's last line."""
     if text.startswith((" ", "\t", '"', "=")):
-        text = f"%9{text}"  # an argument that is not there
+        text = f"%9{text}"  # %9 expands to nothing, and stops `set /p` from dropping the first character
     for piece in _PIECE.findall(text):
         yield f'>>{_FILE} <nul set /p ^"__aptl_unused={_escaped(piece)}^"'
 
@@ -146,10 +155,10 @@ def _use_code_page(number: int) -> str:
     return f'"%SystemRoot%\\system32\\chcp.com" {number} <nul >nul 2>&1'
 
 
-def _mark(token: str, message: str) -> list[str]:
-    """On both streams. The caret keeps an echo of this from being a marker."""
+def _print_marker(token: str, message: str) -> list[str]:
+    """Return commands that print a marker on both streams. The caret keeps their echo from matching."""
     return [f"{redirection}echo:\x1e^{token}{message}\x1f" for redirection in (">&2 ", "")]
 
 
-def _typed(*lines: str) -> str:
+def _as_input(*lines: str) -> str:
     return "".join(f"{line}\r\n" for line in lines)

@@ -1,4 +1,4 @@
-"""PowerShell 7 and Windows PowerShell 5.1. `session.ps1` is the loop that reads the frames."""
+"""The dialect of PowerShell 7 and Windows PowerShell 5.1."""
 
 import re
 from base64 import b64encode
@@ -7,10 +7,12 @@ from importlib.resources import files
 
 from .base import ShellFormatter
 
-_QUOTES = re.compile("['\u2018-\u201b]")  # PowerShell takes the typographic ones for quotes, too
+_QUOTES = re.compile("['\u2018-\u201b]")  # PowerShell also treats typographic quotes as quotes
 
 
 class PowerShell(ShellFormatter):
+    """The formatter for PowerShell. A frame is one line, which the loop in `session.ps1` reads and runs."""
+
     def quote(self, text: str) -> str:
         return "'" + _QUOTES.sub(r"\g<0>\g<0>", text) + "'"
 
@@ -21,12 +23,12 @@ class PowerShell(ShellFormatter):
         return f"{token} {_base64(command)}\n"
 
     def setup(self, token: str, columns: int) -> str:
-        """The one line that `-Command -` reads. From then on, the loop reads stdin itself."""
-        script = f"[Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('{self._loop}'))"
+        """Return the line that `-Command -` reads. It starts `session.ps1`, which reads the rest of stdin."""
+        script = f"[Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('{self._encoded_script}'))"
         return f"& ([scriptblock]::Create({script})) '{token}' {columns}\n"
 
     @cached_property
-    def _loop(self) -> str:
+    def _encoded_script(self) -> str:
         lines = (line.strip() for line in files(__package__).joinpath("session.ps1").read_text().splitlines())
         return _base64("\n".join(line for line in lines if line and not line.startswith("#")))
 

@@ -1,5 +1,5 @@
-# Reads one command a line from stdin, and runs it as PowerShell's own prompt would. Commands get a
-# runspace of their own, so nothing that they define or set can reach this loop.
+# Reads commands from stdin, one per line, and runs each as PowerShell's own prompt would. Commands run
+# in a separate runspace, so nothing that they define or set can affect this loop.
 # The syntax is that of Windows PowerShell 5.1. Whole-line comments are removed before it is sent.
 param($token, $columns)
 
@@ -21,7 +21,7 @@ function Send-Marker($message) {
   }
 }
 
-# Add-Type would start a compiler, which takes a second.
+# Binds a native function. Add-Type could do this too, but it starts a compiler, which takes a second.
 function Import-Native($library, $name, $returns, [type[]]$takes) {
   $assembly = [Reflection.Emit.AssemblyBuilder]::DefineDynamicAssembly([Reflection.AssemblyName]::new($name), 'Run')
   $type = $assembly.DefineDynamicModule($name).DefineType($name, 'Public')
@@ -30,7 +30,7 @@ function Import-Native($library, $name, $returns, [type[]]$takes) {
   $type.CreateType()
 }
 
-# We keep the pipe, and programs inherit an empty stdin: none can wait on it, or read our next command.
+# This loop keeps the real stdin. Programs inherit an empty one, so they cannot block on it or read the next command.
 if ($onWindows) {
   $pipe = [Console]::OpenStandardInput()
   $empty = [IO.Pipes.AnonymousPipeServerStream]::new('Out', 'Inheritable')
@@ -45,7 +45,7 @@ if ($onWindows) {
 $requests = [IO.StreamReader]::new($pipe)
 [Console]::SetIn([IO.TextReader]::Null)
 
-# This becomes a module of the commands' runspace. DebuggerHidden keeps it out of their traces.
+# Prints the commands' output. It is loaded as a module in their runspace, and DebuggerHidden keeps it out of their traces.
 $printer = {
   param($state, $columns)
   Set-StrictMode -Off
@@ -78,8 +78,8 @@ $printer = {
     $state.Table.Process($item)
   }
 
-  # Before a command of this name, programs write straight to our streams, so their bytes stay as
-  # they are. It runs in the global scope, and uses Write-Error to leave $? as it found it.
+  # When a pipeline ends in a command named Out-Default, programs write straight to stdout and stderr, so
+  # their bytes are unchanged. This function runs in the global scope, and uses Write-Error to preserve $?.
   function Out-Default {
     [Diagnostics.DebuggerHidden()] param([Parameter(ValueFromPipeline)] $__aptl_item)
     begin { if (-not $__aptl.Succeeded) { Microsoft.PowerShell.Utility\Write-Error '' -ErrorAction Ignore } }
@@ -92,7 +92,8 @@ $printer = {
   $state.Print = Get-Command Out-Default -CommandType Function
   New-Variable __aptl $state -Scope Global -Option Constant
 
-  # A program's code is the command's only if no error came after it.
+  # Notes the latest error whenever LASTEXITCODE is set. A program's exit code becomes the command's
+  # only if no further error follows.
   class CodeWatcher : Management.Automation.ArgumentTransformationAttribute {
     [hashtable] $State
     [Diagnostics.DebuggerHidden()]
@@ -151,13 +152,13 @@ function Invoke-Text($text) {
     if ($failure -is [Management.Automation.ExitException]) { "X$($failure.Argument)" }
     elseif ($state.Succeeded) { 'E0' }
     else {
-      $told = $failure.ErrorRecord | Out-String -Width $columns
-      if (-not "$told".Trim()) { $told = "$($failure.Message)" }
+      $message = $failure.ErrorRecord | Out-String -Width $columns
+      if (-not "$message".Trim()) { $message = "$($failure.Message)" }
       if ($failure -is [Management.Automation.ParseException]) {
-        # Parsed this way, the error also shows its place.
-        try { $null = [scriptblock]::Create($text) } catch { $told = $_.Exception.InnerException.Message }
+        # Parsed this way, the error also shows its line and column.
+        try { $null = [scriptblock]::Create($text) } catch { $message = $_.Exception.InnerException.Message }
       }
-      Send-Text $stderr ($told.Trim() + [Environment]::NewLine)
+      Send-Text $stderr ($message.Trim() + [Environment]::NewLine)
       'E1'
     }
   } finally {

@@ -1,71 +1,80 @@
-# The functions that frame each command of a session, for every POSIX dialect.
-# BUILTIN stands for the dialect's way past aliases and functions. The dialect's own script
-# comes first, and defines __aptl_heal, __aptl_tame, __aptl_read, __aptl_arm and __aptl_prompt.
-# Whole-line comments and indents are removed before this is typed into the shell.
+# The functions that run each command of a session and print markers around it, in every POSIX dialect.
+# Before this file is sent to the shell, whole-line comments and indents are removed, and BUILTIN is
+# replaced with the dialect's prefix for bypassing aliases and functions.
+#
+# The dialect's own script is sent first, and defines these functions:
+#   __aptl_restore_builtins  Restores the builtins used here, if a command shadowed or disabled them.
+#   __aptl_reset_prompt      Turns off the prompt, its hooks, line editing, job notices and the idle timeout.
+#   __aptl_read              Reads one line into __aptl_line.
+#   __aptl_schedule          Does whatever the dialect needs between loading a command and running it.
+#   __aptl_watch_prompt      Makes the prompt print marker P, which says that the shell abandoned the frame.
 
-# The terminal is opened by name, since a command may have redirected any descriptor.
-__aptl_say() { BUILTIN printf '\036%s%s\037\n' "$__aptl_token" "$1" >|/dev/tty; }
+# Prints a marker. It opens the terminal by name, because a command may have redirected any descriptor.
+__aptl_mark() { BUILTIN printf '\036%s%s\037\n' "$__aptl_token" "$1" >|/dev/tty; }
 
+# Stores the token, flags and text of the next command.
 __aptl_load() {
   __aptl_token=$1 __aptl_flags=$2 __aptl_running=1
   __aptl_text="{ \\__aptl_begin && \\:; } >/dev/null 2>&1$__aptl_newline$3"
-  __aptl_arm
+  __aptl_schedule
 }
 
-# B: the command's output follows; B& if an earlier job may print too. It gives back the last $?.
+# Prints marker B, which says that the command's output follows, or B& if an earlier job may print too.
+# It returns the previous command's status, so that $? carries over.
 __aptl_begin() {
   __aptl_text=
-  __aptl_prompt
+  __aptl_watch_prompt
   case $__aptl_flags:${TERM-} in *t*:dumb) TERM=linux __aptl_flags=$__aptl_flags+ ;; esac
-  if BUILTIN jobs %%; then __aptl_say 'B&'; else __aptl_say B; fi
+  if BUILTIN jobs %%; then __aptl_mark 'B&'; else __aptl_mark B; fi
   case $__aptl_allexport in 1) BUILTIN set -a ;; esac
   case ${__aptl_errexit-} in 1) __aptl_errexit= __aptl_status=0; BUILTIN set -e ;; esac
   BUILTIN return "$__aptl_status"
 }
 
-# E: the command has ended. Then input is dropped until the line that opens the next frame, so
-# that what was typed for a program, such as a password, never runs as a command.
+# Prints marker E, which says that the command has ended. It then discards input up to the line that
+# opens the next frame, so that unread input for a program, such as a password, never runs as a command.
 __aptl_end() {
   case ${__aptl_running-} in 1)
-    __aptl_heal
+    __aptl_restore_builtins
     case $- in *a*) BUILTIN set +a; __aptl_allexport=1 ;; *) __aptl_allexport= ;; esac
     __aptl_running= __aptl_status=$1
-    __aptl_tame
+    __aptl_reset_prompt
     BUILTIN trap '{ __aptl_abandon; } 2>/dev/null' URG
     case $__aptl_flags:${TERM-} in *+:linux) TERM=dumb ;; esac
     case $__aptl_flags in *s*) BUILTIN command -p stty sane -echo -ixon </dev/tty || BUILTIN : ;; esac
-    __aptl_say "E$1 ${!:-0} ${PWD-}"
-    __aptl_misses=
+    __aptl_mark "E$1 ${!:-0} ${PWD-}"
+    __aptl_failed_reads=
     while BUILTIN :; do
       __aptl_line=
-      __aptl_read </dev/tty || __aptl_misses=x$__aptl_misses
-      case $__aptl_line:$__aptl_misses in *"$__aptl_token"*|*:xxxxxxxxxxxxxxxx) break ;; esac
+      __aptl_read </dev/tty || __aptl_failed_reads=x$__aptl_failed_reads
+      case $__aptl_line:$__aptl_failed_reads in *"$__aptl_token"*|*:xxxxxxxxxxxxxxxx) break ;; esac
     done
   esac
 }
 
-# A: a shell goes on with its list when a program survives Ctrl-C and then exits. SIGURG stops that.
+# Handles SIGURG: prints marker A and abandons the command. Without this, the shell would run the rest
+# of a command list after a program that catches Ctrl-C and then exits.
 __aptl_abandon() {
   case ${__aptl_running-} in 1)
     case $- in *e*) BUILTIN set +e; __aptl_errexit=1 ;; esac
-    __aptl_say A
+    __aptl_mark A
     BUILTIN trap - INT
     BUILTIN kill -INT "$$"
   esac
 }
 
-# X: the shell itself is ending.
+# Prints marker X, which says that the shell itself is exiting.
 __aptl_exit() {
-  case ${__aptl_running-} in 1) __aptl_say "X$1 0 ${PWD-}" ;; esac
+  case ${__aptl_running-} in 1) __aptl_mark "X$1 0 ${PWD-}" ;; esac
 }
 
-# S: the shell's process id, and whether a wrapper has put it on a terminal of its own.
-# Commands read from the terminal under its real name, which tmux and its like insist on.
+# Prints marker S, with the shell's process id and whether a wrapper has put it on a second terminal.
+# It also finds the terminal's device name for commands' stdin, as programs like tmux refuse /dev/tty.
 __aptl_setup() {
   __aptl_token=$1 __aptl_flags=s __aptl_running=1
   __aptl_tty=${SSH_TTY-}
-  if BUILTIN test /dev/stdin -ef "$__aptl_tty"; then __aptl_say "S$$"; else
-    __aptl_say "S$$ wrapped"
+  if BUILTIN test /dev/stdin -ef "$__aptl_tty"; then __aptl_mark "S$$"; else
+    __aptl_mark "S$$ wrapped"
     __aptl_tty=$(BUILTIN command -p tty)
   fi
   BUILTIN test -w "$__aptl_tty" || __aptl_tty=/dev/tty

@@ -1,4 +1,4 @@
-"""The POSIX shell, as dash and BusyBox speak it. bash and zsh build on it."""
+"""The POSIX shell dialect, for dash and BusyBox ash. The bash and zsh dialects extend it."""
 
 import re
 from collections.abc import Callable
@@ -7,47 +7,57 @@ from importlib.resources import files
 
 from .base import ShellFormatter
 
-# BusyBox reads 1,024 bytes a line, and macOS's terminal no more. A piece fits a line once quoted.
+# BusyBox and the macOS terminal accept at most 1,024 bytes a line. A piece fits on a line even when quoted.
 _PIECE = re.compile(r"[ -&(-\[\]-~]{1,800}|.{1,150}", re.DOTALL)
 _LINE_BYTES = 850
 _CONTROL = re.compile(r"[\x01-\x09\x0b-\x1f\x7f]")
 _PRINTF_ESCAPES = {code: f"\\0{code:03o}" for code in [*range(0x20), 0x7F, *b"\\'"]}
 _ONLY_COMMENTS = re.compile(r"(?:[ \t\n]|#[^\n]*+)*+")
 
-QUIETLY = ">/dev/null 2>&1"
-END_PROBE = f'{{ \\__aptl_end "$?"; }} {QUIETLY}'
-"""Ends a command that the shell abandoned halfway. Harmless at any other time."""
+_DISCARD_OUTPUT = ">/dev/null 2>&1"
+END_PROBE = f'{{ \\__aptl_end "$?"; }} {_DISCARD_OUTPUT}'
+"""Makes the shell print the end marker of a command that it abandoned. At other times it does nothing."""
 
 NO_PAGERS = "export PAGER=cat GIT_PAGER=cat MANPAGER=cat SYSTEMD_PAGER=cat"
 
 
 def say(token: str, message: str) -> str:
-    """A command that prints a marker. The shell expands `message`."""
+    """Return a command that prints a marker. The shell expands variables in `message`."""
     return f"printf '\\036%s%s\\037\\n' {token} \"{message}\""
 
 
 def forced_end(token: str) -> str:
-    """For when the prompt is hidden, or Ctrl-C has flushed the frame or its answer from the terminal."""
+    """Return a command that prints the end marker, whatever the shell knows of the current command.
+
+    It is needed when the prompt is hidden, or when Ctrl-C has flushed the frame or its marker from the
+    terminal.
+    """
     return f"__aptl_token={token} __aptl_running=1; {END_PROBE}\n"
 
 
 def hello(token: str) -> str:
-    """Asks a shell for its dialect. zsh's line editor must be off before more is typed ahead."""
+    """Return a command that makes a shell report its dialect.
+
+    It also turns off zsh's line editor, which must be off before any more input is sent.
+    """
     dialect = say(token, "H${BASH_VERSION:+bash}${ZSH_VERSION:+zsh}")
     return f' [ -n "${{ZSH_VERSION-}}" ] && unsetopt zle; {dialect}\n'
 
 
 class Sh(ShellFormatter):
-    """The functions that a frame calls are in `session.sh`, and in the script of each dialect."""
+    """The formatter for POSIX shells.
+
+    A frame calls shell functions that are defined in `session.sh` and in the dialect's own script.
+    """
 
     _script = "sh.sh"
     _builtin = "\\command"
-    _then_run = f'; \\command eval "$__aptl_text" <>"$__aptl_tty"; {END_PROBE}'
+    _run_loaded_command = f'; \\command eval "$__aptl_text" <>"$__aptl_tty"; {END_PROBE}'
 
     def quote(self, text: str) -> str:
-        """The word has short lines and no control character, so it can be typed at a terminal."""
+        """Quote `text` in short lines with no control characters, so that it can be sent to a terminal."""
         if "\0" in text:
-            raise ValueError("a shell's word cannot hold a NUL character")
+            raise ValueError("a shell word cannot contain a NUL character")
         return self._word(text)
 
     def change_folder(self, path: str) -> str:
@@ -58,21 +68,26 @@ class Sh(ShellFormatter):
         return self.frame_with(command, token, flags="")
 
     def frame_with(self, command: str, token: str, *, flags: str) -> str:
-        """Flags: `s` resets the terminal's modes afterwards, and `t` names a capable terminal."""
+        """Like `frame`, with flags.
+
+        `s` resets the terminal's modes after the command. `t` runs the command with `TERM=linux` in place
+        of `dumb`, for full-screen programs.
+        """
         if command and _ONLY_COMMENTS.fullmatch(command):
-            command = "\\:"  # or the status of the command before would be reported
-        return f"{{ \\__aptl_load {token} -{flags} {self.quote(command)}; }} {QUIETLY}{self._then_run}\n"
+            command = "\\:"  # otherwise the previous command's status would be reported
+        load = f"{{ \\__aptl_load {token} -{flags} {self.quote(command)}; }} {_DISCARD_OUTPUT}"
+        return f"{load}{self._run_loaded_command}\n"
 
     def setup(self, token: str, folder: str | None) -> str:
-        """What to type into a new shell. It answers as at the end of a command."""
+        """Return the text that prepares a new shell. The shell prints an end marker when it is ready."""
         return (
-            f"{self._functions}\n{NO_PAGERS} PYTHON_BASIC_REPL=1\n"
+            f"{self._function_definitions}\n{NO_PAGERS} PYTHON_BASIC_REPL=1\n"
             + (f"{self._builtin} {self.change_folder(folder)}\n" if folder else "")
             + f"__aptl_setup {token}\n"
         )
 
     @cached_property
-    def _functions(self) -> str:
+    def _function_definitions(self) -> str:
         scripts = "".join(
             files(__package__).joinpath(name).read_text() for name in (self._script, "session.sh")
         )
@@ -91,7 +106,7 @@ class Sh(ShellFormatter):
 
 
 def in_short_lines(text: str, literal: Callable[[str], str]) -> str:
-    """One word, made of the literals of the text's pieces."""
+    """Split `text` into pieces, quote each with `literal`, and join them into one word on short lines."""
     lines, room = [""], _LINE_BYTES
     for piece in map(literal, _PIECE.findall(text) or [""]):
         size = len(piece.encode(errors="surrogateescape"))

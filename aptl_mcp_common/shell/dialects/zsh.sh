@@ -1,12 +1,12 @@
-# zsh. See session.sh.
+# The session functions that are specific to zsh. session.sh says what each one is for.
 unsetopt bang_hist correct correct_all; setopt interactive_comments rm_star_silent; unset HISTFILE
 
-__aptl_heal() {
+__aptl_restore_builtins() {
   case ${functions[builtin]+shadowed} in shadowed) dis_functions[builtin]=: ;; esac
   \builtin enable eval kill printf read return set trap unset :
 }
 
-__aptl_tame() {
+__aptl_reset_prompt() {
   \builtin unsetopt zle bang_hist prompt_sp prompt_cr notify check_jobs
   \builtin unset precmd_functions preexec_functions PS1 RPS1 RPS2 TMOUT MAILCHECK
   \builtin unfunction precmd preexec || \builtin :
@@ -15,7 +15,8 @@ __aptl_tame() {
 
 __aptl_read() { \builtin read -r __aptl_line; }
 
-# L: zsh reports a syntax error before it runs any of a text, so before B.
-__aptl_arm() { __aptl_say L; }
+# Marker L says that the command is loaded. zsh reports a syntax error before it runs any of the text,
+# so that error comes after L and with no marker B.
+__aptl_schedule() { __aptl_mark L; }
 
-__aptl_prompt() { PS1=$'\036%{%}'$__aptl_token$'P\037\n'; }
+__aptl_watch_prompt() { PS1=$'\036%{%}'$__aptl_token$'P\037\n'; }

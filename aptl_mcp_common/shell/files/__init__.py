@@ -1,1 +1,1 @@
-"""Files on a target, over SFTP or else through its shell, and the folder that transfers use."""
+"""Reads and writes files on a target, over SFTP or through its shell, and in the local transfer folder."""

@@ -1,10 +1,11 @@
-# Serves files where there is no SFTP. $1 is the token of the markers.
-# A request is a line: a step, a path in base64, and up to two more words. Its answer is data in
-# base64, then a marker that holds whatever the step wrote to stderr.
+# Runs file operations on a target that has no SFTP. $1 is the token to put in markers.
+# A request is one line: the name of a step, a path in base64, and up to two arguments. The response is
+# the step's stdout in base64, followed by a marker whose message is the step's stderr in base64.
+# "draft" is the temporary file that a write fills and then renames.
 token=$1 draft=
 export LC_ALL=C
-say() { printf '\036%s%s\037\n' "$token" "$1"; }
-# The dot keeps the newlines that a name may end in.
+mark() { printf '\036%s%s\037\n' "$token" "$1"; }
+# The dot protects a name's trailing newlines, which command substitution would remove.
 decode() { decoded=$(echo "$1" | base64 -d; echo .); decoded=${decoded%.}; }
 fields='%f %s %Y %u %g'
 
@@ -34,11 +35,11 @@ for program in base64 chmod chown dd find head mv readlink rm sed stat; do
 done
 trap '[ -z "$draft" ] || rm -f "$draft"' EXIT
 trap exit HUP INT PIPE TERM
-# When its client has gone, script(1) types one Ctrl-D. As an interrupt, that ends any step.
+# script(1) sends one Ctrl-D when its client disconnects. Making that the interrupt key ends any running step.
 if [ -t 0 ]; then stty -echo -icanon min 1 time 0 intr '^D' || exit; fi
 cd 2>/dev/null
 exec 3>&1
-say ''
+mark ''
 while read -r name word first second; do
     [ -n "$word" ] || continue
     decode "$word"
@@ -46,7 +47,7 @@ while read -r name word first second; do
     [ "$name" = create ] && draft=$path
     problem=$({ step "$name" "$first" "$second" | base64 >&3; } 2>&1)
     [ "$name" = rename ] && [ -z "$problem" ] && draft=
-    say "${problem:+$(printf %s "$problem" | head -c 9000 | base64)}"
-    # What is left of the content must not be read as requests.
+    mark "${problem:+$(printf %s "$problem" | head -c 9000 | base64)}"
+    # After a failed write, the rest of the content must not be read as requests.
     [ "$name" = fill ] && [ -n "$problem" ] && exit
 done

@@ -1,1 +1,1 @@
-"""The stages that a command's output passes, and where it is kept."""
+"""Filters, stores, renders and records the output of commands."""

@@ -1,13 +1,15 @@
-"""Removes what a terminal adds to a stream of output."""
+"""Removes terminal escape sequences from a stream of output."""
 
 import re
 
 from ...channels.sinks import Sink
 
-_STRING = rb"[\]PX^_][^\x07\x1b\n]{0,4096}"  # a title, a link or the like
-_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]{0,256}[ -/]{0,4}[@-~]|%b(?:\x07|\x1b\\)|[ -/]{0,4}[0-~])" % _STRING)
-_UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]{0,256}[ -/]{0,4}|%b\x1b?|[ -/]{0,4})\Z" % _STRING)
-_LONGEST_SEQUENCE = 4100
+_CONTROL_STRING = rb"[\]PX^_][^\x07\x1b\n]{0,4096}"  # such as a window title or a hyperlink
+_SEQUENCE = re.compile(
+    rb"\x1b(?:\[[0-?]{0,256}[ -/]{0,4}[@-~]|%b(?:\x07|\x1b\\)|[ -/]{0,4}[0-~])" % _CONTROL_STRING
+)
+_UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]{0,256}[ -/]{0,4}|%b\x1b?|[ -/]{0,4})\Z" % _CONTROL_STRING)
+_MAX_SEQUENCE_BYTES = 4100
 
 
 def without_escapes(data: bytes) -> bytes:
@@ -15,31 +17,31 @@ def without_escapes(data: bytes) -> bytes:
 
 
 class EscapeFilter:
-    """Drops escape sequences, however the stream is cut into pieces.
+    """Removes escape sequences from a stream, even those that are split across writes.
 
-    With `crlf`, it also takes back the carriage return that a terminal puts before each newline.
+    With `crlf`, it also removes the carriage return that a terminal puts before each newline.
     """
 
     def __init__(self, sink: Sink, *, crlf: bool) -> None:
         self._sink = sink
         self._crlf = crlf
-        self._held = b""
+        self._pending = b""
 
     def write(self, data: bytes) -> None:
-        data = self._held + data
+        data = self._pending + data
         cut = len(data)
-        if b"\x1b" in data and (unfinished := _UNFINISHED.search(data, max(0, cut - _LONGEST_SEQUENCE))):
+        if b"\x1b" in data and (unfinished := _UNFINISHED.search(data, max(0, cut - _MAX_SEQUENCE_BYTES))):
             cut = unfinished.start()
         elif self._crlf and data.endswith(b"\r"):
             cut -= 1
-        self._held = data[cut:]
-        self._pass_on(data[:cut])
+        self._pending = data[cut:]
+        self._forward(data[:cut])
 
     def flush(self) -> None:
-        held, self._held = self._held, b""
-        self._pass_on(held)
+        pending, self._pending = self._pending, b""
+        self._forward(pending)
 
-    def _pass_on(self, data: bytes) -> None:
+    def _forward(self, data: bytes) -> None:
         if self._crlf:
             data = data.replace(b"\r\n", b"\n")
         if data := without_escapes(data):

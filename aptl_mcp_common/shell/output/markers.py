@@ -1,8 +1,8 @@
-"""Finds our markers in a stream of output.
+"""Finds the markers that a shell prints to report events, such as the end of a command.
 
-A marker is the byte RS, a random token, a message, the byte US and a newline. What we send holds
-RS only as an escape, so an echo is never taken for a marker; and each command has a new token, so
-neither is a replay of an earlier one.
+A marker is the byte RS (0x1E), a random token, a message, the byte US (0x1F) and a newline. The text
+that we send to the shell writes RS as an escape, so its echo is never mistaken for a marker. Each
+command has a new token, so a marker that is replayed from an earlier command is ordinary text.
 """
 
 import re
@@ -12,53 +12,54 @@ from collections.abc import Callable
 from ...channels.sinks import Sink
 
 _END = re.compile(rb"\x1f(\r*)\n")
-_LONGEST_MESSAGE = 16_384
+_MAX_MESSAGE_BYTES = 16_384
 
 
 def new_token() -> str:
-    return secrets.token_hex(8).upper()  # capitals survive a terminal that changes the case
+    return secrets.token_hex(8).upper()  # a terminal can be set to turn all output into capitals
 
 
 class MarkerScanner:
-    """Splits a stream into text and messages. It holds back only what may begin a marker."""
+    """Splits a stream into text and marker messages. It delays only bytes that may be part of a marker."""
 
     def __init__(self, token: str, on_text: Sink, on_message: Callable[[bytes], None]) -> None:
         self._on_text = on_text
         self._on_message = on_message
-        self._held = b""
+        self._pending = b""
         self.crlf = False
-        """Whether the newline of the last marker came as a terminal writes it."""
+        """Whether the last marker ended in CRLF, as it does on a terminal."""
         self.expect(token)
 
     def expect(self, token: str) -> None:
+        """From now on, recognise only the markers that carry `token`."""
         self._start = b"\x1e" + token.encode()
 
     def write(self, data: bytes) -> None:
-        data, self._held = self._held + data, b""
+        data, self._pending = self._pending + data, b""
         while (start := data.find(self._start)) >= 0:
             body = start + len(self._start)
-            end = _END.search(data, body, body + _LONGEST_MESSAGE)
+            end = _END.search(data, body, body + _MAX_MESSAGE_BYTES)
             if end:
-                self._text(data[:start])
+                self._emit_text(data[:start])
                 self.crlf = bool(end[1])
                 self._on_message(data[body : end.start()])
                 data = data[end.end() :]
-            elif len(data) - body < _LONGEST_MESSAGE:
+            elif len(data) - body < _MAX_MESSAGE_BYTES:
                 break
             else:
-                self._text(data[:body])
+                self._emit_text(data[:body])
                 data = data[body:]
         else:
             start = data.rfind(b"\x1e", -len(self._start))
             if start < 0 or not self._start.startswith(data[start:]):
                 start = len(data)
-        self._held = data[start:]
-        self._text(data[:start])
+        self._pending = data[start:]
+        self._emit_text(data[:start])
 
     def flush(self) -> None:
-        held, self._held = self._held, b""
-        self._text(held)
+        pending, self._pending = self._pending, b""
+        self._emit_text(pending)
 
-    def _text(self, data: bytes) -> None:
+    def _emit_text(self, data: bytes) -> None:
         if data:
             self._on_text(data)
