@@ -47,7 +47,10 @@ def test_each_operation_of_a_real_spec_becomes_a_tool_or_is_named(name, expresse
     )
 
     entries = Catalog([load_config(f"{name}.json")]).entries
-    assert (len(entries), result.stdout.count(" is left out, as ")) == (expressed, len(listed) - expressed)
+    assert (len(entries), result.stdout.count(" was skipped because ")) == (
+        expressed,
+        len(listed) - expressed,
+    )
     assert "$ref" not in Path(f"{name}.json").read_text()
     for entry in list(entries.values())[::10]:
         jsonschema.Draft202012Validator.check_schema(entry.arguments.schema)
@@ -177,8 +180,8 @@ def aliases(levels):
             "its body is multipart/form-data",
         ),
         (spec_with(json_body({"$ref": "other.yaml#/A"})), "refers to another file (other.yaml#/A)"),
-        (spec_with(json_body({"$ref": "#/gone"})), "refers to #/gone, which the file lacks"),
-        (spec_with(json_body({"$ref": "#/a"}), a={"$ref": "#/a"}), "only lead to each other"),
+        (spec_with(json_body({"$ref": "#/gone"})), "refers to #/gone, which is not in the file"),
+        (spec_with(json_body({"$ref": "#/a"}), a={"$ref": "#/a"}), "references form a cycle"),
         (spec_with({}, method="head"), "cannot use the method HEAD"),
         (spec_with({}, path="//elsewhere.invalid/"), "does not start with one slash"),
         (spec_with({"operationId": "acts"}), "There is no operation act. Did you mean acts?"),
@@ -212,7 +215,7 @@ def test_a_bound_written_as_text_holds_and_a_rule_that_cannot_is_named():
         "name": TEXT,
     }
     assert [line for line in printed.splitlines() if "rule" in line] == [
-        "act: body.name has a rule that is left to the service (maxLength, pattern)."
+        "act: body.name has rules that only the service will check (maxLength, pattern)."
     ]
 
 

@@ -1,1 +1,1 @@
-"""Turns operations of an OpenAPI 3 file into a config's queries."""
+"""Converts the operations in an OpenAPI 3 file into queries for a config."""

@@ -1,4 +1,4 @@
-"""Writes one operation as one typed query."""
+"""Converts each OpenAPI operation into a query with typed arguments."""
 
 import itertools
 import re
@@ -12,40 +12,44 @@ from ...config.queries import Query
 from ...dispatch.schemas import types_of
 from ...errors import InexpressibleError
 from .inlining import Inliner
-from .spec import Node, Operation, Spec, brief, mapping, sequence
+from .spec import Node, Operation, Spec, as_list, as_object, first_paragraph
 
 _JSON = re.compile(r"application/(\S+\+)?json\b|\*/\*")
 _SET_BY_THE_CLIENT = ("accept", "content-type", "authorization")
-_LONGEST_ARGUMENT_NAME = 64  # Anthropic's API refuses a longer one
+_MAX_ARGUMENT_NAME_LENGTH = 64  # Anthropic's API refuses a longer one
 
 
 def queries_for(
     spec: Spec, operations: Sequence[Operation], *, longest_name: int, read_only: bool
 ) -> tuple[dict[str, Node], list[str]]:
-    """The queries by name, and a note on each thing that they leave out."""
+    """Return the queries by name, and a note for the user on everything that could not be converted."""
     queries: dict[str, Node] = {}
     notes = []
     for operation in operations:
         try:
-            draft = _Draft(spec, operation)
-            query = draft.query(read_only)
+            builder = _QueryBuilder(spec, operation)
+            query = builder.query(read_only)
         except InexpressibleError as error:
-            notes.append(f"{operation.short_id} is left out, as {error}.")
+            notes.append(f"{operation.short_id} was skipped because {error}.")
             continue
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", operation.short_id)
-        name = _unused(re.sub("[^a-z0-9]+", "_", words.lower()).strip("_") or "call", queries, longest_name)
+        name = _unique_name(
+            re.sub("[^a-z0-9]+", "_", words.lower()).strip("_") or "call", queries, longest_name
+        )
         queries[name] = query
-        notes += [f"{name}: {note}." for note in draft.notes()]
+        notes += [f"{name}: {note}." for note in builder.notes()]
     return queries, notes
 
 
-def _unused(name: str, taken: Container[str], longest: int) -> str:
+def _unique_name(name: str, taken: Container[str], longest: int) -> str:
     suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
     candidates = (name[: longest - len(suffix)].rstrip("_") + suffix for suffix in suffixes)
     return next(one for one in candidates if one not in taken)
 
 
-class _Draft:
+class _QueryBuilder:
+    """Builds the query for one operation, and collects notes on what it cannot express."""
+
     def __init__(self, spec: Spec, operation: Operation) -> None:
         self._spec = spec
         self._operation = operation
@@ -62,7 +66,7 @@ class _Draft:
         if not re.match("/(?!/)", operation.path):
             raise InexpressibleError("its path does not start with one slash")
         if operation.node.get("servers") or operation.path_item.get("servers"):
-            self._notes.append("the spec gives it a server of its own, and it goes to baseUrl")
+            self._notes.append("the spec gives it its own server, but the query is sent to baseUrl")
         url = self._place_parameters()
         body = self._body()
         optional = {
@@ -82,30 +86,36 @@ class _Draft:
         try:
             Query.model_validate(query)
         except ValidationError as error:
-            problem = next(model_problems("its query is refused", query, error))
+            problem = next(model_problems("its query is invalid", query, error))
             raise InexpressibleError(str(problem).rstrip(".")) from None
         return query
 
     def notes(self) -> Iterator[str]:
         yield from self._notes
-        for reason in dict.fromkeys(self._inliner.loosened.values()):
-            first, *others = (place for place, why in self._inliner.loosened.items() if why == reason)
+        for reason in dict.fromkeys(self._inliner.unchecked.values()):
+            first, *others = (place for place, why in self._inliner.unchecked.items() if why == reason)
             more = f" (and {len(others)} more)" if others else ""
-            yield f"{first}{more} {reason}, so what it holds is not checked"
+            yield f"{first}{more} {reason}, so its contents are not validated"
         for place, keywords in self._inliner.unenforced.items():
-            yield f"{place} has a rule that is left to the service ({', '.join(keywords)})"
+            yield f"{place} has rules that only the service will check ({', '.join(keywords)})"
 
     def _description(self) -> str:
         node = self._operation.node
-        summary, details = brief(node.get("summary"), 120), brief(node.get("description"), 300)
+        summary, details = (
+            first_paragraph(node.get("summary"), 120),
+            first_paragraph(node.get("description"), 300),
+        )
         if details.startswith(summary):
             return details or self._operation.route
         return f"{summary.rstrip('.')}. {details}".strip()
 
     def _declare(self, wanted: str, schema: Node, *, required: bool, avoid: Container[str] = ()) -> str:
+        """Add an argument, and return its name: `wanted`, made valid and unique."""
         name = re.sub(r"[^\w.-]+", "_", wanted, flags=re.ASCII)
         name = name if re.match("[A-Za-z_]", name) else f"_{name}"
-        name = _unused(f"path_{name}" if name in avoid else name, self._arguments, _LONGEST_ARGUMENT_NAME)
+        name = _unique_name(
+            f"path_{name}" if name in avoid else name, self._arguments, _MAX_ARGUMENT_NAME_LENGTH
+        )
         self._arguments[name] = schema
         self._required += [name] * required
         return name
@@ -114,8 +124,8 @@ class _Draft:
         """Declare the parameters of the path and the query string, and return the URL."""
         operation = self._operation
         listed = [
-            *sequence(operation.path_item.get("parameters")),
-            *sequence(operation.node.get("parameters")),
+            *as_list(operation.path_item.get("parameters")),
+            *as_list(operation.node.get("parameters")),
         ]
         parameters = {
             (str(one.get("in")), str(one.get("name"))): one for one in map(self._spec.resolve, listed)
@@ -134,7 +144,7 @@ class _Draft:
             if where == "query":
                 self._place_in_query(key, parameter)
             elif where != "path" and key.lower() not in _SET_BY_THE_CLIENT:
-                self._notes.append(f"its {where} {key} is no argument; api.default_headers can set one")
+                self._notes.append(f"its {where} {key} is not an argument; set it in api.default_headers")
         return re.sub(r"\{([^{}]+)\}", lambda found: f"{{{in_path[found[1]]}}}", operation.path)
 
     def _place_in_query(self, key: str, parameter: Node) -> None:
@@ -145,10 +155,10 @@ class _Draft:
         elif "object" in types_of(schema) or (
             "array" in types_of(schema) and style != "form" and not repeated
         ):
-            fault = f"its query parameter {key} is an object, or a list in another style than form"
+            problem = f"its query parameter {key} is an object, or a list in a style other than form"
             if parameter.get("required"):
-                raise InexpressibleError(fault)
-            self._notes.append(f"{fault}, and is left out")
+                raise InexpressibleError(problem)
+            self._notes.append(f"{problem}, so it was skipped")
             return
         else:
             conversion = "|commas" if "array" in types_of(schema) and not repeated else ""
@@ -156,23 +166,26 @@ class _Draft:
         self._params[key] = f"{{{name}{conversion}}}"
 
     def _schema_of(self, parameter: Node, place: str) -> Node:
-        holder = mapping(next(iter(mapping(parameter.get("content")).values()), parameter))
-        schema = mapping(holder.get("schema")) or {"type": "string"}
+        holder = as_object(next(iter(as_object(parameter.get("content")).values()), parameter))
+        schema = as_object(holder.get("schema")) or {"type": "string"}
         described = {"description": parameter["description"]} if parameter.get("description") else {}
         return self._inliner.inline(schema | described, place)
 
     def _body(self) -> Any:
         request = self._spec.resolve(self._operation.node.get("requestBody"))
-        content, required = mapping(request.get("content")), request.get("required") is True
+        content, required = as_object(request.get("content")), request.get("required") is True
         if not content:
             return None
         if media := next(filter(_JSON.match, content), None):
-            schema = self._inliner.inline(mapping(content[media]).get("schema"), "body")
+            schema = self._inliner.inline(as_object(content[media]).get("schema"), "body")
         elif "application/octet-stream" in content:
-            schema = {"type": "string", "description": brief(request.get("description"), 200) or "As text."}
+            schema = {
+                "type": "string",
+                "description": first_paragraph(request.get("description"), 200) or "The body, as text.",
+            }
         else:
             raise InexpressibleError(
-                f"its body is {' or '.join(content)}, and a query sends only JSON or text"
+                f"its body is {' or '.join(content)}, but a query can send only JSON or text"
             )
         if schema.get("properties") and not schema.keys() & {"anyOf", "additionalProperties"}:
             needed = schema.get("required", ()) if required else ()
@@ -187,12 +200,12 @@ class _Draft:
         return f"{{{self._declare('body', schema, required=required)}}}"
 
     def _response_type(self) -> str | None:
-        responses = mapping(self._operation.node.get("responses"))
+        responses = as_object(self._operation.node.get("responses"))
         kinds = [
             kind
             for status, response in responses.items()
             if status.startswith("2")
-            for kind in mapping(self._spec.resolve(response).get("content"))
+            for kind in as_object(self._spec.resolve(response).get("content"))
         ]
         if not kinds or any(map(_JSON.match, kinds)):
             return None

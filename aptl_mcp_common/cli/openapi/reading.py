@@ -1,4 +1,4 @@
-"""Parses an OpenAPI file, in JSON or YAML, within stated limits."""
+"""Parses an OpenAPI file in JSON or YAML, with limits on its size and depth."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep."
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Types plain values as JSON does, which OpenAPI asks for: `no`, `010` and a date stay text."""
+    """A YAML loader with JSON's types, as OpenAPI requires: `no`, `010` and dates stay strings."""
 
     yaml_implicit_resolvers: Any = {}  # noqa: RUF012 - the library's own attribute
 
@@ -59,18 +59,18 @@ def read_document(path: Path) -> Any:
 
 
 def _check_limits(text: str) -> None:
-    """Before anything is built, as an alias multiplies a value, and depth overflows the C stack."""
+    """Check size and depth before loading. Aliases multiply values, and nesting overflows the C stack."""
     nodes = 0
     sizes: dict[str | None, int] = {}
-    entered: list[tuple[str | None, int]] = []
+    open_collections: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
-            entered.append((event.anchor, nodes))
+            open_collections.append((event.anchor, nodes))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = entered.pop()
+            anchor, start = open_collections.pop()
             sizes[anchor] = nodes - start
         nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(entered) > MAX_NESTING:
+        if len(open_collections) > MAX_NESTING:
             raise ValueError(_TOO_DEEP)
         if nodes > MAX_YAML_NODES:
-            raise ValueError(f"it has more than {MAX_YAML_NODES:,} values, with its aliases written out.")
+            raise ValueError(f"it has more than {MAX_YAML_NODES:,} values, once its aliases are expanded.")

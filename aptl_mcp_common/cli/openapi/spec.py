@@ -1,4 +1,4 @@
-"""An OpenAPI document: its operations, its references, and how it asks callers to log in."""
+"""Reads the operations, references and security schemes of an OpenAPI document."""
 
 import re
 import textwrap
@@ -16,26 +16,28 @@ from .reading import read_document
 Node = dict[str, Any]
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
-_LONGEST_CHAIN = 32
+_MAX_REFERENCE_CHAIN = 32
 
 
-def mapping(value: object) -> Node:
-    """Real specs hold a null or a text where an object is due."""
+def as_object(value: object) -> Node:
+    """Return the value if it is an object, else an empty one. Real specs put nulls and strings anywhere."""
     return {str(key): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
-def sequence(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def brief(text: object, length: int) -> str:
-    """The first paragraph, on one line. An agent pays for every character."""
+def first_paragraph(text: object, length: int) -> str:
+    """Return the first paragraph on one line of at most `length` characters, to save the agent's context."""
     paragraph = text.strip().partition("\n\n")[0][: length * 4] if isinstance(text, str) else ""
     return textwrap.shorten(paragraph, length, placeholder="...")
 
 
 @dataclass(frozen=True)
 class Operation:
+    """One HTTP method on one path of the spec."""
+
     method: str
     path: str
     node: Node
@@ -51,47 +53,51 @@ class Operation:
 
     @property
     def short_id(self) -> str:
-        """Some generators put a module's path before the name."""
+        """The id without the dotted module path that some generators put before it."""
         return self.id.rpartition(".")[2] if re.fullmatch(r"\w+(\.\w+){2,}", self.id) else self.id
 
     @property
     def tags(self) -> list[str]:
-        return [tag for tag in sequence(self.node.get("tags")) if isinstance(tag, str)]
+        return [tag for tag in as_list(self.node.get("tags")) if isinstance(tag, str)]
 
     @property
     def summary(self) -> str:
-        return brief(self.node.get("summary") or self.node.get("description"), 120)
+        return first_paragraph(self.node.get("summary") or self.node.get("description"), 120)
 
 
 class Spec:
+    """An OpenAPI 3 document, loaded from a file."""
+
     def __init__(self, path: Path) -> None:
-        self._document = mapping(read_document(path))
+        self._document = as_object(read_document(path))
         if not str(self._document.get("openapi")).startswith("3"):
             kind = "Swagger 2; convert it to" if "swagger" in self._document else "not"
             raise ConfigError(f"{path} is {kind} OpenAPI 3.")
-        self.title = brief(mapping(self._document.get("info")).get("title"), 60)
+        self.title = first_paragraph(as_object(self._document.get("info")).get("title"), 60)
 
     @cached_property
     def operations(self) -> list[Operation]:
         found = []
-        for path, item in mapping(self._document.get("paths")).items():
+        for path, item in as_object(self._document.get("paths")).items():
             try:
                 node = self.resolve(item)
             except InexpressibleError as error:
-                raise ConfigError(f"The path {path} cannot be read, as {error}.") from None
+                raise ConfigError(f"The path {path} cannot be read because {error}.") from None
             found += [
-                Operation(one.upper(), path, mapping(node[one]), node) for one in node if one in _METHODS
+                Operation(one.upper(), path, as_object(node[one]), node) for one in node if one in _METHODS
             ]
         return found
 
     def choose(self, ids: Sequence[str], tags: Sequence[str]) -> list[Operation]:
-        """An operation answers to its id, to the id's last dotted part, and to `METHOD /path`."""
+        """Return the operations with these ids or tags. A short id or `METHOD /path` also counts as an id."""
         chosen, mistakes = [], []
         for wanted in chain.from_iterable(map(self._split, ids)):
             found = [one for one in self.operations if wanted == one.id]
             found = found or [one for one in self.operations if wanted in (one.short_id, one.route)]
             if len(found) > 1:
-                mistakes.append(f"{wanted} may be any of: {', '.join(one.route for one in found)}.")
+                mistakes.append(
+                    f"{wanted} is ambiguous. It matches: {', '.join(one.route for one in found)}."
+                )
             elif not found:
                 nearest = suggestion(wanted, (one.short_id for one in self.operations))
                 mistakes.append(f"There is no operation {wanted}.{nearest}")
@@ -107,18 +113,18 @@ class Spec:
         return list({one.route: one for one in chosen}.values())
 
     def _split(self, typed: str) -> list[str]:
-        """People list ids with commas too."""
+        """Split a comma-separated list of ids, unless the whole string is itself an id."""
         whole = "," not in typed or any(typed in (one.id, one.route) for one in self.operations)
         return [typed] if whole else [part.strip() for part in typed.split(",") if part.strip()]
 
     def resolve(self, node: object) -> Node:
-        """The object that `node` is or refers to, under any keys that stand beside the reference."""
-        resolved = mapping(node)
-        for _ in range(_LONGEST_CHAIN):
+        """Follow `$ref` to the object that it names. Keys beside a `$ref` override those of its target."""
+        resolved = as_object(node)
+        for _ in range(_MAX_REFERENCE_CHAIN):
             if not isinstance(resolved.get("$ref"), str):
                 return resolved
-            resolved = mapping(self._follow(resolved.pop("$ref"))) | resolved
-        raise InexpressibleError("its references only lead to each other")
+            resolved = as_object(self._follow(resolved.pop("$ref"))) | resolved
+        raise InexpressibleError("its references form a cycle")
 
     def _follow(self, reference: str) -> object:
         if not reference.startswith("#/"):
@@ -129,26 +135,26 @@ class Spec:
             try:
                 target = target[step if isinstance(target, dict) and step in target else int(step)]
             except (LookupError, TypeError, ValueError):
-                raise InexpressibleError(f"it refers to {reference}, which the file lacks") from None
+                raise InexpressibleError(f"it refers to {reference}, which is not in the file") from None
         return target
 
     @property
     def base_path(self) -> str:
-        """The path of the first server. Its host is an example, which no credential should go to."""
-        server = mapping(next(iter(sequence(self._document.get("servers"))), None))
+        """The path of the first server's URL. Its host is only an example, and must get no credentials."""
+        server = as_object(next(iter(as_list(self._document.get("servers"))), None))
         url = str(server.get("url", ""))
-        for name, variable in mapping(server.get("variables")).items():
-            url = url.replace(f"{{{name}}}", str(mapping(variable).get("default", "")))
+        for name, variable in as_object(server.get("variables")).items():
+            url = url.replace(f"{{{name}}}", str(as_object(variable).get("default", "")))
         path = re.sub(r"^([^/]*:)?//[^/]*", "", url).strip("./")
         return f"/{path}" if path else ""
 
     def login_schemes(self, operations: Sequence[Operation]) -> Iterator[Node]:
-        """The security schemes that these operations accept, or failing that, all that are declared."""
-        declared = mapping(mapping(self._document.get("components")).get("securitySchemes"))
+        """Return the security schemes that these operations name, or all declared ones if they name none."""
+        declared = as_object(as_object(self._document.get("components")).get("securitySchemes"))
         names = [
             name
             for one in operations
-            for requirement in sequence(one.node.get("security", self._document.get("security")))
-            for name in mapping(requirement)
+            for requirement in as_list(one.node.get("security", self._document.get("security")))
+            for name in as_object(requirement)
         ]
-        return (mapping(declared.get(name)) for name in dict.fromkeys(names or declared))
+        return (as_object(declared.get(name)) for name in dict.fromkeys(names or declared))
