@@ -1,49 +1,73 @@
-"""The few steps that every file operation is made of."""
+"""The interface to a target's files: the few basic operations that the file tools are built from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
+from ..errors import ToolError
 from .sinks import Sink
 
 MAX_FILE_BYTES = 4 * 2**30
 MAX_ENTRIES = 100_000
 CLEANUP_SECONDS = 1.5
-NO_REASON_GIVEN = "the target failed at it. Its disk may be full or read-only"
+"""How long to wait for an unfinished draft to be removed."""
+NO_REASON_GIVEN = "the target gave no reason. Its disk may be full or read-only"
+
+
+class NoFileAccessError(ToolError):
+    """The target's shell cannot be used to reach its files."""
 
 
 class Status(NamedTuple):
+    """A file's metadata, as `stat` reports it."""
+
     mode: int
-    """The kind of file and its permissions, as `stat` has them."""
+    """The type of the file and its permissions."""
     size: int
     modified: int
     user: int
     group: int
 
 
-class Disk(Protocol):
-    """A way to a target's files. Paths are absolute, and a step that is refused raises `OSError`.
+class FileSystem(Protocol):
+    """Access to a target's files. Paths are absolute, and a failed operation raises `OSError`.
 
-    The only errors told apart are those that SFTP tells apart: `FileNotFoundError` and
-    `PermissionError`. A draft that is not renamed is removed when the disk is closed.
+    Only `FileNotFoundError` and `PermissionError` are raised as subclasses, because SFTP
+    distinguishes no other failures.
+
+    A file is written atomically: first to a temporary file, called a draft, which is then renamed.
+    A draft that was not renamed is removed when the file system is closed.
     """
 
-    async def home(self) -> bytes: ...
+    async def home(self) -> bytes:
+        """Return the account's home folder."""
 
-    async def status(self, path: bytes, *, follow: bool) -> Status: ...
+    async def status(self, path: bytes, *, follow: bool) -> Status:
+        """Return a file's metadata. For a symbolic link, `follow` chooses its target over the link."""
 
-    async def link_target(self, path: bytes) -> bytes: ...
+    async def link_target(self, path: bytes) -> bytes:
+        """Return the path that a symbolic link holds."""
 
     async def entries(self, folder: bytes) -> dict[bytes, Status]:
-        """It may stop once there are more than `MAX_ENTRIES`."""
+        """List a folder, by name. The listing may stop once it has more than `MAX_ENTRIES`."""
 
-    async def read(self, path: bytes, offset: int, count: int, sink: Sink) -> None: ...
+    async def read(self, path: bytes, offset: int, count: int, sink: Sink) -> None:
+        """Pass up to `count` bytes of a file to `sink`."""
 
-    async def may_write(self, path: bytes) -> bool: ...
+    async def may_write(self, path: bytes) -> bool:
+        """Return whether the account has permission to write an existing file."""
 
-    async def write_draft(self, draft: bytes, blocks: Iterable[bytes], *, private: bool) -> None: ...
+    async def write_draft(self, draft: bytes, blocks: Iterable[bytes], *, private: bool) -> None:
+        """Create a draft, which must not exist yet. Only its owner can read a `private` one."""
 
-    async def set_owner(self, path: bytes, user: int, group: int) -> None: ...
+    async def set_owner(self, path: bytes, user: int, group: int) -> None:
+        """Change a file's numeric owner and group."""
 
-    async def set_mode(self, path: bytes, mode: int) -> None: ...
+    async def set_mode(self, path: bytes, mode: int) -> None:
+        """Change a file's permissions."""
 
-    async def rename(self, draft: bytes, path: bytes) -> None: ...
+    async def rename(self, draft: bytes, path: bytes) -> None:
+        """Move a draft into place, replacing any file that is there."""
+
+
+FileSystemOpener = Callable[[], AbstractAsyncContextManager[FileSystem]]

@@ -1,4 +1,4 @@
-"""Where a stream of bytes goes. Apart from `channel`, so that listing the tools loads no SSH library."""
+"""A sink is a function that receives a stream of bytes, piece by piece."""
 
 from collections.abc import Callable
 
@@ -6,4 +6,4 @@ Sink = Callable[[bytes], None]
 
 
 def discard(data: bytes) -> None:
-    pass
+    """A sink that drops everything."""

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from ..channels.sinks import Sink, discard
-from ..channels.ssh.target import SSHTarget
+from ..channels.base import Target
 from ..errors import ToolError
-from ..util.waiting import Changes
+from ..util.waiting import ChangeNotifier
 from .output.capture import Capture
 
 DEFAULT_TIMEOUT = 30.0
@@ -41,7 +41,7 @@ class Job:
     def __init__(self, command: str, timeout: float | None, *, full_screen: bool = False) -> None:
         _check(command)
         self.command = command
-        self.changes = Changes()
+        self.changes = ChangeNotifier()
         self.stdout = Capture()
         self.stderr = Capture()
         self.on_output: Sink = discard
@@ -99,7 +99,7 @@ class Job:
                 self._preparation.reschedule(0)
             return
         self._timer = asyncio.get_running_loop().call_later(_LONGEST_STOP, self._give_up)
-        self.changes.announce()
+        self.changes.notify()
 
     def completed_after_all(self) -> None:
         """It ended by itself before anything was done to stop it, so its own result stands."""
@@ -118,10 +118,10 @@ class Job:
         self._cancel_timer()
         while self.on_finish:
             self.on_finish.pop()()
-        self.changes.announce()
+        self.changes.notify()
 
     async def wait(self, timeout: float | None = None) -> bool:
-        return await self.changes.until(lambda: self.finished, timeout)
+        return await self.changes.wait_until(lambda: self.finished, timeout)
 
     @contextmanager
     def stopped_if_cancelled(self) -> Iterator[None]:
@@ -182,7 +182,7 @@ def _check(command: str) -> None:
         raise ToolError(f"A command may have at most {MAX_COMMAND_BYTES // 2**20} MiB.")
 
 
-def connection_lost(target: SSHTarget) -> ToolError:
+def connection_lost(target: Target) -> ToolError:
     return ToolError(
         f"The connection to {target.address} was lost while the command ran, so its outcome is unknown "
         "and it may still be running. It was not run again. The next call reconnects."

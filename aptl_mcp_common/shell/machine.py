@@ -1,16 +1,17 @@
-"""What the commands and sessions on one target share."""
+"""The state that all commands and sessions on one target share."""
 
-from ..channels.ssh.pool import ConnectionPool
-from ..channels.ssh.target import SSHTarget
+from ..channels.base import POSIX_SHELLS, Target
 from .drivers.processes import RemoteProcesses
 
 
 class Machine:
-    def __init__(self, target: SSHTarget) -> None:
+    """A target, with its transport and the means to list and signal its processes."""
+
+    def __init__(self, target: Target) -> None:
         self.target = target
-        self.pool = ConnectionPool(target)
-        self.processes = RemoteProcesses(self.pool)
+        self.transport = target.transport()
+        self.processes = RemoteProcesses(self.transport)
 
     @property
     def is_posix(self) -> bool:
-        return self.target.shell in ("bash", "sh")
+        return self.target.shell in POSIX_SHELLS

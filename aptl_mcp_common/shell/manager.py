@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
-from ..channels.ssh.recording_ids import check_session_id, fresh_id
-from ..channels.ssh.target import SSHTarget
+from ..channels.recording_ids import check_session_id, fresh_id
+from ..channels.base import Target
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
 from ..util.logs import log_fault
@@ -23,11 +23,11 @@ _LONGEST_GOODBYE = 0.2
 Runner = Callable[[Machine, Job, str], Coroutine[Any, Any, None]]
 
 
-class SSHConnectionManager:
+class ShellManager:
     """Pools connections by target. A session belongs to its caller, and no other can name it."""
 
     def __init__(self) -> None:
-        self._machines: dict[SSHTarget, Machine] = {}
+        self._machines: dict[Target, Machine] = {}
         self._sessions: dict[tuple[str, str], PersistentSession] = {}
         self._endings: dict[tuple[str, str], str] = {}
         self._jobs: dict[Job, str] = {}
@@ -40,7 +40,7 @@ class SSHConnectionManager:
         await self.close()
 
     async def run(
-        self, target: SSHTarget, command: str, *, timeout: float | None = DEFAULT_TIMEOUT
+        self, target: Target, command: str, *, timeout: float | None = DEFAULT_TIMEOUT
     ) -> CommandResult:
         """Run one command in a new shell. A timeout, in seconds, ends it.
 
@@ -51,7 +51,7 @@ class SSHConnectionManager:
 
     async def open_session(
         self,
-        target: SSHTarget,
+        target: Target,
         session_id: str | None = None,
         *,
         idle_timeout: float = DEFAULT_IDLE_TIMEOUT,
@@ -99,17 +99,17 @@ class SSHConnectionManager:
         machines, self._machines = self._machines.values(), {}
         if machines:
             await asyncio.wait(
-                [in_background(one.pool.close()) for one in machines], timeout=_LONGEST_GOODBYE
+                [in_background(one.transport.close()) for one in machines], timeout=_LONGEST_GOODBYE
             )
 
-    def machine(self, target: SSHTarget) -> Machine:
+    def machine(self, target: Target) -> Machine:
         if target not in self._machines:
             self._machines[target] = Machine(target)
         return self._machines[target]
 
     def start(
         self,
-        target: SSHTarget,
+        target: Target,
         job: Job,
         recording_id: str,
         caller: str = LOCAL_CALLER,

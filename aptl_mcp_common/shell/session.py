@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from ..channels.ssh.recording_ids import unused_id
+from ..channels.recording_ids import reserve_recording_id
 from ..errors import ToolError
 from ..util.logs import log_fault
-from ..util.waiting import Changes, in_background
+from ..util.waiting import ChangeNotifier, in_background
 from .drivers.kinds import new_shell
 from .drivers.shell import Listeners, Shell
 from .job import DEFAULT_TIMEOUT, CommandResult, Job
@@ -26,7 +26,7 @@ _STATE_LOST = "Its variables, functions, options and jobs are lost. The session 
 
 
 class PersistentSession:
-    """Runs commands in turn in one shell. `SSHConnectionManager.open_session` makes one."""
+    """Runs commands in turn in one shell. `ShellManager.open_session` makes one."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class PersistentSession:
         self.late_output = Tail(_LATE_BYTES)
         self.screen = Screen(self.target.columns, self.target.rows)
         self.cast = cast
-        self.changes = Changes()
+        self.changes = ChangeNotifier()
         self.jobs: deque[Job] = deque()
         """The running one, then those that wait."""
         self.end_reason: str | None = None
@@ -99,11 +99,11 @@ class PersistentSession:
             job.finish(refusal)
             raise refusal
         job.on_output = self._record
-        job.on_finish.append(self.changes.announce)
+        job.on_finish.append(self.changes.notify)
         self.command_count += 1
         self.jobs.append(job)
         self.touch()
-        self.changes.announce()
+        self.changes.notify()
         return job
 
     def type(self, text: str) -> Job:
@@ -130,7 +130,7 @@ class PersistentSession:
                 self._idle_timer.cancel()
             if self._worker:
                 self._worker.cancel()
-            self.changes.announce()
+            self.changes.notify()
             if self.cast:
                 self.cast.close()
             self._closing = in_background(self._drop_shell())
@@ -141,7 +141,7 @@ class PersistentSession:
         return ToolError(f"Session {self.id} has ended, as {self.end_reason}.")
 
     async def _work(self) -> None:
-        while await self.changes.until(lambda: self.jobs):
+        while await self.changes.wait_until(lambda: self.jobs):
             job = self.jobs[0]
             if not job.finished:
                 job.finish(await self._attempt(job))
@@ -204,7 +204,7 @@ class PersistentSession:
     async def _start_shell(self) -> Shell:
         shell = new_shell(self._machine, Listeners(late=self._record_late, terminal=self._show))
         try:
-            await shell.start(unused_id(self.id), self._folder)
+            await shell.start(reserve_recording_id(self.id), self._folder)
         except BaseException:
             in_background(shell.close())
             raise
@@ -217,7 +217,7 @@ class PersistentSession:
 
     def _record(self, data: bytes) -> None:
         self.transcript.write(data)
-        self.changes.announce()
+        self.changes.notify()
 
     def _record_late(self, data: bytes) -> None:
         self.late_output.write(data)

@@ -1,4 +1,4 @@
-"""Waiting for conditions, and work that outlives the call that began it."""
+"""Helpers to wait for a condition, and to run work that outlives its caller."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -8,22 +8,26 @@ from .logs import log_fault
 
 T = TypeVar("T")
 
-_tasks: set[asyncio.Task[Any]] = set()
+_background_tasks: set[asyncio.Task[Any]] = set()  # the event loop holds only weak references to tasks
 
 
-class Changes:
-    """Wakes those who wait for a condition, whenever it may have come true."""
+class ChangeNotifier:
+    """Lets tasks wait for a condition on some state. Whoever changes that state calls `notify`.
+
+    It is like `asyncio.Condition`, but has no lock, so that plain callbacks can notify.
+    """
 
     def __init__(self) -> None:
         self._waiters: set[asyncio.Future[None]] = set()
 
-    def announce(self) -> None:
+    def notify(self) -> None:
+        """Make every waiting task check its condition again."""
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)
 
-    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """Whether the condition came true in time."""
+    async def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Wait until `condition()` is true. Return `False` if `timeout` seconds pass first."""
         loop = asyncio.get_running_loop()
         deadline = None if timeout is None else loop.time() + timeout
         while not condition():
@@ -31,7 +35,7 @@ class Changes:
                 return False
             waiter = loop.create_future()
             self._waiters.add(waiter)
-            timer = None if deadline is None else loop.call_at(deadline, self.announce)
+            timer = None if deadline is None else loop.call_at(deadline, self.notify)
             try:
                 await waiter
             finally:
@@ -42,14 +46,14 @@ class Changes:
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Run in a task of its own, which the caller's cancellation does not reach."""
+    """Run `work` in a task that keeps going if the caller is cancelled. A failure is logged."""
     task = asyncio.create_task(work)
-    _tasks.add(task)
-    task.add_done_callback(_forget)
+    _background_tasks.add(task)
+    task.add_done_callback(_on_task_done)
     return task
 
 
-def _forget(task: asyncio.Task[Any]) -> None:
-    _tasks.discard(task)
+def _on_task_done(task: asyncio.Task[Any]) -> None:
+    _background_tasks.discard(task)
     if not task.cancelled() and (error := task.exception()):
-        log_fault("Work in the background failed.", error)
+        log_fault("A background task failed.", error)

@@ -1,1 +1,5 @@
-"""Logging in, host keys, and the pool of connections and channels."""
+"""The SSH transport: logins, host keys, the connection pool and SFTP.
+
+asyncssh is slow to import, and listing tools does not need it. So `target` does not import it, and
+the other modules are imported only when a transport is made.
+"""

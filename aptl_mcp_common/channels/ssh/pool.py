@@ -1,36 +1,36 @@
-"""Spreads channels over as many connections to one target as they need."""
+"""A pool of SSH connections to one target.
+
+A server limits the channels on each connection, so the pool opens as many connections as are needed.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 import asyncssh
 
 from ...errors import ToolError
-from ...util.waiting import Changes
-from .channel import Channel
+from ...util.waiting import ChangeNotifier
 from .connecting import connect
-from .recording_ids import channel_variables
 from .target import SSHTarget
 
 MAX_CONNECTIONS = 32
-_STOCK_MAX_SESSIONS = 10
-_LOGINS_AT_ONCE = 4  # a stock sshd starts to drop them at ten
-_SPARE_CONNECTION_LIFE = 60
-_TRIES = 8
-_TERMINAL_MODES = {asyncssh.PTY_ECHO: 0, asyncssh.PTY_IXON: 0}
+_DEFAULT_MAX_SESSIONS = 10  # OpenSSH's default limit on the channels of one connection
+_MAX_CONCURRENT_LOGINS = 4  # by default, OpenSSH starts to drop logins when ten are in progress
+_SPARE_CONNECTION_IDLE_SECONDS = 60
 
 
-class _Link:
-    """A connection, made or being made, and the count of its channels."""
+class PooledConnection:
+    """A connection, which may still be logging in, and the count of its channels."""
 
     def __init__(self, connecting: asyncio.Task[asyncssh.SSHClientConnection]) -> None:
         self.connecting = connecting
-        self.promised = 0
+        self.reserved = 0
+        """The number of channels that are open or about to be opened."""
         self.open = 0
         self.refusing = False
-        self.retirement: asyncio.TimerHandle | None = None
+        """It refused a channel or stalled. It gets no new channel until one of its own closes."""
+        self.idle_timer: asyncio.TimerHandle | None = None
 
     @property
     def connection(self) -> asyncssh.SSHClientConnection | None:
@@ -43,153 +43,115 @@ class _Link:
 
     def close(self) -> None:
         self.connecting.cancel()
-        if self.retirement:
-            self.retirement.cancel()
+        if self.idle_timer:
+            self.idle_timer.cancel()
         if self.connection:
             self.connection.close()
 
 
 class ConnectionPool:
+    """Hands out slots for channels, on connections that it opens and closes as needed.
+
+    Each connection keeps one slot free for urgent channels, so that a job can be stopped however
+    busy the target is.
+    """
+
     def __init__(self, target: SSHTarget) -> None:
-        self.target = target
-        self._links: list[_Link] = []
-        self._channel_limit = _STOCK_MAX_SESSIONS
-        self._most_ever_open = 1
-        self._logins = asyncio.Semaphore(_LOGINS_AT_ONCE)
-        self._changes = Changes()
+        self._target = target
+        self._connections: list[PooledConnection] = []
+        self._channel_limit = _DEFAULT_MAX_SESSIONS
+        self._most_channels_seen = 1
+        """The most channels that have been open on one connection at once."""
+        self._logins = asyncio.Semaphore(_MAX_CONCURRENT_LOGINS)
+        self._changes = ChangeNotifier()
         self._closed = False
 
-    async def start(
-        self,
-        channel: Channel,
-        command: str | None,
-        *,
-        recording_id: str,
-        terminal: bool = False,
-        urgent: bool = False,
-        on_connected: Callable[[], None] = lambda: None,
-    ) -> None:
-        """Start a command, or else the login shell. Until `on_connected`, nothing has been asked.
+    async def reserve(self, *, urgent: bool) -> tuple[PooledConnection, asyncssh.SSHClientConnection]:
+        """Wait for a slot for one channel. The caller frees it with `release` or `channel_closed`."""
+        while not (pooled := self._find_or_add_connection(urgent)):
+            await self._changes.wait_until(lambda: self._find_or_add_connection(urgent))
+        pooled.reserved += 1
+        if pooled.idle_timer:
+            pooled.idle_timer.cancel()
+        try:
+            if not pooled.connecting.done():
+                await asyncio.wait([pooled.connecting])  # unlike `await`, a cancelled caller leaves it running
+            if pooled.connecting.cancelled():
+                raise self._closed_error()
+            return pooled, pooled.connecting.result()
+        except BaseException:
+            self.release(pooled)
+            raise
 
-        An urgent channel may take the place that each connection keeps free.
-        """
-        options: dict[str, Any] = {"env": channel_variables(recording_id), "request_pty": terminal}
-        if terminal:
-            size = (self.target.columns, self.target.rows)
-            options |= {"term_type": "dumb", "term_size": size, "term_modes": _TERMINAL_MODES}
-
-        def opened() -> Channel:
-            on_connected()
-            return channel
-
-        for tries_left in reversed(range(_TRIES)):
-            link, connection = await self._reserve(urgent)
-            try:
-                await connection.create_session(opened, command, encoding=None, **options)
-            except (asyncssh.Error, OSError) as error:
-                self._release(link)
-                if not channel.opened:
-                    self._note_refusal(link)
-                # Dropbear closes a new channel if another's program ends just then. A server that is
-                # still there has then said no; one that is gone may have run the command.
-                if not tries_left or (channel.opened and (link.dead or not await channel.reuse())):
-                    raise self._not_started(error, link, channel) from None
-            except BaseException:
-                channel.close()
-                link.refusing |= not channel.opened  # it may have stalled, so later calls avoid it
-                self._release(link)
-                raise
-            else:
-                self._count_while_open(link, channel)
-                return
+    def release(self, pooled: PooledConnection) -> None:
+        """Free a slot. Of the connections that are left unused, only the first stays open for good."""
+        pooled.reserved -= 1
+        if not pooled.reserved and pooled in self._connections:
+            if not pooled.connection or pooled.refusing:
+                self._remove(pooled)  # nobody waits for it any more, and it may never answer
+            elif pooled is not self._connections[0]:
+                loop = asyncio.get_running_loop()
+                pooled.idle_timer = loop.call_later(_SPARE_CONNECTION_IDLE_SECONDS, self._remove, pooled)
+        self._changes.notify()
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncssh.SSHClientConnection]:
-        """A connection that has room for one channel of the caller's own."""
-        link, connection = await self._reserve(urgent=False)
+        """Lend a connection that has a slot for one channel, which the caller opens itself."""
+        pooled, connection = await self.reserve(urgent=False)
         try:
             yield connection
         finally:
-            self._release(link)
+            self.release(pooled)
+
+    def channel_opened(self, pooled: PooledConnection) -> None:
+        pooled.open += 1
+        self._most_channels_seen = max(self._most_channels_seen, pooled.open)
+
+    def channel_closed(self, pooled: PooledConnection) -> None:
+        pooled.open -= 1
+        pooled.refusing = False
+        self.release(pooled)
+
+    def channel_refused(self, pooled: PooledConnection) -> None:
+        """Lower the channel limit to a number that is known to work.
+
+        Either the server allows fewer channels than the default, or it has not yet freed a closed one.
+        """
+        if not pooled.dead:
+            pooled.refusing = True
+            self._channel_limit = self._most_channels_seen
+            if not pooled.reserved:
+                self._remove(pooled)
 
     async def close(self) -> None:
         self._closed = True
-        links, self._links = self._links, []
-        for link in links:
-            link.close()
-        await asyncio.gather(*(link.connecting for link in links), return_exceptions=True)
-        await asyncio.gather(*(link.connection.wait_closed() for link in links if link.connection))
+        closing, self._connections = self._connections, []
+        for pooled in closing:
+            pooled.close()
+        await asyncio.gather(*(pooled.connecting for pooled in closing), return_exceptions=True)
+        await asyncio.gather(*(pooled.connection.wait_closed() for pooled in closing if pooled.connection))
 
-    async def _reserve(self, urgent: bool) -> tuple[_Link, asyncssh.SSHClientConnection]:
-        while not (link := self._link_with_room(urgent)):
-            await self._changes.until(lambda: self._link_with_room(urgent))
-        link.promised += 1
-        if link.retirement:
-            link.retirement.cancel()
-        try:
-            if not link.connecting.done():
-                await asyncio.wait([link.connecting])
-            if link.connecting.cancelled():
-                raise ToolError(f"The connection to {self.target.address} was closed.")
-            return link, link.connecting.result()
-        except BaseException:
-            self._release(link)
-            raise
-
-    def _link_with_room(self, urgent: bool) -> _Link | None:
+    def _find_or_add_connection(self, urgent: bool) -> PooledConnection | None:
+        """Return a connection with a free slot, or `None` if the pool is full."""
         if self._closed:
-            raise ToolError(f"The connection to {self.target.address} was closed.")
-        self._links = [link for link in self._links if not link.dead]
-        room = self._channel_limit if urgent else max(1, self._channel_limit - 1)
-        for link in self._links:
-            if link.promised < room and not link.refusing:
-                return link
-        if len(self._links) >= MAX_CONNECTIONS and not urgent:
+            raise self._closed_error()
+        self._connections = [pooled for pooled in self._connections if not pooled.dead]
+        slots = self._channel_limit if urgent else max(1, self._channel_limit - 1)
+        for pooled in self._connections:
+            if pooled.reserved < slots and not pooled.refusing:
+                return pooled
+        if len(self._connections) >= MAX_CONNECTIONS and not urgent:
             return None
-        self._links.append(_Link(asyncio.create_task(self._connect())))
-        return self._links[-1]
+        self._connections.append(PooledConnection(asyncio.create_task(self._connect())))
+        return self._connections[-1]
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         async with self._logins:
-            return await connect(self.target)
+            return await connect(self._target)
 
-    def _count_while_open(self, link: _Link, channel: Channel) -> None:
-        def closed() -> None:
-            link.open -= 1
-            link.refusing = False
-            self._release(link)
+    def _remove(self, pooled: PooledConnection) -> None:
+        pooled.close()
+        self._connections = [other for other in self._connections if other is not pooled]
 
-        link.open += 1
-        self._most_ever_open = max(self._most_ever_open, link.open)
-        if channel.closed:
-            closed()
-        else:
-            channel.on_close.append(closed)
-
-    def _note_refusal(self, link: _Link) -> None:
-        """The server allows fewer channels than a stock one, or has yet to free a closed one."""
-        if not link.dead:
-            link.refusing = True
-            self._channel_limit = self._most_ever_open
-            if not link.promised:
-                self._retire(link)
-
-    def _release(self, link: _Link) -> None:
-        link.promised -= 1
-        if not link.promised and link in self._links:
-            if not link.connection or link.refusing:
-                self._retire(link)  # nobody waits for it any more, and it may never answer
-            elif link is not self._links[0]:
-                loop = asyncio.get_running_loop()
-                link.retirement = loop.call_later(_SPARE_CONNECTION_LIFE, self._retire, link)
-        self._changes.announce()
-
-    def _retire(self, link: _Link) -> None:
-        link.close()
-        self._links = [other for other in self._links if other is not link]
-
-    def _not_started(self, error: Exception, link: _Link, channel: Channel) -> ToolError:
-        if link.dead:
-            outcome = "may have started" if channel.opened else "never started"
-            return ToolError(f"The connection to {self.target.address} was lost. The command {outcome}.")
-        return ToolError(f"{self.target.address} refused to start a shell: {error}.", step="shell")
+    def _closed_error(self) -> ToolError:
+        return ToolError(f"The connection to {self._target.address} was closed.")

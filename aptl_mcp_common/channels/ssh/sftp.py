@@ -1,4 +1,4 @@
-"""A target's files over SFTP."""
+"""Access to a target's files over SFTP."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -11,30 +11,34 @@ from ...errors import ToolError
 from ..filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, Status
 from ..sinks import Sink
 from .pool import ConnectionPool
-from .recording_ids import channel_variables, fresh_id
+from ..recording_ids import recording_variables, fresh_id
 
-_HELLO = bytes([0, 0, 0, 5, 1, 0, 0, 0, 3])  # SSH_FXP_INIT, version 3
-_ANSWER_TYPE = 2  # SSH_FXP_VERSION
+_INIT_PACKET = bytes([0, 0, 0, 5, 1, 0, 0, 0, 3])  # SSH_FXP_INIT, for protocol version 3
+_SSH_FXP_VERSION = 2
 _BLOCK_BYTES = 2**20
 _NEW_FILE = asyncssh.FXF_WRITE | asyncssh.FXF_CREAT | asyncssh.FXF_EXCL
 
 
-async def speaks_sftp(pool: ConnectionPool, patience: float | None) -> bool:
-    """A forced command accepts the request, and then prints an error, an echo or nothing."""
+async def speaks_sftp(pool: ConnectionPool, timeout: float | None) -> bool:
+    """Return whether the server answers SFTP's opening message within `timeout` seconds.
+
+    That the server accepts the request proves nothing: with a forced command, it accepts it and then
+    prints an error, an echo or nothing.
+    """
     async with pool.connection() as connection:
         try:
             writer, reader, _ = await connection.open_session(
-                subsystem="sftp", env=channel_variables(fresh_id("files")), encoding=None, request_pty=False
+                subsystem="sftp", env=recording_variables(fresh_id("files")), encoding=None, request_pty=False
             )
         except asyncssh.ChannelOpenError as refusal:
             if refusal.code == asyncssh.OPEN_REQUEST_SESSION_FAILED and not connection.is_closed():
                 return False
             raise
         try:
-            async with asyncio.timeout(patience):
-                writer.write(_HELLO)
+            async with asyncio.timeout(timeout):
+                writer.write(_INIT_PACKET)
                 header = await reader.readexactly(5)
-            return bool(header[0] == 0 and header[4] == _ANSWER_TYPE)
+            return bool(header[0] == 0 and header[4] == _SSH_FXP_VERSION)
         except (EOFError, BrokenPipeError, TimeoutError):
             return False
         finally:
@@ -42,52 +46,57 @@ async def speaks_sftp(pool: ConnectionPool, patience: float | None) -> bool:
 
 
 @asynccontextmanager
-async def sftp_disk(pool: ConnectionPool) -> AsyncIterator["SftpDisk"]:
+async def open_sftp(pool: ConnectionPool) -> AsyncIterator["SFTPFileSystem"]:
+    """Open an SFTP channel. On exit, remove the drafts that were not renamed."""
     drafts: set[bytes] = set()
     try:
-        async with _client(pool) as client:
+        async with _open_client(pool) as client:
             try:
-                yield SftpDisk(client, drafts)
+                yield SFTPFileSystem(client, drafts)
             finally:
                 if drafts:
-                    async with _briefly():
-                        await _remove(client, drafts)
+                    async with _best_effort():
+                        await _remove_drafts(client, drafts)
     finally:
-        if drafts:  # the connection or the channel broke
-            async with _briefly(), _client(pool) as client:
-                await _remove(client, drafts)
+        if drafts:  # the connection or the channel broke, so remove them over a new one
+            async with _best_effort(), _open_client(pool) as client:
+                await _remove_drafts(client, drafts)
 
 
 @asynccontextmanager
-async def _client(pool: ConnectionPool) -> AsyncIterator[asyncssh.SFTPClient]:
+async def _open_client(pool: ConnectionPool) -> AsyncIterator[asyncssh.SFTPClient]:
     async with pool.connection() as connection:
         client = await connection.start_sftp_client(
-            list(channel_variables(fresh_id("files")).items()), path_encoding=None
+            list(recording_variables(fresh_id("files")).items()), path_encoding=None
         )
         try:
             yield client
         finally:
-            async with _briefly():
+            async with _best_effort():
                 client.exit()
                 await client.wait_closed()  # the channel counts against the server's limit until then
 
 
 @asynccontextmanager
-async def _briefly() -> AsyncIterator[None]:
+async def _best_effort() -> AsyncIterator[None]:
+    """Give a clean-up step a short time, and ignore its failure."""
     with suppress(OSError, asyncssh.Error, ToolError):
         async with asyncio.timeout(CLEANUP_SECONDS):
             yield
 
 
-async def _remove(client: asyncssh.SFTPClient, drafts: set[bytes]) -> None:
+async def _remove_drafts(client: asyncssh.SFTPClient, drafts: set[bytes]) -> None:
     for draft in list(drafts):
         with suppress(FileNotFoundError, PermissionError), _as_os_errors():
             await client.remove(draft)
         drafts.remove(draft)
 
 
-class SftpDisk:
-    """Files that a failure leaves open are closed with the channel."""
+class SFTPFileSystem:
+    """A `FileSystem` over SFTP.
+
+    A file that is left open by a failure needs no clean-up, as the server closes it with the channel.
+    """
 
     def __init__(self, client: asyncssh.SFTPClient, drafts: set[bytes]) -> None:
         self._client = client
@@ -134,7 +143,7 @@ class SftpDisk:
         except asyncssh.SFTPPermissionDenied:
             return False
         except asyncssh.SFTPFailure:
-            pass  # a running program cannot be opened, but it can be replaced
+            pass  # a running program's file cannot be opened for writing, but it can be replaced
         return True
 
     async def write_draft(self, draft: bytes, blocks: Iterable[bytes], *, private: bool) -> None:
@@ -159,16 +168,17 @@ class SftpDisk:
             try:
                 await self._client.posix_rename(draft, path)
             except asyncssh.SFTPOpUnsupported:
-                await self._client.rename(draft, path)  # which may refuse to replace a file
+                await self._client.rename(draft, path)  # SFTP's own rename may refuse to replace a file
         self._drafts.remove(draft)
 
 
-def _status(of: asyncssh.SFTPAttrs) -> Status:
-    return Status(of.permissions or 0, of.size or 0, of.mtime or 0, of.uid or 0, of.gid or 0)
+def _status(attrs: asyncssh.SFTPAttrs) -> Status:
+    return Status(attrs.permissions or 0, attrs.size or 0, attrs.mtime or 0, attrs.uid or 0, attrs.gid or 0)
 
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:
+    """Translate SFTP's errors into those of `FileSystem`."""
     try:
         yield
     except (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath):

@@ -1,35 +1,40 @@
-"""Where to connect, and how to log in."""
+"""The target of the SSH transport: where to connect, and how to log in."""
 
 from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike
 
 from ...config.containers import Container, Login, ShellName
 from ...redaction.secrets import ALL_SECRETS
+from ..base import Transport
 
 FilePath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
 class SSHTarget:
-    """One account on one machine. Only the credentials that it names are tried."""
+    """An account on a machine that is reached over SSH. Only the credentials given here are tried."""
 
     host: str
     user: str
     _: KW_ONLY
     port: int = 22
     key: FilePath | None = None
+    """The file of a private key."""
     passphrase: str | None = field(default=None, repr=False)
     password: str | None = field(default=None, repr=False)
     agent: bool = False
     """Offer the keys of the agent at `SSH_AUTH_SOCK`."""
     jump: "SSHTarget | None" = None
+    """A jump host to connect through."""
     host_key_fingerprint: str | None = None
+    """Trust only this host key, written as `ssh-keygen -l` prints it."""
     known_hosts: FilePath | None = None
-    """Trust only the keys in this file. Without it or a fingerprint, the first key seen is kept."""
+    """Trust only the host keys in this file. With neither this nor a fingerprint, trust on first use."""
     ssh_config: FilePath | None = None
+    """An OpenSSH client config to read."""
     shell: ShellName = "bash"
     encoding: str = "utf-8"
-    """How cmd and its programs encode text."""
+    """The text encoding of cmd and its programs."""
     columns: int = 200
     rows: int = 50
     hint: str = ""
@@ -43,13 +48,20 @@ class SSHTarget:
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def describe(self) -> dict[str, str | int]:
+        return {"target_ip": self.host, "ssh_user": self.user, "ssh_port": self.port}
 
-def target_of(container: Container) -> SSHTarget:
-    container.require_variables()
+    def transport(self) -> Transport:
+        from .transport import SSHTransport  # asyncssh is slow to import, and listing tools needs none
+
+        return SSHTransport(self)
+
+
+def ssh_target_of(container: Container) -> SSHTarget:
     hint = container.connection_hint
     return replace(
-        _login_of(container),
-        jump=replace(_login_of(container.jump_host), hint=hint) if container.jump_host else None,
+        _target_of_login(container),
+        jump=replace(_target_of_login(container.jump_host), hint=hint) if container.jump_host else None,
         shell=container.shell,
         encoding=container.encoding,
         columns=container.terminal_columns,
@@ -58,7 +70,7 @@ def target_of(container: Container) -> SSHTarget:
     )
 
 
-def _login_of(login: Login) -> SSHTarget:
+def _target_of_login(login: Login) -> SSHTarget:
     return SSHTarget(
         login.container_ip,
         login.ssh_user,

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from ...channels.sinks import Sink, discard
-from ...channels.ssh.channel import Channel
+from ...channels.base import Channel
 from ...errors import ToolError
 from ..dialects.sh import NO_PAGERS, Sh, say
 from ..job import UNCONFIRMED, Job, connection_lost
@@ -64,10 +64,10 @@ class OneShot:
         job, channel = self._job, self._channel
         opened_at = time.monotonic()
         async with job.preparing():
-            await self._machine.pool.start(
-                channel, self._request, recording_id=self._recording_id, on_connected=job.start
+            await self._machine.transport.start(
+                channel, self._request, recording_id=self._recording_id, before_send=job.start
             )
-        await job.changes.until(lambda: self._over or job.stop_reason)
+        await job.changes.wait_until(lambda: self._over or job.stop_reason)
         if not self._over:
             await self._end_processes(opened_at)
         if self._ended_by_itself:
@@ -101,14 +101,14 @@ class OneShot:
             self._pid, self._on_terminal = int(message), self._stdout.scanner.crlf
             if self._feed:
                 self._channel.send(self._feed)
-        self._job.changes.announce()
+        self._job.changes.notify()
 
     async def _drain(self) -> None:
         """The status can overtake the last output, and the output may never end."""
         job, channel = self._job, self._channel
         while not job.stop_reason:
             before = job.stdout.size + job.stderr.size
-            if await job.changes.until(lambda: channel.closed, _DRAIN_SECONDS):
+            if await job.changes.wait_until(lambda: channel.closed, _DRAIN_SECONDS):
                 return
             if job.stdout.size + job.stderr.size - before < _TRICKLE_BYTES:
                 job.notes.append(_LEFT_RUNNING)  # the channel stays open, to spare it a broken pipe
@@ -116,7 +116,7 @@ class OneShot:
 
     async def _end_processes(self, opened_at: float) -> None:
         job = self._job
-        await job.changes.until(lambda: self._pid or self._channel.closed, 1)
+        await job.changes.wait_until(lambda: self._pid or self._channel.closed, 1)
         if not (self._pid and await self._machine.processes.end_all(self._pid, opened_at)):
             job.notes.append(UNCONFIRMED)
 

@@ -12,10 +12,10 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 from ...channels.sinks import Sink, discard
-from ...channels.ssh.channel import Channel
-from ...channels.ssh.recording_ids import fresh_id
+from ...channels.base import Channel
+from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
-from ...util.waiting import Changes, in_background
+from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.base import ShellFormatter
 from ..job import UNCONFIRMED, Job, connection_lost
 from ..machine import Machine
@@ -68,7 +68,7 @@ class PipeShell(Shell):
 
     def __init__(self, machine: Machine, listeners: Listeners) -> None:
         super().__init__(machine, listeners)
-        self._changes = Changes()
+        self._changes = ChangeNotifier()
         self._token = new_token()
         self._opened_at = time.monotonic()
         self._identity: str | None = None
@@ -94,9 +94,9 @@ class PipeShell(Shell):
     async def start(self, recording_id: str, folder: str | None) -> None:
         said: list[str] = []
         for request in self._requests:
-            await self._machine.pool.start(self._channel, request, recording_id=recording_id)
+            await self._machine.transport.start(self._channel, request, recording_id=recording_id)
             self._channel.send(self._setup().encode())
-            answered = await self._changes.until(
+            answered = await self._changes.wait_until(
                 lambda: self._idle or self._exited or self._channel.closed, START_TIMEOUT
             )
             if self._idle and not self.ended:
@@ -108,7 +108,7 @@ class PipeShell(Shell):
             self._new_channel()
         if folder:
             self._send(self._frame(self._formatter.change_folder(folder)), discard, discard)
-            await self._changes.until(lambda: self._idle or self._gone)
+            await self._changes.wait_until(lambda: self._idle or self._gone)
 
     async def run(self, job: Job) -> None:
         frame = self._frame(job.command)
@@ -116,7 +116,7 @@ class PipeShell(Shell):
         self._job = job
         self._channel.changes = self._changes = job.changes
         self._send(frame, self._also_on_screen(job.write_stdout), self._also_on_screen(job.write_stderr))
-        await self._changes.until(lambda: self._idle or self._gone or job.stop_reason)
+        await self._changes.wait_until(lambda: self._idle or self._gone or job.stop_reason)
         if self._idle:
             job.exit_code = self._code
         elif self._gone:
@@ -166,7 +166,7 @@ class PipeShell(Shell):
 
     async def _drain(self) -> None:
         """The end of a process can overtake its last output."""
-        await self._changes.until(lambda: self._channel.closed, _DRAIN_SECONDS)
+        await self._changes.wait_until(lambda: self._channel.closed, _DRAIN_SECONDS)
         for stream in self._streams:
             stream.flush()
 
@@ -224,7 +224,7 @@ class PipeShell(Shell):
         elif kind != "B":
             self._code = int(value) if _NUMBER.fullmatch(value) else None
             self._exited |= kind == "X"
-        self._changes.announce()
+        self._changes.notify()
 
     def _not_started(self, what: str, said: list[str]) -> ToolError:
         return ToolError(

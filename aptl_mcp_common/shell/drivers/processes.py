@@ -8,11 +8,11 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from ...channels.ssh.channel import Channel
-from ...channels.ssh.pool import ConnectionPool
-from ...channels.ssh.recording_ids import fresh_id
+from ...channels.base import Channel
+from ...channels.base import Transport
+from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
-from ...util.waiting import Changes, in_background
+from ...util.waiting import ChangeNotifier, in_background
 from .process_table import LISTING, ProcessTable
 
 _LONGEST_EXCHANGE = 3
@@ -23,8 +23,8 @@ _ESCALATION = ((0, "TERM"), (0.03, "0"), (0.2, "KILL"), (0.05, "KILL"), (0.2, "0
 class RemoteProcesses:
     """Requests that come together share one channel, so forty shells close as fast as one."""
 
-    def __init__(self, pool: ConnectionPool) -> None:
-        self._pool = pool
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._kills: list[tuple[str, int]] = []
         self._urged: list[tuple[str, int]] = []
         self._next: asyncio.Task[ProcessTable] | None = None
@@ -81,20 +81,20 @@ class RemoteProcesses:
             return ProcessTable({})
 
     async def _output_of(self, command: str) -> bytes:
-        if self._pool.target.shell == "powershell":  # on Linux, where it may be the login shell
-            return await output_of(self._pool, "sh", f"{command}\nexit\n")
-        return await output_of(self._pool, command)
+        if self._transport.target.shell == "powershell":  # on Linux, where it may be the login shell
+            return await output_of(self._transport, "sh", f"{command}\nexit\n")
+        return await output_of(self._transport, command)
 
 
-async def output_of(pool: ConnectionPool, command: str, feed: str = "") -> bytes:
+async def output_of(transport: Transport, command: str, feed: str = "") -> bytes:
     """Run a short command of our own, ahead of those that wait for a channel."""
-    changes, output = Changes(), bytearray()
+    changes, output = ChangeNotifier(), bytearray()
     channel = Channel(changes, output.extend)
     try:
-        await pool.start(channel, command, recording_id=fresh_id("stop"), urgent=True)
+        await transport.start(channel, command, recording_id=fresh_id("stop"), urgent=True)
         if feed:
             channel.send(feed.encode())
-        await changes.until(lambda: channel.closed)
+        await changes.wait_until(lambda: channel.closed)
     finally:
         channel.close()
     return bytes(output)

@@ -4,9 +4,9 @@ import asyncio
 import time
 
 from ...channels.sinks import Sink
-from ...channels.ssh.channel import Channel
+from ...channels.base import Channel
 from ...errors import ToolError
-from ...util.waiting import Changes, in_background
+from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.bash import Bash
 from ..dialects.sh import END_PROBE, Sh, forced_end, hello
 from ..dialects.zsh import Zsh
@@ -29,8 +29,8 @@ _SHARED_TERMINAL = "A job that an earlier command left in the background may hav
 class TerminalShell(Shell):
     def __init__(self, machine: Machine, listeners: Listeners) -> None:
         super().__init__(machine, listeners)
-        self._said = Dialogue(listeners, self._probe, lambda: self._channel.changes.announce())
-        self._channel = Channel(Changes(), self._said.scanner.write)
+        self._said = Dialogue(listeners, self._probe, lambda: self._channel.changes.notify())
+        self._channel = Channel(ChangeNotifier(), self._said.scanner.write)
         self._dialect = Sh()
         self._opened_at = time.monotonic()
         self._probes = 0
@@ -42,7 +42,7 @@ class TerminalShell(Shell):
         return self._given_up or self._said.ending or self._channel.closed or self._channel.exited
 
     async def start(self, recording_id: str, folder: str | None) -> None:
-        await self._machine.pool.start(self._channel, None, recording_id=recording_id, terminal=True)
+        await self._machine.transport.start(self._channel, None, recording_id=recording_id, terminal=True)
         try:
             async with asyncio.timeout(START_TIMEOUT):
                 await self._handshake(folder)
@@ -62,7 +62,7 @@ class TerminalShell(Shell):
         job.start()
         processes = JobProcesses(self._said.pid or 0, self._said.last_background_pid)
         self._send(job.command, job.write_stdout, flags="s" * ("stty" in job.command) + "t" * job.full_screen)
-        await job.changes.until(lambda: self._over or job.stop_reason)
+        await job.changes.wait_until(lambda: self._over or job.stop_reason)
         if self._over:
             job.completed_after_all()
         else:
@@ -88,25 +88,25 @@ class TerminalShell(Shell):
 
     def _give_up(self) -> None:
         self._given_up = True
-        self._channel.changes.announce()
+        self._channel.changes.notify()
 
     @property
     def _over(self) -> bool:
         return self._said.turn.status is not None or self.ended
 
     async def _wait_until_over(self, timeout: float | None) -> bool:
-        return await self._channel.changes.until(lambda: self._over, timeout)
+        return await self._channel.changes.wait_until(lambda: self._over, timeout)
 
     async def _await_last_output(self) -> None:
         """The status of a shell that has ended can overtake its output."""
         if self._channel.exited and self._said.turn.status is None:
-            await self._channel.changes.until(lambda: self._channel.closed, _GRACE)
+            await self._channel.changes.wait_until(lambda: self._channel.closed, _GRACE)
 
     async def _handshake(self, folder: str | None) -> None:
         said, patience = self._said, 0.25
         while said.dialect is None and not self.ended:  # again, in case a start-up file read or flushed it
             self._channel.send(hello(said.token).encode())
-            await self._channel.changes.until(lambda: said.dialect is not None or self.ended, patience)
+            await self._channel.changes.wait_until(lambda: said.dialect is not None or self.ended, patience)
             patience = min(2 * patience, 2)
         if said.dialect is not None:
             self._dialect = _DIALECTS.get(said.dialect, self._dialect)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...channels.ssh.pool import ConnectionPool
+from ...channels.base import Transport
 from ...errors import ToolError
 from ..dialects.cmd import LIST_PROCESSES
 from .processes import output_of
@@ -25,15 +25,15 @@ class Process(NamedTuple):
     command_line: str
 
 
-async def end_tree(pool: ConnectionPool, is_root: Callable[[Process], bool]) -> bool:
+async def end_tree(transport: Transport, is_root: Callable[[Process], bool]) -> bool:
     """End a process and its offspring. Whether that is confirmed."""
-    table = await _table_after(pool)
+    table = await _table_after(transport)
     if not (root := next(filter(is_root, table), None)):
         return False
     family = _family(root, table)
     each = "".join(f" /pid {one.pid}" for one in family)  # Wine's taskkill has no /t
     table = await _table_after(
-        pool, f"taskkill /f /t /pid {root.pid}", f"if defined WINECONFIGDIR taskkill /f{each}"
+        transport, f"taskkill /f /t /pid {root.pid}", f"if defined WINECONFIGDIR taskkill /f{each}"
     )
     return bool(table) and not set(family) & set(table)
 
@@ -46,12 +46,12 @@ def _family(root: Process, table: list[Process]) -> list[Process]:
     return family
 
 
-async def _table_after(pool: ConnectionPool, *commands: str) -> list[Process]:
+async def _table_after(transport: Transport, *commands: str) -> list[Process]:
     """Empty if the target did not answer."""
     lines = ["@echo off", *(f"{command} <nul >nul" for command in commands), *_LIST, "exit"]
     with suppress(ToolError, TimeoutError):
         async with asyncio.timeout(_LONGEST_EXCHANGE):
-            return parse_listing(await output_of(pool, "cmd /d /q", "".join(f"{line}\r\n" for line in lines)))
+            return parse_listing(await output_of(transport, "cmd /d /q", "".join(f"{line}\r\n" for line in lines)))
     return []
 
 

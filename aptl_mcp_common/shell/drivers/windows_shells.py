@@ -25,7 +25,7 @@ class PowerShellOnPipes(PipeShell):
         pid = int(number)
         if system == "windows":  # which soon gives the number of a dead process to another
             return not (self._exited or self._gone) and await end_tree(
-                self._machine.pool, lambda one: one.pid == pid
+                self._machine.transport, lambda one: one.pid == pid
             )
         processes = self._machine.processes
         shell = (await processes.table()).find(pid, self._opened_at)
@@ -60,6 +60,6 @@ class CmdOnPipes(PipeShell):
         listed = parse_listing(self._streams[0].preamble.take())
         parents = [one.parent for one in listed if "wmic" in one.command_line]
         return await end_tree(
-            self._machine.pool,
+            self._machine.transport,
             lambda one: f"/k rem {self._token}" in one.command_line or parents == [one.pid],
         )

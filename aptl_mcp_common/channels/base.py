@@ -1,0 +1,184 @@
+"""The interface between the shell engine and the ways to reach a machine.
+
+A `Target` names an account on a machine, and makes the `Transport` that reaches it. The transport
+starts programs there. Each program's input, output and exit status pass through a `Channel`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from ..config.containers import ShellName
+from ..util.waiting import ChangeNotifier
+from .filesystem import FileSystem, FileSystemOpener
+from .sinks import Sink, discard
+
+POSIX_SHELLS = ("bash", "sh")
+
+
+class Target(Protocol):
+    """An account on a machine, and how to reach it.
+
+    A target is immutable and hashable. Equal targets share one transport.
+    """
+
+    @property
+    def host(self) -> str:
+        """The machine's name or IP address."""
+
+    @property
+    def user(self) -> str:
+        """The account that programs run as."""
+
+    @property
+    def address(self) -> str:
+        """How messages and the record refer to the machine, such as `10.0.0.5:22`."""
+
+    @property
+    def shell(self) -> ShellName:
+        """The language that commands are written in."""
+
+    @property
+    def encoding(self) -> str:
+        """The text encoding of cmd and its programs. Other shells use UTF-8."""
+
+    @property
+    def columns(self) -> int:
+        """The width of a terminal, in characters."""
+
+    @property
+    def rows(self) -> int:
+        """The height of a terminal, in lines."""
+
+    def describe(self) -> dict[str, str | int]:
+        """Return the keys of the info tool's reply that say where this target is."""
+
+    def transport(self) -> "Transport":
+        """Make a transport to this target. It connects on first use."""
+
+
+class ChannelInput(Protocol):
+    """The transport's end of a channel. Every method does nothing once the channel has closed."""
+
+    def write(self, data: bytes) -> None:
+        """Queue bytes for the program's stdin, without blocking."""
+
+    def write_eof(self) -> None:
+        """Close the program's stdin, after the queued bytes."""
+
+    def abort(self) -> None:
+        """Close the channel at once. The program need not end."""
+
+
+class Channel:
+    """The input, output and exit status of one program on a target.
+
+    The engine makes a channel and passes it to `Transport.start`. The transport calls `attach`,
+    passes output to the `stdout` and `stderr` sinks as it arrives, and reports events through the
+    `set_` methods. The exit status may arrive before the last output, or not at all.
+    """
+
+    def __init__(self, changes: ChangeNotifier, stdout: Sink, stderr: Sink = discard) -> None:
+        self.changes = changes
+        self.stdout = stdout
+        self.stderr = stderr
+        self.exit_code: int | None = None
+        self.signal: str | None = None
+        """The name of the signal that ended the program, without `SIG`."""
+        self.closed = False
+        """No more output will arrive."""
+        self.lost = False
+        """The connection broke before the program ended, so its outcome is unknown."""
+        self.input_full = False
+        """The program reads more slowly than we send. A sender of much data waits until this clears."""
+        self._input: ChannelInput | None = None
+
+    @property
+    def exited(self) -> bool:
+        return self.exit_code is not None or self.signal is not None
+
+    def send(self, data: bytes) -> None:
+        if self._input:
+            self._input.write(data)
+
+    def send_eof(self) -> None:
+        if self._input:
+            self._input.write_eof()
+
+    def close(self) -> None:
+        """Close the channel and drop any further output. The program may keep running."""
+        if self._input:
+            self.stdout = self.stderr = discard
+            self._input.abort()
+
+    # The methods below are for transports.
+
+    def attach(self, channel_input: ChannelInput) -> None:
+        """Connect the program's stdin. Call this before passing on any output."""
+        self._input = channel_input
+
+    def detach(self) -> None:
+        """Undo a start that the target refused, so that the channel can be started again."""
+        self._input = None
+        self.closed = False
+
+    def set_input_full(self, full: bool) -> None:
+        self.input_full = full
+        self.changes.notify()
+
+    def set_exit_status(self, *, code: int | None = None, signal: str | None = None) -> None:
+        self.exit_code, self.signal = code, signal
+        self.changes.notify()
+
+    def set_closed(self, *, connection_broke: bool = False) -> None:
+        self.lost = connection_broke and not self.exited
+        self.closed = True
+        self.changes.notify()
+
+
+class Transport(ABC):
+    """Starts programs on one target. Many can run at once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @abstractmethod
+    async def start(
+        self,
+        channel: Channel,
+        command: str | None,
+        *,
+        recording_id: str,
+        terminal: bool = False,
+        urgent: bool = False,
+        before_send: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Start a program and attach `channel` to it. Output may arrive before this returns.
+
+        Args:
+            command: A command line for the account's shell, or `None` for that shell itself,
+                interactive. A transport with no login of its own chooses the shell by `target.shell`.
+            recording_id: The transport puts `recording_variables(recording_id)` into the program's
+                environment.
+            terminal: Run the program on a terminal instead of pipes. The terminal has the target's
+                size and `TERM=dumb`, with echo and flow control (`IXON`) off.
+            urgent: The program stops another one, so it must not queue behind ordinary programs.
+            before_send: Called at the last moment at which the program certainly has not started.
+                If it raises, the program is not started.
+
+        Raises:
+            ToolError: The target cannot be reached, or refused to start the program.
+        """
+
+    def open_files(self, fallback: FileSystemOpener) -> AbstractAsyncContextManager[FileSystem]:
+        """Open the target's files. A transport with a file protocol of its own overrides this.
+
+        `fallback` reaches the files through shell commands. A broken connection raises
+        `ConnectionError`, whether on opening or later in the `async with` block.
+        """
+        return fallback()
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Close every channel and connection. The transport is not used again."""

@@ -1,0 +1,62 @@
+"""Recording ids, and the `APTL_*` environment variables that carry them to the target.
+
+APTL's Kali container records every channel, in a file that it names after the recording id.
+"""
+
+import re
+import secrets
+
+from ..errors import ToolError
+from ..record.trace_context import read_trace_context, trace_context_path
+from ..util.files import make_private_folder, state_folder
+
+MAX_ID_LENGTH = 128
+_SAFE_ID = re.compile(r"(?!.*\.\.)[A-Za-z0-9_][A-Za-z0-9._-]*")
+
+
+def is_safe_id(text: object) -> bool:
+    """Return whether the target can safely use `text` as a file name."""
+    return isinstance(text, str) and len(text) <= MAX_ID_LENGTH and bool(_SAFE_ID.fullmatch(text))
+
+
+def check_session_id(session_id: str) -> None:
+    """Raise `ToolError` unless the session id can serve as a recording id."""
+    if not is_safe_id(session_id):
+        raise ToolError(
+            f"A session_id may have at most {MAX_ID_LENGTH} letters, digits, dots, dashes and underscores. "
+            "It must not start with a dot or a dash, or contain two dots in a row."
+        )
+
+
+def fresh_id(prefix: str) -> str:
+    """Return the prefix with a random suffix, within `MAX_ID_LENGTH`."""
+    suffix = f"-{secrets.token_hex(6)}"
+    return prefix[: MAX_ID_LENGTH - len(suffix)] + suffix
+
+
+def reserve_recording_id(wanted: str) -> str:
+    """Return `wanted` if it was never used, even before a restart, and otherwise add a random suffix.
+
+    Using an id twice would overwrite the first recording.
+    """
+    used = state_folder() / "session-ids"
+    try:
+        make_private_folder(used)
+        (used / wanted).touch(exist_ok=False)
+    except OSError:
+        return fresh_id(wanted)
+    return wanted
+
+
+def recording_variables(recording_id: str) -> dict[str, str]:
+    """Return the environment variables that tie a channel to its recording and to the exercise."""
+    trace = _trace_id()
+    return {"APTL_SESSION_ID": recording_id} | (
+        {"APTL_RUN_ID": trace, "APTL_TRACE_ID": trace} if trace else {}
+    )
+
+
+def _trace_id() -> str | None:
+    # The file is read for each channel, because APTL rewrites it when an exercise starts.
+    trace = read_trace_context(trace_context_path()).get("trace_id")
+    return trace if is_safe_id(trace) else None

@@ -1,0 +1,11 @@
+"""Turns a container's config into a target. This is the one place that chooses the kind of transport."""
+
+from ..config.containers import Container
+from .base import Target
+from .ssh.target import ssh_target_of
+
+
+def target_of(container: Container) -> Target:
+    """Return the container's target, or raise `ToolError` if a variable that it needs is not set."""
+    container.require_variables()
+    return ssh_target_of(container)
