@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .http.client import HTTPClient
     from .runtime import Runtime
     from .shell.dialects import shell_formatter
-    from .shell.manager import SSHConnectionManager
+    from .shell.manager import ShellManager as SSHConnectionManager
     from .shell.session import PersistentSession
     from .tool import CallContext, Tool
 
@@ -51,7 +51,7 @@ _MODULES = {
     "HTTPClient": "http.client",
     "PersistentSession": "shell.session",
     "Runtime": "runtime",
-    "SSHConnectionManager": "shell.manager",
+    "SSHConnectionManager": "shell.manager:ShellManager",
     "SSHTarget": "channels.ssh.target",
     "ServerClient": "api.client",
     "Tool": "tool",
@@ -67,4 +67,5 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        module, _, name_in_module = _MODULES[name].partition(":")
+        return getattr(import_module(f".{module}", __name__), name_in_module or name)

@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from ..config.containers import ShellName
+from ..diagnostics.report import Report
 from ..util.waiting import ChangeNotifier
 from .filesystem import FileSystem, FileSystemOpener
 from .sinks import Sink, discard
@@ -178,6 +179,16 @@ class Transport(ABC):
         `ConnectionError`, whether on opening or later in the `async with` block.
         """
         return fallback()
+
+    @abstractmethod
+    async def diagnose(self, report: Report) -> None:
+        """Check each step of reaching the target for `aptl-mcp doctor`, and note it in `report`.
+
+        This leaves nothing open.
+
+        Raises:
+            StepFailedError: A step failed.
+        """
 
     @abstractmethod
     async def close(self) -> None:

@@ -15,7 +15,7 @@ NO_REASON_GIVEN = "the target gave no reason. Its disk may be full or read-only"
 
 
 class NoFileAccessError(ToolError):
-    """The target's shell cannot be used to reach its files."""
+    """A target's files cannot be reached through its shell."""
 
 
 class Status(NamedTuple):

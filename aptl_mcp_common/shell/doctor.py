@@ -1,16 +1,16 @@
-"""The `doctor` checks of a `containers` block: name, port, host key, login and shell."""
+"""The `doctor` checks of a `containers` block: the transport's own steps, and then the shell."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from ..channels.ssh.connecting import connect
-from ..channels.ssh.target import SSHTarget, target_of
+from ..channels.base import POSIX_SHELLS, Target
+from ..channels.targets import target_of
 from ..config.containers import Container
 from ..config.models import Config
 from ..diagnostics.report import Check, Report
-from ..diagnostics.steps import STEP_SECONDS, reach, require_variables
+from ..diagnostics.steps import STEP_SECONDS, require_variables
 from ..errors import StepFailedError, ToolError
-from .manager import SSHConnectionManager
+from .manager import ShellManager
 
 _GREETING = "aptl-doctor"
 # Expands to "bash" or "zsh" in those shells, and to nothing in a plain sh.
@@ -29,36 +29,14 @@ async def _check_container(container: Container, report: Report) -> None:
     require_variables(container, lambda key: f"{report.block}.{key}")
     target = target_of(container)
     report.address = f"{target.user}@{target.address}"
-    first, prefix = (target.jump, f"{report.block}.jump_host") if target.jump else (target, report.block)
-    if not first.ssh_config:  # an ssh_config may replace the name and the port
-        keys = {"host_key": f"{prefix}.container_ip", "port_key": f"{prefix}.ssh_port"}
-        await (await reach(report, first.host, first.port, **keys, hint=first.hint)).aclose()
-    await _log_in(report, target)
+    await target.transport().diagnose(report)
     await _try_shell(report, target)
 
 
-async def _log_in(report: Report, target: SSHTarget) -> None:
+async def _try_shell(report: Report, target: Target) -> None:
+    posix, key = target.shell in POSIX_SHELLS, f"{report.block}.shell"
     try:
-        connection = await connect(target)
-    except ToolError as error:
-        if host_key_state := error.details.get("host_key"):
-            report.note("host key", str(host_key_state))
-        step, key = str(error.details["step"]), f"{report.block}.{error.details['config_key']}"
-        # An open port may not speak SSH. The failure then replaces the step that passed.
-        report.steps[:] = [one for one in report.steps if target.jump or one.step != step]
-        raise StepFailedError(step, str(error), key) from None
-    async with connection:
-        host_key = connection.get_server_host_key()
-    pinned = target.host_key_fingerprint or target.known_hosts
-    fingerprint = host_key.get_fingerprint() if host_key else "trusted"
-    report.note("host key", fingerprint if pinned else f"{fingerprint}, trusted on first use")
-    report.note("login", f"as {target.user}")
-
-
-async def _try_shell(report: Report, target: SSHTarget) -> None:
-    posix, key = target.shell in ("bash", "sh"), f"{report.block}.shell"
-    try:
-        async with SSHConnectionManager() as manager:
+        async with ShellManager() as manager:
             session = await manager.open_session(target)
             result = await session.run(f"echo {_GREETING}{_POSIX_DIALECT * posix}", timeout=STEP_SECONDS)
     except ToolError as error:

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from ..channels.sinks import Sink, discard
 from ..channels.base import Target
+from ..channels.sinks import Sink, discard
 from ..errors import ToolError
 from ..util.waiting import ChangeNotifier
 from .output.capture import Capture

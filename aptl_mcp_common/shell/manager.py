@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
-from ..channels.recording_ids import check_session_id, fresh_id
 from ..channels.base import Target
+from ..channels.recording_ids import check_session_id, fresh_id
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
 from ..util.logs import log_fault

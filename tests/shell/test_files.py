@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from aptl_mcp_common.channels.ssh import sftp
-from aptl_mcp_common.shell.files import access, local, remote, shell
+from aptl_mcp_common.shell.files import local, remote, shell
 from support.agent import agent_for, config_with
 from support.command import saved
 from support.file_servers import WAYS, file_server, given, names_in
@@ -308,7 +308,7 @@ async def test_a_full_disk_leaves_the_old_file_and_no_litter(agent, host, folder
 
 async def test_a_server_is_asked_for_sftp_once(agent, monkeypatch):
     await agent.ok("list_files")
-    monkeypatch.delattr(access, "speaks_sftp")
+    monkeypatch.delattr("aptl_mcp_common.channels.ssh.transport.speaks_sftp")
     await agent.ok("list_files")
 
 

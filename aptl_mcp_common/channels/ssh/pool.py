@@ -75,7 +75,8 @@ class ConnectionPool:
             pooled.idle_timer.cancel()
         try:
             if not pooled.connecting.done():
-                await asyncio.wait([pooled.connecting])  # unlike `await`, a cancelled caller leaves it running
+                # Awaiting the task itself would cancel the login for everyone if this caller is cancelled.
+                await asyncio.wait([pooled.connecting])
             if pooled.connecting.cancelled():
                 raise self._closed_error()
             return pooled, pooled.connecting.result()

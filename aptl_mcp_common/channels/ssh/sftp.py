@@ -9,9 +9,9 @@ import asyncssh
 
 from ...errors import ToolError
 from ..filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, Status
+from ..recording_ids import fresh_id, recording_variables
 from ..sinks import Sink
 from .pool import ConnectionPool
-from ..recording_ids import recording_variables, fresh_id
 
 _INIT_PACKET = bytes([0, 0, 0, 5, 1, 0, 0, 0, 3])  # SSH_FXP_INIT, for protocol version 3
 _SSH_FXP_VERSION = 2

@@ -7,10 +7,12 @@ from typing import Any
 
 import asyncssh
 
+from ...diagnostics.report import Report
 from ...errors import ToolError
 from ..base import POSIX_SHELLS, Channel, Transport
 from ..filesystem import FileSystem, FileSystemOpener, NoFileAccessError
 from ..recording_ids import recording_variables
+from .diagnosis import diagnose
 from .pool import ConnectionPool, PooledConnection
 from .session import ChannelSession
 from .sftp import open_sftp, speaks_sftp
@@ -94,6 +96,9 @@ class SSHTransport(Transport):
             raise ToolError(f"{self.target.address} refused a channel for SFTP: {refusal.reason}.") from None
         except asyncssh.Error:
             raise ConnectionResetError from None
+
+    async def diagnose(self, report: Report) -> None:
+        await diagnose(self.target, report)
 
     async def close(self) -> None:
         await self._pool.close()

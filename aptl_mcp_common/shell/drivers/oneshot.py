@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from ...channels.sinks import Sink, discard
 from ...channels.base import Channel
+from ...channels.sinks import Sink, discard
 from ...errors import ToolError
 from ..dialects.sh import NO_PAGERS, Sh, say
 from ..job import UNCONFIRMED, Job, connection_lost

@@ -11,9 +11,9 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable
 
-from ...channels.sinks import Sink, discard
 from ...channels.base import Channel
 from ...channels.recording_ids import fresh_id
+from ...channels.sinks import Sink, discard
 from ...errors import ToolError
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.base import ShellFormatter

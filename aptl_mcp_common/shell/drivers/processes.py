@@ -8,8 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from ...channels.base import Channel
-from ...channels.base import Transport
+from ...channels.base import Channel, Transport
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...util.waiting import ChangeNotifier, in_background

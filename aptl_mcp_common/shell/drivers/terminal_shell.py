@@ -3,8 +3,8 @@
 import asyncio
 import time
 
-from ...channels.sinks import Sink
 from ...channels.base import Channel
+from ...channels.sinks import Sink
 from ...errors import ToolError
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.bash import Bash

@@ -51,7 +51,9 @@ async def _table_after(transport: Transport, *commands: str) -> list[Process]:
     lines = ["@echo off", *(f"{command} <nul >nul" for command in commands), *_LIST, "exit"]
     with suppress(ToolError, TimeoutError):
         async with asyncio.timeout(_LONGEST_EXCHANGE):
-            return parse_listing(await output_of(transport, "cmd /d /q", "".join(f"{line}\r\n" for line in lines)))
+            return parse_listing(
+                await output_of(transport, "cmd /d /q", "".join(f"{line}\r\n" for line in lines))
+            )
     return []
 
 

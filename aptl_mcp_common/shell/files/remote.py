@@ -1,4 +1,4 @@
-"""Reading, writing and listing. The rules are here alone, so that every `Disk` gives the same results."""
+"""Reading, writing and listing files, by the same rules on every `FileSystem`."""
 
 import posixpath
 import secrets
@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ...channels.filesystem import MAX_ENTRIES, Disk, Status
+from ...channels.filesystem import MAX_ENTRIES, FileSystem, Status
 from ...channels.sinks import Sink
 from ...errors import ToolError
 from .names import absolute, is_windows, spelt
@@ -48,7 +48,7 @@ def explaining(verb: str, path: str) -> Iterator[None]:
 
 
 class RemoteFiles:
-    def __init__(self, disk: Disk, home: bytes) -> None:
+    def __init__(self, disk: FileSystem, home: bytes) -> None:
         self._disk = disk
         self._home = home
 

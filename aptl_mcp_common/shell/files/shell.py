@@ -12,11 +12,10 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache
 from importlib.resources import files
 
+from ...channels.base import Channel, Transport
 from ...channels.filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, NoFileAccessError, Status
-from ...channels.sinks import Sink, discard
-from ...channels.base import Channel
-from ...channels.base import Transport
 from ...channels.recording_ids import fresh_id
+from ...channels.sinks import Sink, discard
 from ...util.waiting import ChangeNotifier
 from ..machine import Machine
 from ..output.capture import Tail
@@ -74,7 +73,9 @@ class ShellFileSystem:
             raise ConnectionResetError
         if not self._ready:
             printed = self._preamble.take().decode(errors="replace").strip() or "nothing"
-            raise NoFileAccessError(f"Files cannot be reached through the target's shell. It printed: {printed}")
+            raise NoFileAccessError(
+                f"Files cannot be reached through the target's shell. It printed: {printed}"
+            )
 
     async def close(self) -> None:
         channel = self._channel
@@ -164,7 +165,8 @@ class ShellFileSystem:
 
     def _send_request(self, operation: str, path: bytes, *arguments: object) -> None:
         self._stderr = None
-        self._channel.send(f"{operation} {base64.b64encode(path).decode()} {' '.join(map(str, arguments))}\n".encode())
+        line = f"{operation} {base64.b64encode(path).decode()} {' '.join(map(str, arguments))}\n"
+        self._channel.send(line.encode())
 
     async def _read_response(self, sink: Sink) -> None:
         """Decode the response into `sink` as it arrives, and raise `OSError` if the operation failed."""

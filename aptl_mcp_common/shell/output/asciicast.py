@@ -6,8 +6,8 @@ import os
 import re
 import time
 
-from ...channels.ssh.recording_ids import fresh_id
-from ...channels.ssh.target import SSHTarget
+from ...channels.base import Target
+from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, concealed_ends
 from ...redaction.secrets import Secrets
@@ -27,7 +27,7 @@ def sessions_are_recorded() -> bool:
 class Cast:
     """What a terminal would have shown: each command after a prompt, then its output. Input is left out."""
 
-    def __init__(self, caller: str, session_id: str, target: SSHTarget) -> None:
+    def __init__(self, caller: str, session_id: str, target: Target) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._path = state_folder() / "casts" / caller / f"{stamp}-{fresh_id(session_id)}.cast"
         self._began = time.monotonic()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ...channels.ssh.recording_ids import fresh_id
+from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ..job import Job
 

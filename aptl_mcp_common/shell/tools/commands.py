@@ -1,6 +1,6 @@
 """The tools that need no session."""
 
-from ...channels.ssh.recording_ids import fresh_id
+from ...channels.recording_ids import fresh_id
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
 from .context import Arguments, Milliseconds, Workbench
@@ -19,9 +19,7 @@ def command_tools(bench: Workbench) -> list[Tool]:
     async def info(arguments: Arguments, context: CallContext) -> Reply:
         container = bench.container(arguments)
         return {
-            "target_ip": container.container_ip,
-            "ssh_user": container.ssh_user,
-            "ssh_port": container.ssh_port,
+            **bench.target(arguments).describe(),
             "lab_name": config.lab.name,
             "lab_network": config.lab.network_subnet,
             "target_name": config.target_name,

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from ...channels.ssh.target import SSHTarget, target_of
+from ...channels.base import Target
+from ...channels.targets import target_of
 from ...config.containers import Container
 from ...config.models import Config
 from ...errors import ToolError
@@ -16,7 +17,7 @@ from ..output.store import OutputStore
 from .session_state import Desk
 
 if TYPE_CHECKING:
-    from ..manager import SSHConnectionManager
+    from ..manager import ShellManager
     from ..session import PersistentSession
 
 Milliseconds = Annotated[int, Field(ge=1, le=30 * 24 * 3_600_000)]
@@ -39,13 +40,13 @@ class Workbench:
         self.store = OutputStore()
         self.desks: WeakKeyDictionary[PersistentSession, Desk] = WeakKeyDictionary()
         self._containers = config.served_containers
-        self._targets: dict[str, SSHTarget] = {}
+        self._targets: dict[str, Target] = {}
 
     @cached_property
-    def manager(self) -> "SSHConnectionManager":
-        from ..manager import SSHConnectionManager  # asyncssh is slow to import, and listing needs none
+    def manager(self) -> "ShellManager":
+        from ..manager import ShellManager  # listing tools does not need the engine
 
-        return SSHConnectionManager()
+        return ShellManager()
 
     @property
     def shortest_max_wait(self) -> float:
@@ -66,7 +67,7 @@ class Workbench:
             raise ToolError(f"{self.config.target_name} is switched off: containers.{name}.enabled is false.")
         return container
 
-    def target(self, arguments: Arguments) -> SSHTarget:
+    def target(self, arguments: Arguments) -> Target:
         name = self._name(arguments)
         if name not in self._targets:
             self._targets[name] = target_of(self.container(arguments))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...tool import CallContext, CallFacts
 from ...util.replies import fair_shares, longest_start, to_json
-from ...util.waiting import Changes
+from ...util.waiting import ChangeNotifier
 from ..job import Job
 from ..output.store import OutputStore
 
@@ -25,10 +25,10 @@ class Report(NamedTuple):
 
 
 async def wait_with_progress(
-    changes: Changes, condition: Callable[[], object], timeout: float, context: CallContext
+    changes: ChangeNotifier, condition: Callable[[], object], timeout: float, context: CallContext
 ) -> bool:
     began = time.monotonic()
-    while not await changes.until(condition, min(PROGRESS_INTERVAL, began + timeout - time.monotonic())):
+    while not await changes.wait_until(condition, min(PROGRESS_INTERVAL, began + timeout - time.monotonic())):
         waited = time.monotonic() - began
         if waited >= timeout:
             return False
