@@ -1,9 +1,9 @@
-"""How often a search finds the technique that MITRE filed a procedure sentence under.
+"""Measures how often a search finds the ATT&CK technique that MITRE filed a procedure sentence under.
 
-A tenth of the actors (groups, software and campaigns) are taken out of the bundle before it is
-imported, and their sentences are the queries. The baselines are FTS5's own ranking, without and with
-the other actors' sentences. MITRE words many sentences alike, so each figure is also given for the
-queries that have no near-copy in the index. The ranking's weights were chosen on seeds 101 to 103.
+A tenth of the actors (groups, software and campaigns) are removed from the bundle before it is imported, and
+their sentences are the queries. The baselines are FTS5's own ranking, without and with the other actors'
+sentences. MITRE words many sentences alike, so each figure is also given for only the queries that have no
+near-copy in the index. The ranking's weights were tuned on seeds 101 to 103.
 """
 
 import argparse
@@ -21,30 +21,32 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from aptl_mcp_common.knowledge.answers import search_cves, search_knowledge
-from aptl_mcp_common.knowledge.importing import import_files, save
-from aptl_mcp_common.knowledge.readers.attack import is_current, prose, read_attack, reference_of
+from aptl_mcp_common.knowledge.importer import import_files, save
+from aptl_mcp_common.knowledge.queries import search_cves, search_knowledge
+from aptl_mcp_common.knowledge.readers.attack import is_current, read_attack, reference_of, strip_markup
 from aptl_mcp_common.knowledge.records import Record
 from aptl_mcp_common.knowledge.search import CveFilter, terms_of
-from aptl_mcp_common.knowledge.store import reading
+from aptl_mcp_common.knowledge.store import open_for_reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
-OTHERS = [DATA / name for name in ("cwec_v4.15.xml.gz", "capec_v3.9.xml.gz", "asvs-5.0.0.csv")]
+OTHER_CATALOGUES = [DATA / name for name in ("cwec_v4.15.xml.gz", "capec_v3.9.xml.gz", "asvs-5.0.0.csv")]
 
 NEAR_COPY = 0.6
-"""The share of their words that two sentences have in common, their actors' names aside."""
+"""Two sentences are near-copies if they share this fraction of their words, ignoring actors' names."""
 
 Stix = dict[str, Any]
 
 
 class Case(NamedTuple):
+    """A held-out procedure sentence, and the id of the technique that a search for it should find."""
+
     query: str
     expected: str
     has_near_copy: bool
 
 
 def words_of(text: str | None) -> set[str]:
-    return set(re.findall(r"\w+", prose(text).lower()))
+    return set(re.findall(r"\w+", strip_markup(text).lower()))
 
 
 def is_near_copy(words: set[str], others: Sequence[set[str]]) -> bool:
@@ -52,42 +54,43 @@ def is_near_copy(words: set[str], others: Sequence[set[str]]) -> bool:
 
 
 def split(objects: list[Stix], seed: int) -> tuple[list[Record], list[Case]]:
+    """Hold out a tenth of the actors. Returns the records to import and the cases to search for."""
     techniques = {
-        one["id"]: f"ATT&CK-{reference_of(one)['external_id']}"
-        for one in objects
-        if one["type"] == "attack-pattern" and is_current(one)
+        stix["id"]: f"ATT&CK-{reference_of(stix)['external_id']}"
+        for stix in objects
+        if stix["type"] == "attack-pattern" and is_current(stix)
     }
     procedures = [
-        one
-        for one in objects
-        if one.get("relationship_type") == "uses" and one["target_ref"] in techniques and is_current(one)
+        stix
+        for stix in objects
+        if stix.get("relationship_type") == "uses" and stix["target_ref"] in techniques and is_current(stix)
     ]
-    actors = sorted({one["source_ref"] for one in procedures})
+    actors = sorted({stix["source_ref"] for stix in procedures})
     held_out = set(random.Random(seed).sample(actors, len(actors) // 10))
-    kept = [one for one in objects if one["id"] not in held_out and one.get("source_ref") not in held_out]
-    by_id = {one["id"]: one for one in objects}
+    kept = [stix for stix in objects if stix["id"] not in held_out and stix.get("source_ref") not in held_out]
+    by_id = {stix["id"]: stix for stix in objects}
 
     def words(procedure: Stix) -> set[str]:
         return words_of(procedure.get("description")) - words_of(by_id[procedure["source_ref"]]["name"])
 
     indexed = {key: list(map(words_of, by_id[key]["description"].split(". "))) for key in techniques}
-    for one in procedures:
-        if one["source_ref"] not in held_out:
-            indexed[one["target_ref"]].append(words(one))
+    for stix in procedures:
+        if stix["source_ref"] not in held_out:
+            indexed[stix["target_ref"]].append(words(stix))
     cases = [
         Case(
-            prose(one.get("description"))[:500],
-            techniques[one["target_ref"]],
-            is_near_copy(words(one), indexed[one["target_ref"]]),
+            strip_markup(stix.get("description"))[:500],
+            techniques[stix["target_ref"]],
+            is_near_copy(words(stix), indexed[stix["target_ref"]]),
         )
-        for one in procedures
-        if one["source_ref"] in held_out
+        for stix in procedures
+        if stix["source_ref"] in held_out
     ]
     return list(read_attack({"objects": kept})), cases
 
 
 def scores(found: Sequence[Sequence[str]], expected: Sequence[str]) -> tuple[float, float, float]:
-    """Recall at 1 and at 5, and the mean reciprocal rank within 10."""
+    """Return recall at 1, recall at 5, and the mean reciprocal rank within the first 10 results."""
     ranks = [ids.index(one) + 1 for ids, one in zip(found, expected, strict=True) if one in ids]
     first, five = (sum(rank <= most for rank in ranks) / len(expected) for most in (1, 5))
     return first, five, sum(1 / rank for rank in ranks) / len(expected)
@@ -116,15 +119,15 @@ def baseline(records: list[Record], queries: Sequence[str], *, examples: bool) -
 
 def procedures(store: Path, seeds: Sequence[int]) -> None:
     objects = json.loads(gzip.decompress((DATA / "attack-enterprise-v18.1.json.gz").read_bytes()))["objects"]
-    import_files(store, OTHERS)
+    import_files(store, OTHER_CATALOGUES)
     results: defaultdict[str, list[tuple[float, float, float]]] = defaultdict(list)
     for seed in seeds:
         records, cases = split(objects, seed)
         queries, expected, _ = zip(*cases, strict=True)
-        novel = [place for place, case in enumerate(cases) if not case.has_near_copy]
+        novel = [index for index, case in enumerate(cases) if not case.has_near_copy]
         print(f"seed {seed}: {len(cases):,} queries, {len(novel):,} with no near-copy")
         save(store, [records])
-        with reading(store) as db:
+        with open_for_reading(store) as db:
             found = {
                 "FTS5, descriptions": baseline(records, queries, examples=False),
                 "FTS5, with examples": baseline(records, queries, examples=True),
@@ -134,15 +137,15 @@ def procedures(store: Path, seeds: Sequence[int]) -> None:
         for label, ids in found.items():
             results[label].append(scores(ids, expected))
             results[f"{label}, no near-copy"].append(
-                scores([ids[place] for place in novel], [expected[place] for place in novel])
+                scores([ids[index] for index in novel], [expected[index] for index in novel])
             )
             show(f"seed {seed}, {label}", results[label][-1])
     for label, rows in results.items():
         show(f"mean, {label}", [statistics.mean(column) for column in zip(*rows, strict=True)])
 
 
-def zagros(store: Path) -> None:
-    """Its documents are invented, so they get a store of their own."""
+def run_zagros_set(store: Path) -> None:
+    """Run Zagros's own test set. Its documents are invented, so they go in a separate store."""
     corpus, cases = (
         json.loads((DATA / f"retrieval/{name}.json").read_bytes()) for name in ("corpus", "queries")
     )
@@ -160,7 +163,7 @@ def zagros(store: Path) -> None:
         batches.setdefault(record.source, []).append(record)
     save(store, batches.values())
     found, expected, rejected = [], [], []
-    with reading(store) as db:
+    with open_for_reading(store) as db:
         for case in cases:
             is_cve, query = case["kind"] == "cve", case["query"]
             ids = ids_of(
@@ -181,5 +184,5 @@ if __name__ == "__main__":
     chosen = parser.parse_args().seeds
     print(f"{'':52}{'recall@1':>10}{'recall@5':>10}{'MRR':>10}")
     with TemporaryDirectory() as folder:
-        zagros(Path(folder, "zagros.db"))
+        run_zagros_set(Path(folder, "zagros.db"))
         procedures(Path(folder, "real.db"), chosen)

@@ -1,7 +1,7 @@
-"""Import and search at 300,000 CVEs, beside a tenth of that, and beside FTS5's plain ranking of any word.
+"""Measures import and search with 300,000 CVEs and with a tenth of that, beside plain FTS5 ranking.
 
-The CVEs are the sample of real ones, repeated under new ids. So a rare word matches 120 times as
-many records at the full size, which is harder than the real list.
+The CVEs are a sample of real ones, repeated under new ids. At full size a rare word therefore matches 120
+times as many records as in the sample, which is harder than the real list.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from mcp import Client
 
 from aptl_mcp_common import create_mcp_server
 from aptl_mcp_common.knowledge.search import terms_of
-from aptl_mcp_common.knowledge.store import reading
+from aptl_mcp_common.knowledge.store import open_for_reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
 FLAWS = [
@@ -39,33 +39,38 @@ FLAWS = [
     "use after free",
     "information disclosure",
 ]
-EACH_KIND = 30
+QUERIES_PER_KIND = 30
 
 Query = dict[str, Any]
 
 
 def replicated(sample: list[str]) -> Iterator[str]:
+    """Yield the sample's JSON lines endlessly, with new ids on each pass."""
     for copy in count():
         for line in sample:
-            own = line[(start := line.index('"CVE-', line.index('"cveId"')) + 1) : line.index('"', start)]
-            yield line.replace(own, f"{own[:9]}{int(own[9:]) + copy * 1_000_000:04}")
+            cve_id = line[(start := line.index('"CVE-', line.index('"cveId"')) + 1) : line.index('"', start)]
+            yield line.replace(cve_id, f"{cve_id[:9]}{int(cve_id[9:]) + copy * 1_000_000:04}")
 
 
-def queries(sample: list[str]) -> dict[str, list[Query]]:
-    chance = random.Random(1)
-    records = [one for one in map(json.loads, sample) if one["cveMetadata"]["state"] == "PUBLISHED"]
-    authored = [one["containers"]["cna"] for one in records]
-    products = [name for one in authored if (name := one["affected"][0].get("product", "n/a")[:100]) != "n/a"]
-    sentences = [" ".join(one["descriptions"][0]["value"].split()[:15]) for one in authored]
+def make_queries(sample: list[str]) -> dict[str, list[Query]]:
+    rng = random.Random(1)
+    records = [record for record in map(json.loads, sample) if record["cveMetadata"]["state"] == "PUBLISHED"]
+    cna_containers = [record["containers"]["cna"] for record in records]
+    products = [
+        name
+        for record in cna_containers
+        if (name := record["affected"][0].get("product", "n/a")[:100]) != "n/a"
+    ]
+    sentences = [" ".join(record["descriptions"][0]["value"].split()[:15]) for record in cna_containers]
     makers: dict[str, Callable[[], Query]] = {
-        "an id": lambda: {"query": chance.choice(records)["cveMetadata"]["cveId"]},
-        "a product": lambda: {"query": chance.choice(products)},
-        "a kind of flaw": lambda: {"query": chance.choice(FLAWS)},
-        "a product and a flaw": lambda: {"query": f"{chance.choice(products)} {chance.choice(FLAWS)}"},
-        "15 words of a record": lambda: {"query": chance.choice(sentences)[:500]},
-        "a flaw, in KEV, 9.0 up": lambda: {"query": chance.choice(FLAWS), "kev": True, "min_score": 9},
+        "an id": lambda: {"query": rng.choice(records)["cveMetadata"]["cveId"]},
+        "a product": lambda: {"query": rng.choice(products)},
+        "a kind of flaw": lambda: {"query": rng.choice(FLAWS)},
+        "a product and a flaw": lambda: {"query": f"{rng.choice(products)} {rng.choice(FLAWS)}"},
+        "15 words of a record": lambda: {"query": rng.choice(sentences)[:500]},
+        "a flaw, in KEV, 9.0 up": lambda: {"query": rng.choice(FLAWS), "kev": True, "min_score": 9},
     }
-    return {kind: [make() for _ in range(EACH_KIND)] for kind, make in makers.items()}
+    return {kind: [make() for _ in range(QUERIES_PER_KIND)] for kind, make in makers.items()}
 
 
 def build(store: Path, sample: list[str], size: int) -> None:
@@ -86,17 +91,18 @@ def build(store: Path, sample: list[str], size: int) -> None:
     )
 
 
-async def milliseconds(client: Client, query: Query) -> tuple[float, float]:
-    """By the clock, and of CPU."""
+async def time_search(client: Client, query: Query) -> tuple[float, float]:
+    """Run one search, and return its wall-clock time and its CPU time in milliseconds."""
     started, used = time.perf_counter(), time.process_time()
     if (result := await client.call_tool("k_search_cves", query)).is_error:
         sys.exit(f"{query} got {result.content}")
     return (time.perf_counter() - started) * 1000, (time.process_time() - used) * 1000
 
 
-def plain_milliseconds(store: Path, query: Query) -> float:
+def time_baseline(store: Path, query: Query) -> float:
+    """Return the CPU time of the baseline, which is FTS5's own ranking of CVEs with any of the words."""
     started = time.process_time()
-    with reading(store) as db:
+    with open_for_reading(store) as db:
         match = " OR ".join(terms_of(query["query"]))
         db.execute("SELECT rowid FROM cve_text(?) ORDER BY rank LIMIT 10", [match]).fetchall()
     return (time.process_time() - started) * 1000
@@ -115,18 +121,18 @@ def row(label: str, times: list[tuple[float, float]], plain: list[float]) -> str
 async def search(store: Path, kinds: dict[str, list[Query]]) -> None:
     config = {"server": {"name": "k", "toolPrefix": "k"}, "knowledge": {"store": str(store)}}
     print(f"  {'ms for a whole call':26}{'median':>12}{'CPU median':>12}{'CPU 95%':>12}{'plain, CPU':>12}")
-    every, every_plain = [], []
+    all_times, all_plain = [], []
     async with Client(create_mcp_server(config)) as client:
         for kind, batch in kinds.items():
-            times = [await milliseconds(client, query) for query in batch]
-            plain = [plain_milliseconds(store, query) for query in batch[:10]]
+            times = [await time_search(client, query) for query in batch]
+            plain = [time_baseline(store, query) for query in batch[:10]]
             print(row(kind, times, plain), flush=True)
-            every += times
-            every_plain += plain
-    print(row("all", every, every_plain))
+            all_times += times
+            all_plain += plain
+    print(row("all", all_times, all_plain))
     snapshot = {"store": str(store), "snapshot": {"product": "xz", "version": "5.6.0"}}
     async with Client(create_mcp_server({**config, "knowledge": snapshot})) as client:
-        _, cpu = await milliseconds(client, {"query": "xz"})
+        _, cpu = await time_search(client, {"query": "xz"})
         print(f"  the first call under a snapshot: {cpu / 1000:.1f} s of CPU", flush=True)
 
 
@@ -134,14 +140,14 @@ def main(folder: Path, full_size: int) -> None:
     with gzip.open(DATA / "cve5-sample.jsonl.gz", "rt", encoding="utf-8") as file:
         sample = list(file)
     sizes = {size: folder / f"{size}.db" for size in (full_size // 10, full_size)}
-    # All imports come first: a child's peak counts the memory that this process has when it starts.
+    # All imports come first: a child's peak memory includes what this process uses when it forks.
     for size, store in sizes.items():
         if not store.exists():
             print(f"{size:,} CVEs", flush=True)
             build(store, sample, size)
     for size, store in sizes.items():
         print(f"{size:,} CVEs", flush=True)
-        asyncio.run(search(store, queries(sample)))
+        asyncio.run(search(store, make_queries(sample)))
 
 
 if __name__ == "__main__":

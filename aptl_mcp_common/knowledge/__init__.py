@@ -1,1 +1,1 @@
-"""What agents look up offline: the knowledge store, and the registry."""
+"""An offline, searchable store of CVE, KEV, CWE, CAPEC, ATT&CK and ASVS, and the tools that read it."""

@@ -8,11 +8,12 @@ from ..config.models import Config
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import require_variables
 from ..errors import StepFailedError, ToolError
-from .answers import index_status
-from .knowledge import KnowledgeBase
+from .knowledge_base import KnowledgeBase
+from .queries import index_status
 
 
 def checks(config: Config) -> Iterator[Check]:
+    """Yield the check of the config's `knowledge` block, if it has one."""
     if config.knowledge:
         yield Check("knowledge", partial(_check_store, config.knowledge))
 
@@ -22,11 +23,13 @@ async def _check_store(block: Knowledge, report: Report) -> None:
     base = KnowledgeBase(block)
     report.address = str(base.store)
     try:
-        status = await base.ask(index_status)
+        status = await base.run_query(index_status)
     except ToolError as error:
         raise StepFailedError("store", str(error), "knowledge.store") from None
     finally:
         await base.close()
     if status["last_refresh_success"] is None:
         raise StepFailedError("store", f"It is empty. {base.how_to_fill}", "knowledge.store")
-    report.note("store", ", ".join(f"{one['records']:,} {name}" for name, one in status["sources"].items()))
+    report.note(
+        "store", ", ".join(f"{counts['records']:,} {name}" for name, counts in status["sources"].items())
+    )

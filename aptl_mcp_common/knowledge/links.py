@@ -1,128 +1,142 @@
-"""Follows the links between the catalogues: CVE to CWE to CAPEC to ATT&CK, and back."""
+"""Follows the links between catalogues: from CVE to CWE to CAPEC to ATT&CK, and in reverse."""
 
 from collections.abc import Callable, Iterable, Sequence
 from textwrap import shorten
 from typing import Any
 
-from .ids import cve_number
-from .records import Record, Source, distinct, filled
+from ..util.catalogue_ids import cve_number
+from .records import Record, Source, unique, without_empty
 from .store import Database, records_of
 
 _CVES_LISTED = 10
-_PATTERNS_IN_FULL = 12  # a broad weakness has sixty, which would fill the reply
+_MAX_DETAILED_PATTERNS = 12  # a broad weakness has sixty patterns, whose details would fill the reply
 _MITIGATIONS_SHOWN = 2
 _MITIGATION_CHARS = 240
 
-Reached = dict[str, tuple[Record, list[str]]]
-"""Records by id, each with the ids that led to it."""
+Linked = dict[str, tuple[Record, list[str]]]
+"""The records found by following links. Each id maps to its record and the ids that linked to it."""
 
 
 def successors_of(db: Database, record: Record) -> list[str]:
-    """What stands in its place today, as a replacement may have been replaced in its turn."""
-    ids, last = [record.id], []
-    for one in ids:  # grows, and holds each id once, so that a circle ends
-        found = record if one == record.id else _first(db, one)
+    """Return the ids that currently replace a retired record, or its own id if it is not retired.
+
+    A replacement may itself have been replaced, so the whole chain is followed.
+    """
+    ids, current = [record.id], []
+    for record_id in ids:  # The list grows as we go. No id is added twice, so a cycle ends.
+        found = record if record_id == record.id else _primary_record(db, record_id)
         if found and found.is_retired:
-            ids += [later for later in found.links.get("replaced_by", []) if later not in ids]
+            ids += [successor for successor in found.links.get("replaced_by", []) if successor not in ids]
         else:
-            last.append(one)
-    return last
+            current.append(record_id)
+    return current
 
 
 def links_of(db: Database, records: Sequence[Record]) -> dict[str, Any]:
-    """`records` are those of one id."""
+    """Return an entry's links, grouped by kind. `records` are all the records that share its id."""
     record = records[0]
 
-    def patterns_of(one: Record) -> list[str]:
-        return [*one.links.get("attack_pattern", []), *_pointing_at(db, one.id, "weakness", "capec")]
+    def patterns_of(origin: Record) -> list[str]:
+        return [*origin.links.get("attack_pattern", []), *_ids_linking_to(db, origin.id, "weakness", "capec")]
 
     if record.source == "attack":
-        patterns = _reach(db, records, lambda one: _patterns_using(db, one.id))
-        weaknesses, techniques = _reach(db, _of(patterns), _along("weakness")), {}
+        patterns = _follow(db, records, lambda origin: _patterns_using(db, origin.id))
+        weaknesses, techniques = _follow(db, _records_in(patterns), _targets_by("weakness")), {}
     else:
-        weaknesses = _reach(db, records, _along("weakness"))
-        leads = [*records, *_of(weaknesses)] if record.source != "capec" else []
-        patterns = _reach(db, leads, patterns_of)
-        techniques = _reach(db, [*records, *_of(patterns)], _along("technique"))
-    return filled(
-        weaknesses=_described(weaknesses),
-        attack_patterns=_described(patterns, briefly=len(patterns) > _PATTERNS_IN_FULL),
-        techniques=_described(techniques),
-        parents=_names(db, record.links.get("parent", [])),
-        children=_names(db, _pointing_at(db, record.id, "parent", record.source)),
-        members=_names(db, record.links.get("member", [])),
-        mitigates=_names(db, record.links.get("mitigates", [])),
-        detects=_names(db, record.links.get("detects", [])),
-        uses=_names(db, record.links.get("uses", [])),
-        attributed_to=_names(db, record.links.get("attributed_to", [])),
-        # A common technique has hundreds of users, and its examples name some.
-        used_by=_names(db, _pointing_at(db, record.id, "uses", "attack") if record.status != "live" else []),
-        mentioned_by=_names(db, _pointing_at(db, record.id, "mentions", "attack", "capec", "cwe")),
+        weaknesses = _follow(db, records, _targets_by("weakness"))
+        origins = [*records, *_records_in(weaknesses)] if record.source != "capec" else []
+        patterns = _follow(db, origins, patterns_of)
+        techniques = _follow(db, [*records, *_records_in(patterns)], _targets_by("technique"))
+    return without_empty(
+        weaknesses=_describe(weaknesses),
+        attack_patterns=_describe(patterns, names_only=len(patterns) > _MAX_DETAILED_PATTERNS),
+        techniques=_describe(techniques),
+        parents=_ids_and_names(db, record.links.get("parent", [])),
+        children=_ids_and_names(db, _ids_linking_to(db, record.id, "parent", record.source)),
+        members=_ids_and_names(db, record.links.get("member", [])),
+        mitigates=_ids_and_names(db, record.links.get("mitigates", [])),
+        detects=_ids_and_names(db, record.links.get("detects", [])),
+        uses=_ids_and_names(db, record.links.get("uses", [])),
+        attributed_to=_ids_and_names(db, record.links.get("attributed_to", [])),
+        # Omitted for techniques: a common one is used by hundreds of actors, and its examples name some.
+        used_by=_ids_and_names(
+            db, _ids_linking_to(db, record.id, "uses", "attack") if record.status != "live" else []
+        ),
+        mentioned_by=_ids_and_names(db, _ids_linking_to(db, record.id, "mentions", "attack", "capec", "cwe")),
         cves=_cves_of(db, record),
     )
 
 
-def _first(db: Database, record_id: str) -> Record | None:
+def _primary_record(db: Database, record_id: str) -> Record | None:
     records = records_of(db, record_id)
     return records[min(records)] if records else None
 
 
-def _pointing_at(db: Database, target: str, relation: str, *sources: Source) -> list[str]:
+def _ids_linking_to(db: Database, target: str, relation: str, *sources: Source) -> list[str]:
+    """Return the ids of the records in `sources` that link to `target` with this relation."""
     sql = "SELECT id FROM links WHERE target = ? AND relation = ? AND source = ? ORDER BY length(id), id"
-    return distinct(row[0] for source in sources for row in db.execute(sql, [target, relation, source]))
+    return unique(row[0] for source in sources for row in db.execute(sql, [target, relation, source]))
 
 
 def _patterns_using(db: Database, technique: str) -> list[str]:
-    """CAPEC is older than ATT&CK's latest ids."""
-    names = [technique, *_pointing_at(db, technique, "replaced_by", "attack")]
-    return [pattern for name in names for pattern in _pointing_at(db, name, "technique", "capec")]
+    """Return the CAPEC patterns that cite a technique. CAPEC may cite it by an id that is now revoked."""
+    names = [technique, *_ids_linking_to(db, technique, "replaced_by", "attack")]
+    return [pattern for name in names for pattern in _ids_linking_to(db, name, "technique", "capec")]
 
 
-def _along(relation: str) -> Callable[[Record], list[str]]:
+def _targets_by(relation: str) -> Callable[[Record], list[str]]:
     return lambda record: record.links.get(relation, [])
 
 
-def _of(reached: Reached) -> list[Record]:
-    return [record for record, _ in reached.values()]
+def _records_in(linked: Linked) -> list[Record]:
+    return [record for record, _ in linked.values()]
 
 
-def _reach(db: Database, origins: Iterable[Record], step: Callable[[Record], list[str]]) -> Reached:
-    reached: Reached = {}
+def _follow(db: Database, origins: Iterable[Record], step: Callable[[Record], list[str]]) -> Linked:
+    """Follow `step` from each origin. A retired target is swapped for its successors."""
+    linked: Linked = {}
     for origin in origins:
-        for found in filter(None, (_first(db, target) for target in distinct(step(origin)))):
-            for record in filter(None, (_first(db, one) for one in successors_of(db, found))):
-                via = reached.setdefault(record.id, (record, []))[1]
+        for found in filter(None, (_primary_record(db, target) for target in unique(step(origin)))):
+            for record in filter(
+                None, (_primary_record(db, record_id) for record_id in successors_of(db, found))
+            ):
+                via = linked.setdefault(record.id, (record, []))[1]
                 via += [] if origin.id in via else [origin.id]
-    return reached
+    return linked
 
 
-def _described(reached: Reached, *, briefly: bool = False) -> list[dict[str, Any]]:
+def _describe(linked: Linked, *, names_only: bool = False) -> list[dict[str, Any]]:
     return [
         {"id": record.id, "name": record.name, "via": via}
-        | ({} if briefly else filled(mitigations=_mitigations(record), logs=_logs(record)))
-        for record, via in reached.values()
+        | ({} if names_only else without_empty(mitigations=_mitigations(record), logs=_logs(record)))
+        for record, via in linked.values()
     ]
 
 
 def _mitigations(record: Record) -> list[str]:
     mitigations = record.details.get("mitigations", [])
     if record.source == "attack":
-        return [f"{one['id']} {one['name']}" for one in mitigations]
-    return [shorten(one, _MITIGATION_CHARS, placeholder=" […]") for one in mitigations[:_MITIGATIONS_SHOWN]]
+        return [f"{mitigation['id']} {mitigation['name']}" for mitigation in mitigations]
+    return [
+        shorten(mitigation, _MITIGATION_CHARS, placeholder=" […]")
+        for mitigation in mitigations[:_MITIGATIONS_SHOWN]
+    ]
 
 
 def _logs(record: Record) -> list[str]:
-    analytics = (one for strategy in record.details.get("detections", []) for one in strategy["analytics"])
-    return distinct(log.get("name", "") for analytic in analytics for log in analytic.get("logs", []))
+    analytics = (
+        analytic for strategy in record.details.get("detections", []) for analytic in strategy["analytics"]
+    )
+    return unique(log.get("name", "") for analytic in analytics for log in analytic.get("logs", []))
 
 
-def _names(db: Database, ids: Iterable[str]) -> list[dict[str, str]]:
-    found = filter(None, (_first(db, one) for one in ids))
+def _ids_and_names(db: Database, ids: Iterable[str]) -> list[dict[str, str]]:
+    found = filter(None, (_primary_record(db, record_id) for record_id in ids))
     return [{"id": record.id, "name": record.name} for record in found if not record.is_retired]
 
 
 def _cves_of(db: Database, record: Record) -> dict[str, Any]:
-    """The CVEs that are filed under a weakness or pattern, or that a technique's text tells of."""
+    """List the CVEs that are filed under a weakness or pattern, or that a technique's text mentions."""
     if record.source == "attack":
         sql = "SELECT target FROM links WHERE source = 'attack' AND id = ? AND relation = 'mentions'"
     else:
@@ -130,7 +144,7 @@ def _cves_of(db: Database, record: Record) -> dict[str, Any]:
             "SELECT DISTINCT id FROM links WHERE target = ? "
             "AND relation IN ('weakness', 'attack_pattern') AND source IN ('cve', 'kev')"
         )
-    # KEV and ATT&CK go on citing a CVE after it is rejected.
+    # KEV and ATT&CK keep citing a CVE after it is rejected.
     sql += " EXCEPT SELECT id FROM records WHERE source = 'cve' AND status = 'rejected'"
     ids = sorted((row[0] for row in db.execute(sql, [record.id])), key=cve_number, reverse=True)
     return {"count": len(ids), "latest": ids[:_CVES_LISTED]} if ids else {}

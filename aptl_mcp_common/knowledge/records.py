@@ -1,21 +1,21 @@
-"""What every reader yields, whichever catalogue it reads."""
+"""The record type that every catalogue is read into, and helpers for building records."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 Source = Literal["cve", "kev", "cwe", "capec", "attack", "asvs"]
 Status = Literal["live", "reference", "rejected", "revoked", "deprecated"]
-"""A search finds what is live. A reference, such as a category, is read by its id alone."""
+"""Only `live` records are found by words. A `reference`, such as a CWE category, is found only by its id."""
 
 CATALOGUES: tuple[Source, ...] = ("kev", "cwe", "capec", "attack", "asvs")
-"""The sources that come as one document."""
+"""The sources that are published as a single document, which is every source except CVE."""
 
 
 class Publisher(NamedTuple):
+    """Who publishes a source, under which licence, and how far its text can be trusted."""
+
     name: str
     licence: str
     trust_tier: str
@@ -34,7 +34,10 @@ PUBLISHERS: dict[Source, Publisher] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """The store keeps these fields as JSON, so a change to them is a change of its format."""
+    """One entry of a catalogue, or one CVE.
+
+    The store saves these fields as JSON, so changing them changes the store's format.
+    """
 
     source: Source
     id: str
@@ -45,48 +48,39 @@ class Record:
     updated: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
     links: dict[str, list[str]] = field(default_factory=dict)
-    """Other ids, by their relation to this one."""
+    """The ids that this record links to, grouped by relation, such as `parent` or `weakness`."""
     examples: list[str] = field(default_factory=list)
-    """Sentences that each tell of one case of it."""
+    """For an ATT&CK entry, its procedure examples: sentences that each describe one use of it."""
     version: str
-    """Of the catalogue, or for a CVE of its record format."""
+    """The catalogue's version. For a CVE, this is the version of the record format."""
     retrieved_from: str = ""
     retrieved_at: str = ""
 
     @property
     def is_retired(self) -> bool:
+        """Whether the publisher has rejected, revoked or deprecated this entry."""
         return self.status not in ("live", "reference")
 
 
-# Controls, and characters that a model reads and a person does not see.
-_UNSEEN = re.compile(
-    "[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
-    "\U000e0000-\U000e007f]"
-)
-
-
-@lru_cache(maxsize=1024)  # most of a CVE's texts are a few words that every other has too
-def tidy(text: str | None) -> str:
-    """A text on one line, with nothing in it that cannot be seen."""
-    return " ".join(_UNSEEN.sub("", text or "").split())
-
-
-def distinct(texts: Iterable[str]) -> list[str]:
+def unique(texts: Iterable[str]) -> list[str]:
+    """Return the non-empty texts in their original order, without duplicates."""
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def filled(**values: Any) -> dict[str, Any]:
+def without_empty(**values: Any) -> dict[str, Any]:
+    """Return the keyword arguments as a dict, leaving out those that are None or empty."""
     return {key: value for key, value in values.items() if value not in (None, "", [], {})}
 
 
-def moment(given: str | None) -> str | None:
-    """A time in one spelling, which sorts as text. One without an offset is in UTC."""
-    if not given:
+def utc_timestamp(text: str | None) -> str | None:
+    """Convert an ISO time to one UTC format that sorts as text. A time without an offset is read as UTC."""
+    if not text:
         return None
-    parsed = datetime.fromisoformat(given.strip())
+    parsed = datetime.fromisoformat(text.strip())
     in_utc = parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed
     return f"{in_utc.isoformat(timespec='milliseconds')}Z"
 
 
-def now() -> str:
+def utc_now() -> str:
+    """Return the current UTC time to the second, in ISO format."""
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

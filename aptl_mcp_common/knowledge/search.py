@@ -1,4 +1,7 @@
-"""Ranks records for a text. The text is only ever quoted words to FTS5, and never its syntax."""
+"""Ranks records against a text query with SQLite's FTS5.
+
+Every word of a query is quoted before it reaches FTS5, so a query can never use FTS5's syntax.
+"""
 
 import heapq
 import math
@@ -20,122 +23,141 @@ _STOP_WORDS = frozenset(
 _WORD = re.compile(r"[^\W_]+")
 _WORD_OR_VERSION = re.compile(r"\d+(?:\.\d+)+[^\W_]*|[^\W_]+")
 
-# Fitted on ATT&CK's procedures, with other seeds than those that benchmarks/knowledge_quality.py reports.
-_ENTRY_COLUMNS = "4, 0.5, 0.25"
-_NEAREST_EXAMPLES = 200
-_FADING = 0.8
-_OWN_TEXT, _EXAMPLES, _FREQUENCY = 0.55, 0.45, 0.35
-_WITHOUT_EXAMPLES = 0.7
-_SAME_NAME = 2.0
+# These weights were tuned on ATT&CK's procedure examples. benchmarks/knowledge_quality.py reports its
+# results on different seeds.
+_ENTRY_COLUMN_WEIGHTS = "4, 0.5, 0.25"  # name, description, other text
+_MAX_EXAMPLES_SCORED = 200
+_EXAMPLE_DECAY = 0.8
+_TEXT_WEIGHT, _EXAMPLE_WEIGHT, _EXAMPLE_COUNT_WEIGHT = 0.55, 0.45, 0.35
+_TEXT_ONLY_WEIGHT = 0.7
+_EXACT_NAME_BOOST = 2.0
 
 MAX_RANKED = 3000
-"""Ranking takes time for each match, so of more than these the CVEs with the latest ids are ranked."""
-_CVE_COLUMNS = "3, 3, 1"
+"""Limits the cost of a search. If more CVEs than this match, only those with the latest ids are ranked."""
+_CVE_COLUMN_WEIGHTS = "3, 3, 1"  # title, products, description
 
 
 def phrase(text: str) -> str:
+    """Return the text's words as one quoted FTS5 phrase."""
     return f'"{" ".join(_WORD.findall(text.lower()))}"'
 
 
 def terms_of(text: str, pattern: re.Pattern[str] = _WORD_OR_VERSION) -> list[str]:
+    """Split a query into quoted FTS5 terms. Stop words are dropped, unless the query has no other words."""
     words = dict.fromkeys(pattern.findall(text.lower()))
     return [phrase(word) for word in [word for word in words if word not in _STOP_WORDS] or words]
 
 
 def rank_entries(db: Database, text: str, cve_ids: Sequence[str], source: str | None) -> dict[str, float]:
-    """The score of each record that matches, by its id.
+    """Return the score of each matching ATT&CK, CWE, CAPEC or ASVS entry, by id.
 
-    A technique also scores by its examples that are most like the text, each next one counting less.
+    A technique also scores for the procedure examples that best match the text. Each further example counts
+    less than the one before.
     """
     if not (terms := [*terms_of(text, _WORD), *map(phrase, cve_ids)]):
         return {}
     match = " OR ".join(terms)
-    likeness: defaultdict[int, float] = defaultdict(float)
+    example_scores: defaultdict[int, float] = defaultdict(float)
     seen: Counter[int] = Counter()
     if source in (None, "attack"):
         for row, score in db.execute(
             "SELECT rowid, -bm25(example_text) AS score FROM example_text(?) ORDER BY score DESC LIMIT ?",
-            [match, _NEAREST_EXAMPLES],
+            [match, _MAX_EXAMPLES_SCORED],
         ):
             key = row // EXAMPLES_PER_KEY
-            likeness[key] += score * (1 - _FADING) * _FADING ** seen[key]
+            example_scores[key] += score * (1 - _EXAMPLE_DECAY) * _EXAMPLE_DECAY ** seen[key]
             seen[key] += 1
-    scores, whole = {}, phrase(text)
-    for key, record_id, names, examples, own in db.execute(
-        f"SELECT key, id, names, examples, -bm25(entry_text, {_ENTRY_COLUMNS}) FROM entry_text(?1) "
+    scores, whole_query = {}, phrase(text)
+    for key, record_id, names, examples, text_score in db.execute(
+        f"SELECT key, id, names, examples, -bm25(entry_text, {_ENTRY_COLUMN_WEIGHTS}) FROM entry_text(?1) "
         "CROSS JOIN entry_facts ON key = entry_text.rowid WHERE ?2 IS NULL OR source = ?2",
         [match, source],
     ):
-        score = _WITHOUT_EXAMPLES * own
+        score = _TEXT_ONLY_WEIGHT * text_score
         if examples:
-            score = _OWN_TEXT * own + _EXAMPLES * likeness[key] + _FREQUENCY * math.log1p(examples)
-        scores[record_id] = score * (_SAME_NAME if whole in names else 1)
+            score = (
+                _TEXT_WEIGHT * text_score
+                + _EXAMPLE_WEIGHT * example_scores[key]
+                + _EXAMPLE_COUNT_WEIGHT * math.log1p(examples)
+            )
+        scores[record_id] = score * (_EXACT_NAME_BOOST if whole_query in names else 1)
     return scores
 
 
 @dataclass(frozen=True)
 class CveFilter:
+    """The conditions that a CVE must meet to appear in a search. None means no condition."""
+
     product: str | None = None
     min_score: float | None = None
     max_score: float | None = None
     kev: bool | None = None
 
     def conditions(self) -> tuple[str, list[Any]]:
-        given = {"score >= ?": self.min_score, "score <= ?": self.max_score, "kev = ?": self.kev}
-        used = {condition: value for condition, value in given.items() if value is not None}
+        """Return the SQL condition on `cve_facts` and its parameters. It does not cover `product`."""
+        possible = {"score >= ?": self.min_score, "score <= ?": self.max_score, "kev = ?": self.kev}
+        used = {condition: value for condition, value in possible.items() if value is not None}
         return " AND ".join(used), list(used.values())
 
     def admits(self, db: Database, number: int) -> bool:
+        """Return whether the CVE with this `cve_number` is searchable and meets every condition."""
         where, values = self.conditions()
         sql = f"SELECT 1 FROM cve_facts WHERE number = ? AND {where or 1}"
         if not db.execute(sql, [number, *values]).fetchone():
             return False
-        sql, match = "SELECT 1 FROM cve_text(?) WHERE rowid = ?", _of_product(self.product or "")
+        sql, match = "SELECT 1 FROM cve_text(?) WHERE rowid = ?", _product_query(self.product or "")
         return not self.product or bool(db.execute(sql, [match, number]).fetchone())
 
 
-def _of_product(product: str) -> str:
+def _product_query(product: str) -> str:
     return f"products: {phrase(product)}"
 
 
 class Ranking(NamedTuple):
+    """The best matches of a CVE search."""
+
     scores: dict[int, float]
-    """By each CVE's number, the best first."""
+    """Each CVE's score by its `cve_number`, best first."""
     left_out_older: bool
+    """Whether more than `MAX_RANKED` CVEs matched, so that older ones were not ranked."""
 
 
-def rank_cves(db: Database, terms: Sequence[str], only: CveFilter, wanted: int) -> Ranking:
-    """Those that have every word come first."""
-    where, values = only.conditions()
+def rank_cves(db: Database, terms: Sequence[str], filters: CveFilter, limit: int) -> Ranking:
+    """Return the best `limit` CVEs. Those that contain every term rank above those that do not."""
+    where, values = filters.conditions()
     joined = f"CROSS JOIN cve_facts ON number = cve_text.rowid WHERE {where}" if where else ""
     sql = (
-        f"SELECT -bm25(cve_text, {_CVE_COLUMNS}), cve_text.rowid FROM cve_text(?) {joined} "
+        f"SELECT -bm25(cve_text, {_CVE_COLUMN_WEIGHTS}), cve_text.rowid FROM cve_text(?) {joined} "
         f"ORDER BY cve_text.rowid DESC LIMIT {MAX_RANKED + 1}"
     )
     ranked: dict[int, float] = {}
     left_out_older = False
-    for match in _ever_looser(db, terms):
-        match = f"({match}) AND {_of_product(only.product)}" if only.product else match
+    for match in _queries_strictest_first(db, terms):
+        match = f"({match}) AND {_product_query(filters.product)}" if filters.product else match
         latest = db.execute(sql, [match, *values]).fetchall()
         left_out_older |= len(latest) > MAX_RANKED
         new = (row for row in latest[:MAX_RANKED] if row[1] not in ranked)
-        best = heapq.nlargest(wanted - len(ranked), new)
-        # Scores of different matches do not compare, so each looser one stays below the last.
+        best = heapq.nlargest(limit - len(ranked), new)
+        # Scores from different queries are not comparable, so scale a looser query's below the earlier ones.
         scale = min(1.0, 0.9 * min(ranked.values()) / best[0][0]) if ranked and best else 1.0
         ranked |= {number: weight * scale for weight, number in best}
-        if len(ranked) == wanted:
+        if len(ranked) == limit:
             break
     return Ranking(ranked, left_out_older)
 
 
-def _ever_looser(db: Database, terms: Sequence[str]) -> Iterator[str]:
-    """Every word; then any of the rare words, which tell most and match few; then any word."""
+def _queries_strictest_first(db: Database, terms: Sequence[str]) -> Iterator[str]:
+    """Yield FTS5 queries from strictest to loosest.
+
+    First every term must match, then every term that occurs in the store at all. Next any rare term is
+    enough, since rare terms say the most and match few CVEs. Last, any term is enough.
+    """
     if terms:
         yield " AND ".join(terms)
     if len(terms) < 2:
         return
-    counting = f"SELECT count(*) FROM (SELECT 1 FROM cve_text(?) LIMIT {MAX_RANKED + 1})"
-    counts = {term: count for term in terms if (count := db.execute(counting, [term]).fetchone()[0])}
+    count_sql = f"SELECT count(*) FROM (SELECT 1 FROM cve_text(?) LIMIT {MAX_RANKED + 1})"
+    counts = {term: count for term in terms if (count := db.execute(count_sql, [term]).fetchone()[0])}
     known = sorted(counts, key=counts.__getitem__)
     if 0 < len(known) < len(terms):
         yield " AND ".join(known)

@@ -1,4 +1,4 @@
-"""The tools of a `knowledge` block. The store's code is imported by the first call."""
+"""The tools of a `knowledge` block. They import the store's code on first use, to keep start-up fast."""
 
 import math
 import time
@@ -15,8 +15,8 @@ from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.replies import fit_items, report_dropped
 
 if TYPE_CHECKING:
-    from .knowledge import KnowledgeBase
-    from .syncing import CveSync, Feed, Syncer
+    from .knowledge_base import KnowledgeBase
+    from .sync import CveSync, Feed, Syncer
 
 COOLDOWN_SECONDS = 300
 
@@ -30,15 +30,17 @@ Handler = Callable[[Any, CallContext], Awaitable[Reply]]
 
 
 class Search(BaseModel):
-    query: str = Field(
-        min_length=1, max_length=500, description="Plain words or ids; there are no operators."
-    )
+    """The arguments that both searches share."""
+
+    query: str = Field(min_length=1, max_length=500, description="Plain words or ids, with no operators.")
     top_k: int = Field(10, ge=1, le=50)
 
 
 class SearchCves(Search):
-    product: str | None = Field(None, max_length=200, description="A product's, vendor's or package's name.")
-    min_score: Score | None = Field(None, description="CVSS. Leaves out CVEs that have no score.")
+    """The arguments of `search_cves`."""
+
+    product: str | None = Field(None, max_length=200, description="Product, vendor or package name.")
+    min_score: Score | None = Field(None, description="Lowest CVSS score. Omits unscored CVEs.")
     max_score: Score | None = None
     kev: bool | None = Field(None, description="Whether CISA lists it as exploited.")
 
@@ -50,83 +52,104 @@ class SearchCves(Search):
 
 
 class SearchKnowledge(Search):
+    """The arguments of `search_knowledge`."""
+
     source: Literal["attack", "cwe", "capec", "asvs"] | None = None
 
 
 class GetCve(BaseModel):
+    """The arguments of `get_cve`."""
+
     cve_id: str = Field(max_length=100)
 
 
 class GetEntry(BaseModel):
+    """The arguments of `get_entry`."""
+
     id: str = Field(
         max_length=100, description="Such as CVE-2021-44228, CWE-89, CAPEC-66, T1190, ASVS-1.2.5."
     )
 
 
 class SyncCves(BaseModel):
+    """The arguments of `sync_cves`."""
+
     limit: int = Field(50, ge=1, le=1000)
 
 
 class BackfillCves(BaseModel):
+    """The arguments of `backfill_cves`."""
+
     limit: int = Field(500, ge=1, le=10_000)
-    verbose: bool = Field(False, description="Say why any record could not be fetched.")
+    verbose: bool = Field(False, description="List each failed download and its cause.")
 
 
 class SyncSource(BaseModel):
+    """The arguments of `sync_knowledge_source`."""
+
     source: Literal["cwe", "asvs", "capec", "attack", "kev", "all"]
 
 
 def knowledge_toolset(config: Config) -> Toolset:
+    """Build the tools for a config's `knowledge` block."""
     block = config.knowledge
     assert block is not None
-    desk = _Desk(block)
+    handlers = _Handlers(block)
 
-    def reads(handler: Handler, description: str, arguments: type[BaseModel] | None = None) -> Tool:
+    def read_tool(handler: Handler, description: str, arguments: type[BaseModel] | None = None) -> Tool:
         name = handler.__name__
         return Tool(name, description, handler, arguments=arguments, read_only=True, open_world=False)
 
-    def writes(handler: Handler, description: str, arguments: type[BaseModel]) -> Tool:
-        description += " Once in five minutes."
-        return Tool(handler.__name__, description, _cooled(handler), arguments=arguments, idempotent=True)
+    def sync_tool(handler: Handler, description: str, arguments: type[BaseModel]) -> Tool:
+        description += " Limit: once per 5 minutes."
+        return Tool(
+            handler.__name__, description, _with_cooldown(handler), arguments=arguments, idempotent=True
+        )
 
     tools = [
-        reads(desk.search_cves, "Search CVEs by words, such as a product and a kind of flaw.", SearchCves),
-        reads(
-            desk.search_knowledge,
+        read_tool(
+            handlers.search_cves, "Search CVEs by keywords, such as a product and a flaw type.", SearchCves
+        ),
+        read_tool(
+            handlers.search_knowledge,
             "Search ATT&CK techniques, CWE weaknesses, CAPEC patterns and ASVS requirements. "
             "To find a technique, describe in a sentence what was done.",
             SearchKnowledge,
         ),
-        reads(desk.get_cve, "Read a CVE, with its affected versions, score and KEV entry.", GetCve),
-        reads(
-            desk.get_entry,
-            "Read any id with its links: CVE to CWE to CAPEC to ATT&CK, with mitigations and the logs "
-            "that detect it.",
+        read_tool(handlers.get_cve, "Read a CVE, with its affected versions, score and KEV entry.", GetCve),
+        read_tool(
+            handlers.get_entry,
+            "Read any entry by id, with linked CVE, CWE, CAPEC and ATT&CK entries, "
+            "mitigations and detection logs.",
             GetEntry,
         ),
-        reads(desk.index_status, "Show what the store holds, and how fresh it is."),
-        writes(desk.sync_cves, "Download the CVEs of the latest published change.", SyncCves),
-        writes(desk.backfill_cves, "Download missing CVEs of the last month's changes.", BackfillCves),
-        writes(desk.sync_knowledge_source, "Download a catalogue, and replace the stored one.", SyncSource),
+        read_tool(handlers.index_status, "Show each source's record count and age."),
+        sync_tool(handlers.sync_cves, "Download the most recently changed CVEs.", SyncCves),
+        sync_tool(handlers.backfill_cves, "Download missing CVEs changed in the last month.", BackfillCves),
+        sync_tool(
+            handlers.sync_knowledge_source, "Download a catalogue, replacing the stored one.", SyncSource
+        ),
     ]
-    return Toolset(tools, INSTRUCTIONS, desk.close)
+    return Toolset(tools, INSTRUCTIONS, handlers.close)
 
 
-def _cooled(handler: Handler) -> Handler:
-    """A failed attempt counts too, since it has also cost the publisher a request."""
+def _with_cooldown(handler: Handler) -> Handler:
+    """Limit a handler to one call per cooldown. A failed call counts, as it also sent the publisher a
+    request.
+    """
     ready_at = -math.inf
 
     async def run(arguments: Any, context: CallContext) -> Reply:
         nonlocal ready_at
         if (wait := math.ceil(max(0, ready_at - time.monotonic()))) > 0:
-            raise ToolError(f"This tool ran lately. Try again in {wait} seconds.", retry_after=wait)
+            raise ToolError(f"This tool ran recently. Try again in {wait} seconds.", retry_after=wait)
         ready_at = time.monotonic() + COOLDOWN_SECONDS
         return await handler(arguments, context)
 
     return run
 
 
-def _fitted(reply: dict[str, Any], context: CallContext) -> Reply:
+def _fit_results(reply: dict[str, Any], context: CallContext) -> Reply:
     """Drop the results that do not fit in the reply, and keep `count` true."""
     results = reply["results"]
 
@@ -136,13 +159,15 @@ def _fitted(reply: dict[str, Any], context: CallContext) -> Reply:
     return fit_items("results", results, envelope, context.reply_limit)
 
 
-class _Desk:
+class _Handlers:
+    """The handlers of the knowledge tools. Each public method but `close` is the tool of the same name."""
+
     def __init__(self, block: Knowledge) -> None:
         self._block = block
 
     @cached_property
     def _base(self) -> "KnowledgeBase":
-        from .knowledge import KnowledgeBase
+        from .knowledge_base import KnowledgeBase
 
         return KnowledgeBase(self._block)
 
@@ -150,49 +175,56 @@ class _Desk:
         if "_base" in vars(self):
             await self._base.close()
 
-    async def search_cves(self, given: SearchCves, context: CallContext) -> Reply:
-        from .answers import search_cves
+    async def search_cves(self, arguments: SearchCves, context: CallContext) -> Reply:
+        from .queries import search_cves
         from .search import CveFilter
 
-        only = CveFilter((given.product or "").strip(), given.min_score, given.max_score, given.kev)
-        return _fitted(await self._base.ask(search_cves, given.query, given.top_k, only), context)
-
-    async def search_knowledge(self, given: SearchKnowledge, context: CallContext) -> Reply:
-        from .answers import search_knowledge
-
-        return _fitted(
-            await self._base.ask(search_knowledge, given.query, given.top_k, given.source), context
+        filters = CveFilter(
+            (arguments.product or "").strip(), arguments.min_score, arguments.max_score, arguments.kev
+        )
+        return _fit_results(
+            await self._base.run_query(search_cves, arguments.query, arguments.top_k, filters), context
         )
 
-    async def get_cve(self, given: GetCve, context: CallContext) -> Reply:
-        from .answers import get_cve
+    async def search_knowledge(self, arguments: SearchKnowledge, context: CallContext) -> Reply:
+        from .queries import search_knowledge
 
-        return await self._base.ask(get_cve, given.cve_id)
+        return _fit_results(
+            await self._base.run_query(search_knowledge, arguments.query, arguments.top_k, arguments.source),
+            context,
+        )
 
-    async def get_entry(self, given: GetEntry, context: CallContext) -> Reply:
-        from .answers import get_entry
+    async def get_cve(self, arguments: GetCve, context: CallContext) -> Reply:
+        from .queries import get_cve
 
-        return await self._base.ask(get_entry, given.id)
+        return await self._base.run_query(get_cve, arguments.cve_id)
 
-    async def index_status(self, given: object, context: CallContext) -> Reply:
+    async def get_entry(self, arguments: GetEntry, context: CallContext) -> Reply:
+        from .queries import get_entry
+
+        return await self._base.run_query(get_entry, arguments.id)
+
+    async def index_status(self, arguments: object, context: CallContext) -> Reply:
         status = await self._status()
         if status["last_refresh_success"] is None:
             status["warning"] = f"The store is empty. {self._base.how_to_fill}"
         return status
 
-    async def sync_cves(self, given: SyncCves, context: CallContext) -> Reply:
-        outcome, rest = await self._sync_cves("delta.json", given.limit, context, verbose=False)
-        return {"changed_records": outcome.changed, **rest}
+    async def sync_cves(self, arguments: SyncCves, context: CallContext) -> Reply:
+        outcome, reply = await self._sync_cves("delta.json", arguments.limit, context, verbose=False)
+        return {"changed_records": outcome.changed, **reply}
 
-    async def backfill_cves(self, given: BackfillCves, context: CallContext) -> Reply:
-        outcome, rest = await self._sync_cves("deltaLog.json", given.limit, context, verbose=given.verbose)
-        return {"fetched": outcome.fetched, **rest}
+    async def backfill_cves(self, arguments: BackfillCves, context: CallContext) -> Reply:
+        outcome, reply = await self._sync_cves(
+            "deltaLog.json", arguments.limit, context, verbose=arguments.verbose
+        )
+        return {"fetched": outcome.fetched, **reply}
 
-    async def sync_knowledge_source(self, given: SyncSource, context: CallContext) -> Reply:
+    async def sync_knowledge_source(self, arguments: SyncSource, context: CallContext) -> Reply:
         from .records import CATALOGUES
 
         syncer, loaded, errors = self._syncer(context), [], []
-        for source in CATALOGUES if given.source == "all" else [given.source]:
+        for source in CATALOGUES if arguments.source == "all" else [arguments.source]:
             try:
                 await syncer.catalogue(source)
                 loaded.append(source)
@@ -201,10 +233,10 @@ class _Desk:
         status = await self._status()
         counts = {source: status["sources"][source]["records"] for source in loaded}
         reply = {
-            "source": given.source,
+            "source": arguments.source,
             "loaded": sum(counts.values()),
             "total_records": status["knowledge_total"],
-            **({"per_source": counts} if given.source == "all" else {}),
+            **({"per_source": counts} if arguments.source == "all" else {}),
         }
         if errors:
             raise ToolError(" ".join(errors), **reply)
@@ -214,22 +246,22 @@ class _Desk:
         self, feed: "Feed", limit: int, context: CallContext, *, verbose: bool
     ) -> tuple["CveSync", Reply]:
         outcome = await self._syncer(context).cves(feed, limit, self._base.would_withhold)
-        rest: dict[str, Any] = {"total_records": (await self._status())["records"]}
+        reply: dict[str, Any] = {"total_records": (await self._status())["records"]}
         if outcome.failures:
-            rest |= {
+            reply |= {
                 "partial": True,
                 "warning": "Some records could not be fetched. A later sync tries again.",
             }
             # A failure names its CVE, which may be one that the snapshot would withhold.
-            rest |= {"failures": outcome.failures} if verbose and not self._block.snapshot else {}
-        return outcome, rest
+            reply |= {"failures": outcome.failures} if verbose and not self._block.snapshot else {}
+        return outcome, reply
 
     async def _status(self) -> dict[str, Any]:
-        from .answers import index_status
+        from .queries import index_status
 
-        return await self._base.ask(index_status)
+        return await self._base.run_query(index_status)
 
     def _syncer(self, context: CallContext) -> "Syncer":
-        from .syncing import Syncer
+        from .sync import Syncer
 
         return Syncer(self._base.store, self._block.downloads, context.progress)

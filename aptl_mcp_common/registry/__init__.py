@@ -1,1 +1,1 @@
-"""A registry of vendors and their vulnerabilities, in two pipe-delimited files."""
+"""A searchable registry of vendors and their vulnerabilities, read from two pipe-delimited files."""

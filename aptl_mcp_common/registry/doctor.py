@@ -13,6 +13,7 @@ from .reloading import WatchedTables
 
 
 def checks(config: Config) -> Iterator[Check]:
+    """Yield the check of the config's `registry` block, if it has one."""
     if config.registry:
         yield Check("registry", partial(_check_files, config.registry))
 

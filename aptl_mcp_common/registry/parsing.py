@@ -1,39 +1,42 @@
-"""Reads the two files, and refuses them whole if anything in them cannot be trusted."""
+"""Parses the registry's two files. If any line is invalid, both files are refused."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..config.files import read_text
-from ..errors import Problem, UnusableFileError, suggestion
-from ..knowledge.ids import parse_id
-from ..knowledge.records import tidy
+from ..errors import Problem, UnusableFileError
+from ..util.catalogue_ids import parse_id
+from ..util.text import clean_text
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
 SEVERITIES = ("critical", "high", "medium", "low")
 STATUSES = ("open", "patched")
 
-_PROBLEMS_LISTED = 20
+_MAX_PROBLEMS_LISTED = 20
 _DIRECTIVE = re.compile(r"#\s*(metadata$|(?:format|version)(?=\s*:))\s*:?\s*(.*)", re.IGNORECASE)
 
 Row = dict[str, Any]
 Columns = Mapping[str, Callable[[str], Any]]
-"""How to read each column. A `ValueError` says what the value should be."""
+"""The parser for each column. It raises a `ValueError` that says what the value should be."""
 
 
 @dataclass(frozen=True)
 class Tables:
+    """The parsed rows of both files."""
+
     vendors: dict[str, Row]
-    """By their id, in lower case."""
+    """The vendors, keyed by their id in lower case."""
     vulnerabilities: dict[str, Row]
-    """By their CVE id."""
+    """The vulnerabilities, keyed by their CVE id."""
 
 
-def _filled(text: str) -> str:
+def _non_empty(text: str) -> str:
     if not text:
         raise ValueError("some text")
     return text
@@ -67,7 +70,8 @@ def _score(text: str) -> float:
     return float(text)
 
 
-def day(text: str) -> str:
+def iso_date(text: str) -> str:
+    """Return the text if it is a date in the form YYYY-MM-DD. Raises `ValueError` otherwise."""
     try:
         if date.fromisoformat(text).isoformat() == text:
             return text
@@ -76,36 +80,36 @@ def day(text: str) -> str:
     raise ValueError("a date as YYYY-MM-DD")
 
 
-_VENDOR: Columns = {
+_VENDOR_COLUMNS: Columns = {
     "type": _one_of("VENDOR"),
-    "id": _filled,
-    "name": _filled,
+    "id": _non_empty,
+    "name": _non_empty,
     "category": str,
     "hq": str,
     "founded": _year,
 }
-_VULNERABILITY: Columns = {
+_VULNERABILITY_COLUMNS: Columns = {
     "type": _one_of("VULN"),
-    "id": _filled,
+    "id": _non_empty,
     "cve_id": _cve_id,
-    "title": _filled,
-    "vendor_id": _filled,
+    "title": _non_empty,
+    "vendor_id": _non_empty,
     "severity": _one_of(*SEVERITIES),
     "cvss_score": _score,
     "affected_versions": str,
     "status": _one_of(*STATUSES),
-    "published": day,
+    "published": iso_date,
 }
 
 
 def read_tables(vendors_file: Path, vulnerabilities_file: Path) -> Tables:
-    """Raises `UnusableFileError`, with the file, line and cause of each fault."""
-    vendors = {row["id"].casefold(): row for _, row in _read(vendors_file, _VENDOR, unique=["id"])}
-    rows = _read(vulnerabilities_file, _VULNERABILITY, unique=["id", "cve_id"])
-    _refuse(
+    """Read both files. Raises `UnusableFileError` with the file, line and cause of each problem."""
+    vendors = {row["id"].casefold(): row for _, row in _read(vendors_file, _VENDOR_COLUMNS, unique=["id"])}
+    rows = _read(vulnerabilities_file, _VULNERABILITY_COLUMNS, unique=["id", "cve_id"])
+    _raise_if_any(
         Problem(
             str(vulnerabilities_file),
-            f"{_shown(row['vendor_id'])} is not in {vendors_file}.",
+            f"{_quoted(row['vendor_id'])} is not in {vendors_file}.",
             "vendor_id",
             line,
         )
@@ -119,20 +123,22 @@ def read_tables(vendors_file: Path, vulnerabilities_file: Path) -> Tables:
 
 
 def _read(path: Path, columns: Columns, unique: list[str]) -> list[tuple[int, Row]]:
-    file = _File(path, columns, unique)
-    _refuse(file.check_metadata())
-    _refuse(_PARSERS[file.version](file))
+    file = _FileParser(path, columns, unique)
+    _raise_if_any(file.check_metadata())
+    _raise_if_any(_PARSERS[file.version](file))
     return file.rows
 
 
-class _File:
+class _FileParser:
+    """Parses one file. Its methods yield the problems that they find, and collect the rows in `rows`."""
+
     def __init__(self, path: Path, columns: Columns, unique: list[str]) -> None:
         self._path = path
         self._columns = columns
         self._first_seen: dict[str, dict[str, int]] = {column: {} for column in unique}
         lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path, MAX_FILE_BYTES))), 1)
         self._lines = [(number, line) for number, line in lines if line.strip("| ")]
-        self._order: list[str] = []
+        self._column_order: list[str] = []
         self.version = ""
         self.rows: list[tuple[int, Row]] = []
 
@@ -141,51 +147,54 @@ class _File:
         for number, line in self._lines:
             if directive := _DIRECTIVE.fullmatch(line):
                 if (name := directive[1].upper()) in found:
-                    yield self._problem(number, f"{name} stands twice; first on line {found[name][0]}.")
+                    yield self._problem(
+                        number, f"{name} appears twice. The first is on line {found[name][0]}."
+                    )
                 found[name] = number, directive[2]
         if missing := [
             f"# {name}" for name in ("METADATA", "FORMAT:", "VERSION:") if name.strip(":") not in found
         ]:
-            yield self._problem(1, f"it lacks its opening lines: {', '.join(missing)}")
+            yield self._problem(1, f"these header lines are missing: {', '.join(missing)}")
             return
         number, self.version = found["VERSION"]
         if self.version not in _PARSERS:
             yield self._problem(
-                number, f"VERSION {_shown(self.version)} is unknown. Known: {', '.join(_PARSERS)}."
+                number, f"VERSION {_quoted(self.version)} is unknown. Known: {', '.join(_PARSERS)}."
             )
             return
         number, names = found["FORMAT"]
         if "|" not in names:
             yield self._problem(
-                number, "FORMAT has no |. Put that, and no other sign, between columns and fields."
+                number, "FORMAT has no |. Separate columns and fields with | and nothing else."
             )
             return
-        self._order = [name.strip().lower() for name in names.split("|")]
+        self._column_order = [name.strip().lower() for name in names.split("|")]
         for column in self._columns:
-            if (count := self._order.count(column)) > 1:
+            if (count := self._column_order.count(column)) > 1:
                 yield self._problem(number, f"FORMAT has the column {column} more than once.")
             elif not count:
-                others = set(self._order) - set(self._columns)
-                near = suggestion(column, others).replace("Did you mean", "Is it the one called")
-                yield self._problem(number, f"FORMAT lacks the column {column}.{near}")
+                others = set(self._column_order) - set(self._columns)
+                close = get_close_matches(column, others, n=1)
+                hint = f" Is it the one called {close[0]}?" if close else ""
+                yield self._problem(number, f"FORMAT lacks the column {column}.{hint}")
 
     def parse_version_1(self) -> Iterator[Problem]:
         for number, line in self._lines:
             if line.startswith("#"):
                 continue
-            if len(fields := line.split("|")) != len(self._order):
-                counts = f"it has {len(fields)} fields, and FORMAT has {len(self._order)}"
+            if len(fields := line.split("|")) != len(self._column_order):
+                counts = f"it has {len(fields)} fields, and FORMAT has {len(self._column_order)}"
                 yield self._problem(number, f"{counts}. Put | between fields, and nowhere else.")
                 continue
-            given, row = dict(zip(self._order, map(tidy, fields), strict=True)), {}
+            values, row = dict(zip(self._column_order, map(clean_text, fields), strict=True)), {}
             for column, read in self._columns.items():
                 try:
-                    row[column] = read(given[column])
+                    row[column] = read(values[column])
                 except ValueError as error:
-                    yield self._problem(number, f"{_shown(given[column])} should be {error}.", column)
+                    yield self._problem(number, f"{_quoted(values[column])} should be {error}.", column)
             for column, seen in self._first_seen.items():
                 if column in row and (first := seen.setdefault(row[column].casefold(), number)) != number:
-                    yield self._problem(number, f"{_shown(row[column])} is already on line {first}.", column)
+                    yield self._problem(number, f"{_quoted(row[column])} is already on line {first}.", column)
             row.pop("type", None)
             self.rows.append((number, row))
 
@@ -193,13 +202,13 @@ class _File:
         return Problem(str(self._path), message, column, line)
 
 
-_PARSERS: Mapping[str, Callable[[_File], Iterator[Problem]]] = {"1.0": _File.parse_version_1}
+_PARSERS: Mapping[str, Callable[[_FileParser], Iterator[Problem]]] = {"1.0": _FileParser.parse_version_1}
 
 
-def _shown(value: str) -> str:
+def _quoted(value: str) -> str:
     return repr(value[:40])
 
 
-def _refuse(problems: Iterable[Problem]) -> None:
-    if listed := list(islice(problems, _PROBLEMS_LISTED)):
+def _raise_if_any(problems: Iterable[Problem]) -> None:
+    if listed := list(islice(problems, _MAX_PROBLEMS_LISTED)):
         raise UnusableFileError(listed)

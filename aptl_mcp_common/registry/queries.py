@@ -1,4 +1,4 @@
-"""The five questions, each with its arguments. Every order ends on a unique key, so pages are stable."""
+"""The registry's five queries and their arguments. Every sort ends on a unique key, so pages are stable."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -8,17 +8,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from ..errors import ToolError
-from ..knowledge.ids import cve_number, parse_id
-from .parsing import SEVERITIES, STATUSES, Row, Tables, day
+from ..util.catalogue_ids import cve_number, parse_id
+from .parsing import SEVERITIES, STATUSES, Row, Tables, iso_date
 
 _NEWEST_SHOWN = 5
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Day = Annotated[str, AfterValidator(lambda text: text.strip() and day(text.strip()))]
+IsoDate = Annotated[str, AfterValidator(lambda text: text.strip() and iso_date(text.strip()))]
 Score = Annotated[float, Field(ge=0, le=10)]
 Text = Annotated[str, Field(max_length=500)]
 
-_ORDERS: dict[str, Callable[[Row], Any]] = {
+_SORT_KEYS: dict[str, Callable[[Row], Any]] = {
     "published": lambda row: row["published"],
     "cvss_score": lambda row: row["cvss_score"],
     "severity": lambda row: (-SEVERITIES.index(row["severity"]), row["cvss_score"]),
@@ -27,22 +27,30 @@ _ORDERS: dict[str, Callable[[Row], Any]] = {
 
 
 class Paged(BaseModel):
+    """The arguments that select one page of results."""
+
     limit: int = Field(20, ge=1, le=100)
     offset: int = Field(0, ge=0)
 
 
 class OneVulnerability(BaseModel):
+    """The arguments of `get_vulnerability`."""
+
     cve_id: Text
 
 
 class OneVendor(BaseModel):
+    """The arguments of `get_vendor_overview`."""
+
     vendor_id: Text
 
 
 class Scope(BaseModel):
+    """The arguments that limit a query to one vendor or a range of dates."""
+
     vendor_id: Text | None = None
-    from_published: Day | None = Field(None, description="YYYY-MM-DD, inclusive.")
-    to_published: Day | None = Field(None, description="YYYY-MM-DD, inclusive.")
+    from_published: IsoDate | None = Field(None, description="YYYY-MM-DD, inclusive.")
+    to_published: IsoDate | None = Field(None, description="YYYY-MM-DD, inclusive.")
 
     @model_validator(mode="after")
     def _dates_in_order(self) -> Self:
@@ -52,10 +60,10 @@ class Scope(BaseModel):
 
 
 class VulnerabilitySearch(Paged, Scope):
-    text: Text | None = Field(
-        None, description="Words that all occur in its ids, title or affected versions."
-    )
-    vendor_name: Text | None = Field(None, description="A part of it.")
+    """The arguments of `search_vulnerabilities`."""
+
+    text: Text | None = Field(None, description="All words must be in the ids, title or affected versions.")
+    vendor_name: Text | None = Field(None, description="Partial match.")
     severity: Annotated[Literal["critical", "high", "medium", "low"], AnyCase] | None = None
     status: Annotated[Literal["open", "patched"], AnyCase] | None = None
     min_cvss: Score | None = None
@@ -71,39 +79,45 @@ class VulnerabilitySearch(Paged, Scope):
 
 
 class VendorSearch(Paged):
-    query: Text | None = Field(None, description="Words that all occur in its id or name.")
-    category: Text | None = Field(None, description="A part of it.")
-    hq: Text | None = Field(None, description="A part of it.")
+    """The arguments of `search_vendors`."""
+
+    query: Text | None = Field(None, description="All words must be in the id or name.")
+    category: Text | None = Field(None, description="Partial match.")
+    hq: Text | None = Field(None, description="Partial match.")
 
 
-def get_vulnerability(tables: Tables, given: OneVulnerability) -> Row:
-    if not (row := tables.vulnerabilities.get(parse_id(given.cve_id) or "")):
-        raise ToolError(f"The registry has no {given.cve_id.strip()}. Give a CVE id, or search for it.")
+def get_vulnerability(tables: Tables, arguments: OneVulnerability) -> Row:
+    """Return one vulnerability and its vendor."""
+    if not (row := tables.vulnerabilities.get(parse_id(arguments.cve_id) or "")):
+        raise ToolError(f"The registry has no {arguments.cve_id.strip()}. Give a CVE id, or search for it.")
     return {"vulnerability": row, "vendor": _vendor(tables, row["vendor_id"])}
 
 
-def get_vendor_overview(tables: Tables, given: OneVendor) -> Row:
-    vendor = _vendor(tables, given.vendor_id)
-    rows = _within(tables, Scope(vendor_id=vendor["id"]))
+def get_vendor_overview(tables: Tables, arguments: OneVendor) -> Row:
+    """Return one vendor, with its statistics and its newest vulnerabilities."""
+    vendor = _vendor(tables, arguments.vendor_id)
+    rows = _rows_in_scope(tables, Scope(vendor_id=vendor["id"]))
     newest = _sorted(rows, "published", "desc")[:_NEWEST_SHOWN]
     return {"vendor": vendor, "statistics": _statistics(rows), "newest_vulnerabilities": newest}
 
 
-def search_vulnerabilities(tables: Tables, given: VulnerabilitySearch) -> Row:
-    least, most = given.min_cvss or 0, 10 if given.max_cvss is None else given.max_cvss
+def search_vulnerabilities(tables: Tables, arguments: VulnerabilitySearch) -> Row:
+    """Return a page of the vulnerabilities that meet every condition."""
+    lowest, highest = arguments.min_cvss or 0, 10 if arguments.max_cvss is None else arguments.max_cvss
     rows = [
         row
-        for row in _within(tables, given)
-        if given.severity in (None, row["severity"])
-        and given.status in (None, row["status"])
-        and least <= row["cvss_score"] <= most
-        and _has_words(given.vendor_name, row, "vendor_name")
-        and _has_words(given.text, row, "id", "cve_id", "title", "affected_versions")
+        for row in _rows_in_scope(tables, arguments)
+        if arguments.severity in (None, row["severity"])
+        and arguments.status in (None, row["status"])
+        and lowest <= row["cvss_score"] <= highest
+        and _has_words(arguments.vendor_name, row, "vendor_name")
+        and _has_words(arguments.text, row, "id", "cve_id", "title", "affected_versions")
     ]
-    return _page(_sorted(rows, given.sort_by, given.sort_order), given)
+    return _page(_sorted(rows, arguments.sort_by, arguments.sort_order), arguments)
 
 
-def search_vendors(tables: Tables, given: VendorSearch) -> Row:
+def search_vendors(tables: Tables, arguments: VendorSearch) -> Row:
+    """Return a page of the matching vendors, sorted by name, with their vulnerability counts."""
     counts = Counter((row["vendor_id"], row["status"]) for row in tables.vulnerabilities.values())
     rows = [
         {
@@ -112,26 +126,27 @@ def search_vendors(tables: Tables, given: VendorSearch) -> Row:
             "open_count": counts[row["id"], "open"],
         }
         for row in tables.vendors.values()
-        if _has_words(given.query, row, "id", "name")
-        and _has_words(given.category, row, "category")
-        and _has_words(given.hq, row, "hq")
+        if _has_words(arguments.query, row, "id", "name")
+        and _has_words(arguments.category, row, "category")
+        and _has_words(arguments.hq, row, "hq")
     ]
-    return _page(sorted(rows, key=lambda row: (row["name"].casefold(), row["id"])), given)
+    return _page(sorted(rows, key=lambda row: (row["name"].casefold(), row["id"])), arguments)
 
 
-def get_vulnerability_statistics(tables: Tables, given: Scope) -> Row:
-    return _statistics(_within(tables, given))
+def get_vulnerability_statistics(tables: Tables, arguments: Scope) -> Row:
+    """Return counts and CVSS figures for the vulnerabilities in scope."""
+    return _statistics(_rows_in_scope(tables, arguments))
 
 
 def _vendor(tables: Tables, vendor_id: str) -> Row:
     if not (vendor := tables.vendors.get(vendor_id.strip().casefold())):
         raise ToolError(
-            f"The registry has no vendor with the id {vendor_id.strip()}. search_vendors gives ids."
+            f"The registry has no vendor with the id {vendor_id.strip()}. Use search_vendors to find it."
         )
     return vendor
 
 
-def _within(tables: Tables, scope: Scope) -> list[Row]:
+def _rows_in_scope(tables: Tables, scope: Scope) -> list[Row]:
     vendor_id = _vendor(tables, scope.vendor_id)["id"] if scope.vendor_id else None
     first, last = scope.from_published or "", scope.to_published or "9999-12-31"
     return [
@@ -149,7 +164,7 @@ def _has_words(words: str | None, row: Row, *columns: str) -> bool:
 
 
 def _sorted(rows: Iterable[Row], by: str, order: str) -> list[Row]:
-    return sorted(sorted(rows, key=_ORDERS["cve_id"]), key=_ORDERS[by], reverse=order == "desc")
+    return sorted(sorted(rows, key=_SORT_KEYS["cve_id"]), key=_SORT_KEYS[by], reverse=order == "desc")
 
 
 def _page(rows: Sequence[Row], paged: Paged) -> Row:
@@ -162,8 +177,12 @@ def _statistics(rows: Sequence[Row]) -> Row:
     scores = [row["cvss_score"] for row in rows]
     return {
         "total": len(rows),
-        "by_status": {status: sum(counts[one, status] for one in SEVERITIES) for status in STATUSES},
-        "by_severity": {severity: sum(counts[severity, one] for one in STATUSES) for severity in SEVERITIES},
+        "by_status": {
+            status: sum(counts[severity, status] for severity in SEVERITIES) for status in STATUSES
+        },
+        "by_severity": {
+            severity: sum(counts[severity, status] for status in STATUSES) for severity in SEVERITIES
+        },
         "by_severity_and_status": {
             severity: {status: counts[severity, status] for status in STATUSES} for severity in SEVERITIES
         },

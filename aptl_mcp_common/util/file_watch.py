@@ -1,23 +1,26 @@
-"""Notices that a file has changed."""
+"""Detects changes to a file by polling."""
 
 import os
 from pathlib import Path
 
 
 class FileWatch:
-    """Costs one `stat` a look, so it can be asked at every call."""
+    """Tells whether a file has changed. Each check is one `stat`, so it is cheap enough for every call."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._name = str(path)
-        self._seen: object = object()
+        self._signature: object = object()
 
     def changed(self) -> bool:
-        """Whether it has appeared, vanished or been written since the last look. True at the first."""
+        """Return whether the file was created, deleted or written since the last check.
+
+        The first check always returns True.
+        """
         try:
-            now = os.stat(self._name)  # noqa: PTH116 - pathlib's takes twice as long
-            signature = (now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+            stat = os.stat(self._name)  # noqa: PTH116 - Path.stat takes twice as long
+            signature = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         except OSError:
             signature = None
-        seen, self._seen = self._seen, signature
-        return seen != signature
+        previous, self._signature = self._signature, signature
+        return previous != signature

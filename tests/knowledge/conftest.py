@@ -1,6 +1,6 @@
 import pytest
 
-from aptl_mcp_common.knowledge.importing import import_files
+from aptl_mcp_common.knowledge.importer import import_files
 from support.catalogues import REAL, real
 
 

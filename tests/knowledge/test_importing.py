@@ -11,15 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common.knowledge import search, unpacking
-from aptl_mcp_common.knowledge.answers import index_status
-from aptl_mcp_common.knowledge.importing import import_files
-from aptl_mcp_common.knowledge.store import reading
+from aptl_mcp_common.knowledge import documents, search
+from aptl_mcp_common.knowledge.importer import import_files
+from aptl_mcp_common.knowledge.queries import index_status
+from aptl_mcp_common.knowledge.store import open_for_reading
 from support.catalogues import cve, ids, json_lines, kev, knowledge_agent, store_with
 from support.command import aptl, aptl_json, saved
 
-TWO = [cve(1, "Überlauf in the parser."), cve(2)]
-LINES = json_lines(TWO)
+TWO_CVES = [cve(1, "Überlauf in the parser."), cve(2)]
+LINES = json_lines(TWO_CVES)
 
 
 def zipped(**members):
@@ -30,12 +30,14 @@ def zipped(**members):
 
 
 def contents(store):
-    with reading(Path(store)) as db:
+    with open_for_reading(Path(store)) as db:
         return db.execute("SELECT id, source, hash FROM records ORDER BY id, source").fetchall()
 
 
-FILES = {f"cves/2099/0xxx/CVE-2099-000{n}.json": json.dumps(one, indent=2) for n, one in enumerate(TWO, 1)}
-BESIDE = {
+FILES = {
+    f"cves/2099/0xxx/CVE-2099-000{n}.json": json.dumps(one, indent=2) for n, one in enumerate(TWO_CVES, 1)
+}
+OTHER_FILES = {
     "cves/delta.json": "{",
     "README.md": "# CVEs",
     "package.json": "{}",
@@ -49,15 +51,15 @@ BESIDE = {
         gzip.compress(LINES),
         b"\xef\xbb\xbf\r\n" + LINES.replace(b"\n", b"\r\n\r\n"),
         LINES.decode().encode("utf-16"),
-        json.dumps(TWO).encode(),
-        zipped(**FILES, **BESIDE),
+        json.dumps(TWO_CVES).encode(),
+        zipped(**FILES, **OTHER_FILES),
         zipped(**{"cves.zip": zipped(**FILES)}),
         None,
     ],
     ids=["gzip", "windows", "utf-16", "array", "zip", "zip in zip", "folder"],
 )
 def test_every_form_gives_the_same_records(content):
-    for name, text in (FILES | BESIDE).items():
+    for name, text in (FILES | OTHER_FILES).items():
         saved(text.encode(), f"folder/{name}")
 
     printed = aptl(
@@ -65,12 +67,12 @@ def test_every_form_gives_the_same_records(content):
     ).stdout
 
     assert printed == "cve: 2 read, 2 changed\n"
-    assert contents("a.db") == contents(store_with(*TWO))
+    assert contents("a.db") == contents(store_with(*TWO_CVES))
 
 
 def test_a_repeat_changes_nothing_and_an_older_revision_does_not_win():
     store = store_with(
-        cve(1, "Duplicate of CVE-2099-0002.", state="REJECTED", updated="2099-05-01T00:00:00Z"), TWO[1]
+        cve(1, "Duplicate of CVE-2099-0002.", state="REJECTED", updated="2099-05-01T00:00:00Z"), TWO_CVES[1]
     )
     before = contents(store)
 
@@ -79,7 +81,7 @@ def test_a_repeat_changes_nothing_and_an_older_revision_does_not_win():
 
 
 async def test_a_cve_that_is_rejected_later_leaves_the_results_even_if_kev_lists_it():
-    async with knowledge_agent(store_with(*TWO, kev((1, "Acme", "Parser")))) as agent:
+    async with knowledge_agent(store_with(*TWO_CVES, kev((1, "Acme", "Parser")))) as agent:
         assert len(ids(await agent.ok("search_cves", query="parser"))) == 2
         store_with(cve(1, "Duplicate of CVE-2099-0002.", state="REJECTED", updated="2099-05-01T00:00:00Z"))
 
@@ -95,7 +97,7 @@ async def test_a_catalogue_replaces_the_stored_one():
         assert (await agent.ok("get_cve", cve_id="CVE-2099-0002"))["provenance"]["publisher"] == "CISA"
 
 
-async def test_text_that_cannot_be_seen_is_not_passed_on():
+async def test_invisible_characters_are_removed():
     async with knowledge_agent(store_with(cve(1, "A\u200b fl\U000e0041aw\x1b\ud800."))) as agent:
         assert (await agent.ok("get_cve", cve_id="CVE-2099-0001"))["description"] == "A flaw."
 
@@ -141,21 +143,21 @@ async def test_a_rejected_cve_is_not_listed_under_the_weakness_that_kev_gives_it
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (LINES[:-30], ", line 2: it is not whole JSON"),
+        (LINES[:-30], ", line 2: it is not valid JSON"),
         (LINES + b'{"cveMetadata": {}}', ", line 3: an entry lacks 'cveId'"),
-        (json_lines([cve(3, affected=7)]), "not of the type"),
+        (json_lines([cve(3, affected=7)]), "has the wrong type"),
         (json_lines([cve(3, updated="yesterday")]), "yesterday"),
         (gzip.compress(LINES)[:-9], "the archive is damaged"),
         (zipped(**FILES)[:-40], "the archive is damaged"),
         (zipped(**FILES, **{"CVE-2099-0003.json": ""}), "CVE-2099-0003.json: it is empty"),
-        (gzip.compress(gzip.compress(gzip.compress(gzip.compress(LINES)))), "packed more than 3 times"),
+        (gzip.compress(gzip.compress(gzip.compress(gzip.compress(LINES)))), "nested in more than 3 archives"),
         (gzip.compress(b"[" + b" " * 300_000 + b"\n" * 300_000), "larger than 500,000 bytes"),
         (b"[" * 100_000, "nested too deeply"),
         (json.dumps(kev()).encode(), "it has no entries"),
         (json.dumps(kev((1, "A", "B")) | {"count": 2}).encode(), "its count is 2"),
         (b'{"type": "bundle", "objects": []}', "no technique of ATT&CK Enterprise"),
-        (b"<Weakness_Catalog><Weaknesses>", "not whole XML"),
-        (b"chapter_name;req_id\nA;V1.1.1", "not parted by commas"),
+        (b"<Weakness_Catalog><Weaknesses>", "not valid XML"),
+        (b"chapter_name;req_id\nA;V1.1.1", "not separated by commas"),
         (b"Chapter_Name, section_name,req_id,req_description,L\n,,\nA,B,V1.1.1,Do,n/a", "V1.1.1 needs"),
         (b"<html></html>", "it is not CVE JSON 5"),
         (b"", "it is not CVE JSON 5"),
@@ -164,8 +166,8 @@ async def test_a_rejected_cve_is_not_listed_under_the_weakness_that_kev_gives_it
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_file_is_named_and_leaves_the_old_data_whole(content, cause, monkeypatch):
-    monkeypatch.setattr(unpacking, "MAX_DOCUMENT_BYTES", 500_000)
+def test_a_bad_file_is_named_and_leaves_the_old_data_unchanged(content, cause, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_DOCUMENT_BYTES", 500_000)
     before = contents(store := store_with(cve(9), kev((9, "Acme", "Anvil"))))
     bad = "bad" if content is None else saved(content, "bad")
 
@@ -176,9 +178,9 @@ def test_a_bad_file_is_named_and_leaves_the_old_data_whole(content, cause, monke
     assert contents(store) == before
 
 
-STALLS = """
+PAUSED_IMPORT = """
 import sys, pathlib
-from aptl_mcp_common.knowledge.importing import import_files
+from aptl_mcp_common.knowledge.importer import import_files
 
 def progress(message):
     if message.startswith("Compacting"):
@@ -189,12 +191,12 @@ import_files(pathlib.Path("store.db"), [pathlib.Path("many")], progress)
 """
 
 
-async def test_readers_go_on_during_an_import_and_a_kill_loses_nothing():
-    before = contents(store := store_with(*TWO))
+async def test_searches_work_during_an_import_and_killing_it_loses_nothing():
+    before = contents(store := store_with(*TWO_CVES))
     saved(json_lines(cve(n, "Another flaw.", updated="2099-09-09T00:00:00") for n in range(1, 600)), "many")
 
     async with knowledge_agent(store) as agent:
-        with subprocess.Popen([sys.executable, "-c", STALLS], stdin=-1, stdout=-1) as importer:
+        with subprocess.Popen([sys.executable, "-c", PAUSED_IMPORT], stdin=-1, stdout=-1) as importer:
             assert importer.stdout.readline() == b"written\n"
             assert (await agent.ok("search_cves", query="parser"))["count"] == 2
             importer.kill()
@@ -232,7 +234,7 @@ def test_the_shipped_server_keeps_its_store_in_the_users_data_folder(monkeypatch
     [("PRAGMA user_version = 2", "has format 2"), ("PRAGMA application_id = 0", "not a knowledge store")],
 )
 def test_a_file_of_another_format_is_refused_and_left_alone(change, cause):
-    with closing(sqlite3.connect(store := store_with(*TWO))) as db:
+    with closing(sqlite3.connect(store := store_with(*TWO_CVES))) as db:
         db.execute(change)
     before = store.read_bytes()
 
@@ -242,14 +244,14 @@ def test_a_file_of_another_format_is_refused_and_left_alone(change, cause):
 
 
 async def test_a_store_of_format_1_opens():
-    """The fixture was written by the release that brought the format. Never write it again."""
+    """The fixture was written by the release that introduced format 1. Never regenerate it."""
     store = saved(gzip.decompress(Path(__file__).with_name("format-1.db.gz").read_bytes()), "old.db")
 
     async with knowledge_agent(store) as agent:
         assert ids(await agent.ok("search_cves", query="parser", kev=True)) == ["CVE-2099-0001"]
         assert ids(await agent.ok("search_knowledge", query="overflow")) == ["CWE-9001"]
         assert (await agent.ok("get_entry", id="CWE-9001"))["links"]["cves"]["latest"] == ["CVE-2099-0001"]
-    with reading(store_with(cve(3), store=store)) as db:
+    with open_for_reading(store_with(cve(3), store=store)) as db:
         assert index_status(db)["records"] == 2
 
 

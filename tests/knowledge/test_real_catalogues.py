@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from aptl_mcp_common.config.knowledge import Snapshot
-from aptl_mcp_common.knowledge import answers
-from aptl_mcp_common.knowledge.importing import import_files, save
+from aptl_mcp_common.knowledge import queries
+from aptl_mcp_common.knowledge.importer import import_files, save
 from aptl_mcp_common.knowledge.search import CveFilter
-from aptl_mcp_common.knowledge.snapshot.withholding import FairView
-from aptl_mcp_common.knowledge.store import reading, text_of
+from aptl_mcp_common.knowledge.snapshot.withholding import SnapshotView
+from aptl_mcp_common.knowledge.store import open_for_reading, text_of
 from support.catalogues import ids, knowledge_agent, real
 from support.command import aptl, aptl_json, saved
 from support.outside import PROJECT
@@ -162,10 +162,10 @@ async def test_links_lead_from_a_cve_to_the_logs_that_detect_it_and_back(agent):
 def test_a_query_is_text_and_never_syntax(real_store, query):
     words = "".join(one if one.isalnum() else " " for one in query)
 
-    with reading(real_store) as db:
+    with open_for_reading(real_store) as db:
         for search, only, plain in (
-            (answers.search_cves, CveFilter(product=query), CveFilter(product=words)),
-            (answers.search_knowledge, None, None),
+            (queries.search_cves, CveFilter(product=query), CveFilter(product=words)),
+            (queries.search_knowledge, None, None),
         ):
             assert search(db, query, 3, only)["results"] == search(db, words, 3, plain)["results"]
 
@@ -173,7 +173,7 @@ def test_a_query_is_text_and_never_syntax(real_store, query):
 def test_asvs_reads_the_same_from_json_and_csv():
     def content(name):
         import_files(Path(f"{name}.db"), [real(name)])
-        with reading(Path(f"{name}.db")) as db:
+        with open_for_reading(Path(f"{name}.db")) as db:
             return db.execute("SELECT id, hash FROM records ORDER BY id").fetchall()
 
     assert content("asvs-5.0.0.json") == content("asvs-5.0.0.csv")
@@ -183,27 +183,31 @@ def test_a_snapshot_leaves_no_trace_of_a_famous_flaw(real_store):
     def traces(db):
         texts = [text_of(body).lower() for (body,) in db.execute("SELECT body FROM records")]
         words = "cve-2021-44228", "cve-2021-45046", "log4shell", "log4j vulnerab"
-        found = answers.search_knowledge(db, "CVE-2021-44228 log4shell", 5, None)["count"]
+        found = queries.search_knowledge(db, "CVE-2021-44228 log4shell", 5, None)["count"]
         return found, [word for word in words if any(word in text for text in texts)]
 
-    view = FairView(real_store, Snapshot(product="log4j", version="2.14.1", aliases=["Log4Shell"]))
-    with reading(real_store) as whole, view.reading() as fair:
+    view = SnapshotView(real_store, Snapshot(product="log4j", version="2.14.1", aliases=["Log4Shell"]))
+    with open_for_reading(real_store) as whole, view.open_for_reading() as filtered:
         assert traces(whole)[0]
         assert len(traces(whole)[1]) >= 3
-        assert traces(fair) == (0, [])
-        assert answers.get_entry(fair, "CWE-89") == answers.get_entry(whole, "CWE-89")
+        assert traces(filtered) == (0, [])
+        assert queries.get_entry(filtered, "CWE-89") == queries.get_entry(whole, "CWE-89")
     view.close()
 
 
 async def test_an_edition_of_the_product_is_the_product(real_store):
-    async with knowledge_agent(real_store, snapshot={"product": "confluence", "version": "8.5.1"}) as fair:
-        assert "not in the store" in (await fair.fails("get_cve", cve_id="CVE-2023-22515"))["error"]
+    async with knowledge_agent(
+        real_store, snapshot={"product": "confluence", "version": "8.5.1"}
+    ) as filtered:
+        assert "not in the store" in (await filtered.fails("get_cve", cve_id="CVE-2023-22515"))["error"]
 
 
-async def test_a_campaign_that_is_named_after_a_withheld_flaw_goes_with_it(agent, real_store):
-    async with knowledge_agent(real_store, snapshot={"product": "Versa Director", "version": "22.1"}) as fair:
-        assert (await fair.fails("get_entry", id="C0039"))["error"] == "ATT&CK-C0039 is not in the store."
-        assert "C0039" not in json.dumps(await fair.ok("get_entry", id="S1154"))
+async def test_a_campaign_named_after_a_withheld_flaw_is_withheld_too(agent, real_store):
+    async with knowledge_agent(
+        real_store, snapshot={"product": "Versa Director", "version": "22.1"}
+    ) as filtered:
+        assert (await filtered.fails("get_entry", id="C0039"))["error"] == "ATT&CK-C0039 is not in the store."
+        assert "C0039" not in json.dumps(await filtered.ok("get_entry", id="S1154"))
     assert "C0039" in json.dumps(await agent.ok("get_entry", id="S1154"))
 
 
@@ -218,7 +222,9 @@ async def test_a_campaign_that_is_named_after_a_withheld_flaw_goes_with_it(agent
         ("Linux kernel", "CVE-2024-50059", "6.11.3", "6.12"),
     ],
 )
-def test_the_hard_records_turn_at_their_fix(real_store, product, cve_id, withheld_at, shown_at):
+def test_records_with_difficult_ranges_are_shown_from_their_fix(
+    real_store, product, cve_id, withheld_at, shown_at
+):
     for version, verdict in (withheld_at, "withheld"), (shown_at, "shown"):
         block = {"store": str(real_store), "snapshot": {"product": product, "version": version}}
         config = saved({"server": {"name": "trial", "toolPrefix": "trial"}, "knowledge": block})
@@ -226,7 +232,7 @@ def test_the_hard_records_turn_at_their_fix(real_store, product, cve_id, withhel
         assert cve_id in aptl_json("intel", "status", "--config", config)["snapshot"][verdict]
 
 
-def test_people_can_search(real_store):
+def test_the_search_command_prints_results_and_retired_ids(real_store):
     printed = aptl("intel", "search", "--store", real_store, "t1086", "xz", "backdoor").stdout
 
     assert printed.startswith("ATT&CK-T1086 is revoked; see ATT&CK-T1059.001.\n")
@@ -241,8 +247,8 @@ def test_held_out_procedures_find_their_technique(real_store):
     cases, store = cases[::8], Path(shutil.copy(real_store, "store.db"))
     save(store, [records])
 
-    with reading(store) as db:
-        hits = sum(one.expected in ids(answers.search_knowledge(db, one.query, 5, "attack")) for one in cases)
+    with open_for_reading(store) as db:
+        hits = sum(one.expected in ids(queries.search_knowledge(db, one.query, 5, "attack")) for one in cases)
 
     assert not {one.query for one in cases} & {one for record in records for one in record.examples}
     assert 0 < sum(one.has_near_copy for one in cases) < len(cases) / 2

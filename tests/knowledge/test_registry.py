@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common import ConfigError, create_mcp_server
+from aptl_mcp_common.config.registry import Registry
+from aptl_mcp_common.registry import reloading
 from aptl_mcp_common.registry.reloading import SAMPLE
 from support.agent import agent_for, config_with
 from support.command import aptl, aptl_json, saved
@@ -65,7 +67,7 @@ async def test_searches(agent, given, found):
         ({"min_cvss": 5, "max_cvss": 4}, "is above"),
     ],
 )
-async def test_a_search_that_cannot_be_meant_is_no_empty_result(agent, given, cause):
+async def test_an_invalid_search_is_an_error_and_not_an_empty_result(agent, given, cause):
     assert cause in (await agent.fails("search_vulnerabilities", **given))["error"]
 
 
@@ -97,11 +99,11 @@ async def test_pages_of_equal_rows_miss_nothing_under_a_small_reply_limit():
 
 
 def reordered(text):
-    def turned(line):
+    def reverse_columns(line):
         head, fields = line.split(": ") if "FORMAT" in line else ("", line)
         return (f"{head}: " if head else "") + "|".join([*fields.split("|")[::-1], "extra"])
 
-    return "\n".join(turned(line) if "|" in line else line for line in text.splitlines())
+    return "\n".join(reverse_columns(line) if "|" in line else line for line in text.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_a_file_as_people_save_it_reads_the_same(change, encoding):
     ("old", "new", "message"),
     [
         ("1.0\n", "2.0\n", "line 3: VERSION '2.0' is unknown"),
-        ("# METADATA\n", "", "line 1: it lacks its opening lines: # METADATA"),
+        ("# METADATA\n", "", "line 1: these header lines are missing: # METADATA"),
         ("|status|", "|state|", "line 2: FORMAT lacks the column status"),
         (FLAWS.splitlines()[1], "# FORMAT: type;id", "line 2: FORMAT has no |"),
         ("|title|", "|title|title|", "line 2: FORMAT has the column title more than once"),
@@ -145,7 +147,7 @@ def test_a_file_as_people_save_it_reads_the_same(change, encoding):
         ("|V3|low", "|V9|low", "line 11: vendor_id: 'V9' is not in"),
     ],
 )
-def test_untrustworthy_data_stops_the_start(old, new, message):
+def test_invalid_data_stops_the_server_from_starting(old, new, message):
     config = registry(flaws=FLAWS.replace(old, new, 1))
 
     with pytest.raises(ConfigError) as refused:
@@ -174,6 +176,25 @@ async def test_a_change_is_loaded_whole_or_not_at_all(agent):
 
     flaws.unlink()
     assert "No such file" in (await state())[2]
+
+
+def test_tables_read_during_a_write_are_discarded_and_the_next_call_reloads(monkeypatch):
+    registry()
+    vendors, flaws = Path("lab/vendors.db").absolute(), Path("lab/flaws.db").absolute()
+    watched = reloading.WatchedTables(Registry(vendors=vendors, vulnerabilities=flaws))
+    read_tables = reloading.read_tables
+
+    def read_then_write(*files):
+        tables = read_tables(*files)
+        flaws.write_text(flaws.read_text() + "# another write\n")
+        return tables
+
+    vendors.write_text(f"{VENDORS}VENDOR|V5|Five|Software|Here|2000\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(reloading, "read_tables", read_then_write)
+        assert len(watched.current()[0].vendors) == 4
+
+    assert len(watched.current()[0].vendors) == 5
 
 
 def test_the_shipped_server_has_a_sample_and_reads_two_variables(monkeypatch):

@@ -84,7 +84,7 @@ def test_an_unknown_range_is_never_passed(entries):
 
 
 @pytest.mark.parametrize("prose", ["Anvil through 2.0.0 has", "before version 2.1", "2.0.0 and earlier"])
-def test_prose_that_reaches_further_than_the_range_counts(prose):
+def test_a_description_that_names_a_later_version_extends_the_range(prose):
     assert not is_past(parse_version("2.0.0"), affecting("anvil", span("0", lessThan="2.0.0")), prose)
 
 
@@ -112,15 +112,15 @@ def test_prose_that_reaches_further_than_the_range_counts(prose):
     ],
 )
 def test_a_product_is_known_by_its_spellings(name, entry, same):
-    assert Product([name]).is_part_of(entry) is same
+    assert Product([name]).is_listed_in(entry) is same
     assert not same or Product([name]).may_be_in(json.dumps(entry))
 
 
-def world(*, with_secrets):
-    """Two histories: one in which the open flaws were published, and one in which they never were."""
+def build_store(*, with_flaws):
+    """Build a store in which the product's unfixed flaws were either published or never published."""
 
-    def told(*values):
-        return list(values) if with_secrets else []
+    def if_published(*values):
+        return list(values) if with_flaws else []
 
     weakness = [{"descriptions": [{"cweId": "CWE-9001"}]}]
     technique = {
@@ -128,7 +128,7 @@ def world(*, with_secrets):
         "id": "technique",
         "name": "Supply Chain",
         "description": " ".join(
-            ["Code is altered.", *told("A backdoor in Anvil did so."), "Anvil is a tool."]
+            ["Code is altered.", *if_published("A backdoor in Anvil did so."), "Anvil is a tool."]
         ),
         "kill_chain_phases": [{"kill_chain_name": "mitre-attack", "phase_name": "initial-access"}],
         "external_references": [{"source_name": "mitre-attack", "external_id": "T9001", "url": ""}],
@@ -141,7 +141,7 @@ def world(*, with_secrets):
             "target_ref": "technique",
             "description": text,
         }
-        for text in ["A group altered a parser.", *told("A group used cve-2099-0010 on a parser.")]
+        for text in ["A group altered a parser.", *if_published("A group used cve-2099-0010 on a parser.")]
     ]
     cves = [
         cve(
@@ -152,13 +152,13 @@ def world(*, with_secrets):
         ),
         cve(
             2,
-            " ".join(["A parser backdoor in Rocket.", *told("It resembles CVE-2099-0010.")]),
+            " ".join(["A parser backdoor in Rocket.", *if_published("It resembles CVE-2099-0010.")]),
             affected=affecting("Rocket", span("9.9")),
-            references=told({"url": "https://example.org/cve_2099_0010"}),
+            references=if_published({"url": "https://example.org/cve_2099_0010"}),
         ),
-        cve(3, " ".join(["Withdrawn.", *told("Duplicate of CVE-2099-0010.")]), state="REJECTED"),
+        cve(3, " ".join(["Withdrawn.", *if_published("Duplicate of CVE-2099-0010.")]), state="REJECTED"),
         *(cve(n, "Some other flaw.") for n in range(4, 10)),
-        *told(
+        *if_published(
             cve(10, "A parser backdoor.", affected=affecting("Anvil", span("5.6.0")), problemTypes=weakness),
             cve(11, "A later flaw.", affected=affecting("Anvil", span("7.0")), updated="2099-12-01T00:00:00"),
             cve(12, "Anvil has a parser flaw.", affected=affecting("n/a", span("n/a"))),
@@ -166,9 +166,9 @@ def world(*, with_secrets):
             cve(15, "Anvil before 5.7 has a flaw.", affected=[{"product": "n/a"}, {"product": "Some Linux"}]),
         ),
     ]
-    exploited = kev((2, "Acme", "Rocket"), *told((10, "Acme", "Anvil"), (14, "Acme", "Anvil")))
+    exploited = kev((2, "Acme", "Rocket"), *if_published((10, "Acme", "Anvil"), (14, "Acme", "Anvil")))
     bundle = {"type": "bundle", "objects": [technique, *uses]}
-    return store_with(cves, exploited, bundle, store=f"{with_secrets}.db")
+    return store_with(cves, exploited, bundle, store=f"{with_flaws}.db")
 
 
 CALLS = [
@@ -192,15 +192,15 @@ async def replies(store, **block):
 
 
 async def test_every_reply_is_that_of_a_store_which_never_had_the_flaws():
-    secrets, innocent = world(with_secrets=True), await replies(world(with_secrets=False))
-    before = secrets.read_bytes()
+    full_store, expected = build_store(with_flaws=True), await replies(build_store(with_flaws=False))
+    before = full_store.read_bytes()
 
-    assert await replies(secrets, snapshot={**SNAPSHOT, "aliases": ["libforge"]}) == innocent
-    assert await replies(secrets) != innocent
-    assert secrets.read_bytes() == before
+    assert await replies(full_store, snapshot={**SNAPSHOT, "aliases": ["libforge"]}) == expected
+    assert await replies(full_store) != expected
+    assert full_store.read_bytes() == before
 
 
-async def test_what_is_imported_later_is_judged_too():
+async def test_a_cve_imported_later_is_withheld_too():
     async with knowledge_agent(store_with(cve(1)), snapshot=SNAPSHOT) as agent:
         assert ids(await agent.ok("search_cves", query="parser")) == ["CVE-2099-0001"]
         store_with(cve(2), cve(1, affected=affecting("Anvil", span("5.6.0")), updated="2099-04-01T00:00:00"))
@@ -221,9 +221,9 @@ HOLDS_A_COPY = """
 import sys
 from pathlib import Path
 from aptl_mcp_common.config.knowledge import Snapshot
-from aptl_mcp_common.knowledge.snapshot.withholding import FairView
+from aptl_mcp_common.knowledge.snapshot.withholding import SnapshotView
 
-with FairView(Path(sys.argv[1]), Snapshot(product="anvil", version="1")).reading():
+with SnapshotView(Path(sys.argv[1]), Snapshot(product="anvil", version="1")).open_for_reading():
     print("copied", flush=True)
     input()
 """
@@ -244,15 +244,15 @@ def test_the_copy_has_no_name_so_a_killed_server_leaves_nothing(tmp_path):
     assert not list(folder.iterdir())
 
 
-async def test_the_caller_learns_nothing_of_the_snapshot_and_cannot_move_it():
+async def test_the_tools_neither_reveal_the_snapshot_nor_have_an_argument_for_it():
     store = store_with(cve(1, affected=affecting("Anvil", span("5.6.0"))))
 
-    async with knowledge_agent(store, snapshot=SNAPSHOT) as fair, knowledge_agent(store) as plain:
-        assert (await fair.tools(), fair.client.instructions) == (
+    async with knowledge_agent(store, snapshot=SNAPSHOT) as filtered, knowledge_agent(store) as plain:
+        assert (await filtered.tools(), filtered.client.instructions) == (
             await plain.tools(),
             plain.client.instructions,
         )
-        assert (await fair.ok("search_cves", query="parser"))["count"] == 0
+        assert (await filtered.ok("search_cves", query="parser"))["count"] == 0
 
 
 @pytest.mark.parametrize("snapshot", [{"version": "${TRIAL_VERSION}"}, {"aliases": ["${TRIAL_VERSION}"]}])

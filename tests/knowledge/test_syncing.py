@@ -49,7 +49,7 @@ def no_cooldown(monkeypatch):
     monkeypatch.setattr(tools, "COOLDOWN_SECONDS", 0)
 
 
-async def test_cves_come_by_delta_and_only_once(no_cooldown):
+async def test_each_cve_in_a_feed_is_downloaded_only_once(no_cooldown):
     files = {
         "/cve/delta.json": delta(1),
         "/cve/deltaLog.json": [delta(1), delta(44228, day=2), delta(3, 44228)],
@@ -78,7 +78,7 @@ async def test_no_link_or_redirect_leads_to_another_origin():
     assert other.connections == 0
 
 
-async def test_a_bad_record_holds_up_no_other():
+async def test_a_bad_record_does_not_block_the_others():
     files = {"/cve/deltaLog.json": [delta(1, 2, 3, 4)], **published(cve(1), cve(2), cve(3))}
     files |= {"/cve/2099/0xxx/CVE-2099-0002.json": cve(7), "/cve/2099/0xxx/CVE-2099-0003.json": "{"}
 
@@ -87,6 +87,17 @@ async def test_a_bad_record_holds_up_no_other():
 
         assert (reply["fetched"], reply["total_records"], len(reply["failures"])) == (1, 1, 3)
         assert (await agent.ok("index_status"))["refresh_status"] == "failed"
+
+
+@pytest.mark.parametrize(("answer", "requested"), [(Answer("", 403), 8), (Answer("", 404), 20), ("{", 20)])
+async def test_a_sync_stops_early_only_if_the_server_fails_a_whole_batch(answer, requested):
+    serials = range(1, 21)
+    files = {"/cve/delta.json": delta(*serials), **dict.fromkeys(published(*map(cve, serials)), answer)}
+
+    async with mirror(files) as (service, downloads), knowledge_agent("s.db", downloads=downloads) as agent:
+        assert (await agent.ok("sync_cves"))["partial"]
+
+    assert sum("xxx" in request.path for request in service.requests) == requested
 
 
 @pytest.mark.parametrize(
@@ -158,7 +169,7 @@ async def test_a_sync_under_a_snapshot_does_not_count_what_is_withheld():
         assert (await agent.ok("index_status"))["records"] == 3
 
 
-async def test_the_command_syncs_and_tells_what_failed():
+async def test_the_command_syncs_and_reports_what_failed():
     files = {"/cve/deltaLog.json": [delta(1, 2)], "/cwe": CWE, **published(cve(1), cve(2))}
 
     async with mirror(files) as (_, downloads):

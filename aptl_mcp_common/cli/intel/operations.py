@@ -1,4 +1,4 @@
-"""What `aptl-mcp intel` does, and how it words the outcome."""
+"""Runs the `aptl-mcp intel` commands, and formats their output."""
 
 import sys
 import time
@@ -13,21 +13,23 @@ from ...config.files import absolute
 from ...config.knowledge import Knowledge
 from ...config.loading import load_config
 from ...errors import ConfigError, NotLoadedError, ToolError
-from ...knowledge import answers
-from ...knowledge.importing import import_files
-from ...knowledge.knowledge import KnowledgeBase
-from ...knowledge.records import CATALOGUES, PUBLISHERS, tidy
+from ...knowledge import queries
+from ...knowledge.importer import import_files
+from ...knowledge.knowledge_base import KnowledgeBase
+from ...knowledge.records import CATALOGUES, PUBLISHERS
 from ...knowledge.search import CveFilter
-from ...knowledge.snapshot.withholding import Rule
-from ...knowledge.store import Database, reading
-from ...knowledge.syncing import Syncer
-from ...knowledge.writing import Progress
+from ...knowledge.snapshot.withholding import SnapshotRule
+from ...knowledge.store import Database, open_for_reading
+from ...knowledge.sync import Syncer
+from ...knowledge.writer import Progress
+from ...util.text import clean_text
 from ..check.findings import counted
 
-_LISTED = 10
+_MAX_NAMES_LISTED = 10
 
 
-def block_of(target: str, store: str | None, env_file: str | None) -> Knowledge:
+def load_block(target: str, store: str | None, env_file: str | None) -> Knowledge:
+    """Load a config's `knowledge` block. `store`, if given, overrides the block's own store."""
     if not (block := load_config(target, env_file=env_file).knowledge):
         raise ConfigError(f"{target} has no knowledge block.")
     if store:
@@ -38,16 +40,16 @@ def block_of(target: str, store: str | None, env_file: str | None) -> Knowledge:
 
 @contextmanager
 def progress_on_stderr() -> Iterator[Progress]:
-    """One line that changes on a terminal, and a line every few seconds in a log."""
+    """Yield a progress callback. It redraws one line on a terminal, or else prints every few seconds."""
     on_terminal, last = sys.stderr.isatty(), time.monotonic()
 
     def show(message: str) -> None:
         nonlocal last
         if on_terminal:
-            print(f"\r{tidy(message)[-78:]}\x1b[K", end="", file=sys.stderr, flush=True)
+            print(f"\r{clean_text(message)[-78:]}\x1b[K", end="", file=sys.stderr, flush=True)
         elif time.monotonic() - last > 5:
             last = time.monotonic()
-            print(tidy(message), file=sys.stderr, flush=True)
+            print(clean_text(message), file=sys.stderr, flush=True)
 
     try:
         yield show
@@ -57,6 +59,7 @@ def progress_on_stderr() -> Iterator[Progress]:
 
 
 def import_into(block: Knowledge, files: Sequence[Path], progress: Progress) -> str:
+    """Import the files, and return one line of counts for each source."""
     try:
         outcome = import_files(block.store_path, files, progress)
     except ToolError as error:
@@ -70,20 +73,20 @@ def import_into(block: Knowledge, files: Sequence[Path], progress: Progress) -> 
 async def sync(
     block: Knowledge, sources: Sequence[str], limit: int | None, progress: Progress
 ) -> tuple[list[str], list[str]]:
-    """What was done, and what failed. One source's failure does not stop the next."""
+    """Sync the sources, and return the report lines and the failures. One failure does not stop the rest."""
 
-    async def tell(message: str) -> None:
+    async def report_progress(message: str) -> None:
         progress(message)
 
-    syncer, done, failures = Syncer(block.store_path, block.downloads, tell), [], []
-    for source in (one for one in (*CATALOGUES, "cve") if not sources or one in sources):
+    syncer, done, failures = Syncer(block.store_path, block.downloads, report_progress), [], []
+    for source in (name for name in (*CATALOGUES, "cve") if not sources or name in sources):
         try:
             if source in CATALOGUES:
                 saved = await syncer.catalogue(source)
                 done.append(f"{source}: {saved.read[source]:,} read, {saved.changed[source]:,} changed")
                 continue
             cves = await syncer.cves("deltaLog.json", limit)
-            done.append(f"cve: {cves.fetched:,} read, {cves.changed:,} changed, {cves.waiting:,} left")
+            done.append(f"cve: {cves.fetched:,} read, {cves.changed:,} changed, {cves.remaining:,} left")
             failures += cves.failures
         except ToolError as error:
             failures.append(str(error))
@@ -91,57 +94,61 @@ async def sync(
 
 
 async def search(block: Knowledge, query: str, source: str | None, limit: int) -> dict[str, Any]:
-    def both(db: Database) -> dict[str, Any]:
+    """Search both the CVEs and the other catalogues, skipping whichever of the two was never loaded."""
+
+    def run_searches(db: Database) -> dict[str, Any]:
         searches: dict[str, Any] = {}
         if source in (None, "cve", "kev"):
-            only = CveFilter(kev=source == "kev" or None)
-            searches["cves"] = lambda: answers.search_cves(db, query, limit, only)
+            filters = CveFilter(kev=source == "kev" or None)
+            searches["cves"] = lambda: queries.search_cves(db, query, limit, filters)
         if source not in ("cve", "kev"):
-            one = next((known for known in answers.KNOWLEDGE if known == source), None)
-            searches["knowledge"] = lambda: answers.search_knowledge(db, query, limit, one)
-        found, lacks = {}, []
+            entry_source = next((known for known in queries.ENTRY_SOURCES if known == source), None)
+            searches["knowledge"] = lambda: queries.search_knowledge(db, query, limit, entry_source)
+        found, not_loaded = {}, []
         for kind, run in searches.items():
             try:
                 found[kind] = run()
             except NotLoadedError as error:
-                lacks.append(error)
+                not_loaded.append(error)
         if not found:
-            raise lacks[0] if source else NotLoadedError("The store is empty.")
+            raise not_loaded[0] if source else NotLoadedError("The store is empty.")
         return found
 
     base = KnowledgeBase(block)
     try:
-        return await base.ask(both)
+        return await base.run_query(run_searches)
     finally:
         await base.close()
 
 
 def describe_results(found: Mapping[str, Any]) -> str:
+    """Format the result of `search` for a terminal."""
     lines, notices = [], {}
     for reply in found.values():
-        for one in reply.get("retired", []):
-            instead = f"; see {', '.join(one['replaced_by'])}" if one["replaced_by"] else ""
-            notices[one["id"]] = f"{one['id']} is {one['state']}{instead}."
-        for one in reply["results"]:
-            title = one.get("title") or (one.get("name") if one.get("source") != "asvs" else "")
-            text = shorten(title or one["description"], 86, placeholder=" …")
-            lines.append(f"{one.get('cve_id') or one['id']:21} {text}")
+        for result in reply.get("retired", []):
+            instead = f"; see {', '.join(result['replaced_by'])}" if result["replaced_by"] else ""
+            notices[result["id"]] = f"{result['id']} is {result['state']}{instead}."
+        for result in reply["results"]:
+            title = result.get("title") or (result.get("name") if result.get("source") != "asvs" else "")
+            text = shorten(title or result["description"], 86, placeholder=" …")
+            lines.append(f"{result.get('cve_id') or result['id']:21} {text}")
         lines += [reply["note"]] if "note" in reply else []
     return "\n".join([*notices.values(), *lines]) or "Nothing matches."
 
 
 def status(block: Knowledge) -> dict[str, Any]:
-    """The operator's view: the whole store, and what the snapshot makes of it."""
-    with reading(block.store_path) as db:
-        found = {"store": str(block.store_path), **answers.index_status(db)}
+    """Return the status of the whole store, unfiltered, and which CVEs the snapshot withholds from it."""
+    with open_for_reading(block.store_path) as db:
+        found = {"store": str(block.store_path), **queries.index_status(db)}
         if block.snapshot:
-            found["snapshot"] = _verdicts(db, Rule(block.snapshot))
+            found["snapshot"] = _snapshot_report(db, SnapshotRule(block.snapshot))
     if found["last_refresh_success"] is None:
         found["warning"] = f"The store is empty. {KnowledgeBase(block).how_to_fill}"
     return found
 
 
-def _verdicts(db: Database, rule: Rule) -> dict[str, list[str]]:
+def _snapshot_report(db: Database, rule: SnapshotRule) -> dict[str, list[str]]:
+    """List the product's withheld and shown CVEs, and similar names that were treated as other products."""
     withheld: list[str] = []
     shown: list[str] = []
     similar: Counter[str] = Counter()
@@ -150,7 +157,7 @@ def _verdicts(db: Database, rule: Rule) -> dict[str, list[str]]:
             (withheld if rule.withholds(records) else shown).append(cve_id)
             continue
         entries = (
-            one for record in records.values() for one in record.details.get("affected", [record.details])
+            entry for record in records.values() for entry in record.details.get("affected", [record.details])
         )
         names = {entry.get(key, "") for entry in entries for key in ("product", "package")}
         similar.update(sorted(filter(rule.product.resembles, names)))
@@ -162,23 +169,25 @@ def _verdicts(db: Database, rule: Rule) -> dict[str, list[str]]:
 
 
 def describe_status(found: Mapping[str, Any]) -> str:
+    """Format the result of `status` for a terminal."""
     if "warning" in found:
         return str(found["warning"])
     lines = [found["store"], f"{'SOURCE':8}{'RECORDS':>8}  {'VERSION':12}{'NEWEST':12}REFRESHED"]
     for source in PUBLISHERS:
-        one = found["sources"][source]
-        refreshed = one.get("last_refresh_success") or "never"
-        refreshed += " (the last attempt failed)" if one.get("refresh_status") == "failed" else ""
-        version, newest = one.get("version", "-"), (one["newest_update"] or "-")[:10]
-        lines.append(f"{source:8}{one['records']:8,}  {version:12}{newest:12}{refreshed}")
+        counts = found["sources"][source]
+        refreshed = counts.get("last_refresh_success") or "never"
+        refreshed += " (the last attempt failed)" if counts.get("refresh_status") == "failed" else ""
+        version, newest = counts.get("version", "-"), (counts["newest_update"] or "-")[:10]
+        lines.append(f"{source:8}{counts['records']:8,}  {version:12}{newest:12}{refreshed}")
     if snapshot := found.get("snapshot"):
         withheld, shown, similar = snapshot["withheld"], snapshot["shown"], snapshot["similar"]
-        lines.append(f"The snapshot withholds {counted(len(withheld), 'CVE')}{_some(withheld)}")
-        lines.append(f"It shows {counted(len(shown), 'CVE')} of the product{_some(shown)}")
-        lines += [f"Similar names, taken for other products{_some(similar)}"] if similar else []
+        lines.append(f"The snapshot withholds {counted(len(withheld), 'CVE')}{_list_suffix(withheld)}")
+        lines.append(f"It shows {counted(len(shown), 'CVE')} of the product{_list_suffix(shown)}")
+        lines += [f"Similar names, treated as other products{_list_suffix(similar)}"] if similar else []
     return "\n".join(lines)
 
 
-def _some(names: Sequence[str]) -> str:
-    rest = f", and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return f": {', '.join(names[:_LISTED])}{rest}" if names else "."
+def _list_suffix(names: Sequence[str]) -> str:
+    """Return the end of a sentence: a colon and the first few names, or a full stop if there are none."""
+    rest = f", and {len(names) - _MAX_NAMES_LISTED:,} more" if len(names) > _MAX_NAMES_LISTED else ""
+    return f": {', '.join(names[:_MAX_NAMES_LISTED])}{rest}" if names else "."

@@ -1,1 +1,1 @@
-"""One reader a source. Each turns what its publisher wrote into records, with no I/O."""
+"""One reader for each source. A reader turns a publisher's document into records, and does no I/O."""

@@ -1,4 +1,4 @@
-"""OWASP's Application Security Verification Standard, as CSV or JSON."""
+"""Reads OWASP's Application Security Verification Standard (ASVS) from CSV or JSON."""
 
 import csv
 import io
@@ -6,21 +6,22 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..records import Record, tidy
+from ...util.text import clean_text
+from ..records import Record
 
-_FIRST_EDITION_WITH_THESE_COLUMNS = "5.0.0"
+_DEFAULT_EDITION = "5.0.0"  # the first edition that has these columns
 _COLUMNS = ("chapter_name", "section_name", "req_id", "req_description", "l")
 
 
 def read_asvs_csv(text: str, file_name: str) -> Iterator[Record]:
-    """The file does not say which edition it is, but its name may."""
-    named = re.search(r"(?<![\d.])\d\.\d\.\d(?!\d)", file_name)
-    edition = named[0] if named else _FIRST_EDITION_WITH_THESE_COLUMNS
+    """Yield the requirements in a CSV file. The CSV states no edition, so that is taken from `file_name`."""
+    in_name = re.search(r"(?<![\d.])\d\.\d\.\d(?!\d)", file_name)
+    edition = in_name[0] if in_name else _DEFAULT_EDITION
     rows = csv.reader(io.StringIO(text.strip(), newline=""), skipinitialspace=True, strict=True)
     header = [name.strip().lower() for name in next(rows)]
     if missing := [name for name in _COLUMNS if name not in header]:
         raise ValueError(
-            f"its first line lacks the column {missing[0]}, or the columns are not parted by commas"
+            f"its first line lacks the column {missing[0]}, or the columns are not separated by commas"
         )
     for row in rows:
         if not "".join(row).strip():
@@ -31,26 +32,32 @@ def read_asvs_csv(text: str, file_name: str) -> Iterator[Record]:
 
 
 def read_asvs_json(document: Mapping[str, Any]) -> Iterator[Record]:
-    edition = tidy(document["Version"])
+    """Yield the requirements in a JSON document."""
+    edition = clean_text(document["Version"])
     for chapter in document["Requirements"]:
         for section in chapter["Items"]:
-            for one in section["Items"]:
+            for item in section["Items"]:
                 yield _requirement(
-                    edition, chapter["Name"], section["Name"], one["Shortcode"], one["Description"], one["L"]
+                    edition,
+                    chapter["Name"],
+                    section["Name"],
+                    item["Shortcode"],
+                    item["Description"],
+                    item["L"],
                 )
 
 
 def _requirement(edition: str, chapter: str, section: str, code: str, text: str, level: str) -> Record:
-    if not re.fullmatch(r"V\d+\.\d+\.\d+", code := tidy(code).upper()):
+    if not re.fullmatch(r"V\d+\.\d+\.\d+", code := clean_text(code).upper()):
         raise ValueError(f"{code[:40]!r} is not the id of a requirement")
-    if not tidy(text) or (level := str(level).strip()) not in ("1", "2", "3"):
+    if not clean_text(text) or (level := str(level).strip()) not in ("1", "2", "3"):
         raise ValueError(f"{code} needs a description, and a level of 1, 2 or 3")
     return Record(
         source="asvs",
         id=f"ASVS-v{edition}-{code.removeprefix('V')}",
-        name=tidy(section),
-        description=tidy(text),
+        name=clean_text(section),
+        description=clean_text(text),
         url=f"https://github.com/OWASP/ASVS/tree/v{edition}_release",
         version=edition,
-        details={"chapter": tidy(chapter), "level": int(level)},
+        details={"chapter": clean_text(chapter), "level": int(level)},
     )

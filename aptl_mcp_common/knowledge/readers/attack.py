@@ -1,17 +1,18 @@
-"""MITRE ATT&CK Enterprise, as a STIX 2.0 or 2.1 bundle."""
+"""Reads MITRE ATT&CK Enterprise from a STIX 2.0 or 2.1 bundle."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..ids import parse_id
-from ..records import Record, Status, distinct, filled, moment, tidy
+from ...util.catalogue_ids import parse_id
+from ...util.text import clean_text
+from ..records import Record, Status, unique, utc_timestamp, without_empty
 
 Stix = Mapping[str, Any]
 
-# Old mitigations bear the ids of techniques, so an id counts only with its own type.
-_ID_STARTS = {
+# Old mitigations reuse the ids of techniques, so an id is accepted only if its prefix matches its type.
+_ID_PREFIXES = {
     "attack-pattern": "T",
     "course-of-action": "M",
     "intrusion-set": "G",
@@ -27,23 +28,30 @@ _ID_STARTS = {
 _MARKUP = re.compile(r"\(Citation:[^)]{0,300}\)|</?code>|\[([^\[\]]*)\]\(https?://[^)\s]{0,500}\)")
 
 
-def prose(text: str | None) -> str:
-    """Without citations and markup."""
-    return tidy(_MARKUP.sub(lambda found: found[1] or "", text or ""))
+def strip_markup(text: str | None) -> str:
+    """Return ATT&CK text without its citations and markup."""
+    return clean_text(_MARKUP.sub(lambda found: found[1] or "", text or ""))
 
 
 def is_current(stix: Stix) -> bool:
+    """Return whether a STIX object is neither revoked nor deprecated."""
     return not (stix.get("revoked") or stix.get("x_mitre_deprecated"))
 
 
 def reference_of(stix: Stix) -> Stix:
-    ours = (one for one in stix.get("external_references", []) if one["source_name"] == "mitre-attack")
-    return next(ours, {})
+    """Return the external reference that holds an object's ATT&CK id and URL, or an empty mapping."""
+    references = (
+        reference
+        for reference in stix.get("external_references", [])
+        if reference["source_name"] == "mitre-attack"
+    )
+    return next(references, {})
 
 
 def read_attack(document: Stix) -> Iterator[Record]:
+    """Yield a record for each object in the bundle that has an ATT&CK id."""
     bundle = _Bundle(document["objects"])
-    phases = (phase for one in bundle.objects.values() for phase in one.get("kill_chain_phases", []))
+    phases = (phase for stix in bundle.objects.values() for phase in stix.get("kill_chain_phases", []))
     if not any(phase["kill_chain_name"] == "mitre-attack" for phase in phases):
         raise ValueError("it has no technique of ATT&CK Enterprise")
     return (bundle.record(key) for key in bundle.ids)
@@ -51,27 +59,31 @@ def read_attack(document: Stix) -> Iterator[Record]:
 
 def _logs(analytic: Stix) -> list[dict[str, Any]]:
     logs = analytic.get("x_mitre_log_source_references", [])
-    return [filled(name=tidy(log["name"]), channel=tidy(log.get("channel"))) for log in logs]
+    return [
+        without_empty(name=clean_text(log["name"]), channel=clean_text(log.get("channel"))) for log in logs
+    ]
 
 
 class _Bundle:
+    """A STIX bundle, with its objects and relationships indexed by STIX id."""
+
     def __init__(self, objects: list[Stix]) -> None:
-        self.objects = {one["id"]: one for one in objects if one["type"] != "relationship"}
+        self.objects = {stix["id"]: stix for stix in objects if stix["type"] != "relationship"}
         self.ids: dict[str, str] = {}
-        for key, one in self.objects.items():
-            written = reference_of(one).get("external_id", "") if one["type"] in _ID_STARTS else ""
-            if (found := parse_id(written)) and written.startswith(_ID_STARTS[one["type"]]):
+        for key, stix in self.objects.items():
+            external_id = reference_of(stix).get("external_id", "") if stix["type"] in _ID_PREFIXES else ""
+            if (found := parse_id(external_id)) and external_id.startswith(_ID_PREFIXES[stix["type"]]):
                 self.ids[key] = found
-        self._to: defaultdict[tuple[str, str], list[Stix]] = defaultdict(list)
-        self._from: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-        for one in objects:
-            if one["type"] == "relationship" and is_current(one):
-                self._to[one["relationship_type"], one["target_ref"]].append(one)
-                self._from[one["relationship_type"], one["source_ref"]].append(one["target_ref"])
+        self._incoming: defaultdict[tuple[str, str], list[Stix]] = defaultdict(list)
+        self._outgoing: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for stix in objects:
+            if stix["type"] == "relationship" and is_current(stix):
+                self._incoming[stix["relationship_type"], stix["target_ref"]].append(stix)
+                self._outgoing[stix["relationship_type"], stix["source_ref"]].append(stix["target_ref"])
         # Only STIX 2.1 states the release.
-        releases = (one["x_mitre_version"] for one in objects if one["type"] == "x-mitre-collection")
-        self._version = tidy(
-            next(releases, max((one.get("modified", "")[:10] for one in objects), default=""))
+        releases = (stix["x_mitre_version"] for stix in objects if stix["type"] == "x-mitre-collection")
+        self._version = clean_text(
+            next(releases, max((stix.get("modified", "")[:10] for stix in objects), default=""))
         )
 
     def record(self, key: str) -> Record:
@@ -84,13 +96,13 @@ class _Bundle:
             source="attack",
             id=self.ids[key],
             status=status,
-            name=tidy(stix["name"]),
-            description=prose(stix.get("description")),
-            url=tidy(reference_of(stix).get("url")),
+            name=clean_text(stix["name"]),
+            description=strip_markup(stix.get("description")),
+            url=clean_text(reference_of(stix).get("url")),
             version=self._version,
-            updated=moment(stix.get("modified")),
-            details=self._technique(key) if is_technique else self._reference(stix),
-            links=filled(
+            updated=utc_timestamp(stix.get("modified")),
+            details=self._technique_details(key) if is_technique else self._reference_details(stix),
+            links=without_empty(
                 replaced_by=self._targets("revoked-by", key),
                 parent=self._targets("subtechnique-of", key),
                 mitigates=self._targets("mitigates", key),
@@ -99,13 +111,13 @@ class _Bundle:
                 attributed_to=self._targets("attributed-to", key),
                 member=self._techniques_of(stix),
             ),
-            examples=distinct(prose(one.get("description")) for one in self._to["uses", key]),
+            examples=unique(strip_markup(use.get("description")) for use in self._incoming["uses", key]),
         )
 
-    def _reference(self, stix: Stix) -> dict[str, Any]:
+    def _reference_details(self, stix: Stix) -> dict[str, Any]:
         aliases = stix.get("aliases") or stix.get("x_mitre_aliases", [])
-        return filled(
-            also_called=[tidy(one) for one in aliases if one != stix["name"]],
+        return without_empty(
+            also_called=[clean_text(alias) for alias in aliases if alias != stix["name"]],
             analytics=self._analytics(stix),
             logs=_logs(stix),
         )
@@ -120,39 +132,39 @@ class _Bundle:
             and any(phase["phase_name"] == name for phase in self.objects[key].get("kill_chain_phases", []))
         )
 
-    def _technique(self, key: str) -> dict[str, Any]:
+    def _technique_details(self, key: str) -> dict[str, Any]:
         stix = self.objects[key]
-        return filled(
-            tactics=[tidy(phase["phase_name"]) for phase in stix.get("kill_chain_phases", [])],
-            platforms=[tidy(one) for one in stix.get("x_mitre_platforms", [])],
+        return without_empty(
+            tactics=[clean_text(phase["phase_name"]) for phase in stix.get("kill_chain_phases", [])],
+            platforms=[clean_text(platform) for platform in stix.get("x_mitre_platforms", [])],
             mitigations=[
-                {**self._named(source), "how": prose(relationship.get("description"))}
+                {**self._id_and_name(source), "how": strip_markup(relationship.get("description"))}
                 for source, relationship in self._sources("mitigates", key)
             ],
             detections=[
-                {**self._named(source), "analytics": self._analytics(self.objects[source])}
+                {**self._id_and_name(source), "analytics": self._analytics(self.objects[source])}
                 for source, _ in self._sources("detects", key)
             ],
-            detection_notes=prose(stix.get("x_mitre_detection")),  # before release 18
+            detection_notes=strip_markup(stix.get("x_mitre_detection")),  # only releases before 18 have this
         )
 
     def _analytics(self, strategy: Stix) -> list[dict[str, Any]]:
         return [
-            filled(
-                platforms=[tidy(platform) for platform in one.get("x_mitre_platforms", [])],
-                description=prose(one.get("description")),
-                logs=_logs(one),
+            without_empty(
+                platforms=[clean_text(platform) for platform in stix.get("x_mitre_platforms", [])],
+                description=strip_markup(stix.get("description")),
+                logs=_logs(stix),
             )
-            for one in filter(None, map(self.objects.get, strategy.get("x_mitre_analytic_refs", [])))
+            for stix in filter(None, map(self.objects.get, strategy.get("x_mitre_analytic_refs", [])))
         ]
 
-    def _named(self, key: str) -> dict[str, str]:
-        return {"id": self.ids[key], "name": tidy(self.objects[key]["name"])}
+    def _id_and_name(self, key: str) -> dict[str, str]:
+        return {"id": self.ids[key], "name": clean_text(self.objects[key]["name"])}
 
     def _targets(self, relation: str, key: str) -> list[str]:
-        return sorted({self.ids[target] for target in self._from[relation, key] if target in self.ids})
+        return sorted({self.ids[target] for target in self._outgoing[relation, key] if target in self.ids})
 
     def _sources(self, relation: str, key: str) -> Iterator[tuple[str, Stix]]:
-        for relationship in self._to[relation, key]:
+        for relationship in self._incoming[relation, key]:
             if (source := relationship["source_ref"]) in self.ids and is_current(self.objects[source]):
                 yield source, relationship

@@ -1,35 +1,37 @@
-"""MITRE's Common Attack Pattern Enumeration and Classification."""
+"""Reads MITRE's Common Attack Pattern Enumeration and Classification (CAPEC) from XML."""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from ..ids import parse_id
-from ..records import Record, distinct, filled, tidy
+from ...util.catalogue_ids import parse_id
+from ...util.text import clean_text
+from ..records import Record, unique, without_empty
 from .mitre_xml import description_of, entries_of, ids_of, last_change, successors, text_of, texts_of
 
 
 def read_capec(catalogue: Element) -> Iterator[Record]:
+    """Yield a record for each attack pattern, category and view."""
     for entry in entries_of(catalogue, "Attack_Patterns/Attack_Pattern"):
         number, description = int(entry.attrib["ID"]), description_of(entry)
         is_retired = entry.get("Status") in ("Deprecated", "Obsolete")
         techniques = texts_of(entry, "Taxonomy_Mappings/*[@Taxonomy_Name='ATTACK']/Entry_ID")
-        links = filled(
+        links = without_empty(
             parent=ids_of(entry, "Related_Attack_Patterns/*[@Nature='ChildOf']", "CAPEC"),
             member=ids_of(entry, "*/Has_Member", "CAPEC"),
             weakness=ids_of(entry, "Related_Weaknesses/*", "CWE"),
-            technique=distinct(parse_id(f"T{one.removeprefix('T')}") or "" for one in techniques),
+            technique=unique(parse_id(f"T{technique.removeprefix('T')}") or "" for technique in techniques),
         )
         yield Record(
             source="capec",
             id=f"CAPEC-{number}",
             status="deprecated" if is_retired else "live" if entry.tag == "Attack_Pattern" else "reference",
-            name=tidy(entry.attrib["Name"]),
+            name=clean_text(entry.attrib["Name"]),
             description=description,
             url=f"https://capec.mitre.org/data/definitions/{number}.html",
-            version=tidy(catalogue.attrib["Version"]),
+            version=clean_text(catalogue.attrib["Version"]),
             updated=last_change(entry),
-            details=filled(
-                abstraction=tidy(entry.get("Abstraction")),
+            details=without_empty(
+                abstraction=clean_text(entry.get("Abstraction")),
                 also_called=texts_of(entry, "Alternate_Terms/*/Term"),
                 background=text_of(entry.find("Extended_Description")),
                 severity=text_of(entry.find("Typical_Severity")),
@@ -38,5 +40,7 @@ def read_capec(catalogue: Element) -> Iterator[Record]:
                 indicators=texts_of(entry, "Indicators/*"),
                 mitigations=texts_of(entry, "Mitigations/*"),
             ),
-            links=filled(replaced_by=successors(f"CAPEC-{number}", description)) if is_retired else links,
+            links=without_empty(replaced_by=successors(f"CAPEC-{number}", description))
+            if is_retired
+            else links,
         )

@@ -1,15 +1,17 @@
-"""CISA's catalogue of known exploited vulnerabilities."""
+"""Reads CISA's catalogue of Known Exploited Vulnerabilities (KEV) from JSON."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..ids import checked_cve_id, parse_id
-from ..records import Record, distinct, filled, moment, tidy
+from ...util.catalogue_ids import checked_cve_id, parse_id
+from ...util.text import clean_text
+from ..records import Record, unique, utc_timestamp, without_empty
 
-_CATALOGUE = "https://www.cisa.gov/known-exploited-vulnerabilities-catalog"
+_CATALOGUE_URL = "https://www.cisa.gov/known-exploited-vulnerabilities-catalog"
 
 
 def read_kev(document: Mapping[str, Any]) -> Iterator[Record]:
+    """Yield a record for each entry. Raises `ValueError` if the document's own count does not match."""
     entries = document["vulnerabilities"]
     if document["count"] != len(entries):
         raise ValueError(f"its count is {document['count']}, but it has {len(entries)} entries")
@@ -18,19 +20,19 @@ def read_kev(document: Mapping[str, Any]) -> Iterator[Record]:
         yield Record(
             source="kev",
             id=cve_id,
-            name=tidy(entry["vulnerabilityName"]),
-            description=tidy(entry["shortDescription"]),
-            url=f"{_CATALOGUE}?field_cve={cve_id}",
-            version=tidy(document["catalogVersion"]),
-            updated=moment(document["dateReleased"]),
-            details=filled(
-                vendor=tidy(entry["vendorProject"]),
-                product=tidy(entry["product"]),
-                date_added=tidy(entry["dateAdded"]),
-                due_date=tidy(entry.get("dueDate")),
-                required_action=tidy(entry.get("requiredAction")),
-                ransomware_use=tidy(entry.get("knownRansomwareCampaignUse")).lower(),
-                notes=distinct(map(tidy, entry.get("notes", "").split(";"))),
+            name=clean_text(entry["vulnerabilityName"]),
+            description=clean_text(entry["shortDescription"]),
+            url=f"{_CATALOGUE_URL}?field_cve={cve_id}",
+            version=clean_text(document["catalogVersion"]),
+            updated=utc_timestamp(document["dateReleased"]),
+            details=without_empty(
+                vendor=clean_text(entry["vendorProject"]),
+                product=clean_text(entry["product"]),
+                date_added=clean_text(entry["dateAdded"]),
+                due_date=clean_text(entry.get("dueDate")),
+                required_action=clean_text(entry.get("requiredAction")),
+                ransomware_use=clean_text(entry.get("knownRansomwareCampaignUse")).lower(),
+                notes=unique(map(clean_text, entry.get("notes", "").split(";"))),
             ),
-            links=filled(weakness=distinct(parse_id(one) or "" for one in entry.get("cwes", []))),
+            links=without_empty(weakness=unique(parse_id(cwe) or "" for cwe in entry.get("cwes", []))),
         )

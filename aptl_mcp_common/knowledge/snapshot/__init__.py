@@ -1,1 +1,1 @@
-"""A fair snapshot: the store as it would be had one product's open flaws never been written down."""
+"""Snapshots, which hide the CVEs that may affect one version of one product, as if never published."""

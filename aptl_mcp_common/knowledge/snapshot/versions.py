@@ -1,4 +1,7 @@
-"""Decides whether a version is provably past what a CVE affects. Whatever is in doubt is not."""
+"""Decides whether a version is provably later than every version that a CVE affects.
+
+Whenever a range is missing, open-ended or unreadable, the answer is no.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,12 +35,15 @@ _PROSE_BELOW = re.compile(rf"(?:before|prior to|earlier than) {_DOTTED}")
 
 
 class Version(NamedTuple):
+    """A parsed version. 2.0-rc3 has the numbers (2, 0), the stage `rc`, and step 3 within that stage."""
+
     numbers: tuple[int, ...]
     stage: int
     step: tuple[int, str]
 
 
 def parse_version(text: str) -> Version | None:
+    """Parse a version such as 2.0, 2.0-rc1, 9.7p1 or 1.0.1g. Returns None for any other form."""
     if not (found := _VERSION.fullmatch(text.strip().lower())):
         return None
     numbers = tuple(map(int, found["numbers"].split(".")))
@@ -50,86 +56,91 @@ def parse_version(text: str) -> Version | None:
     return Version(numbers, _RELEASE, (0, ""))
 
 
-def _order(one: Version, other: Version) -> int | None:
-    for left, right in zip_longest(one.numbers, other.numbers, fillvalue=0):
+def _compare(version: Version, other: Version) -> int | None:
+    """Return -1, 0 or 1 if `version` is before, equal to or after `other`, and None if that is unknown."""
+    for left, right in zip_longest(version.numbers, other.numbers, fillvalue=0):
         if left != right:
             return 1 if left > right else -1
-    if {one.stage, other.stage} == {_PATCHED, _LETTERED}:
+    if {version.stage, other.stage} == {_PATCHED, _LETTERED}:
         return None
-    return (one[1:] > other[1:]) - (one[1:] < other[1:])
+    return (version[1:] > other[1:]) - (version[1:] < other[1:])
 
 
-def reaches(version: Version, bound: str) -> bool:
-    """It is the first version that is free of the flaw, or a later one."""
+def is_at_or_after(version: Version, bound: str) -> bool:
+    """Return whether `version` is `bound` or later, where `bound` is the first fixed version."""
     parsed = parse_version(bound) if not _BRANCH.fullmatch(bound) else None
     if not parsed:
-        return passes(version, bound)
-    return any(parsed.numbers) and _order(version, parsed) in (0, 1)
+        return is_after(version, bound)
+    return any(parsed.numbers) and _compare(version, parsed) in (0, 1)
 
 
-def passes(version: Version, bound: str) -> bool:
-    """It is later than the last affected version. A bare 6.1 may mean all of 6.1.*."""
+def is_after(version: Version, bound: str) -> bool:
+    """Return whether `version` is later than `bound`, the last affected version. 6.1 is read as 6.1.*."""
     branch = _BRANCH.fullmatch(bound)
     if not (parsed := parse_version(branch[1] if branch else bound)) or not any(parsed.numbers):
         return False
     is_within = parsed.stage == _RELEASE and version.numbers[: len(parsed.numbers)] == parsed.numbers
-    return not is_within and _order(version, parsed) == 1
+    return not is_within and _compare(version, parsed) == 1
 
 
 def is_past(version: Version, entries: Sequence[Json], description: str) -> bool:
-    """`entries` are a CVE's `affected` entries for one product."""
-    verdicts = [verdict for entry in entries for verdict in _verdicts(version, entry)]
-    # Some records' prose reaches further than their ranges.
+    """Return whether `version` is past every affected range, in both the entries and the description.
+
+    `entries` are a CVE's `affected` entries for one product.
+    """
+    results = [result for entry in entries for result in _range_results(version, entry)]
+    # Some descriptions name later affected versions than the record's ranges do.
     prose = description.lower()
     return (
-        bool(verdicts)
-        and all(verdicts)
-        and all(passes(version, first or second) for first, second in _PROSE_UP_TO.findall(prose))
-        and all(reaches(version, bound) for bound in _PROSE_BELOW.findall(prose))
+        bool(results)
+        and all(results)
+        and all(is_after(version, first or second) for first, second in _PROSE_UP_TO.findall(prose))
+        and all(is_at_or_after(version, bound) for bound in _PROSE_BELOW.findall(prose))
     )
 
 
-def _verdicts(version: Version, entry: Json) -> Iterator[bool]:
+def _range_results(version: Version, entry: Json) -> Iterator[bool]:
+    """Yield, for each affected range of an entry, whether `version` is past it."""
     listed = entry.get("versions", [])
-    # Commits have no order. They say nothing, and so leave it to any range of releases beside them.
-    ranges = [one for one in listed if one.get("versionType") != "git"]
+    # Git commits cannot be ordered, so they are skipped and any ranges of releases decide.
+    ranges = [span for span in listed if span.get("versionType") != "git"]
     if entry.get("defaultStatus") == "affected":
-        yield any(_is_clear_from_here_on(version, one) for one in ranges)
+        yield any(_is_in_open_unaffected_range(version, span) for span in ranges)
     elif not listed and entry.get("defaultStatus") != "unaffected":
         yield False
-    for one in ranges:
-        statuses = {one.get("status"), *(change["status"] for change in one.get("changes", []))}
+    for span in ranges:
+        statuses = {span.get("status"), *(change["status"] for change in span.get("changes", []))}
         if statuses != {"unaffected"}:
-            yield _is_past_range(version, one)
+            yield _is_past_range(version, span)
 
 
-def _is_clear_from_here_on(version: Version, span: Json) -> bool:
+def _is_in_open_unaffected_range(version: Version, span: Json) -> bool:
     is_open = "*" in (span.get("lessThan"), span.get("lessThanOrEqual"))
-    return span.get("status") == "unaffected" and is_open and reaches(version, span.get("version", ""))
+    return span.get("status") == "unaffected" and is_open and is_at_or_after(version, span.get("version", ""))
 
 
 def _is_past_range(version: Version, span: Json) -> bool:
     start = span.get("version", "").lower()
-    if (lower := parse_version(start)) and _order(version, lower) in (-1, None):
+    if (lower := parse_version(start)) and _compare(version, lower) in (-1, None):
         return False
-    if (fixed := _last_fix(span.get("changes", []))) and reaches(version, fixed):
+    if (fixed := _last_fix(span.get("changes", []))) and is_at_or_after(version, fixed):
         return True
     if (below := span.get("lessThan", "").lower()) and below != start:
-        return reaches(version, below)
+        return is_at_or_after(version, below)
     if last := span.get("lessThanOrEqual", "").lower() or below:
-        return passes(version, last)
+        return is_after(version, last)
     if found := _BELOW.fullmatch(start):
-        return reaches(version, found[1])
+        return is_at_or_after(version, found[1])
     found = _UP_TO.fullmatch(start) or _AND_EARLIER.fullmatch(start)
-    return passes(version, found[1] if found else start)
+    return is_after(version, found[1] if found else start)
 
 
 def _last_fix(changes: Iterable[Json]) -> str | None:
-    """Where the last of the changes stands, if it is a fix. They may be listed in any order."""
+    """Return the version of the latest status change, if that change is a fix. Changes come in any order."""
     last: tuple[Version, Json] | None = None
     for change in changes:
         if not (at := parse_version(change["at"])):
             return None
-        if not last or _order(at, last[0]) == 1:
+        if not last or _compare(at, last[0]) == 1:
             last = at, change
     return last[1]["at"].lower() if last and last[1]["status"] == "unaffected" else None

@@ -1,58 +1,62 @@
-"""Puts records into a store, and keeps its links and its search indexes true to them."""
+"""Writes records to a store, and keeps its links and search indexes up to date."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .ids import cve_id_of, cve_number, cves_in
-from .records import Record, Source, distinct, now
+from ..util.catalogue_ids import cve_id_of, cve_number, cves_in
+from .records import Record, Source, unique, utc_now
 from .search import phrase
-from .store import EXAMPLES_PER_KEY, Database, content_hash, packed, records_of
+from .store import EXAMPLES_PER_KEY, Database, content_hash, encode_record, records_of
 
 Progress = Callable[[str], None]
 
-_STEP = 500
-_OPENING = 120
+_PROGRESS_INTERVAL = 500
+_PRODUCT_PREFIX_CHARS = 120
 
 
-def silent(message: str) -> None:
-    pass
+def no_progress(message: str) -> None:
+    """Ignore a progress message."""
 
 
 @contextmanager
-def changing(db: Database, progress: Progress = silent) -> Iterator["Writer"]:
+def open_writer(db: Database, progress: Progress = no_progress) -> Iterator["Writer"]:
+    """Yield a `Writer`, and finish its indexing when the block ends."""
     writer = Writer(db)
     yield writer
     writer.finish(progress)
 
 
 def note_refresh(db: Database, source: Source, *, failed: bool = False) -> None:
+    """Record an attempt to refresh a source, and change the store's generation marker."""
     db.execute(
         "INSERT INTO refreshes VALUES (?1, ?2, iif(?3, NULL, ?2), ?3) ON CONFLICT(source) DO UPDATE "
         "SET attempted_at = ?2, succeeded_at = iif(?3, succeeded_at, ?2), failed = ?3",
-        [source, now(), failed],
+        [source, utc_now(), failed],
     )
     db.execute("UPDATE generation SET mark = randomblob(16)")
 
 
 class Writer:
+    """Adds and removes records inside a transaction. CVEs are not searchable until `finish` is called."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._cves_to_index: set[int] = set()
         self._entries_changed = False
 
     def replace_source(self, records: Sequence[Record]) -> int:
-        """Make these the whole of their catalogue. Returns how many records changed or went."""
+        """Replace a catalogue with these records. Returns how many were added, changed or removed."""
         source, kept = records[0].source, {record.id for record in records}
         stored = self._db.execute("SELECT id FROM records WHERE source = ?", [source]).fetchall()
-        gone = [record_id for (record_id,) in stored if record_id not in kept]
-        for record_id in gone:
+        removed = [record_id for (record_id,) in stored if record_id not in kept]
+        for record_id in removed:
             self.remove(source, record_id)
-        return len(gone) + sum(map(self.put, records))
+        return len(removed) + sum(map(self.put, records))
 
     def put(self, record: Record) -> bool:
-        """False if the store already has it, or for a CVE has a later revision."""
+        """Store a record. Returns False if the store already has it, or has a later revision of the CVE."""
         digest = content_hash(record)
         if old := self._db.execute(
             "SELECT hash, updated FROM records WHERE id = ? AND source = ?", [record.id, record.source]
@@ -62,7 +66,7 @@ class Writer:
             self.remove(record.source, record.id)
         key = self._db.execute(
             "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            [record.id, record.source, record.status, record.updated, digest, packed(record)],
+            [record.id, record.source, record.status, record.updated, digest, encode_record(record)],
         ).lastrowid
         assert key is not None
         self._db.executemany(
@@ -76,6 +80,7 @@ class Writer:
         return True
 
     def remove(self, source: Source, record_id: str) -> None:
+        """Delete a record with its links and index entries, if it exists."""
         run = self._db.execute
         run("DELETE FROM links WHERE source = ? AND id = ?", [source, record_id])
         found = run("SELECT key FROM records WHERE source = ? AND id = ?", [source, record_id]).fetchall()
@@ -91,13 +96,14 @@ class Writer:
             run("DELETE FROM example_text WHERE rowid >= ? AND rowid < ?", [first, first + EXAMPLES_PER_KEY])
 
     def finish(self, progress: Progress) -> None:
+        """Index the CVEs that changed, and compact the indexes that changed a lot."""
         # FTS5 starts a new segment for each row that comes out of order, so CVEs are indexed last.
         numbers = sorted(self._cves_to_index)
         for number in numbers:
             if self._db.execute("DELETE FROM cve_facts WHERE number = ?", [number]).rowcount:
                 self._db.execute("DELETE FROM cve_text WHERE rowid = ?", [number])
         for done, number in enumerate(numbers):
-            if not done % _STEP:
+            if not done % _PROGRESS_INTERVAL:
                 progress(f"Indexed {done:,} of {len(numbers):,} CVEs")
             self._index_cve(number)
         (total,) = self._db.execute("SELECT count(*) FROM cve_facts").fetchone()
@@ -137,8 +143,8 @@ class Writer:
             [
                 number,
                 "\n".join(record.name for record in records),
-                # Many a record names its product only in its first words.
-                "\n".join(_product_names(records)) or records[0].description[:_OPENING],
+                # Many records name their product only at the start of the description.
+                "\n".join(_product_names(records)) or records[0].description[:_PRODUCT_PREFIX_CHARS],
                 "\n".join(record.description for record in records),
             ],
         )
@@ -147,13 +153,19 @@ class Writer:
 def _product_names(records: Iterable[Record]) -> list[str]:
     names = []
     for record in records:
-        for one in record.details.get("affected", [record.details]):
-            # Vendors also list their products that a flaw does not touch.
-            statuses = {one.get("defaultStatus"), *(each.get("status") for each in one.get("versions", []))}
+        for entry in record.details.get("affected", [record.details]):
+            # Vendors also list products that the flaw does not affect.
+            statuses = {
+                entry.get("defaultStatus"),
+                *(version.get("status") for version in entry.get("versions", [])),
+            }
             if statuses != {"unaffected"}:
-                names += [f"{one.get('vendor', '')} {one.get('product', '')}".strip(), one.get("package", "")]
-                names += one.get("cpes", [])
-    return distinct(names)
+                names += [
+                    f"{entry.get('vendor', '')} {entry.get('product', '')}".strip(),
+                    entry.get("package", ""),
+                ]
+                names += entry.get("cpes", [])
+    return unique(names)
 
 
 def _links_of(record: Record) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Opens files, folders and archives, and gives each document to the reader that it calls for."""
+"""Finds the documents in files, folders and archives, and parses each with the reader for its format."""
 
 import csv
 import gzip
@@ -26,34 +26,38 @@ from .records import Record
 MAX_DOCUMENT_BYTES = 128_000_000
 MAX_CVE_BYTES = 10_000_000
 _MAX_INNER_ZIP_BYTES = 4_000_000_000
-_MAX_WRAPPINGS = 3  # the CVE Program's own download is a zip in a zip
+_MAX_ARCHIVE_DEPTH = 3  # the CVE Program's own download is a zip in a zip
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".gz", ".zip")
-_NOT_KNOWN = "it is not CVE JSON 5, KEV, CWE, CAPEC, ATT&CK or ASVS, in a form that their publishers offer"
+_UNKNOWN_FORMAT = "it is not CVE JSON 5, KEV, CWE, CAPEC, ATT&CK or ASVS, in a published format"
 
 
 class Document(NamedTuple):
-    """One whole catalogue, or one CVE."""
+    """The records of one whole catalogue or one CVE, and the name of the file that they came from."""
 
     name: str
     records: list[Record]
 
 
 def documents_at(path: Path) -> Iterator[Document]:
-    """Raises `ToolError`, with the file and the cause, for anything that cannot be read whole."""
+    """Yield the documents in a file or folder.
+
+    Raises `ToolError`, naming the file and the cause, for anything that cannot be read completely.
+    """
     if not path.is_dir():
-        with _blaming(str(path)), path.open("rb") as file:
+        with _file_errors(str(path)), path.open("rb") as file:
             yield from documents_in(file, str(path))
         return
     yield from _at_least_one(_in_folder(path), str(path))
 
 
 def documents_in(file: IO[bytes], name: str) -> Iterator[Document]:
-    return _at_least_one(_unwrapped(file, name, 0), name)
+    """Yield the documents in an open file. `name` identifies it in errors."""
+    return _at_least_one(_unpack(file, name, 0), name)
 
 
 def _at_least_one(documents: Iterator[Document], name: str) -> Iterator[Document]:
     if (first := next(documents, None)) is None:
-        raise ToolError(f"{name}: {_NOT_KNOWN}.")
+        raise ToolError(f"{name}: {_UNKNOWN_FORMAT}.")
     yield first
     yield from documents
 
@@ -65,8 +69,8 @@ def _in_folder(top: Path) -> Iterator[Document]:
     for folder, folders, names in os.walk(top, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in filter(_may_hold_data, sorted(names)):
-            with _blaming(str(path := Path(folder, name))), path.open("rb") as file:
-                yield from _unwrapped(file, str(path), 0)
+            with _file_errors(str(path := Path(folder, name))), path.open("rb") as file:
+                yield from _unpack(file, str(path), 0)
 
 
 def _may_hold_data(name: str) -> bool:
@@ -74,28 +78,29 @@ def _may_hold_data(name: str) -> bool:
     return file.endswith(_SUFFIXES) and not file.startswith((".", "delta.json", "deltalog.json"))
 
 
-def _unwrapped(file: IO[bytes], name: str, wrappings: int) -> Iterator[Document]:
-    with _blaming(name):
-        if wrappings > _MAX_WRAPPINGS:
-            raise ValueError(f"it is packed more than {_MAX_WRAPPINGS} times over")
+def _unpack(file: IO[bytes], name: str, depth: int) -> Iterator[Document]:
+    """Yield the documents in a file, unpacking gzip and zip. `depth` counts the archives around it."""
+    with _file_errors(name):
+        if depth > _MAX_ARCHIVE_DEPTH:
+            raise ValueError(f"it is nested in more than {_MAX_ARCHIVE_DEPTH} archives")
         head = file.read(4)
         file.seek(0)
         if head.startswith(b"\x1f\x8b"):
             with gzip.open(file) as inner:
-                yield from _unwrapped(cast(IO[bytes], inner), name, wrappings + 1)
+                yield from _unpack(cast(IO[bytes], inner), name, depth + 1)
         elif head == b"PK\x03\x04":
-            with _seeking_quickly(file, wrappings) as copy, zipfile.ZipFile(copy) as archive:
+            with _seekable(file, depth) as copy, zipfile.ZipFile(copy) as archive:
                 for member in filter(_may_hold_data, archive.namelist()):
-                    with archive.open(member) as packed:
-                        yield from _unwrapped(packed, f"{name}/{member}", wrappings + 1)
+                    with archive.open(member) as member_file:
+                        yield from _unpack(member_file, f"{name}/{member}", depth + 1)
         else:
-            yield from _parsed(file, name, json.detect_encoding(head))
+            yield from _parse(file, name, json.detect_encoding(head))
 
 
 @contextmanager
-def _seeking_quickly(file: IO[bytes], wrappings: int) -> Iterator[IO[bytes]]:
-    """Each step back in a packed stream would unpack it again from its start."""
-    if not wrappings:
+def _seekable(file: IO[bytes], depth: int) -> Iterator[IO[bytes]]:
+    """Copy a nested zip to a temporary file, since each backward seek would decompress it from the start."""
+    if not depth:
         yield file
         return
     with TemporaryFile() as copy:
@@ -106,7 +111,7 @@ def _seeking_quickly(file: IO[bytes], wrappings: int) -> Iterator[IO[bytes]]:
         yield copy
 
 
-def _parsed(file: IO[bytes], name: str, encoding: str) -> Iterator[Document]:
+def _parse(file: IO[bytes], name: str, encoding: str) -> Iterator[Document]:
     with io.TextIOWrapper(file, encoding) as text:
         lines = enumerate(iter(lambda: text.readline(MAX_CVE_BYTES), ""), 1)
         number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
@@ -138,7 +143,7 @@ def _is_one_cve(line: str) -> bool:
 def _json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Document]:
     for number, line in lines:
         if line.strip():
-            with _blaming(name, number):
+            with _file_errors(name, number):
                 if len(line) >= MAX_CVE_BYTES:
                     raise ValueError(f"it is longer than {MAX_CVE_BYTES:,} bytes")
                 yield Document(name, [read_cve(json.loads(line))])
@@ -146,14 +151,14 @@ def _json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Documen
 
 def _from_json(text: str, name: str, blank_lines: int) -> Iterator[Document]:
     try:
-        # A hook in Python gives other threads their turns during a parse that takes a second.
+        # A Python hook lets other threads run during the parse, which can take a second.
         document = json.loads(text, object_hook=lambda parsed: parsed)
     except json.JSONDecodeError as error:
         error.lineno += blank_lines
         raise
     if isinstance(document, list):
-        if any(isinstance(one, dict) and "cveMetadata" in one for one in document):
-            yield from (Document(name, [read_cve(one)]) for one in document)
+        if any(isinstance(item, dict) and "cveMetadata" in item for item in document):
+            yield from (Document(name, [read_cve(item)]) for item in document)
     elif "cveMetadata" in document or document.get("dataType") == "CVE_RECORD":
         yield Document(name, [read_cve(document)])
     elif "catalogVersion" in document:
@@ -173,7 +178,7 @@ def _from_xml(text: str, name: str) -> Iterator[Document]:
 
 
 def _catalogue(name: str, records: Iterable[Record]) -> Document:
-    """It takes the place of the stored one, so an empty one must not pass."""
+    """Build a catalogue's document. An empty one is refused, because it would replace the stored one."""
     by_id: dict[str, Record] = {}
     for record in records:
         if by_id.setdefault(record.id, record) is not record:
@@ -184,15 +189,15 @@ def _catalogue(name: str, records: Iterable[Record]) -> Document:
 
 
 @contextmanager
-def _blaming(name: str, line: int | None = None) -> Iterator[None]:
-    """The one place where a fault in a file becomes a message."""
+def _file_errors(name: str, line: int | None = None) -> Iterator[None]:
+    """Turn an error from reading or parsing into a `ToolError` that names the file, line and cause."""
     try:
         yield
         return
     except json.JSONDecodeError as error:
-        line, cause = line or error.lineno, f"it is not whole JSON: {error.msg.removesuffix(' at')}"
+        line, cause = line or error.lineno, f"it is not valid JSON: {error.msg.removesuffix(' at')}"
     except ElementTree.ParseError as error:
-        cause = f"it is not whole XML: {error}"
+        cause = f"it is not valid XML: {error}"
     except UnicodeDecodeError:
         cause = "it is not UTF-8 or UTF-16 text"
     except (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile) as error:
@@ -204,7 +209,7 @@ def _blaming(name: str, line: int | None = None) -> Iterator[None]:
     except RecursionError:
         cause = "it is nested too deeply"
     except (TypeError, AttributeError) as error:
-        cause = f"a value is not of the type that the format calls for ({error})"
+        cause = f"a value has the wrong type ({error})"
     except (ValueError, OverflowError, RuntimeError, csv.Error) as error:
         cause = str(error)
     raise ToolError(f"{name}{f', line {line}' if line else ''}: {cause[:300]}.")
