@@ -16,7 +16,7 @@ NAMES = ["wazuh", "indexer", "network", "threatintel", "casemgmt", "soar"]
 
 
 @pytest.mark.parametrize("name", NAMES)
-async def test_each_loads_unchanged_and_our_own_has_all_its_tools_and_arguments(name):
+async def test_each_config_loads_unchanged_and_the_shipped_one_has_all_its_tools_and_arguments(name):
     path = shared_file(f"aptl/configs/mcp-{name}.json")
     async with agent_for(path) as theirs, agent_for(name) as ours:
         their_tools, our_tools = await theirs.tools(), await ours.tools()

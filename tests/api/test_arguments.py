@@ -1,4 +1,4 @@
-"""Typed arguments, and a caller's own params and body beside them."""
+"""Typed arguments, and how raw params and bodies combine with them."""
 
 import json
 import re
@@ -50,7 +50,7 @@ async def test_an_absent_argument_drops_its_clause_and_nothing_else(template, se
     assert (service.last.target, service.last.json) == ("/", sent)
 
 
-async def test_defaults_bounds_and_required_are_in_the_schema_and_hold():
+async def test_defaults_bounds_and_required_are_in_the_schema_and_enforced():
     size = {"type": "integer", "default": 5, "maximum": 9, "description": "How many."}
     query = {"url": "/{id}", "arguments": {"id": {"type": "string"}, "size": size}, "params": {"n": "{size}"}}
     async with api_agent(None, {"q": query}) as (agent, service):
@@ -100,7 +100,7 @@ def test_times_are_read_as_people_give_them(forms, meaning):
 @pytest.mark.parametrize(
     "given", ["01/02/2025", "1M", "15", "3 moons", "2025-02-30", "999999999w", "09:30", [1]]
 )
-async def test_a_time_that_is_not_clear_is_named_and_nothing_is_sent(given):
+async def test_an_ambiguous_time_is_reported_and_nothing_is_sent(given):
     async with api_agent(None, {"q": post({"from": "{a|iso}"})}) as (agent, service):
         assert "a: give an age" in (await agent.fails("q", a=given))["error"]
 
@@ -135,7 +135,7 @@ OPEN = {
         ({"title": "t", "body": {"caseId": 1}}, "/1", {"name": "t", "level": 1}, False),
     ],
 )
-async def test_a_callers_own_keys_are_laid_over_the_typed_request(arguments, target, body, shaped):
+async def test_raw_keys_replace_those_of_the_typed_request(arguments, target, body, shaped):
     async with api_agent({"inner": 1}, {"q": OPEN}) as (agent, service):
         reply = await agent.ok("q", **arguments)
 
@@ -152,7 +152,7 @@ async def test_a_callers_own_keys_are_laid_over_the_typed_request(arguments, tar
         ({"id": 1, "title": "t", "body": {"name": "u"}}, "title would be ignored"),
     ],
 )
-async def test_what_is_missing_or_would_be_ignored_is_named(arguments, complaint):
+async def test_a_missing_or_ignored_argument_is_reported(arguments, complaint):
     async with api_agent(None, {"q": OPEN}) as (agent, service):
         assert complaint in (await agent.fails("q", **arguments))["error"]
 
@@ -176,7 +176,7 @@ async def test_a_request_may_ask_for_less_only_while_its_reply_is_shaped():
     assert [request.target for request in service.requests] == ["/?brief=true", "/?a=1"]
 
 
-async def test_a_query_extends_another_wherever_that_stands():
+async def test_a_query_can_extend_one_defined_before_or_after_it():
     base = post({"kept": "{a}", "gone": "{b}"}, arguments={"a": ANY, "b": ANY})
     more = {
         "url": "/more",

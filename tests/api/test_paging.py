@@ -87,7 +87,7 @@ async def test_an_age_means_the_same_on_every_page():
     assert len({request.json["since"] for request in service.requests}) == 1
 
 
-async def test_a_cursor_serves_only_the_search_that_gave_it():
+async def test_a_cursor_works_only_for_the_search_that_returned_it():
     async with api_agent(listing(9), {"q": query("offset"), "other": query("offset")}) as (agent, service):
         cursor = (await agent.ok("q", limit=1, since="1d"))["next_cursor"]
 
@@ -109,7 +109,7 @@ async def test_a_reply_without_the_list_is_empty_only_if_it_says_so(answer, is_e
     assert (reply["success"], reply["data"]) == (is_empty, [] if is_empty else answer)
 
 
-async def test_items_without_their_marks_are_a_partial_result():
+async def test_items_without_sort_keys_are_a_partial_result():
     async with api_agent({"items": [{"x": 1}], "total": 2}, {"q": query("sort key")}) as (agent, _):
         reply = await agent.ok("q")
 

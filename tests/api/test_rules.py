@@ -53,7 +53,7 @@ async def test_the_rules_of_a_query_and_of_its_endpoint_both_apply():
     "query",
     [{"shape": "{renamed: said}"}, {"error": "said"}, {"partial": "said"}, {"shape": "[said]", "paging": {}}],
 )
-async def test_a_secret_survives_no_rule(query):
+async def test_no_rule_leaks_a_secret(query):
     reply = await reply_to(
         {"said": "canary-771"}, {"auth": {"type": "bearer", "token": "canary-771"}}, **query
     )
@@ -93,7 +93,7 @@ async def test_a_password_that_is_also_a_key_does_not_break_the_shape():
         '{"kept": "an "unescaped" text", "pass": "canary-771"}',
     ],
 )
-async def test_a_hidden_field_is_gone_wherever_it_stands(body, kind, status):
+async def test_a_hidden_field_is_removed_at_any_depth(body, kind, status):
     reply = str(await reply_to(Answer(body, status), hide=["pass"], response_type=kind))
 
     assert "kept" in reply

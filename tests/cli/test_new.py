@@ -60,7 +60,7 @@ def test_the_entry_point_starts_anywhere_and_shadows_no_module(name, entry_point
     assert asyncio.run(names()) == [f"{name}_api_call", f"{name}_api_info"]
 
 
-def test_answers_give_what_flags_give():
+def test_prompts_give_the_same_config_as_flags():
     aptl("new", "web", *CONTAINER, "--port", 2222, "--shell", "sh", "--output", "flags.json")
     aptl("new", "web", typed="ssh\n box.invalid \nlots\n2222\nme\nkey\nsh\n")
     aptl(
@@ -111,7 +111,7 @@ def test_the_longest_name_leaves_room_for_every_shell_tool():
 
 
 @pytest.mark.parametrize("host", ["me@box", "box:2222", "ssh://box", "192.0.2.10/24"])
-def test_a_host_with_more_in_it_is_refused(host):
+def test_a_host_that_is_more_than_a_host_name_is_refused(host):
     assert "host name alone" in aptl("new", "web", *CONTAINER, "--host", host, code=1).stderr
     assert not list(Path().iterdir())
 

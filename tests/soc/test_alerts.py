@@ -89,11 +89,11 @@ async def test_an_age_counts_back_from_now_and_an_agent_has_many_spellings(wazuh
 
 
 @pytest.mark.parametrize("text", ["*", "?", '"}}]},"size":1', "\\", "{limit}"])
-async def test_text_stays_text(wazuh, text):
+async def test_search_text_is_never_read_as_query_syntax(wazuh, text):
     assert (await wazuh.ok("query_alerts", text=text))["total"] == 0
 
 
-async def test_the_start_of_an_address_is_not_that_address(wazuh):
+async def test_a_prefix_of_an_address_does_not_match_it(wazuh):
     assert (await wazuh.ok("query_alerts", address="91.189.88.15"))["total"] == 0
 
 
@@ -176,7 +176,7 @@ async def test_the_archives_are_searched_apart_from_the_alerts(wazuh, archives):
     assert all(one["log"] == archives[one["_id"]]["data"] for one in found)
 
 
-async def test_a_callers_own_body_gets_the_vendors_reply(wazuh, real):
+async def test_a_raw_body_gets_the_raw_response(wazuh, real):
     query = {"term": {"rule.level": 10}}
 
     (hit,) = (await wazuh.ok("query_alerts", body={"query": query}))["data"]["hits"]["hits"]

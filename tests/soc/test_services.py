@@ -1,4 +1,4 @@
-"""What each SOC server makes of its vendor's habits."""
+"""How each SOC server handles the quirks of its vendor's API."""
 
 import json
 import re
@@ -139,7 +139,7 @@ async def test_a_value_that_would_silently_match_the_wrong_records_is_refused(
 
 
 @pytest.mark.parametrize("body", [{"tags": ["a"]}, {"date_from": "2024-01-01"}])
-async def test_a_callers_own_event_search_gets_the_vendors_reply_with_its_indicators(body, monkeypatch):
+async def test_a_raw_event_search_gets_the_raw_response_with_its_indicators(body, monkeypatch):
     async with soc_agent("threatintel", monkeypatch) as (agent, service):
         own = await agent.ok("get_events", body=body)
         await agent.ok("get_events")

@@ -139,7 +139,7 @@ async def test_every_request_is_one_that_the_spec_describes(server, monkeypatch)
         (TheHive, "POST", "/api/v1/query", b'{"query":[{"_name":"filter","_eq":{"_field":"a"}}]}'),
     ],
 )
-def test_the_judge_refuses_what_the_spec_does_not_describe(stand_in, method, target, body):
+def test_the_spec_check_refuses_what_the_spec_does_not_describe(stand_in, method, target, body):
     service = stand_in()
     service(
         Received(
