@@ -1,44 +1,57 @@
 """Turns a JSON config into an MCP server for a purple-team training lab.
 
 The names in `__all__` are the public interface. Each is imported on first use, so that a
-program pays only for the parts that it touches.
+program loads only the parts that it uses.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .access.limits import Limits
     from .api.client import ServerClient
     from .channels.ssh.target import SSHTarget
     from .config.loading import load_config
+    from .config.models import Config
     from .dispatch.hooks import FinishedCall
     from .errors import AptlError, ConfigError, ToolError
+    from .frontends.mcp.http import serve_http
     from .frontends.mcp.server import create_mcp_server
     from .frontends.mcp.stdio import start_server
     from .http.client import HTTPClient
+    from .http.responses import Response
     from .runtime import Runtime
     from .shell.dialects import shell_formatter
+    from .shell.dialects.base import ShellFormatter
+    from .shell.job import CommandResult
     from .shell.manager import ShellManager as SSHConnectionManager
     from .shell.session import PersistentSession
-    from .tool import CallContext, Tool
+    from .tool import CallContext, CallFacts, Tool
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AptlError",
     "CallContext",
+    "CallFacts",
+    "CommandResult",
+    "Config",
     "ConfigError",
     "FinishedCall",
     "HTTPClient",
+    "Limits",
     "PersistentSession",
+    "Response",
     "Runtime",
     "SSHConnectionManager",
     "SSHTarget",
     "ServerClient",
+    "ShellFormatter",
     "Tool",
     "ToolError",
     "create_mcp_server",
     "load_config",
+    "serve_http",
     "shell_formatter",
     "start_server",
 ]
@@ -46,23 +59,35 @@ __all__ = [
 _MODULES = {
     "AptlError": "errors",
     "CallContext": "tool",
+    "CallFacts": "tool",
+    "CommandResult": "shell.job",
+    "Config": "config.models",
     "ConfigError": "errors",
     "FinishedCall": "dispatch.hooks",
     "HTTPClient": "http.client",
+    "Limits": "access.limits",
     "PersistentSession": "shell.session",
+    "Response": "http.responses",
     "Runtime": "runtime",
     "SSHConnectionManager": "shell.manager:ShellManager",
     "SSHTarget": "channels.ssh.target",
     "ServerClient": "api.client",
+    "ShellFormatter": "shell.dialects.base",
     "Tool": "tool",
     "ToolError": "errors",
     "create_mcp_server": "frontends.mcp.server",
     "load_config": "config.loading",
+    "serve_http": "frontends.mcp.http",
     "shell_formatter": "shell.dialects",
     "start_server": "frontends.mcp.stdio",
 }
 
-if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

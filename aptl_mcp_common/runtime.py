@@ -2,14 +2,19 @@
 
 import asyncio
 from collections.abc import Iterable
+from os import PathLike
 from typing import Self
 
 import anyio
 
 from .config.loading import ConfigSource, load_config
+from .config.models import Config
+from .config.shipped import shipped_configs
 from .dispatch.catalog import Catalog
 from .dispatch.dispatcher import Dispatcher
 from .dispatch.hooks import Hook
+from .errors import ConfigError
+from .record.files import require_record_folder
 from .record.recorder import Recorder
 from .tool import Tool, with_facts_from_reply
 
@@ -27,6 +32,7 @@ class Runtime:
         tools: Extra tools. They get the prefix of `config`.
         after_call: Gets a `FinishedCall` after each call. It cannot delay or break the reply.
         record: Whether to keep the record of calls in the state folder.
+        env_file: A file of variables for the configs, as for `--env-file`.
 
     Raises:
         ConfigError: A config, or a tool's name or schema, cannot be used.
@@ -39,12 +45,43 @@ class Runtime:
         tools: Iterable[Tool] = (),
         after_call: Hook | None = None,
         record: bool = True,
+        env_file: str | PathLike[str] | None = None,
     ) -> None:
-        configs = [load_config(source) for source in (config, *more)]
+        self.env_file = env_file
+        self.keeps_record = record
+        self._sources = (config, *more)
+        configs = [load_config(source, env_file=env_file) for source in self._sources]
         self.catalog = Catalog(configs, [with_facts_from_reply(tool) for tool in tools])
         self.recorder = Recorder(keeps_files=record)
         self.dispatcher = Dispatcher(self.catalog, self.recorder, after_call)
         self._users = 0
+
+    def require_writable_record(self) -> None:
+        """Raise `ConfigError` now if the record cannot be written, as every call would then be refused."""
+        if self.keeps_record:
+            require_record_folder()
+
+    def configs_by_name(self) -> dict[str, Config]:
+        """Return the configs under the names that an access file may use for them.
+
+        Those are each config's `server.name` and, for a shipped server, its short name.
+
+        Raises:
+            ConfigError: Two configs have the same name.
+        """
+        configs = self.catalog.configs
+        named = {
+            source: config
+            for source, config in zip(self._sources, configs, strict=True)
+            if isinstance(source, str) and source in shipped_configs()
+        }
+        for config in configs:
+            if named.setdefault(config.server.name, config) is not config:
+                raise ConfigError(
+                    f"Two servers are named {config.server.name}, so the access file could not tell them "
+                    "apart. Change server.name in one."
+                )
+        return named
 
     async def __aenter__(self) -> Self:
         self._users += 1

@@ -1,6 +1,9 @@
+import inspect
 import shutil
 import subprocess
 import sys
+import typing
+from operator import attrgetter
 from zipfile import ZipFile
 
 import pytest
@@ -8,17 +11,40 @@ import pytest
 import aptl_mcp_common
 from support.outside import PROJECT
 
+RENAMED = {"SSHConnectionManager": "ShellManager"}
 PACKED_AT = {"aptl_mcp_common": "", "configs": "aptl_mcp_common/", "servers": "aptl_mcp_common/"}
 
 
 @pytest.mark.parametrize("name", aptl_mcp_common.__all__)
 def test_each_public_name_can_be_imported(name):
-    assert getattr(aptl_mcp_common, name).__name__ == name
+    assert getattr(aptl_mcp_common, name).__name__ == RENAMED.get(name, name)
 
 
 def test_no_other_name_is_offered():
     assert sorted(aptl_mcp_common._MODULES) == sorted(aptl_mcp_common.__all__)
     assert not hasattr(aptl_mcp_common, "create_server")
+
+
+def test_dir_lists_the_public_names():
+    assert dir(aptl_mcp_common) == sorted([*aptl_mcp_common.__all__, "__version__"])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(name for name in aptl_mcp_common.__all__ if name.islower()),
+        "HTTPClient.request",
+        "ServerClient.request",
+        "PersistentSession.run",
+        *(f"SSHConnectionManager.{name}" for name in ("run", "open_session", "session", "sessions")),
+    ],
+)
+def test_the_type_that_a_public_function_returns_is_public(function):
+    returned = inspect.signature(attrgetter(function)(aptl_mcp_common), eval_str=True).return_annotation
+    public = [getattr(aptl_mcp_common, name) for name in aptl_mcp_common.__all__]
+
+    for one in (returned, *typing.get_args(returned)):
+        assert one in public or not getattr(one, "__module__", "").startswith("aptl_mcp_common")
 
 
 def test_the_wheel_holds_every_source_file_under_the_one_package(tmp_path):

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from mcp import Client
 from mcp.types import CallToolResult, TextContent
 
-from ...config.models import Config
 from ...dispatch.dispatcher import Answer
 from ...errors import ConfigError
-from ...frontends.mcp.server import create_mcp_server
-from ...util.signals import cancel_on_hangup_or_termination
+from ...frontends.mcp.server import local_server
+from ...runtime import Runtime
+from ...util.signals import cancel_on_stop_signal
 
 
 def arguments_from(pairs: Iterable[str]) -> dict[str, str]:
-    """Every value stays text here. The server reads it as the type that the tool declares."""
+    """Parse `key=value` pairs. Values stay text: the server converts each to its declared type."""
     arguments: dict[str, str] = {}
     for position, pair in enumerate(pairs, 1):
         name, equals, value = pair.partition("=")
@@ -28,17 +28,17 @@ def arguments_from(pairs: Iterable[str]) -> dict[str, str]:
     return arguments
 
 
-async def call(config: Config, tool: str, arguments: dict[str, str]) -> Answer:
-    """`tool` may lack the server's prefix."""
+async def call(runtime: Runtime, tool: str, arguments: dict[str, str]) -> Answer:
+    """Call a tool of the runtime's first config. `tool` may be given without the server's prefix."""
     if re.search("[\ud800-\udfff]", "".join([tool, *arguments, *arguments.values()])):
         raise ConfigError("An argument holds bytes that are not UTF-8, and MCP carries only text.")
-    cancel_on_hangup_or_termination()
-    async with Client(create_mcp_server(config)) as client:
-        names = {one.name for one in (await client.list_tools()).tools}
-        prefix = f"{config.server.tool_prefix}_"
-        if tool not in names and (prefix + tool in names or not tool.startswith(prefix)):
-            tool = prefix + tool
-        result = await client.call_tool(tool, arguments)
+    prefix = f"{runtime.catalog.configs[0].server.tool_prefix}_"
+    names = runtime.catalog.entries
+    if tool not in names and (prefix + tool in names or not tool.startswith(prefix)):
+        tool = prefix + tool
+    with cancel_on_stop_signal():
+        async with Client(local_server(runtime)) as client:
+            result = await client.call_tool(tool, arguments)
     return Answer(not result.is_error, text_of(result))
 
 

@@ -1,3 +1,5 @@
+"""The flags and help of `aptl-mcp call`."""
+
 import json
 import sys
 
@@ -16,17 +18,17 @@ from ..output import say, say_json
 def call(target: str, tool: str, pairs: tuple[str, ...], env_file: str | None, as_json: bool) -> None:
     """Call one tool, by the same path as an agent's call.
 
-    TOOL may lack its prefix. A value is read as the type that the tool declares; write a list or
-    an object as JSON. A session ends with the call.
+    TOOL may be given without its prefix. Each VALUE is read as the type that the tool declares;
+    write a list or an object as JSON. A session that the call opens is closed when it returns.
     """
     import asyncio
 
-    from ...config.loading import load_config
-    from . import client as calling
+    from ...runtime import Runtime
+    from . import client
 
-    arguments = calling.arguments_from(pairs)
+    arguments = client.arguments_from(pairs)
     try:
-        answer = asyncio.run(calling.call(load_config(target, env_file=env_file), tool, arguments))
+        answer = asyncio.run(client.call(Runtime(target, env_file=env_file), tool, arguments))
     except asyncio.CancelledError:
         raise click.Abort from None
     if as_json:

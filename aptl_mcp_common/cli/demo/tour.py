@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from mcp import Client, MCPError, StdioServerParameters
 
 from ...errors import AptlError
-from ...util.signals import cancel_on_hangup_or_termination
+from ...util.signals import cancel_on_stop_signal
 from ..call.client import text_of
 
 Reply = dict[str, Any]
@@ -87,14 +87,18 @@ def tell_story(say: Callable[[str], None]) -> None:
     say("Starting a lab on loopback: an SSH server over your own shell, and a SIEM with made-up alerts.")
     with TemporaryDirectory(prefix="aptl-mcp-state-") as state:
         try:
-            asyncio.run(_tell(say, state))
+            asyncio.run(_tell_until_stopped(say, state))
         except* (AptlError, MCPError, OSError, asyncio.CancelledError) as failures:
             raise _explained(failures) from None
     say("\nThe lab is gone. To give it to your own agent, have its client run: aptl-mcp serve --demo")
 
 
+async def _tell_until_stopped(say: Callable[[str], None], state: str) -> None:
+    with cancel_on_stop_signal():
+        await _tell(say, state)
+
+
 async def _tell(say: Callable[[str], None], state: str) -> None:
-    cancel_on_hangup_or_termination()
     server = StdioServerParameters(
         command=sys.executable,
         args=["-m", "aptl_mcp_common", "serve", "--demo"],

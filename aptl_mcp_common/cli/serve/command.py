@@ -1,5 +1,8 @@
+"""The flags and help of `aptl-mcp serve`."""
+
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from ..options import access_file_option, demo_option, env_file_option, no_targe
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def _limit(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:
+def _limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:
     return click.option(
         flag, type=click.IntRange(1), metavar="N", default=default, show_default=True, help=meaning
     )
@@ -28,22 +31,24 @@ def _limit(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:
 @env_file_option
 @demo_option
 @click.option("--read-only", is_flag=True, help="Offer only the tools that read, and refuse all others.")
-@click.option("--record-sessions", is_flag=True, help="Also keep each shell session as an asciicast.")
-@click.option("--no-record", is_flag=True, help="Keep no record of calls. Not with --http.")
-@click.option("--http", "address", metavar="HOST:PORT", help="Serve /mcp here. The flags below need this.")
+@click.option("--record-sessions", is_flag=True, help="Also record each shell session as an asciicast.")
+@click.option("--no-record", is_flag=True, help="Keep no record of calls. Not allowed with --http.")
+@click.option(
+    "--http", "address", metavar="HOST:PORT", help="Serve over HTTP, at /mcp. The flags below need this."
+)
 @access_file_option(required=False)
 @click.option(
-    "--allow-host", multiple=True, metavar="NAME", help="A further name that clients dial. Repeatable."
+    "--allow-host", multiple=True, metavar="NAME", help="Accept this name in the Host header. Repeatable."
 )
 @click.option(
-    "--allow-origin", multiple=True, metavar="URL", help="A web page's origin that may call. Repeatable."
+    "--allow-origin", multiple=True, metavar="URL", help="Let web pages of this origin call. Repeatable."
 )
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
-@click.option("--tls-key", type=_FILE, help="Its key, unless that file holds it.")
-@_limit("--max-calls", Limits.calls, "A caller's calls in flight.")
-@_limit("--max-rate", Limits.rate, "A caller's calls a second.")
-@_limit("--max-shells", DEFAULT_MAX_SHELLS, "A caller's sessions and running commands.")
-@_limit("--max-body", Limits.body, "A request's bytes.")
+@click.option("--tls-key", type=_FILE, help="The certificate's key, if it is in a separate file.")
+@_limit_option("--max-calls", Limits.calls, "The most calls that a caller may have running.")
+@_limit_option("--max-rate", Limits.rate, "The most calls per second for a caller.")
+@_limit_option("--max-shells", DEFAULT_MAX_SHELLS, "The most sessions and running commands for a caller.")
+@_limit_option("--max-body", Limits.body, "The most bytes in a request.")
 def serve(
     targets: tuple[str, ...],
     env_file: str | None,
@@ -64,24 +69,30 @@ def serve(
     if demo:
         require_posix()
     if record_sessions:
-        os.environ["APTL_RECORD_SESSIONS"] = "true"  # the switch that entry points have, too
+        os.environ["APTL_RECORD_SESSIONS"] = "true"  # entry points are switched by this variable too
     if address is not None:
         if no_record:
             raise click.UsageError("Calls over HTTP are always recorded. Leave out --no-record.")
         _serve_http(targets, env_file, demo, read_only, address, http)
         return
     for name in http:
-        # Ignoring it would leave the operator trusting a guard that is not there.
+        # Ignoring an HTTP flag would let the operator trust a protection that is not in force.
         if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --http.")
+    _serve_stdio(targets, env_file, demo, read_only, record=not no_record)
+
+
+def _serve_stdio(
+    targets: tuple[str, ...], env_file: str | None, demo: bool, read_only: bool, *, record: bool
+) -> None:
+    from ...frontends.mcp.stdio import serve_stdio, start_server
+    from .running import run_server
+
     if demo:
-        from ..demo.serving import serve_with_lab
-
-        serve_with_lab(targets, env_file, read_only=read_only, record=not no_record)
+        serve = partial(serve_stdio, read_only=read_only)
+        run_server(serve, targets, env_file=env_file, demo=True, record=record)
     else:
-        from ...frontends.mcp.stdio import start_server
-
-        start_server(*targets, env_file=env_file, read_only=read_only, record=not no_record)
+        start_server(*targets, env_file=env_file, read_only=read_only, record=record)
 
 
 def _serve_http(
@@ -92,25 +103,24 @@ def _serve_http(
     address: str,
     flags: dict[str, Any],
 ) -> None:
-    import asyncio
+    from ...frontends.mcp.http import serve_http
+    from .running import run_server
 
-    from ...frontends.web.server import HttpSettings, shared_token
-    from .http import share
-
-    settings = HttpSettings(
-        address=address,
-        token=shared_token(env_file),
-        access_file=flags["access_file"],
-        hosts=flags["allow_host"],
-        origins=flags["allow_origin"],
-        certificate=flags["tls_cert"],
-        key=flags["tls_key"],
-        read_only=read_only,
-        limits=Limits(
-            calls=flags["max_calls"],
-            rate=flags["max_rate"],
-            body=flags["max_body"],
-            resources={SHELLS: flags["max_shells"]},
-        ),
+    limits = Limits(
+        calls=flags["max_calls"],
+        rate=flags["max_rate"],
+        body=flags["max_body"],
+        resources={SHELLS: flags["max_shells"]},
     )
-    asyncio.run(share(targets, env_file, demo, settings))
+    serve = partial(
+        serve_http,
+        address=address,
+        access_file=flags["access_file"],
+        allow_hosts=flags["allow_host"],
+        allow_origins=flags["allow_origin"],
+        tls_cert=flags["tls_cert"],
+        tls_key=flags["tls_key"],
+        read_only=read_only,
+        limits=limits,
+    )
+    run_server(serve, targets, env_file=env_file, demo=demo)

@@ -1,4 +1,4 @@
-"""Makes an MCP server from configs."""
+"""Puts a runtime behind the MCP SDK's low-level server."""
 
 import itertools
 import json
@@ -23,8 +23,8 @@ from ...tool import Tool
 
 Lifespan = Callable[[Server[None]], AbstractAsyncContextManager[None]]
 
-CALL_SEEN = "aptl_mcp.call_seen"
-"""Set in an HTTP request's scope once its call has come far enough to be recorded here."""
+CALL_IS_RECORDED = "aptl_mcp.call_is_recorded"
+"""A key that is set in an HTTP request's scope once this module has taken on recording its call."""
 
 
 def create_mcp_server(
@@ -35,12 +35,12 @@ def create_mcp_server(
     read_only: bool = False,
     record: bool = True,
 ) -> Server[None]:
-    """Make a server, of the SDK's low-level kind. Nothing connects until a call needs it.
+    """Make an MCP server, as the SDK's low-level `Server`. Nothing connects until a call needs it.
 
     Args:
         config: A shipped server's name, a path, a dict, or what `load_config` returned.
         more: Further configs, whose tools the same server offers.
-        tools: Extra tools. They take the prefix of `config`.
+        tools: Extra tools. They get the prefix of `config`.
         after_call: Gets a `FinishedCall` after each call. It cannot delay or break the reply.
         read_only: Offer only the tools that read, and refuse a call to any other.
         record: Keep the record of calls in the state folder.
@@ -49,6 +49,11 @@ def create_mcp_server(
         ConfigError: A config, or a tool's name or schema, cannot be used.
     """
     runtime = Runtime(config, *more, tools=tools, after_call=after_call, record=record)
+    return local_server(runtime, read_only=read_only)
+
+
+def local_server(runtime: Runtime, *, read_only: bool = False) -> Server[None]:
+    """Make a server for the one local caller. It holds the runtime open while a client is connected."""
 
     @asynccontextmanager
     async def lifespan(server: Server[None]) -> AsyncIterator[None]:
@@ -59,7 +64,7 @@ def create_mcp_server(
 
 
 class CallerView:
-    """The server as one caller sees it: its tools, and the instructions for those alone."""
+    """An MCP server for one caller, which shows only that caller's tools and their instructions."""
 
     def __init__(
         self, runtime: Runtime, caller: Caller, lifespan: Lifespan = lambda server: nullcontext()
@@ -76,22 +81,23 @@ class CallerView:
             on_call_tool=self._call_tool,
             get_tool_input_schema=self._schema_of,
         )
-        # In place of the SDK's tracing, which costs a tenth of a millisecond and keeps error texts.
-        self.server.middleware[:] = [self._recording_malformed_calls]
+        # This replaces the SDK's tracing, which costs 0.1 ms a call and puts error texts in spans.
+        # The SDK may change `middleware` in any minor release, so pyproject.toml allows only one.
+        self.server.middleware[:] = [self._record_malformed_calls]
         self.refresh()
 
     def refresh(self) -> None:
-        """Call this when the caller's rights have changed."""
-        self._offered = self._caller.allowed_tools(self._runtime.catalog)
-        self.server.instructions = self._runtime.catalog.instructions(self._offered.values()) or None
+        """Update the tools and instructions after the caller's rights have changed."""
+        self._allowed_tools = self._caller.allowed_tools(self._runtime.catalog)
+        self.server.instructions = self._runtime.catalog.instructions(self._allowed_tools.values()) or None
         vars(self).pop("_listing", None)
 
     @cached_property
     def _listing(self) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(entry) for entry in self._offered.values()])
+        return types.ListToolsResult(tools=[_as_mcp_tool(entry) for entry in self._allowed_tools.values()])
 
     def _schema_of(self, name: str) -> Any:
-        return self._offered[name].arguments.schema if name in self._offered else None
+        return self._allowed_tools[name].arguments.schema if name in self._allowed_tools else None
 
     async def _list_tools(self, context: ServerRequestContext[None], params: Any) -> types.ListToolsResult:
         return self._listing
@@ -114,22 +120,23 @@ class CallerView:
             is_error=not answer.success,
         )
 
-    async def _recording_malformed_calls(
+    async def _record_malformed_calls(
         self, ctx: ServerRequestContext[None], call_next: CallNext
     ) -> HandlerResult:
+        """Record a `tools/call` that the SDK refuses, which would otherwise leave no line."""
         if ctx.method != "tools/call":
             return await call_next(ctx)
         if ctx.request is not None:
-            ctx.request.scope[CALL_SEEN] = True
+            ctx.request.scope[CALL_IS_RECORDED] = True
         try:
             return await call_next(ctx)
-        except (ValidationError, MCPError):  # the SDK refused it before the dispatcher saw it
+        except (ValidationError, MCPError):
             reason = "The request is not a valid tools/call."
             self._runtime.recorder.refusal(self._caller.name, reason, tool=(ctx.params or {}).get("name"))
             raise
 
 
-def _listed(entry: Entry) -> types.Tool:
+def _as_mcp_tool(entry: Entry) -> types.Tool:
     tool = entry.tool
     return types.Tool(
         name=entry.name,

@@ -1,26 +1,24 @@
-"""Serves one client over stdin and stdout."""
+"""MCP over stdin and stdout, for one client."""
 
 import argparse
 import asyncio
 import gc
-import signal
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from os import PathLike
 
 import anyio
-from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from ...config.loading import ConfigSource, load_config
+from ...config.loading import ConfigSource
 from ...dispatch.hooks import Hook
 from ...errors import ConfigError
-from ...record.files import require_record_folder
+from ...runtime import Runtime
 from ...tool import Tool
 from ...util.logs import log_to_stderr
+from ...util.signals import on_stop_signal
 from .pipes import standard_pipes
-from .server import create_mcp_server
+from .server import local_server
 
 
 def start_server(
@@ -32,33 +30,33 @@ def start_server(
     record: bool = True,
     env_file: str | PathLike[str] | None = None,
 ) -> None:
-    """Serve over stdio until the client leaves. This is all that an entry point calls.
+    """Serve over stdio until the client leaves. A server's entry point needs no other call.
 
-    The arguments are those of `create_mcp_server`. The program's own `--env-file` and `--read-only`
-    flags are read too. A config or a state folder that cannot be used ends the program with a message.
+    The arguments are those of `create_mcp_server`, and `env_file`. The `--env-file` and `--read-only`
+    flags on the program's command line are read too. If a config or the state folder cannot be used,
+    the program exits with a message.
     """
     log_to_stderr()
     flags = _flags()
     env_file, read_only = env_file or flags.env_file, read_only or flags.read_only
     try:
-        configs = [load_config(source, env_file=env_file) for source in (config, *more)]
-        server = create_mcp_server(
-            *configs, tools=tools, after_call=after_call, read_only=read_only, record=record
-        )
-        if record:
-            require_record_folder()
+        runtime = Runtime(config, *more, tools=tools, after_call=after_call, record=record, env_file=env_file)
+        # The SDK's many models live as long as the process. Freezing them makes each collection faster.
+        gc.freeze()
+        asyncio.run(serve_stdio(runtime, read_only=read_only))
     except ConfigError as error:
         sys.exit(f"aptl-mcp: {error}")
-    gc.freeze()  # the SDK's many models never become garbage, so spare each collection the walk
-    asyncio.run(serve_stdio(server))
 
 
-async def serve_stdio(server: Server[None]) -> None:
-    """Serve until the client leaves or a signal asks to stop; clean up either way."""
-    with anyio.CancelScope() as serving:
-        with suppress(NotImplementedError, AttributeError):  # Windows has no signal handlers
-            for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
+async def serve_stdio(runtime: Runtime, *, read_only: bool = False) -> None:
+    """Serve until the client leaves or a signal asks to stop, and then close the runtime.
+
+    Raises:
+        ConfigError: The record cannot be written.
+    """
+    runtime.require_writable_record()
+    server = local_server(runtime, read_only=read_only)
+    with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):
         async with (
             standard_pipes(on_client_gone=serving.cancel) as (stdin, stdout),
             stdio_server(stdin, stdout) as (incoming, outgoing),

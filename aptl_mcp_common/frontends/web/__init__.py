@@ -1,1 +1,1 @@
-"""The HTTP server, and the checks on a request that all front ends share."""
+"""The HTTP server, and the checks that it makes for every front end mounted on it."""

@@ -14,6 +14,8 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Authority(NamedTuple):
+    """A host and an optional port, as in a URL or a Host header."""
+
     host: str
     port: int | None
 
@@ -30,13 +32,15 @@ class Authority(NamedTuple):
 
 
 class Addresses:
+    """The address to listen on, and the allowed hosts and origins. A malformed one raises `ConfigError`."""
+
     def __init__(self, address: str, hosts: Iterable[str], origins: Iterable[str]) -> None:
         bound = Authority.parse(address)
         if not bound or bound.port is None:
             raise ConfigError(f"--http takes HOST:PORT, such as 127.0.0.1:8000 or [::1]:8000, not {address}.")
         self.bound = bound
-        self.origins = {_origin(one) for one in _items(origins)}
-        self._hosts = {_host(one) for one in _items(hosts)}
+        self.origins = {_parse_origin(one) for one in _split_at_commas(origins)}
+        self._hosts = {_parse_host(one) for one in _split_at_commas(hosts)}
 
     def listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.bound.host else socket.AF_INET
@@ -44,34 +48,39 @@ class Addresses:
             listener = socket.create_server(self.bound, family=family, backlog=2048)
         except (OSError, UnicodeError) as error:
             raise ConfigError(f"Cannot listen on {self.bound}: {error}.") from None
-        # Connections inherit it. Without it a reply's body waits 40 ms behind its headers.
+        # Accepted connections inherit this option. Without it, a body is sent 40 ms after its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
 
-    def accepts_host(self, header: str, reached: str) -> bool:
-        """`reached` is our end of the connection, which is the bound address even under 0.0.0.0."""
+    def accepts_host(self, header: str, local_ip: str) -> bool:
+        """Whether a Host header is allowed.
+
+        `local_ip` is the server's end of the connection. It is a real address even when the server
+        listens on 0.0.0.0.
+        """
         given = Authority.parse(header)
         if not given:
             return False
-        if given.host in (self.bound.host, reached):  # on any port, as a tunnel may change it
+        if given.host in (self.bound.host, local_ip):  # any port is accepted, as a tunnel may change it
             return True
-        if given.host == "localhost" and ip_address(reached).is_loopback:
+        if given.host == "localhost" and ip_address(local_ip).is_loopback:
             return True
         return given in self._hosts or (given.host, None) in self._hosts
 
 
-def _items(options: Iterable[str]) -> list[str]:
+def _split_at_commas(options: Iterable[str]) -> list[str]:
+    options = [options] if isinstance(options, str) else options  # or each letter would be allowed
     return [item.strip() for option in options for item in option.split(",")]
 
 
-def _host(text: str) -> Authority:
+def _parse_host(text: str) -> Authority:
     if host := Authority.parse(text):
         return host
     raise ConfigError(f"--allow-host takes NAME or NAME:PORT, with no scheme or wildcard, not {text!r}.")
 
 
-def _origin(text: str) -> str:
-    """As a browser sends it."""
+def _parse_origin(text: str) -> str:
+    """Return the origin as a browser sends it: in lower case, and without a default port."""
     found = _ORIGIN.fullmatch(text.lower())
     if not (found and (authority := Authority.parse(found[2]))):
         raise ConfigError(

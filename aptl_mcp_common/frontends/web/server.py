@@ -1,13 +1,10 @@
-"""Serves many callers over Streamable HTTP."""
+"""The HTTP server, which shares one runtime among many callers."""
 
 import asyncio
-import gc
-import os
-import signal
 import socket
 import ssl
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
@@ -15,113 +12,132 @@ from pathlib import Path
 
 import uvicorn
 
-from ...access.authenticator import TOKEN_VARIABLE, Roster
+from ...access.authenticator import Authenticator, token_from_environment
+from ...access.callers import Caller
 from ...access.limits import Limits
-from ...config.files import absolute
-from ...config.models import Config
-from ...config.variables import read_variables
-from ...errors import ConfigError
-from ...record.files import require_record_folder
+from ...errors import ConfigError, ToolError
 from ...runtime import Runtime
 from ...util.logs import logger
-from ..mcp.endpoints import Endpoints
+from ...util.signals import on_stop_signal
 from .addresses import Addresses
+from .application import Application
+from .front_end import FrontEnd
 from .gate import Gate
 
 DRAIN_SECONDS = 3
-_WATCH_SECONDS = 0.25
-# Longer than proxies keep an idle connection, or one may send a request as we close it.
+"""How long running calls may take to finish once the server is asked to stop."""
+_POLL_SECONDS = 0.25
+# This is longer than proxies keep an idle connection. Otherwise one might send a request as we close it.
 _KEEP_ALIVE_SECONDS = 95
 
 
 @dataclass(frozen=True, kw_only=True)
 class HttpSettings:
+    """Where an HTTP server listens and whom it admits. The fields are named after the flags of `serve`."""
+
     address: str
     token: str | None = field(default=None, repr=False)
+    """A token for all tools. By default, the value of `APTL_MCP_TOKEN`, if that is set."""
     access_file: Path | None = None
-    hosts: Sequence[str] = ()
-    origins: Sequence[str] = ()
-    certificate: Path | None = None
-    key: Path | None = None
+    allow_hosts: Sequence[str] = ()
+    allow_origins: Sequence[str] = ()
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     read_only: bool = False
     limits: Limits = field(default_factory=Limits)
 
 
-def shared_token(env_file: str | None) -> str | None:
-    files = [*filter(os.path.isfile, [Path(".env")]), *([absolute(env_file)] if env_file else [])]
-    return read_variables(files, os.environ)[0].get(TOKEN_VARIABLE)
+def print_url(url: str) -> None:
+    print(f"Serving {url}", file=sys.stderr, flush=True)
 
 
 class HttpServer:
-    """Makes every check of its settings before it listens.
+    """Serves a runtime through one or more front ends, on one address and behind one gate.
 
-    `named` holds configs under further names, by which the access file may grant them.
+    Each item of `front_ends` makes a front end, and is usually its class. The settings are checked
+    here, so a mistake raises `ConfigError` before anything listens.
     """
 
     def __init__(
-        self, configs: Sequence[Config], named: Mapping[str, Config], settings: HttpSettings
+        self,
+        runtime: Runtime,
+        settings: HttpSettings,
+        front_ends: Sequence[Callable[[Runtime, Gate], FrontEnd]],
     ) -> None:
-        self._addresses = Addresses(settings.address, settings.hosts, settings.origins)
-        self._tls = _tls_context(settings.certificate, settings.key)
-        self._runtime = Runtime(*configs)
-        self._endpoints = Endpoints(self._runtime, settings.limits)
-        self._roster = Roster(
-            self._runtime.catalog,
-            _by_name(configs, named) if settings.access_file else {},
-            token=settings.token,
+        if not runtime.keeps_record:
+            raise ConfigError("Calls over HTTP are always recorded. Leave out record=False.")
+        self._runtime = runtime
+        self._addresses = Addresses(settings.address, settings.allow_hosts, settings.allow_origins)
+        self._tls = _tls_context(settings.tls_cert, settings.tls_key)
+        self._authenticator = Authenticator(
+            runtime.catalog,
+            runtime.configs_by_name() if settings.access_file else {},
+            token=token_from_environment(runtime.env_file) if settings.token is None else settings.token,
             file=settings.access_file,
             read_only=settings.read_only,
             limits=settings.limits,
-            on_change=self._endpoints.update,
+            on_change=self._rights_changed,
         )
-        recorder = self._runtime.recorder
-        self._gate = Gate(self._addresses, self._roster, self._endpoints, recorder, settings.limits)
-        self._stopping = asyncio.Event()
+        self._gate = Gate(self._addresses, self._authenticator, runtime.recorder, settings.limits)
+        self._front_ends = [make(runtime, self._gate) for make in front_ends]
 
-    async def serve(self) -> None:
-        """Serve until a signal asks to stop. Calls in flight then get `DRAIN_SECONDS` to end."""
-        async with self._runtime:
-            await self._serve()
+    async def serve(self, on_listening: Callable[[str], object] = print_url) -> None:
+        """Serve until a signal asks to stop, or until the task is cancelled.
 
-    async def _serve(self) -> None:
-        with self._addresses.listen() as listener:
-            require_record_folder()
-            with suppress(NotImplementedError, AttributeError):  # Windows has no signal handlers
-                for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-                    if signal.getsignal(stop) is not signal.SIG_IGN:  # as under nohup
-                        asyncio.get_running_loop().add_signal_handler(stop, self._stopping.set)
-            web = _WebServer(self._gate, self._tls)
-            serving = asyncio.create_task(web.serve([listener]))
-            gc.freeze()  # as over stdio
-            self._announce(listener)
-            try:
-                while not (self._stopping.is_set() or serving.done()):
-                    self._roster.refresh()  # a revoked caller's shells close though nobody calls
-                    await asyncio.sleep(_WATCH_SECONDS)
-            finally:
-                web.should_exit = self._gate.is_closing = True
-                await self._drain()
-                await self._endpoints.close()
-                await serving
+        `on_listening` gets the URL of each front end, once clients can connect.
+        """
+        stopping = asyncio.Event()
+        with self._addresses.listen() as listener, on_stop_signal(stopping.set):
+            self._runtime.require_writable_record()
+            async with self._runtime:
+                web = _Uvicorn(Application(self._gate, self._front_ends, self._is_ready), self._tls)
+                serving = asyncio.create_task(web.serve([listener]))
+                try:
+                    self._announce(listener, on_listening)
+                    while not (stopping.is_set() or serving.done()):
+                        # Polling applies a revocation even while no request arrives.
+                        self._authenticator.refresh()
+                        await asyncio.sleep(_POLL_SECONDS)
+                finally:
+                    web.should_exit = self._gate.is_closing = True
+                    await self._wait_for_running_calls()
+                    self._authenticator.revoke_all()
+                    await asyncio.gather(*(front_end.close() for front_end in self._front_ends))
+                    await serving
 
-    async def _drain(self) -> None:
+    def _rights_changed(self, caller: Caller, lost_tools: Set[str]) -> None:
+        self._runtime.dispatcher.withdraw(caller, lost_tools)
+        for front_end in self._front_ends:
+            front_end.rights_changed(caller)
+
+    def _is_ready(self) -> bool:
+        self._authenticator.refresh()
+        try:
+            self._runtime.recorder.check()
+        except ToolError:
+            return False
+        return not (self._authenticator.file_error or self._gate.is_closing)
+
+    async def _wait_for_running_calls(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
-                while self._endpoints.are_busy:  # noqa: ASYNC110 - an event would cost every call
+                # This polls, because setting an event would add to the cost of every call.
+                while any(caller.running for caller in self._authenticator.callers):  # noqa: ASYNC110
                     await asyncio.sleep(0.02)
 
-    def _announce(self, listener: socket.socket) -> None:
+    def _announce(self, listener: socket.socket, on_listening: Callable[[str], object]) -> None:
         host, port = listener.getsockname()[:2]
         if not (self._tls or ip_address(host).is_loopback):
             logger.warning("Tokens cross the network in the clear, unless a proxy adds TLS. See --tls-cert.")
-        where = self._addresses.bound._replace(port=port)
-        print(f"Serving {'https' if self._tls else 'http'}://{where}/mcp", file=sys.stderr, flush=True)
+        origin = f"{'https' if self._tls else 'http'}://{self._addresses.bound._replace(port=port)}"
+        for front_end in self._front_ends:
+            on_listening(origin + front_end.path)
 
 
-class _WebServer(uvicorn.Server):
-    def __init__(self, gate: Gate, tls: ssl.SSLContext | None) -> None:
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, application: Application, tls: ssl.SSLContext | None) -> None:
         config = uvicorn.Config(
-            gate,
+            application,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -137,18 +153,7 @@ class _WebServer(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # its own handlers would end the process before the shells are closed
-
-
-def _by_name(configs: Sequence[Config], named: Mapping[str, Config]) -> dict[str, Config]:
-    servers = dict(named)
-    for config in configs:
-        if servers.setdefault(config.server.name, config) is not config:
-            raise ConfigError(
-                f"Two servers are named {config.server.name}, so the access file could not tell them apart. "
-                "Change server.name in one."
-            )
-    return servers
+        yield  # uvicorn's own signal handlers would end the process before the runtime is closed
 
 
 def _tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
@@ -158,7 +163,7 @@ def _tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext |
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        context.load_cert_chain(certificate, key, password="")  # or OpenSSL would prompt for one
+        context.load_cert_chain(certificate, key, password="")  # with no password, OpenSSL would prompt
     except OSError as error:
         raise ConfigError(
             f"Cannot use --tls-cert and --tls-key ({error.strerror}). They take a PEM certificate chain and "

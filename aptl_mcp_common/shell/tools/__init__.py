@@ -1,9 +1,9 @@
 """The tools that a `containers` block yields."""
 
 from ...config.models import Config
-from ...tool import Toolset
+from ...tool import LimitedResource, Toolset
 from ...util.logs import logger
-from ..limits import shell_resource
+from ..limits import DEFAULT_MAX_SHELLS, SHELLS
 from .commands import command_tools
 from .context import Workbench
 from .files import file_tools
@@ -41,5 +41,12 @@ def ssh_toolset(config: Config) -> Toolset:
         bench.close,
         target=bench.login_of_call,
         release=bench.release,
-        resource=shell_resource(bench.shells_of),
+        resource=LimitedResource(
+            name=SHELLS,
+            default_limit=DEFAULT_MAX_SHELLS,
+            held_by=bench.shells_of,
+            acquired_by=("run_command", "interactive_session", "background_session"),
+            refusal="You have reached the limit of {limit} shells, counting sessions and running commands. "
+            "Close a session, or wait for a command to end.",
+        ),
     )

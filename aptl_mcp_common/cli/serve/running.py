@@ -1,0 +1,40 @@
+"""Builds the runtime for `serve`, with the demo lab if it is asked for, and hands it to a front end."""
+
+import asyncio
+import gc
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+
+from ...config.models import Config
+from ...runtime import Runtime
+from ...util.logs import logger
+from ...util.signals import cancel_on_stop_signal
+
+
+def run_server(
+    serve: Callable[[Runtime], Awaitable[None]],
+    targets: Sequence[str],
+    *,
+    env_file: str | None,
+    demo: bool,
+    record: bool = True,
+) -> None:
+    """Run `serve` on a runtime for the targets, until it returns or a signal asks to stop."""
+
+    async def main() -> None:
+        with cancel_on_stop_signal():  # while `serve` runs, it handles these signals itself
+            async with AsyncExitStack() as stack:
+                lab = await _start_demo_lab(stack) if demo else []
+                runtime = Runtime(*lab, *targets, env_file=env_file, record=record)
+                gc.freeze()  # see `start_server`
+                await serve(runtime)
+
+    with suppress(asyncio.CancelledError):
+        asyncio.run(main())
+
+
+async def _start_demo_lab(stack: AsyncExitStack) -> Sequence[Config]:
+    from ..demo.lab import NO_SANDBOX, embedded_lab
+
+    logger.warning(NO_SANDBOX)
+    return await stack.enter_async_context(embedded_lab())

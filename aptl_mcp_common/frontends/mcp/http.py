@@ -1,0 +1,157 @@
+"""MCP over Streamable HTTP."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.types import INVALID_REQUEST
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Send
+
+from ...access.callers import Caller
+from ...access.limits import Limits
+from ...runtime import Runtime
+from ..web.front_end import FrontEnd
+from ..web.gate import Gate, RequestRefusedError
+from ..web.server import HttpServer, HttpSettings, print_url
+from .server import CALL_IS_RECORDED, CallerView
+
+MAX_PROTOCOL_SESSIONS = 1000
+# Calls that were interrupted get this long to send their answer, before their streams are closed.
+_CLOSE_DELAY_SECONDS = 0.2
+
+
+async def serve_http(
+    runtime: Runtime,
+    address: str,
+    *,
+    token: str | None = None,
+    access_file: str | PathLike[str] | None = None,
+    allow_hosts: Sequence[str] = (),
+    allow_origins: Sequence[str] = (),
+    tls_cert: str | PathLike[str] | None = None,
+    tls_key: str | PathLike[str] | None = None,
+    read_only: bool = False,
+    limits: Limits | None = None,
+    on_listening: Callable[[str], object] = print_url,
+) -> None:
+    """Serve a runtime's tools at `/mcp`, until a signal asks to stop or the task is cancelled.
+
+    This is what `aptl-mcp serve --http` does, and most arguments are named after its flags.
+
+    Args:
+        runtime: The tools to serve, with their hook.
+        address: Where to listen, as `HOST:PORT`. Port 0 picks a free one.
+        token: A token for all tools, of at least 32 characters. By default, `APTL_MCP_TOKEN`.
+        access_file: A file of callers, as `aptl-mcp access` writes it. This or a token is required.
+        allow_hosts: Further names by which clients may reach the server.
+        allow_origins: Origins of web pages that may call it.
+        tls_cert: A PEM certificate chain, to serve HTTPS.
+        tls_key: The certificate's key, unless `tls_cert` holds it.
+        read_only: Offer only the tools that read, and refuse a call to any other.
+        limits: The limits for each caller.
+        on_listening: Gets the server's URL once clients can connect. By default it is printed to stderr.
+
+    Raises:
+        ConfigError: A setting, the address or the state folder cannot be used.
+    """
+    settings = HttpSettings(
+        address=address,
+        token=token,
+        access_file=Path(access_file) if access_file else None,
+        allow_hosts=allow_hosts,
+        allow_origins=allow_origins,
+        tls_cert=Path(tls_cert) if tls_cert else None,
+        tls_key=Path(tls_key) if tls_key else None,
+        read_only=read_only,
+        limits=limits or Limits(),
+    )
+    await HttpServer(runtime, settings, [McpFrontEnd]).serve(on_listening)
+
+
+class McpFrontEnd(FrontEnd):
+    """Serves `/mcp`. Each caller has its own endpoint, so no two share a session, a listing or a limit."""
+
+    path = "/mcp"
+
+    def __init__(self, runtime: Runtime, gate: Gate) -> None:
+        super().__init__(runtime, gate)
+        self._endpoints: dict[Caller, _Endpoint] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def serves(self, path: str) -> bool:
+        return path == self.path
+
+    async def handle(self, request: Request, caller: Caller, send: Send) -> None:
+        body = await self.gate.read_body(request, caller)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            return unread.pop() if unread else await request.receive()
+
+        async def send_and_record_refusal(message: Message) -> None:
+            if message.get("status", 0) >= 400 and CALL_IS_RECORDED not in request.scope:
+                self._record_protocol_refusal(caller, body, message["status"])
+            await send(message)
+
+        endpoint = self._endpoints.get(caller) or self._start_endpoint(caller)
+        await endpoint.started.wait()
+        await endpoint.manager.handle_request(request.scope, receive, send_and_record_refusal)
+
+    def refusal_response(self, refusal: RequestRefusedError) -> Response:
+        """Put a refusal as a JSON-RPC error, because clients show the message of one."""
+        body = {"jsonrpc": "2.0", "id": None, "error": {"code": INVALID_REQUEST, "message": refusal.reason}}
+        return Response(json.dumps(body), refusal.status, refusal.headers, "application/json")
+
+    def rights_changed(self, caller: Caller) -> None:
+        if endpoint := self._endpoints.get(caller):
+            endpoint.view.refresh()
+            if caller.is_revoked:
+                self._endpoints.pop(caller).closing.set()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._tasks)
+
+    def _start_endpoint(self, caller: Caller) -> "_Endpoint":
+        endpoint = self._endpoints[caller] = _Endpoint(self.runtime, caller, self.gate.limits)
+        task = asyncio.create_task(endpoint.run())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return endpoint
+
+    def _record_protocol_refusal(self, caller: Caller, body: bytes, status: int) -> None:
+        """Record a tool call that the SDK refused. Other methods are left out, as clients probe for them."""
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            if (message := json.loads(body))["method"] == "tools/call":
+                reason = "The MCP layer refused the request because of its session, headers or format."
+                self.runtime.recorder.refusal(
+                    caller.name, reason, tool=message["params"]["name"], status=status
+                )
+
+
+class _Endpoint:
+    """The SDK's server and session manager for one caller."""
+
+    def __init__(self, runtime: Runtime, caller: Caller, limits: Limits) -> None:
+        self.view = CallerView(runtime, caller)
+        self.manager = StreamableHTTPSessionManager(
+            self.view.server,
+            # In older MCP revisions, a client needs a protocol session to cancel a call. If the tools
+            # keep no state, going without sessions is worth more, as any replica can then answer.
+            stateless=not runtime.catalog.keeps_state,
+            max_request_body_size=limits.body,
+            max_sessions=MAX_PROTOCOL_SESSIONS,
+        )
+        self.started = asyncio.Event()
+        self.closing = asyncio.Event()
+
+    async def run(self) -> None:
+        async with self.manager.run():
+            self.started.set()
+            await self.closing.wait()
+            await asyncio.sleep(_CLOSE_DELAY_SECONDS)

@@ -1,0 +1,80 @@
+"""The ASGI application: it takes each request through the gate to its front end."""
+
+from collections.abc import Callable, Sequence
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Message, Receive, Scope, Send
+
+from .front_end import FrontEnd
+from .gate import Gate, RequestRefusedError
+
+
+class Application:
+    """Routes requests to the front ends, and answers `/health` and `/ready` itself."""
+
+    def __init__(self, gate: Gate, front_ends: Sequence[FrontEnd], is_ready: Callable[[], bool]) -> None:
+        self._gate = gate
+        self._front_ends = front_ends
+        self._is_ready = is_ready
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"].rstrip("/")
+        for front_end in self._front_ends:
+            if front_end.serves(path):
+                return await self._check_and_handle(front_end, Request(scope, receive), send)
+        return await self._own_response(path)(scope, receive, send)
+
+    async def _check_and_handle(self, front_end: FrontEnd, request: Request, send: Send) -> None:
+        gate, caller = self._gate, None
+        try:
+            gate.check_host(request)
+            if response := await front_end.answer_without_token(request):
+                return await response(request.scope, request.receive, send)
+            if origin := gate.check_origin(request):
+                send = _with_cors_headers(origin, send)
+                if request.method == "OPTIONS":  # a browser sends its preflight request without the token
+                    return await _preflight_response(request)(request.scope, request.receive, send)
+            caller = gate.authenticate(request)
+            if request.method != "POST":  # a GET may be an event stream, which stays open with no work to do
+                return await front_end.handle(request, caller, send)
+            with gate.count_open_request(caller):
+                await front_end.handle(request, caller, send)
+        except RequestRefusedError as refusal:
+            gate.record_refusal(refusal, caller, request)
+            await front_end.refusal_response(refusal)(request.scope, request.receive, send)
+        except ClientDisconnect:
+            pass
+
+    def _own_response(self, path: str) -> Response:
+        if path not in ("/health", "/ready"):
+            served = ", ".join(front_end.path for front_end in self._front_ends)
+            return PlainTextResponse(f"Not found. This server answers at {served}.\n", 404)
+        if path == "/ready" and not self._is_ready():
+            return PlainTextResponse("not ready\n", 503)
+        return PlainTextResponse("ok\n")
+
+
+def _preflight_response(request: Request) -> Response:
+    headers = {
+        "access-control-allow-methods": "GET, POST, DELETE",
+        "access-control-allow-headers": request.headers.get("access-control-request-headers", ""),
+        "access-control-max-age": "600",
+    }
+    return Response(status_code=204, headers=headers)
+
+
+def _with_cors_headers(origin: str, send: Send) -> Send:
+    """Wrap `send`, so that a page from `origin` may read the response."""
+    added = [
+        (b"access-control-allow-origin", origin.encode()),
+        (b"access-control-expose-headers", b"mcp-session-id, www-authenticate, retry-after"),
+        (b"vary", b"origin"),
+    ]
+
+    async def send_with_headers(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message.get("headers", ()), *added]}
+        await send(message)
+
+    return send_with_headers
