@@ -1,8 +1,8 @@
-"""What is wrong with a file, in the words of the person who wrote it."""
+"""Turns the errors of the JSON parser and of pydantic into problems that say what to change."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -13,26 +13,14 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from ..errors import Problem
 
 Place = tuple[str | int, ...]
-"""The keys and positions that lead to a value."""
+"""The path to a value in a document: object keys and list indexes, from the top down."""
 
-_MISSING = "add this key"
+MISSING_KEY = "add this key"
+NOT_AN_OBJECT = "should be an object"
+
 _DISAGREEMENT = "disagreement"
-
-
-@dataclass(frozen=True)
-class UnknownKey:
-    """Stands in for the value of a key that its block lacks, so that the error knows the right keys."""
-
-    known: tuple[str, ...]
-
-
-def key_meant(details: ErrorDetails) -> str | None:
-    """The likely right key, if the fault is a misspelt one."""
-    known = details["input"].known if isinstance(details["input"], UnknownKey) else ()
-    return next(iter(get_close_matches(str(details["loc"][-1])[:100], known, n=1)), None) if known else None
-
-
 _TRAILING_COMMA = "remove the comma after the last item."
+# Advice for a syntax error, by the text at which the parser stopped.
 _SYNTAX_FIXES = {
     r"//|/\*|#": "JSON has no comments.",
     r"['\u2018\u2019\u201c\u201d]": 'Use straight double quotes (").',
@@ -42,7 +30,15 @@ _SYNTAX_FIXES = {
 }
 
 
+@dataclass(frozen=True)
+class UnknownKey:
+    """Replaces the value of an unknown key, so that pydantic's error carries the keys that are known."""
+
+    known: tuple[str, ...]
+
+
 def syntax_problem(file: str, error: json.JSONDecodeError) -> Problem:
+    """Describe a JSON syntax error, with the line to edit and, for a common mistake, the fix."""
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not error.doc.strip():
         return Problem(file, "it is empty.")
@@ -60,28 +56,45 @@ def syntax_problem(file: str, error: json.JSONDecodeError) -> Problem:
 
 
 def model_problems(file: str, document: Any, error: ValidationError) -> Iterator[Problem]:
-    return (problem for _, problem in placed_problems(file, document, error))
+    """Yield a problem for each fault that a model found in `document`."""
+    return (problem_at(file, place, message) for place, message in faults_in(document, error))
 
 
-def placed_problems(file: str, document: Any, error: ValidationError) -> Iterator[tuple[Place, Problem]]:
-    """One problem for each key that a model refused. No value is quoted, as it may be a secret."""
-    # The members of a union each refuse the same value, and make one problem together.
+def problem_at(file: str, place: Place, message: str) -> Problem:
+    message += "" if message.endswith((".", "?")) else "."
+    return Problem(file, message, ".".join(map(str, place)) or None)
+
+
+def faults_in(document: Any, error: ValidationError) -> Iterator[tuple[Place, str]]:
+    """Yield the place and message of each fault. No value is quoted, as it may be a secret."""
+    # Each member of a union reports the same value, so the messages for one place are joined.
+    # Disagreements are separate faults even at one place, so their message is part of the key.
     messages: dict[tuple[Place, str], list[str]] = {}
     misspelt = set()
     for details in error.errors():
-        place, message = place_of(document, details), _message(details)
+        place, message = _place_of(document, details), _message(details)
         messages.setdefault((place, message if details["type"] == _DISAGREEMENT else ""), []).append(message)
-        if meant := key_meant(details):
+        given = details["input"]
+        if isinstance(given, UnknownKey) and (meant := closest_key(str(details["loc"][-1]), given.known)):
             misspelt.add((*place[:-1], meant))
     for (place, _), found in messages.items():
-        if not (place in misspelt and found == [_MISSING]):
-            message = ", or ".join(dict.fromkeys(found))
-            message += "" if message.endswith((".", "?")) else "."
-            yield place, Problem(file, message, ".".join(map(str, place)) or None)
+        if not (place in misspelt and found == [MISSING_KEY]):
+            yield place, ", or ".join(dict.fromkeys(found))
+
+
+def closest_key(key: str, known: Iterable[str]) -> str | None:
+    """Return the known key of which `key` is probably a misspelling, if there is one."""
+    return next(iter(get_close_matches(key[:100], list(known), n=1)), None)
+
+
+def unknown_key_message(key: str, known: Collection[str]) -> str:
+    meant = closest_key(key, known)
+    advice = f"Did you mean {meant}?" if meant else f"The keys here are {', '.join(known)}"
+    return f"there is no such key. {advice}"
 
 
 def refuse_all(disagreements: Iterable[tuple[Place, str]]) -> None:
-    """For a model's validator, which could raise only the first fault as a `ValueError`."""
+    """Raise one error with all of these faults, if any. A validator's `ValueError` could hold only one."""
     errors = [
         InitErrorDetails(
             type=PydanticCustomError(_DISAGREEMENT, "{why}", {"why": why}), loc=place, input=None
@@ -92,8 +105,8 @@ def refuse_all(disagreements: Iterable[tuple[Place, str]]) -> None:
         raise ValidationError.from_exception_data("config", errors, hide_input=True)
 
 
-def place_of(document: Any, details: ErrorDetails) -> Place:
-    """The path to the fault, without the steps that pydantic adds for the members of a union."""
+def _place_of(document: Any, details: ErrorDetails) -> Place:
+    """Return the path to the fault, without the steps that pydantic adds for the members of a union."""
     steps = []
     for step in details["loc"]:
         if step in document if isinstance(document, Mapping) else _is_index(step, document):
@@ -109,18 +122,16 @@ def _is_index(step: int | str, value: object) -> bool:
 def _message(details: ErrorDetails) -> str:
     given, context = details["input"], details.get("ctx", {})
     if isinstance(given, UnknownKey):
-        meant = key_meant(details)
-        advice = f"Did you mean {meant}?" if meant else f"The keys here are {', '.join(given.known)}"
-        return f"there is no such key. {advice}"
+        return unknown_key_message(str(details["loc"][-1]), given.known)
     match details["type"]:
         case "missing":
-            return _MISSING
+            return MISSING_KEY
         case "model_type" | "model_attributes_type" | "dict_type":
-            return "should be an object"
+            return NOT_AN_OBJECT
         case "list_type" | "tuple_type":
             return "should be a list"
         case "string_type" | "path_type":
-            return "should be a text in double quotes"
+            return "should be a string in double quotes"
         case "int_parsing" | "int_type" | "int_from_float":
             return "should be a whole number"
         case "bool_parsing" | "bool_type":

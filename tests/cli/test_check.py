@@ -153,6 +153,13 @@ def test_one_fault_is_one_problem(blocks, key):
     assert [one["key"] for one in problems_of(config_with(**sound | blocks))] == [key]
 
 
+def test_a_config_without_tools_is_reported_beside_its_other_faults():
+    assert [one["message"] for one in problems_of(config_with(version=1))] == [
+        "should be a string in double quotes.",
+        "a config needs a containers, api, knowledge or registry block.",
+    ]
+
+
 def test_a_file_of_the_wrong_kind_is_named_with_its_variable(monkeypatch):
     write_key(Path("key")).write_public_key("key.pub")
     monkeypatch.setenv("CA", "key.pub")

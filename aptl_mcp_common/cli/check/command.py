@@ -1,3 +1,5 @@
+"""The options and help text of `aptl-mcp check`."""
+
 import sys
 
 import click
