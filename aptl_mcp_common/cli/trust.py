@@ -1,4 +1,4 @@
-"""`aptl-mcp trust`."""
+"""The `aptl-mcp trust` command, which replaces the stored host key of one machine."""
 
 from pathlib import Path
 
@@ -16,7 +16,8 @@ import click
 def trust(host: str, key: tuple[str, ...], file: Path | None) -> None:
     """Accept the new host key of a rebuilt machine.
 
-    The error about a changed key prints this command in full. Running servers need no restart.
+    The error message about a changed host key includes this command, ready to run. Servers that are
+    running use the new key without a restart.
     """
     from ..channels.ssh.known_hosts import KnownHosts
 

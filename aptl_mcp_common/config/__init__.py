@@ -1,1 +1,1 @@
-"""A config is parsed once, into frozen models."""
+"""The models of a config, and the code that loads one. A config is parsed once and never changes."""

@@ -18,7 +18,7 @@ OptionalSecret = Deferred[Annotated[Secret | None, Blank]]
 
 
 def code_page_of(encoding: str) -> int:
-    """The number by which Windows knows an encoding."""
+    """Return the number of the Windows code page for an encoding."""
     if encoding == "utf-8":
         return 65001
     if re.fullmatch("cp[0-9]+", encoding):
@@ -34,46 +34,52 @@ def _known_encoding(text: str) -> str:
 
 
 def _bare_host(host: str) -> str:
-    if re.search(r"[@/\s]", host) or host.count(":") == 1:  # an IPv6 address has more
+    if re.search(r"[@/\s]", host) or host.count(":") == 1:  # an IPv6 address has several colons
         raise ValueError("should be an address or a host name alone, with no user, port or prefix length")
     return host
 
 
 class Login(Block):
+    """The address of an SSH server, the credentials to log in with, and the host key to expect."""
+
     container_ip: Deferred[Annotated[Name, AfterValidator(_bare_host)]]
-    """An address or a host name."""
+    """The IP address or host name."""
     ssh_port: Deferred[Port] = 22
     ssh_user: Deferred[Name]
     ssh_key: OptionalPath = None
-    """The private key's file."""
+    """The file that holds the private key."""
     ssh_key_passphrase: OptionalSecret = None
     ssh_password: OptionalSecret = None
     ssh_agent: Deferred[bool] = False
-    """Offer the keys of the agent at `SSH_AUTH_SOCK`."""
+    """Whether to log in with the keys of the SSH agent at `SSH_AUTH_SOCK`."""
     ssh_config: OptionalPath = None
-    """An OpenSSH client config to read, such as `~/.ssh/config`. None is read otherwise."""
+    """An OpenSSH client config to read, such as `~/.ssh/config`. By default, no such file is read."""
     host_key_fingerprint: Deferred[Annotated[Fingerprint | None, Blank]] = None
     """Trust only this host key, written as `ssh-keygen -l` prints it."""
     known_hosts: OptionalPath = None
-    """Trust only the host keys in this file. With neither this nor a fingerprint, the first key is kept."""
+    """Trust only the host keys in this file. Without it or a fingerprint, a key is trusted on first use."""
 
 
 class Container(Login):
+    """One machine of the lab, in which agents run commands."""
+
     container_name: str = ""
+    """Ignored."""
     enabled: Deferred[bool] = True
+    """If false, a call to this container fails and says that it is switched off."""
     shell: Deferred[ShellName] = "bash"
     """The language of the login shell. `bash` covers zsh, and `sh` covers dash and BusyBox."""
     encoding: Deferred[Annotated[str, AfterValidator(_known_encoding)]] = "utf-8"
-    """For `cmd` alone: `utf-8`, or the code page that its programs print in, such as `cp437`."""
+    """Only for `cmd`: `utf-8`, or the code page that its programs print in, such as `cp437`."""
     jump_host: Login | None = None
-    """A machine to connect through."""
+    """An SSH server to connect through, as with OpenSSH's `ProxyJump`."""
     terminal_columns: int = Field(200, ge=20, le=10_000)
     terminal_rows: int = Field(50, ge=5, le=1000)
     max_wait: Deferred[Annotated[int, Field(ge=1)]] = 50_000
-    """Milliseconds after which a call answers that its command is still running, as clients give up."""
+    """Milliseconds until a call replies that its command is still running, before the client times out."""
     transfer_folder: OptionalPath = None
-    """The one folder of this machine that files are uploaded from and downloaded to."""
+    """The only local folder that files may be uploaded from and downloaded to."""
     connection_hint: str = ""
     """Advice to add to the error when the container cannot be reached."""
     capture_container_name: str | None = None
-    """Accepted with a warning: captures are not harvested."""
+    """Ignored with a warning, since captures are not collected from a separate container."""

@@ -1,4 +1,4 @@
-"""Reads the files that operators write."""
+"""Reads the text files that operators write, such as configs and `.env` files."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from ..errors import Problem, UnusableFileError
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text of a UTF-8 or UTF-16 file of at most `limit` bytes."""
+    """Return the text of a UTF-8 or UTF-16 file of at most `limit` bytes, or raise `UnusableFileError`."""
     try:
         with path.open("rb") as file:
             content = file.read(limit + 1)
@@ -23,8 +23,9 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - pathlib's raises for an unknown ~user
+    """Expand `~`, and make the path absolute."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path.expanduser raises for an unknown ~user
 
 
 def is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 - pathlib's raises in a folder that may not be entered
+    return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises if the folder is forbidden

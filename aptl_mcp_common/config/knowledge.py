@@ -13,29 +13,29 @@ from .containers import OptionalPath
 _GITHUB = "https://raw.githubusercontent.com"
 
 
-def _has_a_word(name: str) -> str:
+def _has_letter_or_digit(name: str) -> str:
     if not any(map(str.isalnum, name)):
         raise ValueError("must have a letter or a digit")
     return name.strip()
 
 
-Name = Deferred[Annotated[str, AfterValidator(_has_a_word)]]
+Name = Deferred[Annotated[str, AfterValidator(_has_letter_or_digit)]]
 
 
 class Snapshot(Block):
-    """One version of one product. Its CVEs are shown only if that version is provably past them."""
+    """One version of one product. Its CVEs are shown only if they provably affect earlier versions alone."""
 
     product: Name
     version: Name
     aliases: list[Name] = []
-    """Further names that the catalogues use for the product, or for its flaws."""
+    """Other names that the catalogues use for the product, or for its vulnerabilities."""
 
 
 class Downloads(Block):
-    """Where a sync fetches each catalogue. It contacts nothing else, and follows no redirect."""
+    """The URL that each catalogue is downloaded from. A sync contacts no other, and follows no redirect."""
 
     cve: Deferred[BaseUrl] = f"{_GITHUB}/CVEProject/cvelistV5/main/cves"
-    """The folder with `delta.json`, `deltaLog.json` and a folder for each year."""
+    """The URL of the folder that holds `delta.json`, `deltaLog.json` and a folder for each year."""
     kev: Deferred[BaseUrl] = (
         "https://www.cisa.gov/sites/default/files/feeds/known_exploited_vulnerabilities.json"
     )
@@ -51,15 +51,16 @@ class Downloads(Block):
     ca_cert_path: OptionalPath = None
     """For a mirror: a PEM file with the only certificates to trust."""
     max_bytes: Deferred[Positive] = 100_000_000
-    """The largest download. One CVE record may have at most 10 MB."""
+    """The size limit of one download. A single CVE record is also limited to 10 MB."""
 
 
 class Knowledge(Block):
-    """A store of CVE, KEV, CWE, CAPEC, ATT&CK and ASVS."""
+    """A local store of the CVE, KEV, CWE, CAPEC, ATT&CK and ASVS catalogues."""
 
     store: OptionalPath = None
-    """One SQLite file. By default, `knowledge.db` in the user's data folder."""
+    """The SQLite file. By default, `knowledge.db` in the user's data folder."""
     snapshot: Snapshot | None = None
+    """Hides the CVEs that may affect one version of a product."""
     downloads: Downloads = Field(default_factory=Downloads)
 
     @property

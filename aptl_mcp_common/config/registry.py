@@ -9,10 +9,12 @@ from .containers import OptionalPath
 
 
 class Registry(Block):
-    """A pair of pipe-delimited files. Without both, a small made-up sample is served."""
+    """A registry in two pipe-delimited files. If neither is given, a small made-up sample is served."""
 
     vendors: OptionalPath = None
+    """The file that lists the vendors."""
     vulnerabilities: OptionalPath = None
+    """The file that lists their vulnerabilities."""
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:

@@ -1,4 +1,4 @@
-"""`${NAME}` and `${NAME:-default}` in a config's texts, and where their values come from."""
+"""Expands `${NAME}` and `${NAME:-default}` in a config's strings, from the environment and `.env` files."""
 
 import io
 import re
@@ -14,13 +14,16 @@ from .files import is_file, read_text
 
 MAX_ENV_FILE_BYTES = 1024 * 1024
 
-_FOLDERS_ABOVE = 4
-_MAX_DEFAULTS_DEEP = 16
+_MAX_PARENT_FOLDERS = 4
+_MAX_DEFAULT_NESTING = 16
 _TOKEN = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?P<closer>\}|:-)|[{}]", re.ASCII)
 
 
 class Unset(str):
-    """A text that needs variables which are not set. It reads as it was typed."""
+    """A string that could not be expanded, since the variables in `names` are not set.
+
+    Its value is the string as it was written in the config.
+    """
 
     names: tuple[str, ...]
 
@@ -32,8 +35,11 @@ class Unset(str):
 
 
 def env_files(working_folder: Path | None, config_folder: Path, env_file: Path | None) -> list[Path]:
-    """The working folder's `.env`, the config's, and `env_file`. A later one wins."""
-    folders = [config_folder, *config_folder.parents[:_FOLDERS_ABOVE]]
+    """Return the files to read variables from. A value in a later file overrides an earlier one.
+
+    They are the working folder's `.env`, the nearest `.env` in or above the config's folder, and `env_file`.
+    """
+    folders = [config_folder, *config_folder.parents[:_MAX_PARENT_FOLDERS]]
     nearest = next(filter(None, map(_env_file_in, folders)), None)
     return [file for file in (working_folder and _env_file_in(working_folder), nearest, env_file) if file]
 
@@ -45,9 +51,9 @@ def _env_file_in(folder: Path) -> Path | None:
 def read_variables(
     files: Iterable[Path], environment: Mapping[str, str]
 ) -> tuple[dict[str, str], list[Problem]]:
-    """The files' values under those of the environment, and the lines that could not be read.
+    """Return the variables, and the lines that could not be read. The environment overrides the files.
 
-    An empty value counts as unset, so a blank line of a template hides nothing below it.
+    An empty value counts as unset, so a `NAME=` line left from a template overrides nothing.
     """
     pairs, skipped = [], []
     for file in files:
@@ -63,40 +69,41 @@ def read_variables(
 
 
 def variables_in(text: str) -> list[str]:
+    """Return the names of the variables that a string refers to."""
     return list(dict.fromkeys(token["name"] for token in _TOKEN.finditer(text) if token["name"]))
 
 
 def substitute(value: Any, variables: Mapping[str, str]) -> Any:
-    """A copy of a JSON value with variables filled in. A value is never searched for more.
+    """Return a copy of a JSON value with its variables expanded. A variable's value is not expanded again.
 
     Raises:
-        ValueError: A default is not closed.
+        ValueError: A default has no closing brace, or defaults are nested too deeply.
     """
-    return _with_texts(value, lambda text: _expand(text, variables))
+    return _map_strings(value, lambda text: _expand(text, variables))
 
 
 def escaped(value: Any) -> Any:
-    """A copy of a JSON value that `substitute` turns back into it."""
-    return _with_texts(value, lambda text: text.replace("${", "$${"))
+    """Return a copy of a JSON value with each `${` escaped, so that `substitute` restores the original."""
+    return _map_strings(value, lambda text: text.replace("${", "$${"))
 
 
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, Mapping):
-        return {key: _with_texts(item, change) for key, item in value.items()}
+        return {key: _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_texts(item, change) for item in value]
+        return [_map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) and "${" in value else value
 
 
 @dataclass
 class _Level:
-    """The whole text, or a default that is still open."""
+    """The part of a string that is being expanded: the whole string, or a default that is not yet closed."""
 
     name: str = ""
     parts: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     open_braces: int = 0
-    """A default may hold a `{placeholder}`."""
+    """Counts unclosed braces, so that a `{placeholder}` within a default does not end the default."""
 
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
@@ -107,9 +114,9 @@ def _expand(text: str, variables: Mapping[str, str]) -> str:
         level.parts.append(text[position : token.start()])
         position = token.end()
         if token["closer"] == ":-":
-            if len(levels) > _MAX_DEFAULTS_DEEP:
+            if len(levels) > _MAX_DEFAULT_NESTING:
                 raise ValueError(
-                    f"defaults are nested more than {_MAX_DEFAULTS_DEEP} deep in ${{{name}:-...}}"
+                    f"defaults are nested more than {_MAX_DEFAULT_NESTING} deep in ${{{name}:-...}}"
                 )
             levels.append(_Level(name))
         elif name:
@@ -130,11 +137,12 @@ def _expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 def unset_within(value: object, path: str = "") -> Iterator[tuple[str, Unset]]:
-    """Each text in a JSON value that needs an unset variable, with the path to it."""
+    """Yield the dotted path and the text of each string in a JSON value that needs an unset variable."""
     return ((place, text) for place, text in texts_within(value, path) if isinstance(text, Unset))
 
 
 def texts_within(value: object, path: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the dotted path and the text of each string in a JSON value."""
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, Mapping | list):
