@@ -1,6 +1,6 @@
-"""What a query costs beside bare httpx, against one HTTPS service in another process on loopback.
+"""Measures the time of a query beside bare httpx, against an HTTPS service in another process on loopback.
 
-The variants take turns, so that a change of load meets them all. Figures are medians.
+The variants take turns, so that a change in machine load affects them all equally. Figures are medians.
 """
 
 import asyncio
@@ -26,11 +26,12 @@ from aptl_mcp_common import HTTPClient, Runtime, create_mcp_server, load_config
 from aptl_mcp_common.access.callers import Caller
 from aptl_mcp_common.cli.demo.certificates import certify
 
-ROUNDS = {1: 1000, 50: 200, 500: 50}  # by the number of alerts in the reply
+ROUNDS = {1: 1000, 50: 200, 500: 50}  # number of alerts in the reply: rounds to run
 PATH = "/wazuh-alerts-4.x-*/_search"
 
 
 def search_reply(count: int) -> bytes:
+    """Return an HTTP response with `count` alerts, shaped like one from the Wazuh indexer."""
     rule = {"id": "5710", "level": 5, "description": "sshd: Attempt to login using a non-existent user"}
     tags = {name: ["10.2.4", "10.2.5"] for name in ("groups", "pci_dss", "hipaa", "tsc", "gdpr", "gpg13")}
     source = {

@@ -1,7 +1,8 @@
-"""Measures import and search with 300,000 CVEs and with a tenth of that, beside plain FTS5 ranking.
+"""Measures import and search with many CVEs and with a tenth as many, beside plain FTS5 ranking.
 
-The CVEs are a sample of real ones, repeated under new ids. At full size a rare word therefore matches 120
-times as many records as in the sample, which is harder than the real list.
+The CVEs are a sample of 2,500 real ones, repeated under new ids. With --size 300000, which takes about five
+minutes, a rare word therefore matches 120 times as many records as in the sample. That is harder than the
+real list.
 """
 
 import argparse
@@ -152,7 +153,7 @@ def main(folder: Path, full_size: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=300_000)
+    parser.add_argument("--size", type=int, default=30_000, help="The number of CVEs in the larger store.")
     parser.add_argument(
         "--keep", type=Path, metavar="FOLDER", help="Keep the stores here, and use them again."
     )

@@ -1,8 +1,9 @@
-"""Fifty callers on one `aptl-mcp serve --http`, beside a bare echo server of the SDK.
+"""Runs fifty callers against one `aptl-mcp serve --http`, beside a bare SDK echo server.
 
-Half of the callers speak 2026-07-28 and half 2025-11-25, each on one connection, in bare HTTP so that
-no client's cost is counted. The run fails if a reply is lost or crossed, a call is missing from the
-record, memory is not level, or calls without remote work reach under half of the bare server's rate.
+Half of the callers use protocol 2026-07-28 and half 2025-11-25. Each has one connection and sends raw HTTP,
+so that no client library's cost is counted. The run fails if a reply is lost or goes to the wrong caller, a
+call is missing from the record, memory keeps growing, or calls without remote work reach less than half of
+the bare server's rate.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
 
 CALLERS, MIXED_CALLS, LOCAL_CALLS, TURNS = 50, 10_000, 1500, 5
-MOST_GROWTH = 1.03
+MAX_MEMORY_GROWTH = 1.03
 MODERN, HANDSHAKE = "2026-07-28", "2025-11-25"
 BARE_SERVER = """
 import sys, uvicorn
@@ -50,6 +51,8 @@ uvicorn.run(server.streamable_http_app(), port=int(sys.argv[1]), log_level="crit
 
 
 class Client:
+    """A minimal MCP client that sends raw HTTP over one connection."""
+
     def __init__(
         self, number: int, token: str, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter]
     ) -> None:
@@ -65,7 +68,7 @@ class Client:
             "mcp-protocol-version": self._version,
         }
 
-    async def greet(self) -> None:
+    async def initialize(self) -> None:
         if self._version == HANDSHAKE:
             hello = {
                 "protocolVersion": HANDSHAKE,
@@ -108,16 +111,20 @@ Step = Callable[[Client], Awaitable[None]]
 
 
 class Served(NamedTuple):
+    """A running server and the clients that are connected to it."""
+
     process: psutil.Process
     clients: list[Client]
 
 
 class Figures(NamedTuple):
+    """The results of one run. `rate` is in calls per second."""
+
     rate: float
-    slow: float
-    """The 99th percentile, in milliseconds."""
+    p99: float
+    """The 99th percentile of latency, in milliseconds."""
     cpu: float
-    """The server's, in milliseconds a call."""
+    """The server's CPU time, in milliseconds per call."""
 
 
 def expect(condition: bool, found: object) -> None:
@@ -127,6 +134,7 @@ def expect(condition: bool, found: object) -> None:
 
 @asynccontextmanager
 async def serving(arguments: Sequence[str], tokens: Sequence[str]) -> AsyncIterator[Served]:
+    """Start a Python server on a free port, which replaces PORT in `arguments`, and connect the clients."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     command = [argument.replace("PORT", str(port)) for argument in arguments]
@@ -141,7 +149,7 @@ async def serving(arguments: Sequence[str], tokens: Sequence[str]) -> AsyncItera
                 await asyncio.sleep(0.05)
                 continue
             clients.append(Client(len(clients), tokens[len(clients)], streams))
-            await clients[-1].greet()
+            await clients[-1].initialize()
         yield Served(psutil.Process(process.pid), clients)
     finally:
         for client in clients:
@@ -152,6 +160,8 @@ async def serving(arguments: Sequence[str], tokens: Sequence[str]) -> AsyncItera
 
 @asynccontextmanager
 async def echoing_api(ca_file: Path) -> AsyncIterator[dict[str, str]]:
+    """Run an HTTPS service that replies with the request's path, and yield its `api` block."""
+
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(EOFError, OSError):
             while path := (await reader.readuntil(b"\r\n\r\n")).split()[1]:
@@ -192,12 +202,16 @@ async def local(client: Client) -> None:
 
 
 async def open_shell(client: Client) -> None:
-    await client.call("box_interactive_session", session_id="s")  # the same id for all
+    await client.call("box_interactive_session", session_id="s")  # every caller uses the same id
     await client.call("box_session_command", session_id="s", command=f"me={client.name}")
 
 
 async def mixed(client: Client) -> None:
-    """Of twenty calls, eight go to a session, one to a new shell, five to an API, and one is refused."""
+    """Make the next call of a mix.
+
+    Of every twenty calls, eight go to a session, one is a one-shot command, five go to an API, one is
+    refused, and five do no remote work.
+    """
     kind, number = (client.calls + int(client.name.partition("-")[2])) % 20, client.calls
     mark = f"{client.name}-{number}"
     if kind < 8:
@@ -215,8 +229,8 @@ async def mixed(client: Client) -> None:
         await local(client)
 
 
-async def cost_of_the_record(config: dict[str, Any]) -> float:
-    """Microseconds for a call that changes something, and so has two lines."""
+async def recording_overhead(config: dict[str, Any]) -> float:
+    """Return the microseconds that recording adds to a call that changes something (two record lines)."""
 
     async def nothing(*given: object) -> Any:
         return {"exit_code": 0}
@@ -224,7 +238,7 @@ async def cost_of_the_record(config: dict[str, Any]) -> float:
     tools = [Tool("idle", "", nothing, arguments={"additionalProperties": True})]
     arguments, caller = {"session_id": "s", "command": "grep -c Failed /var/log/auth.log"}, Caller()
     times: dict[Dispatcher, list[float]] = {
-        Runtime(config, tools=tools, record=keeps).dispatcher: [] for keeps in (True, False)
+        Runtime(config, tools=tools, record=record).dispatcher: [] for record in (True, False)
     }
     for _ in range(3000):
         for dispatcher, taken in times.items():
@@ -236,9 +250,9 @@ async def cost_of_the_record(config: dict[str, Any]) -> float:
 
 
 def show(label: str, runs: Sequence[Figures]) -> None:
-    middle = Figures(*map(statistics.median, zip(*runs, strict=True)))
+    medians = Figures(*map(statistics.median, zip(*runs, strict=True)))
     print(
-        f"{label:32} {middle.rate:6.0f} calls/s  p99 {middle.slow:6.0f} ms  CPU {middle.cpu:5.2f} ms a call"
+        f"{label:32} {medians.rate:6.0f} calls/s  p99 {medians.p99:6.0f} ms  CPU {medians.cpu:5.2f} ms a call"
     )
 
 
@@ -269,8 +283,8 @@ async def compare(ours: Served, bare: Served) -> None:
         Counter(line["caller"] for line in lines if line["outcome"] != "started") == made,
         "calls are unrecorded",
     )
-    print(f"None lost or crossed, and all {len(lines):,} calls are in the record under their callers.")
-    expect(sizes[-1] <= sizes[len(sizes) // 2 - 1] * MOST_GROWTH, "memory is not level")
+    print(f"No reply was lost or misdirected. All {len(lines):,} calls are recorded under their callers.")
+    expect(sizes[-1] <= sizes[len(sizes) // 2 - 1] * MAX_MEMORY_GROWTH, "memory keeps growing")
     expect(ratio >= 0.5, "under half of the bare server's throughput")
 
 
@@ -293,8 +307,8 @@ async def main(folder: Path) -> None:
             },
         }
         configs = {
-            name: {"server": {"name": name, "toolPrefix": name}, **one}
-            for name, one in (("box", box), ("siem", siem))
+            name: {"server": {"name": name, "toolPrefix": name}, **blocks}
+            for name, blocks in (("box", box), ("siem", siem))
         }
         for name, config in configs.items():
             (folder / name).write_text(json.dumps(config))
@@ -304,7 +318,7 @@ async def main(folder: Path) -> None:
         bare = await stack.enter_async_context(serving(["-c", BARE_SERVER, "PORT"], tokens))
         await compare(ours, bare)
     print(
-        f"The record adds {await cost_of_the_record(configs['box']):.0f} µs to a call that changes something."
+        f"The record adds {await recording_overhead(configs['box']):.0f} µs to a call that changes something."
     )
 
 

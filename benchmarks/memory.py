@@ -1,7 +1,7 @@
-"""Resident memory of `aptl-mcp serve` with every shipped server, beside a bare server of the SDK.
+"""Measures the resident memory of `aptl-mcp serve` with every shipped server, beside a bare SDK server.
 
-Each is measured after a client has listed its tools. The last also runs a command and sends a
-request, both to the embedded lab, since SSH and HTTP are loaded on first use.
+Each is measured after a client has listed its tools. The last measurement also runs a command and sends a
+request to the embedded lab, because the SSH and HTTP code is loaded on first use.
 """
 
 import asyncio
@@ -34,9 +34,9 @@ server.run()
 SERVE_ALL = ["-m", "aptl_mcp_common", "serve", *shipped_configs()]
 
 Call = tuple[str, dict[str, Any], str]
-"""A tool, its arguments, and a text which shows that the call reached the lab."""
+"""A tool, its arguments, and text whose presence in the reply shows that the call reached the lab."""
 
-# The lab's SIEM is no Wazuh, so its refusal is all that the second can get.
+# The demo SIEM does not accept Wazuh's credentials, so a 401 shows that the second call reached it.
 CALLS: list[Call] = [
     ("kali_run_command", {"command": "echo $((6 * 7))"}, '"stdout":"42'),
     ("wazuh_query_alerts", {}, '"status":401'),
@@ -46,12 +46,12 @@ CALLS: list[Call] = [
 async def measure(
     arguments: list[str], variables: dict[str, str], calls: Sequence[Call]
 ) -> tuple[int, float]:
-    """How many tools a server lists, and its megabytes."""
+    """Start a server and make the calls. Returns its number of tools and its resident megabytes."""
     async with Client(StdioServerParameters(command=sys.executable, args=arguments, env=variables)) as client:
         (server,) = (child for child in psutil.Process().children() if child.cmdline()[1:] == arguments)
         tools = (await client.list_tools()).tools
-        for tool, given, proof in calls:
-            if proof not in (reply := text_of(await client.call_tool(tool, given))):
+        for tool, tool_arguments, expected in calls:
+            if expected not in (reply := text_of(await client.call_tool(tool, tool_arguments))):
                 sys.exit(f"{tool} answered {reply}")
         return len(tools), server.memory_info().rss / 1e6
 

@@ -1,9 +1,9 @@
-"""Shell speed through stdio, beside npm's ssh-mcp and bare asyncssh, on one loopback sshd.
+"""Measures shell speed over stdio, beside npm's ssh-mcp and bare asyncssh, on one loopback sshd.
 
     npm install --prefix /tmp/peer ssh-mcp@2.11.0
     python benchmarks/shell.py /tmp/peer/node_modules/.bin/ssh-mcp
 
-The three take turns, so that a change of load meets them all. Figures are medians.
+The three take turns, so that a change in machine load affects them all equally. Figures are medians.
 """
 
 import asyncio
@@ -30,13 +30,15 @@ TURNS = 5
 
 
 class Sshd(NamedTuple):
+    """A running sshd: the folder that holds its key, and its port."""
+
     folder: Path
     port: int
 
 
 @contextmanager
 def loopback_sshd() -> Iterator[Sshd]:
-    """A stock sshd for the current user, with an empty home so that no profile is measured."""
+    """Run a stock sshd for the current user. Its home is empty, so that no shell profile is measured."""
     with TemporaryDirectory() as name:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             sshd = Sshd(Path(name), listener.getsockname()[1])
@@ -69,6 +71,8 @@ def loopback_sshd() -> Iterator[Sshd]:
 
 
 class Contender(ABC):
+    """One implementation under test, which can open and close sessions and run commands."""
+
     @abstractmethod
     async def open(self, name: str) -> None: ...
 
@@ -80,7 +84,7 @@ class Contender(ABC):
 
 
 class StdioServer(Contender):
-    """Driven with bare JSON lines, so that no client's cost is counted."""
+    """An MCP server driven with raw JSON lines, so that no client library's cost is counted."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin
@@ -88,20 +92,20 @@ class StdioServer(Contender):
         self._input, self._output = process.stdin, process.stdout
         self.process = psutil.Process(process.pid)
 
-    async def greet(self) -> None:
+    async def initialize(self) -> None:
         client = {"name": "benchmark", "version": "1"}
-        await self._ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+        await self._request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
         self._input.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
-        await self._ask("tools/list")
+        await self._request("tools/list")
 
     async def call(self, tool: str, /, **arguments: object) -> str:
         given = {key: value for key, value in arguments.items() if value is not None}
-        result = await self._ask("tools/call", name=tool, arguments=given)
+        result = await self._request("tools/call", name=tool, arguments=given)
         if result.get("isError"):
             sys.exit(f"{tool} failed: {result}")
         return str(result["content"][0]["text"])
 
-    async def _ask(self, method: str, **params: object) -> Any:
+    async def _request(self, method: str, **params: object) -> Any:
         request = {"jsonrpc": "2.0", "id": time.monotonic_ns() % 2**50, "method": method, "params": params}
         self._input.write(json.dumps(request).encode() + b"\n")
         while "id" not in (answer := json.loads(await self._output.readline())):
@@ -109,7 +113,9 @@ class StdioServer(Contender):
         return answer["result"]
 
 
-class Ours(StdioServer):
+class AptlMcp(StdioServer):
+    """aptl-mcp, over stdio."""
+
     async def open(self, name: str) -> None:
         await self.call("lab_interactive_session", session_id=name)
 
@@ -122,7 +128,9 @@ class Ours(StdioServer):
         return str(reply["output"] if session else reply["output"]["stdout"])
 
 
-class Peer(StdioServer):
+class SshMcp(StdioServer):
+    """npm's ssh-mcp, over stdio."""
+
     async def open(self, name: str) -> None:
         await self.call("open-session", name=name)
 
@@ -133,8 +141,8 @@ class Peer(StdioServer):
         return await self.call("run-command", command=command, session=session)
 
 
-class Floor(Contender):
-    """asyncssh alone, in this process: no protocol, no guards, and a fixed marker."""
+class BareAsyncssh(Contender):
+    """The baseline: asyncssh alone in this process, with no MCP, no checks and a fixed end marker."""
 
     def __init__(self, connection: asyncssh.SSHClientConnection) -> None:
         self._connection = connection
@@ -160,15 +168,15 @@ class Floor(Contender):
 
 
 @asynccontextmanager
-async def started(kind: type[Ours | Peer], command: list[str], home: Path) -> AsyncIterator[StdioServer]:
+async def started(kind: type[AptlMcp | SshMcp], command: list[str], home: Path) -> AsyncIterator[StdioServer]:
     variables = {"PATH": os.environ["PATH"], "HOME": str(home), "APTL_STATE_DIR": str(home / "state")}
-    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    pipe, devnull = subprocess.PIPE, subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
-        *command, stdin=pipe, stdout=pipe, stderr=nowhere, env=variables, cwd=home, limit=2**26
+        *command, stdin=pipe, stdout=pipe, stderr=devnull, env=variables, cwd=home, limit=2**26
     )
     try:
         server = kind(process)
-        await server.greet()
+        await server.initialize()
         yield server
     finally:
         process.terminate()
@@ -190,7 +198,7 @@ def command_time(command: str, session: str | None, expected: str) -> Measure:
     return measure
 
 
-def flood(megabytes: int, session: str | None) -> Measure:
+def large_output_time(megabytes: int, session: str | None) -> Measure:
     return command_time(f"seq -f %099g {megabytes * 10_000}", session, "0" * 90)
 
 
@@ -211,20 +219,20 @@ async def compare(label: str, contenders: Sequence[Contender], measure: Measure,
     row(label, "ms", *map(statistics.median, samples))
 
 
-def row(label: str, unit: str, ours: float, floor: float | None, peer: float | None = None) -> None:
-    cells = ["" if value is None else f"{value:.1f} {unit}" for value in (ours, floor, peer)]
+def row(label: str, unit: str, ours: float, baseline: float | None, peer: float | None = None) -> None:
+    cells = ["" if value is None else f"{value:.1f} {unit}" for value in (ours, baseline, peer)]
     print(
         f"{label:32}", *(f"{cell:>12}" for cell in cells), f"{peer / ours:7.1f}x" if peer else "", flush=True
     )
 
 
-async def flood_memory(server: StdioServer) -> float:
-    """The most that 300 MB of output adds, in megabytes."""
+async def large_output_memory(server: StdioServer) -> float:
+    """Return the peak memory that 300 MB of output adds to the server, in megabytes."""
     before = peak = server.process.memory_info().rss
-    flooding = asyncio.ensure_future(flood(300, "main")(server))
-    while not (await asyncio.wait([flooding], timeout=0.02))[0]:
+    command = asyncio.ensure_future(large_output_time(300, "main")(server))
+    while not (await asyncio.wait([command], timeout=0.02))[0]:
         peak = max(peak, server.process.memory_info().rss)
-    await flooding
+    await command
     return (peak - before) / 1e6
 
 
@@ -234,12 +242,12 @@ async def main(sshd: Sshd, peer_program: str) -> None:
     config = {"server": {"name": "lab", "toolPrefix": "lab"}, "containers": {"box": container}}
     (home / "lab.json").write_text(json.dumps(config))
     flags = ["--host=127.0.0.1", f"--port={sshd.port}", f"--user={user}", f"--key={key}"]
-    commands: dict[type[Ours | Peer], list[str]] = {
-        Ours: [sys.executable, "-m", "aptl_mcp_common", "serve", "lab.json"],
-        Peer: [peer_program, *flags, "--group=dev", "--disableApproval"],
+    commands: dict[type[AptlMcp | SshMcp], list[str]] = {
+        AptlMcp: [sys.executable, "-m", "aptl_mcp_common", "serve", "lab.json"],
+        SshMcp: [peer_program, *flags, "--group=dev", "--disableApproval"],
     }
     print(f"{'':32}", *(f"{name:>12}" for name in ("aptl-mcp", "asyncssh", "ssh-mcp")), "   ratio")
-    starts: dict[type[Ours | Peer], list[float]] = {Ours: [], Peer: []}
+    starts: dict[type[AptlMcp | SshMcp], list[float]] = {AptlMcp: [], SshMcp: []}
     for kind in [*commands] * TURNS:
         began = time.perf_counter()
         async with started(kind, commands[kind], home):
@@ -247,37 +255,37 @@ async def main(sshd: Sshd, peer_program: str) -> None:
     row(
         "Start, to the list of tools",
         "ms",
-        statistics.median(starts[Ours]),
+        statistics.median(starts[AptlMcp]),
         None,
-        statistics.median(starts[Peer]),
+        statistics.median(starts[SshMcp]),
     )
 
     @asynccontextmanager
-    async def contenders(session: str | None) -> AsyncIterator[tuple[StdioServer, Floor, StdioServer]]:
-        """All connected anew, since sshd tunes a connection by the kind of its first channel."""
+    async def contenders(session: str | None) -> AsyncIterator[tuple[StdioServer, BareAsyncssh, StdioServer]]:
+        """Connect all three afresh, since sshd tunes a connection for the type of its first channel."""
         async with (
-            started(Ours, commands[Ours], home) as ours,
-            started(Peer, commands[Peer], home) as peer,
+            started(AptlMcp, commands[AptlMcp], home) as ours,
+            started(SshMcp, commands[SshMcp], home) as peer,
             asyncssh.connect(
                 "127.0.0.1", sshd.port, client_keys=key, known_hosts=None, config=None, agent_path=None
             ) as connection,
         ):
-            everyone = (ours, Floor(connection), peer)
+            everyone = (ours, BareAsyncssh(connection), peer)
             for contender in everyone:
                 await (contender.open(session) if session else contender.run("true", None))
             yield everyone
 
     async with contenders(None) as everyone:
         await compare("One-shot command", everyone, command_time("echo hello", None, "hello"), 20)
-        await compare("3 MB of output, one-shot", everyone, flood(3, None), 1)
+        await compare("3 MB of output, one-shot", everyone, large_output_time(3, None), 1)
     async with contenders("main") as everyone:
         await compare("Command in a session", everyone, command_time("echo hello", "main", "hello"), 40)
         await compare("Open a session", everyone, opening_time, 1)
-        ours, floor, peer = everyone
+        ours, baseline, peer = everyone
         row("Memory", "MB", ours.process.memory_info().rss / 1e6, None, peer.process.memory_info().rss / 1e6)
-        await compare("3 MB of output in a session", everyone, flood(3, "main"), 1)
-        await compare("30 MB of output in a session", (ours, floor), flood(30, "main"), 1)
-        row("Memory added by 300 MB", "MB", await flood_memory(ours), None)
+        await compare("3 MB of output in a session", everyone, large_output_time(3, "main"), 1)
+        await compare("30 MB of output in a session", (ours, baseline), large_output_time(30, "main"), 1)
+        row("Memory added by 300 MB", "MB", await large_output_memory(ours), None)
 
 
 if __name__ == "__main__":

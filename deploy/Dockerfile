@@ -10,7 +10,7 @@ COPY --from=build /opt/aptl-mcp /opt/aptl-mcp
 ENV PATH=/opt/aptl-mcp/bin:$PATH APTL_STATE_DIR=/state KNOWLEDGE_STORE=/state/knowledge.db
 USER 10001:10001
 WORKDIR /home/aptl
-# The record and the host keys.
+# Holds the record, the host keys and the knowledge store.
 VOLUME /state
 EXPOSE 8000
 ENTRYPOINT ["aptl-mcp"]

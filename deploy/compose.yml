@@ -1,4 +1,4 @@
-# One process for a red and a blue team, beside a lab on this machine. See docs/deployment.md.
+# Serves a red and a blue team from one process, for a lab on this machine. See docs/deployment.md.
 name: aptl-mcp
 services:
   mcp:
@@ -19,7 +19,7 @@ services:
       API_USERNAME:
       API_PASSWORD:
     ports:
-      # On loopback, as it speaks plain HTTP. Put a proxy with TLS before it.
+      # Published on loopback only, because it is plain HTTP. Put a proxy with TLS in front of it.
       - 127.0.0.1:8000:8000
     networks: [default, red, blue]
     secrets: [lab_key]
@@ -33,7 +33,7 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     sysctls:
-      net.ipv4.ip_forward: 0 # it stands on both teams' networks, and must not join them
+      net.ipv4.ip_forward: 0 # the container is on both teams' networks, and must not route between them
     restart: unless-stopped
 
 networks:

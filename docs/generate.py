@@ -1,4 +1,4 @@
-"""Writes the files that follow from the code: the JSON Schema, and the config and tool references.
+"""Generates the config's JSON Schema, the config reference and the tool reference from the code.
 
 Run `tox -e generate`, or this file, after changing a config model, a tool or a shipped config.
 """
@@ -33,85 +33,108 @@ The tools of the shipped servers, as `aptl-mcp tools NAME` shows them. A tool *r
 server's instructions, which an agent carries in its context."""
 
 
-class _Plain(GenerateJsonSchema):
+class _UntitledSchema(GenerateJsonSchema):
+    """Generates a JSON Schema without field titles."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
-class _ForEditors(_Plain):
-    """A variable may stand wherever a single value does."""
+class _EditorSchema(_UntitledSchema):
+    """Generates a JSON Schema that also accepts `${VARIABLE}` in place of any single value."""
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        made = super().generate_inner(schema)
-        if schema["type"] in ("int", "float", "bool") or (schema["type"] == "literal" and "enum" in made):
-            return {"anyOf": [made, VARIABLE]}
-        return {"anyOf": [made, VARIABLE]} if schema["type"] == "str" and "pattern" in made else made
+        generated = super().generate_inner(schema)
+        if schema["type"] in ("int", "float", "bool") or (
+            schema["type"] == "literal" and "enum" in generated
+        ):
+            return {"anyOf": [generated, VARIABLE]}
+        return (
+            {"anyOf": [generated, VARIABLE]}
+            if schema["type"] == "str" and "pattern" in generated
+            else generated
+        )
 
 
 def editor_schema() -> str:
-    schema = Config.model_json_schema(schema_generator=_ForEditors)
-    return json.dumps({"$schema": _ForEditors.schema_dialect, **schema}, indent=2) + "\n"
+    """Return the JSON Schema that editors use to check a config."""
+    schema = Config.model_json_schema(schema_generator=_EditorSchema)
+    return json.dumps({"$schema": _EditorSchema.schema_dialect, **schema}, indent=2) + "\n"
 
 
 def config_reference() -> str:
-    schema = Config.model_json_schema(schema_generator=_Plain)
+    """Return the config reference as Markdown, with one table for each block."""
+    schema = Config.model_json_schema(schema_generator=_UntitledSchema)
     blocks = schema["$defs"] | {"Config": schema}
     lines = ["# Config reference", "", NOTICE, "", CONFIG_INTRODUCTION]
     names = ["Config"]
-    for name in names:  # grows, so that each block follows the first one that holds it
+    for name in names:  # The list grows as we go, so each block comes after the first one that uses it.
         block = blocks[name]
         mentioned = re.findall(r"#/\$defs/(\w+)", json.dumps(block["properties"]))
-        names += [one for one in dict.fromkeys(mentioned) if one not in names]
+        names += [other for other in dict.fromkeys(mentioned) if other not in names]
         lines += ["", f"## {name}", "", *([block["description"], ""] if "description" in block else [])]
         lines += table(["Key", "Type", "Default", "Meaning"], key_rows(block))
     return "\n".join(lines) + "\n"
 
 
 def key_rows(block: Mapping[str, Any]) -> Iterator[list[str]]:
-    for key, one in block["properties"].items():
-        default = "" if one.get("default") in (None, "", [], {}) else f"`{json.dumps(one['default'])}`"
+    """Yield a table row for each key of a block."""
+    for key, field in block["properties"].items():
+        default = "" if field.get("default") in (None, "", [], {}) else f"`{json.dumps(field['default'])}`"
         required = key in block.get("required", ())
-        yield [f"`{key}`", kind_of(one), "required" if required else default, one.get("description", "")]
+        yield [
+            f"`{key}`",
+            describe_type(field),
+            "required" if required else default,
+            field.get("description", ""),
+        ]
 
 
-def kind_of(schema: Mapping[str, Any]) -> str:
+def describe_type(schema: Mapping[str, Any]) -> str:
+    """Describe a schema's type in Markdown."""
     if name := schema.get("$ref", "").rpartition("/")[2]:
         return f"[{name}](#{name.lower()})"
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return " or ".join(dict.fromkeys(kind_of(one) for one in options if one.get("type") != "null"))
+        return " or ".join(
+            dict.fromkeys(describe_type(option) for option in options if option.get("type") != "null")
+        )
     if values := [schema["const"]] if "const" in schema else schema.get("enum"):
         return " or ".join(f"`{value}`" for value in values)
     if isinstance(inner := schema.get("additionalProperties") or schema.get("items"), dict) and inner:
-        return f"{'list' if 'items' in schema else 'map'} of {kind_of(inner)}"
+        return f"{'list' if 'items' in schema else 'map'} of {describe_type(inner)}"
     return str(
         {"path": "path", "password": "secret"}.get(schema.get("format", ""), schema.get("type", "any"))
     )
 
 
 def tool_reference() -> str:
+    """Return the tool reference as Markdown. Servers with the same tools are described once."""
     overview, sections = [], []
     first_described: dict[tuple[str, ...], str] = {}
     for name, path in shipped_configs().items():
-        # With no variables, so that the page is the same on every machine.
+        # No variables are set, so that the page is the same on every machine.
         config = Config.model_validate(substitute(json.loads(path.read_text(encoding="utf-8")), {}))
         listing, prefix = asyncio.run(listing_of(config)), f"{config.server.tool_prefix}_"
         overview.append([f"[`{name}`](#{name})", str(len(listing["tools"])), f"{listing['characters']:,}"])
         sections += ["", f"## {name}", "", config.server.description or ""]
-        twin = first_described.setdefault(
-            tuple(one["name"].removeprefix(prefix) for one in listing["tools"]), name
+        first_server = first_described.setdefault(
+            tuple(tool["name"].removeprefix(prefix) for tool in listing["tools"]), name
         )
-        if twin != name:
-            sections += ["", f"It has the tools of [`{twin}`](#{twin}), with the prefix `{prefix}`."]
+        if first_server != name:
+            sections += [
+                "",
+                f"It has the tools of [`{first_server}`](#{first_server}), with the prefix `{prefix}`.",
+            ]
             continue
         for tool in listing["tools"]:
             sections += [
                 "",
                 f"### {tool['name']}",
                 "",
-                f"*{effect_of(tool).capitalize()}.* {text(tool['description'])}",
+                f"*{effect_of(tool).capitalize()}.* {escape_markdown(tool['description'])}",
             ]
             if rows := [
-                [f"`{key}`", text(kind), text(meaning)]
+                [f"`{key}`", escape_markdown(kind), escape_markdown(meaning)]
                 for key, kind, meaning in arguments_of(tool["inputSchema"])
             ]:
                 sections += ["", *table(["Argument", "Type", "Meaning"], rows)]
@@ -119,12 +142,13 @@ def tool_reference() -> str:
     return "\n".join([*head, *table(["Server", "Tools", "Characters"], overview), *sections]) + "\n"
 
 
-def text(plain: str) -> str:
-    """What was written for an agent, so that Markdown shows it as it is."""
+def escape_markdown(plain: str) -> str:
+    """Escape plain text so that Markdown shows it unchanged."""
     return re.sub(r"[\\*<]", r"\\\g<0>", plain)
 
 
 def table(head: list[str], rows: Iterable[list[str]]) -> list[str]:
+    """Return the lines of a Markdown table."""
     cells = [[" ".join(cell.replace("|", r"\|").split()) for cell in row] for row in rows]
     return [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *cells)]
 

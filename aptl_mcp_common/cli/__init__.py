@@ -1,6 +1,7 @@
-"""The `aptl-mcp` command.
+"""The `aptl-mcp` command line.
 
-One module a command. Each imports what it runs only when it runs, so that `--help` is instant.
+Each command has its own module or package. A command imports its implementation only when it runs, so that
+`--help` is fast.
 """
 
 import click
@@ -23,7 +24,9 @@ from .tools import tools
 from .trust import trust
 
 
-class _Commands(click.Group):
+class _ErrorReportingGroup(click.Group):
+    """A command group that prints the library's errors as a message instead of a traceback."""
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -32,7 +35,7 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands,
+    cls=_ErrorReportingGroup,
     commands=[
         access,
         audit,

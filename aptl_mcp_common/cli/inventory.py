@@ -1,4 +1,4 @@
-"""What there is: the shipped servers, and a server's tools as a client sees them."""
+"""Lists the shipped servers and a server's tools, for `aptl-mcp list`, `aptl-mcp tools` and the manual."""
 
 import json
 import textwrap
@@ -16,7 +16,10 @@ _WIDTH = 100
 
 
 def shipped_servers() -> list[dict[str, Any]]:
-    """Read as plain JSON, so that no variable or .env file can spoil the list."""
+    """Return the name, tool prefix, description, variables and config path of each shipped server.
+
+    The configs are read as plain JSON, so that a bad variable or .env file cannot break the list.
+    """
     servers = []
     for name, path in shipped_configs().items():
         text = path.read_text(encoding="utf-8")
@@ -34,14 +37,15 @@ def shipped_servers() -> list[dict[str, Any]]:
 
 
 def describe_servers(servers: Sequence[Mapping[str, Any]]) -> str:
+    """Format the result of `shipped_servers` as a table."""
     rows = [("NAME", "TOOLS", "WHAT FOR")]
-    rows += [(one["name"], f"{one['prefix']}_*", one["description"]) for one in servers]
+    rows += [(server["name"], f"{server['prefix']}_*", server["description"]) for server in servers]
     names, prefixes = (max(len(row[column]) for row in rows) for column in (0, 1))
     return "\n".join(f"{name:{names}}  {prefix:{prefixes}}  {purpose}" for name, prefix, purpose in rows)
 
 
 async def listing_of(config: Config) -> dict[str, Any]:
-    """The tools and instructions, each with the characters that it takes of an agent's context."""
+    """Return a server's tools and instructions as a client sees them, with their size in characters."""
     from mcp import Client
 
     from ..frontends.mcp.server import create_mcp_server
@@ -56,24 +60,26 @@ async def listing_of(config: Config) -> dict[str, Any]:
 
 
 def describe_tools(listing: Mapping[str, Any]) -> str:
+    """Format the result of `listing_of` for a terminal."""
     lines = []
     for tool in listing["tools"]:
         lines.append(f"{tool['name']}  ({effect_of(tool)}, {counted(tool['characters'], 'character')})")
-        lines += _wrapped(tool["description"], "  ", "  ")
-        for name, kind, meaning in arguments_of(tool["inputSchema"]):
-            lines += _wrapped(f"{name} ({kind})  {meaning}", "    ", "        ")
+        lines += _wrap(tool["description"], "  ", "  ")
+        for name, kind, description in arguments_of(tool["inputSchema"]):
+            lines += _wrap(f"{name} ({kind})  {description}", "    ", "        ")
         lines.append("")
     total = f"{counted(len(listing['tools']), 'tool')}, {counted(listing['characters'], 'character')}"
     return "\n".join([*lines, f"{total} with the server's instructions"])
 
 
 def effect_of(tool: Mapping[str, Any]) -> str:
+    """Summarise a tool's annotations in one word: "reads", "adds" or "changes"."""
     hints = tool["annotations"]
     return "reads" if hints["readOnlyHint"] else "changes" if hints["destructiveHint"] else "adds"
 
 
 def arguments_of(schema: Schema) -> Iterator[tuple[str, str, str]]:
-    """The name, the kind and the meaning of each argument."""
+    """Yield the name, the type and the description of each argument in a tool's input schema."""
     for name, argument in schema["properties"].items():
         kind = " or ".join(map(to_json, argument["enum"]) if "enum" in argument else _types(argument))
         if name in schema.get("required", ()):
@@ -85,8 +91,10 @@ def arguments_of(schema: Schema) -> Iterator[tuple[str, str, str]]:
 
 def _types(schema: Schema) -> list[str]:
     options = schema.get("anyOf") or schema.get("oneOf", ())
-    return types_of(schema) or list(dict.fromkeys(kind for one in options for kind in _types(one)))
+    return types_of(schema) or list(dict.fromkeys(kind for option in options for kind in _types(option)))
 
 
-def _wrapped(text: str, first: str, rest: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+def _wrap(text: str, first_indent: str, later_indent: str) -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=first_indent, subsequent_indent=later_indent, break_on_hyphens=False
+    )

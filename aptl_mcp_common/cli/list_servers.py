@@ -1,3 +1,5 @@
+"""The `aptl-mcp list` command."""
+
 import click
 
 from .options import json_option
@@ -9,7 +11,7 @@ from .output import say, say_json
 def list_servers(as_json: bool) -> None:
     """List the shipped servers.
 
-    The JSON also has each one's variables, and the path of its config.
+    With --json, it also gives each server's variables and the path of its config.
     """
     from .inventory import describe_servers, shipped_servers
 

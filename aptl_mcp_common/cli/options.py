@@ -1,4 +1,4 @@
-"""Options that mean the same in every command that has them."""
+"""Options and arguments that several commands share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,23 +13,25 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 demo_option = click.option(
     "--demo",
     is_flag=True,
-    help="Serve the embedded lab too. It is no sandbox: its commands run on this machine, as you.",
+    help="Also serve the embedded lab. It is not a sandbox: its commands run on this machine, as you.",
 )
 targets_argument = click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
 
 
 def access_file_option(*, required: bool) -> Callable[[Any], Any]:
+    """Return the --access-file option, which can also be set with APTL_MCP_ACCESS_FILE."""
     return click.option(
         "--access-file",
         type=click.Path(dir_okay=False, path_type=Path),
         required=required,
         envvar="APTL_MCP_ACCESS_FILE",
         show_envvar=True,
-        help="The file of callers and their rights.",
+        help="The file that lists the callers and their rights.",
     )
 
 
 def no_target() -> click.UsageError:
+    """Return the usage error for a command that was given neither a target nor --demo."""
     from ..config.shipped import shipped_configs
 
     return click.UsageError(f"Give a config's path, --demo, or any of: {', '.join(shipped_configs())}.")

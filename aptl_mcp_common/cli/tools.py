@@ -1,3 +1,5 @@
+"""The `aptl-mcp tools` command."""
+
 import click
 
 from .options import env_file_option, json_option
@@ -9,9 +11,9 @@ from .output import say, say_json
 @env_file_option
 @json_option
 def tools(target: str, env_file: str | None, as_json: bool) -> None:
-    """Show a server's tools, and what they cost an agent.
+    """Show a server's tools, and their size in an agent's context.
 
-    The cost is the characters of a tool's name, description and arguments. Nothing connects.
+    A tool's size is the characters in its name, description and arguments. No connection is made.
     """
     import asyncio
 

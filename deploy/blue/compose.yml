@@ -1,12 +1,12 @@
 # Adds a key-only sshd to the stock Wazuh manager, for the blue server. See docs/servers.md.
 #
-# UNTRIED: written from the sources of the 4.x image, and never built or started.
+# UNTESTED: this was written from the sources of the 4.x image, and has never been built or started.
 services:
   wazuh.manager:
     image: aptl-wazuh-manager-sshd:${WAZUH_VERSION:-4.12.0}
     pull_policy: build
     build:
-      # Compose reads relative paths from the lab's folder, so the recipe stands here whole.
+      # Compose reads relative paths from the lab's folder, so the Dockerfile is inline.
       context: ./config/wazuh_cluster
       dockerfile_inline: |
         FROM wazuh/wazuh-manager:${WAZUH_VERSION:-4.12.0}
@@ -31,7 +31,7 @@ services:
     ports:
       - 127.0.0.1:${BLUE_SSH_PORT:-2030}:22
     volumes:
-      # The host key outlives the container, since the server refuses one that has changed.
+      # Keeps the host key across rebuilds, because aptl-mcp refuses a host whose key has changed.
       - blue_sshd:/var/lib/blue-sshd
       - type: bind
         source: ${BLUE_SSH_KEY:-~/.ssh/aptl_lab_key}.pub

@@ -18,8 +18,8 @@ DEMO = [sys.executable, "-m", "aptl_mcp_common", "demo"]
 
 
 @pytest.fixture
-def bare_machine():
-    """An environment with no settings, whose every folder is below the working one."""
+def clean_environment():
+    """Return an environment with no settings, whose home and temporary folders are in the working folder."""
     for name in "home", "tmp":
         Path(name).mkdir()
     return {
@@ -40,10 +40,10 @@ def has_ended(process):
         return True
 
 
-def test_the_story_is_told_and_nothing_is_left(bare_machine):
+def test_the_demo_runs_and_leaves_no_files(clean_environment):
     Path(".env").write_bytes(b"\xff not the demo's business")
 
-    result = subprocess.run(DEMO, env=bare_machine, capture_output=True, text=True, check=True)
+    result = subprocess.run(DEMO, env=clean_environment, capture_output=True, text=True, check=True)
 
     for line in "watching 203.0.113.7 in case-7", "level 12  web-01", "Did you mean session_id?":
         assert line in result.stdout
@@ -52,8 +52,8 @@ def test_the_story_is_told_and_nothing_is_left(bare_machine):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_story_leaves_nothing(stop, bare_machine):
-    with subprocess.Popen(DEMO, env=bare_machine, stdout=PIPE, stderr=PIPE, text=True) as demo:
+def test_an_interrupted_demo_leaves_no_files_or_processes(stop, clean_environment):
+    with subprocess.Popen(DEMO, env=clean_environment, stdout=PIPE, stderr=PIPE, text=True) as demo:
         next(line for line in demo.stdout if "session tour is open" in line)
         started = psutil.Process(demo.pid).children(recursive=True)
         demo.send_signal(stop)
@@ -78,7 +78,7 @@ async def test_the_lab_hides_the_users_variables_and_ends_what_was_left_running(
     assert has_ended(left_running)
 
 
-async def test_only_this_runs_keys_open_the_lab():
+async def test_a_lab_refuses_another_labs_key_token_and_ca():
     async with embedded_lab() as (machine, siem), embedded_lab() as (other_machine, other_siem):
         box, token = machine.container, other_siem.api.auth.token.get_secret_value()
         with pytest.raises(asyncssh.PermissionDenied):

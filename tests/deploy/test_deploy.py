@@ -1,4 +1,4 @@
-"""What can be checked without a cluster or a Docker engine."""
+"""Checks the deployment files as far as is possible without a cluster or a Docker engine."""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""BOMHort has no OpenAPI file, so the stand-in has the routes and envelopes of its source."""
+"""Tests the sbom server against a stand-in with the routes and response shapes of BOMHort's source code.
+
+BOMHort publishes no OpenAPI file.
+"""
 
 from contextlib import asynccontextmanager
 

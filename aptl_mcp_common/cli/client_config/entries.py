@@ -1,4 +1,4 @@
-"""The entry that makes an MCP client start our servers."""
+"""Builds the entry in an MCP client's config file that starts our servers."""
 
 import json
 import os
@@ -20,65 +20,75 @@ from ...dispatch.catalog import Catalog
 from ...util.files import state_folder
 
 
-class _Format(NamedTuple):
-    table: str
-    typed: bool
+class _ClientFormat(NamedTuple):
+    """How one client lists its servers: under which key, whether with a `type`, and in which file."""
+
+    servers_key: str
+    has_type: bool
     file: str
 
 
 _FORMATS = {
-    "claude-desktop": _Format(
+    "claude-desktop": _ClientFormat(
         "mcpServers", False, "claude_desktop_config.json (Settings, Developer, Edit Config)"
     ),
-    "claude-code": _Format("mcpServers", True, ".mcp.json in your project"),
-    "cursor": _Format("mcpServers", True, "~/.cursor/mcp.json, or .cursor/mcp.json in your project"),
-    "vscode": _Format("servers", True, ".vscode/mcp.json in your workspace"),
-    "codex": _Format("mcp_servers", False, "~/.codex/config.toml"),
+    "claude-code": _ClientFormat("mcpServers", True, ".mcp.json in your project"),
+    "cursor": _ClientFormat("mcpServers", True, "~/.cursor/mcp.json, or .cursor/mcp.json in your project"),
+    "vscode": _ClientFormat("servers", True, ".vscode/mcp.json in your workspace"),
+    "codex": _ClientFormat("mcp_servers", False, "~/.codex/config.toml"),
 }
 
 
-def client_config(
+def build_entry(
     targets: Sequence[str], client: str, *, env_file: str | None, demo: bool
 ) -> tuple[str, list[str]]:
-    """The text to paste, and notes for the person who pastes it. One process serves all targets."""
-    # The client starts elsewhere, and would not find the working folder's file.
-    chosen = absolute(env_file or ".env") if env_file or is_file(Path(".env")) else None
-    drafts = [Draft.read(target, chosen) for target in targets]
+    """Return the text to paste, and notes for the user. The entry serves all targets from one process."""
+    # The client starts the server in another folder, so a .env in this one must be named explicitly.
+    env_path = absolute(env_file or ".env") if env_file or is_file(Path(".env")) else None
+    drafts = [Draft.read(target, env_path) for target in targets]
     configs = [draft.validate() for draft in drafts]
     if configs:
         Catalog(configs)  # refuses targets that cannot share a process
     command, *arguments = _program()
-    arguments += ["serve", *(one if one in shipped_configs() else str(absolute(one)) for one in targets)]
-    arguments += ["--demo"] * demo + (["--env-file", str(chosen)] if chosen else [])
-    form = _FORMATS[client]
+    arguments += [
+        "serve",
+        *(target if target in shipped_configs() else str(absolute(target)) for target in targets),
+    ]
+    arguments += ["--demo"] * demo + (["--env-file", str(env_path)] if env_path else [])
+    client_format = _FORMATS[client]
     entry = {"command": command, "args": arguments, "env": {"APTL_STATE_DIR": str(state_folder())}}
-    # The catalog has made sure that a server's own name leaves room for its tools' names.
+    # Clients put this name before each tool's name. Catalog has checked that the result is not too long.
     name = configs[0].server.name if len(configs) == 1 else "aptl"
     name = re.sub(r"[^A-Za-z0-9_-]", "-", name)
-    document = {form.table: {name: {"type": "stdio", **entry} if form.typed else entry}}
+    document = {
+        client_format.servers_key: {name: {"type": "stdio", **entry} if client_format.has_type else entry}
+    }
     text = (
         tomli_w.dumps(document) if client == "codex" else json.dumps(document, indent=2, ensure_ascii=False)
     )
-    notes = [f"Add this to {form.file}, and restart the client."]
-    notes += _differences(targets, chosen, implied=not env_file)
+    notes = [f"Add this to {client_format.file}, and restart the client."]
+    notes += _variable_notes(targets, env_path, implied=not env_file)
     notes += [str(problem) for draft in drafts for problem in draft.unset_variables()]
     return text.rstrip(), notes
 
 
 def _program() -> list[str]:
+    """Return the command line that starts this installation of aptl-mcp."""
     script = shutil.which("aptl-mcp", path=sysconfig.get_path("scripts"))
-    # -P, or a file in the client's working folder could stand in for one of our modules.
+    # Without -P, a file in the client's working folder could shadow one of our modules.
     return [script] if script else [sys.executable, "-P", "-m", "aptl_mcp_common"]
 
 
-def _differences(targets: Sequence[str], chosen: Path | None, *, implied: bool) -> Iterator[str]:
-    """A note on the variables that have one value here, and will have another under the client."""
+def _variable_notes(targets: Sequence[str], env_path: Path | None, *, implied: bool) -> Iterator[str]:
+    """Yield a note about any variables whose values will differ when the client starts the server."""
     names: dict[str, None] = {}
     for path in map(config_path, targets):
-        here, _ = read_variables(env_files(Path.cwd(), path.parent, None if implied else chosen), os.environ)
-        there, _ = read_variables(env_files(None, path.parent, chosen), {})
+        here, _ = read_variables(
+            env_files(Path.cwd(), path.parent, None if implied else env_path), os.environ
+        )
+        there, _ = read_variables(env_files(None, path.parent, env_path), {})
         used = variables_in(read_text(path, MAX_CONFIG_BYTES))
         names |= {name: None for name in used if here.get(name) != there.get(name)}
     if names:
-        where = chosen or "a file, and name it with --env-file"
+        where = env_path or "a file, and name it with --env-file"
         yield f"The client will not have this shell's values of {', '.join(names)}. Put them in {where}."

@@ -1,4 +1,4 @@
-"""A CA that lives for one run, and the certificate that it gives the lab's service."""
+"""Creates a throwaway CA, and a server certificate signed by it, for the demo SIEM."""
 
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -25,16 +25,16 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 def certify(address: str, ca_file: Path) -> ssl.SSLContext:
-    """Write a new CA's certificate, and return the TLS side of a server that it vouches for."""
+    """Write a new CA certificate to `ca_file`. Returns a server TLS context for `address`, signed by it."""
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     authority = (
-        _draft(_CA_NAME, ca_key)
+        _certificate_builder(_CA_NAME, ca_key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_SIGNS_CERTIFICATES, critical=True)
         .sign(ca_key, hashes.SHA256())
     )
     certificate = (
-        _draft(x509.Name.from_rfc4514_string("CN=aptl-mcp demo SIEM"), key)
+        _certificate_builder(x509.Name.from_rfc4514_string("CN=aptl-mcp demo SIEM"), key)
         .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))]), critical=False)
         .add_extension(
             x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False
@@ -42,7 +42,7 @@ def certify(address: str, ca_file: Path) -> ssl.SSLContext:
         .sign(ca_key, hashes.SHA256())
     )
     ca_file.write_bytes(authority.public_bytes(Encoding.PEM))
-    identity = ca_file.with_name("service.pem")  # ssl reads a key from a file only
+    identity = ca_file.with_name("service.pem")  # the ssl module can load a key only from a file
     identity.write_bytes(
         key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
         + certificate.public_bytes(Encoding.PEM)
@@ -53,7 +53,7 @@ def certify(address: str, ca_file: Path) -> ssl.SSLContext:
     return context
 
 
-def _draft(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+def _certificate_builder(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
         issuer_name=_CA_NAME,

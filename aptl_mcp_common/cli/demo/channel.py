@@ -1,4 +1,4 @@
-"""Joins one SSH channel to a local shell, as sshd does."""
+"""Connects one SSH channel to a local shell, as sshd does."""
 
 import asyncio
 import os
@@ -18,27 +18,30 @@ _CHUNK = 64 * 1024
 
 
 async def run_channel(shells: Shells, channel: Channel) -> None:
+    """Start the shell or command that a channel asks for, and relay its streams until it closes."""
     if channel.subsystem:
         channel.exit(1)
         return
     variables = {name: value for name, value in channel.env.items() if name.startswith("APTL_")}
-    with ExitStack() as ours:
-        with ExitStack() as theirs:
+    with ExitStack() as server_ends:
+        with ExitStack() as shell_ends:
             if channel.term_type is None:
                 ends = [os.pipe()[::-1], os.pipe(), os.pipe()]
             else:
                 variables["TERM"] = channel.term_type
                 master, terminal = _open_terminal(channel)
                 ends = [(master, terminal), (os.dup(master), os.dup(terminal))]
-            stdin, *outputs = [ours.enter_context(_without_blocking(near)) for near, _ in ends]
-            streams = [far for _, far in ends]
-            for far in streams:
-                theirs.callback(os.close, far)
+            stdin, *outputs = [
+                server_ends.enter_context(_open_nonblocking(server_fd)) for server_fd, _ in ends
+            ]
+            streams = [shell_fd for _, shell_fd in ends]
+            for shell_fd in streams:
+                shell_ends.callback(os.close, shell_fd)
             shell = await shells.start(channel.command, variables, [*streams[:2], streams[-1]])
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_pass_input, channel, stdin, shell)
-                tasks.start_soon(_pass_output_and_status, channel, outputs, shell)
+                tasks.start_soon(_relay_input, channel, stdin, shell)
+                tasks.start_soon(_relay_output_and_status, channel, outputs, shell)
                 await channel.wait_closed()
                 tasks.cancel_scope.cancel()
         finally:
@@ -56,12 +59,12 @@ def _open_terminal(channel: Channel) -> tuple[int, int]:
     return master, terminal
 
 
-def _without_blocking(descriptor: int) -> FileIO:
+def _open_nonblocking(descriptor: int) -> FileIO:
     os.set_blocking(descriptor, False)
     return FileIO(descriptor, "r+")
 
 
-async def _pass_input(channel: Channel, stdin: FileIO, shell: asyncio.subprocess.Process) -> None:
+async def _relay_input(channel: Channel, stdin: FileIO, shell: asyncio.subprocess.Process) -> None:
     while True:
         try:
             data = await channel.stdin.read(_CHUNK)
@@ -85,14 +88,14 @@ async def _pass_input(channel: Channel, stdin: FileIO, shell: asyncio.subprocess
                     data = data[stdin.write(data) or 0 :]
 
 
-async def _pass_output_and_status(
+async def _relay_output_and_status(
     channel: Channel, outputs: list[FileIO], shell: asyncio.subprocess.Process
 ) -> None:
     async with anyio.create_task_group() as copies:
         for output, writer in zip(outputs, (channel.stdout, channel.stderr), strict=False):
             copies.start_soon(_copy, output, writer)
         status = await shell.wait()
-        # Pipes are read to their end. A terminal ends with its shell, whatever jobs still hold it.
+        # Pipes are read until EOF. A terminal ends when its shell exits, even if jobs still have it open.
         if channel.term_type is not None:
             copies.cancel_scope.cancel()
     with suppress(OSError):
@@ -107,7 +110,7 @@ async def _pass_output_and_status(
 
 
 async def _copy(output: FileIO, writer: asyncssh.SSHWriter[bytes]) -> None:
-    with suppress(asyncssh.Error, OSError):  # a terminal's end reads as an error
+    with suppress(asyncssh.Error, OSError):  # reading a closed terminal raises an error instead of EOF
         while True:
             await anyio.wait_readable(output)
             data = output.read(_CHUNK)

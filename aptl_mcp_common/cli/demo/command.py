@@ -1,3 +1,5 @@
+"""Defines the `aptl-mcp demo` command."""
+
 import sys
 
 import click
@@ -18,6 +20,6 @@ def demo() -> None:
 
 
 def require_posix() -> None:
-    """Refuse to go on under Windows, where the embedded lab's modules cannot be imported."""
+    """Raise `ConfigError` on Windows, where the embedded lab's modules cannot be imported."""
     if sys.platform == "win32":
         raise ConfigError("The embedded lab needs a POSIX shell and terminal. On Windows, run it in WSL.")

@@ -1,4 +1,4 @@
-"""Starts the lab, and describes it in configs like any other."""
+"""Starts the embedded lab, and builds ordinary configs that point at it."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,15 +15,17 @@ NO_SANDBOX = "The demo lab is no sandbox: its commands run on this machine, as t
 
 @asynccontextmanager
 async def embedded_lab() -> AsyncIterator[list[Config]]:
-    """The configs of a machine and a SIEM, which last until the block ends."""
+    """Run an SSH server and a SIEM for the duration of the block, and yield a config for each."""
     with TemporaryDirectory(prefix="aptl-mcp-lab-") as name:
         folder = Path(name)
         async with ssh_server(folder) as container, siem_server(folder) as api:
-            # Not through load_config, so that no .env of the user's has a say.
-            yield [Config.model_validate(one) for one in (_machine(container), _siem(api))]
+            # Skips load_config, so that the user's .env file cannot affect the lab.
+            yield [
+                Config.model_validate(config) for config in (_machine_config(container), _siem_config(api))
+            ]
 
 
-def _machine(container: dict[str, Any]) -> dict[str, Any]:
+def _machine_config(container: dict[str, Any]) -> dict[str, Any]:
     return {
         "server": {
             "name": "demo-shell",
@@ -36,7 +38,7 @@ def _machine(container: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _siem(api: dict[str, Any]) -> dict[str, Any]:
+def _siem_config(api: dict[str, Any]) -> dict[str, Any]:
     return {
         "server": {"name": "demo-siem", "toolPrefix": "siem", "targetName": "the demo SIEM"},
         "lab": {"name": "demo", "network_subnet": "127.0.0.1/32"},

@@ -1,4 +1,4 @@
-"""Starts the lab's shells, and ends whatever they leave running."""
+"""Starts the demo lab's shells, and kills any processes that they leave running."""
 
 import asyncio
 import fcntl
@@ -14,7 +14,7 @@ import psutil
 
 
 class Shells:
-    """Each shell leads a session of its own, by which its descendants are found later."""
+    """The lab's shell processes. Each starts its own POSIX session, which identifies its descendants."""
 
     def __init__(self, user: str, home: Path, scratch: Path) -> None:
         self._program = shutil.which("bash") or "/bin/sh"
@@ -30,7 +30,7 @@ class Shells:
             "TMPDIR": str(scratch),
             "USER": user,
         }
-        # Processes, not session ids: an empty session's id may pass to a stranger.
+        # Tracks processes instead of session ids, since an unrelated process may reuse an ended session's id.
         self._known: set[psutil.Process] = set()
         self._watchers: set[asyncio.Task[None]] = set()
 
@@ -47,43 +47,47 @@ class Shells:
             cwd=self._home,
             env={**self._variables, **variables},
             start_new_session=True,
-            preexec_fn=_as_after_a_login,
+            preexec_fn=_prepare_child,
         )
         with suppress(psutil.NoSuchProcess):
             self._known.add(psutil.Process(shell.pid))
-        watcher = asyncio.create_task(self._note_survivors(shell))
+        watcher = asyncio.create_task(self._track_leftovers(shell))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
         return shell
 
     async def end_all(self) -> None:
+        """Kill every shell and every process that one of them started."""
         self._kill_known()
         await asyncio.gather(*self._watchers)
-        self._kill_known()  # whatever was forked meanwhile
+        self._kill_known()  # catches processes that were forked in the meantime
 
-    async def _note_survivors(self, shell: asyncio.subprocess.Process) -> None:
+    async def _track_leftovers(self, shell: asyncio.subprocess.Process) -> None:
         await shell.wait()
-        self._known = {one for one in self._known if one.is_running()} | set(_members_of(shell.pid))
+        self._known = {process for process in self._known if process.is_running()} | set(
+            _session_members(shell.pid)
+        )
 
     def _kill_known(self) -> None:
-        doomed: set[psutil.Process] = set()
+        to_kill: set[psutil.Process] = set()
         for known in filter(psutil.Process.is_running, self._known):
             with suppress(psutil.Error, OSError):
-                doomed.update(_members_of(os.getsid(known.pid)), known.children(recursive=True))
-        for process in doomed:
+                to_kill.update(_session_members(os.getsid(known.pid)), known.children(recursive=True))
+        for process in to_kill:
             with suppress(psutil.Error):
                 process.kill()
 
 
-def _members_of(session: int) -> Iterator[psutil.Process]:
+def _session_members(session: int) -> Iterator[psutil.Process]:
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             if os.getsid(pid) == session:
                 yield psutil.Process(pid)
 
 
-def _as_after_a_login() -> None:
-    # A signal that we were started ignoring would stay ignored, and Ctrl-C would do nothing.
+def _prepare_child() -> None:
+    """Give the child default signal handlers and a controlling terminal, as a login does."""
+    # The child would inherit any signal that this process ignores, and then Ctrl-C would do nothing.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP):
         signal.signal(number, signal.SIG_DFL)
     if os.isatty(0):

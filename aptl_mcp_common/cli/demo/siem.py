@@ -1,4 +1,4 @@
-"""The lab's SIEM: an HTTPS service with a few made-up alerts."""
+"""The demo lab's SIEM, which is an HTTPS service with a few made-up alerts."""
 
 import asyncio
 import json
@@ -27,9 +27,11 @@ _ALERTS: list[dict[str, Any]] = [
 
 @asynccontextmanager
 async def siem_server(folder: Path) -> AsyncIterator[dict[str, Any]]:
-    """Serve under a fresh CA, and yield the `api` block that reaches the service."""
+    """Run the service with a new CA and token, and yield the `api` config block that connects to it."""
     ca_file, token = folder / "ca.pem", secrets.token_urlsafe()
-    server = await asyncio.start_server(partial(_exchange, token), _HOST, 0, ssl=certify(_HOST, ca_file))
+    server = await asyncio.start_server(
+        partial(_handle_request, token), _HOST, 0, ssl=certify(_HOST, ca_file)
+    )
     with closing(server):
         yield {
             "baseUrl": f"https://{_HOST}:{server.sockets[0].getsockname()[1]}",
@@ -38,15 +40,15 @@ async def siem_server(folder: Path) -> AsyncIterator[dict[str, Any]]:
         }
 
 
-async def _exchange(token: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _handle_request(token: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with closing(writer), suppress(OSError, EOFError, ValueError, HTTPException, asyncio.LimitOverrunError):
         request = BytesIO(await reader.readuntil(b"\r\n\r\n"))
         method, target, _ = request.readline().decode().split()
-        offered = str(parse_headers(request)["Authorization"])
-        if not secrets.compare_digest(offered.encode(), f"Bearer {token}".encode()):
-            status, answer = _refusal(HTTPStatus.UNAUTHORIZED, "The token is wrong.")
+        authorization = str(parse_headers(request)["Authorization"])
+        if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
+            status, answer = _error_response(HTTPStatus.UNAUTHORIZED, "The token is wrong.")
         elif method != "GET":
-            status, answer = _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "Alerts can only be read.")
+            status, answer = _error_response(HTTPStatus.METHOD_NOT_ALLOWED, "Alerts can only be read.")
         else:
             status, answer = _look_up(target)
         body = json.dumps(answer)
@@ -62,13 +64,13 @@ def _look_up(target: str) -> tuple[HTTPStatus, object]:
     if url.path == "/alerts":
         level = dict(parse_qsl(url.query)).get("min_level", "0")
         if not level.isdecimal():
-            return _refusal(HTTPStatus.BAD_REQUEST, "min_level must be a whole number.")
+            return _error_response(HTTPStatus.BAD_REQUEST, "min_level must be a whole number.")
         return HTTPStatus.OK, {"alerts": [alert for alert in _ALERTS if alert["level"] >= int(level)]}
     for alert in _ALERTS:
         if url.path == f"/alerts/{alert['id']}":
             return HTTPStatus.OK, alert
-    return _refusal(HTTPStatus.NOT_FOUND, "There is no such alert.")
+    return _error_response(HTTPStatus.NOT_FOUND, "There is no such alert.")
 
 
-def _refusal(status: HTTPStatus, reason: str) -> tuple[HTTPStatus, object]:
+def _error_response(status: HTTPStatus, reason: str) -> tuple[HTTPStatus, object]:
     return status, {"error": reason}

@@ -1,4 +1,4 @@
-"""The lab's machine: an SSH server over this machine's own shell."""
+"""The demo lab's machine, which is an SSH server that runs commands in this machine's own shell."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ _USER = "demo"
 
 @asynccontextmanager
 async def ssh_server(folder: Path) -> AsyncIterator[dict[str, Any]]:
-    """Serve with fresh keys, and yield the entry of `containers` that reaches the server."""
+    """Run the server with new keys, and yield the `containers` entry that connects to it."""
     home, scratch, key_file = folder / "home", folder / "tmp", folder / "client_key"
     home.mkdir()
     scratch.mkdir()
@@ -39,13 +39,13 @@ async def ssh_server(folder: Path) -> AsyncIterator[dict[str, Any]]:
         _HOST,
         0,
         config=None,
-        server_factory=partial(_Tracked, connections),
+        server_factory=partial(_ConnectionTracker, connections),
         server_host_keys=[host_key],
         authorized_client_keys=asyncssh.import_authorized_keys(client_key.export_public_key().decode()),
         gss_host=None,
         agent_forwarding=False,
         process_factory=open_channel,
-        sftp_factory=partial(_Files, home),
+        sftp_factory=partial(_HomeSFTPServer, home),
         encoding=None,
         line_editor=False,
     )
@@ -66,7 +66,9 @@ async def ssh_server(folder: Path) -> AsyncIterator[dict[str, Any]]:
         await shells.end_all()
 
 
-class _Tracked(asyncssh.SSHServer):
+class _ConnectionTracker(asyncssh.SSHServer):
+    """Keeps the set of open connections, so that they can be aborted at shutdown."""
+
     def __init__(self, connections: set[asyncssh.SSHServerConnection]) -> None:
         self._connections = connections
 
@@ -78,8 +80,8 @@ class _Tracked(asyncssh.SSHServer):
         self._connections.discard(self._connection)
 
 
-class _Files(asyncssh.SFTPServer):
-    """A relative path starts at the home folder, as it does in a shell."""
+class _HomeSFTPServer(asyncssh.SFTPServer):
+    """An SFTP server that resolves relative paths against the home folder, as a shell does."""
 
     def __init__(self, home: Path, channel: asyncssh.SSHServerChannel[bytes]) -> None:
         super().__init__(channel)

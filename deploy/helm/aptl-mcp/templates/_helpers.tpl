@@ -1,4 +1,4 @@
-{{/* Each helper takes a dict of root, and the server's name and values. */}}
+{{/* Each helper takes a dict: root is the chart's context, and name and server are one entry of servers. */}}
 
 {{- define "aptl.name" -}}
 {{ .root.Release.Name | trunc 30 | trimSuffix "-" }}-{{ .name }}

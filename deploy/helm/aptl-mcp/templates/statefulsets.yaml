@@ -2,7 +2,7 @@
 {{- $this := dict "root" $ "name" $name "server" $server }}
 {{- $auth := $.Values.auth }}
 ---
-# Also without shells: each replica writes a record, which must outlive it.
+# Even a server without shells is a StatefulSet, because each replica's record must outlive it.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -33,7 +33,7 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch # or each start would open the record to the group
+        fsGroupChangePolicy: OnRootMismatch # otherwise each start would make the record group-readable
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -105,7 +105,7 @@ spec:
             - {name: state, mountPath: /state}
             - {name: tmp, mountPath: /tmp}
             {{- if $auth.accessSecret }}
-            # The folder and not the file, which would never be updated.
+            # Mounts the whole folder, because Kubernetes never updates a file mounted with subPath.
             - {name: access, mountPath: /etc/aptl-mcp/access, readOnly: true}
             {{- end }}
             {{- if $server.filesSecret }}
