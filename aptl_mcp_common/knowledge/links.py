@@ -47,6 +47,8 @@ def links_of(db: Database, records: Sequence[Record]) -> dict[str, Any]:
         origins = [*records, *_records_in(weaknesses)] if record.source != "capec" else []
         patterns = _follow(db, origins, patterns_of)
         techniques = _follow(db, [*records, *_records_in(patterns)], _targets_by("technique"))
+    # Techniques list no users: a common one has hundreds, and its examples name some.
+    users = _ids_linking_to(db, record.id, "uses", "attack") if record.status != "live" else []
     return without_empty(
         weaknesses=_describe(weaknesses),
         attack_patterns=_describe(patterns, names_only=len(patterns) > _MAX_DETAILED_PATTERNS),
@@ -58,18 +60,21 @@ def links_of(db: Database, records: Sequence[Record]) -> dict[str, Any]:
         detects=_ids_and_names(db, record.links.get("detects", [])),
         uses=_ids_and_names(db, record.links.get("uses", [])),
         attributed_to=_ids_and_names(db, record.links.get("attributed_to", [])),
-        # Omitted for techniques: a common one is used by hundreds of actors, and its examples name some.
-        used_by=_ids_and_names(
-            db, _ids_linking_to(db, record.id, "uses", "attack") if record.status != "live" else []
-        ),
+        used_by=_ids_and_names(db, users),
         mentioned_by=_ids_and_names(db, _ids_linking_to(db, record.id, "mentions", "attack", "capec", "cwe")),
         cves=_cves_of(db, record),
     )
 
 
 def _primary_record(db: Database, record_id: str) -> Record | None:
+    """Return the record with this id. For a CVE, its own record is preferred to its KEV entry."""
     records = records_of(db, record_id)
     return records[min(records)] if records else None
+
+
+def _primary_records(db: Database, ids: Iterable[str]) -> list[Record]:
+    """Return the primary record of each id, skipping ids that are not stored."""
+    return [record for record_id in ids if (record := _primary_record(db, record_id))]
 
 
 def _ids_linking_to(db: Database, target: str, relation: str, *sources: Source) -> list[str]:
@@ -96,12 +101,11 @@ def _follow(db: Database, origins: Iterable[Record], step: Callable[[Record], li
     """Follow `step` from each origin. A retired target is swapped for its successors."""
     linked: Linked = {}
     for origin in origins:
-        for found in filter(None, (_primary_record(db, target) for target in unique(step(origin)))):
-            for record in filter(
-                None, (_primary_record(db, record_id) for record_id in successors_of(db, found))
-            ):
-                via = linked.setdefault(record.id, (record, []))[1]
-                via += [] if origin.id in via else [origin.id]
+        for target in _primary_records(db, unique(step(origin))):
+            for record in _primary_records(db, successors_of(db, target)):
+                _, via = linked.setdefault(record.id, (record, []))
+                if origin.id not in via:
+                    via.append(origin.id)
     return linked
 
 
@@ -131,8 +135,8 @@ def _logs(record: Record) -> list[str]:
 
 
 def _ids_and_names(db: Database, ids: Iterable[str]) -> list[dict[str, str]]:
-    found = filter(None, (_primary_record(db, record_id) for record_id in ids))
-    return [{"id": record.id, "name": record.name} for record in found if not record.is_retired]
+    records = _primary_records(db, ids)
+    return [{"id": record.id, "name": record.name} for record in records if not record.is_retired]
 
 
 def _cves_of(db: Database, record: Record) -> dict[str, Any]:

@@ -47,9 +47,8 @@ def search_cves(db: Database, query: str, top_k: int, filters: CveFilter) -> Jso
         _with_short_description(_cve_json(records_of(db, cve_id_of(number)), score))
         for number, score in [*scores.items()][:top_k]
     ]
-    return _search_reply(db, query, results, ids) | (
-        {"note": RANKING_LIMIT_NOTE} if ranking.left_out_older else {}
-    )
+    note = {"note": RANKING_LIMIT_NOTE} if ranking.left_out_older else {}
+    return _search_reply(db, query, results, ids) | note
 
 
 def search_knowledge(db: Database, query: str, top_k: int, source: Source | None) -> Json:
@@ -58,15 +57,17 @@ def search_knowledge(db: Database, query: str, top_k: int, source: Source | None
     ids, text = split_ids(query)
     results = {
         record.id: _entry_json(record, EXACT_SCORE)
-        for item in ids
-        for record in records_of(db, item).values()
+        for record_id in ids
+        for record in records_of(db, record_id).values()
         if record.source in ([source] if source else ENTRY_SOURCES) and not record.is_retired
     }
-    scores = rank_entries(db, text, [item for item in ids if item.startswith("CVE-")], source)
-    for record_id in sorted(scores, key=lambda item: (-scores[item], item))[:top_k]:
+    cve_ids = [record_id for record_id in ids if record_id.startswith("CVE-")]
+    scores = rank_entries(db, text, cve_ids, source)
+    for record_id in sorted(scores, key=lambda record_id: (-scores[record_id], record_id))[:top_k]:
         (record,) = records_of(db, record_id).values()
         results.setdefault(record_id, _entry_json(record, scores[record_id]))
-    return _search_reply(db, query, [_with_short_description(item) for item in results.values()][:top_k], ids)
+    best = [_with_short_description(result) for result in results.values()][:top_k]
+    return _search_reply(db, query, best, ids)
 
 
 def get_cve(db: Database, raw_id: str) -> Json:

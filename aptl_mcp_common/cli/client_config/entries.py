@@ -50,19 +50,17 @@ def build_entry(
     if configs:
         Catalog(configs)  # refuses targets that cannot share a process
     command, *arguments = _program()
-    arguments += [
-        "serve",
-        *(target if target in shipped_configs() else str(absolute(target)) for target in targets),
-    ]
+    shipped = shipped_configs()
+    arguments += ["serve", *(target if target in shipped else str(absolute(target)) for target in targets)]
     arguments += ["--demo"] * demo + (["--env-file", str(env_path)] if env_path else [])
     client_format = _FORMATS[client]
     entry = {"command": command, "args": arguments, "env": {"APTL_STATE_DIR": str(state_folder())}}
     # Clients put this name before each tool's name. Catalog has checked that the result is not too long.
     name = configs[0].server.name if len(configs) == 1 else "aptl"
     name = re.sub(r"[^A-Za-z0-9_-]", "-", name)
-    document = {
-        client_format.servers_key: {name: {"type": "stdio", **entry} if client_format.has_type else entry}
-    }
+    if client_format.has_type:
+        entry = {"type": "stdio", **entry}
+    document = {client_format.servers_key: {name: entry}}
     text = (
         tomli_w.dumps(document) if client == "codex" else json.dumps(document, indent=2, ensure_ascii=False)
     )
@@ -83,9 +81,8 @@ def _variable_notes(targets: Sequence[str], env_path: Path | None, *, implied: b
     """Yield a note about any variables whose values will differ when the client starts the server."""
     names: dict[str, None] = {}
     for path in map(config_path, targets):
-        here, _ = read_variables(
-            env_files(Path.cwd(), path.parent, None if implied else env_path), os.environ
-        )
+        files_here = env_files(Path.cwd(), path.parent, None if implied else env_path)
+        here, _ = read_variables(files_here, os.environ)
         there, _ = read_variables(env_files(None, path.parent, env_path), {})
         used = variables_in(read_text(path, MAX_CONFIG_BYTES))
         names |= {name: None for name in used if here.get(name) != there.get(name)}

@@ -14,9 +14,9 @@ def demo() -> None:
     It needs no Docker, root, network or settings, and leaves nothing behind.
     """
     require_posix()
-    from .tour import tell_story
+    from .tour import run_tour
 
-    tell_story(click.echo)
+    run_tour(click.echo)
 
 
 def require_posix() -> None:

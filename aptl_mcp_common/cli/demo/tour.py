@@ -1,4 +1,4 @@
-"""Drives the lab through an MCP client, and tells what happens."""
+"""The steps of `aptl-mcp demo`: calls the embedded lab through an MCP client, and prints each result."""
 
 import asyncio
 import json
@@ -19,6 +19,8 @@ Reply = dict[str, Any]
 
 
 class _Step(NamedTuple):
+    """One tool call of the tour. `show` formats its reply, and `succeeds` is the expected outcome."""
+
     heading: str
     tool: str
     arguments: dict[str, Any]
@@ -26,20 +28,20 @@ class _Step(NamedTuple):
     succeeds: bool = True
 
 
-def _ended(output: str, code: int) -> str:
+def _format_output(output: str, code: int) -> str:
     return f"{output.rstrip()}\n(exit code {code})".lstrip()
 
 
-def _in_session(heading: str, command: str) -> _Step:
+def _session_step(heading: str, command: str) -> _Step:
     return _Step(
         heading,
         "demo_session_command",
         {"session_id": "tour", "command": command},
-        lambda reply: _ended(reply["output"] + reply["stderr"], reply["exit_code"]),
+        lambda reply: _format_output(reply["output"] + reply["stderr"], reply["exit_code"]),
     )
 
 
-def _alerts(reply: Reply) -> str:
+def _format_alerts(reply: Reply) -> str:
     line = "level {level}  {agent}  from {source}  {rule}"
     return "\n".join(line.format_map(alert) for alert in reply["data"]["alerts"])
 
@@ -49,7 +51,7 @@ _STEPS = [
         "Run a command over SSH.",
         "demo_run_command",
         {"command": "echo hello from $(uname -s)"},
-        lambda reply: _ended(reply["output"]["stdout"], reply["output"]["code"]),
+        lambda reply: _format_output(reply["output"]["stdout"], reply["output"]["code"]),
     ),
     _Step(
         "Open a shell that keeps its folder and variables between calls.",
@@ -57,17 +59,17 @@ _STEPS = [
         {"session_id": "tour"},
         lambda reply: f"session {reply['session_id']} is open",
     ),
-    _in_session("", "mkdir case-7 && cd case-7 && suspect=203.0.113.7"),
-    _in_session("", "echo watching $suspect in ${PWD##*/}"),
-    _in_session("A command that fails gives its real exit code.", "ls evidence"),
+    _session_step("", "mkdir case-7 && cd case-7 && suspect=203.0.113.7"),
+    _session_step("", "echo watching $suspect in ${PWD##*/}"),
+    _session_step("A command that fails gives its real exit code.", "ls evidence"),
     _Step(
         "Query the SIEM over HTTPS, trusting only the lab's own CA.",
         "siem_list_alerts",
         {"min_level": 10},
-        _alerts,
+        _format_alerts,
     ),
     _Step(
-        "A mistake is named, so that an agent can correct it.",
+        "An error says what was wrong, so that an agent can correct its call.",
         "demo_close_session",
         {"session": "tour"},
         lambda reply: str(reply["error"]),
@@ -82,28 +84,28 @@ _STEPS = [
 ]
 
 
-def tell_story(say: Callable[[str], None]) -> None:
-    """Raises `AptlError` if a call does not go as the story says."""
+def run_tour(say: Callable[[str], None]) -> None:
+    """Run the tour, printing with `say`. Raises `AptlError` if a call does not have the expected outcome."""
     say("Starting a lab on loopback: an SSH server over your own shell, and a SIEM with made-up alerts.")
-    with TemporaryDirectory(prefix="aptl-mcp-state-") as state:
+    with TemporaryDirectory(prefix="aptl-mcp-state-") as state_folder:
         try:
-            asyncio.run(_tell_until_stopped(say, state))
+            asyncio.run(_run_until_stopped(say, state_folder))
         except* (AptlError, MCPError, OSError, asyncio.CancelledError) as failures:
-            raise _explained(failures) from None
-    say("\nThe lab is gone. To give it to your own agent, have its client run: aptl-mcp serve --demo")
+            raise _error_to_raise(failures) from None
+    say("\nThe lab has stopped. To give it to your own agent, have its client run: aptl-mcp serve --demo")
 
 
-async def _tell_until_stopped(say: Callable[[str], None], state: str) -> None:
+async def _run_until_stopped(say: Callable[[str], None], state_folder: str) -> None:
     with cancel_on_stop_signal():
-        await _tell(say, state)
+        await _run_steps(say, state_folder)
 
 
-async def _tell(say: Callable[[str], None], state: str) -> None:
+async def _run_steps(say: Callable[[str], None], state_folder: str) -> None:
     server = StdioServerParameters(
         command=sys.executable,
         args=["-m", "aptl_mcp_common", "serve", "--demo"],
-        env={**os.environ, "APTL_STATE_DIR": state},
-        cwd=state,
+        env={**os.environ, "APTL_STATE_DIR": state_folder},
+        cwd=state_folder,
     )
     async with Client(server) as client:
         say(
@@ -120,9 +122,10 @@ async def _tell(say: Callable[[str], None], state: str) -> None:
             say(textwrap.indent(step.show(json.loads(text)), "    "))
 
 
-def _explained(failure: BaseException) -> BaseException:
+def _error_to_raise(failure: BaseException) -> BaseException:
+    """Return the error to raise for the first failure in a group."""
     while isinstance(failure, BaseExceptionGroup):
         failure = failure.exceptions[0]
-    if isinstance(failure, BrokenPipeError):  # the reader left, which the command line takes quietly
+    if isinstance(failure, BrokenPipeError):  # stdout was closed, and click exits quietly on this error
         return failure
     return AptlError(f"The demo stopped early. {failure}".strip())
