@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from .redaction.secrets import ALL_SECRETS
+from .redaction.secrets import redact
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class AptlError(Exception):
     """The base class of the library's errors. Known secrets are redacted from its message."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(ALL_SECRETS.hide(message))
+        super().__init__(redact(message))
 
 
 class ConfigError(AptlError):
@@ -81,7 +81,7 @@ class CAFileError(ToolError):
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"ca_cert_path: {reason}")
-        self.reason = ALL_SECRETS.hide(reason)
+        self.reason = reason
 
 
 class ResponseTooLargeError(ToolError):
@@ -89,7 +89,7 @@ class ResponseTooLargeError(ToolError):
 
     def __init__(self, message: str, /, *, request: str, limit: int, status: int) -> None:
         super().__init__(message, status=status)
-        self.request = ALL_SECRETS.hide(request)
+        self.request = request
         self.limit = limit
 
 

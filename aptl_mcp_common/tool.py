@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .errors import ToolError
+from .errors import AptlError, ToolError
+from .redaction.secrets import redact
 from .util.replies import DEFAULT_REPLY_LIMIT
 
 Reply = Mapping[str, Any]
@@ -99,13 +100,18 @@ class Tool:
 
 
 def with_facts_from_reply(tool: Tool) -> Tool:
-    """Wrap a user's tool, which may give its facts as keys of its reply or of its error's details."""
+    """Wrap a user's tool, which may give its facts as keys of its reply or of its error's details.
+
+    Its error messages are not our own words, so they are redacted.
+    """
 
     async def run(arguments: Any, context: CallContext) -> Reply:
         try:
             reply = {**await tool.handler(arguments, context)}
-        except ToolError as error:
-            context.facts.fill_from(error.details)
+        except AptlError as error:
+            error.args = (redact(str(error)),)
+            if isinstance(error, ToolError):
+                context.facts.fill_from(error.details)
             raise
         context.facts.fill_from(reply)
         return reply

@@ -27,5 +27,4 @@ def private_folders(tmp_path_factory, monkeypatch):
 def no_secrets_of_earlier_tests(monkeypatch):
     from aptl_mcp_common.redaction.secrets import ALL_SECRETS
 
-    monkeypatch.setattr(ALL_SECRETS, "_spellings", set())
-    monkeypatch.setattr(ALL_SECRETS, "_pattern", None)
+    ALL_SECRETS.replace()

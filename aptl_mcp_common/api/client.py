@@ -35,5 +35,6 @@ class ServerClient:
         response = await self._services.service(endpoint).request(
             method, path, params=params, body=body, headers=headers, read_only=read_only, hide=rules.hide
         )
-        verdict([rules], {}, response)
+        with self._services.secrets.activate():
+            verdict([rules], {}, response)
         return response

@@ -23,7 +23,7 @@ from ..errors import StepFailedError, ToolError
 from ..http.service import Service
 from ..http.tls import TLSPolicy
 from ..http.urls import split_origin
-from ..redaction.secrets import ALL_SECRETS
+from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext
 from .queries import QueryTool
 from .services import Services
@@ -108,7 +108,7 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
     if "baseUrl" in route.overrides and "auth" not in route.overrides:
         detail = "Its url is at another origin than baseUrl, so it needs an auth of its own."
         raise StepFailedError("login", detail, f"{route.block}.auth")
-    report.address, url = ALL_SECRETS.hide(api.base_url), urlsplit(api.base_url)
+    report.address, url = redact(api.base_url), urlsplit(api.base_url)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     async with await reach(
         report, host, port, host_key=route.key("baseUrl"), port_key=route.key("baseUrl")
@@ -198,7 +198,7 @@ async def _try_base_url(report: Report, api: Api, route: Route) -> bool:
 async def _get(api: Api, route: Route) -> tuple[int, str]:
     """Send `GET /`, and return its status and its error message, if any."""
     try:
-        service = Service(api, ALL_SECRETS)
+        service = Service(api, Secrets())
         try:
             return (await service.request("GET", "/")).status, ""
         finally:

@@ -6,8 +6,8 @@ from typing import Any
 from ..config.api import ReplyRules
 from ..config.expressions import Evaluator
 from ..errors import ToolError
-from ..http.responses import Response, data_without, shortened
-from ..redaction.secrets import ALL_SECRETS
+from ..http.responses import Response, redacted_data, shortened
+from ..redaction.secrets import active_secrets
 from ..util.replies import to_json
 
 
@@ -31,15 +31,15 @@ def verdict(
 
 
 def failed(reason: str, response: Response) -> ToolError:
-    return ToolError(reason, status=response.status, data=data_without(ALL_SECRETS, response))
+    return ToolError(reason, status=response.status, data=redacted_data(active_secrets(), response))
 
 
 def _reason(expressions: list[str | None], reply: Evaluator) -> str:
     """What the first one that applies says, or nothing."""
     for expression in filter(None, expressions):
         if found := reply.value_of(expression):
-            # Hidden before it is cut, as half a secret would not be recognised.
-            sentences = dict.fromkeys(_sentences(ALL_SECRETS.hide_within(found)))
+            # Redacted before it is cut, as half a secret would not be recognised.
+            sentences = dict.fromkeys(_sentences(active_secrets().redact_within(found)))
             return shortened(" ".join(sentences)) or "No reason was given."
     return ""
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import ConfigError, suggestion
-from ..redaction.secrets import Secrets
+from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext, Reply, Tool, with_facts_from_reply
 from ..util.replies import to_json
 from .client import ServerClient
@@ -23,13 +23,15 @@ def tools_from(reference: str, services: Services) -> list[Tool]:
         if name not in names:
             raise ConfigError(f"tools: {source} has no {name}.{suggestion(name, names)}")
         tools = list(names[name](ServerClient(services)))
-    except ConfigError:
-        raise
+    except ConfigError as error:
+        raise ConfigError(redact(str(error))) from None
     except Exception as error:
-        raise ConfigError(f"tools: {reference} failed: {type(error).__name__}: {error}") from error
+        raise ConfigError(
+            f"tools: {reference} failed: {type(error).__name__}: {redact(str(error))}"
+        ) from error
     if not all(isinstance(tool, Tool) for tool in tools):
         raise ConfigError(f"tools: {reference} must return a list of Tool.")
-    return [with_facts_from_reply(_hiding(services.secrets, tool)) for tool in tools]
+    return [with_facts_from_reply(_with_redacted_reply(services.secrets, tool)) for tool in tools]
 
 
 def _from_file(path: str) -> ModuleType:
@@ -42,9 +44,10 @@ def _from_file(path: str) -> ModuleType:
     return module
 
 
-def _hiding(secrets: Secrets, tool: Tool) -> Tool:
+def _with_redacted_reply(secrets: Secrets, tool: Tool) -> Tool:
     async def run(arguments: Any, context: CallContext) -> Reply:
-        hidden: Reply = secrets.hide_within(json.loads(to_json(dict(await tool.handler(arguments, context)))))
-        return hidden
+        reply = await tool.handler(arguments, context)
+        redacted: Reply = secrets.redact_within(json.loads(to_json(dict(reply))))
+        return redacted
 
     return replace(tool, handler=run)

@@ -10,7 +10,7 @@ from ..config.queries import Query
 from ..dispatch.schemas import Schema
 from ..errors import ToolError
 from ..http import urls
-from ..http.responses import Response, data_without, holds_secrets
+from ..http.responses import Response, holds_secrets, redacted_data
 from ..redaction.secrets import Secrets
 from ..tool import CallContext, Reply, Tool
 from .error_rules import failed, verdict
@@ -86,7 +86,7 @@ class QueryTool:
         context.facts.status = response.status
         is_shaped = bool(query.shape or page) and not call.is_raw
         head = {
-            "endpoint": self._services.secrets.hide(base_url + path),
+            "endpoint": self._services.secrets.redact(base_url + path),
             "method": query.method,
             **verdict([query, self._endpoint], call.values, response, is_shaped=is_shaped),
         }
@@ -101,12 +101,12 @@ class QueryTool:
         if isinstance(response.data, str):
             raise failed("The service's reply is not JSON. Check its URL in the config.", response)
         reply = Evaluator(response.data, call.values, response.headers)
-        hide = secrets.hide_within if holds_secrets(secrets, response) else lambda value: value
+        redacted = secrets.redact_within if holds_secrets(secrets, response) else lambda value: value
         try:
             data = reply.value_of(shape) if shape else response.data
             if self._query.flat:
-                return head | _flat(hide(data))
-            return page.reply(head, data, reply, hide, limit) if page else head | {"data": hide(data)}
+                return head | _flat(redacted(data))
+            return page.reply(head, data, reply, redacted, limit) if page else head | {"data": redacted(data)}
         except ToolError as error:
             raise failed(str(error), response) from None
 
@@ -119,4 +119,4 @@ def _flat(shaped: Any) -> dict[str, Any]:
 
 
 def plain_data(secrets: Secrets, response: Response, kind: ResponseType) -> Any:
-    return secrets.hide(response.text) if kind == "text" else data_without(secrets, response)
+    return secrets.redact(response.text) if kind == "text" else redacted_data(secrets, response)

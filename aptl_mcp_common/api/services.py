@@ -11,7 +11,7 @@ from ..config.variables import Unset
 from ..errors import ToolError
 from ..http.auth import secrets_among, secrets_of
 from ..http.urls import split_origin
-from ..redaction.secrets import ALL_SECRETS, Secrets
+from ..redaction.secrets import Secrets
 
 if TYPE_CHECKING:
     from ..http.service import Service
@@ -33,7 +33,8 @@ class Services:
         self._endpoints.update(config.endpoints.items())
         self._made: dict[tuple[object, ...], Service] = {}
         # All at once, since one service may repeat what was meant for another.
-        self.secrets = Secrets(parent=ALL_SECRETS)
+        self.secrets = Secrets()
+        config.secrets.include(self.secrets)
         found: list[str] = []
         for api in self._endpoints.values():
             found += [*secrets_of(api.auth), *secrets_among(api.default_headers)]

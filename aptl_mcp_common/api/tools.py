@@ -35,7 +35,8 @@ _API_CALL = {
 def api_toolset(config: Config) -> Toolset:
     services = Services(config)
     tools = [QueryTool(name, query, services).tool() for name, query in config.queries.items()]
-    tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
+    with config.secrets.activate():  # a factory's error may quote one
+        tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
     tools = tools or [_api_call(config, services), _api_info(config, services)]
     origins = {tool.name: origin_of(config, tool.name) for tool in tools}
     return Toolset(tools, close=services.close, target=lambda tool, arguments, caller: origins[tool])
@@ -55,7 +56,7 @@ def _api_call(config: Config, services: Services) -> Tool:
             hide=rules.hide,
         )
         context.facts.status = response.status
-        head = {"endpoint": secrets.hide(endpoint), "method": method, **verdict([rules], {}, response)}
+        head = {"endpoint": secrets.redact(endpoint), "method": method, **verdict([rules], {}, response)}
         return {**head, "data": plain_data(secrets, response, arguments["response_type"])}
 
     return Tool("api_call", f"Send one request to the API of {config.target_name}.", run, arguments=_API_CALL)
@@ -67,7 +68,7 @@ def _api_info(config: Config, services: Services) -> Tool:
             "target_name": config.target_name,
             "lab_name": config.lab.name,
             "lab_network": config.lab.network_subnet,
-            "api_base_url": services.secrets.hide(services.base_url()),
+            "api_base_url": services.secrets.redact(services.base_url()),
             "available_queries": list(config.queries),
         }
 

@@ -20,7 +20,6 @@ from pydantic import (
 )
 
 from ..errors import ToolError
-from ..redaction.secrets import ALL_SECRETS
 from .problems import UnknownKey
 from .variables import Unset, unset_within
 
@@ -36,8 +35,10 @@ def _keep_unset(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     return valid
 
 
-def _remember(secret: SecretStr) -> SecretStr:
-    ALL_SECRETS.add(secret.get_secret_value())
+def _collect_secret(secret: SecretStr, info: ValidationInfo) -> SecretStr:
+    """Tell the loader of this secret, so that it can redact its errors if the config is refused."""
+    if secrets := (info.context or {}).get("secrets"):
+        secrets.add(secret.get_secret_value())
     return secret
 
 
@@ -57,7 +58,7 @@ The field then holds an `Unset`, whatever its type: call `require_variables` bef
 Blank = BeforeValidator(lambda value: None if value == "" else value)
 """Reads an empty text as absent, so that `${NAME:-}` makes a key optional."""
 
-Secret = Annotated[SecretStr, AfterValidator(_remember)]
+Secret = Annotated[SecretStr, AfterValidator(_collect_secret)]
 
 LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
 """A file on this machine. `~` is expanded, and a relative path starts at the config's folder."""
@@ -99,3 +100,15 @@ class Block(BaseModel):
                 f"A variable is not set: {needs}. The operator sets it in the environment or in a "
                 ".env file, and restarts the server."
             )
+
+
+def secrets_within(value: object) -> Iterator[str]:
+    """Yield the value of every `Secret` field in a block, and in the blocks below it."""
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, Block):
+        for name in type(value).model_fields:
+            yield from secrets_within(getattr(value, name))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from secrets_within(item)

@@ -14,7 +14,8 @@ from pydantic import ValidationError
 
 from ..dispatch.arguments import MAX_NESTING, nested_deeper_than
 from ..errors import Problem, UnusableFileError, suggestion
-from ..util.logs import logger
+from ..redaction.secrets import Secrets
+from ..util.logs import logger, redact_in_logs
 from .files import absolute, read_text
 from .models import Config
 from .problems import model_problems, syntax_problem
@@ -110,13 +111,17 @@ class Draft:
         return self.validate()
 
     def validate(self) -> Config:
+        secrets = Secrets()
         try:
-            config = Config.model_validate(self.document, context={"folder": self.folder})
+            config = Config.model_validate(self.document, context={"folder": self.folder, "secrets": secrets})
         except ValidationError as error:
-            refused = self.explained(model_problems(self.label, self.document, error))
+            # A message may quote a value, such as an expression, into which a secret was substituted.
+            problems = model_problems(self.label, self.document, error)
+            refused = self.explained(replace(one, message=secrets.redact(one.message)) for one in problems)
             raise UnusableFileError([*self.repeated_keys, *refused]) from None
         if self.repeated_keys:
             raise UnusableFileError(self.repeated_keys)
+        redact_in_logs(config.secrets)
         return config
 
 

@@ -1,14 +1,16 @@
 """The top level of a config."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from ..errors import suggestion
+from ..redaction.secrets import Secrets
 from ..util.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from .api import Api, Factory
-from .base import Block
+from .base import Block, secrets_within
 from .containers import Container
 from .knowledge import Knowledge
 from .problems import Place, refuse_all
@@ -73,6 +75,11 @@ class Config(Block):
     def tool_block_keys(cls) -> list[str]:
         """Return the keys of the blocks that yield tools. A config needs at least one of them."""
         return [key for key, field in cls.model_fields.items() if YIELDS_TOOLS in field.metadata]
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        """The config's passwords and keys. Its services add their credential headers and login tokens."""
+        return Secrets(*secrets_within(self))
 
     @property
     def target_name(self) -> str:

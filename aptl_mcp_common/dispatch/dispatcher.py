@@ -11,7 +11,7 @@ from ..access.callers import Caller
 from ..errors import AptlError, ToolError
 from ..record.calls import Outcome, RecordedCall, short_name
 from ..record.recorder import Recorder
-from ..redaction.secrets import ALL_SECRETS, HIDDEN
+from ..redaction.secrets import REDACTED, Secrets, redact
 from ..tool import CallContext, CallFacts, LaterEnd, Progress, Reply, ignore_progress
 from ..util.logs import log_fault
 from ..util.replies import DEFAULT_REPLY_LIMIT, render
@@ -78,6 +78,7 @@ class Dispatcher:
     def __init__(self, catalog: Catalog, recorder: Recorder, after_call: Hook | None = None) -> None:
         self._catalog = catalog
         self._recorder = recorder
+        self._secrets = Secrets.union(config.secrets for config in catalog.configs)
         self._hook = HookRunner(after_call) if after_call else None
 
     async def call(
@@ -89,6 +90,12 @@ class Dispatcher:
         traceparent: object = None,
     ) -> Answer:
         """Make one call for `caller`. A refusal or a failure is an answer too, and is never raised."""
+        with self._secrets.activate():
+            return await self._call(name, arguments, caller, progress, traceparent)
+
+    async def _call(
+        self, name: str, arguments: Mapping[str, Any], caller: Caller, progress: Progress, traceparent: object
+    ) -> Answer:
         started = time.perf_counter()
         trace_id, span = self._recorder.begin(traceparent)
         entry = self._catalog.entries.get(name)
@@ -105,7 +112,7 @@ class Dispatcher:
                     FinishedCall(
                         tool=name,
                         caller=caller.name,
-                        arguments=call.recorded.arguments if entry else arguments,
+                        arguments=call.recorded.arguments,
                         success=answer.success,
                         reply=answer.text,
                         duration=duration,
@@ -153,7 +160,7 @@ class Dispatcher:
             return _failure(outcome_on_error, str(error), {}, limit)
         except Exception as error:
             log_fault(f"{name} failed unexpectedly.", error)
-            message = f"{name} failed unexpectedly: {type(error).__name__}: {error}"
+            message = f"{name} failed unexpectedly: {type(error).__name__}: {redact(str(error))}"
             return _failure(outcome_on_error, message, {}, limit)
 
     def _record_intent(self, call: _Call) -> None:
@@ -200,7 +207,7 @@ def _describe(
     """Start the record of a call, with what is known before it runs."""
     # Only a tool knows which of its arguments are secret. An unknown name may be a misspelling of
     # such a tool, so all of its values are redacted.
-    all_redacted = dict.fromkeys(arguments, HIDDEN)
+    all_redacted = dict.fromkeys(arguments, REDACTED)
     if not entry:
         return RecordedCall(
             caller=caller.name, trace_id=trace_id, tool=short_name(name), arguments=all_redacted
@@ -208,7 +215,7 @@ def _describe(
     try:
         redacted = entry.tool.conceal(arguments) if entry.tool.conceal else arguments
     except Exception as error:
-        log_fault(f"{name} failed to conceal its arguments.", error)
+        log_fault(f"{name} failed to redact its arguments.", error)
         redacted = all_redacted
     return RecordedCall(
         caller=caller.name,
@@ -221,13 +228,14 @@ def _describe(
 
 
 def _failure(outcome: Outcome, message: str, details: Mapping[str, object], limit: int) -> _Result:
-    error = ALL_SECRETS.hide(message)
     try:
         return _Result(
-            outcome, Answer(False, render({"success": False, "error": error, **details}, limit)), error
+            outcome, Answer(False, render({"success": False, "error": message, **details}, limit)), message
         )
     except (ValueError, TypeError, RecursionError) as cause:
-        return _failure(outcome, f"{message} Its details failed unexpectedly: {cause}", {}, limit)
+        return _failure(
+            outcome, f"{message} Its details failed unexpectedly: {redact(str(cause))}", {}, limit
+        )
 
 
 _CANCELLED = _failure("cancelled", "The call was cancelled.", {}, DEFAULT_REPLY_LIMIT)

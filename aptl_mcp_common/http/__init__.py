@@ -1,1 +1,1 @@
-"""Requests to one service: its TLS, its credentials and its limits. Only this package imports httpx."""
+"""The HTTP client, with a service's TLS policy, credentials and limits. Only this package imports httpx."""

@@ -1,8 +1,9 @@
-"""Turns an `auth` block into a header, logging in where it takes that."""
+"""Turns an `auth` block into a header, and logs in where the service needs that."""
 
 import asyncio
 import re
 from base64 import b64encode
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
@@ -12,19 +13,21 @@ from pydantic import SecretStr
 from ..config.api import ApiKeyAuth, Auth, BasicAuth, BearerAuth, CustomAuth, WazuhJwtAuth
 from ..config.variables import Unset
 from ..errors import ToolError
+from ..redaction.names import is_credential_name
 from ..redaction.secrets import Secrets
-from .responses import Response, refusal
+from .responses import Response, status_error
 
-_SECRET_NAME = re.compile(
-    r"(^key|(api|access|secret|auth|private|subscription)[-_]?key|^x-.*-key|token|secret|passw(or)?d"
-    r"|auth|authorization|cookie|credentials?)$",
-    re.IGNORECASE,
-)
+TOKENS_REDACTED = 4
+"""How many of a login's latest tokens are redacted. Keeping them all would make each renewal slower."""
+
+_MIN_COOKIE_SECRET_LENGTH = 8  # a shorter value is a setting, such as lang=en
 _SCHEME = re.compile(r"(bearer|basic|token|apikey|key)\s+", re.IGNORECASE)
 
+_Login = asyncio.Task[str | ToolError]
 
-def header_of(auth: Auth) -> tuple[str, str]:
-    """The header that carries the configured credentials. For `wazuh-jwt`, that of the login."""
+
+def auth_header(auth: Auth) -> tuple[str, str]:
+    """Return the header that carries the configured credentials. For `wazuh-jwt`, it is the login's."""
     if isinstance(auth, BasicAuth | WazuhJwtAuth):
         pair = f"{auth.username}:{auth.password.get_secret_value()}"
         return "authorization", f"Basic {b64encode(pair.encode()).decode()}"
@@ -34,85 +37,87 @@ def header_of(auth: Auth) -> tuple[str, str]:
     return auth.header.lower(), token
 
 
-def looks_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
 def secrets_of(auth: Auth | None) -> Iterator[str]:
-    """Each form in which the credentials are sent, as far as their variables are set."""
+    """Yield each form in which the credentials are sent. Those whose variables are unset are skipped."""
     if isinstance(auth, BasicAuth | WazuhJwtAuth) and isinstance(auth.password, SecretStr):
         yield auth.password.get_secret_value()
-        yield _bare(header_of(auth)[1])
+        yield _without_scheme(auth_header(auth)[1])
     elif isinstance(auth, BearerAuth | ApiKeyAuth | CustomAuth) and isinstance(auth.token, SecretStr):
-        yield _bare(auth.token.get_secret_value())
+        yield _without_scheme(auth.token.get_secret_value())
 
 
 def secrets_among(values: Mapping[str, Any], url: str = "") -> Iterator[str]:
-    """The configured values, also in the URL's query string, whose names mark them as secret."""
+    """Yield the values, including those in the URL's query string, whose names mark them as credentials."""
     for name, value in [*values.items(), *parse_qsl(url.partition("?")[2])]:
-        if not looks_secret(name) or not isinstance(value, str) or isinstance(value, Unset):
+        if not is_credential_name(name) or not isinstance(value, str) or isinstance(value, Unset):
             continue
         if name.lower() == "cookie":
-            yield from (part for part in re.findall(r"=([^;]+)", value) if len(part) >= 8)
+            cookies = re.findall(r"=([^;]+)", value)
+            yield from (cookie for cookie in cookies if len(cookie) >= _MIN_COOKIE_SECRET_LENGTH)
         if value.lower() not in ("true", "false", "0", "1"):
-            yield _bare(value)
+            yield _without_scheme(value)
 
 
-def _bare(credentials: str) -> str:
+def _without_scheme(credentials: str) -> str:
     credentials = credentials.strip()
     scheme = _SCHEME.match(credentials)
     return credentials[scheme.end() :] if scheme else credentials
 
 
 class SharedLogin:
-    """A token that any number of calls get from one login, and renew with one more."""
+    """A login whose token is shared by any number of requests. When it expires, they share one renewal."""
 
-    def __init__(self, log_in: Callable[[], Awaitable[Response]], secrets: Secrets) -> None:
+    def __init__(self, log_in: Callable[[], Awaitable[Response]]) -> None:
+        self.secrets = Secrets()
+        """The latest tokens."""
         self._log_in = log_in
-        self._secrets = secrets
-        self._latest: asyncio.Task[str | ToolError] | None = None
+        self._tokens: deque[str] = deque(maxlen=TOKENS_REDACTED)
+        self._latest: _Login | None = None
 
-    async def send(self, with_token: Callable[[str], Awaitable[Response]]) -> Response:
-        """Send a request; after a 401, which says that it had no effect, once more with a new token."""
-        first = self._latest if self._latest and not _failed(self._latest) else self._start()
-        response = await with_token(await _token_from(first))
+    async def send(self, send_with_token: Callable[[str], Awaitable[Response]]) -> Response:
+        """Send a request. After a 401, which means that it had no effect, send it again with a new token."""
+        first = self._latest if self._latest and not _has_failed(self._latest) else self._start()
+        response = await send_with_token(await _token_from(first))
         if response.status != 401:
             return response
         renewal = self._latest if self._latest and self._latest is not first else self._start()
-        return await with_token(await _token_from(renewal))
+        return await send_with_token(await _token_from(renewal))
 
     async def close(self) -> None:
+        """Drop the token, and cancel a login that is in progress."""
         login, self._latest = self._latest, None
         if login and login.cancel():
             await asyncio.wait([login])
 
-    def _start(self) -> "asyncio.Task[str | ToolError]":
-        self._latest = asyncio.create_task(self._fetch())
+    def _start(self) -> _Login:
+        self._latest = asyncio.create_task(self._fetch_token())
         return self._latest
 
-    async def _fetch(self) -> str | ToolError:
-        # A failure is returned, as every caller may have left before it comes.
+    async def _fetch_token(self) -> str | ToolError:
+        # An error is returned instead of raised. Every waiting request may have been cancelled, and
+        # asyncio would then log the exception as never retrieved.
         try:
             response = await self._log_in()
         except ToolError as error:
             return error
         if not 200 <= response.status < 300:
             advice = "Check auth.username and auth.password." if response.status == 401 else ""
-            return refusal("The login", response, advice)
+            return status_error("The login", response, advice)
         match response.data:
             case {"data": {"token": str(token)}} if token:
-                self._secrets.add(token)
+                self._tokens.append(token)
+                self.secrets.replace(*self._tokens)
                 return token
         return ToolError("The login's reply has no data.token. Check auth.auth_url.", status=response.status)
 
 
-def _failed(login: "asyncio.Task[str | ToolError]") -> bool:
+def _has_failed(login: _Login) -> bool:
     return login.done() and bool(
         login.cancelled() or login.exception() or not isinstance(login.result(), str)
     )
 
 
-async def _token_from(login: "asyncio.Task[str | ToolError]") -> str:
+async def _token_from(login: _Login) -> str:
     if not login.done():
         await asyncio.wait([login])  # unlike a plain await, a cancelled wait leaves the task running
     outcome = ToolError("The client was closed during its login.") if login.cancelled() else login.result()

@@ -1,4 +1,4 @@
-"""`HTTPClient`: a service as a plain async library."""
+"""`HTTPClient`, for programs that call a service without a config or a server."""
 
 import math
 from collections.abc import Mapping
@@ -9,12 +9,13 @@ from pydantic import ValidationError
 
 from ..config.api import DEFAULT_MAX_RESPONSE_BYTES, DEFAULT_TIMEOUT_MS, Api
 from ..errors import ConfigError
-from ..redaction.secrets import ALL_SECRETS
+from ..redaction.secrets import Secrets
+from ..util.logs import redact_in_logs
 from .service import Service
 
 
 class HTTPClient(Service):
-    """Sends requests to one service, and its credentials nowhere else.
+    """An async client for one service. It sends its credentials to that service only.
 
     The arguments are the keys of a config's `api` block, but `timeout` is in seconds. Nothing is
     read or opened before the first request.
@@ -55,7 +56,8 @@ class HTTPClient(Service):
                 for one in error.errors()
             ]
             raise ConfigError(" ".join(problems).replace("baseUrl", "base_url")) from None
-        super().__init__(api, ALL_SECRETS)
+        super().__init__(api, Secrets())
+        redact_in_logs(self._secrets)
 
     async def __aenter__(self) -> Self:
         return self

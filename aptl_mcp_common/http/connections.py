@@ -1,4 +1,4 @@
-"""Sends requests over reused connections. Every error of httpx is translated here."""
+"""Sends requests over reused connections. Every httpx error becomes a `ToolError` here."""
 
 import asyncio
 import gzip
@@ -14,35 +14,41 @@ import anyio
 import httpx
 
 from ..errors import ResponseTooLargeError, ToolError
-from .headers import encoded
+from ..redaction.secrets import redact
+from .headers import encode_headers
 from .responses import Response
 from .tls import TLSPolicy
 from .urls import split_origin
 
 MAX_CONNECTIONS = 16
 
-# A service may close an idle connection just as a request leaves. A read is then sent again. Any
-# other request cannot be, so it takes only a connection that is too young for an idle timeout.
+# A service may close an idle connection just as a request leaves. A read can then be sent
+# again, but a write cannot. So a write reuses only a connection that has been idle very briefly.
 _IDLE_SECONDS_FOR_READS = 30
 _IDLE_SECONDS_FOR_WRITES = 1.5
 
 
 @dataclass
 class Request:
+    """One request, and whether it has been sent."""
+
     method: str
     url: str
     headers: Mapping[str, str]
     content: bytes = b""
     read_only: bool = False
     binary: bool = False
-    """The answer is a file, and stays bytes."""
+    """Whether the response is a file, which is not decoded."""
     sent: bool = False
-    """Some of it has left, and the service may have acted on it."""
+    """Whether any of it has been sent, so that the service may have acted on it."""
 
     def __str__(self) -> str:
-        return f"{self.method} {self.url.partition('?')[0]}"
+        """Return the method and URL for an error message. The path may hold a secret, so it is redacted."""
+        parts = self.url.partition("?")[0].split("/", 3)
+        return f"{self.method} {'/'.join([*parts[:3], *map(redact, parts[3:])])}"
 
     def failure(self, message: str, **details: object) -> ToolError:
+        """Return an error with this message, and with `repeat_warning` if that applies."""
         return ToolError(message + self.repeat_warning, **details)
 
     @property
@@ -56,8 +62,8 @@ class Request:
 class _Connection:
     """One connection, opened on demand.
 
-    httpx's own pool looks at every connection for every waiting request at every step, so each
-    of these has a pool of one. A bare transport also has no cookies, redirects or proxies.
+    httpx's pool scans all its connections for each waiting request, which is slow under load, so each
+    connection gets its own pool. Using the transport directly also rules out cookies, redirects and proxies.
     """
 
     def __init__(self, context: ssl.SSLContext) -> None:
@@ -80,7 +86,7 @@ class _Connection:
         outgoing = httpx.Request(
             request.method,
             request.url,
-            headers=encoded(request.headers),
+            headers=encode_headers(request.headers),
             content=request.content,
             extensions={"trace": trace, "sni_hostname": server_name},
         )
@@ -98,91 +104,92 @@ class Connections:
 
     def __init__(self, tls: TLSPolicy, max_response_bytes: int) -> None:
         self._tls = tls
-        self._limit = max_response_bytes
+        self._max_bytes = max_response_bytes
         self._context: ssl.SSLContext | None = None
-        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._idle: list[_Connection] = []
 
     async def send(self, request: Request) -> Response:
-        """The service's answer, whatever its status."""
+        """Send the request and return the response, whatever its status."""
         try:
-            async with self._turns:
-                connection = await self._take(request)
+            async with self._slots:
+                connection = await self._acquire(request)
                 try:
                     return await self._exchange(connection, request)
                 except (httpx.NetworkError, httpx.RemoteProtocolError):
                     if not (request.read_only and connection.reused):
                         raise
-                return await self._exchange(self._new(), request)
+                return await self._exchange(self._new_connection(), request)
         except (httpx.InvalidURL, UnicodeEncodeError) as error:
-            raise ToolError(f"The URL cannot be used: {error}") from None
+            raise ToolError(f"The URL cannot be used: {redact(str(error))}") from None
         except (httpx.TransportError, OSError) as error:
-            raise self._translated(error, request) from None
+            raise self._translate_error(error, request) from None
 
     async def close(self) -> None:
         """Close the idle connections now, and the busy ones when their requests end."""
         idle, self._idle = self._idle, []
-        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)  # the next use may be in another event loop
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)  # the next use may be in another event loop
         for connection in idle:
             await connection.close()
 
-    async def _take(self, request: Request) -> _Connection:
-        longest = _IDLE_SECONDS_FOR_READS if request.read_only else _IDLE_SECONDS_FOR_WRITES
+    async def _acquire(self, request: Request) -> _Connection:
+        max_idle = _IDLE_SECONDS_FOR_READS if request.read_only else _IDLE_SECONDS_FOR_WRITES
         if self._idle:
             connection = self._idle.pop()
-            if time.monotonic() - connection.idle_since < longest:
+            if time.monotonic() - connection.idle_since < max_idle:
                 return connection
             await connection.close()
-        return self._new()
+        return self._new_connection()
 
-    def _new(self) -> _Connection:
+    def _new_connection(self) -> _Connection:
         self._context = self._context or self._tls.context()
         return _Connection(self._context)
 
     async def _exchange(self, connection: _Connection, request: Request) -> Response:
-        home = self._idle
+        idle = self._idle  # `close` replaces this list, which is how a busy connection learns of it
         try:
-            answer = await connection.send(request, self._tls.server_name)
-            content = await self._read(answer, request)
+            response = await connection.send(request, self._tls.server_name)
+            content = await self._read(response, request)
         except BaseException:
             await connection.close()
             raise
-        if home is self._idle:
+        if idle is self._idle:
             connection.idle_since = time.monotonic()
-            home.append(connection)
+            idle.append(connection)
         else:
             await connection.close()
-        if request.binary and answer.is_success:
-            return Response(answer.status_code, answer.headers, "", content)
-        return Response(answer.status_code, answer.headers, _text(content, answer.charset_encoding))
+        if request.binary and response.is_success:
+            return Response(response.status_code, response.headers, "", content)
+        return Response(response.status_code, response.headers, _decode(content, response.charset_encoding))
 
-    async def _read(self, answer: httpx.Response, request: Request) -> bytes:
-        # Raw, because httpx inflates each chunk whole, to a thousand times its size if need be.
+    async def _read(self, response: httpx.Response, request: Request) -> bytes:
+        # httpx would decompress each chunk whole, to as much as a thousand times its size, so read raw bytes.
         received = io.BytesIO()
-        async for chunk in answer.aiter_raw():
+        async for chunk in response.aiter_raw():
             received.write(chunk)
-            if received.tell() > self._limit:
-                await answer.aclose()
+            if received.tell() > self._max_bytes:
+                await response.aclose()
                 break
         content = received.getvalue()
-        coding = answer.headers.get("content-encoding", "").lower()
-        if coding not in ("", "identity") and len(content) <= self._limit:
+        coding = response.headers.get("content-encoding", "")
+        if coding.lower() not in ("", "identity") and len(content) <= self._max_bytes:
             try:
-                content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(self._limit + 1)
+                content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(self._max_bytes + 1)
             except (OSError, EOFError, zlib.error):
-                message = f"The reply to {request} is encoded as {coding[:40]}, and is not valid gzip."
-                raise request.failure(message, status=answer.status_code) from None
-        if len(content) > self._limit:
+                name = redact(coding)[:40]
+                message = f"The reply to {request} is encoded as {name}, and is not valid gzip."
+                raise request.failure(message, status=response.status_code) from None
+        if len(content) > self._max_bytes:
             raise ResponseTooLargeError(
-                f"The reply to {request} is larger than {self._limit} bytes (max_response_bytes). "
+                f"The reply to {request} is larger than {self._max_bytes} bytes (max_response_bytes). "
                 f"Ask for fewer items or fields.{request.repeat_warning}",
                 request=str(request),
-                limit=self._limit,
-                status=answer.status_code,
+                limit=self._max_bytes,
+                status=response.status_code,
             )
         return content
 
-    def _translated(self, error: Exception, request: Request) -> ToolError:
+    def _translate_error(self, error: Exception, request: Request) -> ToolError:
         origin, _ = split_origin(request.url)
         causes = list(_causes(error))
         for cause in causes:
@@ -192,7 +199,7 @@ class Connections:
                 return ToolError(
                     f"The certificate of {origin} was refused: {problem}. {self._tls.remedy(cause)}"
                 )
-        reason = next(filter(None, map(_plain, reversed(causes))), "it was closed").rstrip(".")
+        reason = next(filter(None, map(_describe, reversed(causes))), "it was closed").rstrip(".")
         if request.sent:
             return request.failure(f"The connection broke during {request}: {reason}.")
         if any(isinstance(cause, ssl.SSLError) for cause in causes):
@@ -203,7 +210,7 @@ class Connections:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error and what led to it, down to the first that the system or TLS raised."""
+    """Yield an error and its causes, ending with the first that came from the system or from TLS."""
     while error is not None:
         yield error
         if isinstance(error, OSError) and error.errno:
@@ -212,11 +219,11 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = grouped or error.__cause__ or error.__context__
 
 
-def _plain(error: BaseException) -> str:
-    return "connection refused" if isinstance(error, ConnectionRefusedError) else str(error)
+def _describe(error: BaseException) -> str:
+    return "connection refused" if isinstance(error, ConnectionRefusedError) else redact(str(error))
 
 
-def _text(content: bytes, charset: str | None) -> str:
+def _decode(content: bytes, charset: str | None) -> str:
     try:
         return content.decode(charset or "utf-8", "replace").removeprefix("\ufeff")
     except (LookupError, ValueError):

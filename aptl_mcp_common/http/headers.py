@@ -16,23 +16,25 @@ _NOT_FOR_CALLERS = _FRAMING | _CONNECTION | _ROUTING | _CREDENTIALS
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-def configured(default_headers: Mapping[str, str]) -> dict[str, str]:
-    """The headers of every request, by lower-case name."""
+def base_headers(default_headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the headers that every request carries, with their names in lower case."""
     given = {name.lower(): value.strip() for name, value in default_headers.items()}
     kept = {name: value for name, value in given.items() if value and name not in _FRAMING}
     return {"user-agent": f"aptl-mcp/{__version__}", "accept-encoding": "gzip", **kept}
 
 
-def from_caller(headers: Mapping[str, str], credentials: Collection[str]) -> dict[str, str]:
+def caller_headers(headers: Mapping[str, str], credential_headers: Collection[str]) -> dict[str, str]:
+    """Return a caller's headers with lower-case names. Raise `ToolError` for one that it may not set."""
     for name in headers:
         if not HEADER_NAME.fullmatch(name):
             raise ToolError(f"{name[:100]!r} is not a valid name for a header.")
-        if name.lower() in _NOT_FOR_CALLERS or name.lower() in credentials:
+        if name.lower() in _NOT_FOR_CALLERS or name.lower() in credential_headers:
             raise ToolError(f"A call cannot set the header {name}. Leave it out.")
     return {name.lower(): value for name, value in headers.items()}
 
 
-def encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+def encode_headers(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    """Return the headers as they are sent. Raise `ToolError` if a value has a control character."""
     for name, value in headers.items():
         if _CONTROL.search(value):
             raise ToolError(f"The header {name} must not hold a line break or other control character.")

@@ -1,4 +1,4 @@
-"""The three states of TLS: trust anything, one CA alone, or the system's CAs."""
+"""Which certificates a service may present: any, those of one CA, or those of the system's CAs."""
 
 import ssl
 from dataclasses import dataclass
@@ -14,26 +14,30 @@ _OUT_OF_DATE = {9, 10}
 
 @dataclass(frozen=True)
 class TLSPolicy:
+    """How the certificate of one service is verified."""
+
     verify: bool
     ca_file: Path | None
     server_name: str | None
 
     @classmethod
     def of(cls, access: Access) -> Self:
+        """Return the policy that an endpoint or query configures."""
         verify = access.ca_cert_path if access.verify_ssl == "if_ca_given" else access.verify_ssl
         return cls(bool(verify), access.ca_cert_path, access.tls_server_name)
 
     def context(self) -> ssl.SSLContext:
+        """Return a new SSL context. The CA file is read each time."""
         if self.verify and not self.ca_file:
             return ssl.create_default_context()
-        # A bare context trusts nothing, whatever SSL_CERT_FILE says. It also lacks the strict flag
-        # of Python 3.13, which refuses a home-made CA that has no keyUsage.
+        # A context made this way trusts nothing, whatever SSL_CERT_FILE says. It also lacks Python
+        # 3.13's strict flag, which refuses a home-made CA that has no keyUsage extension.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if not self.verify:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
             return context
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # what is pinned need not be a root
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the pinned CA need not be a root
         try:
             context.load_verify_locations(self.ca_file)
         except ssl.SSLError:
@@ -50,6 +54,7 @@ class TLSPolicy:
         return "tls_server_name" if error.verify_code in _NAME_MISMATCH else "ca_cert_path"
 
     def remedy(self, error: ssl.SSLCertVerificationError) -> str:
+        """Return a sentence that tells the operator what to do about a refused certificate."""
         if error.verify_code in _NAME_MISMATCH:
             return "Set tls_server_name to a name that the certificate bears."
         if error.verify_code in _OUT_OF_DATE:

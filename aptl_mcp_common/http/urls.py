@@ -1,4 +1,4 @@
-"""Builds URLs in which a caller's values stay values."""
+"""Builds URLs so that a caller's values cannot change the host or the shape of the path."""
 
 import re
 from collections.abc import Mapping
@@ -9,20 +9,20 @@ from ..config.placeholders import IN_URL
 from ..errors import ToolError
 from ..util.replies import to_json
 
-_NAMES_A_HOST = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*:)?[/\\]{2}")
+_STARTS_WITH_HOST = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*:)?[/\\]{2}")
 _DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def split_origin(url: str) -> tuple[str, str]:
-    """A whole URL's origin, in one spelling, and the rest of it."""
+    """Split an absolute URL into its normalised origin, and its path with the query string."""
     parts = urlsplit(url)
     host = parts.netloc.lower().removesuffix(f":{_DEFAULT_PORTS[parts.scheme]}")
     return f"{parts.scheme}://{host}", parts.path + (f"?{parts.query}" if parts.query else "")
 
 
 def fill(template: str, params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The template with each `{name}` filled as one segment, and the params that are left."""
+    """Fill each `{name}` in the template as one path segment. Return the URL and the unused params."""
     names = list(dict.fromkeys(IN_URL.findall(template)))
     if missing := [f"params.{name}" for name in names if params.get(name) in (None, "")]:
         raise ToolError(f"The URL needs a value for {', '.join(missing)}. Nothing was sent.")
@@ -33,11 +33,12 @@ def fill(template: str, params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]
 
 
 def below(base_url: str, path: str, params: Mapping[str, Any]) -> str:
-    """The URL of `path`, which cannot leave `base_url`, with `params` after its own query string."""
-    if _NAMES_A_HOST.match(path):
-        raise ToolError(f"Give a path such as /status, not a URL: requests go only to {base_url}.")
+    """Return the URL of `path` below `base_url`, with `params` added to its query string."""
+    if _STARTS_WITH_HOST.match(path):
+        origin, _ = split_origin(base_url)
+        raise ToolError(f"Give a path such as /status, not a URL: requests go only to {origin}.")
     route, _, query = path.replace("#", "%23").partition("?")
-    # Decoded first, because a proxy before the service may do the same.
+    # The path is decoded first, because a proxy in front of the service may decode it too.
     if _DOT_SEGMENT.search(unquote(route)):
         raise ToolError("A path, or a value in it, must not have . or .. as a segment. Nothing was sent.")
     pairs = [
@@ -54,5 +55,5 @@ def below(base_url: str, path: str, params: Mapping[str, Any]) -> str:
 def _encode(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    # The two that stay as they are make up index patterns and lists.
+    # `*` and `,` are not encoded, because index patterns and lists of ids are written with them.
     return quote(value if isinstance(value, str) else to_json(value).strip('"'), safe="*,")

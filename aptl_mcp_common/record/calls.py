@@ -1,35 +1,42 @@
-"""What is known about one call, and its lines in the record."""
+"""What the record knows about one call, and how that becomes a line of JSON."""
 
 import json
 import random
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal
 
-from ..redaction.secrets import HIDDEN
+from ..redaction.arguments import TOO_DEEP
+from ..redaction.secrets import REDACTED
 from ..tool import CallFacts
-from .excerpts import concealed_start, shown_arguments
+from .excerpts import argument_fields, redacted_start
 
 FORMAT_VERSION = 1
-_LONGEST_NAME = 200
-_LONGEST_ERROR = 500
+_MAX_NAME_LENGTH = 200
+_MAX_ERROR_LENGTH = 500
 
 Outcome = Literal["started", "ok", "running", "failed", "refused", "cancelled"]
 
-# ASCII alone, so that even `cat` shows a terminal nothing that it would obey.
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
-# Seeded by the system, and apart from the shared generator, which a host program may seed.
+# Lines are pure ASCII, so that printing a record file cannot send control sequences to a terminal.
+_encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
+# A generator of our own, because a host program may give the shared one a fixed seed.
 _random = random.Random()
 
 
 def random_id(digits: int) -> str:
+    """Return this many random hexadecimal digits."""
     return _random.randbytes(digits // 2).hex()
 
 
 @dataclass(kw_only=True)
 class RecordedCall:
+    """One call as the record sees it. It can have several lines, of which the last is the one that counts.
+
+    What the caller sent is redacted with the secrets that are active when a line is made.
+    """
+
     caller: str | None
     trace_id: str
     server: str | None = None
@@ -42,70 +49,77 @@ class RecordedCall:
     status: int | None = None
     error: str | None = None
     duration: float | None = None
+    """In seconds."""
     began_ns: int = field(default_factory=time.time_ns)
 
     def __post_init__(self) -> None:
-        self.session = _name(self.arguments.get("session_id"))
+        self.session = _session_name(self.arguments.get("session_id"))
+        self._line: dict[str, Any] | None = None
 
     def conclude(self, outcome: Outcome, facts: CallFacts, duration: float) -> None:
         """Note how the call ended. A user's tool may have set the facts, so their types are checked."""
         self.outcome = outcome
         self.duration = duration
-        self.session = self.session or _name(facts.session)
-        self.exit_code = _number(facts.exit_code)
-        self.status = _number(facts.status)
-        # A target's error message may quote what it was sent.
-        if isinstance(facts.error, str) and not (outcome == "failed" and self._may_hold_secret):
-            self.error = concealed_start(facts.error, _LONGEST_ERROR)
+        self.session = self.session or _session_name(facts.session)
+        self.exit_code = _int_or_none(facts.exit_code)
+        self.status = _int_or_none(facts.status)
+        # A target's error message may quote what it was sent, in a form that we would not recognise.
+        if isinstance(facts.error, str) and not (outcome == "failed" and self._may_have_sent_a_secret()):
+            self.error = redacted_start(facts.error, _MAX_ERROR_LENGTH)
 
     def line(self) -> bytes:
-        """Each line is whole in itself. The last one of a call replaces the first."""
-        duration = "null" if self.duration is None else f"{self.duration * 1000:.3f}"
-        return (
-            f'{self._opening},"session":{_scalar(self.session)},"outcome":"{self.outcome}",'
-            f'"exit_code":{_scalar(self.exit_code)},"status":{_scalar(self.status)},'
-            f'"duration_ms":{duration},"error":{_scalar(self.error)},{self._shown_arguments}}}\n'
-        ).encode()
+        """Return the call's present state as a line of the record. Every line has all the fields."""
+        line = self._line or self._first_line()
+        line["session"] = self.session
+        line["outcome"] = self.outcome
+        line["exit_code"] = self.exit_code
+        line["status"] = self.status
+        line["duration_ms"] = None if self.duration is None else round(self.duration * 1000, 3)
+        line["error"] = self.error
+        return _encode(line).encode() + b"\n"
 
-    @cached_property
-    def _opening(self) -> str:
+    def _first_line(self) -> dict[str, Any]:
+        """Make the fields that never change, and put those that do in their places. This is done once."""
         seconds, microseconds = divmod(self.began_ns // 1000, 10**6)
-        return (
-            f'{{"version":{FORMAT_VERSION},"time":"{_second(seconds)}.{microseconds:06}Z",'
-            f'"call_id":"{random_id(16)}","trace_id":{_scalar(self.trace_id)},'
-            f'"caller":{_scalar(self.caller)},"server":{_scalar(self.server)},'
-            f'"tool":{_scalar(self.tool)},"target":{_scalar(self.target)}'
-        )
+        self._line = {
+            "version": FORMAT_VERSION,
+            "time": f"{_format_second(seconds)}.{microseconds:06}Z",
+            "call_id": random_id(16),
+            "trace_id": self.trace_id,
+            "caller": self.caller,
+            "server": self.server,
+            "tool": self.tool,
+            "target": self.target,
+            "session": None,
+            "outcome": None,
+            "exit_code": None,
+            "status": None,
+            "duration_ms": None,
+            "error": None,
+            **argument_fields(self.arguments),
+        }
+        return self._line
 
-    @cached_property
-    def _shown_arguments(self) -> str:
-        return _encode(shown_arguments(dict(self.arguments)))[1:-1]
-
-    @property
-    def _may_hold_secret(self) -> bool:
-        """What was cut has not been searched."""
-        return HIDDEN in self._shown_arguments or '"truncated":' in self._shown_arguments
-
-
-def _name(given: object) -> str | None:
-    return short_name(given) if isinstance(given, str) and given else None
+    def _may_have_sent_a_secret(self) -> bool:
+        """Tell whether an argument was redacted, or was cut and therefore not searched in full."""
+        line = self._line or self._first_line()
+        arguments = _encode(line["arguments"])
+        return "truncated" in line or REDACTED in arguments or TOO_DEEP in arguments
 
 
 def short_name(given: str) -> str:
-    """A name that a caller chose, fit for the record."""
-    return concealed_start(given, _LONGEST_NAME)
+    """Return a name that a caller chose, redacted and cut to a length that suits the record."""
+    return redacted_start(given, _MAX_NAME_LENGTH)
 
 
-def _number(value: object) -> int | None:
+def _session_name(given: object) -> str | None:
+    return short_name(given) if isinstance(given, str) and given else None
+
+
+def _int_or_none(value: object) -> int | None:
     return value if type(value) is int else None
 
 
-def _scalar(value: str | int | None) -> str:
-    if isinstance(value, str):
-        return _encode(value)
-    return "null" if value is None else str(value)
-
-
 @lru_cache(maxsize=1)
-def _second(seconds: int) -> str:
+def _format_second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

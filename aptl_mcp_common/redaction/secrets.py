@@ -1,51 +1,104 @@
-"""Keeps secrets out of errors, logs and API replies."""
+"""Redacts known secret values.
+
+Every secret has an owner. A config owns its passwords and keys, a login owns its token, and a
+runtime or library client has the union of those that it uses. The owner activates its secrets while
+it works, so that code which takes in outside text can call `redact` without being handed them.
+"""
 
 import html
 import json
-import logging
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote, quote_plus
+from weakref import WeakSet
 
-HIDDEN = "[hidden]"
+REDACTED = "[hidden]"
 TOKEN_PREFIX = "aptl_mcp_"
-"""Starts each token that we make, so that one is recognised though only its hash is kept."""
+"""Every access token that we issue starts with this, so it can be redacted though only its hash is kept."""
 
 
 class Secrets:
-    """A set of secret values, each known in the spellings that a service may echo it in."""
+    """A set of secret values, each of which is also recognised when it is JSON, URL or HTML encoded."""
 
-    def __init__(self, parent: "Secrets | None" = None) -> None:
-        self._parent = parent
-        self._spellings: set[str] = set()
-        self._pattern: re.Pattern[str] | None = None
+    def __init__(self, *values: str) -> None:
+        self._own_spellings: set[str] = set()
+        self._included: list[Secrets] = []
+        self._included_by: WeakSet[Secrets] = WeakSet()
+        self._cached_spellings: frozenset[str] | None = None
+        self._cached_pattern: re.Pattern[str] | None = None
+        self.add(*values)
 
-    def add(self, *secrets: str) -> None:
-        if self._parent is not None:
-            self._parent.add(*secrets)
-        if not (new := [one for one in secrets if one.strip() and one not in self._spellings]):
-            return
-        self._spellings.update(*map(_spellings_of, new))
-        # Longest first, so that a secret inside another leaves no remainder. The mask matches
-        # itself, so that text can pass twice.
-        ordered = sorted({*self._spellings, HIDDEN}, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, ordered)))
+    @staticmethod
+    def union(sets: Iterable["Secrets"]) -> "Secrets":
+        """Return a set that includes all of these."""
+        union = Secrets()
+        for secrets in sets:
+            union.include(secrets)
+        return union
+
+    def add(self, *values: str) -> None:
+        """Add these values. A blank one is ignored, as it would match ordinary text."""
+        self._own_spellings.update(*(_spellings_of(value) for value in values if value.strip()))
+        self._clear_caches()
+
+    def replace(self, *values: str) -> None:
+        """Forget the values that were added so far, and add these."""
+        self._own_spellings = set()
+        self.add(*values)
+
+    def include(self, other: "Secrets") -> None:
+        """Also redact whatever `other` holds, now and after it changes."""
+        if other is not self and self not in other._included_by:
+            self._included.append(other)
+            other._included_by.add(self)
+            self._clear_caches()
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        """Add this set to the active secrets, in the `with` block and in the tasks that it starts."""
+        outer = _active.get()
+        token = _active.set(Secrets.union([outer, self]) if outer else self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
 
     def found_in(self, text: str) -> bool:
-        return any(spelling in text for spelling in tuple(self._spellings))
+        return any(spelling in text for spelling in self._spellings())
 
-    def hide(self, text: str) -> str:
-        return self._pattern.sub(HIDDEN, text) if self._pattern else text
+    def redact(self, text: str) -> str:
+        if not (spellings := self._spellings()):
+            return text
+        if (pattern := self._cached_pattern) is None:
+            # Longest first, so that a secret inside another leaves no remainder. The replacement
+            # matches itself, so that redacting twice changes nothing.
+            ordered = sorted({*spellings, REDACTED}, key=len, reverse=True)
+            pattern = self._cached_pattern = re.compile("|".join(map(re.escape, ordered)))
+        return pattern.sub(REDACTED, text)
 
-    def hide_within(self, value: Any) -> Any:
-        """A copy of a JSON value with the secrets hidden in its texts and keys."""
+    def redact_within(self, value: Any) -> Any:
+        """Return a copy of a JSON value with its strings and keys redacted."""
         if isinstance(value, str):
-            return self.hide(value)
+            return self.redact(value)
         if isinstance(value, list):
-            return [self.hide_within(item) for item in value]
+            return [self.redact_within(item) for item in value]
         if isinstance(value, dict):
-            return {self.hide(key): self.hide_within(item) for key, item in value.items()}
+            return {self.redact(key): self.redact_within(item) for key, item in value.items()}
         return value
+
+    def _spellings(self) -> frozenset[str]:
+        if (spellings := self._cached_spellings) is None:
+            included = (other._spellings() for other in self._included)
+            spellings = self._cached_spellings = frozenset(self._own_spellings).union(*included)
+        return spellings
+
+    def _clear_caches(self) -> None:
+        self._cached_spellings = self._cached_pattern = None
+        for including in self._included_by:
+            including._clear_caches()
 
 
 def _spellings_of(secret: str) -> set[str]:
@@ -64,12 +117,18 @@ def _spellings_of(secret: str) -> set[str]:
     }
 
 
+_active: ContextVar[Secrets | None] = ContextVar("active_secrets", default=None)
 ALL_SECRETS = Secrets()
-"""Every secret that this process has met. Narrower sets name it as their parent."""
 
 
-class RedactingFormatter(logging.Formatter):
-    """Hides secrets in the whole record, tracebacks included."""
+def active_secrets() -> Secrets:
+    """Return the secrets of the runtime or client that is at work, or an empty set if there is none."""
+    return Secrets.union([ALL_SECRETS, _active.get() or Secrets()])
 
-    def format(self, record: logging.LogRecord) -> str:
-        return ALL_SECRETS.hide(super().format(record))
+
+def redact(text: str) -> str:
+    """Redact the active secrets in text that came from outside, such as a server's error message.
+
+    Never pass it our own wording or names: a password such as `kali` would be cut out of them.
+    """
+    return active_secrets().redact(text)

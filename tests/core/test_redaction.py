@@ -1,3 +1,4 @@
+import gc
 import html
 import json
 import logging
@@ -6,17 +7,31 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from aptl_mcp_common import AptlError
-from aptl_mcp_common.redaction.secrets import ALL_SECRETS, RedactingFormatter, Secrets
+from aptl_mcp_common import HTTPClient, Tool, ToolError, load_config
+from aptl_mcp_common.http.auth import TOKENS_REDACTED, SharedLogin, secrets_among
+from aptl_mcp_common.http.responses import Response
+from aptl_mcp_common.redaction.arguments import redact_argument
+from aptl_mcp_common.redaction.secrets import Secrets, redact
+from aptl_mcp_common.util.logs import RedactingFormatter
+from support.agent import agent_for, config_with
+from support.https import Answer, https_service
+from support.shared_lab import recorded
 
 SECRET = 'pä ss/"w\\rd+'
 
 
-def knowing(*values, parent=None):
-    secrets = Secrets(parent)
-    for value in values:
-        secrets.add(value)
-    return secrets
+def config_whose_password_is(password, **blocks):
+    box = {"container_ip": "box.invalid", "ssh_user": "tester", "ssh_password": password}
+    return config_with(containers={"box": box}, **blocks)
+
+
+def answering(outcome):
+    async def handler(arguments, context):
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    return Tool("try", "For a test.", handler)
 
 
 @pytest.mark.parametrize(
@@ -33,48 +48,145 @@ def knowing(*values, parent=None):
         html.escape(SECRET),
     ],
 )
-def test_each_spelling_is_hidden(spelling):
-    assert knowing(SECRET).found_in(f"<{spelling}>")
-    assert knowing(SECRET).hide(f"<{spelling}>") == "<[hidden]>"
+def test_each_spelling_is_redacted(spelling):
+    assert Secrets(SECRET).found_in(f"<{spelling}>")
+    assert Secrets(SECRET).redact(f"<{spelling}>") == "<[hidden]>"
 
 
 def test_a_secret_inside_another_leaves_no_remainder():
-    assert knowing("abc", "abcdef").hide("abcdef abc") == "[hidden] [hidden]"
+    assert Secrets.union([Secrets("abc"), Secrets("abcdef")]).redact("abcdef abc") == "[hidden] [hidden]"
 
 
-def test_text_can_pass_twice():
-    secrets = knowing("hid")
+def test_redacting_twice_changes_nothing():
+    secrets = Secrets("hid")
 
-    assert secrets.hide(secrets.hide("a hid b")) == "a [hidden] b"
-
-
-def test_a_blank_secret_hides_nothing():
-    assert knowing("", " ").hide("a b") == "a b"
+    assert secrets.redact(secrets.redact("a hid b")) == "a [hidden] b"
 
 
-def test_a_secret_that_is_not_utf8_is_hidden():
-    assert knowing("caf\udce9").hide("caf\udce9 caf%E9") == "[hidden] [hidden]"
+def test_a_blank_secret_is_ignored():
+    assert Secrets("", " ").redact("a b") == "a b"
 
 
-def test_keys_and_nested_texts_are_hidden():
-    assert knowing("key1").hide_within({"key1": [{"a": "key1"}, 1]}) == {"[hidden]": [{"a": "[hidden]"}, 1]}
+def test_a_secret_that_is_not_utf8_is_redacted():
+    assert Secrets("caf\udce9").redact("caf\udce9 caf%E9") == "[hidden] [hidden]"
 
 
-def test_a_parent_learns_a_secret_and_a_sibling_does_not():
-    knowing("key1", parent=ALL_SECRETS)
-
-    assert str(AptlError("bad key1")) == "bad [hidden]"
-    assert Secrets(ALL_SECRETS).hide("key1") == "key1"
+def test_keys_and_nested_texts_are_redacted():
+    assert Secrets("key1").redact_within({"key1": [{"a": "key1"}, 1]}) == {"[hidden]": [{"a": "[hidden]"}, 1]}
 
 
-def test_a_log_hides_secrets_in_its_traceback():
-    ALL_SECRETS.add("key1")
+def test_a_union_follows_its_members_and_they_stay_apart():
+    first, second = Secrets("one"), Secrets()
+    union = Secrets.union([Secrets.union([first]), second])
+    assert union.redact("one two") == "[hidden] two"
+
+    first.replace("two")
+
+    assert union.redact("one two") == "one [hidden]"
+    assert second.redact("one two") == "one two"
+
+
+def test_secrets_are_active_only_inside_their_block():
+    with Secrets("one").activate(), Secrets("two").activate():
+        assert redact("one two") == "[hidden] [hidden]"
+    assert redact("one two") == "one two"
+
+
+@pytest.mark.parametrize(
+    ("name", "is_credential"),
+    [
+        *((name, True) for name in ("X-Functions-Key", "Ocp-Apim-Subscription-Key", "key", "X-Auth", "pwd")),
+        *((name, True) for name in ("newPassword", "password_confirmation", "access_token", "Cookie")),
+        *((name, False) for name in ("token_type", "auth_method", "author", "keys", "sort_key", "passed")),
+    ],
+)
+def test_the_record_and_the_http_client_agree_on_the_name_of_a_credential(name, is_credential):
+    assert (redact_argument({name: "abc"}) == {name: "[hidden]"}) is is_credential
+    assert (list(secrets_among({name: "abc"})) == ["abc"]) is is_credential
+
+
+async def test_renewed_tokens_do_not_pile_up():
+    tokens = [f"token-{number:03}" for number in range(50)]
+    unused = iter(tokens)
+
+    async def log_in():
+        return Response(200, {}, json.dumps({"data": {"token": next(unused)}}))
+
+    async def refuse(token):
+        return Response(401, {}, "")
+
+    login = SharedLogin(log_in)
+    for _ in tokens[1:]:
+        await login.send(refuse)
+
+    assert list(filter(login.secrets.found_in, tokens)) == tokens[-TOKENS_REDACTED:]
+
+
+def test_a_log_redacts_the_secrets_of_a_config_for_as_long_as_that_exists():
+    config = load_config(config_whose_password_is("log-canary"))
     try:
-        raise ValueError("key1")
+        raise ValueError("log-canary")
     except ValueError:
-        record = logging.makeLogRecord({"msg": "sent %s", "args": ("key1",), "exc_info": sys.exc_info()})
+        entry = logging.makeLogRecord({"msg": "sent %s", "args": ("log-canary",), "exc_info": sys.exc_info()})
 
-    text = RedactingFormatter().format(record)
-
+    text = RedactingFormatter().format(entry)
     assert text.startswith("sent [hidden]")
     assert text.endswith("ValueError: [hidden]")
+
+    del config
+    gc.collect()
+    assert RedactingFormatter().format(entry).startswith("sent log-canary")
+
+
+async def test_an_unexpected_error_is_answered_and_logged_without_secrets(caplog):
+    async with agent_for(
+        config_whose_password_is("hunter2"), tools=[answering(KeyError("hunter2"))]
+    ) as agent:
+        reply = await agent.fails("try")
+
+    assert reply["error"] == "lab_try failed unexpectedly: KeyError: '[hidden]'"
+    assert "Traceback" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+async def test_the_error_of_a_users_tool_is_redacted():
+    tool = answering(ToolError("hunter2 was refused."))
+    async with agent_for(config_whose_password_is("hunter2"), tools=[tool]) as agent:
+        assert (await agent.fails("try"))["error"] == "[hidden] was refused."
+
+
+async def test_what_a_tool_returns_is_not_redacted():
+    async with agent_for(config_whose_password_is("kali"), tools=[answering({"output": "kali"})]) as agent:
+        assert (await agent.ok("try"))["output"] == "kali"
+
+
+async def test_a_services_error_is_redacted_with_the_secrets_of_the_whole_runtime():
+    async with https_service(lambda request: Answer({"error": "saw hunter2"}, 500)) as service:
+        config = config_whose_password_is("hunter2", api=service.api)
+        async with agent_for(config) as agent:
+            reply = await agent.fails("api_call", endpoint="/hunter2")
+
+    assert reply["error"].endswith("/[hidden] got 500 Internal Server Error: saw [hidden].")
+    assert "hunter2" not in json.dumps([reply, recorded()])
+
+
+async def test_a_library_client_redacts_its_own_errors():
+    async with https_service(lambda request: Answer({"error": "saw hunter2"}, 401)) as service:
+        auth = {"type": "bearer", "token": "hunter2"}
+        async with HTTPClient(service.url, auth=auth, ca_cert_path=service.ca_file) as client:
+            with pytest.raises(ToolError, match=r"saw \[hidden\]") as failure:
+                await client.request("GET", "/")
+
+    assert failure.value.details["data"] == {"error": "saw [hidden]"}
+
+
+async def test_the_hook_gets_no_value_that_was_sent_to_a_misspelt_tool():
+    calls = []
+
+    async def hook(call):
+        calls.append(call)
+
+    async with agent_for(config_whose_password_is("unused"), after_call=hook) as agent:
+        await agent.fails("session_inptu", text="hunter2", secret=True)
+
+    assert [call.arguments["text"] for call in calls] == ["[hidden]"]

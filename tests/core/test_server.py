@@ -6,7 +6,6 @@ import pytest
 from mcp import Client
 
 from aptl_mcp_common import ConfigError, Tool, ToolError, create_mcp_server
-from aptl_mcp_common.redaction.secrets import ALL_SECRETS
 from support.agent import agent_for, config_with
 
 
@@ -39,22 +38,6 @@ async def test_a_reply_is_one_text_with_no_structured_content(mode):
 async def test_a_failure_carries_its_details():
     async with agent_for(config(), tools=[answering(ToolError("No.", status=404))]) as agent:
         assert await agent.fails("try") == {"success": False, "error": "No.", "status": 404}
-
-
-async def test_an_unexpected_error_is_answered_and_logged_without_secrets(caplog):
-    ALL_SECRETS.add("hunter2")
-    async with agent_for(config(), tools=[answering(KeyError("hunter2"))]) as agent:
-        reply = await agent.fails("try")
-
-    assert reply["error"] == "lab_try failed unexpectedly: KeyError: '[hidden]'"
-    assert "Traceback" in caplog.text
-    assert "hunter2" not in caplog.text
-
-
-async def test_what_a_tool_returns_is_not_altered_to_hide_a_secret():
-    ALL_SECRETS.add("kali")
-    async with agent_for(config(), tools=[answering({"output": "kali"})]) as agent:
-        assert (await agent.ok("try"))["output"] == "kali"
 
 
 @pytest.mark.parametrize(

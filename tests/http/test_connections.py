@@ -10,7 +10,7 @@ import pytest
 from aptl_mcp_common import ConfigError, HTTPClient, ToolError
 from aptl_mcp_common.http.connections import MAX_CONNECTIONS
 from aptl_mcp_common.http.responses import Response
-from aptl_mcp_common.http.retries import MAX_ATTEMPTS, pause_after
+from aptl_mcp_common.http.retries import MAX_ATTEMPTS, retry_delay
 from support.https import HANG_UP, Answer, api_agent, in_turn
 
 QUERIES = {"read": {"url": "/", "method": "POST", "read_only": True}, "act": {"url": "/", "method": "GET"}}
@@ -81,7 +81,7 @@ async def test_a_read_gives_up_when_waiting_cannot_help(answer, attempts):
 
 def test_the_pause_is_the_one_that_the_service_asks_for():
     def pause(asked):
-        return pause_after(Response(429, {"retry-after": asked}, ""), 1)
+        return retry_delay(Response(429, {"retry-after": asked}, ""), 1)
 
     assert pause("7") == 7
     assert pause(format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)) == pytest.approx(

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from aptl_mcp_common.record.calls import RecordedCall
-from aptl_mcp_common.record.excerpts import LONGEST_SECRET, concealed_ends, shown_arguments
-from aptl_mcp_common.redaction import arguments as concealing
-from aptl_mcp_common.redaction.secrets import ALL_SECRETS, Secrets
+from aptl_mcp_common.record.excerpts import MAX_SECRET_LENGTH, argument_fields, redacted_ends
+from aptl_mcp_common.redaction import arguments
+from aptl_mcp_common.redaction.secrets import Secrets
 from aptl_mcp_common.tool import CallFacts
 
 LARGE = {
@@ -24,36 +24,36 @@ LARGE = {
 def test_little_of_a_large_argument_is_searched_and_it_crowds_out_no_other(shape, name, monkeypatch):
     searched = []
 
-    class Counting(Secrets):
-        def hide(self, text):
-            searched.append(len(text))
-            return text
+    def counting(text):
+        searched.append(len(text))
+        return text
 
-    monkeypatch.setattr(concealing, "ALL_SECRETS", Counting())
+    monkeypatch.setattr(arguments, "redact", counting)
     raw = RecordedCall(caller="me", trace_id="t", arguments={name: LARGE[shape], "command": "id"}).line()
     line = json.loads(raw)
 
     assert 0 < sum(searched) < 200_000
     assert len(raw) < 64_000  # quotes within JSON text are escaped
     assert line["arguments"]["command"] == "id"
-    assert line["truncated"]
+    assert arguments.TOO_DEEP.encode() in raw if shape == "nested" else line["truncated"]
 
 
-@pytest.mark.parametrize("padding", [0, 100, 3 * LONGEST_SECRET])
+@pytest.mark.parametrize("padding", [0, 100, 3 * MAX_SECRET_LENGTH])
 @pytest.mark.parametrize("secret", ["QQQQ-QQQQ", "Authorization: Bearer QQQQ", "https://me:QQQQ@host"])
 def test_no_cut_leaves_part_of_a_secret(secret, padding):
-    ALL_SECRETS.add("QQQQ-QQQQ")
-    for edge in (50, 50 + LONGEST_SECRET):
+    secrets = Secrets("QQQQ-QQQQ")
+    for edge in (50, 50 + MAX_SECRET_LENGTH):
         for distance in range(edge - 30, edge + 1):
             ends = " " * distance
-            shown = concealed_ends(f"a{ends}{secret} {' ' * padding} {secret}{ends}z", 100)
+            with secrets.activate():
+                shown = redacted_ends(f"a{ends}{secret} {' ' * padding} {secret}{ends}z", 100)
 
             assert "Q" not in shown
             assert shown[0] + shown[-1] == "az"
 
 
 def test_a_cut_says_how_much_is_missing():
-    shown = shown_arguments({"content": "x" * 100_000, "path": "a"})
+    shown = argument_fields({"content": "x" * 100_000, "path": "a"})
     (cut,) = shown["truncated"]
 
     assert shown["arguments"]["content"].count("x") + cut["characters_omitted"] == 100_000
@@ -61,7 +61,7 @@ def test_a_cut_says_how_much_is_missing():
 
 
 def test_keys_still_mark_secrets_in_long_json_text():
-    shown = shown_arguments({"body": json.dumps({"pwd": "QQ QQ", "notes": "x" * 100_000})})
+    shown = argument_fields({"body": json.dumps({"pwd": "QQ QQ", "notes": "x" * 100_000})})
 
     assert json.loads(shown["arguments"]["body"])["pwd"] == "[hidden]"
 
@@ -71,3 +71,11 @@ def test_a_complaint_that_may_quote_the_unsearched_middle_is_left_out():
     call.conclude("failed", CallFacts(error="QQ is too short."), 0)
 
     assert b"QQ" not in call.line()
+
+
+def test_the_path_of_a_cut_holds_no_part_of_a_secret():
+    secret = "Q" * 100
+    with Secrets(secret, "QQ-short").activate():
+        fields = argument_fields({secret: "x" * 100_000, "QQ-short": "x" * 100_000})
+
+    assert [cut["path"] for cut in fields["truncated"]] == ["arguments", "arguments.[hidden]"]

@@ -25,7 +25,8 @@ async def _check_config(target: str, env_file: str | None) -> list[Report]:
     except ConfigError as error:
         return [Report(target, "", steps=[Step("config", "failed", str(error))])]
     checks = [check for kind in kinds_in(config) for check in kind.checks(config)]
-    return await asyncio.gather(*(_run(check, target, draft) for check in checks))
+    with config.secrets.activate():
+        return await asyncio.gather(*(_run(check, target, draft) for check in checks))
 
 
 async def _run(check: Check, target: str, draft: Draft) -> Report:

@@ -9,7 +9,7 @@ import time
 from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
-from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, concealed_ends
+from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, redacted_ends
 from ...redaction.secrets import Secrets
 from ...util.files import create_private, state_folder
 from ...util.logs import logger
@@ -57,7 +57,7 @@ class Cast:
 
     def command(self, text: str) -> None:
         self._release_held()
-        lines = concealed_ends(self._secrets.hide(text), MAX_ARGUMENT_CHARACTERS).rstrip("\n").split("\n")
+        lines = redacted_ends(self._secrets.redact(text), MAX_ARGUMENT_CHARACTERS).rstrip("\n").split("\n")
         # Shown and not obeyed, or a command could wipe itself from the replay.
         shown = (re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], one) for one in lines)
         self._show(("" if self._at_line_start else "\r\n") + "$ " + "\r\n> ".join(shown) + "\r\n")
@@ -65,7 +65,7 @@ class Cast:
     def output(self, data: bytes) -> None:
         if not self._shows_output:
             return
-        text = self._secrets.hide(self._held + self._decode(data))
+        text = self._secrets.redact(self._held + self._decode(data))
         # The rest of a secret may come with the next read.
         cut = min((_where_it_may_begin(line, text) for line in self._secret_lines), default=len(text))
         self._held = text[cut:]
@@ -77,14 +77,14 @@ class Cast:
         """Output whose lines end as in a file."""
         self.output(data.replace(b"\n", b"\r\n"))
 
-    def conceal(self, typed: str) -> None:
-        """Hide this input, should a program print it back."""
+    def add_secret_input(self, typed: str) -> None:
+        """Redact this input, should a program print it back."""
         lines = self._secret_lines.union(filter(str.strip, typed.splitlines()))
         if sum(map(len, lines)) <= MAX_SECRET_CHARACTERS:
             self._secret_lines = lines
             self._secrets.add(*lines)
         elif self._shows_output:
-            self._end_output("The recording cannot mask so much secret input.")
+            self._end_output("The recording cannot redact so much secret input.")
 
     def close(self) -> None:
         self._release_held()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from ...errors import ToolError
-from ...redaction.secrets import HIDDEN
+from ...redaction.secrets import REDACTED
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
 from ..keys import key_text
@@ -119,7 +119,7 @@ def session_command_tools(bench: Workbench) -> list[Tool]:
             return outcome(session, desk, ended, context, {"session_id": session.id}) | _NOT_SENT
         job = _type(session, desk, _input_text(arguments))
         if arguments.secret and session.cast:
-            session.cast.conceal(arguments.text or "")
+            session.cast.add_secret_input(arguments.text or "")
         await _wait_for_quiet(job, min(arguments.timeout / 1000, desk.max_wait), context)
         context.facts.exit_code = job.exit_code
         reply = outcome(session, desk, job, context, {"session_id": session.id})
@@ -194,4 +194,4 @@ def _without_secret_input(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     # These are as the client sent them, so a misspelt key may hold the secret.
     if arguments.get("secret") in (None, False, "false"):
         return arguments
-    return {key: value if key in ("session_id", "secret") else HIDDEN for key, value in arguments.items()}
+    return {key: value if key in ("session_id", "secret") else REDACTED for key, value in arguments.items()}
