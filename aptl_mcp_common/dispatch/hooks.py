@@ -1,4 +1,4 @@
-"""Runs the operator's hook after each call, out of the reply's way."""
+"""Runs a program's `after_call` hook in the background, so that it cannot delay a reply."""
 
 import asyncio
 import inspect
@@ -12,21 +12,22 @@ from typing import Any
 from ..util.logs import log_fault, logger
 
 MAX_PENDING = 10_000
-_GRACE_SECONDS = 0.3
+"""How many calls may wait for the hook. Beyond that, the hook is skipped and a warning is logged."""
+_CLOSE_TIMEOUT_SECONDS = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
 class FinishedCall:
-    """What the hook learns about a call."""
+    """A call that has ended, as the `after_call` hook gets it."""
 
     tool: str
     caller: str
     arguments: Mapping[str, Any]
     success: bool
     reply: str
-    """The JSON text that the client got; for a cancelled call, what it would have got."""
+    """The JSON text that was sent to the client. For a cancelled call, the text that it would have got."""
     duration: float
-    """In seconds."""
+    """How long the call took, in seconds."""
 
 
 Hook = Callable[[FinishedCall], object]
@@ -34,7 +35,7 @@ _Queue = SimpleQueue[tuple[FinishedCall, Future[object]] | None]
 
 
 class HookRunner:
-    """A plain function runs on a thread, one call at a time; a coroutine runs as a task."""
+    """Runs the hook: a plain function on one thread, a call at a time, and a coroutine as a task."""
 
     def __init__(self, hook: Hook) -> None:
         self._hook = hook
@@ -42,16 +43,20 @@ class HookRunner:
         self._queue: _Queue | None = None
 
     def notify(self, call: FinishedCall) -> None:
+        """Schedule the hook for a call, and return at once."""
         if len(self._pending) >= MAX_PENDING:
-            logger.warning("The hook is %d calls behind, and misses one of %s.", MAX_PENDING, call.tool)
+            logger.warning(
+                "The hook is %d calls behind, so it is skipped for a call to %s.", MAX_PENDING, call.tool
+            )
             return
         task = asyncio.create_task(self._run(call))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
 
     async def close(self) -> None:
+        """Wait briefly for the pending calls, and cancel those that are left."""
         if self._pending:
-            _, late = await asyncio.wait(self._pending, timeout=_GRACE_SECONDS)
+            _, late = await asyncio.wait(self._pending, timeout=_CLOSE_TIMEOUT_SECONDS)
             for task in late:
                 task.cancel()
         if self._queue:
@@ -61,8 +66,10 @@ class HookRunner:
     async def _run(self, call: FinishedCall) -> None:
         if not self._queue:
             self._queue = SimpleQueue()
-            # A pool's thread is joined at exit, so a stuck hook would keep the process alive.
-            threading.Thread(target=_work, args=(self._hook, self._queue), name="hook", daemon=True).start()
+            # Python waits at exit for the threads of a pool, so there a stuck hook would block the exit.
+            threading.Thread(
+                target=_run_queued_calls, args=(self._hook, self._queue), name="hook", daemon=True
+            ).start()
         outcome: Future[object] = Future()
         self._queue.put((call, outcome))
         try:
@@ -73,7 +80,7 @@ class HookRunner:
             log_fault(f"The hook failed after {call.tool}.", error)
 
 
-def _work(hook: Hook, queue: _Queue) -> None:
+def _run_queued_calls(hook: Hook, queue: _Queue) -> None:
     for call, outcome in iter(queue.get, None):
         if outcome.set_running_or_notify_cancel():
             try:

@@ -23,23 +23,25 @@ _TYPE_OF_VALUE = {str: "string", bool: "boolean", int: "integer", float: "number
 
 
 def portable_schema(schema: Schema) -> dict[str, Any]:
-    """No references, a plain object at the root, and a type, items or properties wherever due.
+    """Return the schema with its references inlined, and with a plain object at its root.
+
+    Every node gets a `type`, every array gets `items`, and every object gets `properties`.
 
     Raises:
-        ValueError: The schema has no such form.
+        ValueError: The schema cannot be written in that form.
     """
     root = _simplify(schema, schema, ())
     if any(union in root or union in schema for union in _UNIONS) or schema.get("type", "object") != "object":
-        raise ValueError("its arguments must be one plain object, since clients refuse a union there")
+        raise ValueError("its arguments must be one plain object, because clients refuse a union at the root")
     root.pop("description", None)
     root.pop("items", None)
     return {**root, "type": "object", "properties": root.get("properties", {})}
 
 
 def with_single_types(schema: Schema) -> dict[str, Any]:
-    """A portable schema as clients are shown it, since Gemini's dialect has one type to a schema.
+    """Rewrite each list of types in a portable schema as `anyOf`, because Gemini allows only one type.
 
-    A call is checked against the portable one, whose mistakes are easier to word.
+    Clients are shown this form. Calls are validated against the portable form, which gives clearer errors.
     """
     node = dict(schema)
     if "properties" in node:
@@ -63,31 +65,34 @@ def with_single_types(schema: Schema) -> dict[str, Any]:
 
 
 def types_of(schema: Schema) -> list[str]:
+    """Return the schema's `type` as a list."""
     declared = schema.get("type", [])
     return [declared] if isinstance(declared, str) else list(declared)
 
 
-def _simplify(schema: Schema | bool, root: Schema, entered: tuple[str, ...]) -> dict[str, Any]:
+def _simplify(schema: Schema | bool, root: Schema, open_references: tuple[str, ...]) -> dict[str, Any]:
     node = dict(schema) if isinstance(schema, Mapping) else {}
     if reference := node.pop("$ref", None):
-        if reference in entered:  # a cycle has no inlined form
+        if reference in open_references:  # a recursive schema cannot be inlined
             return {"type": "object", "properties": {}}
-        return _simplify({**_resolve(reference, root), **node}, root, (*entered, reference))
+        return _simplify({**_resolve(reference, root), **node}, root, (*open_references, reference))
 
-    for noise in ("title", "$defs", "definitions", "$schema", "discriminator"):
-        node.pop(noise, None)
+    for unneeded in ("title", "$defs", "definitions", "$schema", "discriminator"):
+        node.pop(unneeded, None)
     if node.get("default", ...) is None:
         del node["default"]
     for key in node.keys() & {"properties", "patternProperties"}:
-        node[key] = {name: _simplify(child, root, entered) for name, child in node[key].items()}
+        node[key] = {name: _simplify(child, root, open_references) for name, child in node[key].items()}
     for key in ("items", "additionalProperties", *_CONDITIONS):
         if isinstance(node.get(key), Mapping) and node[key]:
-            node[key] = _simplify(node[key], root, entered)
+            node[key] = _simplify(node[key], root, open_references)
     for key in (*_UNIONS, "prefixItems"):
         if key in node:
-            # An absent argument stands for null, so null need not be offered.
-            node[key] = [_simplify(one, root, entered) for one in node[key] if one != {"type": "null"}]
-    return _completed(_with_union_merged(node))
+            # Leaving an argument out means null, so null need not be listed as a type.
+            node[key] = [
+                _simplify(one, root, open_references) for one in node[key] if one != {"type": "null"}
+            ]
+    return _with_type_filled_in(_with_union_merged(node))
 
 
 def _resolve(reference: str, root: Schema) -> Schema:
@@ -99,12 +104,12 @@ def _resolve(reference: str, root: Schema) -> Schema:
         for step in steps:
             target = target[step.replace("~1", "/").replace("~0", "~")]
     except KeyError:
-        raise ValueError(f"its schema refers to {reference}, which it does not hold") from None
+        raise ValueError(f"its schema refers to {reference}, which is not in that schema") from None
     return target
 
 
 def _with_union_merged(node: dict[str, Any]) -> dict[str, Any]:
-    """A union of different types says the same as one schema with a list of types."""
+    """Merge an `anyOf` whose options all differ in type into one schema with a list of types."""
     options = node.get("anyOf", [])
     kinds = [kind for option in options for kind in types_of(option)]
     listed_values = len(options) > 1 and any("enum" in one or "const" in one for one in options)
@@ -115,7 +120,7 @@ def _with_union_merged(node: dict[str, Any]) -> dict[str, Any]:
     return {**merged, "type": kinds}
 
 
-def _completed(node: dict[str, Any]) -> dict[str, Any]:
+def _with_type_filled_in(node: dict[str, Any]) -> dict[str, Any]:
     kinds = list(dict.fromkeys(types_of(node) or _implied_types(node)))
     for kind in kinds:
         if kind not in (*_ANY_TYPE, "integer", "null"):

@@ -72,7 +72,7 @@ async def test_a_hook_that_never_ends_piles_up_no_work(monkeypatch, caplog):
         for _ in range(3):
             await agent.ok("echo")
 
-    assert caplog.text.count("misses one of lab_echo") == 1
+    assert caplog.text.count("skipped for a call to lab_echo") == 1
 
 
 async def test_a_cancelled_call_reaches_the_hook_and_the_server_lives():

@@ -1,7 +1,7 @@
-"""Standard input and output on the event loop.
+"""Reads stdin and writes stdout on the event loop, in place of the SDK's own streams.
 
-The SDK's own streams hop to a worker thread three times a call, which doubles a round trip, and a
-thread that is blocked on stdin outlasts SIGTERM.
+The SDK's streams switch to a worker thread three times per call, which doubles the time of a round
+trip. A thread that is blocked on stdin would also keep the process alive after SIGTERM.
 """
 
 import asyncio
@@ -22,35 +22,39 @@ MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 
 Read = Callable[[int], Awaitable[bytes]]
 
-_CHUNK = 256 * 1024
-_EDGE = 1024
-# Clients put the id before or after the params, so it stands near one end of a message.
-_TEXT = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
-_FLAT_PAIR = rf"{_TEXT}\s*:\s*(?:{_TEXT}|[\w.+-]+)"
-_ID = rf'"id"\s*:\s*({_TEXT}|0|-?[1-9][0-9]*)'
-_ID_AT_START = re.compile(rf"\s*\{{\s*(?:{_FLAT_PAIR}\s*,\s*)*?{_ID}\s*,")
-_ID_AT_END = re.compile(rf",\s*{_ID}(?:\s*,\s*{_FLAT_PAIR})*\s*\}}\s*\Z")
+_CHUNK_BYTES = 256 * 1024
+# Of an oversized message, this much of the start and of the end is kept, to find its id.
+_KEPT_BYTES = 1024
+# Clients put the id before or after the params, so it is near one end of a message.
+_JSON_STRING = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+_SCALAR_MEMBER = rf"{_JSON_STRING}\s*:\s*(?:{_JSON_STRING}|[\w.+-]+)"
+_ID = rf'"id"\s*:\s*({_JSON_STRING}|0|-?[1-9][0-9]*)'
+_ID_AT_START = re.compile(rf"\s*\{{\s*(?:{_SCALAR_MEMBER}\s*,\s*)*?{_ID}\s*,")
+_ID_AT_END = re.compile(rf",\s*{_ID}(?:\s*,\s*{_SCALAR_MEMBER})*\s*\}}\s*\Z")
 
 
 @asynccontextmanager
 async def standard_pipes(on_client_gone: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
-    """Stand-ins for the two files that the SDK takes, or None where it must open its own."""
+    """Yield a stdin and a stdout for the SDK. On Windows both are `None`, and the SDK opens its own."""
     if sys.platform == "win32":
         yield None, None
         return
     with ExitStack() as stack:
-        nothing = stack.enter_context(open(os.devnull, "rb"))  # noqa: ASYNC230, PTH123
-        incoming = stack.enter_context(_taken(0, leaving=nothing.fileno()))
-        outgoing = stack.enter_context(_taken(1, leaving=2))
+        devnull = stack.enter_context(open(os.devnull, "rb"))  # noqa: ASYNC230, PTH123
+        incoming = stack.enter_context(_take_over(0, replacement=devnull.fileno()))
+        outgoing = stack.enter_context(_take_over(1, replacement=2))
         output = _Output(outgoing, on_client_gone)
         yield _lines(await _reader_of(incoming, stack), output.write), output
 
 
 @contextmanager
-def _taken(descriptor: int, *, leaving: int) -> Iterator[int]:
-    """Move a standard stream aside, so that a stray print or a child cannot corrupt the protocol."""
+def _take_over(descriptor: int, *, replacement: int) -> Iterator[int]:
+    """Yield a private copy of a standard stream, and point the stream itself at `replacement`.
+
+    A stray `print` or a child process then cannot corrupt the protocol.
+    """
     private = os.dup(descriptor)
-    os.dup2(leaving, descriptor)
+    os.dup2(replacement, descriptor)
     os.set_blocking(private, False)
     try:
         yield private
@@ -64,9 +68,9 @@ def _taken(descriptor: int, *, leaving: int) -> Iterator[int]:
 async def _reader_of(descriptor: int, stack: ExitStack) -> Read:
     mode = os.fstat(descriptor).st_mode
     if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)):
-        # A file cannot be polled, and never keeps a reader waiting.
+        # A regular file cannot be polled. A thread is safe here, as reading one never blocks for long.
         return lambda size: asyncio.to_thread(os.read, descriptor, size)
-    reader = asyncio.StreamReader(limit=_CHUNK)
+    reader = asyncio.StreamReader(limit=_CHUNK_BYTES)
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(os.dup(descriptor), "rb", 0)
     )
@@ -75,17 +79,18 @@ async def _reader_of(descriptor: int, stack: ExitStack) -> Read:
 
 
 async def _lines(read: Read, reply: Callable[[str], Awaitable[None]]) -> AsyncIterator[str]:
+    """Yield each line of input. An oversized line is answered with an error through `reply` instead."""
     line, oversized = bytearray(), False
-    while chunk := await read(_CHUNK):
+    while chunk := await read(_CHUNK_BYTES):
         for piece in io.BytesIO(chunk):
             line += piece
             oversized = oversized or len(line) > MAX_MESSAGE_BYTES
             if oversized:
-                del line[_EDGE:-_EDGE]
+                del line[_KEPT_BYTES:-_KEPT_BYTES]
             if piece.endswith(b"\n"):
                 text = line.decode(errors="replace")
                 if oversized:
-                    await reply(_refusal(text))
+                    await reply(_too_large_error(text))
                 else:
                     yield text
                 line, oversized = bytearray(), False
@@ -93,22 +98,24 @@ async def _lines(read: Read, reply: Callable[[str], Awaitable[None]]) -> AsyncIt
         yield line.decode(errors="replace")
 
 
-def _refusal(edges: str) -> str:
-    """The answer to a message of which only the start and the end were kept."""
-    found = _ID_AT_START.match(edges) or _ID_AT_END.search(edges)
+def _too_large_error(start_and_end: str) -> str:
+    """Make the JSON-RPC error for an oversized message, from its start and its end."""
+    found = _ID_AT_START.match(start_and_end) or _ID_AT_END.search(start_and_end)
     error = {"code": INVALID_REQUEST, "message": f"A message may have at most {MAX_MESSAGE_BYTES} bytes."}
     request_id = json.loads(found[1], strict=False) if found else None
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}) + "\n"
 
 
 class _Output:
+    """A non-blocking stdout, with the methods that the SDK calls."""
+
     def __init__(self, descriptor: int, on_client_gone: Callable[[], None]) -> None:
         self._descriptor = descriptor
         self._on_client_gone = on_client_gone
-        self._turn = asyncio.Lock()  # a refusal must not land inside a reply
+        self._lock = asyncio.Lock()  # keeps an error from being written in the middle of a reply
 
     async def write(self, text: str) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._send(memoryview(text.encode()))
 
     async def _send(self, unsent: memoryview) -> None:
@@ -122,4 +129,4 @@ class _Output:
                 return
 
     async def flush(self) -> None:
-        """Nothing is held back."""
+        """Do nothing, since `write` does not buffer."""
