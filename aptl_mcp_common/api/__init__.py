@@ -1,1 +1,1 @@
-"""The tools that the `api` and `queries` blocks yield."""
+"""Turns a config's `api`, `queries` and `tools` blocks into tools that call HTTP services."""

@@ -1,16 +1,16 @@
-"""`ServerClient`: what a config's Python tools reach its services with."""
+"""The HTTP client that is given to a config's Python tools."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from ..http import urls
 from ..http.responses import Response
-from .error_rules import verdict
+from .error_rules import apply_error_rules
 from .services import Services
 
 
 class ServerClient:
-    """A server's `api` and `endpoints`, with the connections and logins that its queries use."""
+    """A client for a server's `api` and `endpoints`. It shares connections and logins with the queries."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -26,9 +26,10 @@ class ServerClient:
         headers: Mapping[str, str] | None = None,
         read_only: bool = False,
     ) -> Response:
-        """As `HTTPClient.request`, under the `error` and `hide` of `api` or of the named endpoint.
+        """Send a request to the named endpoint, or to `api`, as `HTTPClient.request` does.
 
-        Each `{name}` in `path` is filled from `params`, as one encoded segment.
+        Each `{name}` in `path` is filled from `params`, as one percent-encoded segment. The endpoint's
+        `error` and `hide` rules are applied to the response.
         """
         rules = self._services.endpoint(endpoint)
         path, params = urls.fill(path, params or {})
@@ -36,5 +37,5 @@ class ServerClient:
             method, path, params=params, body=body, headers=headers, read_only=read_only, hide=rules.hide
         )
         with self._services.secrets.activate():
-            verdict([rules], {}, response)
+            apply_error_rules([rules], {}, response)
         return response

@@ -1,4 +1,4 @@
-"""Finds the failures that a service reports inside a successful reply."""
+"""Applies the `error` and `partial` rules, which find failures reported inside a 2xx response."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,33 +11,37 @@ from ..redaction.secrets import active_secrets
 from ..util.replies import to_json
 
 
-def verdict(
+def apply_error_rules(
     rules: Sequence[ReplyRules], arguments: Mapping[str, Any], response: Response, *, is_shaped: bool = False
 ) -> dict[str, Any]:
-    """The reply's `status`, with `partial` and `warning` where a rule says so.
+    """Return the reply's `status` key, with `partial` and `warning` if a `partial` rule matches.
 
     Raises:
-        ToolError: An `error` rule applies.
+        ToolError: An `error` rule matches.
     """
-    reply = Evaluator(response.data, arguments, response.headers)
+    evaluator = Evaluator(response.data, arguments, response.headers)
     try:
-        failure = _reason([one.error for one in rules], reply)
-        warning = "" if failure else _reason([one.partial for one in rules], reply)
+        failure = _first_reason([one.error for one in rules], evaluator)
+        warning = "" if failure else _first_reason([one.partial for one in rules], evaluator)
     except ToolError as error:
-        raise failed(str(error), response) from None
-    if failure:  # what a shape leaves out stays out of an error too
-        raise ToolError(failure, status=response.status) if is_shaped else failed(failure, response)
+        raise error_with_response(str(error), response) from None
+    if failure:  # a shaped query must not show in an error what its shape leaves out
+        raise (
+            ToolError(failure, status=response.status)
+            if is_shaped
+            else error_with_response(failure, response)
+        )
     return {"status": response.status, **({"partial": True, "warning": warning} if warning else {})}
 
 
-def failed(reason: str, response: Response) -> ToolError:
+def error_with_response(reason: str, response: Response) -> ToolError:
     return ToolError(reason, status=response.status, data=redacted_data(active_secrets(), response))
 
 
-def _reason(expressions: list[str | None], reply: Evaluator) -> str:
-    """What the first one that applies says, or nothing."""
+def _first_reason(expressions: list[str | None], evaluator: Evaluator) -> str:
+    """Return the value of the first expression that has one as a message, or else an empty string."""
     for expression in filter(None, expressions):
-        if found := reply.value_of(expression):
+        if found := evaluator.value_of(expression):
             # Redacted before it is cut, as half a secret would not be recognised.
             sentences = dict.fromkeys(_sentences(active_secrets().redact_within(found)))
             return shortened(" ".join(sentences)) or "No reason was given."

@@ -16,10 +16,10 @@ from .services import Services
 
 
 def tools_from(reference: str, services: Services) -> list[Tool]:
-    """What `module:factory` makes when it is given the server's client."""
+    """Import `module:factory`, call it with the server's client, and return its tools."""
     source, _, name = reference.rpartition(":")
     try:
-        names = vars(_from_file(source) if source.endswith(".py") else import_module(source))
+        names = vars(_import_file(source) if source.endswith(".py") else import_module(source))
         if name not in names:
             raise ConfigError(f"tools: {source} has no {name}.{suggestion(name, names)}")
         tools = list(names[name](ServerClient(services)))
@@ -34,8 +34,8 @@ def tools_from(reference: str, services: Services) -> list[Tool]:
     return [with_facts_from_reply(_with_redacted_reply(services.secrets, tool)) for tool in tools]
 
 
-def _from_file(path: str) -> ModuleType:
-    # Named after its whole path, so that it can shadow no other module.
+def _import_file(path: str) -> ModuleType:
+    # The module is named after its whole path, so that it cannot shadow another.
     spec = util.spec_from_file_location(path.replace(".", "_"), path)
     assert spec is not None
     assert spec.loader is not None

@@ -13,27 +13,29 @@ from ..http import urls
 from ..http.responses import Response, holds_secrets, redacted_data
 from ..redaction.secrets import Secrets
 from ..tool import CallContext, Reply, Tool
-from .error_rules import failed, verdict
+from .error_rules import apply_error_rules, error_with_response
 from .paging import Page, paging_arguments
-from .requests import Call, RequestBuilder
+from .requests import QueryCall, RequestBuilder
 from .services import Services
 
-BODY = {
+BODY_SCHEMA = {
     "type": ["object", "array", "string"],
-    "description": "An object or array is sent as JSON, and a text as it is.",
+    "description": "An object or array is sent as JSON, a string as is.",
 }
-PARAMS = {"type": "object", "description": "Values for the query string."}
+PARAMS_SCHEMA = {"type": "object", "description": "Values for the query string."}
 
 
 class QueryTool:
+    """Builds the tool for one query, and handles its calls."""
+
     def __init__(self, name: str, query: Query, services: Services) -> None:
         self._name = name
         self._query = query
         self._services = services
         self._endpoint = services.endpoint(query.endpoint)
-        self._typed = {name: one.as_schema() for name, one in (query.arguments or {}).items()}
-        self._typed |= paging_arguments(query.paging) if query.paging else {}
-        self._builder = RequestBuilder(query, self._typed)
+        self._argument_schemas = {name: one.as_schema() for name, one in (query.arguments or {}).items()}
+        self._argument_schemas |= paging_arguments(query.paging) if query.paging else {}
+        self._builder = RequestBuilder(query, self._argument_schemas)
 
     def tool(self) -> Tool:
         query = self._query
@@ -49,23 +51,23 @@ class QueryTool:
     def _schema(self) -> Schema:
         query, required = self._query, self._builder.required
         if not query.passes_through:
-            return {"properties": self._typed, **({"required": required} if required else {})}
-        # A caller's own params or body may supply them, so a client must not insist on them.
+            return {"properties": self._argument_schemas, **({"required": required} if required else {})}
+        # Raw params or a raw body may supply a required value, so the schema must not require it.
         properties = {
             name: {**one, "description": f"Required. {one.get('description', '')}".strip()}
             if name in required
             else one
-            for name, one in self._typed.items()
+            for name, one in self._argument_schemas.items()
         }
-        params, body = dict(PARAMS), dict(BODY)
+        params, body = dict(PARAMS_SCHEMA), dict(BODY_SCHEMA)
         if query.has_placeholders:
-            params["description"] = "Rarely needed: the service's own query parameters."
-            body["description"] = "Rarely needed: the service's own body. Its reply then comes unshaped."
+            params["description"] = "Rarely needed: raw query parameters."
+            body["description"] = "Rarely needed: a raw request body. The reply is then raw too."
         elif query.url_names:
             listed = [name if name in query.params else f"{name} (required)" for name in query.url_names]
             params["description"] = f"For the URL: {', '.join(listed)}. Any others go in the query string."
         if isinstance(query.body, dict) and not query.has_placeholders:
-            body["description"] = "An object, whose top-level keys replace those of the default body."
+            body["description"] = "An object whose top-level keys replace those of the default body."
         return {"properties": {**properties, "params": params, "body": body}}
 
     async def _run(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:
@@ -88,35 +90,39 @@ class QueryTool:
         head = {
             "endpoint": self._services.secrets.redact(base_url + path),
             "method": query.method,
-            **verdict([query, self._endpoint], call.values, response, is_shaped=is_shaped),
+            **apply_error_rules([query, self._endpoint], call.values, response, is_shaped=is_shaped),
         }
         if not is_shaped:
-            return head | {"data": plain_data(self._services.secrets, response, query.response_type)}
-        return self._shaped(head, response, call, page, context.reply_limit)
+            return head | {"data": unshaped_data(self._services.secrets, response, query.response_type)}
+        return self._shaped_reply(head, response, call, page, context.reply_limit)
 
-    def _shaped(
-        self, head: dict[str, Any], response: Response, call: Call, page: Page | None, limit: int
+    def _shaped_reply(
+        self, head: dict[str, Any], response: Response, call: QueryCall, page: Page | None, limit: int
     ) -> dict[str, Any]:
         shape, secrets = self._query.shape, self._services.secrets
         if isinstance(response.data, str):
-            raise failed("The service's reply is not JSON. Check its URL in the config.", response)
-        reply = Evaluator(response.data, call.values, response.headers)
-        redacted = secrets.redact_within if holds_secrets(secrets, response) else lambda value: value
+            raise error_with_response(
+                "The service's reply is not JSON. Check its URL in the config.", response
+            )
+        evaluator = Evaluator(response.data, call.values, response.headers)
+        redact = secrets.redact_within if holds_secrets(secrets, response) else lambda value: value
         try:
-            data = reply.value_of(shape) if shape else response.data
+            data = evaluator.value_of(shape) if shape else response.data
             if self._query.flat:
-                return head | _flat(redacted(data))
-            return page.reply(head, data, reply, redacted, limit) if page else head | {"data": redacted(data)}
+                return head | _check_flat(redact(data))
+            return page.reply(head, data, evaluator, redact, limit) if page else head | {"data": redact(data)}
         except ToolError as error:
-            raise failed(str(error), response) from None
+            raise error_with_response(str(error), response) from None
 
 
-def _flat(shaped: Any) -> dict[str, Any]:
-    taken = ("success", "error", "endpoint", "method", "status", "partial", "warning", "truncated")
-    if not isinstance(shaped, dict) or any(key in shaped for key in taken):
-        raise ToolError(f"With flat, the shape must give an object that has none of {', '.join(taken)}.")
+def _check_flat(shaped: Any) -> dict[str, Any]:
+    reserved = ("success", "error", "endpoint", "method", "status", "partial", "warning", "truncated")
+    if not isinstance(shaped, dict) or any(key in shaped for key in reserved):
+        raise ToolError(
+            f"With flat, the shape must give an object with none of the keys {', '.join(reserved)}."
+        )
     return shaped
 
 
-def plain_data(secrets: Secrets, response: Response, kind: ResponseType) -> Any:
+def unshaped_data(secrets: Secrets, response: Response, kind: ResponseType) -> Any:
     return secrets.redact(response.text) if kind == "text" else redacted_data(secrets, response)

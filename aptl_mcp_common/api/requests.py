@@ -1,4 +1,4 @@
-"""Builds a query's request from a call: its typed arguments, and the caller's own `params` and `body`."""
+"""Builds a query's request from a call's typed arguments and its raw `params` and `body`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,14 +16,16 @@ _DROPPED: Any = object()
 
 
 class Payload(Block):
-    """What one call sends."""
+    """The query parameters and body of a request, with all placeholders filled."""
 
     params: dict[str, Any]
     body: Any
 
 
 @dataclass(frozen=True)
-class Call:
+class QueryCall:
+    """A call's arguments, split into typed values and raw `params` and `body`."""
+
     values: dict[str, Any]
     """The typed arguments that are present."""
     params: dict[str, Any]
@@ -31,50 +33,54 @@ class Call:
 
     @property
     def is_raw(self) -> bool:
-        """The caller wrote part of the request, so a shape may no longer fit the reply."""
+        """Whether the caller wrote part of the request, in which case `shape` may not fit the response."""
         return bool(self.params) or self.body is not None
 
 
-class _Object(dict[str, Any]):
-    """An object of the config with a placeholder in it. A caller's objects are never searched."""
+class _TemplateObject(dict[str, Any]):
+    """A config object that contains a placeholder. The type keeps a caller's dicts from being filled."""
 
 
-class _Array(list[Any]):
-    pass
+class _TemplateArray(list[Any]):
+    """A config list that contains a placeholder."""
 
 
 class RequestBuilder:
-    """One query's request, with its placeholders found once."""
+    """Builds the requests of one query. It finds the placeholders once, when it is created."""
 
     def __init__(self, query: Query, typed: Mapping[str, Schema]) -> None:
         self._query = query
         self._defaults = defaults = {name: one["default"] for name, one in typed.items() if "default" in one}
         in_url = [name for name in query.url_names if name in query.sent and name not in query.params]
-        asked_for = [name for name in in_url if name in (query.arguments or ())]  # paging supplies the rest
-        self._aliases = {name: name for name in asked_for} | query.aliases
+        # Any other name in the URL is supplied by paging.
+        url_arguments = [name for name in in_url if name in (query.arguments or ())]
+        self._aliases = {name: name for name in url_arguments} | query.aliases
         self._aliased = Arguments({"properties": {name: typed[name] for name in self._aliases.values()}})
-        self.required = [name for name in dict.fromkeys(asked_for + query.required) if name not in defaults]
+        self.required = [
+            name for name in dict.fromkeys(url_arguments + query.required) if name not in defaults
+        ]
         self._params, self._body = query.params, query.body
         if query.has_placeholders:
-            self._params = {name: Placeholder(name) for name in in_url} | _compiled(query.params)
-            self._body = _compiled(query.body)
+            self._params = {name: Placeholder(name) for name in in_url} | _compile(query.params)
+            self._body = _compile(query.body)
 
-    def read(self, arguments: Mapping[str, Any]) -> Call:
-        # Models fill an argument that they do not need with an empty value.
+    def read(self, arguments: Mapping[str, Any]) -> QueryCall:
+        """Apply the defaults, and separate the typed arguments from the raw `params` and `body`."""
+        # Language models often pass an empty value for an argument that they do not need.
         values = {**self._defaults, **{name: one for name, one in arguments.items() if one not in ("", [])}}
         if not self._query.passes_through:
-            return Call(values, {}, None)
-        body = body_given(self._query.method, values)
+            return QueryCall(values, {}, None)
+        body = raw_body(self._query.method, values)
         values.pop("body", None)
-        params = self._without_aliases(values.pop("params", {}), values)
+        params = self._extract_aliases(values.pop("params", {}), values)
         if isinstance(body, dict) and self._query.has_placeholders:
-            rest = self._without_aliases(body, values)
-            # Aliases alone make it the caller's own body too, unless the query has none to lay it over.
+            rest = self._extract_aliases(body, values)
+            # A body with only aliases still counts as raw, if the query has a body to merge it into.
             body = rest if rest or (body and isinstance(self._body, dict)) else None
-        return Call(values, params, body)
+        return QueryCall(values, params, body)
 
-    def build(self, call: Call, position: Mapping[str, Any], now: datetime) -> Payload:
-        """`position` has the values that paging supplies."""
+    def build(self, call: QueryCall, position: Mapping[str, Any], now: datetime) -> Payload:
+        """Fill the placeholders from the call and from `position`, which holds the paging values."""
         params = self._params | call.params
         body: Any
         if isinstance(call.body, dict) and isinstance(self._body, dict):
@@ -82,91 +88,94 @@ class RequestBuilder:
         else:
             body = self._body if call.body is None else call.body
         shaped = {SHAPED: True} if self._query.shape and not call.is_raw else {}
-        filling = _Filling({**call.values, **position, **shaped}, now)
-        payload = Payload.model_construct(params=filling.root(params), body=filling.root(body))
-        self._check(call, filling.met)
-        if self._query.unset:  # only now, as a default that the caller replaced needs no variable
+        filler = _TemplateFiller({**call.values, **position, **shaped}, now)
+        payload = Payload.model_construct(params=filler.fill_root(params), body=filler.fill_root(body))
+        self._check_arguments(call, filler.names_seen)
+        if self._query.unset:  # checked last, since a default that the caller replaced needs no variable
             payload.require_variables()
         return payload
 
-    def _without_aliases(self, own: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
-        """Move into `values` what stands for an argument."""
+    def _extract_aliases(self, raw: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+        """Move each key of `raw` that stands for a typed argument into `values`, and return the rest."""
         for key, name in self._aliases.items():
-            if own.get(key) in (None, ""):
+            if raw.get(key) in (None, ""):
                 continue
-            value = self._aliased.parse({name: own[key]})[name]
+            value = self._aliased.parse({name: raw[key]})[name]
             if name in values and values[name] not in (value, self._defaults.get(name)):
-                _refuse(f"{name} is given twice, once as {key} in params or body. Keep one.")
+                _raise_invalid(f"{name} is given twice, once as {key} in params or body. Keep one.")
             values[name] = value
-        return {key: value for key, value in own.items() if key not in self._aliases}
+        return {key: value for key, value in raw.items() if key not in self._aliases}
 
-    def _check(self, call: Call, met: set[str]) -> None:
-        replaced = self._query.sent - met  # the caller's own keys took their place
+    def _check_arguments(self, call: QueryCall, names_seen: set[str]) -> None:
+        """Refuse a call that lacks a required argument, or gives one that would be ignored."""
+        replaced = self._query.sent - names_seen  # raw keys overwrote these placeholders
         if missing := [name for name in self.required if name not in call.values and name not in replaced]:
-            _refuse(" ".join(f"{name} is required." for name in missing))
+            _raise_invalid(" ".join(f"{name} is required." for name in missing))
         ignored = [
-            name for name, one in call.values.items() if name not in met and one != self._defaults.get(name)
+            name
+            for name, one in call.values.items()
+            if name not in names_seen and one != self._defaults.get(name)
         ]
         if call.is_raw and ignored:
-            _refuse(
-                f"With your own params or body, {', '.join(ignored)} would be ignored. Give one or the other."
+            _raise_invalid(
+                f"With raw params or body, {', '.join(ignored)} would be ignored. Give one or the other."
             )
 
 
-class _Filling:
-    """Puts values in the place of placeholders, and drops each clause that gets none."""
+class _TemplateFiller:
+    """Replaces placeholders with values, and drops each clause whose placeholders have no value."""
 
     def __init__(self, values: Mapping[str, Any], now: datetime) -> None:
         self._values = values
         self._now = now
-        self.met: set[str] = set()
+        self.names_seen: set[str] = set()
 
-    def root(self, node: Any) -> Any:
+    def fill_root(self, node: Any) -> Any:
         if isinstance(node, dict):
-            return self._entries(node)
+            return self._fill_entries(node)
         filled = self._fill(node)
         if filled is _DROPPED:
             return [] if isinstance(node, list) else None
         return filled
 
-    def _entries(self, node: dict[str, Any]) -> dict[str, Any]:
+    def _fill_entries(self, node: dict[str, Any]) -> dict[str, Any]:
         return {key: filled for key, item in node.items() if (filled := self._fill(item)) is not _DROPPED}
 
     def _fill(self, node: Any) -> Any:
-        if isinstance(node, _Object):
-            entries = self._entries(node)
-            return entries if any(_is_open(node[key]) for key in entries) else _DROPPED
-        if isinstance(node, _Array):
+        if isinstance(node, _TemplateObject):
+            entries = self._fill_entries(node)
+            return entries if any(_has_placeholder(node[key]) for key in entries) else _DROPPED
+        if isinstance(node, _TemplateArray):
             return [filled for filled in map(self._fill, node) if filled is not _DROPPED] or _DROPPED
         if not isinstance(node, Placeholder):
             return node
-        self.met.add(node.name)
+        self.names_seen.add(node.name)
         try:
             value = node.convert(self._values.get(node.name), self._now)
         except ValueError as error:
-            _refuse(f"{node.name}: {error}.")
+            _raise_invalid(f"{node.name}: {error}.")
         return _DROPPED if value is None else value
 
 
-def _compiled(template: Any) -> Any:
+def _compile(template: Any) -> Any:
     if isinstance(template, dict):
-        entries = {key: _compiled(item) for key, item in template.items()}
-        return _Object(entries) if any(map(_is_open, entries.values())) else template
+        entries = {key: _compile(item) for key, item in template.items()}
+        return _TemplateObject(entries) if any(map(_has_placeholder, entries.values())) else template
     if isinstance(template, list):
-        items = [_compiled(item) for item in template]
-        return _Array(items) if any(map(_is_open, items)) else template
+        items = [_compile(item) for item in template]
+        return _TemplateArray(items) if any(map(_has_placeholder, items)) else template
     return Placeholder.read(template) or template
 
 
-def _is_open(node: object) -> bool:
-    return isinstance(node, Placeholder | _Object | _Array)
+def _has_placeholder(node: object) -> bool:
+    return isinstance(node, Placeholder | _TemplateObject | _TemplateArray)
 
 
-def _refuse(mistake: str) -> NoReturn:
+def _raise_invalid(mistake: str) -> NoReturn:
     raise ToolError(f"Invalid arguments. {mistake}") from None
 
 
-def body_given(method: str, arguments: Mapping[str, Any]) -> Any:
-    """The caller's body, if it is more than a filler."""
+def raw_body(method: str, arguments: Mapping[str, Any]) -> Any:
+    """Return the caller's raw body, or `None` if it is only an empty value that stands for no body."""
     body = arguments.get("body")
     return None if body == "" or (method == "GET" and not body) else body

@@ -1,4 +1,4 @@
-"""Finds the service that each query goes to. Queries that reach it in the same way share it."""
+"""Finds the service for each query. Queries with the same URL, auth and TLS settings share one."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -20,19 +20,21 @@ _ACCESS = tuple(Access.model_fields)
 
 
 class _Address(Block):
+    """Holds a URL under its config key, so that an unset variable is reported with that key."""
+
     url: str
     baseUrl: str = ""  # noqa: N815 - as the config spells it
 
 
 class Services:
-    """The services of one config, made on first use, and all of its secrets."""
+    """Holds a config's services, each created on first use, and the secrets of all of them."""
 
     def __init__(self, config: Config) -> None:
         assert config.api is not None
         self._endpoints: dict[str | None, Api] = {None: config.api}
         self._endpoints.update(config.endpoints.items())
-        self._made: dict[tuple[object, ...], Service] = {}
-        # All at once, since one service may repeat what was meant for another.
+        self._services: dict[tuple[object, ...], Service] = {}
+        # One set for all services, since a response may quote a secret that was meant for another service.
         self.secrets = Secrets()
         config.secrets.include(self.secrets)
         found: list[str] = []
@@ -47,7 +49,7 @@ class Services:
                 self.secrets.add(secret)
 
     def endpoint(self, name: str | None) -> Api:
-        """None names the `api` block."""
+        """Return the settings of the named endpoint, or of the `api` block for `None`."""
         if name not in self._endpoints:
             raise ToolError(f"The config has no endpoint named {name}.")
         return self._endpoints[name]
@@ -62,7 +64,7 @@ class Services:
         return self._service(endpoint, self.base_url(endpoint), {})
 
     def locate(self, query: Query) -> tuple["Service", str, str]:
-        """The query's service, its base URL, and the rest of the query's URL."""
+        """Return the query's service, the service's base URL, and the rest of the query's URL."""
         if isinstance(query.url, Unset):
             _Address.model_construct(url=query.url).require_variables()
         if query.url.startswith("/"):
@@ -71,33 +73,33 @@ class Services:
             base_url, path = split_origin(query.url)
             if not query.auth and base_url != split_origin(self.base_url(query.endpoint))[0]:
                 raise ToolError(
-                    f"This query's url is at {base_url}, and its baseUrl is not. The operator gives the "
-                    "query an auth of its own, as credentials are sent to no other origin."
+                    f"This query's url is at {base_url}, which is not the origin of baseUrl. Credentials "
+                    "are never sent to another origin, so the operator must give the query its own auth."
                 )
-        own = {key: getattr(query, key) for key in _ACCESS if key in query.model_fields_set}
-        return self._service(query.endpoint, base_url, own), base_url, path
+        overrides = {key: getattr(query, key) for key in _ACCESS if key in query.model_fields_set}
+        return self._service(query.endpoint, base_url, overrides), base_url, path
 
     async def close(self) -> None:
-        for service in list(self._made.values()):
+        for service in list(self._services.values()):
             await service.close()
 
-    def _service(self, endpoint: str | None, base_url: str, own: dict[str, Any]) -> "Service":
+    def _service(self, endpoint: str | None, base_url: str, overrides: dict[str, Any]) -> "Service":
         shared = self.endpoint(endpoint)
-        access = {key: getattr(shared, key) for key in _ACCESS} | own
+        access = {key: getattr(shared, key) for key in _ACCESS} | overrides
         if not _uses_tls(base_url, access["auth"]):
             access |= {"verify_ssl": False, "tls_server_name": None}
         if access["verify_ssl"] is False:
             access["ca_cert_path"] = None  # so that its variable need not be set
         identity = (endpoint, base_url, *access.values())
-        if identity not in self._made:
+        if identity not in self._services:
             from ..http.service import Service  # listing the tools does not need httpx
 
             fields: dict[str, Any] = {key: getattr(shared, key) for key in Api.model_fields}
             fields.update(access, base_url=base_url)
             api = Api.model_construct(**fields)
             api.require_variables()
-            self._made[identity] = Service(api, self.secrets)
-        return self._made[identity]
+            self._services[identity] = Service(api, self.secrets)
+        return self._services[identity]
 
 
 def _uses_tls(base_url: str, auth: object) -> bool:

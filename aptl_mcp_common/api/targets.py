@@ -1,4 +1,4 @@
-"""Where a query goes, for the record."""
+"""Finds the origin that a tool sends its requests to, which the record stores as the call's target."""
 
 from urllib.parse import urlsplit
 
@@ -7,7 +7,10 @@ from ..config.variables import Unset
 
 
 def origin_of(config: Config, tool: str) -> str | None:
-    """`None` for a Python tool, which may use any endpoint, and while a variable is unset."""
+    """Return the tool's origin, or `None` if a variable is unset or it is a Python tool.
+
+    A Python tool has no single origin, because it may use any endpoint.
+    """
     query = config.queries.get(tool)
     if not query and (config.queries or config.tools):
         return None

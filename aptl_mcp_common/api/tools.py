@@ -1,26 +1,24 @@
-"""A config's queries and Python tools; or, if it has neither, `api_call` and `api_info`."""
+"""Builds the toolset of an `api` block."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from ..config.models import Config
 from ..tool import CallContext, Reply, Tool, Toolset
-from .error_rules import verdict
+from .error_rules import apply_error_rules
 from .factories import tools_from
-from .queries import BODY, PARAMS, QueryTool, plain_data
-from .requests import body_given
+from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool, unshaped_data
+from .requests import raw_body
 from .services import Services
 from .targets import origin_of
-
-Given = Mapping[str, Any]
 
 _API_CALL = {
     "type": "object",
     "properties": {
         "endpoint": {"type": "string", "description": "A path below the base URL, such as /status."},
         "method": {"enum": ["GET", "POST", "PUT", "PATCH", "DELETE"], "default": "GET"},
-        "params": PARAMS,
-        "body": BODY,
+        "params": PARAMS_SCHEMA,
+        "body": BODY_SCHEMA,
         "headers": {
             "type": "object",
             "additionalProperties": {"type": "string"},
@@ -33,9 +31,10 @@ _API_CALL = {
 
 
 def api_toolset(config: Config) -> Toolset:
+    """Return the config's queries and Python tools, or `api_call` and `api_info` if it has neither."""
     services = Services(config)
     tools = [QueryTool(name, query, services).tool() for name, query in config.queries.items()]
-    with config.secrets.activate():  # a factory's error may quote one
+    with config.secrets.activate():  # a factory's error may quote a secret
         tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
     tools = tools or [_api_call(config, services), _api_info(config, services)]
     origins = {tool.name: origin_of(config, tool.name) for tool in tools}
@@ -45,25 +44,29 @@ def api_toolset(config: Config) -> Toolset:
 def _api_call(config: Config, services: Services) -> Tool:
     rules, secrets = services.endpoint(None), services.secrets
 
-    async def run(arguments: Given, context: CallContext) -> Reply:
+    async def run(arguments: Mapping[str, Any], context: CallContext) -> Reply:
         method, endpoint = arguments["method"], arguments["endpoint"]
         response = await services.service().request(
             method,
             endpoint,
             params=arguments.get("params"),
-            body=body_given(method, arguments),
+            body=raw_body(method, arguments),
             headers=arguments.get("headers"),
             hide=rules.hide,
         )
         context.facts.status = response.status
-        head = {"endpoint": secrets.redact(endpoint), "method": method, **verdict([rules], {}, response)}
-        return {**head, "data": plain_data(secrets, response, arguments["response_type"])}
+        head = {
+            "endpoint": secrets.redact(endpoint),
+            "method": method,
+            **apply_error_rules([rules], {}, response),
+        }
+        return {**head, "data": unshaped_data(secrets, response, arguments["response_type"])}
 
     return Tool("api_call", f"Send one request to the API of {config.target_name}.", run, arguments=_API_CALL)
 
 
 def _api_info(config: Config, services: Services) -> Tool:
-    async def run(arguments: Given, context: CallContext) -> Reply:
+    async def run(arguments: Mapping[str, Any], context: CallContext) -> Reply:
         return {
             "target_name": config.target_name,
             "lab_name": config.lab.name,
@@ -72,5 +75,5 @@ def _api_info(config: Config, services: Services) -> Tool:
             "available_queries": list(config.queries),
         }
 
-    description = f"Show where the API of {config.target_name} is. Sends nothing."
+    description = f"Show the base URL of the API of {config.target_name}. Sends no request."
     return Tool("api_info", description, run, read_only=True, open_world=False)
