@@ -16,7 +16,9 @@ from .dispatch.hooks import Hook
 from .errors import ConfigError
 from .record.files import require_record_folder
 from .record.recorder import Recorder
+from .redaction.secrets import Secrets
 from .tool import Tool, with_facts_from_reply
+from .util.logs import redact_in_logs
 
 
 class Runtime:
@@ -51,9 +53,12 @@ class Runtime:
         self.keeps_record = record
         self._sources = (config, *more)
         configs = [load_config(source, env_file=env_file) for source in self._sources]
+        self.secrets = Secrets.union(one.secrets for one in configs)
+        """What is redacted in errors, logs and the record. A front end adds its own, such as a token."""
+        redact_in_logs(self.secrets)
         self.catalog = Catalog(configs, [with_facts_from_reply(tool) for tool in tools])
-        self.recorder = Recorder(keeps_files=record)
-        self.dispatcher = Dispatcher(self.catalog, self.recorder, after_call)
+        self.recorder = Recorder(self.secrets, keeps_files=record)
+        self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call)
         self._users = 0
 
     def require_writable_record(self) -> None:

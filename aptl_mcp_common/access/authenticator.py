@@ -13,7 +13,6 @@ from ..config.models import Config
 from ..config.variables import read_variables
 from ..dispatch.catalog import Catalog
 from ..errors import ConfigError
-from ..redaction.secrets import ALL_SECRETS
 from ..util.file_watch import FileWatch
 from ..util.logs import logger
 from .callers import Caller
@@ -147,5 +146,4 @@ def _validated_token(token: str) -> bytes:
         raise ConfigError(
             f"{TOKEN_VARIABLE} may hold only ASCII letters, digits and punctuation. {_HOW_TO_MAKE_A_TOKEN}"
         )
-    ALL_SECRETS.add(token)
     return token.encode()

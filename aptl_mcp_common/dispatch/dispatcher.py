@@ -75,10 +75,12 @@ class _Call:
 class Dispatcher:
     """Runs and records the calls to a catalog's tools, whichever front end received them."""
 
-    def __init__(self, catalog: Catalog, recorder: Recorder, after_call: Hook | None = None) -> None:
+    def __init__(
+        self, catalog: Catalog, recorder: Recorder, secrets: Secrets, after_call: Hook | None = None
+    ) -> None:
         self._catalog = catalog
         self._recorder = recorder
-        self._secrets = Secrets.union(config.secrets for config in catalog.configs)
+        self._secrets = secrets
         self._hook = HookRunner(after_call) if after_call else None
 
     async def call(

@@ -1,1 +1,1 @@
-"""The record of every call: writing it, and reading it back."""
+"""Writes the record of every call, and reads it back."""

@@ -1,4 +1,4 @@
-"""The record's files. Each process appends to its own, so that none needs a lock or tears another's line."""
+"""Writes the record's files. Each process has its own, so they need no lock and lines never interleave."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ from ..util.logs import logger
 
 MAX_FILE_BYTES = 32 * 2**20
 SYNC_SECONDS = 1.0
-_LONGEST_LAST_SYNC = 0.2
+_MAX_FINAL_SYNC_SECONDS = 0.2
 
 
 def record_folder() -> Path:
@@ -23,7 +23,7 @@ def record_folder() -> Path:
 
 
 def require_record_folder() -> None:
-    """Raises `ConfigError` if no file can be made there. A server would then refuse every call."""
+    """Raise `ConfigError` if no file can be created in the record's folder."""
     folder = record_folder()
     try:
         make_private_folder(folder)
@@ -31,57 +31,61 @@ def require_record_folder() -> None:
     except OSError as error:
         raise ConfigError(
             f"The record cannot be written in {folder} ({error.strerror}). "
-            "Set APTL_STATE_DIR to a folder that this user can write."
+            "Set APTL_STATE_DIR to a folder that this user can write to."
         ) from None
 
 
 class RecordFiles:
-    """A line is with the system when `append` returns, and is sent to the disk within `SYNC_SECONDS`."""
+    """The series of files that one process appends to.
+
+    The operating system has a line when `append` returns, and it is flushed to disk within `SYNC_SECONDS`.
+    """
 
     def __init__(self) -> None:
         self.folder = record_folder()
         self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(4)}"
-        self._count = 0
+        self._files_opened = 0
         self._descriptor: int | None = None
         self._path = Path()
-        self._failed = False
-        self._sync: _Sync | None = None
+        self._last_write_failed = False
+        self._sync: _SyncThread | None = None
 
     def append(self, line: bytes) -> None:
-        """Raises `OSError` unless the whole line is written."""
-        descriptor = self._current()
-        # A write that failed may have left half a line, which must not spoil this one.
-        data = b"\n" + line if self._failed else line
-        self._failed = True
+        """Append a line. Raise `OSError` unless the whole line is written."""
+        descriptor = self._open_file()
+        # A write that failed may have left half a line, so start a new one.
+        data = b"\n" + line if self._last_write_failed else line
+        self._last_write_failed = True
         if os.write(descriptor, data) < len(data):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._failed = False
-        if not self._sync or self._sync.begun:
-            self._sync = _Sync(self._path)
+        self._last_write_failed = False
+        if not self._sync or self._sync.has_begun:
+            self._sync = _SyncThread(self._path)
 
     def check(self) -> None:
-        """Raises `OSError` if no file can be opened, or if a write has failed and still does."""
-        self._current()
-        if self._failed:
+        """Raise `OSError` if no file can be opened, or if the last write failed and writing still fails."""
+        self._open_file()
+        if self._last_write_failed:
             self.append(b"")
 
     def close(self) -> None:
-        """A later line opens a new file."""
-        if sync := self._leave_file():
-            sync.join(_LONGEST_LAST_SYNC)
+        """Flush and close the current file. A later line opens a new one."""
+        if sync := self._close_file():
+            sync.join(_MAX_FINAL_SYNC_SECONDS)
 
-    def _current(self) -> int:
+    def _open_file(self) -> int:
+        """Return the descriptor to write to. A new file is started if the last is full or was deleted."""
         if self._descriptor is not None:
             status = os.fstat(self._descriptor)
-            if status.st_nlink and status.st_size < MAX_FILE_BYTES:  # a deleted file takes lines, too
+            if status.st_nlink and status.st_size < MAX_FILE_BYTES:
                 return self._descriptor
-            self._leave_file()
-        self._count += 1
-        self._path = self.folder / f"{self._stem}-{self._count:06}.jsonl"
+            self._close_file()
+        self._files_opened += 1
+        self._path = self.folder / f"{self._stem}-{self._files_opened:06}.jsonl"
         self._descriptor = create_private(self._path)
         return self._descriptor
 
-    def _leave_file(self) -> "_Sync | None":
+    def _close_file(self) -> "_SyncThread | None":
         descriptor, sync, self._descriptor, self._sync = self._descriptor, self._sync, None, None
         if descriptor is not None:
             os.close(descriptor)
@@ -90,19 +94,19 @@ class RecordFiles:
         return sync
 
 
-class _Sync(threading.Thread):
-    """Waits for the disk on a thread, where no call waits with it."""
+class _SyncThread(threading.Thread):
+    """Flushes a file to disk after `SYNC_SECONDS`, or once `due` is set, so that no call waits for it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(name="record-sync", daemon=True)
         self._path = path
         self.due = threading.Event()
-        self.begun = False
+        self.has_begun = False
         self.start()
 
     def run(self) -> None:
         self.due.wait(SYNC_SECONDS)
-        self.begun = True
+        self.has_begun = True
         try:
             _fsync(self._path, os.O_WRONLY)
         except FileNotFoundError:

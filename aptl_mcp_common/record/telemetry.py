@@ -1,4 +1,4 @@
-"""One OpenTelemetry span a call. It holds names and numbers: no argument, output or error text."""
+"""Sends one OpenTelemetry span for each call. A span holds no arguments, output or error text."""
 
 import threading
 from collections.abc import Mapping
@@ -16,31 +16,32 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from .. import __version__
 from .calls import RecordedCall
 
-_LONGEST_FLUSH = 0.5
+_MAX_FLUSH_SECONDS = 0.5
 
 
 class Telemetry:
-    """Has a provider of its own, so that a host program's stays as it is."""
+    """The exporter of spans. It has its own tracer provider, so that a host program's is left alone."""
 
     def __init__(self, protocol: str) -> None:
         if protocol not in ("", "http/protobuf"):
-            raise ValueError(f"the OTLP protocol is set to {protocol}, and only http/protobuf is spoken")
-        ours = Resource.create({"service.name": "aptl-mcp", "service.version": __version__})
-        # The provider's own exit handler would wait out a dead collector.
+            raise ValueError(f"the OTLP protocol is set to {protocol}, and only http/protobuf is supported")
+        defaults = Resource.create({"service.name": "aptl-mcp", "service.version": __version__})
+        # The provider's own exit handler would delay the exit if the collector is down.
         self._provider = TracerProvider(
-            resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
+            resource=defaults.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
         )
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("aptl-mcp", __version__)
 
     def begin(self, exercise: Mapping[str, Any], traceparent: object) -> Span:
-        """The parent is the exercise's span, or else the client's."""
+        """Start a call's span. Its parent is the exercise's span if there is one, or else the client's."""
         flags = str(exercise.get("trace_flags", 1)).zfill(2)
-        of_exercise = f"00-{exercise.get('trace_id')}-{exercise.get('span_id')}-{flags}".lower()
-        parent = _context(of_exercise) or _context(traceparent)
+        exercise_parent = f"00-{exercise.get('trace_id')}-{exercise.get('span_id')}-{flags}".lower()
+        parent = _parse_traceparent(exercise_parent) or _parse_traceparent(traceparent)
         return self._tracer.start_span("tools/call", parent, SpanKind.SERVER)
 
     def end(self, span: Span, call: RecordedCall) -> None:
+        """End the span, with the call's names and outcome as its attributes."""
         attributes = {
             "mcp.method.name": "tools/call",
             "gen_ai.operation.name": "execute_tool",
@@ -53,7 +54,7 @@ class Telemetry:
             "process.exit.code": call.exit_code,
         }
         span.set_attributes({name: value for name, value in attributes.items() if value is not None})
-        if call.server:  # or a caller could make up any number of names
+        if call.server:  # only known tools name a span, as a caller could invent any number of others
             span.update_name(f"tools/call {call.tool}")
         if call.outcome not in ("ok", "running"):
             span.set_attribute("error.type", call.outcome)
@@ -61,12 +62,13 @@ class Telemetry:
         span.end()
 
     async def flush(self) -> None:
+        """Send the waiting spans, but stop waiting if the collector is slow."""
         sending = threading.Thread(target=self._provider.force_flush, daemon=True)
         sending.start()
-        await anyio.to_thread.run_sync(sending.join, _LONGEST_FLUSH)
+        await anyio.to_thread.run_sync(sending.join, _MAX_FLUSH_SECONDS)
 
 
-def _context(traceparent: object) -> Context:
-    """Empty, unless that is a valid W3C header."""
+def _parse_traceparent(traceparent: object) -> Context:
+    """Return the context of a W3C `traceparent` header, or an empty one if it is not valid."""
     carrier = {"traceparent": traceparent} if isinstance(traceparent, str) else {}
     return TraceContextTextMapPropagator().extract(carrier, Context())

@@ -1,4 +1,4 @@
-"""APTL's `trace-context.json`, which names the trace of the exercise that is running."""
+"""Reads APTL's `trace-context.json`, which names the trace of the exercise that is running."""
 
 import json
 import os
@@ -13,7 +13,7 @@ def trace_context_path() -> Path:
 
 
 def read_trace_context(path: Path) -> dict[str, Any]:
-    """Its keys, or none if it is missing or cannot be read."""
+    """Return the file's JSON object, or an empty one if the file is missing or cannot be read."""
     try:
         document = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
@@ -21,14 +21,15 @@ def read_trace_context(path: Path) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
-class Exercise:
-    """Follows the file, which APTL rewrites when an exercise starts."""
+class TraceContextFile:
+    """The trace context file, which APTL rewrites when an exercise starts."""
 
     def __init__(self) -> None:
         self._watch = FileWatch(trace_context_path().absolute())
         self._context: dict[str, Any] = {}
 
-    def trace_context(self) -> dict[str, Any]:
+    def read(self) -> dict[str, Any]:
+        """Return its content. The file is parsed again only if it has changed."""
         if self._watch.changed():
             self._context = read_trace_context(self._watch.path)
         return self._context

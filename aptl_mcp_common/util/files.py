@@ -1,4 +1,4 @@
-"""Where and how the program keeps what outlives it."""
+"""Finds the state folder, and creates and replaces files safely."""
 
 import os
 import stat
@@ -10,18 +10,20 @@ import platformdirs
 
 
 def state_folder() -> Path:
+    """Return `APTL_STATE_DIR`, or else the user's state folder for this program. It may not exist yet."""
     chosen = os.environ.get("APTL_STATE_DIR")
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("aptl-mcp")
 
 
 def make_private_folder(path: Path) -> None:
+    """Create the folder and any missing parents, so that only their owner can open them."""
     for folder in (*reversed(path.parents), path):
         if not folder.exists():
             folder.mkdir(mode=0o700, exist_ok=True)
 
 
 def create_private(path: Path) -> int:
-    """A descriptor that appends to a new file. The file, and folders made for it, are their owner's alone."""
+    """Create a new file that only its owner can read, and return a descriptor that appends to it."""
     make_private_folder(path.parent)
     return os.open(
         path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600
@@ -29,14 +31,14 @@ def create_private(path: Path) -> int:
 
 
 def replace_file(path: Path, text: str) -> None:
-    """In one step, so that no reader sees half a file and a crash leaves a whole one."""
+    """Replace a file atomically, so that neither a reader nor a crash can find half of it."""
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)
         with open(create_private(draft), "w", encoding="utf-8", errors="surrogateescape") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        # The server may run as another user, who must still be able to use it.
+        # Keep the mode and owner, because the server may run as another user than this command.
         with suppress(FileNotFoundError, PermissionError, AttributeError):
             before = path.stat()
             draft.chmod(stat.S_IMODE(before.st_mode))

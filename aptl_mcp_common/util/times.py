@@ -1,9 +1,9 @@
-"""Reads a time as people give it, and writes one as replies do."""
+"""Parses the times that people type, and formats the times in replies."""
 
 import re
 from datetime import UTC, date, datetime, timedelta
 
-_SECONDS = {
+_SECONDS_PER_UNIT = {
     name: seconds
     for names, seconds in {
         "s sec secs second seconds": 1,
@@ -20,14 +20,17 @@ _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
 def iso(moment: datetime) -> str:
+    """Format a time as ISO 8601 with milliseconds, and with `Z` for UTC."""
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def parse_time(given: object, now: datetime) -> datetime | date:
-    """A moment in UTC, or a whole day. A time without an offset is in UTC.
+    """Parse an age, an epoch time, a date or an ISO time. A time without an offset is in UTC.
+
+    Returns a `datetime` in UTC, or a `date` if a whole day was given.
 
     Raises:
-        ValueError: It has no known form.
+        ValueError: The text has none of these forms.
     """
     typed = " ".join(str(given).split())
     text = typed.lower()
@@ -38,8 +41,8 @@ def parse_time(given: object, now: datetime) -> datetime | date:
             return now.date() - timedelta(days=_DAYS_BACK[text])
         if epoch := _EPOCH.fullmatch(text):
             return datetime.fromtimestamp(float(text) / (1000 if epoch["milliseconds"] else 1), UTC)
-        if (ago := _AGO.fullmatch(text)) and not typed.endswith("M"):  # to some, M is a month
-            return now - timedelta(seconds=float(ago[1]) * _SECONDS[ago[2]])
+        if (ago := _AGO.fullmatch(text)) and not typed.endswith("M"):  # some mean a month by M
+            return now - timedelta(seconds=float(ago[1]) * _SECONDS_PER_UNIT[ago[2]])
         if len(text) <= len("2025-01-31"):
             return date.fromisoformat(text)
         moment = datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", text.upper()))

@@ -69,10 +69,13 @@ class HttpServer:
         self._runtime = runtime
         self._addresses = Addresses(settings.address, settings.allow_hosts, settings.allow_origins)
         self._tls = _tls_context(settings.tls_cert, settings.tls_key)
+        token = token_from_environment(runtime.env_file) if settings.token is None else settings.token
+        if token:
+            runtime.secrets.add(token.strip())
         self._authenticator = Authenticator(
             runtime.catalog,
             runtime.configs_by_name() if settings.access_file else {},
-            token=token_from_environment(runtime.env_file) if settings.token is None else settings.token,
+            token=token,
             file=settings.access_file,
             read_only=settings.read_only,
             limits=settings.limits,

@@ -1,4 +1,4 @@
-"""A recorded call as a row of text, in which nothing that a caller sent can pass for more than text."""
+"""Formats a recorded call as text, JSON or CSV. What a caller sent cannot fake a row or run as a formula."""
 
 import csv
 import io
@@ -27,13 +27,13 @@ COLUMNS = (
     "version",
 )
 
-# Also after a semicolon or tab: a spreadsheet that splits at those would start a cell there.
+# A formula can also begin after a semicolon or a tab, because some spreadsheets split cells there.
 _FORMULA = re.compile(r"""(^|[;\t])(?=[\s"]*[=+@\uff1d\uff0b\uff0d\uff20-])""")
-_PLAIN = re.compile(r"[\w.:@\[\]/-]+", re.ASCII)
+_PLAIN_WORD = re.compile(r"[\w.:@\[\]/-]+", re.ASCII)
 
 
 def as_text(line: Line) -> str:
-    """One line. Whatever is more than a word stands in JSON's quotes."""
+    """Return the call on one line. Any value that is not a plain word is written as JSON."""
     outcome = _word(line.get("outcome"))
     for key, label in (("exit_code", "exit"), ("status", "status")):
         if line.get(key) is not None:
@@ -66,7 +66,7 @@ def csv_row(cells: Iterable[object]) -> str:
 def _word(value: object) -> str:
     if value is None:
         return "-"
-    return value if isinstance(value, str) and _PLAIN.fullmatch(value) else as_json(value)
+    return value if isinstance(value, str) and _PLAIN_WORD.fullmatch(value) else as_json(value)
 
 
 def _cell(value: object) -> object:
@@ -74,5 +74,5 @@ def _cell(value: object) -> object:
         return value
     if isinstance(value, str):
         return _FORMULA.sub(r"\1'", value.replace("\r", r"\r").replace("\n", r"\n"))
-    # Within JSON an escape does the same, and changes no value.
+    # Inside JSON, escaping the semicolon stops a formula without changing the value.
     return re.sub(r";(?=[\s\"]*[=+@\uff1d\uff0b\uff0d\uff20-])", r"\\u003b", as_json(value))
