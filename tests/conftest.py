@@ -1,12 +1,16 @@
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["support.skips"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# A run in the background of a script ignores these, and every program under test would inherit that.
+# When a script starts pytest with `&`, these signals are ignored, and programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
@@ -18,9 +22,16 @@ def anyio_backend():
 
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path_factory, monkeypatch):
-    """No test reads or writes the user's state, or finds their .env in the working folder."""
-    monkeypatch.setenv("APTL_STATE_DIR", str(tmp_path_factory.mktemp("state")))
-    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    """Keep each test away from the developer's home, state, SSH agent and working folder."""
+    # pytest's own mktemp lists all earlier folders each time, which is slow in a long run.
+    private = Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
+    for name in "home", "state", "cwd":
+        (private / name).mkdir()
+    monkeypatch.setenv("HOME", str(private / "home"))
+    monkeypatch.setenv("APTL_STATE_DIR", str(private / "state"))
+    for name in "SSH_AUTH_SOCK", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(private / "cwd")
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import yaml
 from aptl_mcp_common import __version__
 from aptl_mcp_common.cli import main
 from aptl_mcp_common.config.shipped import shipped_configs
-from support.outside import PROJECT, installed
+from support.outside import PROJECT, program
 from support.pages import examples
 from support.shared_lab import IDLE_API, TOKEN, add_caller, bearer, shared_lab
 
@@ -21,7 +21,7 @@ AUTH = {"auth": {"token": TOKEN}}
 
 def helm(values, *command):
     Path("values.json").write_text(json.dumps(values))
-    arguments = [installed("helm/bin/helm"), *(command or ["template", "lab"]), CHART, "-f", "values.json"]
+    arguments = [program("helm"), *(command or ["template", "lab"]), CHART, "-f", "values.json"]
     return subprocess.run(arguments, capture_output=True, text=True, check=False)
 
 

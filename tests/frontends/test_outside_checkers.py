@@ -5,12 +5,13 @@ import json
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 from subprocess import PIPE, STDOUT
 from urllib.parse import urlsplit
 
 import pytest
 
-from support.outside import installed
+from support.outside import program
 from support.shared_lab import IDLE_API, TOKEN, shared_lab
 from support.sshd import free_port
 
@@ -64,10 +65,10 @@ async def url_that_adds_the_token(lab, proxy_port):
         await asyncio.gather(*relays)
 
 
-async def run(program, *arguments, stderr=STDOUT):
-    path = f"{installed('node/bin')}{os.pathsep}{os.environ['PATH']}"
+async def run(checker, *arguments, stderr=STDOUT):
+    path = f"{Path(program('node')).parent}{os.pathsep}{os.environ['PATH']}"
     process = await asyncio.create_subprocess_exec(
-        installed(f"checkers/node_modules/.bin/{program}"),
+        program(checker),
         *arguments,
         env={**os.environ, "PATH": path, "HOME": os.curdir, "NO_COLOR": "1"},
         stdout=PIPE,

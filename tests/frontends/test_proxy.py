@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import trustme
 
 from support.jobs import eventually
-from support.outside import installed
+from support.outside import program
 from support.pages import examples
 from support.shared_lab import IDLE_API, bearer, shared_lab
 from support.sshd import free_port
@@ -24,7 +24,7 @@ def is_listening(port):
 
 
 async def test_the_documented_proxy_passes_on_the_host_and_the_token(tmp_path):
-    nginx, port = installed("opensearch/sbin/nginx"), free_port()
+    nginx, port = program("nginx"), free_port()
     authority, trusting = trustme.CA(), ssl.create_default_context()
     authority.configure_trust(trusting)
     issued = authority.issue_cert("127.0.0.1")

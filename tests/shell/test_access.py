@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import secrets
 import shutil
 import socket
 import subprocess
@@ -16,17 +17,20 @@ from support.jobs import eventually
 from support.outside import program
 from support.sshd import free_port, ssh_server, write_key
 
-PASSWORD, PASSPHRASE = "correct hörse", "battery staple"
+# The password gives a shell as the developer, so other users of the machine must not be able to guess it.
+PASSWORD = f"correct hörse {secrets.token_hex()}"
+PASSPHRASE = "battery staple"
 
 
-def run(name, *arguments):
-    done = subprocess.run([program(name), *map(str, arguments)], check=True, capture_output=True, text=True)
+def run(name, *arguments, stdin=None):
+    command = [program(name), *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, check=True, capture_output=True, text=True)
     return done.stdout.strip()
 
 
 @pytest.fixture(scope="module")
 def host():
-    hashed = run("openssl", "passwd", "-6", PASSWORD)
+    hashed = run("openssl", "passwd", "-6", "-stdin", stdin=PASSWORD)
     with ssh_server(settings=["PasswordAuthentication yes"], password_hash=hashed) as server:
         yield server
 
@@ -34,7 +38,6 @@ def host():
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     (tmp_path / ".ssh").mkdir()
     return tmp_path
 

@@ -194,6 +194,7 @@ def test_trust_leaves_what_the_file_says_about_other_hosts():
     assert old not in keygen("-F", "kali", "-f", "hosts")
 
 
+@pytest.mark.root
 def test_trust_run_by_root_leaves_the_file_to_its_owner():
     Path("hosts").touch()
     os.chown("hosts", 4321, 4321)

@@ -1,13 +1,16 @@
-"""The cases that APTL's shell was measured by, each in a new session of each kind of target."""
+"""Runs each case in cases.json in a new session, on each kind of target.
+
+A step has a command (`run`, in which `{long}` stands for 100,000 letters) and what must come of it:
+`output`, a pattern that the output `matches`, an `exit_code`, or that it `times_out`.
+"""
 
 import json
 import re
-
-from support.outside import shared_file
+from pathlib import Path
 
 
 async def test_every_case_comes_out_right(agent):
-    cases = json.loads(shared_file("cases/shell.json").read_text())
+    cases = json.loads(Path(__file__).with_name("cases.json").read_text())
     assert len(cases) >= 30
     for case in cases:
         session_id = (await agent.ok("interactive_session"))["session_id"]

@@ -1,37 +1,33 @@
-"""Servers for each way to a target's files, and a folder to work in."""
+"""An SSH server for each way in which the file tools reach a target's files."""
 
-import os
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from .outside import program
+from .account import give_to_account, program_for_account
 from .sshd import ssh_server
 
 WAYS = ["sftp", "wrapped", "busybox"]
 
 
 @contextmanager
-def file_server(way):
-    """`busybox` has no SFTP, no terminal, and no program but BusyBox's."""
+def file_server(way, **options):
+    """Run a server. The `busybox` one has no SFTP, no terminal, and only BusyBox's programs."""
     if way != "busybox":
-        with ssh_server("bash" if way == "sftp" else way) as server:
+        with ssh_server("bash" if way == "sftp" else way, **options) as server:
             yield server
         return
     with tempfile.TemporaryDirectory() as applets:
         Path(applets).chmod(0o755)
-        subprocess.run([program("busybox"), "--install", "-s", applets], check=True)
+        subprocess.run([program_for_account("busybox"), "--install", "-s", applets], check=True)
         forced = f'ForceCommand PATH={applets} exec {applets}/sh -c "$SSH_ORIGINAL_COMMAND"'
-        with ssh_server("dash", settings=[forced]) as server:
+        with ssh_server("dash", settings=[forced], **options) as server:
             yield server
 
 
 def given(server, path):
-    """Hand a file to the server's account."""
-    account = server.home.stat()
-    os.chown(path, account.st_uid, account.st_gid, follow_symlinks=False)
-    return path
+    return give_to_account(path)
 
 
 def names_in(folder):

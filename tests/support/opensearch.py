@@ -14,10 +14,9 @@ from tempfile import TemporaryDirectory
 import httpx
 import trustme
 
-from .outside import unavailable
+from .account import AS_ACCOUNT, IS_ROOT, folder_for_account, give_to_account, linked_copy
+from .outside import program
 
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-INSTALLED = Path(os.environ.get("APTL_TEST_TOOLS") or _CACHE / "aptl-mcp-test") / "opensearch"
 USERNAME, PASSWORD = "analyst", "indexer-canary"
 
 _NGINX = """
@@ -36,10 +35,12 @@ http {{
 
 @dataclass
 class Indexer:
+    """A running OpenSearch, and what a client needs to reach it through nginx."""
+
     url: str
     ca_file: Path
     admin: httpx.Client
-    """Straight to OpenSearch, for setting up."""
+    """A client that bypasses nginx, for loading data."""
 
     @property
     def variables(self):
@@ -51,7 +52,7 @@ class Indexer:
         }
 
     def add(self, index, documents):
-        """`documents` maps each _id to its source."""
+        """Index `documents`, a dict from each _id to its source."""
         lines = [part for key, one in documents.items() for part in ({"index": {"_id": key}}, one)]
         answer = self.admin.post(
             f"/{index}/_bulk?refresh=true",
@@ -63,8 +64,6 @@ class Indexer:
 
 @contextmanager
 def opensearch():
-    if not (INSTALLED / "libexec/opensearch").is_dir():
-        unavailable(f"{INSTALLED} is missing; .ci/run shows how to install it")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="opensearch-")))
         upstream = _start_opensearch(stack, folder)
@@ -74,42 +73,30 @@ def opensearch():
 
 
 def _start_opensearch(stack, folder):
-    # It refuses root, and another user may not be able to read root's home: hence a copy.
-    for part in "libexec/opensearch", "lib":
-        _link_or_copy(INSTALLED / part, folder / part)
-    home = folder / "libexec/opensearch"
+    # OpenSearch writes into its own folder, so each run gets a copy.
+    installed = Path(program("opensearch")).resolve().parents[1]
+    home = linked_copy(installed, folder / "opensearch")
+    libraries = folder_for_account(installed.parents[1] / "lib", folder / "lib")
     writable = [home / name for name in ("plugins", "data", "logs", "tmp", "settings")]
     shutil.copytree(home / "config", home / "settings")
     (home / "settings/opensearch.yml").write_text(
         "discovery.type: single-node\nnetwork.host: 127.0.0.1\nhttp.port: 0\ntransport.port: 0\n"
         "node.portsfile: true\ncluster.routing.allocation.disk.threshold_enabled: false\n"
     )
-    as_nobody = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
     folder.chmod(0o755)
     for path in writable:
         path.mkdir(exist_ok=True)
-        if as_nobody:
-            shutil.chown(path, "nobody")
+        give_to_account(path)
     environment = {
         "PATH": os.defpath,
-        "OPENSEARCH_JAVA_HOME": folder / "lib/jvm",
+        "OPENSEARCH_JAVA_HOME": libraries / "jvm",
         "OPENSEARCH_PATH_CONF": home / "settings",
         "OPENSEARCH_TMPDIR": home / "tmp",
         "OPENSEARCH_JAVA_OPTS": "-Xms512m -Xmx512m -XX:TieredStopAtLevel=1",
     }
     ports = home / "logs/http.ports"
-    _run(stack, [home / "bin/opensearch"], folder, ports.exists, env=environment, **as_nobody)
+    _run(stack, [home / "bin/opensearch"], folder, ports.exists, env=environment, **AS_ACCOUNT)
     return f"http://{ports.read_text().split()[0]}"
-
-
-def _link_or_copy(source, target):
-    def place(file, copy):
-        try:
-            os.link(file, copy)
-        except OSError:  # another file system
-            shutil.copy2(file, copy)
-
-    shutil.copytree(source, target, symlinks=True, copy_function=place)
 
 
 def _start_nginx(stack, folder, upstream):
@@ -119,15 +106,15 @@ def _start_nginx(stack, folder, upstream):
     (folder / "users").write_text(f"{USERNAME}:{{PLAIN}}{PASSWORD}\n")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    user = "user nobody nogroup;" if os.geteuid() == 0 else ""
+    user = "user nobody nogroup;" if IS_ROOT else ""
     (folder / "nginx.conf").write_text(_NGINX.format(user=user, port=port, upstream=upstream))
-    command = [INSTALLED / "sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+    command = [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
     _run(stack, command, folder, (folder / "nginx.pid").exists)
     return f"https://127.0.0.1:{port}"
 
 
 def _run(stack, command, folder, is_ready, **options):
-    log = folder / f"{command[0].name}.out"
+    log = folder / f"{Path(command[0]).name}.out"
     with log.open("w") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
     stack.enter_context(process)

@@ -1,35 +1,30 @@
-"""Programs and data that the project does not carry. Without them a test skips, but never in CI."""
+"""Programs and data that are not part of the project. A test that needs a missing one skips."""
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
+from .programs import in_cache, on_system, package_of
+
 PROJECT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("APTL_TEST_DATA") or PROJECT.parent / "shared")
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-TOOLS = Path(os.environ.get("APTL_TEST_TOOLS") or _CACHE / "aptl-mcp-test")
-
-
-def unavailable(reason):
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
 
 
 def shared_file(relative):
+    """Return the path of a file or folder of the outside data."""
     path = SHARED / relative
     if not path.exists():
-        unavailable(f"{path} is missing; APTL_TEST_DATA names the folder of outside data")
+        missing = path if SHARED.exists() else SHARED
+        pytest.skip(f"{missing} is missing: set APTL_TEST_DATA to the outside data (docs/contributing.md)")
     return path
 
 
-def installed(relative):
-    path = TOOLS / relative
-    return path if path.exists() else unavailable(f"{path} is missing; .ci/run shows how to install it")
-
-
 def program(name):
-    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin:{TOOLS}/pwsh/bin")
-    return found or unavailable(f"{name} is not installed; .ci/run shows how to install it")
+    """Return the path of a program in the table of programs.py. The cache's copy comes first."""
+    if found := in_cache(name) or on_system(name):
+        return found
+    package = package_of(name)
+    if package.conda or package.npm:
+        pytest.skip(f"{package.name} is not installed: `tox -e programs` downloads it")
+    pytest.skip(f"{package.name} is not installed: on Debian, run `sudo apt install {package.debian}`")

@@ -1,33 +1,39 @@
-"""Real SSH servers on loopback: OpenSSH with a choice of login shells, and Dropbear with BusyBox."""
+"""Real SSH servers on loopback: OpenSSH with a choice of login shells, and Dropbear with BusyBox.
 
-import os
-import pwd
-import shlex
-import shutil
+No server needs root. Each has one user, `tester`, which nss_wrapper makes up: it has the ids of the account
+in account.py, but a login shell, a home and a temporary folder of its own.
+"""
+
+import re
 import socket
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import asyncssh
 
 from aptl_mcp_common import SSHTarget
 
-from .outside import program, unavailable
+from .account import GID, UID, give_to_account, program_for_account, start_as_account
+from .outside import program
 
 POSIX_KINDS = ["bash", "zsh", "dash", "ash", "wrapped"]
+USER = "tester"
 
-# As on the lab's Kali: every login runs under script(1), which here does not pass on the status.
+# The lab's Kali runs every login under script(1), in a way that loses the command's exit status.
 WRAPPER = """#!/bin/sh
-exec script -q -f -c "${SSH_ORIGINAL_COMMAND:-bash --login}" "$HOME/recordings/${APTL_SESSION_ID:-none}"
+exec SCRIPT -q -f -c "${SSH_ORIGINAL_COMMAND:-bash --login}" "$HOME/recordings/${APTL_SESSION_ID:-none}"
 """
 
 
 @dataclass
 class Server:
+    """A running SSH server, and what a client needs to log in to it."""
+
     folder: Path
     port: int
     user: str
@@ -43,7 +49,7 @@ class Server:
         return self.folder / "client_key"
 
     def container(self, **keys):
-        """A block for a config's `containers`."""
+        """Return a block for a config's `containers`."""
         login = {"container_ip": "127.0.0.1", "ssh_port": self.port, "ssh_user": self.user}
         return {**login, "ssh_key": str(self.key), "shell": self.shell, **keys}
 
@@ -66,33 +72,52 @@ def write_key(path, algorithm="ssh-ed25519"):
 
 
 @contextmanager
-def ssh_server(kind="bash", *, settings=(), port=None, shell=None, password_hash="*"):
-    """`kind` is one of POSIX_KINDS. `settings` are further lines for sshd_config.
+def ssh_server(
+    kind="bash",
+    *,
+    login_shell=None,
+    home_files=None,
+    shell=None,
+    settings=(),
+    port=None,
+    password_hash="*",
+    small_disk=False,
+):
+    """Run an SSH server until the block ends.
 
-    The account exists only in a private mount namespace, so that its login shell and home are ours
-    to choose. That needs root.
+    kind: `ash` is Dropbear with BusyBox, and `wrapped` is bash under script(1). Any other kind is OpenSSH
+        with that program of programs.py as the login shell.
+    login_shell: The path of a login shell to use instead of the kind's.
+    home_files: Start-up files and others, as a dict from a path in the home to the file's text.
+    shell: The value for the config's `shell` key.
+    settings: More lines for sshd_config. They take precedence over the usual ones.
+    password_hash: The hash of a password, which must be random: it gives a shell as the developer.
+    small_disk: Whether `~/small` is a file system of 64 kB, which only the server's processes see.
     """
-    if os.geteuid() != 0:
-        unavailable("the SSH tests need root, to give their servers an account of their own")
     with tempfile.TemporaryDirectory(prefix="aptl-sshd-", ignore_cleanup_errors=True) as name:
         folder, port = Path(name), port or free_port()
-        _make_account(folder, _login_shell(kind, folder), password_hash)
-        daemon = _dropbear(folder, port) if kind == "ash" else _openssh(folder, port, kind, settings)
-        mounts = "".join(
-            f"mount --bind {folder / one} /etc/{one} && " for one in ("passwd", "shadow", "shells")
-        )
+        login_shell = login_shell or _login_shell(kind, folder)
+        environment = _make_user(folder, login_shell, password_hash)
+        _make_home(folder, home_files or {})
+        mounts = []
+        if kind == "ash":
+            command = _configure_dropbear(folder, port)
+            # Dropbear refuses a login shell that /etc/shells does not list.
+            (folder / "shells").write_text(f"{login_shell}\n")
+            mounts.append(["--bind", folder / "shells", "/etc/shells"])
+        else:
+            forced = [f"ForceCommand {_write_wrapper(folder)}"] if kind == "wrapped" else []
+            command = _configure_openssh(folder, port, [*settings, *forced], environment)
+        if small_disk:
+            (folder / "home/small").mkdir()
+            mounts.append(["-t", "tmpfs", "-o", "size=64k", "small", folder / "home/small"])
+        give_to_account(folder)
         with (folder / "log").open("w") as log:
-            process = subprocess.Popen(
-                [program("unshare"), "-m", "sh", "-c", f"{mounts}exec {shlex.join(daemon)}"],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            process = start_as_account(command, environment, mounts=mounts, cwd=folder, **streams)
         try:
             _wait_until_listening(port, process, folder / "log")
-            yield Server(
-                folder, port, "tester", shell or ("sh" if kind in ("dash", "ash") else "bash"), process
-            )
+            yield Server(folder, port, USER, shell or ("sh" if kind in ("dash", "ash") else "bash"), process)
         finally:
             process.terminate()
             process.wait()
@@ -100,53 +125,82 @@ def ssh_server(kind="bash", *, settings=(), port=None, shell=None, password_hash
 
 def _login_shell(kind, folder):
     if kind != "ash":
-        return program("bash" if kind == "wrapped" else kind)
-    (folder / "ash").symlink_to(program("busybox"))
-    return str(folder / "ash")
+        return program_for_account("bash" if kind == "wrapped" else kind)
+    (folder / "ash").symlink_to(program_for_account("busybox"))
+    return folder / "ash"
 
 
-def _make_account(folder, login_shell, password_hash):
-    nobody, home = pwd.getpwnam("nobody"), folder / "home"
-    folder.chmod(0o755)
-    (home / "recordings").mkdir(parents=True)
+def _make_user(folder, login_shell, password_hash):
+    """Write the user database, and return the variables that make a program use it."""
+    user = f"{USER}:{password_hash}:{UID}:{GID}::{folder}/home:{login_shell}"
+    (folder / "passwd").write_text(f"{user}\nroot:*:0:0::/nonexistent:/bin/false\n")
+    # If there were a `tty` group, sshd would try to give each terminal to it, and fail without root.
+    (folder / "group").write_text(f"{USER}:x:{GID}:\nroot:x:0:\n")
+    (folder / "tmp").mkdir()
+    return {
+        "LD_PRELOAD": program_for_account("libnss_wrapper.so"),
+        "NSS_WRAPPER_PASSWD": str(folder / "passwd"),
+        "NSS_WRAPPER_GROUP": str(folder / "group"),
+        "TMPDIR": str(folder / "tmp"),
+    }
+
+
+def _make_home(folder, files):
+    home = folder / "home"
+    home.mkdir(mode=0o755)
+    (home / "recordings").mkdir()
     (home / ".ssh").mkdir(mode=0o700)
-    (home / ".zshrc").touch()  # or zsh greets a new user with a menu
     write_key(folder / "client_key").write_public_key(home / ".ssh/authorized_keys")
-    for path in [home, *home.rglob("*")]:
-        shutil.chown(path, nobody.pw_uid, nobody.pw_gid)
-    entry = f"tester:x:{nobody.pw_uid}:{nobody.pw_gid}::{home}:{login_shell}\n"
-    (folder / "passwd").write_text(entry + Path("/etc/passwd").read_text())
-    (folder / "shadow").write_text(f"tester:{password_hash}:19000:0:99999:7:::\n")
-    (folder / "shells").write_text(f"{login_shell}\n")
+    (home / ".ssh/authorized_keys").chmod(0o600)
+    # Without a .zshrc, zsh shows a new user a menu.
+    for name, text in {".zshrc": "", **files}.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
 
 
-def _openssh(folder, port, kind, settings):
-    Path("/run/sshd").mkdir(exist_ok=True)
+def _write_wrapper(folder):
+    path = folder / "wrapper"
+    path.write_text(WRAPPER.replace("SCRIPT", program_for_account("script")))
+    path.chmod(0o755)
+    return path
+
+
+def _configure_openssh(folder, port, settings, environment):
+    sshd = program_for_account("sshd")
     write_key(folder / "host_key")
-    (folder / "wrapper").write_text(WRAPPER)
-    (folder / "wrapper").chmod(0o755)
+    # sshd reads only one SetEnv line, which is left for the tests.
+    variables = {"PATH": "/usr/local/bin:/usr/bin:/bin", **environment}
+    (folder / "home/.ssh/environment").write_text("".join(f"{k}={v}\n" for k, v in variables.items()))
     lines = [
         *settings,
         f"ListenAddress 127.0.0.1:{port}",
         f"HostKey {folder}/host_key",
         "PidFile none",
         "StrictModes no",
-        "UsePAM no",
         "PasswordAuthentication no",
+        "PermitUserEnvironment yes",
         "AcceptEnv APTL_*",
         "Subsystem sftp internal-sftp",
-        *([f"ForceCommand {folder}/wrapper"] if kind == "wrapped" else []),
+        # From 9.8 on, sshd locks out an address after failed logins, which tests cause on purpose.
+        *(["PerSourcePenalties no"] if _openssh_version(sshd) >= (9, 8) else []),
     ]
     (folder / "sshd_config").write_text("\n".join(lines) + "\n")
-    return [program("sshd"), "-D", "-e", "-f", f"{folder}/sshd_config"]
+    return [sshd, "-D", "-e", "-f", f"{folder}/sshd_config"]
 
 
-def _dropbear(folder, port):
+@cache
+def _openssh_version(sshd):
+    printed = subprocess.run([sshd, "-V"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    return tuple(map(int, re.search(r"OpenSSH_(\d+)\.(\d+)", printed).groups()))
+
+
+def _configure_dropbear(folder, port):
     subprocess.run(
         [program("dropbearkey"), "-t", "ed25519", "-f", folder / "host_key"], check=True, capture_output=True
     )
     files = ["-r", f"{folder}/host_key", "-P", f"{folder}/pid"]
-    return [program("dropbear"), "-F", "-E", "-s", "-m", *files, "-p", f"127.0.0.1:{port}"]
+    # -e passes the server's variables on to each session.
+    return [program_for_account("dropbear"), "-F", "-E", "-e", "-s", "-m", *files, "-p", f"127.0.0.1:{port}"]
 
 
 def _wait_until_listening(port, process, log):

@@ -1,22 +1,20 @@
-"""Targets that speak Windows's shells: the real PowerShell, and cmd under Wine."""
+"""SSH targets with Windows shells: the real PowerShell, and cmd under Wine."""
 
 import asyncio
-import os
-import pwd
 import re
-import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from .outside import program, unavailable
+from .account import AS_ACCOUNT, folder_for_account, give_to_account, program_for_account
+from .outside import program
 from .sshd import ssh_server
 
 LOGINS = ["posix", "powershell", "cmd"]
 
-# Wine's cmd runs only the first line of each read. A packet pipe gives it one line a read.
+# Wine's cmd runs only the first line of each read. A packet pipe delivers one line per read.
 CMD = """#!/usr/bin/python3
 import os, subprocess, sys, threading
 reading, writing = os.pipe2(os.O_DIRECT)
@@ -34,13 +32,13 @@ os._exit(cmd.wait() % 256)
 LOGIN_SCRIPTS = {
     "powershell": 'exec pwsh -NoProfile -c "$2"',
     "cmd": 'exec cmd /c "$2"',
-    # Wine cannot wait for a Linux program. So cmd reads the request, and its pwsh.bat says what came of it.
+    # Wine cannot wait for a Linux program. So cmd parses the request, and pwsh.bat prints the arguments.
     "cmd, for pwsh": 'exec pwsh $(cmd /c "$2" </dev/null | tr -d "\\r")',
 }
 
 
 class WindowsTargets:
-    """Starts what a test first needs, in a folder that the servers' unprivileged account can read."""
+    """SSH servers for PowerShell and cmd. Each program and server is set up when a test first needs it."""
 
     def __init__(self, folder, cleanups):
         self.folder = folder
@@ -51,35 +49,36 @@ class WindowsTargets:
             "PATH": f"{self.bin}:/usr/bin:/bin",
             "POWERSHELL_TELEMETRY_OPTOUT": "1",
             "POWERSHELL_UPDATECHECK": "Off",
+            "TMPDIR": str(folder / "tmp"),  # Debian's Wine looks here for its running server
             "WINEPREFIX": str(folder / "wine/prefix"),
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "mscoree=;mshtml=",
         }
         folder.chmod(0o755)
         self.bin.mkdir()
+        (folder / "tmp").mkdir()
+        give_to_account(folder / "tmp")
 
     @cached_property
     def pwsh(self):
         found = Path(program("pwsh")).resolve()
         # A conda environment keeps .NET and its libraries beside PowerShell.
         root = next((one for one in found.parents if (one / "conda-meta").is_dir()), found.parent)
-        shutil.copytree(root, self.folder / "pwsh", symlinks=True, copy_function=_link_or_copy)
-        copy = self.folder / "pwsh" / found.relative_to(root)
-        return _write_program(self.bin / "pwsh", f'#!/bin/sh\nexec {copy} "$@"\n')
+        reachable = folder_for_account(root, self.folder / "pwsh") / found.relative_to(root)
+        return _write_program(self.bin / "pwsh", f'#!/bin/sh\nexec "{reachable}" "$@"\n')
 
     @cached_property
     def cmd(self):
         # Debian's `wine` is a script that complains on stderr where the 32-bit half is not installed.
-        wine, wineserver = program("/usr/lib/wine/wine64"), program("/usr/lib/wine/wineserver")
-        prefix, nobody = Path(self.environment["WINEPREFIX"]), pwd.getpwnam("nobody")
+        wine, wineserver = program_for_account("wine64"), program_for_account("wineserver")
+        prefix = Path(self.environment["WINEPREFIX"])
         prefix.mkdir(parents=True)
-        for path in (prefix, prefix.parent):
-            os.chown(path, nobody.pw_uid, nobody.pw_gid)
+        give_to_account(prefix.parent)
 
         def run(*command):
             environment = {**self.environment, "HOME": str(prefix.parent), "USER": "tester"}
             quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-            subprocess.run(command, env=environment, user=nobody.pw_uid, cwd=prefix, check=True, **quiet)
+            subprocess.run(command, env=environment, cwd=prefix, check=True, **AS_ACCOUNT, **quiet)
 
         run(wineserver, "-p")
         self._cleanups.callback(run, wineserver, "-k")
@@ -88,7 +87,7 @@ class WindowsTargets:
         return _write_program(self.bin / "cmd", CMD.format(wine=wine, prefix=prefix))
 
     def _locale(self, name):
-        """Wine goes by the name alone, so the one locale that is always installed stands in."""
+        """Return variables that select a locale. Wine reads only its name, so C.utf8 can stand in."""
         if not (self.folder / name).exists():
             (self.folder / name).symlink_to("/usr/lib/locale/C.utf8")
         return {"LOCPATH": str(self.folder), "LC_ALL": name}
@@ -97,19 +96,18 @@ class WindowsTargets:
         """Wine refuses chcp, and takes its code page from the locale: UTF-8 for hi_IN, cp932 for ja_JP."""
         for name in {shell, login} - {"posix"}:
             getattr(self, "cmd" if name == "cmd" else "pwsh")
-        login_shell = "dash"
+        login_shell = None
         if login != "posix":
             script = LOGIN_SCRIPTS["cmd, for pwsh" if (login, shell) == ("cmd", "powershell") else login]
-            login_shell = str(_write_program(self.folder / f"{login}-{shell}", f"#!/bin/sh\n{script}\n"))
+            login_shell = _write_program(self.folder / f"{login}-{shell}", f"#!/bin/sh\n{script}\n")
         environment = self.environment | (self._locale(f"{locale}.UTF-8") if shell == "cmd" else {})
         settings = ["SetEnv " + " ".join(f'"{name}={value}"' for name, value in environment.items())]
-        return self._cleanups.enter_context(ssh_server(login_shell, shell=shell, settings=settings))
+        server = ssh_server("dash", login_shell=login_shell, shell=shell, settings=settings)
+        return self._cleanups.enter_context(server)
 
 
 @contextmanager
 def windows_targets():
-    if os.geteuid() != 0:
-        unavailable("the SSH tests need root, to give their servers an account of their own")
     with (
         tempfile.TemporaryDirectory(prefix="aptl-windows-", ignore_cleanup_errors=True) as name,
         ExitStack() as cleanups,
@@ -118,7 +116,7 @@ def windows_targets():
 
 
 def processes_with(text):
-    """The ids of this machine's processes whose command line holds `text`."""
+    """Return the ids of this machine's processes whose command line contains `text`."""
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
@@ -128,17 +126,10 @@ def processes_with(text):
 
 
 async def until_none_with(text):
-    """Wine takes a process off its own list a moment before Linux does."""
+    """Wait until no command line contains `text`. Wine reports a process's end just before Linux does."""
     async with asyncio.timeout(5):
         while processes_with(text):
             await asyncio.sleep(0.02)
-
-
-def _link_or_copy(source, destination):
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copy2(source, destination)
 
 
 def _write_program(path, text):
@@ -148,7 +139,7 @@ def _write_program(path, text):
 
 
 async def check_steps(session, steps):
-    """A step is a command, its stdout, its exit code, and a pattern for its stderr if that is not empty."""
+    """Run each step: a command, its stdout, its exit code and, if it writes to stderr, a pattern for that."""
     for command, stdout, code, *stderr in steps:
         result = await session.run(command)
         assert (result.stdout, result.exit_code, result.state_lost) == (stdout, code, False), (
