@@ -1,22 +1,30 @@
-"""Gives tox one environment a server, and lets all environments share one folder."""
+"""A tox plugin: an environment for each server, the versions for `lowest`, and one shared folder."""
 
+import re
+import tomllib
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from tox.config.loader.memory import MemoryLoader
 from tox.config.sets import ConfigSet
-from tox.config.types import Command, EnvList
+from tox.config.types import Command
 from tox.plugin import impl
 from tox.session.state import State
 from tox.tox_env.info import Info
+from tox.tox_env.python.pip.req_file import PythonDeps
 from tox.tox_env.python.virtual_env.runner import VirtualEnvRunner
 from tox.tox_env.register import ToxEnvRegister
 
-SERVERS = {
-    f"server-{config.stem}": config.stem
-    for config in sorted(Path(__file__).with_name("configs").glob("*.json"))
-}
+PROJECT = Path(__file__).parent
+SERVERS = {f"server-{config.stem}": config.stem for config in sorted(PROJECT.glob("configs/*.json"))}
+
+
+def lowest_requirements() -> list[str]:
+    """Return the project's dependencies and extras, each pinned to the lowest version that it allows."""
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    groups = [project["dependencies"], *project["optional-dependencies"].values()]
+    return [re.sub(">=|~=", "==", requirement) for group in groups for requirement in group]
 
 
 @impl
@@ -26,7 +34,8 @@ def tox_extend_envs() -> list[str]:
 
 @impl
 def tox_add_core_config(core_conf: ConfigSet, state: State) -> None:
-    core_conf.loaders.insert(0, MemoryLoader(env_list=EnvList(["lint", "types", *SERVERS, "tests"])))
+    lowest = PythonDeps("\n".join(lowest_requirements()), PROJECT)
+    state.conf.memory_seed_loaders["lowest"].append(MemoryLoader(deps=lowest))
     for environment, server in SERVERS.items():
         state.conf.memory_seed_loaders[environment].append(
             MemoryLoader(
@@ -42,7 +51,7 @@ def tox_register_tox_env(register: ToxEnvRegister) -> None:
 
 
 class SharedRunner(VirtualEnvRunner):
-    """tox would empty a folder that an environment of another name has used."""
+    """A runner whose environments can share a folder. tox's own empties one that another has used."""
 
     @staticmethod
     def id() -> str:
@@ -54,6 +63,8 @@ class SharedRunner(VirtualEnvRunner):
 
 
 class _NamelessInfo(Info):
+    """tox's record of what a folder holds, without the name of the environment that made it."""
+
     def compare(
         self, value: Any, section: str, sub_section: str | None = None
     ) -> AbstractContextManager[tuple[bool, Any]]:
