@@ -41,7 +41,7 @@ class BlockKind:
 
 
 BLOCK_KINDS = (
-    BlockKind("containers", "shell.tools:ssh_toolset", "shell.doctor:checks", keeps_state=True),
+    BlockKind("containers", "shell.tools:shell_toolset", "shell.doctor:checks", keeps_state=True),
     BlockKind("api", "api.tools:api_toolset", "api.doctor:checks"),
     BlockKind("knowledge", "knowledge.tools:knowledge_toolset", "knowledge.doctor:checks"),
     BlockKind("registry", "registry.tools:registry_toolset", "registry.doctor:checks"),

@@ -19,6 +19,7 @@ import pytest
 
 from aptl_mcp_common.channels.ssh import sftp
 from aptl_mcp_common.shell.files import local, remote, shell
+from aptl_mcp_common.shell.files.names import absolute_path
 from support.agent import agent_for, config_with
 from support.command import saved
 from support.file_servers import WAYS, file_server, given, names_in
@@ -198,12 +199,12 @@ async def test_refusals_give_the_reason_and_change_nothing(agent, host, folder):
         ("list_files", "no-reading", "permission denied"),
         ("write_file", "read-only", "permission denied"),
         ("write_file", "locked/new", "permission denied"),
-        ("write_file", "locked/mine", "its folder takes no new file"),
-        ("write_file", "theirs", "a new file could not keep its owner"),
+        ("write_file", "locked/mine", "its folder is not writable"),
+        ("write_file", "theirs", "replacing it would change its owner"),
         ("write_file", "absent/new", f"there is no folder {folder}/absent"),
         ("write_file", "locked", "it is a folder, not a file"),
         ("write_file", "pipe", "it is a pipe, not a file"),
-        ("write_file", "circle", "its links go round"),
+        ("write_file", "circle", "its symbolic links form a loop"),
     ]:
         assert (await why_not(agent, tool, folder / name)).startswith(reason), (tool, name)
     assert sorted(folder.rglob("*")) == before
@@ -226,7 +227,7 @@ async def test_bad_input_writes_nothing(agent, folder):
         ({"content": "a?b=", "encoding": "base64"}, "not base64"),
         ({"content": "x" * (4 * 2**20 + 1)}, "at most 4 MiB"),
         ({"content": "", "path": f"{folder}/a\0b"}, "NUL"),
-        ({"content": "", "path": f"{folder}/{'n' * 256}"}, "each name in it 255"),
+        ({"content": "", "path": f"{folder}/{'n' * 256}"}, "each name in it at most 255"),
     ]:
         assert cause in (await agent.fails("write_file", **{"path": f"{folder}/f", **arguments}))["error"]
     assert names_in(folder) == []
@@ -391,8 +392,8 @@ def test_offering_the_tools_loads_no_ssh_library(server_of):
 
 @pytest.mark.parametrize("text", ["C:\\x86\\a", "C:/x86/a", "/C:/x86/a"])
 def test_paths_on_windows(text):
-    assert remote.absolute(text, b"/C:/Users/me") == b"/C:/x86/a"
-    assert remote.absolute("~\\a", b"/C:/Users/me") == b"/C:/Users/me/a"
+    assert absolute_path(text, b"/C:/Users/me") == b"/C:/x86/a"
+    assert absolute_path("~\\a", b"/C:/Users/me") == b"/C:/Users/me/a"
 
 
 async def test_the_example_in_the_docs(agent, host):

@@ -111,7 +111,7 @@ async def test_channels_carry_the_trace_and_never_the_same_session_id(server):
 @on_bash
 async def test_mistakes_about_sessions_are_named(agent):
     for bad in ("../x", "a..b", "-a", "a b", "a\n", "x" * 129):
-        assert "A session_id has" in (await agent.fails("interactive_session", session_id=bad))["error"]
+        assert "A session_id may have" in (await agent.fails("interactive_session", session_id=bad))["error"]
     assert "already open" in (await agent.fails("background_session", session_id="s"))["error"]
     assert "no session t" in (await in_session(agent, "true", session_id="t"))["error"]
     assert "NUL" in (await in_session(agent, "a\0b"))["error"]

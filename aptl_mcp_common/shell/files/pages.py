@@ -1,4 +1,4 @@
-"""Cuts a file or a listing into replies that fit."""
+"""Builds the replies that hold one page of a file or of a folder's listing."""
 
 import base64
 import posixpath
@@ -7,58 +7,86 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ...channels.filesystem import Status
-from ...util.replies import to_json
-from ..output.capture import fitting_start
-from .names import spelt
-from .remote import RemoteFiles, kind_of
+from ...tool import Reply
+from ...util.replies import fit_items, json_size, room_left
+from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, fitting_start
+from .names import path_to_text
+from .remote import RemoteFiles, file_type
 
-_LONGEST_CHARACTER = 4
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_LARGEST_FILE_PAGE_KEYS = {
+    **dict.fromkeys(("size", "offset", "bytes", "next_offset"), LARGEST_OFFSET),
+    "encoding": "base64",
+    "content": "",
+}
 
 
 async def file_page(
-    files: RemoteFiles, path: bytes, offset: int, length: int | None, room: int
-) -> dict[str, Any]:
-    """A negative offset counts from the end. The content takes at most `room` characters."""
-    stated = await files.size(path)
-    start = max(0, stated + offset) if offset < 0 else offset
-    wanted = min(length or room * _LONGEST_CHARACTER, room * _LONGEST_CHARACTER)
-    found = bytearray()
-    await files.read(path, start, wanted + 1, found.extend)
-    data, ends = bytes(found[:wanted]), len(found) <= wanted
-    piece = fitting_start(data, room, final=ends)
-    if piece.text.encode() == data[: piece.size] and "\0" not in piece.text and (piece.size or not data):
-        encoding, content, taken = "text", piece.text, piece.size
-    else:
-        taken = min(len(data), room // 4 * 3)
-        encoding, content = "base64", base64.b64encode(data[:taken]).decode()
-    # The files of /proc and /sys misstate their sizes.
-    seen = start + len(found)
-    size = seen if ends and (found or not start) else stated if stated >= seen or not found else None
-    more = {"next_offset": start + taken} if taken < len(found) else {}
-    return {"size": size, "offset": start, "bytes": taken, **more, "encoding": encoding, "content": content}
-
-
-async def folder_page(files: RemoteFiles, folder: bytes, offset: int, room: int) -> dict[str, Any]:
-    entries = await files.entries(folder)
-    page: list[dict[str, Any]] = []
-    for name, status in entries[offset:]:
-        entry = _described(name, status)
-        if stat.S_ISLNK(status.mode) and (target := await files.link_target(posixpath.join(folder, name))):
-            entry["target"] = spelt(target)
-        room -= len(to_json(entry)) + 1
-        if room < 0 and page:
-            break
-        page.append(entry)
-    end = offset + len(page)
-    return {"total": len(entries), **({"next_offset": end} if end < len(entries) else {}), "entries": page}
-
-
-def _described(name: bytes, status: Status) -> dict[str, Any]:
-    modified = _EPOCH + timedelta(seconds=min(max(status.modified, 0), 2**32 - 1))  # SFTP's range
+    files: RemoteFiles, path: bytes, offset: int, length: int | None, other_keys: Reply, limit: int
+) -> Reply:
+    """Return a reply with as much of the file as fits in `limit`. A negative offset counts from the end."""
+    room = room_left({**other_keys, **_LARGEST_FILE_PAGE_KEYS}, limit)
+    stated_size = await files.size(path)
+    start = max(0, stated_size + offset) if offset < 0 else offset
+    wanted = min(length or LARGEST_OFFSET, room * MAX_CHARACTER_BYTES)
+    received = bytearray()
+    await files.read(path, start, wanted + 1, received.extend)  # the extra byte shows whether more follows
+    at_end = len(received) <= wanted
+    encoding, content, count = _encode(bytes(received[:wanted]), room, at_end=at_end)
     return {
-        "name": spelt(name),
-        "type": kind_of(status.mode),
+        **other_keys,
+        "size": _true_size(stated_size, start, len(received), at_end=at_end),
+        "offset": start,
+        "bytes": count,
+        **({"next_offset": start + count} if count < len(received) else {}),
+        "encoding": encoding,
+        "content": content,
+    }
+
+
+async def folder_page(files: RemoteFiles, folder: bytes, offset: int, other_keys: Reply, limit: int) -> Reply:
+    """Return a reply with as many of the folder's entries, from `offset` on, as fit in `limit`."""
+    entries = await files.entries(folder)
+    described: list[dict[str, Any]] = []
+    size = 0
+    for name, status in entries[offset:]:
+        entry = _describe_entry(name, status)
+        if stat.S_ISLNK(status.mode) and (target := await files.link_target(posixpath.join(folder, name))):
+            entry["target"] = path_to_text(target)
+        described.append(entry)
+        size += json_size(entry)
+        if size > limit:  # each link costs a request, so go no further than one reply can hold
+            break
+
+    def envelope(count: int) -> Reply:
+        more = {"next_offset": offset + count} if offset + count < len(entries) else {}
+        return {**other_keys, "total": len(entries), **more}
+
+    return fit_items("entries", described, envelope, limit)
+
+
+def _encode(data: bytes, room: int, *, at_end: bool) -> tuple[str, str, int]:
+    """Encode the start of `data` in `room` characters. Return the encoding, the text and its byte count."""
+    piece = fitting_start(data, room, final=at_end)
+    is_text = piece.text.encode() == data[: piece.size] and "\0" not in piece.text
+    if is_text and (piece.size or not data):
+        return "text", piece.text, piece.size
+    data = data[: room // 4 * 3]
+    return "base64", base64.b64encode(data).decode(), len(data)
+
+
+def _true_size(stated_size: int, start: int, received: int, *, at_end: bool) -> int | None:
+    """Return the file's size, or `None` if it is unknown. Files in /proc and /sys state a wrong size."""
+    if at_end and (received or not start):
+        return start + received
+    return stated_size if stated_size >= start + received or not received else None
+
+
+def _describe_entry(name: bytes, status: Status) -> dict[str, Any]:
+    modified = _EPOCH + timedelta(seconds=min(max(status.modified, 0), 2**32 - 1))  # SFTP's range of times
+    return {
+        "name": path_to_text(name),
+        "type": file_type(status.mode),
         **({"size": status.size} if stat.S_ISREG(status.mode) else {}),
         "mode": f"{stat.S_IMODE(status.mode):04o}",
         "modified": f"{modified:%Y-%m-%dT%H:%M:%SZ}",

@@ -9,119 +9,129 @@ from contextlib import contextmanager
 from ...channels.filesystem import MAX_ENTRIES, FileSystem, Status
 from ...channels.sinks import Sink
 from ...errors import ToolError
-from .names import absolute, is_windows, spelt
+from .names import absolute_path, is_windows, path_to_text
 
-_MOST_LINKS = 40
-_KINDS = {
+_MAX_LINKS = 40
+_FILE_TYPES = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "folder",
     stat.S_IFLNK: "link",
     stat.S_IFIFO: "pipe",
     stat.S_IFSOCK: "socket",
 }
-_IN_PLACE = "To change it in place, use a command"
+_IN_PLACE_ADVICE = "To change it in place, use a command"
 
 
-def kind_of(mode: int) -> str:
-    return _KINDS.get(stat.S_IFMT(mode), "device")
+def file_type(mode: int) -> str:
+    return _FILE_TYPES.get(stat.S_IFMT(mode), "device")
 
 
-def require_kind(wanted: str, mode: int) -> None:
-    if kind_of(mode) != wanted:
-        raise OSError(f"it is a {kind_of(mode)}, not a {wanted}")
+def require_file_type(wanted: str, mode: int) -> None:
+    if file_type(mode) != wanted:
+        raise OSError(f"it is a {file_type(mode)}, not a {wanted}")
 
 
-def draft_name() -> str:
+def temporary_name() -> str:
     return f".aptl-{secrets.token_hex(8)}.tmp"
 
 
 @contextmanager
-def explaining(verb: str, path: str) -> Iterator[None]:
+def as_tool_error(verb: str, path: str) -> Iterator[None]:
+    """Turn an `OSError` into the `ToolError` "Cannot VERB PATH: REASON." A lost connection is left as is."""
     try:
         yield
     except ConnectionError:
         raise
     except OSError as error:
-        usual = {FileNotFoundError: "it does not exist", PermissionError: "permission denied"}
-        reason = usual.get(type(error)) or error.strerror or error
+        common_reasons = {FileNotFoundError: "it does not exist", PermissionError: "permission denied"}
+        reason = common_reasons.get(type(error)) or error.strerror or error
         raise ToolError(f"Cannot {verb} {path}: {reason}.") from None
 
 
 class RemoteFiles:
-    def __init__(self, disk: FileSystem, home: bytes) -> None:
-        self._disk = disk
+    """The file operations of the tools, on one target.
+
+    All checks and messages are in this class, so that SFTP and the shell fallback give the same results.
+    """
+
+    def __init__(self, filesystem: FileSystem, home: bytes) -> None:
+        self._filesystem = filesystem
         self._home = home
 
     def locate(self, text: str) -> bytes:
-        return absolute(text, self._home)
+        """Return the absolute path that an agent's path refers to."""
+        return absolute_path(text, self._home)
 
     async def size(self, path: bytes) -> int:
-        """Refuses all but plain files: a pipe or a device might never answer, or never end."""
-        with explaining("read", spelt(path)):
-            status = await self._disk.status(path, follow=True)
-            require_kind("file", status.mode)
+        """Return a regular file's size. Other types are refused, as reading them might never end."""
+        with as_tool_error("read", path_to_text(path)):
+            status = await self._filesystem.status(path, follow=True)
+            require_file_type("file", status.mode)
             return status.size
 
     async def read(self, path: bytes, offset: int, count: int, sink: Sink) -> None:
-        """Ask for the `size` first."""
-        with explaining("read", spelt(path)):
-            await self._disk.read(path, offset, count, sink)
+        """Pass up to `count` bytes to `sink`. Call `size` first, since that checks the file's type."""
+        with as_tool_error("read", path_to_text(path)):
+            await self._filesystem.read(path, offset, count, sink)
 
     async def entries(self, folder: bytes) -> list[tuple[bytes, Status]]:
-        with explaining("list", spelt(folder)):
-            require_kind("folder", (await self._disk.status(folder, follow=True)).mode)
-            # A folder that may be read but not entered would pass for empty.
-            await self._disk.status(posixpath.join(folder, b"."), follow=True)
-            entries = await self._disk.entries(folder)
+        with as_tool_error("list", path_to_text(folder)):
+            require_file_type("folder", (await self._filesystem.status(folder, follow=True)).mode)
+            # Without this check, a folder with read but no execute permission would look empty.
+            await self._filesystem.status(posixpath.join(folder, b"."), follow=True)
+            entries = await self._filesystem.entries(folder)
             if len(entries) > MAX_ENTRIES:
                 raise OSError(f"it has more than {MAX_ENTRIES} entries. Search it with a command")
         return sorted(entries.items())
 
     async def link_target(self, path: bytes) -> bytes | None:
         try:
-            return await self._disk.link_target(path)
+            return await self._filesystem.link_target(path)
         except (FileNotFoundError, PermissionError):
             return None
 
     async def write(self, path: bytes, blocks: Iterable[bytes]) -> bool:
-        """Fill a draft beside the file, and rename it. Whether the file is new."""
-        with explaining("write", spelt(path)):
-            path, old = await self._behind_links(path)
+        """Write a temporary file, and rename it to `path`. Return whether the file is new."""
+        with as_tool_error("write", path_to_text(path)):
+            path, old = await self._follow_links(path)
             if old:
-                require_kind("file", old.mode)
-                if not await self._disk.may_write(path):
+                require_file_type("file", old.mode)
+                if not await self._filesystem.may_write(path):
                     raise PermissionError
-            draft = posixpath.join(posixpath.dirname(path), draft_name().encode())
+            temporary = posixpath.join(posixpath.dirname(path), temporary_name().encode())
             try:
-                await self._disk.write_draft(draft, blocks, private=bool(old))
+                await self._filesystem.write_draft(temporary, blocks, private=bool(old))
             except FileNotFoundError:
-                raise OSError(f"there is no folder {spelt(posixpath.dirname(path))}") from None
+                raise OSError(f"there is no folder {path_to_text(posixpath.dirname(path))}") from None
             except PermissionError:
                 if old:
-                    raise OSError(f"its folder takes no new file to replace it. {_IN_PLACE}") from None
+                    reason = "its folder is not writable, so it cannot be replaced"
+                    raise OSError(f"{reason}. {_IN_PLACE_ADVICE}") from None
                 raise
             if old and not is_windows(self._home):
-                await self._take_after(draft, old)
-            await self._disk.rename(draft, path)
+                await self._copy_owner_and_mode(temporary, old)
+            await self._filesystem.rename(temporary, path)
         return not old
 
-    async def _behind_links(self, path: bytes) -> tuple[bytes, Status | None]:
-        for _ in range(_MOST_LINKS):
+    async def _follow_links(self, path: bytes) -> tuple[bytes, Status | None]:
+        """Return the path that symbolic links lead to, and its status if it exists."""
+        for _ in range(_MAX_LINKS):
             try:
-                status = await self._disk.status(path, follow=False)
+                status = await self._filesystem.status(path, follow=False)
             except FileNotFoundError:
                 return path, None
             if not stat.S_ISLNK(status.mode):
                 return path, status
-            path = posixpath.join(posixpath.dirname(path), await self._disk.link_target(path))
-        raise OSError("its links go round in a circle")
+            path = posixpath.join(posixpath.dirname(path), await self._filesystem.link_target(path))
+        raise OSError("its symbolic links form a loop")
 
-    async def _take_after(self, draft: bytes, old: Status) -> None:
-        new = await self._disk.status(draft, follow=False)
+    async def _copy_owner_and_mode(self, temporary: bytes, old: Status) -> None:
+        new = await self._filesystem.status(temporary, follow=False)
         if (new.user, new.group) != (old.user, old.group):
             try:
-                await self._disk.set_owner(draft, old.user, old.group)
+                await self._filesystem.set_owner(temporary, old.user, old.group)
             except PermissionError:
-                raise OSError(f"a new file could not keep its owner and group. {_IN_PLACE}") from None
-        if new.mode != old.mode:  # after the owner, whose change clears the setuid bit
-            await self._disk.set_mode(draft, stat.S_IMODE(old.mode))
+                reason = "replacing it would change its owner or group"
+                raise OSError(f"{reason}. {_IN_PLACE_ADVICE}") from None
+        if new.mode != old.mode:  # the mode is set last, because changing the owner clears the setuid bit
+            await self._filesystem.set_mode(temporary, stat.S_IMODE(old.mode))

@@ -14,6 +14,8 @@ MAX_KEPT = 64 * 2**20
 """How many bytes are stored from the start of a stream."""
 MAX_CHARACTER_BYTES = 4
 """The size of the longest character in UTF-8."""
+LARGEST_OFFSET = 2**63
+"""Stands in for an offset or a size that is not known yet, when a reply is measured."""
 _IN_MEMORY_BYTES = 64 * 2**10
 _TAIL_BYTES = 2**20
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

@@ -1,4 +1,4 @@
-"""Keeps recent jobs, so that what a reply left out can be read later."""
+"""Keeps recent jobs, so that `read_output` can return the output that a reply left out."""
 
 from collections import defaultdict
 
@@ -8,17 +8,25 @@ from ..job import Job
 
 MAX_JOBS = 100
 MAX_BYTES = 512 * 2**20
+_ID_PREFIX = "out"
+SAMPLE_OUTPUT_ID = fresh_id(_ID_PREFIX)
+"""An id of the same length as a real one, for measuring a reply."""
 
 
 class OutputStore:
-    """Each caller has its own ids and its own limits. The oldest jobs make room."""
+    """The recent jobs of each caller, by output id.
+
+    The limits apply to each caller separately. When one is exceeded, that caller's oldest jobs are
+    dropped, finished ones first.
+    """
 
     def __init__(self) -> None:
         self._jobs: defaultdict[str, dict[str, Job]] = defaultdict(dict)
 
     def keep(self, job: Job, caller: str) -> str:
+        """Store a job, and return its output id. A job that is already stored keeps its id."""
         jobs = self._jobs[caller]
-        output_id = next((known for known, kept in jobs.items() if kept is job), None) or fresh_id("out")
+        output_id = next((known for known, kept in jobs.items() if kept is job), None) or fresh_id(_ID_PREFIX)
         jobs[output_id] = job
         while (
             len(jobs) > MAX_JOBS

@@ -1,4 +1,4 @@
-"""What the tools of one config share."""
+"""The state and the argument types that all shell tools share."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -14,7 +14,7 @@ from ...config.models import Config
 from ...errors import ToolError
 from ...tool import CallContext
 from ..output.store import OutputStore
-from .session_state import Desk
+from .session_state import SessionState
 
 if TYPE_CHECKING:
     from ..manager import ShellManager
@@ -24,21 +24,27 @@ Milliseconds = Annotated[int, Field(ge=1, le=30 * 24 * 3_600_000)]
 
 
 class Arguments(BaseModel):
+    """The base class of every shell tool's arguments. A field's docstring is its description for agents."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
 class InSession(Arguments):
+    """The arguments of a tool that acts on an open session."""
+
     session_id: str
 
 
 A = TypeVar("A", bound=Arguments)
 
 
-class Workbench:
+class ShellContext:
+    """What the shell tools of one config share: its containers, connections, sessions and stored output."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.store = OutputStore()
-        self.desks: WeakKeyDictionary[PersistentSession, Desk] = WeakKeyDictionary()
+        self.states: WeakKeyDictionary[PersistentSession, SessionState] = WeakKeyDictionary()
         self._containers = config.served_containers
         self._targets: dict[str, Target] = {}
 
@@ -50,52 +56,58 @@ class Workbench:
 
     @property
     def shortest_max_wait(self) -> float:
+        """The smallest `max_wait` of any container, in seconds, for calls that name no container."""
         return min(one.max_wait for one in self._containers.values() if not one.unset) / 1000
 
-    def choosing_container(self, arguments: type[A]) -> type[A]:
-        """The same arguments, with `container` if there is a choice."""
+    def with_container_argument(self, arguments: type[A]) -> type[A]:
+        """Add a required `container` argument if the config serves more than one container."""
         if len(self._containers) == 1:
             return arguments
         names: Any = Literal.__getitem__(tuple(self._containers))
         return create_model(arguments.__name__, __base__=arguments, container=(names, ...))
 
     def container(self, arguments: Arguments) -> Container:
-        name = self._name(arguments)
+        """Return the container that a call names. Raise `ToolError` if it cannot be used."""
+        name = self._container_name(arguments)
         container = self._containers[name]
         container.require_variables()
         if not container.enabled:
-            raise ToolError(f"{self.config.target_name} is switched off: containers.{name}.enabled is false.")
+            raise ToolError(f"{self.config.target_name} is disabled: containers.{name}.enabled is false.")
         return container
 
     def target(self, arguments: Arguments) -> Target:
-        name = self._name(arguments)
+        name = self._container_name(arguments)
         if name not in self._targets:
             self._targets[name] = target_of(self.container(arguments))
         return self._targets[name]
 
-    def session(self, arguments: InSession, context: CallContext) -> tuple["PersistentSession", Desk]:
+    def session(self, arguments: InSession, context: CallContext) -> tuple["PersistentSession", SessionState]:
+        """Return the session that a call names and its state, and restart its idle timer."""
         session = self.manager.session(arguments.session_id, caller=context.caller)
-        if session not in self.desks:
+        if session not in self.states:
             raise ToolError(f"Session {session.id} is still starting.")
         session.touch()
-        return session, self.desks[session]
+        return session, self.states[session]
 
-    def login_of_call(self, tool: str, arguments: Mapping[str, Any], caller: str) -> str | None:
+    def target_of_call(self, tool: str, arguments: Mapping[str, Any], caller: str) -> str | None:
+        """Return a call's target for the record, as `user@address`. The arguments are not validated yet."""
         if len(self._containers) == 1:
             return self._logins.get(next(iter(self._containers)))
         if isinstance(name := arguments.get("container"), str):
             return self._logins.get(name)
-        sessions = self.manager.sessions(caller=caller) if self._is_used else []
+        sessions = self.manager.sessions(caller=caller) if self._has_manager else []
         targets = (session.target for session in sessions if session.id == arguments.get("session_id"))
         return next((f"{target.user}@{target.address}" for target in targets), None)
 
-    def shells_of(self, caller: str) -> int:
-        if not self._is_used:
+    def open_shells(self, caller: str) -> int:
+        """Count the caller's sessions and the jobs that it runs outside them."""
+        if not self._has_manager:
             return 0
         return len(self.manager.sessions(caller=caller)) + len(self.manager.jobs(caller=caller))
 
     def release(self, caller: str) -> None:
-        if self._is_used:
+        """Stop the caller's jobs, close its sessions and forget its stored output."""
+        if self._has_manager:
             for job in self.manager.jobs(caller=caller):
                 job.stop("its caller's access changed")
             for session in self.manager.sessions(caller=caller):
@@ -103,12 +115,13 @@ class Workbench:
         self.store.forget(caller)
 
     async def close(self) -> None:
-        if self._is_used:
+        if self._has_manager:
             await self.manager.close()
         self.store.clear()
 
     @property
-    def _is_used(self) -> bool:
+    def _has_manager(self) -> bool:
+        """Whether `manager` has been created. Reading `manager` itself would create it."""
         return "manager" in vars(self)
 
     @cached_property
@@ -116,5 +129,5 @@ class Workbench:
         targets = {name: target_of(one) for name, one in self._containers.items() if not one.unset}
         return {name: f"{target.user}@{target.address}" for name, target in targets.items()}
 
-    def _name(self, arguments: Arguments) -> str:
+    def _container_name(self, arguments: Arguments) -> str:
         return getattr(arguments, "container", None) or next(iter(self._containers))

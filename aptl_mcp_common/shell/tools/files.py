@@ -1,4 +1,4 @@
-"""The tools for files."""
+"""The tools that read, write, list and transfer files."""
 
 import base64
 import hashlib
@@ -11,50 +11,58 @@ from pydantic import Field
 from ...channels.filesystem import MAX_FILE_BYTES
 from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
-from ...util.replies import to_json
-from ..files.local import LocalFile, check_size
-from ..files.names import MAX_PATH_BYTES, spelt
+from ..files.local import LocalFile, check_transfer_size
+from ..files.names import MAX_PATH_BYTES, path_to_text
 from ..files.pages import file_page, folder_page
 from ..files.remote import RemoteFiles
-from .context import Arguments, Milliseconds, Workbench
-from .reports import short, wait_for_job
+from .context import Arguments, Milliseconds, ShellContext
+from .reports import shorten, wait_for_job
 
 MAX_WRITE_BYTES = 4 * 2**20
-_ROOM_FOR_KEYS = 200
 
 PathText = Annotated[str, Field(min_length=1, max_length=4 * MAX_PATH_BYTES)]
 Work = Callable[[RemoteFiles, bytes], Awaitable[Reply]]
 
 
 class ReadFile(Arguments):
+    """The arguments of `read_file`."""
+
     path: PathText
     offset: int = Field(0, ge=-(2**53), le=2**53)
-    """In bytes. A negative one counts from the end."""
+    """Byte offset. Negative counts from the end."""
     length: int | None = Field(None, ge=1)
-    """At most this many bytes."""
+    """Maximum bytes to read."""
 
 
 class WriteFile(Arguments):
+    """The arguments of `write_file`."""
+
     path: PathText
     content: str
     encoding: Literal["text", "base64"] = "text"
 
 
 class ListFiles(Arguments):
+    """The arguments of `list_files`."""
+
     path: PathText = "~"
     offset: int = Field(0, ge=0)
+    """Entries to skip."""
 
 
 class Transfer(Arguments):
+    """The arguments of `upload_file` and `download_file`."""
+
     path: PathText
-    """The file on the target."""
+    """Path on the target."""
     local_path: PathText
-    """The file within the transfer folder."""
+    """Path in the transfer folder."""
     timeout: Milliseconds = 600_000
+    """In milliseconds."""
 
 
-class _Tally:
-    """The size and the hash of what a transfer moved."""
+class _TransferDigest:
+    """Counts and hashes the bytes of a transfer, and stops it at the size limit."""
 
     def __init__(self) -> None:
         self._size = 0
@@ -62,7 +70,7 @@ class _Tally:
 
     def add(self, block: bytes) -> bytes:
         self._size += len(block)
-        check_size(self._size)
+        check_transfer_size(self._size)
         self._hash.update(block)
         return block
 
@@ -71,23 +79,27 @@ class _Tally:
 
 
 class _FileTools:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    """The handlers of the file tools."""
+
+    def __init__(self, shells: ShellContext) -> None:
+        self._shells = shells
 
     async def read_file(self, arguments: ReadFile, context: CallContext) -> Reply:
         async def work(files: RemoteFiles, path: bytes) -> Reply:
-            return await file_page(files, path, arguments.offset, arguments.length, _room(path, context))
+            keys = _path_key(path, context)
+            return await file_page(files, path, arguments.offset, arguments.length, keys, context.reply_limit)
 
         return await self._run(work, arguments, context)
 
     async def list_files(self, arguments: ListFiles, context: CallContext) -> Reply:
         async def work(files: RemoteFiles, path: bytes) -> Reply:
-            return await folder_page(files, path, arguments.offset, _room(path, context))
+            keys = _path_key(path, context)
+            return await folder_page(files, path, arguments.offset, keys, context.reply_limit)
 
         return await self._run(work, arguments, context)
 
     async def write_file(self, arguments: WriteFile, context: CallContext) -> Reply:
-        content = _content_of(arguments)
+        content = _decoded_content(arguments)
 
         async def work(files: RemoteFiles, path: bytes) -> Reply:
             return {"bytes": len(content), "created": await files.write(path, [content])}
@@ -95,28 +107,28 @@ class _FileTools:
         return await self._run(work, arguments, context)
 
     async def upload_file(self, arguments: Transfer, context: CallContext) -> Reply:
-        local, tally = self._local(arguments), _Tally()
+        local, digest = self._local(arguments), _TransferDigest()
 
         async def work(files: RemoteFiles, path: bytes) -> Reply:
             with local.reading() as blocks:
-                await files.write(path, map(tally.add, blocks))
-            return tally.reply(local)
+                await files.write(path, map(digest.add, blocks))
+            return digest.reply(local)
 
         return await self._run(work, arguments, context)
 
     async def download_file(self, arguments: Transfer, context: CallContext) -> Reply:
-        local, tally = self._local(arguments), _Tally()
+        local, digest = self._local(arguments), _TransferDigest()
 
         async def work(files: RemoteFiles, path: bytes) -> Reply:
-            check_size(await files.size(path))
+            check_transfer_size(await files.size(path))
             with local.replacing() as write:
-                await files.read(path, 0, MAX_FILE_BYTES + 1, lambda block: write(tally.add(block)))
-            return tally.reply(local)
+                await files.read(path, 0, MAX_FILE_BYTES + 1, lambda block: write(digest.add(block)))
+            return digest.reply(local)
 
         return await self._run(work, arguments, context)
 
     def _local(self, arguments: Transfer) -> LocalFile:
-        folder = self._bench.container(arguments).transfer_folder
+        folder = self._shells.container(arguments).transfer_folder
         if folder is None:
             raise ToolError("That container has no transfer_folder. Use read_file or write_file.")
         return LocalFile(folder, arguments.local_path)
@@ -124,68 +136,71 @@ class _FileTools:
     async def _run(
         self, work: Work, arguments: ReadFile | WriteFile | ListFiles | Transfer, context: CallContext
     ) -> Reply:
-        from ..files.access import start_on_files  # asyncssh is slow to import, and listing needs none
+        """Run `work` on the call's path as a job with a timeout, and return its reply."""
+        from ..files.access import start_on_files  # listing tools does not need the engine
 
-        bench, reply = self._bench, dict[str, object]()
+        shells, reply = self._shells, dict[str, object]()
 
         async def fill_reply(files: RemoteFiles) -> None:
             path = files.locate(arguments.path)
-            reply.update(path=_shown(path, context), **await work(files, path))
+            reply.update({**_path_key(path, context), **await work(files, path)})
 
-        wait = arguments.timeout if isinstance(arguments, Transfer) else bench.container(arguments).max_wait
-        job = start_on_files(bench.manager, bench.target(arguments), fill_reply, wait / 1000, context.caller)
+        container = shells.container(arguments)
+        timeout = (arguments.timeout if isinstance(arguments, Transfer) else container.max_wait) / 1000
+        job = start_on_files(shells.manager, shells.target(arguments), fill_reply, timeout, context.caller)
         await wait_for_job(job, math.inf, context)
-        if job.failure and not reply:  # work that was done stays done, whatever became of its channel
+        if job.failure and not reply:  # if the work finished, a later failure of its channel is ignored
             raise job.failure
         return reply
 
 
-def file_tools(bench: Workbench) -> list[Tool]:
-    name, tools, choosing = bench.config.target_name, _FileTools(bench), bench.choosing_container
-    offered = [
+def file_tools(shells: ShellContext) -> list[Tool]:
+    name, handlers = shells.config.target_name, _FileTools(shells)
+    with_container = shells.with_container_argument
+    tools = [
         Tool(
             "read_file",
-            f"Read a file on {name}: as text, or else as base64. If the reply has next_offset, pass it as "
-            "offset for more. Relative paths start at the home folder.",
-            tools.read_file,
-            arguments=choosing(ReadFile),
+            f"Read a file on {name} as text, or base64 if binary. Pass next_offset as offset for more. "
+            "Relative paths start at the home folder.",
+            handlers.read_file,
+            arguments=with_container(ReadFile),
             read_only=True,
         ),
         Tool(
             "write_file",
-            f"Create or replace a file on {name}, of up to {MAX_WRITE_BYTES // 2**20} MiB, in a folder that "
-            "exists. A failure leaves the old file whole.",
-            tools.write_file,
-            arguments=choosing(WriteFile),
+            f"Create or replace a file of up to {MAX_WRITE_BYTES // 2**20} MiB on {name}. Its folder must "
+            "exist. On failure, the old file is intact.",
+            handlers.write_file,
+            arguments=with_container(WriteFile),
             idempotent=True,
         ),
         Tool(
             "list_files",
-            f"List a folder on {name}, by name. If the reply has next_offset, pass it as offset for more.",
-            tools.list_files,
-            arguments=choosing(ListFiles),
+            f"List a folder on {name}, sorted by name. Pass next_offset as offset for more.",
+            handlers.list_files,
+            arguments=with_container(ListFiles),
             read_only=True,
         ),
     ]
-    if any(one.transfer_folder is not None for one in bench.config.served_containers.values()):
-        ways = [
-            ("upload_file", f"this server's transfer folder to {name}", tools.upload_file),
-            ("download_file", f"{name} to this server's transfer folder", tools.download_file),
+    if any(one.transfer_folder is not None for one in shells.config.served_containers.values()):
+        transfers = [
+            ("upload_file", f"this server's transfer folder to {name}", handlers.upload_file),
+            ("download_file", f"{name} to this server's transfer folder", handlers.download_file),
         ]
-        offered += [
+        tools += [
             Tool(
                 tool,
-                f"Copy a file of up to {MAX_FILE_BYTES // 2**30} GiB from {way}, replacing any of that name.",
+                f"Copy a file of up to {MAX_FILE_BYTES // 2**30} GiB from {route}, replacing any old file.",
                 handler,
-                arguments=choosing(Transfer),
+                arguments=with_container(Transfer),
                 idempotent=True,
             )
-            for tool, way, handler in ways
+            for tool, route, handler in transfers
         ]
-    return offered
+    return tools
 
 
-def _content_of(arguments: WriteFile) -> bytes:
+def _decoded_content(arguments: WriteFile) -> bytes:
     content = arguments.content.encode()
     if arguments.encoding == "base64":
         try:
@@ -197,9 +212,5 @@ def _content_of(arguments: WriteFile) -> bytes:
     return content
 
 
-def _shown(path: bytes, context: CallContext) -> str:
-    return short(spelt(path), context.reply_limit // 4)
-
-
-def _room(path: bytes, context: CallContext) -> int:
-    return context.reply_limit - _ROOM_FOR_KEYS - len(to_json(_shown(path, context)))
+def _path_key(path: bytes, context: CallContext) -> Reply:
+    return {"path": shorten(path_to_text(path), context.reply_limit // 4)}

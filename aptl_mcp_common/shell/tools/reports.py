@@ -1,32 +1,45 @@
-"""Waits for a job on behalf of a call, and turns it into the keys of a reply."""
+"""Waits for a job during a tool call, and describes the job in the call's reply."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...tool import CallContext, CallFacts
-from ...util.replies import fair_shares, longest_start, to_json
+from ...tool import CallContext, CallFacts, Reply
+from ...util.replies import fair_shares, json_size, longest_start, room_left
 from ...util.waiting import ChangeNotifier
 from ..job import Job
-from ..output.store import OutputStore
+from ..output.capture import LARGEST_OFFSET
+from ..output.store import SAMPLE_OUTPUT_ID, OutputStore
+from .session_state import Offsets
 
 PROGRESS_INTERVAL = 2
-_ROOM_FOR_KEYS = 700
+"""Seconds between the progress notifications of a call that is waiting."""
+MIN_OUTPUT_CHARACTERS = 100
+"""How much output a reply is given even if its other keys already fill it."""
+
+_LARGEST_GAP = {"offset": LARGEST_OFFSET, "bytes": LARGEST_OFFSET}
+_LARGEST_OMISSION_KEYS = {
+    "omitted": {"stdout": _LARGEST_GAP, "stderr": _LARGEST_GAP},
+    "output_id": SAMPLE_OUTPUT_ID,
+}
 
 
-class Report(NamedTuple):
+class JobReport(NamedTuple):
+    """A job's output, cut to fit a reply, and its status."""
+
     stdout: str
     stderr: str
-    ends: tuple[int, int]
-    """The offsets at which the two texts stop."""
-    state: dict[str, Any]
-    """Only what is out of the ordinary."""
+    ends: Offsets
+    """The offsets just after the two texts."""
+    status: dict[str, Any]
+    """Reply keys such as `running` and `omitted`. It is empty for a job that ended normally and fits."""
 
 
 async def wait_with_progress(
     changes: ChangeNotifier, condition: Callable[[], object], timeout: float, context: CallContext
 ) -> bool:
+    """Wait up to `timeout` seconds for `condition`, sending progress meanwhile. Return whether it held."""
     began = time.monotonic()
     while not await changes.wait_until(condition, min(PROGRESS_INTERVAL, began + timeout - time.monotonic())):
         waited = time.monotonic() - began
@@ -37,62 +50,66 @@ async def wait_with_progress(
 
 
 async def wait_for_job(job: Job, timeout: float, context: CallContext) -> None:
+    """Wait up to `timeout` seconds for a job, or longer if it is being stopped. Cancelling stops the job."""
     with job.stopped_if_cancelled():
         await wait_with_progress(job.changes, lambda: job.finished, timeout, context)
         if job.stop_reason:
             await job.wait()
 
 
-def record_its_end(job: Job, context: CallContext) -> None:
-    """For a command whose exit code the reply to this call cannot give."""
-    ending = asyncio.Future[CallFacts]()
+def record_when_finished(job: Job, context: CallContext) -> None:
+    """Have the job's result recorded when it finishes. Use this if the reply will not have its exit code."""
+    result = asyncio.Future[CallFacts]()
 
-    def end() -> None:
-        ending.set_result(CallFacts(exit_code=job.exit_code, error=str(job.failure) if job.failure else None))
+    def set_result() -> None:
+        result.set_result(CallFacts(exit_code=job.exit_code, error=str(job.failure) if job.failure else None))
 
     if job.finished:
-        end()
+        set_result()
     else:
-        job.on_finish.append(end)
-    context.ends_later(ending)
+        job.on_finish.append(set_result)
+    context.ends_later(result)
 
 
-def short(text: str, room: int) -> str:
+def shorten(text: str, room: int) -> str:
+    """Return `text`, or its first `room` characters and its length if it is longer."""
     start = longest_start(text, room)
     return text if start == text else f"{start}… ({len(text)} characters)"
 
 
-def state_of(job: Job) -> dict[str, Any]:
-    state: dict[str, Any] = {}
+def job_status(job: Job) -> dict[str, Any]:
+    """Return the reply keys that say that a job failed, has not finished, or has notes."""
+    status: dict[str, Any] = {}
     if job.failure:
-        state |= {"error": str(job.failure), **job.failure.details}
+        status |= {"error": str(job.failure), **job.failure.details}
     if not job.finished:
-        state["running" if job.started else "queued"] = True
+        status["running" if job.started else "queued"] = True
     flags = {"timed_out": job.timed_out, "state_lost": job.state_lost, "notes": job.notes}
-    return state | {key: value for key, value in flags.items() if value}
+    return status | {key: value for key, value in flags.items() if value}
 
 
-def report(
-    job: Job, store: OutputStore, context: CallContext, beside: object, since: tuple[int, int] = (0, 0)
-) -> Report:
-    """The job's output from `since` on, cut to fit in a reply `beside` its other keys."""
-    state = state_of(job)
+def report_job(
+    job: Job, store: OutputStore, context: CallContext, other_keys: Reply, since: Offsets
+) -> JobReport:
+    """Return the job's status, and as much of its output after `since` as fits in the reply.
+
+    `other_keys` is the rest of the reply, with empty texts where the output will go. A job that is
+    unfinished or does not fit is put in `store`, and its status then has an `output_id`.
+    """
+    status = job_status(job)
     if job.failure:
-        state["success"] = False
-    streams = {"stdout": (job.stdout, since[0]), "stderr": (job.stderr, since[1])}
-    room = max(100, context.reply_limit - _ROOM_FOR_KEYS - len(to_json([beside, state])))
-    excerpts = [capture.excerpt(room, start) for capture, start in streams.values()]
-    sizes = [len(to_json(excerpt.text)) for excerpt in excerpts]
+        status["success"] = False
+    room = room_left({**status, **_LARGEST_OMISSION_KEYS, **other_keys}, context.reply_limit)
+    room = max(room, MIN_OUTPUT_CHARACTERS)
+    stdout, stderr = job.stdout.excerpt(room, since.stdout), job.stderr.excerpt(room, since.stderr)
+    sizes = [json_size(excerpt.text) - len('""') for excerpt in (stdout, stderr)]
     if sum(sizes) > room:
-        shares = fair_shares(sizes, room)
-        excerpts = [
-            one.excerpt(share, start) for (one, start), share in zip(streams.values(), shares, strict=True)
-        ]
-    out, err = excerpts
-    for name, excerpt in zip(streams, excerpts, strict=True):
-        if excerpt.omitted:
-            gap = {"offset": excerpt.omitted.start, "bytes": len(excerpt.omitted)}
-            state.setdefault("omitted", {})[name] = gap
-    if "omitted" in state or not job.finished:
-        state["output_id"] = store.keep(job, context.caller)
-    return Report(out.text, err.text, (out.end, err.end), state)
+        stdout_room, stderr_room = fair_shares(sizes, room)
+        stdout = job.stdout.excerpt(stdout_room, since.stdout)
+        stderr = job.stderr.excerpt(stderr_room, since.stderr)
+    for name, gap in (("stdout", stdout.omitted), ("stderr", stderr.omitted)):
+        if gap:
+            status.setdefault("omitted", {})[name] = {"offset": gap.start, "bytes": len(gap)}
+    if "omitted" in status or not job.finished:
+        status["output_id"] = store.keep(job, context.caller)
+    return JobReport(stdout.text, stderr.text, Offsets(stdout.end, stderr.end), status)

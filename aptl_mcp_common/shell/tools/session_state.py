@@ -1,35 +1,58 @@
-"""What the tools remember about a session, beyond what its shell knows."""
+"""What the tools remember about a session between calls."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..job import Job
 
-_JOBS_LISTED = 50
+SessionType = Literal["interactive", "background"]
+
+_MAX_TRACKED_JOBS = 50
+
+
+class Offsets(NamedTuple):
+    """A position in each of a job's two output streams, in bytes."""
+
+    stdout: int = 0
+    stderr: int = 0
 
 
 @dataclass
-class Desk:
-    type: Literal["interactive", "background"]
+class SessionState:
+    """The settings that a session was opened with, and what the agent has been told about it so far."""
+
+    type: SessionType
     raw: bool
+    """Whether commands are raw unless a call says otherwise."""
     max_wait: float
-    watched_from: int = 0
-    """Where in the transcript an awaited text may begin: what came before answered an earlier call."""
-    told: tuple[Job | None, int, int] = (None, 0, 0)
-    """The latest job to be reported, and how much of its two streams."""
+    """The longest that one call may wait, in seconds."""
+    search_from: int = 0
+    """The transcript offset at which `wait_for` starts to search. Earlier output belongs to earlier calls."""
     last_seen_running: Job | None = None
-    """What the latest reply said was running."""
-    left_running: list[tuple[str, Job]] = field(default_factory=list)
-    """The jobs that outlived their call, each with its output id."""
-    unlisted: int = 0
-    """How many finished ones have made room in that list."""
+    """The job that was running, according to the latest reply."""
+    tracked_jobs: list[tuple[str, Job]] = field(default_factory=list)
+    """The output id and the job of each command that had not ended when its call returned."""
+    dropped_jobs: int = 0
+    """How many finished jobs were dropped from `tracked_jobs` to keep it short."""
+    _reported_job: Job | None = None
+    _reported_offsets: Offsets = field(default_factory=Offsets)
 
-    def leave_running(self, output_id: str, job: Job) -> None:
-        if all(job is not known for _, known in self.left_running):
-            self.left_running.append((output_id, job))
-        while len(self.left_running) > _JOBS_LISTED and self.left_running[0][1].finished:
-            del self.left_running[0]
-            self.unlisted += 1
+    def track(self, output_id: str, job: Job) -> None:
+        """Remember an unfinished job, so that `get_session_output` can report its exit code."""
+        if all(job is not known for _, known in self.tracked_jobs):
+            self.tracked_jobs.append((output_id, job))
+        while len(self.tracked_jobs) > _MAX_TRACKED_JOBS and self.tracked_jobs[0][1].finished:
+            del self.tracked_jobs[0]
+            self.dropped_jobs += 1
 
-    def already_told(self, job: Job) -> tuple[int, int]:
-        return self.told[1:] if self.told[0] is job else (0, 0)
+    def forget_finished_jobs(self) -> None:
+        self.tracked_jobs = [(output_id, job) for output_id, job in self.tracked_jobs if not job.finished]
+        self.dropped_jobs = 0
+
+    def mark_reported(self, job: Job, offsets: Offsets) -> None:
+        """Note that the agent has been sent the job's output up to `offsets`."""
+        self._reported_job, self._reported_offsets = job, offsets
+
+    def reported_offsets(self, job: Job) -> Offsets:
+        """Return where the part of the job's output that the agent has not seen begins."""
+        return self._reported_offsets if self._reported_job is job else Offsets()

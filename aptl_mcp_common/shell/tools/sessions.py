@@ -1,45 +1,49 @@
 """The tools that open, list and close sessions."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from ...tool import CallContext, Reply, Tool
 from ...util.times import iso
 from ..job import UNCONFIRMED
-from .context import Arguments, InSession, Milliseconds, Workbench
-from .session_state import Desk
+from .context import Arguments, InSession, Milliseconds, ShellContext
+from .session_state import SessionState, SessionType
 
 if TYPE_CHECKING:
     from ..session import PersistentSession
 
 
 class OpenSession(Arguments):
+    """The arguments of `interactive_session`."""
+
     session_id: str | None = None
-    """Letters, digits, dots, dashes and underscores. By default, a new one."""
+    """Letters, digits, dots, dashes, underscores. Default: random."""
     timeout_ms: Milliseconds = 600_000
-    """The session closes after this long without a call or a running command."""
+    """Close after this many milliseconds with no call or running command."""
 
 
 class OpenBackgroundSession(OpenSession):
+    """The arguments of `background_session`."""
+
     raw: bool = False
-    """Make raw the default mode of its commands."""
+    """Run commands as raw by default."""
 
 
-def session_tools(bench: Workbench) -> list[Tool]:
-    name = bench.config.target_name
+def session_tools(shells: ShellContext) -> list[Tool]:
+    name = shells.config.target_name
 
     async def open_session(
-        arguments: OpenSession, context: CallContext, kind: Literal["interactive", "background"], raw: bool
+        arguments: OpenSession, context: CallContext, kind: SessionType, raw: bool
     ) -> Reply:
-        session = await bench.manager.open_session(
-            bench.target(arguments),
+        session = await shells.manager.open_session(
+            shells.target(arguments),
             arguments.session_id or None,
             idle_timeout=arguments.timeout_ms / 1000,
             caller=context.caller,
         )
         context.facts.session = session.id
-        bench.desks[session] = desk = Desk(kind, raw, bench.container(arguments).max_wait / 1000)
-        return _identity(session, desk)
+        shells.states[session] = state = SessionState(kind, raw, shells.container(arguments).max_wait / 1000)
+        return _describe_session(session, state)
 
     async def interactive_session(arguments: OpenSession, context: CallContext) -> Reply:
         return await open_session(arguments, context, "interactive", raw=False)
@@ -50,47 +54,47 @@ def session_tools(bench: Workbench) -> list[Tool]:
     async def list_sessions(arguments: object, context: CallContext) -> Reply:
         sessions = [
             {
-                **_identity(session, bench.desks[session]),
+                **_describe_session(session, shells.states[session]),
                 "last_activity": iso(session.last_activity),
                 "is_active": session.has_shell,
                 "command_count": session.command_count,
                 "running": bool(session.running),
             }
-            for session in bench.manager.sessions(caller=context.caller)
-            if session in bench.desks
+            for session in shells.manager.sessions(caller=context.caller)
+            if session in shells.states
         ]
         return {"total_sessions": len(sessions), "sessions": sessions}
 
     async def close_session(arguments: InSession, context: CallContext) -> Reply:
-        session = bench.manager.session(arguments.session_id, caller=context.caller)
-        return {"session_id": session.id, **_doubts([await session.close()])}
+        session = shells.manager.session(arguments.session_id, caller=context.caller)
+        return {"session_id": session.id, **_note_if_unconfirmed([await session.close()])}
 
     async def close_all_sessions(arguments: object, context: CallContext) -> Reply:
-        sessions = bench.manager.sessions(caller=context.caller)
+        sessions = shells.manager.sessions(caller=context.caller)
         confirmed = await asyncio.gather(*(session.close() for session in sessions))
-        return {"sessions_closed": len(sessions), **_doubts(confirmed)}
+        return {"sessions_closed": len(sessions), **_note_if_unconfirmed(confirmed)}
 
     return [
         Tool(
             "interactive_session",
-            f"Open a shell on {name} that keeps its folder and variables. Each session_command waits "
-            "for its result.",
+            f"Open a shell on {name} that keeps its directory and variables. Each session_command "
+            "waits for its result.",
             interactive_session,
-            arguments=bench.choosing_container(OpenSession),
+            arguments=shells.with_container_argument(OpenSession),
             destructive=False,
         ),
         Tool(
             "background_session",
-            f"Open a shell on {name} for long jobs. Each session_command is queued, with no default "
-            "timeout, and returns at once; get_session_output waits for it.",
+            f"Open a shell on {name} for long jobs. Each session_command is queued with no default "
+            "timeout and returns at once. Wait with get_session_output.",
             background_session,
-            arguments=bench.choosing_container(OpenBackgroundSession),
+            arguments=shells.with_container_argument(OpenBackgroundSession),
             destructive=False,
         ),
         Tool("list_sessions", "List your open sessions.", list_sessions, read_only=True, open_world=False),
         Tool(
             "close_session",
-            "Close a session and end its jobs, except those detached with nohup or setsid.",
+            "Close a session and stop its jobs, unless detached with nohup or setsid.",
             close_session,
             arguments=InSession,
             idempotent=True,
@@ -99,16 +103,17 @@ def session_tools(bench: Workbench) -> list[Tool]:
     ]
 
 
-def _identity(session: "PersistentSession", desk: Desk) -> dict[str, Any]:
+def _describe_session(session: "PersistentSession", state: SessionState) -> dict[str, Any]:
     return {
         "session_id": session.id,
         "target": session.target.host,
         "username": session.target.user,
-        "type": desk.type,
-        "mode": "raw" if desk.raw else "normal",
+        "type": state.type,
+        "mode": "raw" if state.raw else "normal",
         "created_at": iso(session.created_at),
     }
 
 
-def _doubts(confirmed: list[bool]) -> Reply:
+def _note_if_unconfirmed(confirmed: list[bool]) -> Reply:
+    """Return a note for the reply if any session's processes may still be running."""
     return {} if all(confirmed) else {"notes": [UNCONFIRMED]}
