@@ -1,4 +1,4 @@
-"""The base of every config model, and the kinds of value that they share."""
+"""The base of every config model, and the field types that the models share."""
 
 import os.path
 import re
@@ -46,26 +46,26 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
     if re.search(r"[\x00-\x1f]", str(path)):
         raise ValueError(r"holds an escape such as \n or \t. Write the path with / between its folders")
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises for an unknown ~user
+    return folder / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises for an unknown ~user
 
 
 Deferred = Annotated[T, WrapValidator(_keep_unset)]
-"""A value whose variable may be unset while the server starts.
+"""A field whose variable may be unset without stopping the server from starting.
 
-The field then holds an `Unset`, whatever its type: call `require_variables` before reading it.
+The field then holds an `Unset`, whatever its declared type, so call `require_variables` before reading it.
 """
 
 Blank = BeforeValidator(lambda value: None if value == "" else value)
-"""Reads an empty text as absent, so that `${NAME:-}` makes a key optional."""
+"""Treats an empty string as no value, so that `${NAME:-}` makes a key optional."""
 
 Secret = Annotated[SecretStr, AfterValidator(_collect_secret)]
 
 LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
-"""A file on this machine. `~` is expanded, and a relative path starts at the config's folder."""
+"""A local path. `~` is expanded, and a relative path is resolved against the config's folder."""
 
 
 class Block(BaseModel):
-    """A frozen part of a config."""
+    """The base class of every part of a config. A block is immutable, and rejects unknown keys."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -85,7 +85,7 @@ class Block(BaseModel):
 
     @cached_property
     def unset(self) -> dict[str, tuple[str, ...]]:
-        """The keys of this block, and of blocks directly in it, that need unset variables."""
+        """The names of the unset variables, by the key that needs them. Maps of blocks are not searched."""
         return {key: text.names for key, text in self._unset_texts("")}
 
     def _unset_texts(self, prefix: str) -> Iterator[tuple[str, Unset]]:
@@ -94,6 +94,7 @@ class Block(BaseModel):
             yield from value._unset_texts(f"{key}.") if isinstance(value, Block) else unset_within(value, key)
 
     def require_variables(self) -> None:
+        """Raise `ToolError` if this block needs a variable that is not set."""
         if self.unset:
             needs = "; ".join(f"{key} needs {', '.join(names)}" for key, names in self.unset.items())
             raise ToolError(

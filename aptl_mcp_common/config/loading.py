@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -18,7 +18,7 @@ from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
 from .files import absolute, read_text
 from .models import Config
-from .problems import model_problems, syntax_problem
+from .problems import UnknownKeyProblem, model_problems, syntax_problem
 from .shipped import shipped_configs
 from .variables import env_files, read_variables, substitute, texts_within, unset_within, variables_in
 
@@ -30,10 +30,10 @@ ConfigSource: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Config
 def load_config(source: ConfigSource, *, env_file: str | PathLike[str] | None = None) -> Config:
     """Load a shipped server by name, a JSON file by path, or a dict of the same shape.
 
-    A variable that is not set is no error yet: the call that needs it fails and names it.
+    An unset variable is not an error here. A call that needs it fails later, and names it.
 
     Raises:
-        ConfigError: With every problem that was found.
+        ConfigError: The config cannot be used. The message lists every problem that was found.
     """
     if isinstance(source, Config):
         return source
@@ -41,44 +41,56 @@ def load_config(source: ConfigSource, *, env_file: str | PathLike[str] | None = 
 
 
 def config_path(target: str | PathLike[str]) -> Path:
+    """Return the file that a shipped server's name, or a path, refers to."""
     return (shipped_configs().get(target) if isinstance(target, str) else None) or absolute(target)
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A config with its variables filled in, not yet validated."""
+    """A config that has been read and has its variables filled in, but is not yet validated."""
 
     label: str
+    """What messages call the config, which is usually its path."""
     written: Any
     """The document before its variables were filled in."""
     document: Any
     folder: Path
-    """Where its relative paths start."""
+    """The folder that its relative paths are resolved against."""
     repeated_keys: list[Problem]
     skipped_lines: list[Problem]
+    """The lines of `.env` files that could not be read."""
+    _secrets: Secrets = field(default_factory=Secrets)
+    """The secrets that validation has seen so far."""
 
     @classmethod
     def read(
         cls, source: str | PathLike[str] | Mapping[str, Any], env_file: str | PathLike[str] | None
     ) -> Self:
+        """Read a config and its `.env` files, or raise `UnusableFileError`."""
         chosen = absolute(env_file) if env_file else None
         if isinstance(source, Mapping):
             label, document, home, folder = "The config", dict(source), Path.cwd(), Path.cwd()
         else:
             path = config_path(source)
             label, document, home, folder = str(path), _parse(path), path.parent, path.parent
-            if path != absolute(source):  # nobody keeps their own files beside a shipped config
+            if path != absolute(source):  # a shipped config: the user's files are not beside it
                 folder = chosen.parent if chosen else Path.cwd()
         if nested_deeper_than(MAX_NESTING, document):
             raise _too_deep(label)
         variables, skipped = read_variables(env_files(Path.cwd(), home, chosen), os.environ)
-        repeated = [Problem(label, "stands twice; keep one.", key) for key in _repeated_keys(document)]
+        repeated = [Problem(label, "appears twice; keep one.", key) for key in _repeated_keys(document)]
         try:
             return cls(label, document, substitute(document, variables), folder, repeated, skipped)
         except ValueError as error:
             raise UnusableFileError([Problem(label, f"{error}.")]) from None
 
+    @property
+    def validation_context(self) -> dict[str, Any]:
+        """The context to pass to pydantic when validating this document, or a part of it."""
+        return {"folder": self.folder, "secrets": self._secrets}
+
     def unset_variables(self) -> list[Problem]:
+        """Return a problem for each key that needs a variable that is not set."""
         fix = "is not set. Set it in the environment or a .env file."
         return [
             Problem(self.label, f"the variable {' or '.join(text.names)} {fix}", key)
@@ -86,7 +98,7 @@ class Draft:
         ]
 
     def variables_at(self, key: str) -> list[str]:
-        """The variables that fill this key, or the keys within it."""
+        """Return the variables that this key, or any key within it, gets its value from."""
         texts = (text for path, text in self._templates if f"{path}.".startswith(f"{key}."))
         return list(dict.fromkeys(name for text in texts for name in variables_in(text)))
 
@@ -95,29 +107,30 @@ class Draft:
         return [(path, text) for path, text in texts_within(self.written) if "${" in text]
 
     def explained(self, problems: Iterable[Problem]) -> Iterator[Problem]:
-        """Names the variable behind a refused value, as the config may not be the file to edit."""
+        """Redact each problem, and name the variables that its value came from, as they may be at fault."""
         unset, templates = {one.key: one for one in self.unset_variables()}, dict(self._templates)
         for problem in problems:
             names = variables_in(templates.get(problem.key or "", ""))
-            if not names or "no such key" in problem.message:
-                yield problem
+            # A message may quote a value, such as an expression, into which a secret was substituted.
+            message = self._secrets.redact(problem.message)
+            if not names or isinstance(problem, UnknownKeyProblem):
+                yield replace(problem, message=message)
             else:
-                source = f"{problem.message} Its value comes from {', '.join(names)}."
+                source = f"{message} Its value comes from {', '.join(names)}."
                 yield unset.get(problem.key) or replace(problem, message=source)
 
     def load(self) -> Config:
+        """Like `validate`, but first log a warning for each `.env` line that was skipped."""
         for line in self.skipped_lines:
             logger.warning("%s The line is skipped.", line)
         return self.validate()
 
     def validate(self) -> Config:
-        secrets = Secrets()
+        """Return the config, or raise `UnusableFileError` with its problems."""
         try:
-            config = Config.model_validate(self.document, context={"folder": self.folder, "secrets": secrets})
+            config = Config.model_validate(self.document, context=self.validation_context)
         except ValidationError as error:
-            # A message may quote a value, such as an expression, into which a secret was substituted.
-            problems = model_problems(self.label, self.document, error)
-            refused = self.explained(replace(one, message=secrets.redact(one.message)) for one in problems)
+            refused = self.explained(model_problems(self.label, self.document, error))
             raise UnusableFileError([*self.repeated_keys, *refused]) from None
         if self.repeated_keys:
             raise UnusableFileError(self.repeated_keys)
@@ -132,8 +145,8 @@ def _parse(path: Path) -> Any:
         fault = f"this is an entry point. Give its config, such as {path.stem}.json."
         raise UnusableFileError([Problem(str(path), fault)])
     try:
-        document = json.loads(read_text(path, MAX_CONFIG_BYTES), object_pairs_hook=_Object)
-        json.dumps(document, ensure_ascii=False).encode()  # JSON can escape what no client can be sent
+        document = json.loads(read_text(path, MAX_CONFIG_BYTES), object_pairs_hook=_ParsedObject)
+        json.dumps(document, ensure_ascii=False).encode()  # fails on a lone surrogate, as in "\ud800"
         return document
     except UnicodeEncodeError as error:
         half = ascii(error.object[error.start])
@@ -159,7 +172,7 @@ def _too_deep(label: str) -> UnusableFileError:
     return UnusableFileError([Problem(label, f"it is nested more than {MAX_NESTING} levels deep.")])
 
 
-class _Object(dict[str, Any]):
+class _ParsedObject(dict[str, Any]):
     """A JSON object that remembers which keys it was given more than once."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
@@ -168,7 +181,7 @@ class _Object(dict[str, Any]):
 
 
 def _repeated_keys(value: Any, prefix: str = "") -> Iterator[str]:
-    if isinstance(value, _Object):
+    if isinstance(value, _ParsedObject):
         yield from (prefix + key for key in value.repeated)
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -22,52 +22,61 @@ YIELDS_TOOLS = object()
 
 
 class ServerIdentity(Block):
+    """The names of the server and its tools, and the settings that apply to all of its tools."""
+
     name: Annotated[str, Field(min_length=1)]
-    """What clients call the server. With a tool's full name, it may have 60 characters."""
+    """The name that clients show. It and a tool's full name may have at most 60 characters together."""
     version: str = "1.0.0"
+    """The version that the server reports to clients."""
     description: str | None = None
+    """The description that the server reports to clients."""
     tool_prefix: str = Field(alias="toolPrefix", pattern=r"^[A-Za-z0-9_-]+$")
     """Every tool is named `<toolPrefix>_<name>`."""
     target_name: str = Field("", alias="targetName")
     """What the tools' descriptions call the target. By default, `name`."""
     config_key: str = Field("", alias="configKey")
-    """The one of `containers` to serve. Without it all are served, and a call names its `container`."""
+    """The key in `containers` to serve. By default all are served, and a call names its `container`."""
     env_prefix: str | None = Field(None, alias="envPrefix")
     """Ignored."""
     instructions: str = ""
     """What a model should know about this server and cannot tell from its tools."""
     max_reply_chars: int = Field(DEFAULT_REPLY_LIMIT, ge=SMALLEST_REPLY_LIMIT)
-    """A longer reply is cut, and says how much was left out."""
+    """The most characters in a reply. A longer reply is truncated, and says how much was left out."""
     disabled_tools: list[str] = []
-    """Tools to leave out, with or without their prefix. Each tool costs the agent context."""
+    """Tools to leave out, with or without their prefix. Each tool takes up some of the agent's context."""
 
 
 class Lab(Block):
+    """Facts about the lab that are shown to the agent. They do not restrict what it can reach."""
+
     name: str = ""
     network_subnet: str = ""
 
 
 class Config(Block):
+    """A whole config. It needs at least one block that provides tools."""
+
     json_schema: str | None = Field(None, alias="$schema")
-    """For editors."""
+    """The JSON Schema that editors use for completion. The server ignores it."""
     version: str = "1.0.0"
+    """Ignored."""
     server: ServerIdentity
     lab: Lab = Field(default_factory=Lab)
     """What `info` and `api_info` tell the agent about the lab."""
     containers: Annotated[dict[str, Container], YIELDS_TOOLS] = {}
-    """Machines that are reached over SSH. They yield the shell tools."""
+    """Machines that are reached over SSH, by name. Provides the shell tools."""
     api: Annotated[Api | None, YIELDS_TOOLS] = None
-    """A service. Without `queries` or `tools`, it yields `api_call` and `api_info`."""
+    """An HTTP service. Without `queries` or `tools`, it provides the tools `api_call` and `api_info`."""
     endpoints: dict[str, Api] = {}
-    """Further services, which a query names. Each is written like `api`, and inherits nothing."""
+    """More services, by name, for queries to use. Each has the keys of `api`, and inherits none of them."""
     queries: Queries = {}
-    """Requests, each offered as a tool of that name."""
+    """HTTP requests, by name. Each becomes a tool of that name."""
     tools: list[Factory] = []
     """Python tools: each `module:factory` takes the server's client and returns a list of `Tool`."""
     knowledge: Annotated[Knowledge | None, YIELDS_TOOLS] = None
-    """Yields tools that search CVE, KEV, CWE, CAPEC, ATT&CK and ASVS."""
+    """Provides tools that search CVE, KEV, CWE, CAPEC, ATT&CK and ASVS."""
     registry: Annotated[Registry | None, YIELDS_TOOLS] = None
-    """Yields tools that search a registry of vendors and their vulnerabilities."""
+    """Provides tools that search a registry of vendors and their vulnerabilities."""
     mcp: Any = None
     """Ignored."""
 
@@ -92,7 +101,7 @@ class Config(Block):
 
     @property
     def container(self) -> Container:
-        """The first that is served."""
+        """The first container that is served."""
         return next(iter(self.served_containers.values()))
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
@@ -37,6 +37,23 @@ class UnknownKey:
     known: tuple[str, ...]
 
 
+class UnknownKeyProblem(Problem):
+    """A problem with a key's name, whatever its value is."""
+
+
+class Fault(NamedTuple):
+    """Something that is wrong at one place in a document."""
+
+    place: Place
+    message: str
+    is_unknown_key: bool = False
+
+    def as_problem(self, file: str) -> Problem:
+        kind = UnknownKeyProblem if self.is_unknown_key else Problem
+        message = self.message if self.message.endswith((".", "?")) else f"{self.message}."
+        return kind(file, message, ".".join(map(str, self.place)) or None)
+
+
 def syntax_problem(file: str, error: json.JSONDecodeError) -> Problem:
     """Describe a JSON syntax error, with the line to edit and, for a common mistake, the fix."""
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
@@ -57,29 +74,26 @@ def syntax_problem(file: str, error: json.JSONDecodeError) -> Problem:
 
 def model_problems(file: str, document: Any, error: ValidationError) -> Iterator[Problem]:
     """Yield a problem for each fault that a model found in `document`."""
-    return (problem_at(file, place, message) for place, message in faults_in(document, error))
+    return (fault.as_problem(file) for fault in faults_in(document, error))
 
 
-def problem_at(file: str, place: Place, message: str) -> Problem:
-    message += "" if message.endswith((".", "?")) else "."
-    return Problem(file, message, ".".join(map(str, place)) or None)
-
-
-def faults_in(document: Any, error: ValidationError) -> Iterator[tuple[Place, str]]:
-    """Yield the place and message of each fault. No value is quoted, as it may be a secret."""
+def faults_in(document: Any, error: ValidationError) -> Iterator[Fault]:
+    """Yield each fault that a model found. No value is quoted, as it may be a secret."""
     # Each member of a union reports the same value, so the messages for one place are joined.
     # Disagreements are separate faults even at one place, so their message is part of the key.
     messages: dict[tuple[Place, str], list[str]] = {}
-    misspelt = set()
+    unknown, misspelt = set(), set()
     for details in error.errors():
         place, message = _place_of(document, details), _message(details)
         messages.setdefault((place, message if details["type"] == _DISAGREEMENT else ""), []).append(message)
         given = details["input"]
-        if isinstance(given, UnknownKey) and (meant := closest_key(str(details["loc"][-1]), given.known)):
-            misspelt.add((*place[:-1], meant))
+        if isinstance(given, UnknownKey):
+            unknown.add(place)
+            if meant := closest_key(str(details["loc"][-1]), given.known):
+                misspelt.add((*place[:-1], meant))
     for (place, _), found in messages.items():
         if not (place in misspelt and found == [MISSING_KEY]):
-            yield place, ", or ".join(dict.fromkeys(found))
+            yield Fault(place, ", or ".join(dict.fromkeys(found)), place in unknown)
 
 
 def closest_key(key: str, known: Iterable[str]) -> str | None:

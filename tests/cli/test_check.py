@@ -35,7 +35,7 @@ def test_faults_of_every_kind_come_at_once():
     assert found == {
         2: "write NAME=value, with any quotes closed.",
         "containers.box.ssh_key": "the variable KEY is not set. Set it in the environment or a .env file.",
-        "server.name": "stands twice; keep one.",
+        "server.name": "appears twice; keep one.",
         "containers.box.shell": "should be 'bash', 'sh', 'powershell' or 'cmd'.",
         "containers.box.ssh_prot": "there is no such key. Did you mean ssh_port?",
     }
@@ -158,6 +158,24 @@ def test_a_config_without_tools_is_reported_beside_its_other_faults():
         "should be a string in double quotes.",
         "a config needs a containers, api, knowledge or registry block.",
     ]
+
+
+def test_an_unknown_key_is_not_blamed_on_its_variable(monkeypatch):
+    monkeypatch.setenv("PORT", "22")
+
+    (problem,) = problems_of(config_with(containers={"box": {**BOX, "ssh_prot": "${PORT}"}}))
+
+    assert problem["message"] == "there is no such key. Did you mean ssh_port?"
+
+
+def test_a_problem_that_quotes_a_value_holds_no_secret(monkeypatch):
+    monkeypatch.setenv("TOKEN", "correct-horse-battery")
+    api = {**API, "auth": {"type": "bearer", "token": "${TOKEN}"}}
+
+    (problem,) = problems_of(config_with(api=api, queries={"find": {"url": "/", "endpoint": "${TOKEN}"}}))
+
+    assert "is not in endpoints" in problem["message"]
+    assert "correct-horse-battery" not in problem["message"]
 
 
 def test_a_file_of_the_wrong_kind_is_named_with_its_variable(monkeypatch):

@@ -75,7 +75,7 @@ def check(target: str, env_file: str | None) -> Findings:
 def _valid_part(draft: Draft) -> tuple[Config | None, list[Problem]]:
     """Return as much of the config as is valid, and the problems of the rest."""
     try:
-        return Config.model_validate(draft.document, context={"folder": draft.folder}), []
+        return Config.model_validate(draft.document, context=draft.validation_context), []
     except ValidationError as error:
         partial = PartialConfig(draft)
         # A config that cannot be loaded must never pass, even if each key is valid by itself.

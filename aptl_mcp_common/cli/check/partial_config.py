@@ -20,10 +20,10 @@ from ...config.models import Config
 from ...config.problems import (
     MISSING_KEY,
     NOT_AN_OBJECT,
+    Fault,
     Place,
     closest_key,
     faults_in,
-    problem_at,
     unknown_key_message,
 )
 from ...config.queries import Query
@@ -75,7 +75,7 @@ class PartialConfig:
                     self._report((*place, key), MISSING_KEY)
         for key in given:
             if key not in names:
-                self._report((*place, key), unknown_key_message(key, list(names)))
+                self._report((*place, key), unknown_key_message(key, list(names)), is_unknown_key=True)
         return self._compare_keys(_build(model, values), corrected, place)
 
     def _read_key(self, model: type[Block], name: str, given: Any, place: Place) -> dict[str, Any]:
@@ -88,11 +88,11 @@ class PartialConfig:
         document = {name: given}
         try:
             valid = _one_field_model(model, name).model_validate(
-                document, context={"folder": self._draft.folder}
+                document, context=self._draft.validation_context
             )
         except ValidationError as error:
-            for (_, *within), message in faults_in(document, error):
-                self._report((*place, *within), message)
+            for fault in faults_in(document, error):
+                self._report((*place, *fault.place[1:]), fault.message, fault.is_unknown_key)
             self._left_out.add(place)
             return {}
         return dict(valid)
@@ -103,10 +103,10 @@ class PartialConfig:
             return block.model_validate(block)  # for an instance, pydantic runs only those rules
         except ValidationError as error:
             faults = list(faults_in(given, error))
-        for within, message in faults:
+        for within, message, _ in faults:
             if not self._is_side_effect(block, place, within):
                 self._report((*place, *within), message)
-        for within in {within for within, _ in faults}:
+        for within in {fault.place for fault in faults}:
             self._left_out.add((*place, *within))
             block = _without(block, within) if within else _independent_part(block)
         return block
@@ -120,8 +120,8 @@ class PartialConfig:
         keys = {one[len(place)] for one in self._left_out if one[: len(place)] == place and one != place}
         return bool(keys - _independent_keys(block))
 
-    def _report(self, place: Place, message: str) -> None:
-        self.problems.append(problem_at(self._draft.label, place, message))
+    def _report(self, place: Place, message: str, is_unknown_key: bool = False) -> None:
+        self.problems.append(Fault(place, message, is_unknown_key).as_problem(self._draft.label))
 
 
 def _correct_spelling(given: dict[str, Any], known: Collection[str]) -> tuple[dict[str, Any], set[str]]:
