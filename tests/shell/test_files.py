@@ -20,9 +20,10 @@ import pytest
 from aptl_mcp_common.channels.ssh import sftp
 from aptl_mcp_common.shell.files import local, remote, shell
 from aptl_mcp_common.shell.files.names import absolute_path
+from support.account import give_to_account, program_for_account
 from support.agent import agent_for, config_with
 from support.command import saved
-from support.file_servers import WAYS, file_server, given, names_in
+from support.file_servers import WAYS, file_server, names_in
 from support.jobs import eventually
 from support.pages import examples
 from support.sshd import ssh_server
@@ -38,7 +39,7 @@ def host(request):
 
 @pytest.fixture
 def folder(host):
-    return given(host, Path(tempfile.mkdtemp(dir=host.home)))
+    return give_to_account(Path(tempfile.mkdtemp(dir=host.home)))
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def agent_on(host, limit=30_000, **keys):
 
 def put(host, path, content=b"old", mode=0o644):
     path.write_bytes(content)
-    given(host, path).chmod(mode)
+    give_to_account(path).chmod(mode)
     return path
 
 
@@ -178,37 +179,49 @@ async def test_a_long_listing_is_paged_up_to_a_limit(agent, folder, monkeypatch)
 async def test_refusals_give_the_reason_and_change_nothing(agent, host, folder):
     put(host, folder / "read-only", mode=0o444)
     put(host, folder / "unreadable", mode=0o200)
-    os.chown(put(host, folder / "theirs", mode=0o666), 0, 0)
+    put(host, folder / "plain")
     os.mkfifo(folder / "pipe")
     (folder / "circle").symlink_to("circle")
-    for name, mode in [("locked", 0o755), ("no-entry", 0o744), ("no-reading", 0o711)]:
-        (folder / name).mkdir(mode)
-        put(host, folder / name / "mine")
+    modes = {"locked": 0o555, "no-entry": 0o444, "no-reading": 0o111}
+    for name in modes:
+        (folder / name).mkdir()
+        put(host, give_to_account(folder / name) / "mine")
     before = sorted(folder.rglob("*"))
+    for name, mode in modes.items():
+        (folder / name).chmod(mode)
     for tool, name, reason in [
         ("read_file", "absent", "it does not exist"),
-        ("read_file", "theirs/x", "it does not exist"),
+        ("read_file", "plain/x", "it does not exist"),
         ("read_file", "circle", "it does not exist"),
         ("read_file", "unreadable", "permission denied"),
         ("read_file", "locked", "it is a folder, not a file"),
         ("read_file", "pipe", "it is a pipe, not a file"),
         ("read_file", "/dev/zero", "it is a device, not a file"),
         ("list_files", "absent", "it does not exist"),
-        ("list_files", "theirs", "it is a file, not a folder"),
+        ("list_files", "plain", "it is a file, not a folder"),
         ("list_files", "no-entry", "permission denied"),
         ("list_files", "no-reading", "permission denied"),
         ("write_file", "read-only", "permission denied"),
         ("write_file", "locked/new", "permission denied"),
         ("write_file", "locked/mine", "its folder is not writable"),
-        ("write_file", "theirs", "replacing it would change its owner"),
         ("write_file", "absent/new", f"there is no folder {folder}/absent"),
         ("write_file", "locked", "it is a folder, not a file"),
         ("write_file", "pipe", "it is a pipe, not a file"),
         ("write_file", "circle", "its symbolic links form a loop"),
     ]:
         assert (await why_not(agent, tool, folder / name)).startswith(reason), (tool, name)
+    for name in *modes, "unreadable":
+        (folder / name).chmod(0o700)
     assert sorted(folder.rglob("*")) == before
     assert {path.read_bytes() for path in before if path.is_file()} == {b"old"}
+
+
+@pytest.mark.root
+async def test_a_write_that_would_change_the_owner_is_refused(agent, host, folder):
+    theirs = put(host, folder / "theirs", mode=0o666)
+    os.chown(theirs, 0, 0)
+    assert (await why_not(agent, "write_file", theirs)).startswith("replacing it would change its owner")
+    assert (names_in(folder), theirs.read_bytes()) == (["theirs"], b"old")
 
 
 async def test_a_write_goes_through_links_and_keeps_the_mode(agent, host, folder):
@@ -297,14 +310,16 @@ async def test_an_interrupted_write_leaves_the_old_file_and_no_litter(host, fold
     assert path.read_text() == "old"
 
 
-async def test_a_full_disk_leaves_the_old_file_and_no_litter(agent, host, folder):
-    inside = ["nsenter", "-m", "-t", str(host.process.pid)]
-    subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=64k", "small", folder], check=True)
-    await agent.ok("write_file", path=f"{folder}/f", content="old")
-    error = (await agent.fails("write_file", path=f"{folder}/f", content="x" * 2**21))["error"]
-    assert "disk may be full" in error or "No space left" in error
-    assert [entry["name"] for entry in (await agent.ok("list_files", path=str(folder)))["entries"]] == ["f"]
-    assert (await agent.ok("read_file", path=f"{folder}/f"))["content"] == "old"
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_full_disk_leaves_the_old_file_and_no_litter(way):
+    with file_server(way, small_disk=True) as host:
+        async with agent_on(host) as agent:
+            await agent.ok("write_file", path="small/f", content="old")
+            error = (await agent.fails("write_file", path="small/f", content="x" * 2**21))["error"]
+            assert "disk may be full" in error or "No space left" in error
+            entries = (await agent.ok("list_files", path="small"))["entries"]
+            assert [entry["name"] for entry in entries] == ["f"]
+            assert (await agent.ok("read_file", path="small/f"))["content"] == "old"
 
 
 async def test_a_server_is_asked_for_sftp_once(agent, monkeypatch):
@@ -322,13 +337,14 @@ async def test_a_server_is_asked_for_sftp_once(agent, monkeypatch):
         ("bash", ["MaxSessions 1"]),
         (
             "bash",
-            ['ForceCommand script -qc "${SSH_ORIGINAL_COMMAND/internal-sftp//usr/lib/sftp-server}"'],
+            ['ForceCommand script -qc "${SSH_ORIGINAL_COMMAND/internal-sftp/SFTP_SERVER}"'],
         ),
         ("bash", ['ForceCommand eval "${SSH_ORIGINAL_COMMAND/internal-sftp/cat >/dev/null}"']),
     ],
     ids=["dropbear", "chatty", "sftp only", "one channel", "sftp on a terminal", "silent sftp"],
 )
 async def test_other_servers(kind, settings):
+    settings = [line.replace("SFTP_SERVER", program_for_account("sftp-server")) for line in settings]
     with ssh_server(kind, settings=settings) as server:
         async with agent_on(server) as agent:
             await asyncio.gather(*(agent.ok("write_file", path=name, content="é\n") for name in "abc"))

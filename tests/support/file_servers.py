@@ -5,7 +5,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from .account import give_to_account, program_for_account
+from .account import program_for_account
 from .sshd import ssh_server
 
 WAYS = ["sftp", "wrapped", "busybox"]
@@ -24,10 +24,6 @@ def file_server(way, **options):
         forced = f'ForceCommand PATH={applets} exec {applets}/sh -c "$SSH_ORIGINAL_COMMAND"'
         with ssh_server("dash", settings=[forced], **options) as server:
             yield server
-
-
-def given(server, path):
-    return give_to_account(path)
 
 
 def names_in(folder):
