@@ -14,18 +14,21 @@ from ...redaction.secrets import Secrets
 from ...util.files import create_private, state_folder
 from ...util.logs import logger
 
-SWITCH = "APTL_RECORD_SESSIONS"
+_ENVIRONMENT_SWITCH = "APTL_RECORD_SESSIONS"
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_SECRET_CHARACTERS = 8192
-"""All output is searched for each line of secret input, while other calls wait."""
+"""Limits secret input, because all output is searched for each line of it, and that blocks the event loop."""
 
 
 def sessions_are_recorded() -> bool:
-    return os.environ.get(SWITCH, "").strip().lower() not in ("", "0", "false", "no", "off")
+    return os.environ.get(_ENVIRONMENT_SWITCH, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 class Cast:
-    """What a terminal would have shown: each command after a prompt, then its output. Input is left out."""
+    """The recording of one session, in an asciicast file.
+
+    It shows each command after a prompt, followed by its output. Input to a running command is not recorded.
+    """
 
     def __init__(self, caller: str, session_id: str, target: Target) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
@@ -34,9 +37,9 @@ class Cast:
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._secrets = Secrets()
         self._secret_lines: set[str] = set()
-        self._held = ""
+        self._pending = ""
         self._size = 0
-        self._shows_output = True
+        self._records_output = True
         self._at_line_start = True
         header = {
             "version": 2,
@@ -50,55 +53,57 @@ class Cast:
             self._descriptor = create_private(self._path)
             self._write(header)
         except OSError as error:
-            self._stop()
+            self._close_file()
             raise ToolError(
                 f"The session cannot be recorded ({error.strerror}), so it was not opened."
             ) from None
 
     def command(self, text: str) -> None:
-        self._release_held()
+        """Record a command, as if it had been typed at a prompt."""
+        self._flush_pending()
         lines = redacted_ends(self._secrets.redact(text), MAX_ARGUMENT_CHARACTERS).rstrip("\n").split("\n")
-        # Shown and not obeyed, or a command could wipe itself from the replay.
+        # Control characters are escaped, since a command could otherwise erase itself from the replay.
         shown = (re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], one) for one in lines)
-        self._show(("" if self._at_line_start else "\r\n") + "$ " + "\r\n> ".join(shown) + "\r\n")
+        self._write_output(("" if self._at_line_start else "\r\n") + "$ " + "\r\n> ".join(shown) + "\r\n")
 
     def output(self, data: bytes) -> None:
-        if not self._shows_output:
+        """Record output from a terminal, with any secret input redacted."""
+        if not self._records_output:
             return
-        text = self._secrets.redact(self._held + self._decode(data))
-        # The rest of a secret may come with the next read.
-        cut = min((_where_it_may_begin(line, text) for line in self._secret_lines), default=len(text))
-        self._held = text[cut:]
-        self._show(text[:cut])
+        text = self._secrets.redact(self._pending + self._decode(data))
+        # Text that may be the start of a secret is held back, as the rest may arrive in the next read.
+        cut = min((_partial_secret_start(line, text) for line in self._secret_lines), default=len(text))
+        self._pending = text[cut:]
+        self._write_output(text[:cut])
         if self._size > MAX_OUTPUT_BYTES:
-            self._end_output(f"The recording has reached {MAX_OUTPUT_BYTES // 2**20} MiB.")
+            self._stop_recording_output(f"The recording has reached {MAX_OUTPUT_BYTES // 2**20} MiB.")
 
     def plain_output(self, data: bytes) -> None:
-        """Output whose lines end as in a file."""
+        """Record output whose lines end in LF, rather than a terminal's CRLF."""
         self.output(data.replace(b"\n", b"\r\n"))
 
     def add_secret_input(self, typed: str) -> None:
-        """Redact this input, should a program print it back."""
+        """Redact this input from the recording if a program prints it."""
         lines = self._secret_lines.union(filter(str.strip, typed.splitlines()))
         if sum(map(len, lines)) <= MAX_SECRET_CHARACTERS:
             self._secret_lines = lines
             self._secrets.add(*lines)
-        elif self._shows_output:
-            self._end_output("The recording cannot redact so much secret input.")
+        elif self._records_output:
+            self._stop_recording_output("The recording cannot redact so much secret input.")
 
     def close(self) -> None:
-        self._release_held()
-        self._stop()
+        self._flush_pending()
+        self._close_file()
 
-    def _end_output(self, why: str) -> None:
-        self._shows_output, self._held = False, ""
-        self._show(f"\r\n[{why} It goes on with commands alone.]\r\n")
+    def _stop_recording_output(self, reason: str) -> None:
+        self._records_output, self._pending = False, ""
+        self._write_output(f"\r\n[{reason} From here on, it records commands alone.]\r\n")
 
-    def _release_held(self) -> None:
-        held, self._held = self._held, ""
-        self._show(held)
+    def _flush_pending(self) -> None:
+        pending, self._pending = self._pending, ""
+        self._write_output(pending)
 
-    def _show(self, text: str) -> None:
+    def _write_output(self, text: str) -> None:
         if not text:
             return
         self._at_line_start = text.endswith("\n")
@@ -106,19 +111,19 @@ class Cast:
             self._write([round(time.monotonic() - self._began, 6), "o", text])
         except OSError as error:
             logger.error("The recording %s ends early: %s.", self._path, error.strerror)
-            self._stop()
+            self._close_file()
 
     def _write(self, value: object) -> None:
         if self._descriptor is not None:
             self._size += os.write(self._descriptor, json.dumps(value).encode() + b"\n")
 
-    def _stop(self) -> None:
+    def _close_file(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
 
 
-def _where_it_may_begin(secret: str, text: str) -> int:
-    """The first place from which the text's end is a start of the secret."""
+def _partial_secret_start(secret: str, text: str) -> int:
+    """Return where an incomplete `secret` begins at the end of `text`, or the text's length if none does."""
     starts = range(max(0, len(text) - len(secret) + 1), len(text))
     return next((start for start in starts if secret.startswith(text[start:])), len(text))
