@@ -1,4 +1,4 @@
-"""One command, from the moment it is asked for until its outcome is known."""
+"""A job is one command, tracked from the moment it is requested until its outcome is known."""
 
 import asyncio
 import time
@@ -15,31 +15,37 @@ from .output.capture import Capture
 DEFAULT_TIMEOUT = 30.0
 MAX_COMMAND_BYTES = 4 * 2**20
 UNCONFIRMED = "It could not be confirmed that all of its processes ended."
-_LONGEST_STOP = 5  # then the caller is answered, whatever the target does
-_RESULT_CHARACTERS = 2**21
+_STOP_TIMEOUT = 5  # this many seconds after a stop, the job finishes even if the target does not answer
+_MAX_RESULT_CHARACTERS = 2**21
 
 
 @dataclass(frozen=True)
 class CommandResult:
-    """What a command did. A text of more than about two million characters loses its middle."""
+    """The outcome of a command. Output of more than about two million characters is cut in the middle."""
 
     stdout: str
     """On a terminal, this holds both streams."""
     stderr: str
     exit_code: int | None
-    """`None` if it is not known."""
+    """`None` if the exit code is not known."""
     signal: str | None
+    """The name of the signal that ended the command, if the target reported one."""
     timed_out: bool
     state_lost: bool
-    """The session's shell was replaced, before or by this command."""
+    """The session's shell ended before or during this command, so its variables and jobs are gone."""
     notes: tuple[str, ...]
+    """Warnings about the result, as sentences."""
 
 
 class Job:
-    """Whoever runs a job watches `stop_reason`, and calls `finish` once."""
+    """A command with its timeout, its output and its outcome.
+
+    The code that runs a job calls `start`, writes the output, ends the command if `stop_reason` is
+    set, and finally calls `finish`. Other code asks for a stop with `stop`, and waits on `changes`.
+    """
 
     def __init__(self, command: str, timeout: float | None, *, full_screen: bool = False) -> None:
-        _check(command)
+        _check_command(command)
         self.command = command
         self.changes = ChangeNotifier()
         self.stdout = Capture()
@@ -47,8 +53,11 @@ class Job:
         self.on_output: Sink = discard
         self.on_finish: list[Callable[[], None]] = []
         self.full_screen = full_screen
+        """The command gets a terminal type that full-screen programs accept."""
         self.awaited = False
+        """A call is waiting for the job, and will report its outcome."""
         self.cancelled = False
+        """The call that was waiting for the job was cancelled."""
         self.started = False
         self.finished = False
         self.last_output_at = 0.0
@@ -66,7 +75,7 @@ class Job:
 
     @asynccontextmanager
     async def preparing(self) -> AsyncIterator[None]:
-        """Connecting and the like, which is abandoned if the job is stopped before it starts."""
+        """Wrap work such as connecting, so that it is cancelled if the job is stopped before it starts."""
         try:
             async with asyncio.timeout(None) as self._preparation:
                 yield
@@ -76,7 +85,7 @@ class Job:
             self._preparation = None
 
     def start(self) -> None:
-        """Call this at the last moment before the command is sent."""
+        """Mark the job as started, just before its command is sent. This raises if it has already failed."""
         if self.failure:
             raise self.failure
         self.started = True
@@ -88,7 +97,7 @@ class Job:
         self._write(self.stderr, data)
 
     def stop(self, reason: str) -> None:
-        """Ask for the end. `reason` completes the sentence "The command was interrupted: …"."""
+        """Ask for the job to be stopped. `reason` completes "The command was interrupted: …"."""
         if self.finished or self.stop_reason:
             return
         self.stop_reason = reason
@@ -98,15 +107,16 @@ class Job:
             if self._preparation:
                 self._preparation.reschedule(0)
             return
-        self._timer = asyncio.get_running_loop().call_later(_LONGEST_STOP, self._give_up)
+        self._timer = asyncio.get_running_loop().call_later(_STOP_TIMEOUT, self._finish_unconfirmed)
         self.changes.notify()
 
-    def completed_after_all(self) -> None:
-        """It ended by itself before anything was done to stop it, so its own result stands."""
+    def withdraw_stop(self) -> None:
+        """Keep the command's own result, because it ended before anything was done to stop it."""
         if not self.finished:
             self.stop_reason, self.timed_out = None, False
 
     def finish(self, failure: ToolError | None = None) -> None:
+        """Fix the outcome and wake those who wait for it. Later calls do nothing."""
         if self.finished:
             return
         if self.stop_reason and not failure:
@@ -121,11 +131,12 @@ class Job:
         self.changes.notify()
 
     async def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the job to finish. Return `False` if `timeout` seconds pass first."""
         return await self.changes.wait_until(lambda: self.finished, timeout)
 
     @contextmanager
     def stopped_if_cancelled(self) -> Iterator[None]:
-        """Around a call that will report this job."""
+        """Wrap a call's wait for this job, so that cancelling the call stops the job."""
         self.awaited = True
         try:
             yield
@@ -137,13 +148,14 @@ class Job:
             self.awaited = False
 
     async def result(self) -> CommandResult:
+        """Wait for the result. A timeout of a started command is a result; other failures are raised."""
         with self.stopped_if_cancelled():
             await self.wait()
         if self.failure and not (self.timed_out and self.started):
             raise self.failure
         return CommandResult(
-            stdout=self.stdout.excerpt(_RESULT_CHARACTERS).text,
-            stderr=self.stderr.excerpt(_RESULT_CHARACTERS).text,
+            stdout=self.stdout.excerpt(_MAX_RESULT_CHARACTERS).text,
+            stderr=self.stderr.excerpt(_MAX_RESULT_CHARACTERS).text,
             exit_code=self.exit_code,
             signal=self.signal,
             timed_out=self.timed_out,
@@ -162,7 +174,7 @@ class Job:
         waiting = "" if self.started else ", waiting for a connection or for an earlier command"
         self.stop(f"it timed out after {timeout * 1000:.0f} ms{waiting}")
 
-    def _give_up(self) -> None:
+    def _finish_unconfirmed(self) -> None:
         self.notes.append(UNCONFIRMED)
         self.finish()
 
@@ -171,18 +183,20 @@ class Job:
             self._timer.cancel()
 
 
-def _check(command: str) -> None:
+def _check_command(command: str) -> None:
     if "\0" in command:
-        raise ToolError("A command cannot hold a NUL character.")
+        raise ToolError("A command cannot contain a NUL character.")
     try:
         size = len(command.encode())
     except UnicodeEncodeError:
-        raise ToolError("The command holds half of a surrogate pair, which is not text.") from None
+        raise ToolError(
+            "The command contains half of a surrogate pair, so it is not valid Unicode."
+        ) from None
     if size > MAX_COMMAND_BYTES:
         raise ToolError(f"A command may have at most {MAX_COMMAND_BYTES // 2**20} MiB.")
 
 
-def connection_lost(target: Target) -> ToolError:
+def connection_lost_error(target: Target) -> ToolError:
     return ToolError(
         f"The connection to {target.address} was lost while the command ran, so its outcome is unknown "
         "and it may still be running. It was not run again. The next call reconnects."

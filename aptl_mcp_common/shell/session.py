@@ -10,8 +10,8 @@ from ..channels.recording_ids import reserve_recording_id
 from ..errors import ToolError
 from ..util.logs import log_fault
 from ..util.waiting import ChangeNotifier, in_background
-from .drivers.kinds import new_shell
-from .drivers.shell import Listeners, Shell
+from .drivers.base import OutputSinks, Shell
+from .drivers.selection import new_shell
 from .job import DEFAULT_TIMEOUT, CommandResult, Job
 from .machine import Machine
 from .output.asciicast import Cast
@@ -21,12 +21,16 @@ from .output.screen import Screen
 DEFAULT_IDLE_TIMEOUT = 600.0
 MAX_QUEUED = 1000
 _TRANSCRIPT_BYTES = 2**20
-_LATE_BYTES = 4096
+_LATE_OUTPUT_BYTES = 4096
 _STATE_LOST = "Its variables, functions, options and jobs are lost. The session goes on in a new shell in {}."
 
 
 class PersistentSession:
-    """Runs commands in turn in one shell. `ShellManager.open_session` makes one."""
+    """A shell that runs commands one after another, and keeps its folder and variables between them.
+
+    Get one from the manager's `open_session`. If the shell ends, the next command runs in a new shell
+    in the same folder, and its result has `state_lost` set.
+    """
 
     def __init__(
         self,
@@ -41,12 +45,15 @@ class PersistentSession:
         self.created_at = self.last_activity = datetime.now(UTC)
         self.command_count = 0
         self.transcript = Tail(_TRANSCRIPT_BYTES)
-        self.late_output = Tail(_LATE_BYTES)
+        """The most recent output of the whole session."""
+        self.late_output = Tail(_LATE_OUTPUT_BYTES)
+        """The most recent output that was printed while no command was running."""
         self.screen = Screen(self.target.columns, self.target.rows)
         self.cast = cast
+        """The session's asciicast recording, if sessions are recorded."""
         self.changes = ChangeNotifier()
         self.jobs: deque[Job] = deque()
-        """The running one, then those that wait."""
+        """The running job, followed by the queued ones."""
         self.end_reason: str | None = None
         self._machine = machine
         self._idle_timeout = idle_timeout
@@ -60,7 +67,9 @@ class PersistentSession:
         self._closing: asyncio.Task[bool] | None = None
 
     async def run(self, command: str, *, timeout: float | None = DEFAULT_TIMEOUT) -> CommandResult:
-        """Run a command after those before it. A timeout, in seconds, ends it and keeps the shell.
+        """Run a command once the earlier ones have finished, and return its result.
+
+        After `timeout` seconds the command is stopped. A POSIX shell keeps its state when that happens.
 
         Raises:
             ToolError: The command never started, or its outcome is unknown.
@@ -68,7 +77,7 @@ class PersistentSession:
         return await self.submit(Job(command, timeout)).result()
 
     async def close(self) -> bool:
-        """End the shell and its jobs, except detached ones. Whether their end is confirmed."""
+        """End the shell and its jobs, except detached ones. Return whether their end is confirmed."""
         return await asyncio.shield(self.end("it was closed"))
 
     @property
@@ -81,24 +90,28 @@ class PersistentSession:
         return job if job and job.started and not job.finished else None
 
     async def open(self) -> None:
+        """Start the first shell. The manager calls this."""
         try:
             async with asyncio.timeout(DEFAULT_TIMEOUT):
                 await self._start_shell()
         except TimeoutError:
-            raise ToolError(f"{self.target.address} gave no shell within {DEFAULT_TIMEOUT:.0f} s.") from None
+            raise ToolError(
+                f"{self.target.address} did not start a shell within {DEFAULT_TIMEOUT:.0f} s."
+            ) from None
         if self.end_reason:
-            await self._drop_shell()
+            await self._close_shell()
             raise self._ended_error()
-        self._worker = in_background(self._work())
+        self._worker = in_background(self._run_queue())
         self._check_idle()
 
     def submit(self, job: Job) -> Job:
+        """Queue a job, without waiting for it."""
         if self.end_reason or len(self.jobs) >= MAX_QUEUED:
             full = ToolError(f"Session {self.id} already has {MAX_QUEUED} commands waiting.")
             refusal = self._ended_error() if self.end_reason else full
             job.finish(refusal)
             raise refusal
-        job.on_output = self._record
+        job.on_output = self._on_output
         job.on_finish.append(self.changes.notify)
         self.command_count += 1
         self.jobs.append(job)
@@ -107,20 +120,24 @@ class PersistentSession:
         return job
 
     def type(self, text: str) -> Job:
-        """Send input to the running command, and return that."""
+        """Send input to the running command, and return its job."""
         job = self.running
         if not (job and self._shell):
             raise ToolError(f"No command is running in session {self.id}, so nothing was sent.")
-        self._shell.type(text.encode())
+        self._shell.send_input(text.encode())
         self.touch()
         return job
 
     def touch(self) -> None:
+        """Note that the session is in use, which postpones its idle timeout."""
         self._used_at = time.monotonic()
         self.last_activity = datetime.now(UTC)
 
     def end(self, reason: str) -> asyncio.Task[bool]:
-        """Answer every waiting call at once, and begin to clean up."""
+        """End the session: finish all of its jobs at once, and close the shell in the background.
+
+        `reason` completes "The session has ended, as …". The task returns what `close` returns.
+        """
         if not self._closing:
             self.end_reason = reason
             for job in self.jobs:
@@ -133,42 +150,43 @@ class PersistentSession:
             self.changes.notify()
             if self.cast:
                 self.cast.close()
-            self._closing = in_background(self._drop_shell())
+            self._closing = in_background(self._close_shell())
             self._on_end(reason)
         return self._closing
 
     def _ended_error(self) -> ToolError:
         return ToolError(f"Session {self.id} has ended, as {self.end_reason}.")
 
-    async def _work(self) -> None:
+    async def _run_queue(self) -> None:
         while await self.changes.wait_until(lambda: self.jobs):
             job = self.jobs[0]
             if not job.finished:
-                job.finish(await self._attempt(job))
+                job.finish(await self._run_job(job))
             self.jobs.popleft()
             self.touch()
 
-    async def _attempt(self, job: Job) -> ToolError | None:
+    async def _run_job(self, job: Job) -> ToolError | None:
+        """Run a job, in a new shell if the last one has ended. Return its failure, if any."""
         try:
             while not (job.started or job.finished):
                 shell = self._shell
                 if not shell or shell.ended:
                     async with job.preparing():
                         shell = await self._replace_shell()
-                await self._run_in(shell, job)
+                await self._run_in_shell(shell, job)
         except ToolError as failure:
-            if job.started:  # the rest were queued for the state that is now lost
+            if job.started:  # the queued jobs rely on shell state that is now lost
                 for waiting in list(self.jobs)[1:]:
                     waiting.stop("the connection was lost")
             return failure
         except Exception as error:
             log_fault(f"Session {self.id} failed.", error)
-            await self._drop_shell()
+            await self._close_shell()
             job.state_lost = True
             return ToolError(f"The session failed unexpectedly: {type(error).__name__}: {error}")
         return None
 
-    async def _run_in(self, shell: Shell, job: Job) -> None:
+    async def _run_in_shell(self, shell: Shell, job: Job) -> None:
         self.screen.clear()
         if self.cast:
             self.cast.command(job.command)
@@ -177,22 +195,25 @@ class PersistentSession:
         finally:
             self._folder = shell.folder or self._folder
             if job.started:
-                self._account_for_state(job, shell)
+                self._note_lost_state(job, shell)
 
-    def _account_for_state(self, job: Job, shell: Shell) -> None:
-        """A loss is repeated until a reply is sure to carry it."""
+    def _note_lost_state(self, job: Job, shell: Shell) -> None:
+        """Note in the job that the shell's state was lost, before or during it.
+
+        If no call will report this job, the next job carries the note too.
+        """
         if self._loss_unreported:
-            self._report_loss(job, "The shell had ended before this command.")
+            self._add_lost_state_note(job, "The shell had ended before this command.")
             self._loss_unreported = job.cancelled or job.finished
         if shell.ended:
-            self._report_loss(job, "The shell ended.")
+            self._add_lost_state_note(job, "The shell ended.")
             self._loss_unreported = not job.awaited or job.finished
             self._shell = None
             in_background(shell.close())
 
-    def _report_loss(self, job: Job, what: str) -> None:
+    def _add_lost_state_note(self, job: Job, event: str) -> None:
         job.state_lost = True
-        job.notes.append(f"{what} {_STATE_LOST.format(self._folder or 'the login folder')}")
+        job.notes.append(f"{event} {_STATE_LOST.format(self._folder or 'the login folder')}")
 
     async def _replace_shell(self) -> Shell:
         if self._shell:
@@ -202,7 +223,9 @@ class PersistentSession:
         return await self._start_shell()
 
     async def _start_shell(self) -> Shell:
-        shell = new_shell(self._machine, Listeners(late=self._record_late, terminal=self._show))
+        shell = new_shell(
+            self._machine, OutputSinks(late=self._on_late_output, terminal=self._on_terminal_output)
+        )
         try:
             await shell.start(reserve_recording_id(self.id), self._folder)
         except BaseException:
@@ -211,21 +234,21 @@ class PersistentSession:
         self._shell, self._folder = shell, shell.folder
         return shell
 
-    async def _drop_shell(self) -> bool:
+    async def _close_shell(self) -> bool:
         shell, self._shell = self._shell, None
         return await shell.close() if shell else True
 
-    def _record(self, data: bytes) -> None:
+    def _on_output(self, data: bytes) -> None:
         self.transcript.write(data)
         self.changes.notify()
 
-    def _record_late(self, data: bytes) -> None:
+    def _on_late_output(self, data: bytes) -> None:
         self.late_output.write(data)
-        self._record(data)
+        self._on_output(data)
         if self.cast:
             self.cast.plain_output(data)
 
-    def _show(self, data: bytes) -> None:
+    def _on_terminal_output(self, data: bytes) -> None:
         self.screen.write(data)
         if self.cast:
             self.cast.output(data)

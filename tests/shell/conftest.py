@@ -25,9 +25,9 @@ def windows():
 @pytest.fixture(autouse=True)
 def patience_with_a_busy_machine(monkeypatch):
     """So that no test turns on how fast the target logs in to end a job."""
-    monkeypatch.setattr("aptl_mcp_common.shell.job._LONGEST_STOP", 60)
-    monkeypatch.setattr("aptl_mcp_common.shell.manager._LONGEST_CLEANUP", 30)
-    monkeypatch.setattr("aptl_mcp_common.shell.drivers.processes._LONGEST_EXCHANGE", 30)
+    monkeypatch.setattr("aptl_mcp_common.shell.job._STOP_TIMEOUT", 60)
+    monkeypatch.setattr("aptl_mcp_common.shell.manager._CLEANUP_TIMEOUT", 30)
+    monkeypatch.setattr("aptl_mcp_common.shell.drivers.processes._BATCH_TIMEOUT", 30)
 
 
 @pytest.fixture(params=POSIX_KINDS)

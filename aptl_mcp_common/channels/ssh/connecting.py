@@ -1,4 +1,4 @@
-"""Opens one SSH connection. A failure names its `step`, and the `config_key` to look at."""
+"""Opens one SSH connection, and explains why if that fails."""
 
 import asyncio
 import os
@@ -14,12 +14,14 @@ from .target import SSHTarget
 
 CONNECT_TIMEOUT = 20
 _KEEPALIVE_INTERVAL = 5
-_KEEPALIVES_MISSED = 3
-# asyncssh's own first choice, ChaCha20, costs several times as much a packet.
+_MAX_MISSED_KEEPALIVES = 3
+# asyncssh prefers ChaCha20, which takes several times as much CPU for each packet.
 _FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr"
 
 
 class _Client(asyncssh.SSHClient):
+    """Passes host keys to our check, and closes the jump host's connection when this one ends."""
+
     def __init__(self, check: HostKeyCheck, tunnel: asyncssh.SSHClientConnection | None) -> None:
         self._check = check
         self._tunnel = tunnel
@@ -40,6 +42,11 @@ class _Client(asyncssh.SSHClient):
 
 
 async def connect(target: SSHTarget) -> asyncssh.SSHClientConnection:
+    """Connect and log in.
+
+    Raises:
+        ToolError: Its details name the `step` that failed and the `config_key` to look at.
+    """
     async with credentials_of(target) as credentials:
         tunnel = await _connect_to_jump_host(target.jump) if target.jump else None
         check = HostKeyCheck(target)
@@ -50,7 +57,7 @@ async def connect(target: SSHTarget) -> asyncssh.SSHClientConnection:
             if tunnel:
                 tunnel.abort()
             if isinstance(error, OSError | ValueError | asyncssh.Error):
-                raise check.refusal or _explained(error, target, check.passed) from None
+                raise check.refusal or _connection_error(error, target, check.passed) from None
             raise
 
 
@@ -72,7 +79,7 @@ async def _log_in(
         try:
             return await asyncssh.connect(
                 target.host,
-                # An ssh config may choose the port, unless the target does.
+                # An ssh_config may choose the port, unless the target has one other than 22.
                 () if target.ssh_config and target.port == 22 else target.port,
                 username=target.user,
                 config=[local_path(target.ssh_config)] if target.ssh_config else None,
@@ -81,7 +88,7 @@ async def _log_in(
                 encryption_algs=_FAST_CIPHERS_FIRST,
                 compression_algs=None,
                 keepalive_interval=_KEEPALIVE_INTERVAL,
-                keepalive_count_max=_KEEPALIVES_MISSED,
+                keepalive_count_max=_MAX_MISSED_KEEPALIVES,
                 gss_host=None,
                 x509_trusted_certs=None,
                 x509_trusted_cert_paths=None,
@@ -90,17 +97,16 @@ async def _log_in(
                 **check.options(),
             )
         except asyncssh.HostKeyNotVerifiable:
-            if not check.worth_another_try:
+            if not check.should_retry:
                 raise
 
 
-def _explained(error: Exception, target: SSHTarget, host_is_trusted: bool) -> ToolError:
-    # After too many keys, sshd calls it an error of the protocol.
+def _connection_error(error: Exception, target: SSHTarget, host_is_trusted: bool) -> ToolError:
+    # When a client has offered too many keys, sshd reports a protocol error instead of a denial.
     too_many_keys = host_is_trusted and isinstance(error, asyncssh.ProtocolError)
     if too_many_keys or isinstance(error, asyncssh.PermissionDenied):
         why = f" ({error})" if too_many_keys else ""
-        key = "ssh_key" if target.key else "ssh_password" if target.password else "ssh_agent"
-        key = "ssh_config" if key == "ssh_agent" and not target.agent else key
+        key = _credential_key(target)
         message = f"{target.address} refused the login of {target.user}{why}. Check ssh_user and {key}."
         return ToolError(message, step="login", config_key=key, host_key="trusted")
     step, key, reason = "port", "ssh_port", str(error)
@@ -118,3 +124,12 @@ def _explained(error: Exception, target: SSHTarget, host_is_trusted: bool) -> To
         reason = os.strerror(error.errno)
     message = f"Cannot connect to {target.address}: {reason.rstrip('.')}. {target.hint}"
     return ToolError(message.strip(), step=step, config_key=key)
+
+
+def _credential_key(target: SSHTarget) -> str:
+    """Return the config key of the target's main credential."""
+    if target.key:
+        return "ssh_key"
+    if target.password:
+        return "ssh_password"
+    return "ssh_agent" if target.agent else "ssh_config"

@@ -1,4 +1,4 @@
-"""Gathers what a target's login may offer, and nothing else."""
+"""Loads the credentials that a target names. No other key or agent is ever offered."""
 
 import asyncio
 import codecs
@@ -18,16 +18,16 @@ _AGENT_TIMEOUT = 5
 
 @asynccontextmanager
 async def credentials_of(target: SSHTarget) -> AsyncIterator[dict[str, Any]]:
-    """Options for asyncssh. An agent's keys can sign only until the block ends."""
+    """Yield asyncssh's login options. An agent's keys work only inside the `async with` block."""
     if not (target.key or target.password or target.agent or target.ssh_config):
         raise login_error("There is no way to log in: set ssh_key, ssh_password or ssh_agent.", "ssh_key")
     keys: list[asyncssh.SSHKeyPair] = []
-    if target.key:  # in a thread, since a passphrase takes bcrypt a while
+    if target.key:  # read in a thread, because decrypting a key with bcrypt is slow
         keys += await asyncio.to_thread(read_key, local_path(target.key), target.passphrase)
     async with asyncssh.SSHAgentClient(os.environ.get("SSH_AUTH_SOCK", "")) as agent:
         if target.agent:
             try:
-                keys += await _keys_of(agent)
+                keys += await _agent_keys(agent)
             except ToolError:
                 if not (keys or target.password or target.ssh_config):
                     raise
@@ -48,24 +48,25 @@ def login_error(message: str, config_key: str) -> ToolError:
     return ToolError(message, step="login", config_key=config_key)
 
 
-async def _keys_of(agent: asyncssh.SSHAgentClient) -> list[asyncssh.SSHKeyPair]:
+async def _agent_keys(agent: asyncssh.SSHAgentClient) -> list[asyncssh.SSHKeyPair]:
     if not (address := os.environ.get("SSH_AUTH_SOCK")):
         raise login_error(
             "ssh_agent is on, but SSH_AUTH_SOCK is not set. Most MCP clients pass it to a server only if "
-            "their entry for that server names it.",
+            "it is listed in that server's entry in the client's settings.",
             "ssh_agent",
         )
     try:
         async with asyncio.timeout(_AGENT_TIMEOUT):
             keys = list(await agent.get_keys())
     except (OSError, ValueError):
-        raise login_error(f"No SSH agent answers at {address}, the SSH_AUTH_SOCK.", "ssh_agent") from None
+        raise login_error(f"No SSH agent answers at SSH_AUTH_SOCK ({address}).", "ssh_agent") from None
     if not keys:
         raise login_error("The SSH agent holds no key. Add one with ssh-add.", "ssh_agent")
     return keys
 
 
 def read_key(path: Path, passphrase: str | None) -> list[asyncssh.SSHKeyPair]:
+    """Read a private key, with the certificate `<path>-cert.pub` if there is one."""
     try:
         text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError as error:
@@ -73,15 +74,16 @@ def read_key(path: Path, passphrase: str | None) -> list[asyncssh.SSHKeyPair]:
     try:
         key = asyncssh.import_private_key(text, passphrase)
     except ValueError as error:
-        reason, config_key = _fault_of(text, passphrase, error)
+        reason, config_key = _explain_bad_key(text, passphrase, error)
         raise login_error(f"Cannot use the SSH key {path}: {reason}.", config_key) from None
     try:
         return list(asyncssh.load_keypairs([(key, asyncssh.read_certificate(f"{path}-cert.pub"))]))
-    except (OSError, ValueError):  # like ssh, go on without a certificate
+    except (OSError, ValueError):  # like ssh, continue without a certificate
         return list(asyncssh.load_keypairs([key]))
 
 
-def _fault_of(text: bytes, passphrase: str | None, error: ValueError) -> tuple[str, str]:
+def _explain_bad_key(text: bytes, passphrase: str | None, error: ValueError) -> tuple[str, str]:
+    """Return why a key file cannot be used, and the config key to correct."""
     if b"ENCRYPTED" in text or "passphrase" in str(error).lower():
         reason = "ssh_key_passphrase is wrong" if passphrase else "it needs ssh_key_passphrase"
         return reason, "ssh_key_passphrase"
@@ -89,4 +91,4 @@ def _fault_of(text: bytes, passphrase: str | None, error: ValueError) -> tuple[s
         return "it is a public key. Set ssh_key to the private one, usually its name without .pub", "ssh_key"
     if text.startswith(b"PuTTY"):
         return "it is in PuTTY's format. Export it from PuTTYgen as an OpenSSH key", "ssh_key"
-    return "it is not a whole private key, in OpenSSH's or PEM format and saved as UTF-8", "ssh_key"
+    return "it is not a whole private key in OpenSSH or PEM format, saved as UTF-8", "ssh_key"

@@ -10,11 +10,11 @@ import asyncssh
 from ...errors import ConfigError
 from ...util.files import make_private_folder, replace_file, state_folder
 
-_WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+)):(?P<port>\d+)")
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+)):(?P<port>\d+)")
 
 
-class Known(NamedTuple):
-    """What a file says about one host."""
+class KnownKeys(NamedTuple):
+    """The keys that a known-hosts file lists for one host."""
 
     keys: list[asyncssh.SSHKey]
     authorities: list[asyncssh.SSHKey]
@@ -22,31 +22,31 @@ class Known(NamedTuple):
 
 
 class KnownHosts:
-    """Like ssh, it passes over the lines that it cannot read. They stay in the file."""
+    """A known-hosts file. As in ssh, lines that cannot be parsed are skipped, and stay in the file."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path.expanduser().absolute() if path else state_folder() / "known_hosts"
 
-    def about(self, name: str) -> Known:
-        return _known_in(self._lines(), name)
+    def lookup(self, name: str) -> KnownKeys:
+        return _keys_in(self._lines(), name)
 
     def add(self, name: str, key: asyncssh.SSHKey) -> None:
         make_private_folder(self.path.parent)
-        unended = any(not line.endswith("\n") for line in self._lines())
-        # One appended line, so that servers which share the file lose none of each other's.
+        lacks_final_newline = any(not line.endswith("\n") for line in self._lines())
+        # The line is appended, so that servers that share the file do not overwrite each other's keys.
         with self.path.open("a", encoding="utf-8") as file:
-            file.write("\n" * unended + f"{name} {public_text(key)}\n")
+            file.write("\n" * lacks_final_newline + f"{name} {public_text(key)}\n")
 
     def replace(self, name: str, public_key: str) -> str:
-        """Trust this key alone for `name`, and return its fingerprint."""
+        """Make this the only trusted key for `name`, and return its fingerprint."""
         try:
             key = asyncssh.import_public_key(public_key)
         except ValueError:
             raise ConfigError("That is not a public key in OpenSSH's format.") from None
-        name = _as_ssh_writes(name)
-        if key in self.about(name).revoked:
+        name = _normalize_name(name)
+        if key in self.lookup(name).revoked:
             raise ConfigError(f"That key is revoked in {self.path}.")
-        kept = "".join(_without(name, line.rstrip("\n") + "\n") for line in self._lines())
+        kept = "".join(_without_host(name, line.rstrip("\n") + "\n") for line in self._lines())
         path = self.path.resolve()
         make_private_folder(path.parent)
         replace_file(path, f"{kept}{name} {public_text(key)}\n")
@@ -64,37 +64,39 @@ class KnownHosts:
 
 
 def host_name(host: str, port: int | None) -> str:
+    """Return the name under which ssh stores a host's key."""
     return host.lower() if port in (22, None) else f"[{host.lower()}]:{port}"
 
 
 def public_text(key: asyncssh.SSHKey) -> str:
+    """Return a public key in OpenSSH's format, without its comment."""
     return " ".join(key.export_public_key().decode().split()[:2])
 
 
-def _as_ssh_writes(name: str) -> str:
+def _normalize_name(name: str) -> str:
     if not re.fullmatch(r"[^\s,*?!#@|]+", name):
         raise ConfigError("Name one host, as HOST or HOST:PORT.")
-    parts = _WITH_PORT.fullmatch(name)
+    parts = _HOST_AND_PORT.fullmatch(name)
     return host_name(parts["bracketed"] or parts["plain"], int(parts["port"])) if parts else name.lower()
 
 
-def _known_in(lines: list[str], name: str) -> Known:
+def _keys_in(lines: list[str], name: str) -> KnownKeys:
     hosts = asyncssh.SSHKnownHosts()
     for line in lines:
         with suppress(ValueError):
             hosts.load(line)
-    # The port is part of the name, or the key of port 22 would be expected on every other port.
+    # The port is passed as part of the name. Otherwise asyncssh would expect port 22's key on every port.
     keys, authorities, revoked, *_ = hosts.match(name, "", None)
-    return Known(list(keys), list(authorities), list(revoked))
+    return KnownKeys(list(keys), list(authorities), list(revoked))
 
 
-def _without(name: str, line: str) -> str:
-    """The line as it has to be for its key to stand for every host that it did, but `name`."""
-    if not _known_in([line], name).keys:
+def _without_host(name: str, line: str) -> str:
+    """Rewrite a line so that its key no longer applies to `name`, but still applies to its other hosts."""
+    if not _keys_in([line], name).keys:
         return line
     hosts, rest = line.split(None, 1)
     others = [host for host in hosts.split(",") if host.lower() != name and not host.startswith("|")]
     if not others:
         return ""
-    still_matches = _known_in([f"{','.join(others)} {rest}"], name).keys
+    still_matches = _keys_in([f"{','.join(others)} {rest}"], name).keys
     return f"{','.join([*others, f'!{name}'] if still_matches else others)} {rest}"

@@ -1,7 +1,8 @@
-"""A shell on pipes. They have no Ctrl-C, so a command is stopped by ending its shell.
+"""The base of the drivers for shells that run on pipes: PowerShell and cmd.
 
-The shell marks both streams: S when it is ready, B before a command, E after it, and X if it exits.
-A marker's message is that letter, a number, and the working folder in quotes.
+The shell prints markers on both stdout and stderr: S when it is ready, B before a command, E after
+a command, and X if it exits. A marker's message is that letter, a value (the shell's identity for S,
+and otherwise the exit code), and the working folder in quotes.
 """
 
 import asyncio
@@ -17,12 +18,12 @@ from ...channels.sinks import Sink, discard
 from ...errors import ToolError
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.base import ShellFormatter
-from ..job import UNCONFIRMED, Job, connection_lost
+from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
 from ..output.markers import MarkerScanner, new_token
-from .shell import START_TIMEOUT, Listeners, Shell
+from .base import START_TIMEOUT, OutputSinks, Shell
 
 _MESSAGE = re.compile(r'(?:\d+-)?([SBEX])(\S*) ?(?:"(.*)")?', re.DOTALL)
 _NUMBER = re.compile(r"-?[0-9]+")
@@ -31,13 +32,13 @@ _DRAIN_SECONDS = 0.3
 
 
 class _Stream:
-    """Passes one stream on as UTF-8: to a command between its markers, and otherwise to `late`."""
+    """Converts stdout or stderr to UTF-8, and sends it to `command` between B and E, or else to `late`."""
 
     def __init__(self, token: str, encoding: str, late: Sink, on_message: Callable[..., None]) -> None:
         self.preamble = Tail(2**20)
         self.command: Sink = discard
         self.busy = True
-        """The marker that ends the start, or the command, is yet to come."""
+        """The shell is still starting or running a command, as far as this stream has shown."""
         self._late = late
         self._on_message = on_message
         self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
@@ -60,55 +61,60 @@ class _Stream:
 
 
 class PipeShell(Shell):
+    """A shell on pipes. Pipes have no Ctrl-C, so a command is stopped by ending the whole shell."""
+
     _name: str
-    _requests: tuple[str, ...]
-    """Tried in turn. Each is bare words, which any login shell reads alike."""
+    _start_commands: tuple[str, ...]
+    """The commands that may start the shell, tried in order. They need no quoting in any login shell."""
     _formatter: ShellFormatter
     _encoding = "utf-8"
 
-    def __init__(self, machine: Machine, listeners: Listeners) -> None:
-        super().__init__(machine, listeners)
+    def __init__(self, machine: Machine, sinks: OutputSinks) -> None:
+        super().__init__(machine, sinks)
         self._changes = ChangeNotifier()
         self._token = new_token()
         self._opened_at = time.monotonic()
         self._identity: str | None = None
-        """What the shell said of itself when it was ready."""
+        """The value of the S marker, such as the shell's pid. It is `None` until the shell is ready."""
         self._job: Job | None = None
-        self._frames = 0
-        self._code: int | None = None
-        self._exited = False
+        self._frame_count = 0
+        self._exit_code: int | None = None
+        self._exit_marker_seen = False
         self._closing: asyncio.Task[bool] | None = None
         self._new_channel()
 
     @abstractmethod
-    def _setup(self) -> str: ...
+    def _setup_script(self) -> str:
+        """Return the script that prepares a new shell and makes it print the S marker."""
 
     @abstractmethod
     async def _end_processes(self) -> bool:
-        """End the shell and all that it started. Whether that is confirmed."""
+        """End the shell and all that it started. Return whether they are confirmed to have ended."""
 
     @property
     def ended(self) -> bool:
-        return self._exited or bool(self._closing) or self._gone
+        return self._exit_marker_seen or bool(self._closing) or self._channel_ended
 
     async def start(self, recording_id: str, folder: str | None) -> None:
-        said: list[str] = []
-        for request in self._requests:
-            await self._machine.transport.start(self._channel, request, recording_id=recording_id)
-            self._channel.send(self._setup().encode())
+        printed: list[str] = []
+        for start_command in self._start_commands:
+            await self._machine.transport.start(self._channel, start_command, recording_id=recording_id)
+            self._channel.send(self._setup_script().encode())
             answered = await self._changes.wait_until(
-                lambda: self._idle or self._exited or self._channel.closed, START_TIMEOUT
+                lambda: self._idle or self._exit_marker_seen or self._channel.closed, START_TIMEOUT
             )
             if self._idle and not self.ended:
                 break
-            said += [_text_of(stream.preamble) for stream in self._streams]
-            if not answered or self._exited or request == self._requests[-1]:
-                raise self._not_started("ended" if answered else f"did not answer in {START_TIMEOUT} s", said)
+            printed += [_last_text(stream.preamble) for stream in self._streams]
+            if not answered or self._exit_marker_seen or start_command == self._start_commands[-1]:
+                raise self._start_error(
+                    "ended" if answered else f"did not answer in {START_TIMEOUT} s", printed
+                )
             recording_id = fresh_id(recording_id)
             self._new_channel()
         if folder:
             self._send(self._frame(self._formatter.change_folder(folder)), discard, discard)
-            await self._changes.wait_until(lambda: self._idle or self._gone)
+            await self._changes.wait_until(lambda: self._idle or self._channel_ended)
 
     async def run(self, job: Job) -> None:
         frame = self._frame(job.command)
@@ -116,19 +122,19 @@ class PipeShell(Shell):
         self._job = job
         self._channel.changes = self._changes = job.changes
         self._send(frame, self._also_on_screen(job.write_stdout), self._also_on_screen(job.write_stderr))
-        await self._changes.wait_until(lambda: self._idle or self._gone or job.stop_reason)
+        await self._changes.wait_until(lambda: self._idle or self._channel_ended or job.stop_reason)
         if self._idle:
-            job.exit_code = self._code
-        elif self._gone:
+            job.exit_code = self._exit_code
+        elif self._channel_ended:
             await self._drain()
-            self._conclude_without_shell(job)
+            self._store_outcome_after_exit(job)
         else:
-            job.state_lost = True  # now, as the caller may be answered before a slow target is
+            job.state_lost = True  # set first, as the caller may get its reply before `close` returns
             if not await self.close():
                 job.notes.append(UNCONFIRMED)
 
     async def run_once(self, job: Job, recording_id: str) -> None:
-        """Start, run one job and leave. What the job left in the background is not ended."""
+        """Start the shell, run one job, and let the shell exit. The job's background processes live on."""
         try:
             async with job.preparing():
                 await self.start(recording_id, None)
@@ -136,14 +142,14 @@ class PipeShell(Shell):
         except BaseException:
             in_background(self.close())
             raise
-        self._leave()
+        self._ask_to_exit()
 
-    def type(self, data: bytes) -> None:
+    def send_input(self, data: bytes) -> None:
         if data != _CTRL_C or not self._job:
             raise ToolError(
                 f"{self._name} runs on pipes, where a command's input is empty, so nothing was sent. Pipe "
-                "the input into the program within the command. Only ctrl-c, alone, works: it ends the "
-                "command and restarts the shell."
+                "the input into the program as part of the command. The only input that works is ctrl-c on "
+                "its own, which ends the command and restarts the shell."
             )
         self._job.stop("Ctrl-C was pressed")
 
@@ -151,13 +157,13 @@ class PipeShell(Shell):
         self._closing = self._closing or in_background(self._close())
         return await asyncio.shield(self._closing)
 
-    def _leave(self) -> None:
+    def _ask_to_exit(self) -> None:
         self._channel.send_eof()
 
     async def _close(self) -> bool:
         try:
             if self._identity is None:
-                return True  # it has run nothing, and ends with its input
+                return True  # it has run nothing, and exits when its input is closed
             confirmed = await self._end_processes()
             await self._drain()
             return confirmed
@@ -165,18 +171,19 @@ class PipeShell(Shell):
             self._channel.close()
 
     async def _drain(self) -> None:
-        """The end of a process can overtake its last output."""
+        """Wait briefly for the last output, which can arrive after the exit status."""
         await self._changes.wait_until(lambda: self._channel.closed, _DRAIN_SECONDS)
         for stream in self._streams:
             stream.flush()
 
-    def _conclude_without_shell(self, job: Job) -> None:
+    def _store_outcome_after_exit(self, job: Job) -> None:
+        """Store the outcome of a job whose shell exited or was disconnected while the job ran."""
         channel = self._channel
-        if self._code is not None:
-            job.exit_code = self._code
+        if self._exit_code is not None:
+            job.exit_code = self._exit_code
         elif channel.lost:
-            raise connection_lost(self._machine.target)
-        elif channel.exit_code != 1:  # PowerShell, as a login shell, turns every failure into 1
+            raise connection_lost_error(self._machine.target)
+        elif channel.exit_code != 1:  # 1 tells nothing: PowerShell as a login shell turns any failure into 1
             job.exit_code, job.signal = channel.exit_code, channel.signal
 
     @property
@@ -184,35 +191,38 @@ class PipeShell(Shell):
         return not any(stream.busy for stream in self._streams)
 
     @property
-    def _gone(self) -> bool:
+    def _channel_ended(self) -> bool:
         return self._channel.closed or self._channel.exited
 
     def _new_channel(self) -> None:
         self._streams = [
-            _Stream(self._token, self._encoding, self._listeners.late, self._on_message) for _ in range(2)
+            _Stream(self._token, self._encoding, self._sinks.late, self._on_message) for _ in range(2)
         ]
         self._channel = Channel(self._changes, *(stream.write for stream in self._streams))
 
     def _frame(self, command: str) -> bytes:
-        self._frames += 1
+        """Return the bytes that make the shell run a command between its B and E markers."""
+        self._frame_count += 1
         try:
             command.encode(self._encoding)
-            return self._formatter.frame(command, f"{self._token}{self._frames}-").encode(self._encoding)
+            return self._formatter.frame(command, f"{self._token}{self._frame_count}-").encode(self._encoding)
         except UnicodeEncodeError as error:
-            reason = f"the config's encoding, {self._encoding}, has no {error.object[error.start]!r}"
+            reason = (
+                f"the config's encoding, {self._encoding}, has no {error.object[error.start]!r}"
+            )
         except ValueError as error:
             reason = str(error)
         raise ToolError(f"The command never started: {reason}.")
 
     def _send(self, frame: bytes, stdout: Sink, stderr: Sink) -> None:
-        self._code = None
+        self._exit_code = None
         for stream, sink in zip(self._streams, (stdout, stderr), strict=True):
             stream.command, stream.busy = sink, True
         self._channel.send(frame)
 
     def _also_on_screen(self, sink: Sink) -> Sink:
         def write(data: bytes) -> None:
-            self._listeners.terminal(data.replace(b"\n", b"\r\n"))
+            self._sinks.terminal(data.replace(b"\n", b"\r\n"))
             sink(data)
 
         return write
@@ -222,18 +232,19 @@ class PipeShell(Shell):
         if kind == "S":
             self._identity = value
         elif kind != "B":
-            self._code = int(value) if _NUMBER.fullmatch(value) else None
-            self._exited |= kind == "X"
+            self._exit_code = int(value) if _NUMBER.fullmatch(value) else None
+            self._exit_marker_seen |= kind == "X"
         self._changes.notify()
 
-    def _not_started(self, what: str, said: list[str]) -> ToolError:
+    def _start_error(self, problem: str, printed: list[str]) -> ToolError:
         return ToolError(
-            f"{self._name} on {self._machine.target.address} {what} before it was ready. Is it installed "
-            f"there, as the config's shell says? The target printed: {' '.join(said).strip() or 'nothing'}",
+            f"{self._name} on {self._machine.target.address} {problem} before it was ready. Is it installed "
+            "there, and is the config's shell key right? "
+            f"The target printed: {' '.join(printed).strip() or 'nothing'}",
             step="shell",
             config_key="shell",
         )
 
 
-def _text_of(tail: Tail) -> str:
+def _last_text(tail: Tail) -> str:
     return tail.take()[-500:].decode(errors="replace").strip()

@@ -1,4 +1,4 @@
-"""A target's processes, as /proc lists them, and which of them belong to a job."""
+"""Parses a target's processes from /proc, and works out which of them belong to a job."""
 
 import re
 import time
@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from enum import IntFlag
 from typing import NamedTuple
 
-# sort sends it in few packets, and echo parts it from what a start-up file printed.
-LISTING = "echo; printf '%s\\n' /proc/[0-9]*/stat | xargs cat 2>/dev/null | sort"
+# echo starts a new line after anything that a start-up file printed. sort buffers the listing, so
+# that it arrives in few packets.
+LIST_COMMAND = "echo; printf '%s\\n' /proc/[0-9]*/stat | xargs cat 2>/dev/null | sort"
 
-_STAT = re.compile(rb"^(\d+) \((.*)\) [^ZX]((?: -?\d+){31,})", re.MULTILINE)
-_START, _IGNORED, _CAUGHT = 18, 29, 30  # places in /proc/PID/stat, counted from the parent's id
-_TICKS_A_SECOND = 100
-_CLOCK_SLACK = 0.25
+_STAT = re.compile(rb"^(\d+) \((.*)\) [^ZX]((?: -?\d+){31,})", re.MULTILINE)  # skips dead processes
+_START, _IGNORED, _CAUGHT = 18, 29, 30  # fields of /proc/PID/stat, where the parent's pid is field 0
+_TICKS_PER_SECOND = 100
+_CLOCK_TOLERANCE = 0.25
 _RECENT_PIDS = 10_000
 
 
 class Signals(IntFlag):
+    """A set of signals, as the bit mask in /proc."""
+
     HUP = 1 << 0
     INT = 1 << 1
     QUIT = 1 << 2
@@ -25,6 +28,8 @@ class Signals(IntFlag):
 
 
 class Process(NamedTuple):
+    """One process, as /proc/PID/stat describes it."""
+
     pid: int
     name: bytes
     parent: int
@@ -34,97 +39,111 @@ class Process(NamedTuple):
     ignored: Signals
     caught: Signals
     started_at: float
-    """On this machine's monotonic clock. Never earlier than the truth."""
+    """The start time on our own monotonic clock. It is an estimate that may be late, but never early."""
 
     def started_since(self, moment: float) -> bool:
-        return self.started_at >= moment - _CLOCK_SLACK
+        return self.started_at >= moment - _CLOCK_TOLERANCE
 
     @property
-    def in_a_scripts_background(self) -> bool:
-        """Without job control, all that `&` does to a process is to deafen it to INT and QUIT."""
-        deaf = Signals.INT in self.ignored and Signals.QUIT in self.ignored | self.caught
-        return deaf and Signals.TERM not in self.ignored
+    def backgrounded_by_script(self) -> bool:
+        """Whether a shell without job control started it with `&`.
+
+        The only trace of that is that the process ignores INT and QUIT.
+        """
+        ignores_keys = Signals.INT in self.ignored and Signals.QUIT in self.ignored | self.caught
+        return ignores_keys and Signals.TERM not in self.ignored
 
 
 @dataclass(frozen=True)
 class ProcessTable:
-    """Empty if the target has no /proc, or did not answer."""
+    """A target's processes, by pid. It is empty if the target has no /proc or did not answer."""
 
     processes: dict[int, Process]
 
     @classmethod
     def parse(cls, listing: bytes) -> "ProcessTable":
         rows = [(int(pid), name, [*map(int, rest.split())]) for pid, name, rest in _STAT.findall(listing)]
-        # The youngest is the listing's own, which ties the target's clock to ours.
-        boot = time.monotonic() - max((row[_START] for *_, row in rows), default=0) / _TICKS_A_SECOND
+        # The youngest process is the listing itself, which started just now. That relates the target's
+        # clock to ours.
+        boot = time.monotonic() - max((row[_START] for *_, row in rows), default=0) / _TICKS_PER_SECOND
         return cls({pid: _process(pid, name, row, boot) for pid, name, row in rows})
 
     def find(self, pid: int, opened_at: float) -> Process | None:
-        """The process of a channel, unless its number is by now that of an older stranger."""
+        """Return a channel's process. One that is older than the channel merely has the same pid."""
         process = self.processes.get(pid)
         return process if process and process.started_since(opened_at) else None
 
-    def family(self, root: int, belongs: Callable[[Process], bool]) -> set[int]:
-        """Those that belong, with their offspring, less what was detached with nohup or setsid."""
-        tied = [one for one in self.processes.values() if one.pid == root or not self._detached(one, root)]
-        found = {one.pid for one in tied if belongs(one)}
-        while offspring := {one.pid for one in tied if one.parent in found} - found:
-            found |= offspring
+    def with_descendants(self, root: int, matches: Callable[[Process], bool]) -> set[int]:
+        """Return the matching processes and their descendants, except those detached by nohup or setsid."""
+        attached = [
+            one for one in self.processes.values() if one.pid == root or not self._is_detached(one, root)
+        ]
+        found = {one.pid for one in attached if matches(one)}
+        while children := {one.pid for one in attached if one.parent in found} - found:
+            found |= children
         return found
 
-    def everything_of(self, root: int, opened_at: float) -> set[int]:
-        """A channel's first process and all that it started, even if it has ended itself."""
-        return self.family(
+    def channel_processes(self, root: int, opened_at: float) -> set[int]:
+        """Return a channel's first process and all that it started, even if that process has exited."""
+        return self.with_descendants(
             root, lambda one: root in (one.pid, one.session, one.group) and one.started_since(opened_at)
         )
 
-    def _detached(self, process: Process, root: int) -> bool:
+    def _is_detached(self, process: Process, root: int) -> bool:
+        """Return whether the user meant the process to outlive its command, using setsid or nohup."""
         parent, shell = self.processes.get(process.parent), self.processes.get(root)
-        if process.pid == process.session:  # by setsid; but su and sudo also give their child a session
-            return process.in_a_scripts_background or bool(parent and shell and parent.name == shell.name)
+        if process.pid == process.session:
+            # setsid makes a session leader, but so do su and sudo, whose child must still be ended.
+            return process.backgrounded_by_script or bool(parent and shell and parent.name == shell.name)
         if Signals.HUP not in process.ignored:
             return False
         if process.group not in (process.foreground_group, process.session):
             return True
-        leader = self.processes.get(process.group)  # if it ignores HUP too, this is no more than heredity
-        return process.in_a_scripts_background and not (leader and Signals.HUP in leader.ignored)
+        # If the group's leader ignores HUP too, the process has only inherited that, without nohup.
+        leader = self.processes.get(process.group)
+        return process.backgrounded_by_script and not (leader and Signals.HUP in leader.ignored)
 
 
 class JobProcesses:
-    """Tells the processes of a session's running command from those of its earlier commands."""
+    """Distinguishes the processes of a session's running command from those of earlier commands."""
 
     def __init__(self, shell: int, last_background_pid: int) -> None:
         self._shell = shell
-        self._began = time.monotonic()
+        self._started_at = time.monotonic()
         self._last_background_pid = last_background_pid
         self._groups: set[int] = set()
         self.may_be_orphaned = False
-        """Ctrl-C came before the first table, so the shell's own children may be gone."""
+        """Ctrl-C was sent before the first table was read, so the processes' parents may be gone."""
 
-    def among(self, table: ProcessTable) -> set[int]:
-        """Their groups are remembered, so that orphans are still found in a later table."""
+    def select(self, table: ProcessTable) -> set[int]:
+        """Return the command's processes in `table`.
+
+        Their process groups are remembered, so that a later table still finds them as orphans.
+        """
         shell = table.processes.get(self._shell)
         if shell and shell.foreground_group != shell.group:
             self._groups.add(shell.foreground_group)
-        found = table.family(self._shell, lambda one: one.group in self._groups or self._is_new(one, table))
-        self._groups |= {table.processes[pid].group for pid in found} - {
-            shell.group if shell else self._shell
-        }
+        found = table.with_descendants(
+            self._shell, lambda one: one.group in self._groups or self._was_started_by_command(one, table)
+        )
+        shell_group = shell.group if shell else self._shell
+        self._groups |= {table.processes[pid].group for pid in found} - {shell_group}
         return found
 
-    def _is_new(self, process: Process, table: ProcessTable) -> bool:
+    def _was_started_by_command(self, process: Process, table: ProcessTable) -> bool:
         parent = table.processes.get(process.parent)
         orphan = process.session == self._shell != process.pid and (
             not parent or parent.session != self._shell
         )
-        # The clock is too coarse for a job that was started a moment before, so its id decides.
-        just_before = 0 <= self._last_background_pid - process.pid < _RECENT_PIDS
-        ours = process.parent == self._shell or (orphan and self.may_be_orphaned)
-        return ours and process.started_since(self._began) and not just_before
+        # The clock is too coarse to exclude a background job that the previous command started a moment
+        # ago. Its pid excludes it: that is at or shortly below the shell's last background pid.
+        from_earlier_command = 0 <= self._last_background_pid - process.pid < _RECENT_PIDS
+        from_shell = process.parent == self._shell or (orphan and self.may_be_orphaned)
+        return from_shell and process.started_since(self._started_at) and not from_earlier_command
 
 
 def _process(pid: int, name: bytes, row: list[int], boot: float) -> Process:
     parent, group, session, _, foreground_group = row[:5]
     signals = Signals(row[_IGNORED]), Signals(row[_CAUGHT])
-    started_at = boot + row[_START] / _TICKS_A_SECOND
+    started_at = boot + row[_START] / _TICKS_PER_SECOND
     return Process(pid, name, parent, group, session, foreground_group, *signals, started_at)

@@ -1,0 +1,57 @@
+"""The interface between a session and the shell process that runs its commands."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from ...channels.sinks import Sink
+from ..job import Job
+from ..machine import Machine
+
+START_TIMEOUT = 20
+
+
+@dataclass(frozen=True)
+class OutputSinks:
+    """Where a shell sends output, besides the job that it is running."""
+
+    late: Sink
+    """Receives what is printed while no command is running, for example by a background job."""
+    terminal: Sink
+    """Receives a command's output as a terminal would, with its escape sequences."""
+
+
+class Shell(ABC):
+    """One shell process. It runs one job at a time, and is never restarted."""
+
+    def __init__(self, machine: Machine, sinks: OutputSinks) -> None:
+        self._machine = machine
+        self._sinks = sinks
+        self.folder: str | None = None
+        """The working folder after the last command."""
+
+    @property
+    @abstractmethod
+    def ended(self) -> bool:
+        """Whether the shell can run no more commands."""
+
+    @abstractmethod
+    async def start(self, recording_id: str, folder: str | None) -> None:
+        """Start the shell in `folder`, and wait until it is ready.
+
+        If this fails or is cancelled, the caller must close the shell.
+        """
+
+    @abstractmethod
+    async def run(self, job: Job) -> None:
+        """Run a job until it ends or is stopped, and store its output and exit status in it.
+
+        This calls `job.start`, unless the shell turns out to have ended: then the job is left unstarted.
+        """
+
+    @abstractmethod
+    def send_input(self, data: bytes) -> None:
+        """Send input to the running command."""
+
+    @abstractmethod
+    async def close(self) -> bool:
+        """End the shell and its jobs. Return whether they are confirmed to have ended."""

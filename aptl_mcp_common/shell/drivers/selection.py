@@ -1,0 +1,25 @@
+"""Chooses the driver for a target's kind of shell."""
+
+from ...channels.sinks import discard
+from ..job import Job
+from ..machine import Machine
+from .base import OutputSinks, Shell
+from .oneshot import OneShot
+from .pipe_shell import PipeShell
+from .terminal_shell import TerminalShell
+from .windows_shells import CmdOnPipes, PowerShellOnPipes
+
+_PIPE_DRIVERS: dict[str, type[PipeShell]] = {"powershell": PowerShellOnPipes, "cmd": CmdOnPipes}
+
+
+def new_shell(machine: Machine, sinks: OutputSinks) -> Shell:
+    """Return a shell for a session. It is not yet started."""
+    return _PIPE_DRIVERS.get(machine.target.shell, TerminalShell)(machine, sinks)
+
+
+async def run_once(machine: Machine, job: Job, recording_id: str) -> None:
+    """Run a job in a shell of its own. The caller then calls `job.finish`."""
+    if driver := _PIPE_DRIVERS.get(machine.target.shell):
+        await driver(machine, OutputSinks(late=discard, terminal=discard)).run_once(job, recording_id)
+    else:
+        await OneShot(machine, job, recording_id).run()
