@@ -207,9 +207,7 @@ class PipeShell(Shell):
             command.encode(self._encoding)
             return self._formatter.frame(command, f"{self._token}{self._frame_count}-").encode(self._encoding)
         except UnicodeEncodeError as error:
-            reason = (
-                f"the config's encoding, {self._encoding}, has no {error.object[error.start]!r}"
-            )
+            reason = f"the config's encoding, {self._encoding}, has no {error.object[error.start]!r}"
         except ValueError as error:
             reason = str(error)
         raise ToolError(f"The command never started: {reason}.")
