@@ -1,1 +1,1 @@
-"""Real programs on loopback, and the means to call a server, shared by the tests."""
+"""Helpers that the tests share: real servers on loopback, and clients that call them."""

@@ -9,12 +9,14 @@ from aptl_mcp_common import create_mcp_server
 
 
 class Agent:
+    """An MCP client that adds the server's prefix to tool names, and parses each reply."""
+
     def __init__(self, client, prefix):
         self.client = client
         self.prefix = prefix
 
     async def call(self, tool, /, **arguments):
-        """The reply, whether the call worked or not."""
+        """Call a tool and return its reply, whether the call succeeded or failed."""
         result = await self.client.call_tool(f"{self.prefix}_{tool}", arguments)
         (block,) = result.content
         reply = json.loads(block.text)
@@ -38,7 +40,7 @@ class Agent:
 
 @asynccontextmanager
 async def agent_for(config, **options):
-    """An agent that is connected in process to the server that `config` makes."""
+    """Yield an agent that is connected, within this process, to a server made from `config`."""
     async with Client(create_mcp_server(config, **options)) as client:
         first = (await client.list_tools()).tools[0]
         yield Agent(client, first.name.partition("_")[0])

@@ -1,4 +1,4 @@
-"""Made-up CVEs, and agents for a knowledge store."""
+"""Real and made-up vulnerability catalogues, and agents that query a store of them."""
 
 import json
 from pathlib import Path
@@ -19,6 +19,7 @@ REAL = {
 
 
 def real(source):
+    """Return the path of a real catalogue in the outside data."""
     return shared_file(f"data/vulns/{REAL.get(source, source)}")
 
 
@@ -33,7 +34,7 @@ def cve(serial, text="A flaw in the parser.", *, updated="2099-02-01T00:00:00", 
 
 
 def kev(*entries):
-    """Each entry is a serial, a vendor and a product."""
+    """Return a made-up KEV catalogue. Each entry is a CVE's serial number, a vendor and a product."""
     listed = [
         {
             "cveID": f"CVE-2099-{serial:04}",
@@ -54,6 +55,7 @@ def json_lines(records):
 
 
 def store_with(*documents, store="store.db"):
+    """Import the documents into a knowledge store, and return its path."""
     files = [Path(f"document-{number}.json") for number, _ in enumerate(documents)]
     for file, document in zip(files, documents, strict=True):
         file.write_text(json.dumps(document))

@@ -13,11 +13,13 @@ import trustme
 from .agent import agent_for, config_with
 
 HANG_UP = object()
-"""As an answer, closes the connection without a word."""
+"""An answer that closes the connection without sending a response."""
 
 
 @dataclass
 class Received:
+    """A request that the service received."""
+
     method: str
     target: str
     headers: dict  # by lower-case name
@@ -39,7 +41,7 @@ class Received:
 
 @dataclass
 class Answer:
-    """`body` is bytes, text, a JSON value, or an async iterator of chunks."""
+    """A response to send. `body` is bytes, text, a JSON value, or an async iterator of chunks."""
 
     body: object = b""
     status: int = 200
@@ -47,7 +49,10 @@ class Answer:
 
 
 class Service:
-    """`answer` is an `Answer`, a body, or a function of the `Received` request, async or not."""
+    """An HTTPS service that records its requests.
+
+    `answer` is an `Answer`, a body, or a function (async or not) that takes the `Received` request.
+    """
 
     def __init__(self, answer):
         self.answer = answer
@@ -106,7 +111,7 @@ async def _write(writer, answer):
         async for chunk in body:
             writer.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
             await writer.drain()
-            await asyncio.sleep(0)  # an endless body must not keep the client from its turn
+            await asyncio.sleep(0)  # lets the client run while an endless body is sent
         writer.write(b"0\r\n\r\n")
     else:
         body = (
@@ -120,7 +125,7 @@ async def _write(writer, answer):
 
 @asynccontextmanager
 async def https_service(answer=None, *, ca=None, name="127.0.0.1", context=None, tls=True):
-    """A running service, certified for `name` by `ca`, or by a CA of its own."""
+    """Yield a running service. Its certificate is for `name`, and is issued by `ca` or by a new CA."""
     ca = ca or trustme.CA()
     if tls and not context:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -139,7 +144,7 @@ async def https_service(answer=None, *, ca=None, name="127.0.0.1", context=None,
 
 @asynccontextmanager
 async def api_agent(answer=None, queries=None, **api):
-    """A service, and an agent whose server has these queries for it."""
+    """Run a service, with an agent whose server has `queries` for that service."""
     async with (
         https_service(answer) as service,
         agent_for(config_with(api=service.api | api, queries=queries or {})) as agent,
@@ -153,7 +158,7 @@ def in_turn(*answers):
 
 
 class TokenIssuer:
-    """Answers as Wazuh's manager does: a login gives a token, and every other route needs one."""
+    """An answer that acts like Wazuh's manager: a login returns a token, which every other route needs."""
 
     LOGIN = "/security/user/authenticate"
 

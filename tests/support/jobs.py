@@ -1,4 +1,4 @@
-"""Watches what runs on a loopback target, from outside the product."""
+"""Finds the processes that run on a loopback target, without using the product's own code."""
 
 import asyncio
 import secrets
@@ -8,7 +8,7 @@ import psutil
 
 
 def unique_sleep():
-    """A long sleep that `running` can tell from every other process."""
+    """Return a long `sleep` command that no other process runs."""
     return f"sleep 300.{secrets.randbelow(10**9):09}"
 
 
@@ -30,7 +30,7 @@ def end(command):
 
 
 async def eventually(condition):
-    """For what happens in another process, which offers no event to wait on."""
+    """Poll until `condition` holds. Use it for changes in another process, which sends no event."""
     async with asyncio.timeout(30):
         while not condition():
             await asyncio.sleep(0.01)

@@ -1,4 +1,4 @@
-"""The examples in the docs."""
+"""Reads pages of the docs, and the examples in them."""
 
 import re
 

@@ -23,16 +23,19 @@ TOKEN = "a-token-for-tests-0123456789abcdef"
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
 INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 ACCEPT = {"accept": "application/json, text/event-stream"}
-# Its one tool that the tests call, api_info, sends nothing.
+# The tests call only its api_info tool, which sends no request.
 IDLE_API = {"server": {"name": "idle", "toolPrefix": "lab"}, "api": {"baseUrl": "https://siem.invalid"}}
 
 
 def recorded(state=None):
+    """Return the calls in a state folder's record."""
     return list(RecordReader((state or state_folder()) / "record", Filter()).new_calls())
 
 
 @dataclass
 class Lab:
+    """A running `aptl-mcp serve --http` process."""
+
     folder: Path
     process: subprocess.Popen
     url: str
@@ -70,7 +73,7 @@ def add_caller(folder, name, *flags):
 
 @contextmanager
 def shared_lab(folder, configs, *flags, token=TOKEN):
-    """With `token=None`, the callers are those of `access.json` in the folder."""
+    """Serve `configs` over HTTP. With `token=None`, the folder's `access.json` lists the callers."""
     paths = [folder / f"config-{number}.json" for number in range(len(configs))]
     for path, config in zip(paths, configs, strict=True):
         path.write_text(json.dumps(config))

@@ -19,7 +19,7 @@ _PREFIXES = {Misp: "MISP", TheHive: "THEHIVE", Shuffle: "SHUFFLE", Cortex: "CORT
 
 @asynccontextmanager
 async def standing_in(kind, monkeypatch, ca=None):
-    """A running stand-in, which the shipped configs reach from now on."""
+    """Run a stand-in, and set the variables that point the shipped configs at it."""
     async with https_service(kind(), ca=ca) as service:
         if kind is Manager:
             variables = {"WAZUH_API_URL": service.url, "WAZUH_API_CA_CERT": service.ca_file}
@@ -40,13 +40,13 @@ async def standing_in(kind, monkeypatch, ca=None):
 @asynccontextmanager
 async def soc_agent(server, monkeypatch):
     async with standing_in(STAND_INS[server], monkeypatch) as service:
-        monkeypatch.setenv("WAZUH_INDEXER_URL", service.url)  # never the default address
+        monkeypatch.setenv("WAZUH_INDEXER_URL", service.url)  # so that nothing is sent to the default address
         async with agent_for(server) as agent:
             yield agent, service
 
 
 async def every_page(agent, tool, /, **arguments):
-    """The items of all pages, and the pages."""
+    """Follow a tool's cursor to the end. Return the items of all pages, and the pages."""
     pages = [await agent.ok(tool, **arguments)]
     while cursor := pages[-1].get("next_cursor"):
         pages.append(await agent.ok(tool, **arguments, cursor=cursor))

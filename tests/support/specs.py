@@ -1,4 +1,4 @@
-"""The vendors' own OpenAPI files, as judges of what we send."""
+"""Checks requests against the vendors' own OpenAPI files."""
 
 from functools import cache
 
@@ -17,13 +17,15 @@ _HOST = "https://vendor.invalid"
 
 
 class Spec:
+    """A vendor's OpenAPI file."""
+
     def __init__(self, document):
         self.document = document
         self._root = SchemaPath.from_dict(document)
         self._api = OpenAPI(self._root, config=Config(spec_validator_cls=None))
 
     def check(self, received):
-        """Raises if the request is not one that the spec describes. Returns its operation."""
+        """Return the operation that a request matches. Raise if the spec does not allow the request."""
         request = MockRequest(
             _HOST,
             received.method,
@@ -52,7 +54,7 @@ def spec_of(vendor):
     document = yaml.load(shared_file(f"data/soc/{_FILES[vendor]}").read_bytes(), yaml.CSafeLoader)
     document["servers"] = [{"url": _HOST}]
     if vendor == "thehive":
-        # Every step also fits the generic one, so as published no query at all is valid.
+        # Every query step also matches the generic step, so the published `oneOf` rejects every query.
         steps = document["components"]["schemas"]["InputQueryNamedOperation"]
         steps["anyOf"] = steps.pop("oneOf")
         del steps["discriminator"]

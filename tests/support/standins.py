@@ -21,7 +21,7 @@ def route(method, pattern):
 
 
 class StandIn:
-    """`mistakes` collects each request that the real service would not understand."""
+    """A fake service. `mistakes` collects each request that the real service would not understand."""
 
     vendor = None
     authorization = f"Bearer {KEY}"
@@ -71,7 +71,7 @@ def refused(code, message):
 
 
 class Manager(StandIn):
-    """Wazuh's. It keeps rule files, and otherwise answers with the spec's examples."""
+    """A stand-in for Wazuh's manager. It stores rule files, and otherwise returns the spec's examples."""
 
     vendor = "wazuh"
 
@@ -109,6 +109,8 @@ class Manager(StandIn):
 
 
 class Misp(StandIn):
+    """A stand-in for MISP."""
+
     vendor = "misp"
     authorization = KEY
     not_in_spec = ("/tags/attachTagToObject",)
@@ -126,7 +128,7 @@ class Misp(StandIn):
 
     def _page(self, request, schema, items):
         body = request.json
-        # MISP drops an unknown key without a word. Its source reads eventinfo in both searches.
+        # MISP silently ignores an unknown key. Its source code reads `eventinfo` in both searches.
         assert set(body) <= {*schema["properties"], "eventinfo"}
         return items[(body["page"] - 1) * body["limit"] :][: body["limit"]]
 
@@ -189,7 +191,7 @@ class Misp(StandIn):
 
 
 class TheHive(StandIn):
-    """Its records are the spec's examples, under what it was sent."""
+    """A stand-in for TheHive. Each record is the spec's example, updated with the fields sent."""
 
     vendor = "thehive"
 
@@ -238,6 +240,8 @@ class TheHive(StandIn):
 
 
 class Shuffle(StandIn):
+    """A stand-in for Shuffle. No spec checks its requests."""
+
     WORKFLOW = str(UUID(int=7))
     RUN_SECRET = "run-secret-canary"
 
@@ -297,6 +301,8 @@ class Shuffle(StandIn):
 
 
 class Cortex(StandIn):
+    """A stand-in for Cortex. No spec checks its requests."""
+
     def __init__(self):
         super().__init__()
         self.job = {"id": "J1", "analyzerName": "Lookup_1_0", "status": "Waiting"}
