@@ -58,7 +58,7 @@ class Catalog:
 
     @property
     def keeps_state(self) -> bool:
-        """Whether any of the tools keeps something for a caller between calls, such as an open shell."""
+        """Whether any of the tools keeps something for a caller between calls."""
         return any(kind.keeps_state for config in self.configs for kind in kinds_in(config))
 
     @staticmethod
@@ -82,6 +82,7 @@ class Catalog:
                 release(caller)
 
     async def close(self) -> None:
+        """Close every toolset. A failure is logged, and does not keep the others from closing."""
         closing = [toolset.close() for _, toolset in self._toolsets if toolset.close]
         for outcome in await asyncio.gather(*closing, return_exceptions=True):
             if isinstance(outcome, Exception):

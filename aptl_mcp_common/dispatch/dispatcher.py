@@ -156,7 +156,8 @@ class Dispatcher:
             )
             return await _run_handler(entry, parsed, context, caller)
         except ToolError as error:
-            call.facts.status = error.details.get("status", call.facts.status)  # type: ignore[assignment]
+            if isinstance(status := error.details.get("status"), int):  # a service's HTTP status
+                call.facts.status = status
             return _failure(outcome_on_error, str(error), error.details, limit)
         except AptlError as error:
             return _failure(outcome_on_error, str(error), {}, limit)
@@ -231,13 +232,11 @@ def _describe(
 
 def _failure(outcome: Outcome, message: str, details: Mapping[str, object], limit: int) -> _Result:
     try:
-        return _Result(
-            outcome, Answer(False, render({"success": False, "error": message, **details}, limit)), message
-        )
+        text = render({"success": False, "error": message, **details}, limit)
     except (ValueError, TypeError, RecursionError) as cause:
-        return _failure(
-            outcome, f"{message} Its details failed unexpectedly: {redact(str(cause))}", {}, limit
-        )
+        message += f" Its details failed unexpectedly: {redact(str(cause))}"
+        return _failure(outcome, message, {}, limit)
+    return _Result(outcome, Answer(False, text), message)
 
 
 _CANCELLED = _failure("cancelled", "The call was cancelled.", {}, DEFAULT_REPLY_LIMIT)
