@@ -18,8 +18,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from .redaction.secrets import redact
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -39,10 +37,10 @@ class Problem:
 
 
 class AptlError(Exception):
-    """The base class of the library's errors. Known secrets are redacted from its message."""
+    """The base class of the library's errors. Secrets are redacted in any outside text that one quotes."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(redact(message))
+        super().__init__(message)
 
 
 class ConfigError(AptlError):

@@ -32,10 +32,3 @@ def private_folders(tmp_path_factory, monkeypatch):
     for name in "SSH_AUTH_SOCK", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME":
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(private / "cwd")
-
-
-@pytest.fixture(autouse=True)
-def no_secrets_of_earlier_tests(monkeypatch):
-    from aptl_mcp_common.redaction.secrets import ALL_SECRETS
-
-    ALL_SECRETS.replace()

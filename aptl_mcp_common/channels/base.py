@@ -11,6 +11,7 @@ from typing import Protocol
 
 from ..config.containers import ShellName
 from ..diagnostics.report import Report
+from ..redaction.secrets import Secrets
 from ..util.waiting import ChangeNotifier
 from .filesystem import FileSystem, FileSystemOpener
 from .sinks import Sink, discard
@@ -51,6 +52,10 @@ class Target(Protocol):
     @property
     def rows(self) -> int:
         """The height of a terminal, in lines."""
+
+    @property
+    def secrets(self) -> Secrets:
+        """The credentials that must be redacted in errors, logs and recordings."""
 
     def describe(self) -> dict[str, str | int]:
         """Return the keys of the info tool's reply that say where this target is."""

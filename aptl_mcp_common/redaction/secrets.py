@@ -118,12 +118,11 @@ def _spellings_of(secret: str) -> set[str]:
 
 
 _active: ContextVar[Secrets | None] = ContextVar("active_secrets", default=None)
-ALL_SECRETS = Secrets()
 
 
 def active_secrets() -> Secrets:
     """Return the secrets of the runtime or client that is at work, or an empty set if there is none."""
-    return Secrets.union([ALL_SECRETS, _active.get() or Secrets()])
+    return _active.get() or Secrets()
 
 
 def redact(text: str) -> str:
@@ -131,4 +130,5 @@ def redact(text: str) -> str:
 
     Never pass it our own wording or names: a password such as `kali` would be cut out of them.
     """
-    return active_secrets().redact(text)
+    secrets = _active.get()
+    return secrets.redact(text) if secrets else text

@@ -10,6 +10,7 @@ from ..config.models import Config
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import STEP_SECONDS, require_variables
 from ..errors import StepFailedError, ToolError
+from ..redaction.secrets import redact
 from .manager import ShellManager
 
 _GREETING = "aptl-doctor"
@@ -43,7 +44,7 @@ async def _try_shell(report: Report, target: Target) -> None:
         raise StepFailedError("shell", str(error), key) from None
     before, greeted, dialect = result.stdout.strip().partition(_GREETING)
     if before or not greeted or dialect not in ("", "bash", "zsh") or result.exit_code != 0:
-        printed = (result.stdout + result.stderr).strip()[:200]
+        printed = redact(result.stdout + result.stderr).strip()[:200]
         detail = f"echo ended with the code {result.exit_code}, and printed {printed!r}."
         raise StepFailedError("shell", detail, key)
     # The opposite mismatch is harmless: bash and zsh run code that is written for sh.

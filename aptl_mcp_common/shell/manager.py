@@ -7,8 +7,9 @@ from typing import Any, Self
 from ..channels.base import Target
 from ..channels.recording_ids import check_session_id, fresh_id
 from ..errors import ToolError, suggestion
+from ..redaction.secrets import redact
 from ..tool import LOCAL_CALLER
-from ..util.logs import log_fault
+from ..util.logs import log_fault, redact_in_logs
 from ..util.waiting import in_background
 from .drivers.selection import run_once
 from .job import DEFAULT_TIMEOUT, CommandResult, Job
@@ -81,7 +82,8 @@ class ShellManager:
         )
         self._sessions[key] = session
         try:
-            await session.open()
+            with target.secrets.activate():  # for the task that runs its commands too
+                await session.open()
         except BaseException:
             session.end("its shell did not start")
             raise
@@ -119,6 +121,7 @@ class ShellManager:
         """Return the state that all work on a target shares."""
         if target not in self._machines:
             self._machines[target] = Machine(target)
+            redact_in_logs(target.secrets)
         return self._machines[target]
 
     def start(
@@ -133,7 +136,8 @@ class ShellManager:
         self._jobs[job] = caller
         job.on_finish.append(lambda: self._jobs.__delitem__(job))
         running = runner(self.machine(target), job, recording_id)
-        self._wait_for_on_close(in_background(_run_and_finish(running, job)))
+        with target.secrets.activate():
+            self._wait_for_on_close(in_background(_run_and_finish(running, job)))
         return job
 
     def jobs(self, *, caller: str = LOCAL_CALLER) -> list[Job]:
@@ -160,6 +164,7 @@ async def _run_and_finish(running: Coroutine[Any, Any, None], job: Job) -> None:
         job.finish(failure)
     except Exception as error:
         log_fault("A command failed unexpectedly.", error)
-        job.finish(ToolError(f"The command failed unexpectedly: {type(error).__name__}: {error}"))
+        reason = f"{type(error).__name__}: {redact(str(error))}"
+        job.finish(ToolError(f"The command failed unexpectedly: {reason}"))
     finally:
         job.finish()

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from ..channels.recording_ids import reserve_recording_id
 from ..errors import ToolError
+from ..redaction.secrets import redact
 from ..util.logs import log_fault
 from ..util.waiting import ChangeNotifier, in_background
 from .drivers.base import OutputSinks, Shell
@@ -183,7 +184,7 @@ class PersistentSession:
             log_fault(f"Session {self.id} failed.", error)
             await self._close_shell()
             job.state_lost = True
-            return ToolError(f"The session failed unexpectedly: {type(error).__name__}: {error}")
+            return ToolError(f"The session failed unexpectedly: {type(error).__name__}: {redact(str(error))}")
         return None
 
     async def _run_in_shell(self, shell: Shell, job: Job) -> None:

@@ -3,11 +3,12 @@ import html
 import json
 import logging
 import sys
+from dataclasses import replace
 from urllib.parse import quote, quote_plus
 
 import pytest
 
-from aptl_mcp_common import HTTPClient, Tool, ToolError, load_config
+from aptl_mcp_common import HTTPClient, SSHConnectionManager, Tool, ToolError, load_config
 from aptl_mcp_common.http.auth import TOKENS_REDACTED, SharedLogin, secrets_among
 from aptl_mcp_common.http.responses import Response
 from aptl_mcp_common.redaction.arguments import redact_argument
@@ -16,6 +17,7 @@ from aptl_mcp_common.util.logs import RedactingFormatter
 from support.agent import agent_for, config_with
 from support.https import Answer, https_service
 from support.shared_lab import recorded
+from support.sshd import ssh_server
 
 SECRET = 'pä ss/"w\\rd+'
 
@@ -190,3 +192,22 @@ async def test_the_hook_gets_no_value_that_was_sent_to_a_misspelt_tool():
         await agent.fails("session_inptu", text="hunter2", secret=True)
 
     assert [call.arguments["text"] for call in calls] == ["[hidden]"]
+
+
+async def test_our_own_words_and_names_are_not_redacted():
+    async with agent_for(config_whose_password_is("lab")) as agent:
+        assert (await agent.fails("run_comand"))["error"].endswith("Did you mean lab_run_command?")
+    async with agent_for(config_whose_password_is("session")) as agent:
+        reply = await agent.fails("close_session", session_id="s")
+
+    assert reply["error"].startswith("There is no session s.")
+
+
+@pytest.mark.parametrize("in_session", [False, True])
+async def test_the_shell_library_redacts_what_a_failed_login_printed(in_session):
+    startup_files = dict.fromkeys([".bashrc", ".bash_profile"], "echo said hunter2; exit 1")
+    with ssh_server(home_files=startup_files) as box:
+        target = replace(box.target(), password="hunter2")
+        async with SSHConnectionManager() as manager:
+            with pytest.raises(ToolError, match=r"said \[hidden\]"):
+                await (manager.open_session(target) if in_session else manager.run(target, "true"))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from aptl_mcp_common.channels.base import Transport
 from aptl_mcp_common.channels.recording_ids import recording_variables
+from aptl_mcp_common.redaction.secrets import Secrets
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class LocalTarget:
     user = "tester"
     encoding = "utf-8"
     columns, rows = 120, 40
+
+    secrets = Secrets()
 
     def describe(self):
         return {}

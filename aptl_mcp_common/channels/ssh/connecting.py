@@ -8,6 +8,7 @@ from typing import Any
 import asyncssh
 
 from ...errors import ToolError
+from ...redaction.secrets import redact
 from .credentials import credentials_of, local_path
 from .hostkeys import HostKeyCheck
 from .target import SSHTarget
@@ -105,21 +106,21 @@ def _connection_error(error: Exception, target: SSHTarget, host_is_trusted: bool
     # When a client has offered too many keys, sshd reports a protocol error instead of a denial.
     too_many_keys = host_is_trusted and isinstance(error, asyncssh.ProtocolError)
     if too_many_keys or isinstance(error, asyncssh.PermissionDenied):
-        why = f" ({error})" if too_many_keys else ""
+        why = f" ({redact(str(error))})" if too_many_keys else ""
         key = _credential_key(target)
         message = f"{target.address} refused the login of {target.user}{why}. Check ssh_user and {key}."
         return ToolError(message, step="login", config_key=key, host_key="trusted")
-    step, key, reason = "port", "ssh_port", str(error)
+    step, key, reason = "port", "ssh_port", redact(str(error))
     if isinstance(error, socket.gaierror | UnicodeError):
         step, key, reason = "name", "container_ip", "the name does not resolve"
     elif isinstance(error, asyncssh.HostKeyNotVerifiable):
         step, key = "host key", "known_hosts"
     elif isinstance(error, asyncssh.ChannelOpenError):
-        reason = f"the jump host cannot or may not reach it ({error.reason})"
+        reason = f"the jump host cannot or may not reach it ({redact(error.reason)})"
     elif isinstance(error, TimeoutError):
         reason = f"no SSH login within {CONNECT_TIMEOUT} s"
     elif target.ssh_config and isinstance(error, ValueError | FileNotFoundError | IsADirectoryError):
-        step, key, reason = "login", "ssh_config", f"its ssh_config cannot be used: {error}"
+        step, key, reason = "login", "ssh_config", f"its ssh_config cannot be used: {redact(str(error))}"
     elif isinstance(error, OSError) and error.errno:
         reason = os.strerror(error.errno)
     message = f"Cannot connect to {target.address}: {reason.rstrip('.')}. {target.hint}"

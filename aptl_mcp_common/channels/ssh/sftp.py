@@ -8,6 +8,7 @@ from typing import Any, cast
 import asyncssh
 
 from ...errors import ToolError
+from ...redaction.secrets import redact
 from ..filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, Status
 from ..recording_ids import fresh_id, recording_variables
 from ..sinks import Sink
@@ -188,6 +189,6 @@ def _as_os_errors() -> Iterator[None]:
     except (asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection):
         raise ConnectionResetError from None
     except asyncssh.SFTPFailure as error:
-        raise OSError(NO_REASON_GIVEN if error.reason == "Failure" else error.reason) from None
+        raise OSError(NO_REASON_GIVEN if error.reason == "Failure" else redact(error.reason)) from None
     except asyncssh.SFTPError as error:
-        raise OSError(error.reason) from None
+        raise OSError(redact(error.reason)) from None

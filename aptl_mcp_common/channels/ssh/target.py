@@ -1,10 +1,11 @@
 """The target of the SSH transport: where to connect, and how to log in."""
 
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 
 from ...config.containers import Container, Login, ShellName
-from ...redaction.secrets import ALL_SECRETS
+from ...redaction.secrets import Secrets
 from ..base import Transport
 
 FilePath = str | PathLike[str]
@@ -40,9 +41,13 @@ class SSHTarget:
     hint: str = ""
     """Advice to add to the error when the machine cannot be reached."""
 
-    def __post_init__(self) -> None:
-        for secret in filter(None, (self.passphrase, self.password)):
-            ALL_SECRETS.add(secret)
+    @cached_property
+    def secrets(self) -> Secrets:
+        """The passphrase and the password, and those of the jump host."""
+        secrets = Secrets(*filter(None, (self.passphrase, self.password)))
+        if self.jump:
+            secrets.include(self.jump.secrets)
+        return secrets
 
     @property
     def address(self) -> str:

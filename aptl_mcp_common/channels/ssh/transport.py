@@ -9,6 +9,7 @@ import asyncssh
 
 from ...diagnostics.report import Report
 from ...errors import ToolError
+from ...redaction.secrets import redact
 from ..base import POSIX_SHELLS, Channel, Transport
 from ..filesystem import FileSystem, FileSystemOpener, NoFileAccessError
 from ..recording_ids import recording_variables
@@ -93,7 +94,9 @@ class SSHTransport(Transport):
                 f"subsystem in its sshd_config. {error}"
             ) from None
         except asyncssh.ChannelOpenError as refusal:
-            raise ToolError(f"{self.target.address} refused a channel for SFTP: {refusal.reason}.") from None
+            raise ToolError(
+                f"{self.target.address} refused a channel for SFTP: {redact(refusal.reason)}."
+            ) from None
         except asyncssh.Error:
             raise ConnectionResetError from None
 
@@ -116,7 +119,8 @@ class SSHTransport(Transport):
         if pooled.dead:
             outcome = "may have started" if session.opened else "never started"
             return ToolError(f"The connection to {self.target.address} was lost. The command {outcome}.")
-        return ToolError(f"{self.target.address} refused to start a shell: {error}.", step="shell")
+        reason = redact(str(error))
+        return ToolError(f"{self.target.address} refused to start a shell: {reason}.", step="shell")
 
     async def _try_sftp(self, stack: AsyncExitStack) -> FileSystem | None:
         has_fallback = self.target.shell in POSIX_SHELLS

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ...channels.base import Channel
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
+from ...redaction.secrets import redact
 from ..dialects.sh import NO_PAGERS, Sh, say
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
@@ -141,9 +142,10 @@ class OneShot:
             raise connection_lost_error(self._machine.target)
         elif self._pid is None:
             printed = (self._stdout.preamble.take() + self._stderr.preamble.take()).decode(errors="replace")
+            printed = redact(printed).strip()
             raise ToolError(
                 f"{self._machine.target.address} did not run the command. Check that its login shell is a "
-                f"POSIX shell, as the config's shell key says. It printed: {printed.strip() or 'nothing'}",
+                f"POSIX shell, as the config's shell key says. It printed: {printed or 'nothing'}",
                 step="shell",
                 config_key="shell",
             )

@@ -16,6 +16,7 @@ from ...channels.base import Channel
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
+from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.base import ShellFormatter
 from ..job import UNCONFIRMED, Job, connection_lost_error
@@ -238,7 +239,7 @@ class PipeShell(Shell):
         return ToolError(
             f"{self._name} on {self._machine.target.address} {problem} before it was ready. Is it installed "
             "there, and is the config's shell key right? "
-            f"The target printed: {' '.join(printed).strip() or 'nothing'}",
+            f"The target printed: {redact(' '.join(printed)).strip() or 'nothing'}",
             step="shell",
             config_key="shell",
         )

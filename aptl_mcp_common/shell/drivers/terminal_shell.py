@@ -6,6 +6,7 @@ import time
 from ...channels.base import Channel
 from ...channels.sinks import Sink
 from ...errors import ToolError
+from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.bash import Bash
 from ..dialects.sh import END_PROBE, Sh, forced_end, hello
@@ -124,7 +125,7 @@ class TerminalShell(Shell):
         printed = without_escapes(self._parser.preamble.take()[-500:]).decode(errors="replace").strip()
         return ToolError(
             f"The login shell on {self._machine.target.address} {problem}. Check that it is a POSIX shell, "
-            f"as the config's shell key says. It printed: {printed or 'nothing'}",
+            f"as the config's shell key says. It printed: {redact(printed) or 'nothing'}",
             step="shell",
             config_key="shell",
         )

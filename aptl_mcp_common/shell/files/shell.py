@@ -16,6 +16,7 @@ from ...channels.base import Channel, Transport
 from ...channels.filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, NoFileAccessError, Status
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
+from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier
 from ..machine import Machine
 from ..output.capture import Tail
@@ -72,7 +73,7 @@ class ShellFileSystem:
         if self._channel.lost:
             raise ConnectionResetError
         if not self._ready:
-            printed = self._preamble.take().decode(errors="replace").strip() or "nothing"
+            printed = redact(self._preamble.take().decode(errors="replace")).strip() or "nothing"
             raise NoFileAccessError(
                 f"Files cannot be reached through the target's shell. It printed: {printed}"
             )

@@ -10,7 +10,7 @@ from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, redacted_ends
-from ...redaction.secrets import Secrets
+from ...redaction.secrets import Secrets, active_secrets
 from ...util.files import create_private, state_folder
 from ...util.logs import logger
 
@@ -35,7 +35,8 @@ class Cast:
         self._path = state_folder() / "casts" / caller / f"{stamp}-{fresh_id(session_id)}.cast"
         self._began = time.monotonic()
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        self._secrets = Secrets()
+        self._credentials = Secrets.union([active_secrets(), target.secrets])
+        self._secret_input = Secrets()
         self._secret_lines: set[str] = set()
         self._pending = ""
         self._size = 0
@@ -61,7 +62,9 @@ class Cast:
     def command(self, text: str) -> None:
         """Record a command, as if it had been typed at a prompt."""
         self._flush_pending()
-        lines = redacted_ends(self._secrets.redact(text), MAX_ARGUMENT_CHARACTERS).rstrip("\n").split("\n")
+        with self._credentials.activate():
+            redacted = redacted_ends(self._secret_input.redact(text), MAX_ARGUMENT_CHARACTERS)
+        lines = redacted.rstrip("\n").split("\n")
         # Control characters are escaped, since a command could otherwise erase itself from the replay.
         shown = (re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], one) for one in lines)
         self._write_output(("" if self._at_line_start else "\r\n") + "$ " + "\r\n> ".join(shown) + "\r\n")
@@ -70,7 +73,7 @@ class Cast:
         """Record output from a terminal, with any secret input redacted."""
         if not self._records_output:
             return
-        text = self._secrets.redact(self._pending + self._decode(data))
+        text = self._secret_input.redact(self._pending + self._decode(data))
         # Text that may be the start of a secret is held back, as the rest may arrive in the next read.
         cut = min((_partial_secret_start(line, text) for line in self._secret_lines), default=len(text))
         self._pending = text[cut:]
@@ -87,7 +90,7 @@ class Cast:
         lines = self._secret_lines.union(filter(str.strip, typed.splitlines()))
         if sum(map(len, lines)) <= MAX_SECRET_CHARACTERS:
             self._secret_lines = lines
-            self._secrets.add(*lines)
+            self._secret_input.add(*lines)
         elif self._records_output:
             self._stop_recording_output("The recording cannot redact so much secret input.")
 
