@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .access.limits import Limits
     from .api.client import ServerClient
     from .channels.ssh.target import SSHTarget
     from .config.loading import load_config
     from .config.models import Config
     from .dispatch.hooks import FinishedCall
+    from .dispatch.limits import Limits
     from .errors import AptlError, ConfigError, ToolError
     from .frontends.mcp.http import serve_http
     from .frontends.mcp.server import create_mcp_server
@@ -65,7 +65,7 @@ _MODULES = {
     "ConfigError": "errors",
     "FinishedCall": "dispatch.hooks",
     "HTTPClient": "http.client",
-    "Limits": "access.limits",
+    "Limits": "dispatch.limits",
     "PersistentSession": "shell.session",
     "Response": "http.responses",
     "Runtime": "runtime",

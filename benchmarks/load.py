@@ -26,9 +26,9 @@ import psutil
 from shell import loopback_sshd
 
 from aptl_mcp_common import Runtime, Tool
-from aptl_mcp_common.access.callers import Caller
 from aptl_mcp_common.access.file import add_caller
 from aptl_mcp_common.cli.demo.certificates import certify
+from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.dispatch.dispatcher import Dispatcher
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader

@@ -1,1 +1,1 @@
-"""Who may call what, and how much."""
+"""The access file, and the authentication of the callers that it lists."""

@@ -11,13 +11,13 @@ from pathlib import Path
 from ..config.files import absolute
 from ..config.models import Config
 from ..config.variables import read_variables
+from ..dispatch.callers import Caller
 from ..dispatch.catalog import Catalog
+from ..dispatch.limits import Limits
 from ..errors import ConfigError
 from ..util.file_watch import FileWatch
 from ..util.logs import logger
-from .callers import Caller
 from .file import SHARED_TOKEN_CALLER, Grant, read_grants, token_hash
-from .limits import Limits
 
 TOKEN_VARIABLE = "APTL_MCP_TOKEN"
 MIN_TOKEN_LENGTH = 32

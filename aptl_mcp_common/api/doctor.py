@@ -18,13 +18,13 @@ from ..config.queries import Query
 from ..config.variables import Unset
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import STEP_SECONDS, reach, require_variables
-from ..dispatch.arguments import Arguments
 from ..errors import StepFailedError, ToolError
 from ..http.service import Service
 from ..http.tls import TLSPolicy
 from ..http.urls import split_origin
 from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext
+from ..validation.arguments import Arguments
 from .queries import QueryTool
 from .services import Services
 

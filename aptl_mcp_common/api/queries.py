@@ -7,12 +7,12 @@ from typing import Any
 from ..config.api import ResponseType
 from ..config.expressions import Evaluator
 from ..config.queries import Query
-from ..dispatch.schemas import Schema
 from ..errors import ToolError
 from ..http import urls
 from ..http.responses import Response, holds_secrets, redacted_data
 from ..redaction.secrets import Secrets
 from ..tool import CallContext, Reply, Tool
+from ..validation.schemas import Schema
 from .error_rules import apply_error_rules, error_with_response
 from .paging import Page, paging_arguments
 from .requests import QueryCall, RequestBuilder

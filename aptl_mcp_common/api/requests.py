@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from ..config.base import Block
 from ..config.placeholders import Placeholder
 from ..config.queries import SHAPED, Query
-from ..dispatch.arguments import Arguments
-from ..dispatch.schemas import Schema
 from ..errors import ToolError
+from ..validation.arguments import Arguments
+from ..validation.schemas import Schema
 
 _DROPPED: Any = object()
 

@@ -8,8 +8,8 @@ from typing import Any
 from ..config.models import Config
 from ..config.shipped import shipped_configs
 from ..config.variables import variables_in
-from ..dispatch.schemas import Schema, types_of
 from ..util.replies import to_json
+from ..validation.schemas import Schema, types_of
 from .check.findings import counted
 
 _WIDTH = 100

@@ -12,10 +12,10 @@ from typing import Any, Self, TypeAlias
 
 from pydantic import ValidationError
 
-from ..dispatch.arguments import MAX_NESTING, nested_deeper_than
 from ..errors import Problem, UnusableFileError, suggestion
 from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
+from ..util.nesting import MAX_NESTING, nested_deeper_than
 from .files import absolute, read_text
 from .models import Config
 from .problems import UnknownKeyProblem, model_problems, syntax_problem

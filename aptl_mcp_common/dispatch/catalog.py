@@ -11,7 +11,7 @@ from ..config.models import Config
 from ..errors import Problem, UnusableToolsError, suggestion
 from ..tool import LimitedResource, Tool, Toolset
 from ..util.logs import log_fault
-from .arguments import Arguments
+from ..validation.arguments import Arguments
 
 # Cursor hides a tool if its name and its server's name together are longer than this.
 MAX_NAME_LENGTH = 60

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from ..access.callers import Caller
 from ..errors import AptlError, ToolError
 from ..record.calls import Outcome, RecordedCall, short_name
 from ..record.recorder import Recorder
@@ -15,6 +14,7 @@ from ..redaction.secrets import REDACTED, Secrets, redact
 from ..tool import CallContext, CallFacts, LaterEnd, Progress, Reply, ignore_progress
 from ..util.logs import log_fault
 from ..util.replies import DEFAULT_REPLY_LIMIT, render
+from .callers import Caller
 from .catalog import Catalog, Entry
 from .hooks import FinishedCall, Hook, HookRunner
 

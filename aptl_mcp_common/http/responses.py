@@ -8,10 +8,10 @@ from functools import cached_property
 from http.client import responses as status_names
 from typing import Any
 
-from ..dispatch.arguments import nested_deeper_than
 from ..errors import ToolError
 from ..redaction.fields import redact_fields
 from ..redaction.secrets import Secrets, active_secrets, redact
+from ..util.nesting import nested_deeper_than
 from ..util.replies import to_json
 
 MAX_JSON_NESTING = 100

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..dispatch.arguments import MAX_NESTING
 from ..redaction.arguments import TOO_DEEP, redact_argument, redact_text
+from ..util.nesting import MAX_NESTING
 from ..util.replies import Cutter, gap, to_json
 
 MAX_ARGUMENT_CHARACTERS = 32_000

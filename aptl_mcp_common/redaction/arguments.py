@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from ..dispatch.arguments import MAX_NESTING
+from ..util.nesting import MAX_NESTING
 from .names import CREDENTIAL_WORDS, is_credential_name
 from .secrets import REDACTED, TOKEN_PREFIX, redact
 

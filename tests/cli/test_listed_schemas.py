@@ -2,7 +2,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from aptl_mcp_common.config.shipped import shipped_configs
-from aptl_mcp_common.dispatch.schemas import portable_schema, with_single_types
+from aptl_mcp_common.validation.schemas import portable_schema, with_single_types
 from support.command import aptl, aptl_json
 
 ID = {"type": ["string", "integer"], "pattern": "^[0-9]+$", "minimum": 1}

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from aptl_mcp_common import ToolError
-from aptl_mcp_common.dispatch.arguments import Arguments
+from aptl_mcp_common.validation.arguments import Arguments
 
 
 class Search(BaseModel):

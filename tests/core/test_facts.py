@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from aptl_mcp_common import CallFacts, Limits, Runtime, Tool, ToolError
-from aptl_mcp_common.access.callers import Caller
 from aptl_mcp_common.blocks import BlockKind
+from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.tool import LimitedResource, Toolset
 from support.shared_lab import IDLE_API, recorded
 

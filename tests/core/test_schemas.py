@@ -6,7 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
-from aptl_mcp_common.dispatch.schemas import portable_schema
+from aptl_mcp_common.validation.schemas import portable_schema
 
 
 class Colour(StrEnum):

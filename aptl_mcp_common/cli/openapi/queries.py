@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from ...config.problems import model_problems
 from ...config.queries import Query
-from ...dispatch.schemas import types_of
 from ...errors import InexpressibleError
+from ...validation.schemas import types_of
 from .inlining import Inliner
 from .spec import Node, Operation, Spec, as_list, as_object, first_paragraph
 

@@ -9,8 +9,8 @@ import yaml
 
 from ...config.files import read_text
 from ...config.problems import syntax_problem
-from ...dispatch.arguments import MAX_NESTING, nested_deeper_than
 from ...errors import Problem, UnusableFileError
+from ...util.nesting import MAX_NESTING, nested_deeper_than
 
 MAX_SPEC_BYTES = 32 * 1024 * 1024
 MAX_YAML_NODES = 2_000_000

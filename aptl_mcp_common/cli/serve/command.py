@@ -9,7 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ...access.limits import Limits
+from ...dispatch.limits import Limits
 from ...shell.limits import DEFAULT_MAX_SHELLS, SHELLS
 from ..demo.command import require_posix
 from ..options import access_file_option, demo_option, env_file_option, no_target

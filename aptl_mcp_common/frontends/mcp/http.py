@@ -13,8 +13,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Send
 
-from ...access.callers import Caller
-from ...access.limits import Limits
+from ...dispatch.callers import Caller
+from ...dispatch.limits import Limits
 from ...runtime import Runtime
 from ..web.front_end import FrontEnd
 from ..web.gate import Gate, RequestRefusedError

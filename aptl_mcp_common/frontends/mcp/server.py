@@ -13,13 +13,13 @@ from mcp.server.context import CallNext, HandlerResult
 from pydantic import ValidationError
 
 from ... import __version__
-from ...access.callers import Caller
 from ...config.loading import ConfigSource
+from ...dispatch.callers import Caller
 from ...dispatch.catalog import Entry
 from ...dispatch.hooks import Hook
-from ...dispatch.schemas import with_single_types
 from ...runtime import Runtime
 from ...tool import Tool
+from ...validation.schemas import with_single_types
 
 Lifespan = Callable[[Server[None]], AbstractAsyncContextManager[None]]
 

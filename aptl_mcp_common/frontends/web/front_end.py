@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Send
 
-from ...access.callers import Caller
+from ...dispatch.callers import Caller
 from ...runtime import Runtime
 from .gate import Gate, RequestRefusedError
 

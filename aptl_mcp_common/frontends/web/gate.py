@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from starlette.requests import Request
 
 from ...access.authenticator import Authenticator
-from ...access.callers import Caller
-from ...access.limits import Limits, RateLimit
+from ...dispatch.callers import Caller
+from ...dispatch.limits import Limits, RateLimit
 from ...errors import AptlError
 from ...record.recorder import Recorder
 from .addresses import Addresses

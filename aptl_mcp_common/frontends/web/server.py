@@ -13,8 +13,8 @@ from pathlib import Path
 import uvicorn
 
 from ...access.authenticator import Authenticator, token_from_environment
-from ...access.callers import Caller
-from ...access.limits import Limits
+from ...dispatch.callers import Caller
+from ...dispatch.limits import Limits
 from ...errors import ConfigError, ToolError
 from ...runtime import Runtime
 from ...util.logs import logger

@@ -5,9 +5,9 @@ from collections.abc import Set
 
 import anyio
 
-from ..dispatch.catalog import Catalog, Entry
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
+from .catalog import Catalog, Entry
 from .limits import BURST_SECONDS, Limits, RateLimit
 
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ValidationError
 
 from ..errors import ToolError, suggestion
+from ..util.nesting import MAX_NESTING, nested_deeper_than
 from .schemas import Schema, portable_schema, types_of
 
 if TYPE_CHECKING:
     import jsonschema
 
-MAX_NESTING = 64
 _MAX_LISTED_MISTAKES = 8
 
 
@@ -72,17 +72,6 @@ class Arguments:
         import jsonschema  # it is slow to import, and tools with pydantic models never need it
 
         return jsonschema.Draft202012Validator(self.schema)
-
-
-def nested_deeper_than(limit: int, value: object) -> bool:
-    """Whether a JSON value has more than `limit` levels of lists and objects. It does not recurse."""
-    level = [value]
-    for _ in range(limit + 1):
-        containers = [one for one in level if isinstance(one, dict | list)]
-        if not containers:
-            return False
-        level = [child for one in containers for child in (one.values() if isinstance(one, dict) else one)]
-    return True
 
 
 def _coerce(value: Any, schema: Schema) -> Any:

@@ -1,0 +1,1 @@
+"""The schemas of a tool's arguments, and the validation of a call against them."""
