@@ -81,6 +81,7 @@ def render(reply: Mapping[str, Any], limit: int) -> str:
     plain = {key: plain[key] for key in ("success", "error") if key in plain} | plain
     report_key = "_truncated" if "truncated" in plain else "truncated"
     cutter, room = Cutter(), limit
+    cutter.remember_size(plain, len(text))
     while True:
         kept, cuts = cutter.cut(plain, room)
         text = to_json({**kept, report_key: cuts})
@@ -135,6 +136,10 @@ class Cutter:
         kept = self._fit(value, room, path, 0)
         unlisted = len(self._cuts) - _MAX_CUTS_LISTED
         return kept, self._cuts[:_MAX_CUTS_LISTED] + ([{"further_cuts": unlisted}] if unlisted > 0 else [])
+
+    def remember_size(self, value: object, size: int) -> None:
+        """Record the size of a value that the caller has already encoded, to save encoding it again."""
+        self._sizes[id(value)] = value, size
 
     def cut_text(self, text: str, room: int) -> tuple[str, int]:
         """Return a text that is too long without its middle, and the number of characters omitted."""
@@ -191,7 +196,7 @@ class Cutter:
                 size = 1
                 for part in value if isinstance(value, list) else (*value, *value.values()):
                     size += self._size(part, depth) + 1
-            self._sizes[id(value)] = value, size
+            self.remember_size(value, size)
         return self._sizes[id(value)][1]
 
     def _note(self, path: str, **amounts: int) -> None:
