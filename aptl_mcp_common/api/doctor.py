@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import SocketStream
 from anyio.streams.tls import TLSStream
 
-from ..config.api import Access, Api
+from ..config.api import Api, AuthAndTLS
 from ..config.models import Config
 from ..config.queries import Query
 from ..config.variables import Unset
@@ -80,7 +80,7 @@ def _routes_of(config: Config) -> Iterator[Route]:
 
 
 def _route_of(block: str, query: Query, shared: Route) -> Route:
-    overrides = {key: key for key in Access.model_fields if key in query.model_fields_set}
+    overrides = {key: key for key in AuthAndTLS.model_fields if key in query.model_fields_set}
     fields = {key: getattr(query, key) for key in overrides}
     if isinstance(query.url, Unset):
         overrides["baseUrl"], fields["base_url"] = "url", query.url

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..config.api import Access, Api, WazuhJwtAuth
+from ..config.api import Api, AuthAndTLS, WazuhJwtAuth
 from ..config.base import Block
 from ..config.models import Config
 from ..config.placeholders import IN_URL
@@ -16,7 +16,7 @@ from ..redaction.secrets import Secrets
 if TYPE_CHECKING:
     from ..http.service import Service
 
-_ACCESS = tuple(Access.model_fields)
+_AUTH_AND_TLS_KEYS = tuple(AuthAndTLS.model_fields)
 
 
 class _Address(Block):
@@ -76,7 +76,7 @@ class Services:
                     f"This query's url is at {base_url}, which is not the origin of baseUrl. Credentials "
                     "are never sent to another origin, so the operator must give the query its own auth."
                 )
-        overrides = {key: getattr(query, key) for key in _ACCESS if key in query.model_fields_set}
+        overrides = {key: getattr(query, key) for key in _AUTH_AND_TLS_KEYS if key in query.model_fields_set}
         return self._service(query.endpoint, base_url, overrides), base_url, path
 
     async def close(self) -> None:
@@ -85,17 +85,17 @@ class Services:
 
     def _service(self, endpoint: str | None, base_url: str, overrides: dict[str, Any]) -> "Service":
         shared = self.endpoint(endpoint)
-        access = {key: getattr(shared, key) for key in _ACCESS} | overrides
-        if not _uses_tls(base_url, access["auth"]):
-            access |= {"verify_ssl": False, "tls_server_name": None}
-        if access["verify_ssl"] is False:
-            access["ca_cert_path"] = None  # so that its variable need not be set
-        identity = (endpoint, base_url, *access.values())
+        settings = {key: getattr(shared, key) for key in _AUTH_AND_TLS_KEYS} | overrides
+        if not _uses_tls(base_url, settings["auth"]):
+            settings |= {"verify_ssl": False, "tls_server_name": None}
+        if settings["verify_ssl"] is False:
+            settings["ca_cert_path"] = None  # so that its variable need not be set
+        identity = (endpoint, base_url, *settings.values())
         if identity not in self._services:
             from ..http.service import Service  # listing the tools does not need httpx
 
             fields: dict[str, Any] = {key: getattr(shared, key) for key in Api.model_fields}
-            fields.update(access, base_url=base_url)
+            fields.update(settings, base_url=base_url)
             api = Api.model_construct(**fields)
             api.require_variables()
             self._services[identity] = Service(api, self.secrets)

@@ -128,7 +128,7 @@ class WazuhJwtAuth(Block):
 Auth = BasicAuth | BearerAuth | ApiKeyAuth | CustomAuth | WazuhJwtAuth
 
 
-class Access(Block):
+class AuthAndTLS(Block):
     """Authentication and TLS settings. A query inherits from its endpoint any that it does not set."""
 
     auth: Annotated[Auth, Field(discriminator="type")] | None = None
@@ -152,7 +152,7 @@ class ReplyRules(Block):
     """Keys to remove from the response, at any depth."""
 
 
-class Api(Access, ReplyRules):
+class Api(AuthAndTLS, ReplyRules):
     """An HTTP service, and how to connect to it."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)

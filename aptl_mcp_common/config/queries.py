@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from pydantic.alias_generators import to_camel
 
 from ..errors import suggestion
-from .api import Access, Method, Positive, ReplyRules, ResponseType, Url
+from .api import AuthAndTLS, Method, Positive, ReplyRules, ResponseType, Url
 from .base import Block, Deferred
 from .expressions import Expression, arguments_read_by
 from .placeholders import IN_URL, names_in, texts_in
@@ -90,7 +90,7 @@ class Paging(Block):
         return self
 
 
-class Query(Access, ReplyRules):
+class Query(AuthAndTLS, ReplyRules):
     """One HTTP request, offered as a tool."""
 
     url: Deferred[Url]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ..config.api import Access
+from ..config.api import AuthAndTLS
 from ..errors import CAFileError
 
 _NAME_MISMATCH = {62, 64}  # OpenSSL's codes, for a host name and for an address
@@ -21,10 +21,10 @@ class TLSPolicy:
     server_name: str | None
 
     @classmethod
-    def of(cls, access: Access) -> Self:
+    def of(cls, settings: AuthAndTLS) -> Self:
         """Return the policy that an endpoint or query configures."""
-        verify = access.ca_cert_path if access.verify_ssl == "if_ca_given" else access.verify_ssl
-        return cls(bool(verify), access.ca_cert_path, access.tls_server_name)
+        verify = settings.ca_cert_path if settings.verify_ssl == "if_ca_given" else settings.verify_ssl
+        return cls(bool(verify), settings.ca_cert_path, settings.tls_server_name)
 
     def context(self) -> ssl.SSLContext:
         """Return a new SSL context. The CA file is read each time."""

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from ...config.api import Access
+from ...config.api import AuthAndTLS
 from ...config.base import Block
 from ...config.loading import Draft
 from ...config.models import Config
@@ -36,7 +36,7 @@ B = TypeVar("B", bound=Block)
 _PLACEHOLDER = Unset.of("x", [])
 # The keys of a query that are valid or not whatever its other keys say.
 _INDEPENDENT_QUERY_KEYS = {"description", "method", "endpoint", "read_only", "destructive"}
-_INDEPENDENT_QUERY_KEYS.update(Access.model_fields)
+_INDEPENDENT_QUERY_KEYS.update(AuthAndTLS.model_fields)
 _KEYS_THAT_DECIDE_TOOLS = {"toolPrefix", "transfer_folder", "queries", "tools", *Config.tool_block_keys()}
 
 
