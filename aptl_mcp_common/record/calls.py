@@ -4,9 +4,12 @@ import json
 import random
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from ..redaction.arguments import TOO_DEEP
 from ..redaction.secrets import REDACTED
@@ -19,8 +22,6 @@ _MAX_ERROR_LENGTH = 500
 
 Outcome = Literal["started", "ok", "running", "failed", "refused", "cancelled"]
 
-# Lines are pure ASCII, so that printing a record file cannot send control sequences to a terminal.
-_encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 # A generator of our own, because a host program may give the shared one a fixed seed.
 _random = random.Random()
 
@@ -76,7 +77,7 @@ class RecordedCall:
         line["status"] = self.status
         line["duration_ms"] = None if self.duration is None else round(self.duration * 1000, 3)
         line["error"] = self.error
-        return _encode(line).encode() + b"\n"
+        return _encode(line) + b"\n"
 
     def _first_line(self) -> dict[str, Any]:
         """Make the fields that never change, and put those that do in their places. This is done once."""
@@ -103,13 +104,23 @@ class RecordedCall:
     def _may_have_sent_a_secret(self) -> bool:
         """Tell whether an argument was redacted, or was cut and therefore not searched in full."""
         line = self._line or self._first_line()
-        arguments = _encode(line["arguments"])
+        arguments = _encode(line["arguments"]).decode()
         return "truncated" in line or REDACTED in arguments or TOO_DEEP in arguments
 
 
 def short_name(given: str) -> str:
     """Return a name that a caller chose, redacted and cut to a length that suits the record."""
     return redacted_start(given, _MAX_NAME_LENGTH)
+
+
+def _encode(value: object) -> bytes:
+    """Encode JSON as printable ASCII, so that printing a record file cannot control a terminal."""
+    # pydantic's encoder is several times faster, but it leaves DEL and non-ASCII text unescaped.
+    with suppress(PydanticSerializationError):
+        encoded = to_json(value)
+        if encoded.isascii() and b"\x7f" not in encoded:
+            return encoded
+    return json.dumps(value, separators=(",", ":"), default=str).encode()
 
 
 def _session_name(given: object) -> str | None:

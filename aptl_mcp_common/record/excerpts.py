@@ -11,7 +11,7 @@ from typing import Any
 
 from ..redaction.arguments import TOO_DEEP, redact_argument, redact_text
 from ..util.nesting import MAX_NESTING
-from ..util.replies import Cutter, gap, to_json
+from ..util.replies import Cutter, gap, json_size, to_json
 
 MAX_ARGUMENT_CHARACTERS = 32_000
 MAX_SECRET_LENGTH = 8192
@@ -19,11 +19,16 @@ MAX_SECRET_LENGTH = 8192
 
 _MAX_CHARACTERS_SEARCHED = 150_000
 _MAX_JSON_TEXTS_DEEP = 4
+_NOT_PLAIN_JSON = (ValueError, TypeError, RuntimeError)  # raised for NaN, unknown types and deep nesting
 
 
 def argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return a line's `arguments` field and, if anything was cut, its `truncated` field."""
-    kept, cuts = _cut(dict(arguments), MAX_ARGUMENT_CHARACTERS, _RedactingCutter())
+    arguments = dict(arguments)
+    with suppress(*_NOT_PLAIN_JSON):
+        if json_size(arguments) <= MAX_ARGUMENT_CHARACTERS:
+            return {"arguments": redact_argument(arguments)}
+    kept, cuts = _cut(arguments, MAX_ARGUMENT_CHARACTERS, _RedactingCutter())
     fields = {"arguments": redact_argument(kept)}
     return fields | {"truncated": [_redact_path(cut) for cut in cuts]} if cuts else fields
 
@@ -57,7 +62,7 @@ class _RedactingCutter(Cutter):
         if text.startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
                 return self._cut_json_text(text, room)
-        length = (room - len(to_json(gap(len(text))))) // 2 * 2
+        length = (room - json_size(gap(len(text)))) // 2 * 2
         searched = min(len(text), length + 2 * MAX_SECRET_LENGTH)
         if length <= 0 or searched > self._search_budget:
             return gap(len(text)), len(text)
@@ -77,7 +82,7 @@ class _RedactingCutter(Cutter):
 def _cut(value: Any, room: int, cutter: Cutter) -> tuple[Any, list[dict[str, object]]]:
     try:
         return cutter.cut(value, room, "arguments")
-    except (ValueError, TypeError, RuntimeError):  # too deep or not JSON, which is too rare to check first
+    except _NOT_PLAIN_JSON:  # this is too rare to check for first
         return cutter.cut(_as_plain_json(value, 0), room, "arguments")
 
 
