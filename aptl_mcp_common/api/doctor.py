@@ -106,7 +106,7 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
         api = _with_fields(api, ca_cert_path=None)
     require_variables(api, route.key)
     if "baseUrl" in route.overrides and "auth" not in route.overrides:
-        detail = "Its url is at another origin than baseUrl, so it needs an auth of its own."
+        detail = "The query's url is not at the origin of baseUrl, so the query needs its own auth."
         raise StepFailedError("login", detail, f"{route.block}.auth")
     report.address, url = redact(api.base_url), urlsplit(api.base_url)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
@@ -144,7 +144,7 @@ async def _check_certificate(
 
 
 async def _check_login(report: Report, config: Config, api: Api, route: Route) -> None:
-    """Test the credentials with a read-only query that needs no argument, or failing that with `GET /`."""
+    """Test the credentials with a read-only query that needs no argument, or else with `GET /`."""
     harmless = (
         name for name, one in route.queries.items() if one.read_only and not (one.required or one.url_names)
     )
@@ -154,15 +154,14 @@ async def _check_login(report: Report, config: Config, api: Api, route: Route) -
         report.note("login", f"{name} answers")
         return
     status = failure.details.get("status") if failure else None
-    # Anything but a 401 may be about that query alone, such as an index that is not there yet.
+    # A failure other than 401 may have a cause in that query alone, such as an index that does not exist yet.
     if status != 401 and await _try_base_url(report, api, route):
         return
     if failure:
         raise StepFailedError("login", str(failure), route.key("auth" if status in _REFUSED else "baseUrl"))
     if api.auth:
-        report.note(
-            "login", "GET / does not need the credentials. A query marked read_only would.", "unknown"
-        )
+        detail = "GET / does not test the credentials. To test them, mark a query read_only."
+        report.note("login", detail, "unknown")
     else:
         report.note("login", "no auth is set, and GET / needs none", "skipped")
 
@@ -180,7 +179,7 @@ async def _try_query(config: Config, name: str) -> ToolError | None:
 
 
 async def _try_base_url(report: Report, api: Api, route: Route) -> bool:
-    """Return whether `GET /` proves the credentials, by getting a better status with them than without."""
+    """Return whether `GET /` gets a better status with the credentials than without them."""
     status, message = await _get(api, route)
     anonymous = status
     if api.auth and status != 401:

@@ -25,7 +25,8 @@ def apply_error_rules(
         warning = "" if failure else _first_reason([one.partial for one in rules], evaluator)
     except ToolError as error:
         raise error_with_response(str(error), response) from None
-    if failure:  # a shaped query must not show in an error what its shape leaves out
+    if failure:
+        # A shaped query's error omits the response, which may hold data that the shape would remove.
         raise (
             ToolError(failure, status=response.status)
             if is_shaped
@@ -35,11 +36,12 @@ def apply_error_rules(
 
 
 def error_with_response(reason: str, response: Response) -> ToolError:
+    """Return an error that carries the response's status and its redacted data."""
     return ToolError(reason, status=response.status, data=redacted_data(active_secrets(), response))
 
 
 def _first_reason(expressions: list[str | None], evaluator: Evaluator) -> str:
-    """Return the value of the first expression that has one as a message, or else an empty string."""
+    """Return a message made from the first expression that gives a value, or else an empty string."""
     for expression in filter(None, expressions):
         if found := evaluator.value_of(expression):
             # Redacted before it is cut, as half a secret would not be recognised.

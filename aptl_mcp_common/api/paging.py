@@ -49,9 +49,11 @@ def paging_arguments(paging: Paging) -> dict[str, dict[str, Any]]:
 
 
 class Page:
-    """The page that one call asks for. `sent` holds the names of the placeholders in the request."""
+    """The page that one call asks for. The request's `placeholders` show how the service pages."""
 
-    def __init__(self, paging: Paging, sent: Collection[str], tool: str, values: Mapping[str, Any]) -> None:
+    def __init__(
+        self, paging: Paging, placeholders: Collection[str], tool: str, values: Mapping[str, Any]
+    ) -> None:
         self._paging = paging
         self._limit: int = values["limit"]
         other_arguments = sorted(
@@ -68,15 +70,17 @@ class Page:
         if self._cursor.search != search:
             raise ToolError("The cursor belongs to another search. Repeat that search's arguments.")
         offset, self._size = self._cursor.offset, self._cursor.size or self._limit
-        self._fetches_all = not {"offset", "end", "page", "after"}.intersection(sent)
+        self._fetches_all = not {"offset", "end", "page", "after"}.intersection(placeholders)
         # The response may begin with items that earlier pages have already returned.
-        if "after" in sent:
+        if "after" in placeholders:
             self._skip = self._cursor.shown
-        elif "page" in sent:
+        elif "page" in placeholders:
             self._skip = offset % self._size
         else:
-            self._skip = 0 if "offset" in sent else offset
-        self._full_page_length = self._size + (0 if {"after", "page"}.intersection(sent) else self._skip)
+            self._skip = 0 if "offset" in placeholders else offset
+        self._full_page_length = self._size + (
+            0 if {"after", "page"}.intersection(placeholders) else self._skip
+        )
         self.position = {
             "limit": self._size,
             "offset": offset,
@@ -99,7 +103,7 @@ class Page:
         if items is None and (total == 0 or response.value_of("@") is None):
             items = []
         if not isinstance(items, list):
-            raise ToolError("The service's reply does not contain the list that the config expects.")
+            raise ToolError("The service's response does not contain the list that the config expects.")
         total = len(items) if self._fetches_all else total
         wanted = redact(items[self._skip : self._skip + self._limit])
 

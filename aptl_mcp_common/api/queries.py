@@ -74,7 +74,7 @@ class QueryTool:
         query = self._query
         service, base_url, template = self._services.locate(query)
         call = self._builder.read(arguments)
-        page = Page(query.paging, query.sent, self._name, call.values) if query.paging else None
+        page = Page(query.paging, query.placeholder_names, self._name, call.values) if query.paging else None
         payload = self._builder.build(call, *((page.position, page.now) if page else ({}, datetime.now(UTC))))
         path, params = urls.fill(template, payload.params)
         response = await service.request(
@@ -102,7 +102,7 @@ class QueryTool:
         shape, secrets = self._query.shape, self._services.secrets
         if isinstance(response.data, str):
             raise error_with_response(
-                "The service's reply is not JSON. Check its URL in the config.", response
+                "The service's response is not JSON. Check its URL in the config.", response
             )
         evaluator = Evaluator(response.data, call.values, response.headers)
         redact = secrets.redact_within if holds_secrets(secrets, response) else lambda value: value

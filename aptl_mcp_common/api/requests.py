@@ -51,7 +51,9 @@ class RequestBuilder:
     def __init__(self, query: Query, typed: Mapping[str, Schema]) -> None:
         self._query = query
         self._defaults = defaults = {name: one["default"] for name, one in typed.items() if "default" in one}
-        in_url = [name for name in query.url_names if name in query.sent and name not in query.params]
+        in_url = [
+            name for name in query.url_names if name in query.placeholder_names and name not in query.params
+        ]
         # Any other name in the URL is supplied by paging.
         url_arguments = [name for name in in_url if name in (query.arguments or ())]
         self._aliases = {name: name for name in url_arguments} | query.aliases
@@ -108,7 +110,7 @@ class RequestBuilder:
 
     def _check_arguments(self, call: QueryCall, names_seen: set[str]) -> None:
         """Refuse a call that lacks a required argument, or gives one that would be ignored."""
-        replaced = self._query.sent - names_seen  # raw keys overwrote these placeholders
+        replaced = self._query.placeholder_names - names_seen  # raw keys overwrote these placeholders
         if missing := [name for name in self.required if name not in call.values and name not in replaced]:
             _raise_invalid(" ".join(f"{name} is required." for name in missing))
         ignored = [

@@ -58,10 +58,10 @@ class Evaluator(TreeInterpreter):
         try:
             return self.visit(_parse(expression), self._data)
         except (ValueError, TypeError, OverflowError):  # the library's message quotes the whole value
-            raise ToolError("The service's reply does not have the form that the config expects.") from None
+            raise ToolError("The service's response is not in the form that the config expects.") from None
 
     def visit(self, node: Any, value: Any) -> Any:
-        """Evaluate a node. Path steps, the commonest kind, are inlined to save three calls each."""
+        """Evaluate a node. Path steps are the most common, so they are handled here to save three calls."""
         kind = node["type"]
         if kind == "field":
             return value.get(node["value"]) if isinstance(value, dict) else None

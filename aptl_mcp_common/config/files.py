@@ -14,7 +14,7 @@ def read_text(path: Path, limit: int) -> str:
             content = file.read(limit + 1)
         if len(content) <= limit:
             return content.decode(json.detect_encoding(content))
-        fault = f"it is larger than such a file may be ({limit:,} bytes)."
+        fault = f"it is larger than the limit of {limit:,} bytes."
     except OSError as error:
         fault = f"{error.strerror}."
     except UnicodeDecodeError:

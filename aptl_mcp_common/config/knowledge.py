@@ -23,7 +23,7 @@ Name = Deferred[Annotated[str, AfterValidator(_has_letter_or_digit)]]
 
 
 class Snapshot(Block):
-    """One version of one product. Its CVEs are shown only if they provably affect earlier versions alone."""
+    """A version of a product under test. A CVE of it is hidden unless it affects only earlier versions."""
 
     product: Name
     version: Name

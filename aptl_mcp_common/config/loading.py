@@ -106,7 +106,7 @@ class Draft:
     def _templates(self) -> list[tuple[str, str]]:
         return [(path, text) for path, text in texts_within(self.written) if "${" in text]
 
-    def explained(self, problems: Iterable[Problem]) -> Iterator[Problem]:
+    def explain(self, problems: Iterable[Problem]) -> Iterator[Problem]:
         """Redact each problem, and name the variables that its value came from, as they may be at fault."""
         unset, templates = {one.key: one for one in self.unset_variables()}, dict(self._templates)
         for problem in problems:
@@ -130,7 +130,7 @@ class Draft:
         try:
             config = Config.model_validate(self.document, context=self.validation_context)
         except ValidationError as error:
-            refused = self.explained(model_problems(self.label, self.document, error))
+            refused = self.explain(model_problems(self.label, self.document, error))
             raise UnusableFileError([*self.repeated_keys, *refused]) from None
         if self.repeated_keys:
             raise UnusableFileError(self.repeated_keys)

@@ -13,7 +13,7 @@ from .api import Api, Factory
 from .base import Block, secrets_within
 from .containers import Container
 from .knowledge import Knowledge
-from .problems import Place, refuse_all
+from .problems import Place, raise_conflicts
 from .queries import Queries
 from .registry import Registry
 
@@ -39,7 +39,7 @@ class ServerIdentity(Block):
     env_prefix: str | None = Field(None, alias="envPrefix")
     """Ignored."""
     instructions: str = ""
-    """What a model should know about this server and cannot tell from its tools."""
+    """Instructions for the agent: what it should know about this server beyond its tools' descriptions."""
     max_reply_chars: int = Field(DEFAULT_REPLY_LIMIT, ge=SMALLEST_REPLY_LIMIT)
     """The most characters in a reply. A longer reply is truncated, and says how much was left out."""
     disabled_tools: list[str] = []
@@ -105,17 +105,17 @@ class Config(Block):
         return next(iter(self.served_containers.values()))
 
     @model_validator(mode="after")
-    def _blocks_agree(self) -> Self:
-        refuse_all(self._disagreements())
+    def _check_consistency(self) -> Self:
+        raise_conflicts(self._conflicts())
         return self
 
-    def _disagreements(self) -> Iterator[tuple[Place, str]]:
+    def _conflicts(self) -> Iterator[tuple[Place, str]]:
         keys = self.tool_block_keys()
         if not any(getattr(self, key) for key in keys):
             yield (), f"a config needs a {', '.join(keys[:-1])} or {keys[-1]} block"
         for block in ("queries", "endpoints", "tools"):
             if getattr(self, block) and not self.api:
-                yield (block,), "these need an api block"
+                yield (block,), "this block needs an api block"
         for name, query in self.queries.items():
             if query.endpoint is not None and query.endpoint not in self.endpoints:
                 nearest = suggestion(query.endpoint, self.endpoints)

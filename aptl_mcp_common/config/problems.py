@@ -18,7 +18,7 @@ Place = tuple[str | int, ...]
 MISSING_KEY = "add this key"
 NOT_AN_OBJECT = "should be an object"
 
-_DISAGREEMENT = "disagreement"
+_CONFLICT = "conflict"
 _TRAILING_COMMA = "remove the comma after the last item."
 # Advice for a syntax error, by the text at which the parser stopped.
 _SYNTAX_FIXES = {
@@ -32,7 +32,7 @@ _SYNTAX_FIXES = {
 
 @dataclass(frozen=True)
 class UnknownKey:
-    """Replaces the value of an unknown key, so that pydantic's error carries the keys that are known."""
+    """A marker that replaces an unknown key's value, so that pydantic's error carries the valid keys."""
 
     known: tuple[str, ...]
 
@@ -80,12 +80,12 @@ def model_problems(file: str, document: Any, error: ValidationError) -> Iterator
 def faults_in(document: Any, error: ValidationError) -> Iterator[Fault]:
     """Yield each fault that a model found. No value is quoted, as it may be a secret."""
     # Each member of a union reports the same value, so the messages for one place are joined.
-    # Disagreements are separate faults even at one place, so their message is part of the key.
+    # Conflicts between keys stay separate even at one place, so they are also grouped by their message.
     messages: dict[tuple[Place, str], list[str]] = {}
     unknown, misspelt = set(), set()
     for details in error.errors():
         place, message = _place_of(document, details), _message(details)
-        messages.setdefault((place, message if details["type"] == _DISAGREEMENT else ""), []).append(message)
+        messages.setdefault((place, message if details["type"] == _CONFLICT else ""), []).append(message)
         given = details["input"]
         if isinstance(given, UnknownKey):
             unknown.add(place)
@@ -107,13 +107,14 @@ def unknown_key_message(key: str, known: Collection[str]) -> str:
     return f"there is no such key. {advice}"
 
 
-def refuse_all(disagreements: Iterable[tuple[Place, str]]) -> None:
-    """Raise one error with all of these faults, if any. A validator's `ValueError` could hold only one."""
+def raise_conflicts(conflicts: Iterable[tuple[Place, str]]) -> None:
+    """Raise one error that lists these conflicts between keys, if there are any.
+
+    A validator's `ValueError` could report only one of them.
+    """
     errors = [
-        InitErrorDetails(
-            type=PydanticCustomError(_DISAGREEMENT, "{why}", {"why": why}), loc=place, input=None
-        )
-        for place, why in disagreements
+        InitErrorDetails(type=PydanticCustomError(_CONFLICT, "{why}", {"why": why}), loc=place, input=None)
+        for place, why in conflicts
     ]
     if errors:
         raise ValidationError.from_exception_data("config", errors, hide_input=True)

@@ -14,7 +14,7 @@ from .api import AuthAndTLS, Method, Positive, ReplyRules, ResponseType, Url
 from .base import Block, Deferred
 from .expressions import Expression, arguments_read_by
 from .placeholders import IN_URL, names_in, texts_in
-from .problems import refuse_all
+from .problems import raise_conflicts
 from .variables import unset_within
 
 PAGING_VALUES = ("limit", "offset", "end", "page", "after")
@@ -140,20 +140,20 @@ class Query(AuthAndTLS, ReplyRules):
         return list(dict.fromkeys(IN_URL.findall(self.url)))
 
     @cached_property
-    def sent(self) -> set[str]:
+    def placeholder_names(self) -> set[str]:
         """The names of the placeholders in the URL, `params` and `body`."""
         from_url = {name for name in self.url_names if name not in self.params}
         return names_in(self.params, self.body) | from_url if self.has_placeholders else set()
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        refuse_all(((), why) for why in self._inconsistencies())
+        raise_conflicts(((), why) for why in self._inconsistencies())
         return self
 
     def _inconsistencies(self) -> Iterator[str]:
         declared = set(self.arguments or ())
         known = declared | set(PAGING_VALUES if self.paging else ()) | set([SHAPED] if self.shape else [])
-        used = self.sent | arguments_read_by(self.shape, self.error, self.partial)
+        used = self.placeholder_names | arguments_read_by(self.shape, self.error, self.partial)
         for name in sorted((used - known) | ({*self.required, *self.aliases.values()} - declared)):
             yield f"{name} is not among its arguments.{suggestion(name, known)}"
         for name in sorted(declared - used):
@@ -168,9 +168,9 @@ class Query(AuthAndTLS, ReplyRules):
         for text in texts_in([self.params, self.body]):
             if known.intersection(re.findall(r"\{(\w+)[|}]", text)) and not names_in(text):
                 yield f"a placeholder must be a whole value, not part of a string as in {text[:60]!r}"
-        if self.paging and bool(self.paging.after or self.paging.next) != ("after" in self.sent):
-            yield '"{after}" in the request needs paging.after or paging.next, and each of those needs it'
-        if self.paging and self.sent & {*PAGING_VALUES} == {"limit"}:
+        if self.paging and bool(self.paging.after or self.paging.next) != ("after" in self.placeholder_names):
+            yield '"{after}" in the request must be used together with paging.after or paging.next'
+        if self.paging and self.placeholder_names & {*PAGING_VALUES} == {"limit"}:
             yield '"{limit}" alone cannot reach a second page: use "{end}", or add "{offset}"'
         if self.flat and (self.paging or not self.shape):
             yield "flat needs a shape, and cannot be used with paging"

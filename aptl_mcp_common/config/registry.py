@@ -20,5 +20,5 @@ class Registry(Block):
     def _both_or_neither(self) -> Self:
         if (self.vendors is None) != (self.vulnerabilities is None):
             missing = "vendors" if self.vendors is None else "vulnerabilities"
-            raise ValueError(f"{missing} names no file; give both files, or neither for the sample")
+            raise ValueError(f"{missing} is not set. Give both files, or give neither to use the sample")
         return self

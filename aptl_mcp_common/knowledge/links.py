@@ -47,7 +47,8 @@ def links_of(db: Database, records: Sequence[Record]) -> dict[str, Any]:
         origins = [*records, *_records_in(weaknesses)] if record.source != "capec" else []
         patterns = _follow(db, origins, patterns_of)
         techniques = _follow(db, [*records, *_records_in(patterns)], _targets_by("technique"))
-    # Techniques list no users: a common one has hundreds, and its examples name some.
+    # A technique does not list the groups and software that use it, since a common one has hundreds.
+    # Its procedure examples name some of them.
     users = _ids_linking_to(db, record.id, "uses", "attack") if record.status != "live" else []
     return without_empty(
         weaknesses=_describe(weaknesses),

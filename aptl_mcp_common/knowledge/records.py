@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 Source = Literal["cve", "kev", "cwe", "capec", "attack", "asvs"]
 Status = Literal["live", "reference", "rejected", "revoked", "deprecated"]
-"""Only `live` records are found by words. A `reference`, such as a CWE category, is found only by its id."""
+"""A text search finds only `live` records. A `reference`, such as a CWE category, is found only by its id."""
 
 CATALOGUES: tuple[Source, ...] = ("kev", "cwe", "capec", "attack", "asvs")
 """The sources that are published as a single document, which is every source except CVE."""

@@ -170,7 +170,7 @@ class Syncer:
 
 
 def _cause_of(error: ToolError) -> str:
-    """Return an error's message. The size limit is reworded, since a `downloads` block has its own key."""
+    """Return an error's message. A size error is reworded to name `max_bytes`, the key in `downloads`."""
     if isinstance(error, ResponseTooLargeError):
         return f"The reply to {error.request} is larger than {error.limit} bytes (max_bytes)."
     return str(error)

@@ -134,9 +134,7 @@ def knowledge_toolset(config: Config) -> Toolset:
 
 
 def _with_cooldown(handler: Handler) -> Handler:
-    """Limit a handler to one call per cooldown. A failed call counts, as it also sent the publisher a
-    request.
-    """
+    """Limit a handler to one call per cooldown. A failed call counts, as it too contacted the publisher."""
     ready_at = -math.inf
 
     async def run(arguments: Any, context: CallContext) -> Reply:
@@ -150,7 +148,7 @@ def _with_cooldown(handler: Handler) -> Handler:
 
 
 def _fit_results(reply: dict[str, Any], context: CallContext) -> Reply:
-    """Drop the results that do not fit in the reply, and keep `count` true."""
+    """Drop the results that do not fit in the reply, and update `count` to match."""
     results = reply["results"]
 
     def envelope(count: int) -> Reply:

@@ -50,7 +50,7 @@ def test_a_file_from_windows_loads_as_a_clean_one(encoding):
         ('{"a": "é"}'.encode("cp1252"), "Save it as UTF-8"),
         (b"[" * 70 + b"]" * 70, "nested more than 64"),
         (b"[" * 100_000, "nested more than 64"),
-        (b" " * (MAX_CONFIG_BYTES + 1), "larger than such a file may be"),
+        (b" " * (MAX_CONFIG_BYTES + 1), "larger than the limit of"),
         ([], "should be an object"),
         (config_with(containers={"box": "box.invalid"}), "containers.box: should be an object"),
         (config_with(), "needs a containers, api, knowledge or registry block"),

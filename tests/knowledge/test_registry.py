@@ -201,7 +201,7 @@ def test_the_shipped_server_has_a_sample_and_reads_two_variables(monkeypatch):
     assert "made-up" in aptl_json("call", "registry", "search_vendors")["warning"]
     registry()
     monkeypatch.setenv("VENDORS_DB_PATH", "lab/vendors.db")
-    assert "give both files" in aptl("check", "registry", code=1).stdout
+    assert "Give both files" in aptl("check", "registry", code=1).stdout
 
     monkeypatch.setenv("VULNERABILITIES_DB_PATH", "lab/flaws.db")
     assert "warning" not in aptl_json("call", "registry", "search_vendors")

@@ -59,7 +59,7 @@ def check(target: str, env_file: str | None) -> Findings:
     problems = [*draft.skipped_lines, *draft.unset_variables(), *draft.repeated_keys, *invalid]
     tools = None
     if config:
-        problems += draft.explained(Problem(draft.label, why, key) for key, why in _unusable_files(config))
+        problems += draft.explain(Problem(draft.label, why, key) for key, why in _unusable_files(config))
         try:
             entries = Catalog([config]).entries
             tools = None if invalid else len(entries)
@@ -84,7 +84,7 @@ def _valid_part(draft: Draft) -> tuple[Config | None, list[Problem]]:
     if config and not partial.has_every_tool:  # a disabled tool may be among those that are missing
         server = config.server.model_copy(update={"disabled_tools": []})
         config = config.model_copy(update={"server": server})
-    return config, list(draft.explained(problems))
+    return config, list(draft.explain(problems))
 
 
 def _unusable_files(block: Block, prefix: str = "") -> Iterator[tuple[str, str]]:

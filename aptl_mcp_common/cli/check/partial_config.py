@@ -34,7 +34,7 @@ B = TypeVar("B", bound=Block)
 
 # Takes the place of a required value that is missing or invalid. Tools can be built with an unset value.
 _PLACEHOLDER = Unset.of("x", [])
-# The keys of a query that are valid or not whatever its other keys say.
+# The keys of a query whose validity does not depend on its other keys.
 _INDEPENDENT_QUERY_KEYS = {"description", "method", "endpoint", "read_only", "destructive"}
 _INDEPENDENT_QUERY_KEYS.update(AuthAndTLS.model_fields)
 _KEYS_THAT_DECIDE_TOOLS = {"toolPrefix", "transfer_folder", "queries", "tools", *Config.tool_block_keys()}
@@ -98,9 +98,9 @@ class PartialConfig:
         return dict(valid)
 
     def _compare_keys(self, block: B, given: dict[str, Any], place: Place) -> B:
-        """Run the model's rules about several keys, and return the block without the keys that break one."""
+        """Run the model's cross-key validators, and return the block without the keys that fail them."""
         try:
-            return block.model_validate(block)  # for an instance, pydantic runs only those rules
+            return block.model_validate(block)  # for an instance, pydantic runs only those validators
         except ValidationError as error:
             faults = list(faults_in(given, error))
         for within, message, _ in faults:

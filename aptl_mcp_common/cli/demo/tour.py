@@ -86,7 +86,7 @@ _STEPS = [
 
 def run_tour(say: Callable[[str], None]) -> None:
     """Run the tour, printing with `say`. Raises `AptlError` if a call does not have the expected outcome."""
-    say("Starting a lab on loopback: an SSH server over your own shell, and a SIEM with made-up alerts.")
+    say("Starting a lab on loopback: an SSH server that runs your shell, and a SIEM with made-up alerts.")
     with TemporaryDirectory(prefix="aptl-mcp-state-") as state_folder:
         try:
             asyncio.run(_run_until_stopped(say, state_folder))

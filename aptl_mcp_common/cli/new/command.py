@@ -1,3 +1,5 @@
+"""The `aptl-mcp new` command: its flags, and the prompts for those that are left out."""
+
 import sys
 from typing import TYPE_CHECKING, Any
 

@@ -91,7 +91,7 @@ def _simple_keywords(node: Node) -> Node:
     kinds = [kind for kind in as_list(declared) or [declared] if kind in _TYPES]
     simple: Node = {"type": kinds[0] if len(kinds) == 1 else kinds} if kinds else {}
     description = first_paragraph(node.get("description"), _MAX_DESCRIPTION_LENGTH)
-    # The default is only described. If it were declared, we would send it and override the service's own.
+    # The default goes in the description. As a `default` it would be sent, overriding the service's own.
     if _is_scalar(default := node.get("default")) and default != "":
         description = f"{description} (default {to_json(default)})".strip()
     if description:
@@ -106,7 +106,7 @@ def _simple_keywords(node: Node) -> Node:
     simple |= {key: node[key] for key in _BOUNDS if _is_number(node.get(key))}
     simple |= {key: node[key] for key in _COUNTS if type(node.get(key)) is int and node[key] >= 0}
     if _is_number(node.get("multipleOf")) and node["multipleOf"] > 0 and node["multipleOf"] % 1 == 0:
-        simple["multipleOf"] = node["multipleOf"]  # whole only: as floats, 0.3 is not a multiple of 0.1
+        simple["multipleOf"] = node["multipleOf"]  # integers only: as floats, 0.1 does not divide 0.3
     if node.get("uniqueItems") is True:
         simple["uniqueItems"] = True
     for bound, exclusive in zip(_BOUNDS[:2], _BOUNDS[2:], strict=True):

@@ -69,7 +69,7 @@ def serve(
     if demo:
         require_posix()
     if record_sessions:
-        os.environ["APTL_RECORD_SESSIONS"] = "true"  # entry points are switched by this variable too
+        os.environ["APTL_RECORD_SESSIONS"] = "true"  # entry points read the same variable
     if address is not None:
         if no_record:
             raise click.UsageError("Calls over HTTP are always recorded. Leave out --no-record.")
