@@ -48,7 +48,7 @@ async def test_a_query_without_its_own_auth_stays_at_the_base_origin():
         https_service() as other,
         api_agent(None, {"q": {"url": other.url}}, auth=AUTH, verify_ssl=False) as (agent, _),
     ):
-        assert "an auth of its own" in (await agent.fails("q"))["error"]
+        assert "its own auth" in (await agent.fails("q"))["error"]
 
     assert other.connections == 0
 
