@@ -166,6 +166,10 @@ class TerminalShell(Shell):
             return
         self._parser.terminal_needs_reset = True
         job_processes.may_be_orphaned = not listing.done()
+        if self._parser.command.abandoned:
+            # The end marker is on its way. A Ctrl-C now would interrupt our own function in the shell,
+            # which can make BusyBox ash exit.
+            await self._wait_for_command_end(_GRACE_SECONDS)
         await self._press(_CTRL_C)
         first_table = await listing
         job_processes.select(first_table)  # remembers the process groups from before Ctrl-C
