@@ -7,6 +7,7 @@ AptlError
 ├── ToolError                    One call failed, and the agent is told why. [details]
 │   ├── CAFileError              The file at `ca_cert_path` cannot be used. [reason]
 │   ├── ResponseTooLargeError    A service's response is over the size limit. [request, limit]
+│   ├── NoFileAccessError        A target's files cannot be reached through its shell.
 │   └── NotLoadedError           The knowledge store lacks a whole catalogue.
 ├── StepFailedError              A step of `aptl-mcp doctor` failed. [step, config_key]
 └── InexpressibleError           An OpenAPI operation cannot be written as a query.
@@ -89,6 +90,10 @@ class ResponseTooLargeError(ToolError):
         super().__init__(message, status=status)
         self.request = request
         self.limit = limit
+
+
+class NoFileAccessError(ToolError):
+    """A target's files cannot be reached through its shell."""
 
 
 class NotLoadedError(ToolError):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
-from ..errors import ToolError
 from .sinks import Sink
 
 MAX_FILE_BYTES = 4 * 2**30
@@ -12,10 +11,6 @@ MAX_ENTRIES = 100_000
 CLEANUP_SECONDS = 1.5
 """How long to wait for an unfinished draft to be removed."""
 NO_REASON_GIVEN = "the target gave no reason. Its disk may be full or read-only"
-
-
-class NoFileAccessError(ToolError):
-    """A target's files cannot be reached through its shell."""
 
 
 class Status(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 import asyncssh
 
 from ...diagnostics.report import Report
-from ...errors import ToolError
+from ...errors import NoFileAccessError, ToolError
 from ...redaction.secrets import redact
 from ..base import POSIX_SHELLS, Channel, Transport
-from ..filesystem import FileSystem, FileSystemOpener, NoFileAccessError
+from ..filesystem import FileSystem, FileSystemOpener
 from ..recording_ids import recording_variables
 from .diagnosis import diagnose
 from .pool import ConnectionPool, PooledConnection

@@ -13,9 +13,10 @@ from functools import cache
 from importlib.resources import files
 
 from ...channels.base import Channel, Transport
-from ...channels.filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, NoFileAccessError, Status
+from ...channels.filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, Status
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
+from ...errors import NoFileAccessError
 from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier
 from ..machine import Machine
