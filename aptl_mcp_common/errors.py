@@ -9,13 +9,14 @@ AptlError
 │   ├── ResponseTooLargeError    A service's response is over the size limit. [request, limit]
 │   ├── NoFileAccessError        A target's files cannot be reached through its shell.
 │   └── NotLoadedError           The knowledge store lacks a whole catalogue.
+├── RequestRefusedError          The HTTP server refuses a request. [status, reason, headers]
 ├── StepFailedError              A step of `aptl-mcp doctor` failed. [step, config_key]
 └── InexpressibleError           An OpenAPI operation cannot be written as a query.
 
 A message is for people and agents to read. Code that needs a fact reads a field, never the message.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -98,6 +99,16 @@ class NoFileAccessError(ToolError):
 
 class NotLoadedError(ToolError):
     """The knowledge store has no records of the catalogue that a question needs."""
+
+
+class RequestRefusedError(AptlError):
+    """An HTTP request is refused. The client gets `status`, `reason` and `headers`."""
+
+    def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.reason = reason
+        self.headers = headers
 
 
 class StepFailedError(AptlError):

@@ -15,9 +15,10 @@ from starlette.types import Message, Send
 
 from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits
+from ...errors import RequestRefusedError
 from ...runtime import Runtime
 from ..web.front_end import FrontEnd
-from ..web.gate import Gate, RequestRefusedError
+from ..web.gate import Gate
 from ..web.server import HttpServer, HttpSettings, print_url
 from .server import CALL_IS_RECORDED, CallerView
 

@@ -6,8 +6,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
+from ...errors import RequestRefusedError
 from .front_end import FrontEnd
-from .gate import Gate, RequestRefusedError
+from .gate import Gate
 
 
 class Application:

@@ -8,8 +8,9 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Send
 
 from ...dispatch.callers import Caller
+from ...errors import RequestRefusedError
 from ...runtime import Runtime
-from .gate import Gate, RequestRefusedError
+from .gate import Gate
 
 
 class FrontEnd(ABC):

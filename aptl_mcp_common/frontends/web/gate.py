@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from starlette.requests import Request
@@ -10,23 +10,13 @@ from starlette.requests import Request
 from ...access.authenticator import Authenticator
 from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits, RateLimit
-from ...errors import AptlError
+from ...errors import RequestRefusedError
 from ...record.recorder import Recorder
 from .addresses import Addresses
 
 BODY_TIMEOUT_SECONDS = 60
 SPARE_REQUESTS = 64
 """Open requests that a caller may have beyond its limit on calls, so that it can still list and cancel."""
-
-
-class RequestRefusedError(AptlError):
-    """An HTTP request is refused. The client gets `status`, `reason` and `headers`."""
-
-    def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(reason)
-        self.status = status
-        self.reason = reason
-        self.headers = headers
 
 
 class Gate:
