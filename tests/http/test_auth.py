@@ -47,7 +47,7 @@ async def test_an_echoed_secret_is_in_no_reply_and_no_log(auth, header, value, k
         assert part not in str(reply) + caplog.text
 
 
-async def test_a_reply_hides_only_the_secrets_of_its_own_server():
+async def test_a_reply_redacts_only_the_secrets_of_its_own_server():
     async with api_agent(auth={"type": "bearer", "token": "kali"}), api_agent({"user": "kali"}) as (agent, _):
         assert (await agent.ok("api_call", endpoint="/"))["data"] == {"user": "kali"}
 
@@ -118,7 +118,7 @@ def ten_at_once(call):
     return asyncio.gather(*(call(name) for name in "ab" * 5))
 
 
-async def test_ten_calls_share_one_login_and_one_renewal_and_the_token_is_hidden():
+async def test_ten_calls_share_one_login_and_one_renewal_and_the_token_is_redacted():
     issuer = TokenIssuer(BASIC)
     async with manager(issuer) as (agent, service):
         await ten_at_once(agent.ok)

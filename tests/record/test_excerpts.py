@@ -66,7 +66,7 @@ def test_keys_still_mark_secrets_in_long_json_text():
     assert json.loads(shown["arguments"]["body"])["pwd"] == "[hidden]"
 
 
-def test_a_complaint_that_may_quote_the_unsearched_middle_is_left_out():
+def test_an_error_that_may_quote_the_unsearched_middle_is_left_out():
     call = RecordedCall(caller="me", trace_id="t", arguments={"body": [*range(50_000), {"pwd": "QQ"}]})
     call.conclude("failed", CallFacts(error="QQ is too short."), 0)
 
