@@ -20,7 +20,7 @@ def path_to_text(path: bytes) -> str:
 
 
 def is_windows(home: bytes) -> bool:
-    """Return whether a home folder is on Windows, whose SFTP server writes paths like /C:/Users."""
+    """Return whether a home folder is on Windows, where the transport gives paths like /C:/Users."""
     return bool(_DRIVE_PREFIX.match(home))
 
 

@@ -83,7 +83,9 @@ def _true_size(stated_size: int, start: int, received: int, *, at_end: bool) -> 
 
 
 def _describe_entry(name: bytes, status: Status) -> dict[str, Any]:
-    modified = _EPOCH + timedelta(seconds=min(max(status.modified, 0), 2**32 - 1))  # SFTP's range of times
+    modified = _EPOCH + timedelta(
+        seconds=min(max(status.modified, 0), 2**32 - 1)
+    )  # some transports have only 32 bits
     return {
         "name": path_to_text(name),
         "type": file_type(status.mode),

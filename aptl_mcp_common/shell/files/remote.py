@@ -51,7 +51,7 @@ def as_tool_error(verb: str, path: str) -> Iterator[None]:
 class RemoteFiles:
     """The file operations of the tools, on one target.
 
-    All checks and messages are in this class, so that SFTP and the shell fallback give the same results.
+    All checks and messages are in this class, so that every `FileSystem` gives the same results.
     """
 
     def __init__(self, filesystem: FileSystem, home: bytes) -> None:

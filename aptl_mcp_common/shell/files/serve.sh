@@ -1,4 +1,4 @@
-# Runs file operations on a target that has no SFTP. $1 is the token to put in markers.
+# Runs file operations on a target whose transport has no file protocol. $1 is the token to put in markers.
 # A request is one line: the name of a step, a path in base64, and up to two arguments. The response is
 # the step's stdout in base64, followed by a marker whose message is the step's stderr in base64.
 # "draft" is the temporary file that a write fills and then renames.
