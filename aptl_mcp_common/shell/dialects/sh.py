@@ -21,12 +21,12 @@ END_PROBE = f'{{ \\__aptl_end "$?"; }} {_DISCARD_OUTPUT}'
 NO_PAGERS = "export PAGER=cat GIT_PAGER=cat MANPAGER=cat SYSTEMD_PAGER=cat"
 
 
-def say(token: str, message: str) -> str:
+def marker_command(token: str, message: str) -> str:
     """Return a command that prints a marker. The shell expands variables in `message`."""
     return f"printf '\\036%s%s\\037\\n' {token} \"{message}\""
 
 
-def forced_end(token: str) -> str:
+def forced_end_probe(token: str) -> str:
     """Return a command that prints the end marker, whatever the shell knows of the current command.
 
     It is needed when the prompt is hidden, or when Ctrl-C has flushed the frame or its marker from the
@@ -35,12 +35,12 @@ def forced_end(token: str) -> str:
     return f"__aptl_token={token} __aptl_running=1; {END_PROBE}\n"
 
 
-def hello(token: str) -> str:
+def dialect_probe(token: str) -> str:
     """Return a command that makes a shell report its dialect.
 
     It also turns off zsh's line editor, which must be off before any more input is sent.
     """
-    dialect = say(token, "H${BASH_VERSION:+bash}${ZSH_VERSION:+zsh}")
+    dialect = marker_command(token, "H${BASH_VERSION:+bash}${ZSH_VERSION:+zsh}")
     return f' [ -n "${{ZSH_VERSION-}}" ] && unsetopt zle; {dialect}\n'
 
 

@@ -7,7 +7,7 @@ from ...channels.base import Channel
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
 from ...redaction.secrets import redact
-from ..dialects.sh import NO_PAGERS, Sh, say
+from ..dialects.sh import NO_PAGERS, Sh, marker_command
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import Tail
@@ -167,7 +167,8 @@ def _command_line(command: str, token: str) -> tuple[str, bytes]:
     run = 'eval "$__aptl" </dev/null'
     # Behind a wrapper, the command gets a process group of its own, so that its background processes
     # survive the terminal's hang-up. A marker reports its status, because the wrapper may not.
-    wrapped = f"{NO_PAGERS}; set -m; (set +m; {run}); {say(token, 'E$?')}"
-    plain = f"{say(token, '')} >&2; {run}"
+    wrapped = f"{NO_PAGERS}; set -m; (set +m; {run}); {marker_command(token, 'E$?')}"
+    plain = f"{marker_command(token, '')} >&2; {run}"
     no_echo = "[ -t 0 ] && stty -echo; " if stdin else ""
-    return f"{no_echo}{say(token, '$$')}; {load}; if [ -t 1 ]; then {wrapped}; else {plain}; fi", stdin
+    report_pid = marker_command(token, "$$")
+    return f"{no_echo}{report_pid}; {load}; if [ -t 1 ]; then {wrapped}; else {plain}; fi", stdin

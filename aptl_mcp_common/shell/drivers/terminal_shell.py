@@ -9,7 +9,7 @@ from ...errors import ToolError
 from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.bash import Bash
-from ..dialects.sh import END_PROBE, Sh, forced_end, hello
+from ..dialects.sh import END_PROBE, Sh, dialect_probe, forced_end_probe
 from ..dialects.zsh import Zsh
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
@@ -113,7 +113,7 @@ class TerminalShell(Shell):
         parser, timeout = self._parser, 0.25
         # The question is repeated, because a start-up file may read or discard our input.
         while parser.dialect is None and not self.ended:
-            self._channel.send(hello(parser.token).encode())
+            self._channel.send(dialect_probe(parser.token).encode())
             await self._channel.changes.wait_until(lambda: parser.dialect is not None or self.ended, timeout)
             timeout = min(2 * timeout, 2)
         if parser.dialect is not None:
@@ -180,7 +180,7 @@ class TerminalShell(Shell):
             await self._press(_CTRL_BACKSLASH)  # unlike kill, a key also reaches other users' processes
         for _ in range(2):  # twice, because dash may drop one line
             if not await self._wait_for_command_end(_GRACE_SECONDS / 4):
-                self._channel.send(forced_end(self._parser.token).encode())
+                self._channel.send(forced_end_probe(self._parser.token).encode())
         if not await self._wait_for_command_end(_GRACE_SECONDS) or self.ended:
             confirmed = await self.close()
         if not confirmed:
