@@ -111,7 +111,7 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
     report.address, url = redact(api.base_url), urlsplit(api.base_url)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     async with await reach(
-        report, host, port, host_key=route.key("baseUrl"), port_key=route.key("baseUrl")
+        report, host, port, host_config_key=route.key("baseUrl"), port_config_key=route.key("baseUrl")
     ) as stream:
         if url.scheme == "https":
             await _check_certificate(report, stream, host, TLSPolicy.of(api), route)

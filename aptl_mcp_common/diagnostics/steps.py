@@ -25,23 +25,25 @@ def require_variables(block: Block, key_of: Callable[[str], str]) -> None:
 
 
 async def reach(
-    report: Report, host: str, port: int, *, host_key: str, port_key: str, hint: str = ""
+    report: Report, host: str, port: int, *, host_config_key: str, port_config_key: str, hint: str = ""
 ) -> SocketStream:
     """Try the name and port steps, and return the TCP connection, which the caller must close.
 
-    `host_key` and `port_key` are the config keys to blame if the name or the port fails.
+    `host_config_key` and `port_config_key` are the config keys to blame if the name or the port fails.
     """
     try:
         async with asyncio.timeout(STEP_SECONDS):
             found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, ValueError):
-        raise StepFailedError("name", f"{host} does not resolve.", host_key) from None
+        raise StepFailedError("name", f"{host} does not resolve.", host_config_key) from None
     report.note("name", ", ".join(dict.fromkeys(address[0] for *_, address in found)))
     try:
         async with asyncio.timeout(STEP_SECONDS):
             stream = await anyio.connect_tcp(host, port)
     except OSError as error:
-        raise StepFailedError("port", f"{port}: {_root_cause(error)}. {hint}".strip(), port_key) from None
+        raise StepFailedError(
+            "port", f"{port}: {_root_cause(error)}. {hint}".strip(), port_config_key
+        ) from None
     report.note("port", f"{port} is open")
     return stream
 

@@ -16,7 +16,7 @@ async def _check_first_hop(target: SSHTarget, report: Report) -> None:
     """Check the name and the port of the jump host, or of the target if there is none."""
     first, prefix = (target.jump, f"{report.block}.jump_host") if target.jump else (target, report.block)
     if not first.ssh_config:  # an ssh_config may replace the name and the port
-        keys = {"host_key": f"{prefix}.container_ip", "port_key": f"{prefix}.ssh_port"}
+        keys = {"host_config_key": f"{prefix}.container_ip", "port_config_key": f"{prefix}.ssh_port"}
         await (await reach(report, first.host, first.port, **keys, hint=first.hint)).aclose()
 
 
