@@ -99,7 +99,7 @@ def nap():
 
 async def started(session, command):
     job = session.submit(Job(command, None))
-    assert await session.changes.until(lambda: job.stdout.size, 30)
+    assert await session.changes.wait_until(lambda: job.stdout.size, 30)
     return job
 
 
