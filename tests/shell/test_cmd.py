@@ -9,6 +9,8 @@ from aptl_mcp_common.shell.job import Job
 from support.agent import agent_for, config_with
 from support.windows import LOGINS, check_steps, processes_with, until_none_with
 
+pytestmark = pytest.mark.xdist_group("wine")  # setting Wine up is slow, so only one worker does it
+
 CASES = {
     "output": [
         ("echo hello", "hello\n", 0),

@@ -54,6 +54,7 @@ async def test_powershell(windows, manager):
         assert (result.stdout, result.stderr) == (f"{text}\n{text}\n{folder}\n", "")
 
 
+@pytest.mark.xdist_group("wine")
 async def test_cmd(windows, manager):
     formatter = shell_formatter("cmd")
     session = await manager.open_session(windows.server("cmd").target())
