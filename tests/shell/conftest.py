@@ -11,7 +11,7 @@ from support.windows import windows_targets
 
 @pytest.fixture(scope="session")
 def server_of():
-    """One server of each kind for the whole run, started when first needed."""
+    """Return a function that gives the run's one server of a kind, and starts it on first use."""
     with ExitStack() as servers:
         yield cache(lambda kind: servers.enter_context(ssh_server(kind)))
 
@@ -23,8 +23,8 @@ def windows():
 
 
 @pytest.fixture(autouse=True)
-def patience_with_a_busy_machine(monkeypatch):
-    """So that no test turns on how fast the target logs in to end a job."""
+def long_stop_timeouts(monkeypatch):
+    """Allow more time to end a job, so that no test depends on how fast a busy machine logs in."""
     monkeypatch.setattr("aptl_mcp_common.shell.job._STOP_TIMEOUT", 60)
     monkeypatch.setattr("aptl_mcp_common.shell.manager._CLEANUP_TIMEOUT", 30)
     monkeypatch.setattr("aptl_mcp_common.shell.drivers.processes._BATCH_TIMEOUT", 30)
@@ -37,7 +37,7 @@ def kind(request):
 
 @pytest.fixture
 def server(server_of, kind):
-    """Each kind in turn, unless the test narrows `kind` with parametrize."""
+    """Return a server of each kind in turn, unless the test parametrizes `kind` itself."""
     return server_of(kind)
 
 
@@ -54,7 +54,7 @@ async def session(manager, server):
 
 @pytest.fixture
 async def agent(server):
-    """An agent that has the interactive session `s` open."""
+    """Yield an agent that has the interactive session `s` open."""
     async with agent_for(config_with(containers={"box": server.container()})) as agent:
         await agent.ok("interactive_session", session_id="s")
         yield agent
