@@ -2,9 +2,14 @@
 
 import json
 import os
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..errors import Problem, UnusableFileError
+from ..util.nesting import MAX_NESTING
+from .problems import syntax_problem
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -22,6 +27,28 @@ def read_text(path: Path, limit: int) -> str:
     raise UnusableFileError([Problem(str(path), fault)])
 
 
+def read_json(path: Path, limit: int) -> Any:
+    """Return the value in a JSON file of at most `limit` bytes, or raise `UnusableFileError`."""
+    try:
+        document = json.loads(read_text(path, limit), object_pairs_hook=_ParsedObject)
+        json.dumps(document, ensure_ascii=False).encode()  # fails on a lone surrogate, as in "\ud800"
+        return document
+    except UnicodeEncodeError as error:
+        half = ascii(error.object[error.start])
+        raise UnusableFileError([Problem(str(path), f"{half} is only half of a character.")]) from None
+    except json.JSONDecodeError as error:
+        raise UnusableFileError([syntax_problem(str(path), error)]) from None
+    except ValueError:
+        raise UnusableFileError([Problem(str(path), "it holds a number that is too long.")]) from None
+    except RecursionError:
+        raise too_deep(str(path)) from None
+
+
+def repeated_key_problems(label: str, document: Any) -> list[Problem]:
+    """Return a problem for each key that appears twice in an object that `read_json` returned."""
+    return [Problem(label, "appears twice; keep one.", key) for key in _repeated_keys(document)]
+
+
 def absolute(path: str | os.PathLike[str]) -> Path:
     """Expand `~`, and make the path absolute."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path.expanduser raises for an unknown ~user
@@ -29,3 +56,24 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises if the folder is forbidden
+
+
+def too_deep(label: str) -> UnusableFileError:
+    """Return the error for a document that is nested too deeply."""
+    return UnusableFileError([Problem(label, f"it is nested more than {MAX_NESTING} levels deep.")])
+
+
+class _ParsedObject(dict[str, Any]):
+    """A JSON object that remembers which keys it was given more than once."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+
+
+def _repeated_keys(value: Any, prefix: str = "") -> Iterator[str]:
+    if isinstance(value, _ParsedObject):
+        yield from (prefix + key for key in value.repeated)
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _repeated_keys(item, f"{prefix}{key}.")

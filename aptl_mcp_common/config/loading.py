@@ -1,8 +1,6 @@
 """Finds a config, reads it, fills in its variables and validates it."""
 
-import json
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,9 +14,9 @@ from ..errors import Problem, UnusableFileError, suggestion
 from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
 from ..util.nesting import MAX_NESTING, nested_deeper_than
-from .files import absolute, read_text
+from .files import absolute, read_json, repeated_key_problems, too_deep
 from .models import Config
-from .problems import UnknownKeyProblem, model_problems, syntax_problem
+from .problems import UnknownKeyProblem, model_problems
 from .shipped import shipped_configs
 from .variables import env_files, read_variables, substitute, texts_within, unset_within, variables_in
 
@@ -76,9 +74,9 @@ class Draft:
             if path != absolute(source):  # a shipped config: the user's files are not beside it
                 folder = chosen.parent if chosen else Path.cwd()
         if nested_deeper_than(MAX_NESTING, document):
-            raise _too_deep(label)
+            raise too_deep(label)
         variables, skipped = read_variables(env_files(Path.cwd(), home, chosen), os.environ)
-        repeated = [Problem(label, "appears twice; keep one.", key) for key in _repeated_keys(document)]
+        repeated = repeated_key_problems(label, document)
         try:
             return cls(label, document, substitute(document, variables), folder, repeated, skipped)
         except ValueError as error:
@@ -144,19 +142,7 @@ def _parse(path: Path) -> Any:
     if path.suffix == ".py":
         fault = f"this is an entry point. Give its config, such as {path.stem}.json."
         raise UnusableFileError([Problem(str(path), fault)])
-    try:
-        document = json.loads(read_text(path, MAX_CONFIG_BYTES), object_pairs_hook=_ParsedObject)
-        json.dumps(document, ensure_ascii=False).encode()  # fails on a lone surrogate, as in "\ud800"
-        return document
-    except UnicodeEncodeError as error:
-        half = ascii(error.object[error.start])
-        raise UnusableFileError([Problem(str(path), f"{half} is only half of a character.")]) from None
-    except json.JSONDecodeError as error:
-        raise UnusableFileError([syntax_problem(str(path), error)]) from None
-    except ValueError:
-        raise UnusableFileError([Problem(str(path), "it holds a number that is too long.")]) from None
-    except RecursionError:
-        raise _too_deep(str(path)) from None
+    return read_json(path, MAX_CONFIG_BYTES)
 
 
 def _not_found(path: Path) -> str:
@@ -166,23 +152,3 @@ def _not_found(path: Path) -> str:
     return f"there is no such file, and no shipped server of that name ({', '.join(names)})." + suggestion(
         path.name, names
     )
-
-
-def _too_deep(label: str) -> UnusableFileError:
-    return UnusableFileError([Problem(label, f"it is nested more than {MAX_NESTING} levels deep.")])
-
-
-class _ParsedObject(dict[str, Any]):
-    """A JSON object that remembers which keys it was given more than once."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-
-
-def _repeated_keys(value: Any, prefix: str = "") -> Iterator[str]:
-    if isinstance(value, _ParsedObject):
-        yield from (prefix + key for key in value.repeated)
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _repeated_keys(item, f"{prefix}{key}.")

@@ -1,0 +1,1 @@
+"""Matches the commands that red ran with the alerts that the sensors raised."""

@@ -1,0 +1,1 @@
+"""Renders a debrief for people and for other tools."""
