@@ -159,7 +159,7 @@ class ShellFileSystem:
         return self._stderr is not None or self._channel.closed
 
     async def _call(self, operation: str, path: bytes, *arguments: object) -> bytes:
-        """Send a request, and return its decodable response."""
+        """Send a request, and return its decoded response."""
         response = bytearray()
         self._send_request(operation, path, *arguments)
         await self._read_response(response.extend)
@@ -226,4 +226,4 @@ def _error_of(stderr: str) -> OSError:
         return FileNotFoundError()
     if _DENIED.search(reason):
         return PermissionError()
-    return OSError(NO_REASON_GIVEN if "write error" in stderr else reason)
+    return OSError(NO_REASON_GIVEN if "write error" in stderr else redact(stderr).rpartition(": ")[2])
