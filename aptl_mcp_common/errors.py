@@ -39,7 +39,10 @@ class Problem:
 
 
 class AptlError(Exception):
-    """The base class of the library's errors. Secrets are redacted in any outside text that one quotes."""
+    """The base class of the library's errors.
+
+    It does not redact its message. Code that quotes outside text in one must `redact` that text first.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(message)

@@ -82,7 +82,7 @@ class Caller:
             return
         if not self._rate_limit.allow():
             raise ToolError(
-                f"You have passed the limit of {self._limits.rate} calls a second. Wait, then call again.",
+                f"You have exceeded the limit of {self._limits.rate} calls a second. Wait, then call again.",
                 retry_after_ms=math.ceil(1000 / self._limits.rate),
             )
         if len(self.running) >= self._limits.calls:

@@ -103,14 +103,14 @@ class Catalog:
                 yield f"cannot offer the tool {name}: {error}."
         # A misspelt name would leave a tool enabled that the operator believes is disabled.
         for name in sorted(disabled - names):
-            yield f"server.disabled_tools has {name}, which is none of its tools.{suggestion(name, names)}"
+            yield f"server.disabled_tools has {name}, but there is no such tool.{suggestion(name, names)}"
 
     def _check_name(self, name: str, server_name: str) -> None:
         if not _PORTABLE_NAME.fullmatch(name):
             raise ValueError("a name may hold only letters, digits, _ and -")
         if len(server_name) + len(name) > MAX_NAME_LENGTH:
             raise ValueError(
-                f"its name and server.name pass {MAX_NAME_LENGTH} characters together, "
+                f"its name and server.name exceed {MAX_NAME_LENGTH} characters together, "
                 "and some clients would hide it"
             )
         if name in self.entries:

@@ -62,6 +62,7 @@ class _Call:
             self.conclude_later_end(self.later_end)
 
     def conclude_later_end(self, end: LaterEnd) -> None:
+        """Put the result of work that outlived the call in the call's record."""
         facts = CallFacts()
         if end.cancelled() or end.exception():
             facts.error = "Its end is unknown."
@@ -167,6 +168,7 @@ class Dispatcher:
             return _failure(outcome_on_error, message, {}, limit)
 
     def _record_intent(self, call: _Call) -> None:
+        """Record a call before it runs, so that nothing can change the lab without leaving a line."""
         try:
             self._recorder.write(call.recorded)
         except ToolError as error:
@@ -180,8 +182,8 @@ class Dispatcher:
         try:
             self._recorder.write(call.recorded)
         except ToolError as error:
-            # A read that left no line is withheld. A write is not: its intent is already in the
-            # record, and its caller must learn that it happened.
+            # A read-only call has no earlier line in the record, so its reply is withheld. Any other
+            # call was recorded before it ran, and its caller must learn that it happened.
             if call.entry and call.entry.tool.read_only and result.outcome != "refused":
                 return _failure("refused", f"The reply is withheld. {error}", {}, DEFAULT_REPLY_LIMIT).answer
         return result.answer
@@ -201,7 +203,7 @@ async def _run_handler(entry: Entry, arguments: Any, context: CallContext, calle
             del caller.running[scope]
         answer = Answer(bool(reply["success"]), render(reply, context.reply_limit), entry.tool.structured)
         return _Result("ok" if answer.success else "failed", answer, reply.get("error"))
-    return _WITHDRAWN
+    return _WITHDRAWN  # reached only if `Dispatcher.withdraw` cancelled the scope
 
 
 def _describe(

@@ -66,7 +66,7 @@ class HookRunner:
     async def _run(self, call: FinishedCall) -> None:
         if not self._queue:
             self._queue = SimpleQueue()
-            # Python waits at exit for the threads of a pool, so there a stuck hook would block the exit.
+            # A thread pool is not used: Python joins its threads at exit, so a stuck hook would hang it.
             threading.Thread(
                 target=_run_queued_calls, args=(self._hook, self._queue), name="hook", daemon=True
             ).start()

@@ -41,7 +41,7 @@ class Response:
 
 
 def _finite(number: str) -> float | str:
-    """JSON has no infinity, so a number too large for a float stays text."""
+    """Parse a number. One that is too large for a float stays text, because JSON has no infinity."""
     value = float(number)
     return value if math.isfinite(value) else number
 

@@ -36,7 +36,7 @@ class Service:
         self._timeout_ms = api.timeout
         self._defaults = base_headers(api.default_headers)
         self._credentials = dict([auth_header(api.auth)] if api.auth else [])
-        self._reserved = {*self._credentials, *filter(is_credential_name, self._defaults)}
+        self._credential_headers = {*self._credentials, *filter(is_credential_name, self._defaults)}
         self._login = None
         if isinstance(api.auth, WazuhJwtAuth):
             url = api.auth.auth_url
@@ -75,7 +75,7 @@ class Service:
             content, content_type = self._encode(body)
         except ValueError as error:  # infinity, half a surrogate pair, or an object with no JSON form
             raise ToolError(f"The request cannot be encoded: {self._redact(str(error))}.") from None
-        from_call = caller_headers(headers or {}, self._reserved)
+        from_call = caller_headers(headers or {}, self._credential_headers)
         request = Request(
             method.upper(),
             url,
@@ -137,7 +137,7 @@ class Service:
         async def send_with_token(token: str) -> Response:
             request.headers = {**request.headers, "authorization": f"Bearer {token}"}
             response = await self._connections.send(request)
-            request.sent = response.status != 401
+            request.sent = response.status != 401  # a 401 means that the request had no effect
             return response
 
         return await (self._login.send(send_with_token) if self._login else self._connections.send(request))

@@ -56,7 +56,7 @@ class TLSPolicy:
     def remedy(self, error: ssl.SSLCertVerificationError) -> str:
         """Return a sentence that tells the operator what to do about a refused certificate."""
         if error.verify_code in _NAME_MISMATCH:
-            return "Set tls_server_name to a name that the certificate bears."
+            return "Set tls_server_name to one of the names in the certificate."
         if error.verify_code in _OUT_OF_DATE:
             return "Renew the certificate, or correct this machine's clock."
         trusted = f"Only {self.ca_file} is" if self.ca_file else "The system's CAs are"

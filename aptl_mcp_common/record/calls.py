@@ -80,7 +80,7 @@ class RecordedCall:
         return _encode(line) + b"\n"
 
     def _first_line(self) -> dict[str, Any]:
-        """Make the fields that never change, and put those that do in their places. This is done once."""
+        """Build and cache the line's fields. Those that change are `None` here, which fixes their order."""
         seconds, microseconds = divmod(self.began_ns // 1000, 10**6)
         self._line = {
             "version": FORMAT_VERSION,

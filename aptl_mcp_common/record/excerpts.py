@@ -18,7 +18,7 @@ MAX_SECRET_LENGTH = 8192
 """Part of a secret cannot be recognised, so this many characters beyond each cut are searched too."""
 
 _MAX_CHARACTERS_SEARCHED = 150_000
-_MAX_JSON_TEXTS_DEEP = 4
+_MAX_EMBEDDED_DEPTH = 4  # how many levels of JSON inside a JSON string are parsed
 _NOT_PLAIN_JSON = (ValueError, TypeError, RuntimeError)  # raised for NaN, unknown types and deep nesting
 
 
@@ -53,9 +53,9 @@ def redacted_ends(text: str, room: int) -> str:
 class _RedactingCutter(Cutter):
     """Redacts a text before it cuts it, so that no cut leaves part of a secret behind."""
 
-    def __init__(self, json_texts_deep: int = 0, search_budget: int = _MAX_CHARACTERS_SEARCHED) -> None:
+    def __init__(self, embedded_depth: int = 0, search_budget: int = _MAX_CHARACTERS_SEARCHED) -> None:
         super().__init__()
-        self._json_texts_deep = json_texts_deep
+        self._embedded_depth = embedded_depth
         self._search_budget = search_budget
 
     def cut_text(self, text: str, room: int) -> tuple[str, int]:
@@ -71,9 +71,9 @@ class _RedactingCutter(Cutter):
 
     def _cut_json_text(self, text: str, room: int) -> tuple[str, int]:
         """Cut JSON text as a value. If it were cut as text, its keys could no longer mark a secret."""
-        if self._json_texts_deep >= _MAX_JSON_TEXTS_DEEP:
+        if self._embedded_depth >= _MAX_EMBEDDED_DEPTH:
             return gap(len(text)), len(text)
-        inner = _RedactingCutter(self._json_texts_deep + 1, self._search_budget)
+        inner = _RedactingCutter(self._embedded_depth + 1, self._search_budget)
         kept = to_json(_cut(json.loads(text), room, inner)[0])
         self._search_budget = inner._search_budget
         return kept, max(0, len(text) - len(kept))
@@ -99,7 +99,10 @@ def _as_plain_json(value: Any, depth: int) -> Any:
 
 
 def _redact_path(cut: dict[str, object]) -> dict[str, object]:
-    """A path holds the caller's keys. One that lost its start is not kept, as it may begin mid-secret."""
+    """Redact the path of a cut, which is made of keys that the caller chose.
+
+    A path that was shortened may begin in the middle of a secret, so it is replaced with `arguments`.
+    """
     if not isinstance(path := cut.get("path"), str):
         return cut
     return cut | {"path": redact_text(path) if path.startswith("arguments") else "arguments"}

@@ -38,7 +38,7 @@ def require_record_folder() -> None:
 class RecordFiles:
     """The series of files that one process appends to.
 
-    The operating system has a line when `append` returns, and it is flushed to disk within `SYNC_SECONDS`.
+    `append` hands each line to the operating system at once. It is flushed to disk within `SYNC_SECONDS`.
     """
 
     def __init__(self) -> None:

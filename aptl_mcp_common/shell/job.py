@@ -116,7 +116,7 @@ class Job:
             self.stop_reason, self.timed_out = None, False
 
     def finish(self, failure: ToolError | None = None) -> None:
-        """Fix the outcome and wake those who wait for it. Later calls do nothing."""
+        """Set the job's final outcome, and wake the tasks that wait for it. Later calls do nothing."""
         if self.finished:
             return
         if self.stop_reason and not failure:

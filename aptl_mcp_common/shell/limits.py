@@ -1,4 +1,4 @@
-"""The limit on a caller's open shells. It is apart from the tools, so that `--help` need not import them."""
+"""The limit on a caller's open shells. It has its own module, so that `--help` need not import the tools."""
 
 SHELLS = "shells"
 """The name under which `Limits.resources` holds the limit."""

@@ -137,7 +137,7 @@ class ShellManager:
         job.on_finish.append(lambda: self._jobs.__delitem__(job))
         running = runner(self.machine(target), job, recording_id)
         with target.secrets.activate():
-            self._wait_for_on_close(in_background(_run_and_finish(running, job)))
+            self._add_pending_task(in_background(_run_and_finish(running, job)))
         return job
 
     def jobs(self, *, caller: str = LOCAL_CALLER) -> list[Job]:
@@ -145,13 +145,14 @@ class ShellManager:
         return [job for job, owner in self._jobs.items() if owner == caller]
 
     def _on_session_end(self, key: tuple[str, str], reason: str) -> None:
-        self._wait_for_on_close(self._sessions.pop(key).end(reason))
+        self._add_pending_task(self._sessions.pop(key).end(reason))
         self._end_reasons.pop(key, None)
         self._end_reasons[key] = reason
         if len(self._end_reasons) > _MAX_END_REASONS:
             del self._end_reasons[next(iter(self._end_reasons))]
 
-    def _wait_for_on_close(self, task: asyncio.Task[Any]) -> None:
+    def _add_pending_task(self, task: asyncio.Task[Any]) -> None:
+        """Make `close` wait for this task."""
         self._pending_tasks.add(task)
         task.add_done_callback(self._pending_tasks.discard)
 

@@ -62,6 +62,7 @@ class PersistentSession:
         self._shell: Shell | None = None
         self._folder: str | None = None
         self._loss_unreported = False
+        """A shell has ended and no reply has said so, so the next job must report `state_lost`."""
         self._used_at = time.monotonic()
         self._idle_timer: asyncio.TimerHandle | None = None
         self._worker: asyncio.Task[None] | None = None

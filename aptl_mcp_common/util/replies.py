@@ -142,7 +142,7 @@ class Cutter:
         self._sizes[id(value)] = value, size
 
     def cut_text(self, text: str, room: int) -> tuple[str, int]:
-        """Return a text that is too long without its middle, and the number of characters omitted."""
+        """Cut the middle out of a text to fit `room`. Return it, and the number of characters omitted."""
         half = (room - json_size(gap(len(text)))) // 2
         start, end = longest_start(text, half), longest_end(text, half)
         omitted = len(text) - len(start) - len(end)

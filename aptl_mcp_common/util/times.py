@@ -41,7 +41,7 @@ def parse_time(given: object, now: datetime) -> datetime | date:
             return now.date() - timedelta(days=_DAYS_BACK[text])
         if epoch := _EPOCH.fullmatch(text):
             return datetime.fromtimestamp(float(text) / (1000 if epoch["milliseconds"] else 1), UTC)
-        if (ago := _AGO.fullmatch(text)) and not typed.endswith("M"):  # some mean a month by M
+        if (ago := _AGO.fullmatch(text)) and not typed.endswith("M"):  # M could mean months or minutes
             return now - timedelta(seconds=float(ago[1]) * _SECONDS_PER_UNIT[ago[2]])
         if len(text) <= len("2025-01-31"):
             return date.fromisoformat(text)

@@ -28,6 +28,7 @@ class PooledConnection:
         self.reserved = 0
         """The number of channels that are open or about to be opened."""
         self.open = 0
+        """The number of channels that are open now."""
         self.refusing = False
         """It refused a channel or stalled. It gets no new channel until one of its own closes."""
         self.idle_timer: asyncio.TimerHandle | None = None
@@ -85,7 +86,7 @@ class ConnectionPool:
             raise
 
     def release(self, pooled: PooledConnection) -> None:
-        """Free a slot. Of the connections that are left unused, only the first stays open for good."""
+        """Free a slot. A connection that is left idle is closed after a while, unless it is the first."""
         pooled.reserved -= 1
         if not pooled.reserved and pooled in self._connections:
             if not pooled.connection or pooled.refusing:

@@ -23,8 +23,8 @@ _NEW_FILE = asyncssh.FXF_WRITE | asyncssh.FXF_CREAT | asyncssh.FXF_EXCL
 async def speaks_sftp(pool: ConnectionPool, timeout: float | None) -> bool:
     """Return whether the server answers SFTP's opening message within `timeout` seconds.
 
-    That the server accepts the request proves nothing: with a forced command, it accepts it and then
-    prints an error, an echo or nothing.
+    It is not enough that the server accepts the request for SFTP. A server with a forced command accepts
+    it too, and then prints an error, an echo or nothing.
     """
     async with pool.connection() as connection:
         try:

@@ -57,7 +57,8 @@ class SSHTarget:
         return {"target_ip": self.host, "ssh_user": self.user, "ssh_port": self.port}
 
     def transport(self) -> Transport:
-        from .transport import SSHTransport  # asyncssh is slow to import, and listing tools needs none
+        # asyncssh is slow to import, and listing tools does not need it.
+        from .transport import SSHTransport
 
         return SSHTransport(self)
 

@@ -105,7 +105,7 @@ class McpFrontEnd(FrontEnd):
         await endpoint.manager.handle_request(request.scope, receive, send_and_record_refusal)
 
     def refusal_response(self, refusal: RequestRefusedError) -> Response:
-        """Put a refusal as a JSON-RPC error, because clients show the message of one."""
+        """Return the refusal as a JSON-RPC error, because MCP clients show such an error's message."""
         body = {"jsonrpc": "2.0", "id": None, "error": {"code": INVALID_REQUEST, "message": refusal.reason}}
         return Response(json.dumps(body), refusal.status, refusal.headers, "application/json")
 
@@ -143,7 +143,7 @@ class _Endpoint:
         self.manager = StreamableHTTPSessionManager(
             self.view.server,
             # In older MCP revisions, a client needs a protocol session to cancel a call. If the tools
-            # keep no state, going without sessions is worth more, as any replica can then answer.
+            # keep no state, we give that up and use no sessions, so that any replica can answer.
             stateless=not runtime.catalog.keeps_state,
             max_request_body_size=limits.body,
             max_sessions=MAX_PROTOCOL_SESSIONS,

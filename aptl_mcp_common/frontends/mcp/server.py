@@ -82,7 +82,7 @@ class CallerView:
             get_tool_input_schema=self._schema_of,
         )
         # This replaces the SDK's tracing, which costs 0.1 ms a call and puts error texts in spans.
-        # The SDK may change `middleware` in any minor release, so pyproject.toml allows only one.
+        # The SDK may change `middleware` in any minor release, so pyproject.toml pins the minor version.
         self.server.middleware[:] = [self._record_malformed_calls]
         self.refresh()
 

@@ -69,7 +69,8 @@ class Addresses:
 
 
 def _split_at_commas(options: Iterable[str]) -> list[str]:
-    options = [options] if isinstance(options, str) else options  # or each letter would be allowed
+    # A lone string must not be iterated, or each of its letters would become an allowed name.
+    options = [options] if isinstance(options, str) else options
     return [item.strip() for option in options for item in option.split(",")]
 
 

@@ -30,7 +30,7 @@ _COMPUTED_VARIABLES = {"__aptl_code", "cd", "date", "errorlevel", "random", "tim
 
 
 class Cmd(ShellFormatter):
-    """The formatter for cmd.exe. cmd and its programs are asked to print in the code page `code_page`."""
+    """The formatter for cmd.exe. Its setup makes the shell and its programs print in `code_page`."""
 
     def __init__(self, code_page: int = 65001) -> None:
         self._code_page = code_page

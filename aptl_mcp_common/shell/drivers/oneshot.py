@@ -122,9 +122,8 @@ class OneShot:
             if await job.changes.wait_until(lambda: channel.closed, _DRAIN_SECONDS):
                 return
             if job.stdout.size + job.stderr.size - before < _DRAIN_MIN_BYTES:
-                job.notes.append(
-                    _LEFT_RUNNING_NOTE
-                )  # the channel stays open, or the process would get SIGPIPE
+                # The channel is left open, because closing it would send the process SIGPIPE.
+                job.notes.append(_LEFT_RUNNING_NOTE)
                 return
 
     async def _end_processes(self, opened_at: float) -> None:
@@ -134,7 +133,7 @@ class OneShot:
             job.notes.append(UNCONFIRMED)
 
     def _store_outcome(self) -> None:
-        """Store the exit status in the job, or raise `ToolError` if there is none to be had."""
+        """Store the exit status in the job, or raise `ToolError` if the connection or shell failed."""
         job, channel = self._job, self._channel
         if self._reported_code is not None:
             job.exit_code = self._reported_code

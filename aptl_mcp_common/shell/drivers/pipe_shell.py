@@ -135,7 +135,7 @@ class PipeShell(Shell):
                 job.notes.append(UNCONFIRMED)
 
     async def run_once(self, job: Job, recording_id: str) -> None:
-        """Start the shell, run one job, and let the shell exit. The job's background processes live on."""
+        """Start the shell, run one job, and let the shell exit. Its background processes keep running."""
         try:
             async with job.preparing():
                 await self.start(recording_id, None)

@@ -69,7 +69,7 @@ class ProcessTable:
         return cls({pid: _process(pid, name, row, boot) for pid, name, row in rows})
 
     def find(self, pid: int, opened_at: float) -> Process | None:
-        """Return a channel's process. One that is older than the channel merely has the same pid."""
+        """Return the process with this pid, unless it is older than the channel and so is unrelated."""
         process = self.processes.get(pid)
         return process if process and process.started_since(opened_at) else None
 
@@ -136,7 +136,7 @@ class JobProcesses:
             not parent or parent.session != self._shell
         )
         # The clock is too coarse to exclude a background job that the previous command started a moment
-        # ago. Its pid excludes it: that is at or shortly below the shell's last background pid.
+        # ago. Such a job is recognised by its pid, which is at or just below the last background pid.
         from_earlier_command = 0 <= self._last_background_pid - process.pid < _RECENT_PIDS
         from_shell = process.parent == self._shell or (orphan and self.may_be_orphaned)
         return from_shell and process.started_since(self._started_at) and not from_earlier_command

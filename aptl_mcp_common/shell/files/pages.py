@@ -83,9 +83,8 @@ def _true_size(stated_size: int, start: int, received: int, *, at_end: bool) -> 
 
 
 def _describe_entry(name: bytes, status: Status) -> dict[str, Any]:
-    modified = _EPOCH + timedelta(
-        seconds=min(max(status.modified, 0), 2**32 - 1)
-    )  # some transports have only 32 bits
+    # Some transports send times in 32 bits, so all times are kept within that range.
+    modified = _EPOCH + timedelta(seconds=min(max(status.modified, 0), 2**32 - 1))
     return {
         "name": path_to_text(name),
         "type": file_type(status.mode),

@@ -78,7 +78,7 @@ def shorten(text: str, room: int) -> str:
 
 
 def job_status(job: Job) -> dict[str, Any]:
-    """Return the reply keys that say that a job failed, has not finished, or has notes."""
+    """Return the reply keys for a job that failed, has not finished, or has notes."""
     status: dict[str, Any] = {}
     if job.failure:
         status |= {"error": str(job.failure), **job.failure.details}
