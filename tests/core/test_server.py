@@ -105,7 +105,7 @@ async def test_several_configs_share_one_server_and_each_text_of_instructions():
     [
         (answering({}, "api_call"), "already has one of that name"),
         (answering({}, "a.b"), "only letters, digits"),
-        (answering({}, "x" * 53), "pass 60 characters"),
+        (answering({}, "x" * 53), "exceed 60 characters"),
         (answering({}, arguments={"oneOf": [{}, {}]}), "one plain object"),
     ],
 )
