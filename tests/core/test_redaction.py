@@ -13,6 +13,7 @@ from aptl_mcp_common.http.auth import TOKENS_REDACTED, SharedLogin, secrets_amon
 from aptl_mcp_common.http.responses import Response
 from aptl_mcp_common.redaction.arguments import redact_argument
 from aptl_mcp_common.redaction.secrets import Secrets, redact
+from aptl_mcp_common.shell.files.shell import _error_of
 from aptl_mcp_common.util.logs import RedactingFormatter
 from support.agent import agent_for, config_with
 from support.https import Answer, https_service
@@ -211,3 +212,9 @@ async def test_the_shell_library_redacts_what_a_failed_login_printed(in_session)
         async with SSHConnectionManager() as manager:
             with pytest.raises(ToolError, match=r"said \[hidden\]"):
                 await (manager.open_session(target) if in_session else manager.run(target, "true"))
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hunter: 2"])
+def test_the_reason_that_a_file_command_printed_is_redacted(password):
+    with Secrets(password).activate():
+        assert str(_error_of(f"mv: /tmp/a: rejected {password}")) == "rejected [hidden]"
