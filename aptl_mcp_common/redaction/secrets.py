@@ -31,6 +31,10 @@ class Secrets:
         self._cached_pattern: re.Pattern[str] | None = None
         self.add(*values)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the values that it holds now, so that a worker process can redact them."""
+        return Secrets, (), {"_own_spellings": set(self._spellings())}
+
     @staticmethod
     def union(sets: Iterable["Secrets"]) -> "Secrets":
         """Return a set that includes all of these."""

@@ -1,0 +1,158 @@
+"""Runs work whose cost depends on outside input in processes that can be stopped.
+
+A thread would not do: it holds the GIL while it parses or matches, and nothing can stop it. The pools of
+`multiprocessing` and anyio import the program's main module again, which would start a second server.
+"""
+
+import asyncio
+import atexit
+import pickle
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar, TypeVarTuple, cast
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from ..errors import ToolError
+from ..redaction.secrets import active_secrets
+from .budgets import RateLimit, Slots, current_caller
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+MAX_WORKERS = 4
+DEFAULT_SECONDS = 60
+IDLE_SECONDS = 30
+"""A worker that has had no work for this long is stopped, which returns its memory."""
+
+_START_SECONDS = 60
+_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.worker_process import serve; serve()"
+
+_slots: RunVar[Slots] = RunVar("worker_slots")
+_idle: list["_Worker"] = []
+# These threads only move pickles through pipes. Pickle releases the GIL after each 64 KiB that it moves.
+_threads = ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="worker-pipe")
+_loop_time: defaultdict[str | None, RateLimit] = defaultdict(lambda: RateLimit(per_second=0.5, burst=0.05))
+
+
+async def run_in_worker(
+    function: Callable[[*Arguments], T], *arguments: *Arguments, seconds: float = DEFAULT_SECONDS
+) -> T:
+    """Return `function(*arguments)` from a worker process, or raise what it raised.
+
+    The function must be importable, and its arguments and result must suit pickle. The active secrets
+    are active there too. A caller has one worker at a time, which is killed if this task is cancelled.
+
+    Raises:
+        TimeoutError: The function ran for more than `seconds`. Waiting for a worker does not count.
+        ToolError: No worker could be started, or it died.
+    """
+    if not (slots := _slots.get(None)):
+        _slots.set(slots := Slots(per_caller=1, total=MAX_WORKERS))
+    async with slots.one():
+        worker = _take_worker()
+        try:
+            result, error = await worker.run((function, arguments, active_secrets(), seconds), seconds)
+        except BaseException:
+            worker.stop()
+            raise
+        worker.idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, _stop_if_idle, worker)
+        _idle.append(worker)
+    if error:
+        raise error
+    return cast(T, result)
+
+
+async def run_on_loop(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Return `function(*arguments)`, for work that is too small to be worth a worker.
+
+    Many small pieces add up, so a caller waits here while it has had over half of the event loop's time.
+    """
+    share = _loop_time[current_caller.get()]
+    while wait := share.seconds_until():  # noqa: ASYNC110 - the share refills with time, not on an event
+        await asyncio.sleep(wait)
+    started = time.thread_time()
+    try:
+        return function(*arguments)
+    finally:
+        share.spend(time.thread_time() - started)
+
+
+@atexit.register
+def stop_idle_workers() -> None:
+    """Stop the workers that have nothing to do. Later work starts new ones."""
+    while _idle:
+        _idle.pop().stop()
+
+
+class _Worker:
+    """One worker process. `worker_process.py` is the other end of its pipes."""
+
+    def __init__(self) -> None:
+        # In a session of its own, it does not get the Ctrl-C that is meant for the server.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.idle_timer: asyncio.TimerHandle | None = None
+
+    async def run(self, job: object, seconds: float) -> tuple[Any, Exception | None]:
+        """Send a job, and return its result and its error."""
+        loop = asyncio.get_running_loop()
+        try:
+            with anyio.fail_after(_START_SECONDS):  # loading a job imports its modules
+                await loop.run_in_executor(_threads, self._send, job)
+            with anyio.fail_after(seconds):
+                outcome: tuple[Any, Exception | None] = await loop.run_in_executor(_threads, self._receive)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise ToolError("A worker process ended unexpectedly. It may have run out of memory.") from None
+        return outcome
+
+    def stop(self) -> None:
+        self.process.kill()
+        try:
+            _threads.submit(self._clean_up)  # a process with much memory takes a while to end
+        except RuntimeError:  # the interpreter is exiting
+            self._clean_up()
+
+    def _send(self, job: object) -> None:
+        assert self.process.stdin
+        pickle.dump(job, self.process.stdin)
+        self.process.stdin.flush()
+        self._receive()  # the worker says that it has loaded the job
+
+    def _receive(self) -> Any:
+        assert self.process.stdout
+        return pickle.load(self.process.stdout)
+
+    def _clean_up(self) -> None:
+        with suppress(BrokenPipeError), self.process:  # leaving the block closes the pipes and waits
+            pass
+
+
+def _take_worker() -> _Worker:
+    while _idle:
+        worker = _idle.pop()
+        if worker.idle_timer:
+            worker.idle_timer.cancel()
+        if worker.process.poll() is None:
+            return worker
+        worker.stop()
+    try:
+        return _Worker()
+    except OSError as error:
+        raise ToolError(f"The server cannot start a worker process ({error.strerror}).") from None
+
+
+def _stop_if_idle(worker: _Worker) -> None:
+    if worker in _idle:
+        _idle.remove(worker)
+        worker.stop()

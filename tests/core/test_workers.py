@@ -1,0 +1,83 @@
+import asyncio
+import os
+import re
+import threading
+
+import anyio
+import psutil
+import pytest
+
+from aptl_mcp_common import ToolError
+from aptl_mcp_common.errors import ResponseTooLargeError
+from aptl_mcp_common.redaction.secrets import Secrets, redact
+from aptl_mcp_common.util.budgets import Budget, current_caller
+from aptl_mcp_common.util.workers import MAX_WORKERS, run_in_worker, stop_idle_workers
+
+ENDLESS = (re.match, r"(a+)+$", "a" * 100 + "!")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_worker_is_left():
+    yield
+    stop_idle_workers()
+
+
+async def test_a_worker_is_another_process_and_is_reused():
+    assert await run_in_worker(os.getpid) == await run_in_worker(os.getpid) != os.getpid()
+
+
+async def test_a_worker_has_the_active_secrets():
+    with Secrets("hunter2").activate():
+        assert await run_in_worker(redact, "a hunter2") == "a [hidden]"
+    assert await run_in_worker(redact, "a hunter2") == "a hunter2"
+
+
+async def test_an_error_arrives_with_its_fields():
+    code = "raise ResponseTooLargeError('m', request='r', limit=1, status=2)"
+    with pytest.raises(ResponseTooLargeError, match=r"^m$") as failure:
+        await run_in_worker(exec, code, {"ResponseTooLargeError": ResponseTooLargeError})
+
+    assert (failure.value.limit, failure.value.details) == (1, {"status": 2})
+
+
+@pytest.mark.parametrize("cause", ["timeout", "cancellation"])
+async def test_the_work_ends_with_its_call(cause):
+    worker = psutil.Process(await run_in_worker(os.getpid))
+
+    with pytest.raises(TimeoutError), anyio.fail_after(0.1 if cause == "cancellation" else None):
+        await run_in_worker(*ENDLESS, seconds=0.1 if cause == "timeout" else 100)
+
+    worker.wait(30)
+    assert await run_in_worker(os.getpid) != worker.pid
+
+
+async def test_a_worker_that_dies_fails_only_its_own_job():
+    with pytest.raises(ToolError, match="ended unexpectedly"):
+        await run_in_worker(os._exit, 1)
+    with pytest.raises(TypeError, match="cannot pickle"):
+        await run_in_worker(id, threading.Lock())
+
+    assert await run_in_worker(abs, -1) == 1
+
+
+async def test_one_caller_cannot_take_every_worker():
+    async def endless():
+        current_caller.set("noisy")
+        await run_in_worker(*ENDLESS, seconds=1000)
+
+    tasks = [asyncio.create_task(endless()) for _ in range(2 * MAX_WORKERS)]
+    await asyncio.sleep(0)
+
+    assert await run_in_worker(abs, -1) == 1
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+def test_a_budget_limits_each_caller_and_all_but_leaves_everyone_a_little():
+    budget = Budget(per_caller=10, total=15, guaranteed=2)
+    with budget.holding("a") as first, budget.holding("b") as second, budget.holding("c") as third:
+        assert [first(9), second(1), first(2), second(6), second(5)] == [True, True, False, False, True]
+        assert [third(2), third(1)] == [True, False]
+    with budget.holding("a") as alone:
+        assert alone(100)
