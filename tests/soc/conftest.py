@@ -8,6 +8,13 @@ from support.opensearch import opensearch
 from support.outside import shared_file
 
 
+def pytest_collection_modifyitems(items):
+    """The first test to use OpenSearch also waits for it to start, which takes minutes on a busy machine."""
+    for item in items:
+        if "running_indexer" in item.fixturenames:
+            item.add_marker(pytest.mark.timeout(600))
+
+
 def lines_of(name):
     return [json.loads(line) for line in shared_file(f"data/soc/{name}").read_text().splitlines()]
 

@@ -76,6 +76,7 @@ def _start_opensearch(stack, folder):
     # OpenSearch writes into its own folder, so each run gets a copy.
     installed = Path(program("opensearch")).resolve().parents[1]
     home = linked_copy(installed, folder / "opensearch")
+    shutil.rmtree(home / "logs", ignore_errors=True)  # its files are hard links into the cache
     libraries = folder_for_account(installed.parents[1] / "lib", folder / "lib")
     writable = [home / name for name in ("plugins", "data", "logs", "tmp", "settings")]
     shutil.copytree(home / "config", home / "settings")
