@@ -90,7 +90,8 @@ def _in_namespace(command, mounts):
         enter, drop = ["--map-current-user", "--keep-caps"], ["--inh-caps=-all", "--ambient-caps=-all"]
         mounts = [*_read_only_mounts(), *mounts]
     steps = [[program("mount"), *arguments] for arguments in mounts]
-    steps.append(["exec", program("setpriv"), "--no-new-privs", *drop, *command])
+    # --pdeathsig ends the server if pytest is killed before it can do so itself.
+    steps.append(["exec", program("setpriv"), "--no-new-privs", "--pdeathsig=TERM", *drop, *command])
     script = " && ".join(shlex.join(map(str, step)) for step in steps)
     return [program("unshare"), "--mount", *enter, "sh", "-c", script]
 
