@@ -1,6 +1,7 @@
 """The HTTP client that is given to a config's Python tools."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ..http import urls
@@ -33,9 +34,6 @@ class ServerClient:
         """
         rules = self._services.endpoint(endpoint)
         path, params = urls.fill(path, params or {})
-        response = await self._services.service(endpoint).request(
-            method, path, params=params, body=body, headers=headers, read_only=read_only, hide=rules.hide
-        )
-        with self._services.secrets.activate():
-            apply_error_rules([rules], {}, response)
-        return response
+        service = self._services.service(endpoint)
+        request = service.build(method, path, params=params, body=body, headers=headers, read_only=read_only)
+        return await service.fetch(request, rules.hide, partial(apply_error_rules, [rules], {}))

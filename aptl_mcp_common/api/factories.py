@@ -1,6 +1,5 @@
 """Loads the Python tools that a config names."""
 
-import json
 import sys
 from dataclasses import replace
 from importlib import import_module, util
@@ -10,7 +9,7 @@ from typing import Any
 from ..errors import ConfigError, suggestion
 from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext, Reply, Tool, with_facts_from_reply
-from ..util.replies import to_json
+from ..util.large_replies import redact_any_size
 from .client import ServerClient
 from .services import Services
 
@@ -47,7 +46,6 @@ def _import_file(path: str) -> ModuleType:
 def _with_redacted_reply(secrets: Secrets, tool: Tool) -> Tool:
     async def run(arguments: Any, context: CallContext) -> Reply:
         reply = await tool.handler(arguments, context)
-        redacted: Reply = secrets.redact_within(json.loads(to_json(dict(reply))))
-        return redacted
+        return await redact_any_size(secrets, dict(reply), context.reply_limit)
 
     return replace(tool, handler=run)

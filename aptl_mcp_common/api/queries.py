@@ -4,18 +4,15 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from ..config.api import ResponseType
-from ..config.expressions import Evaluator
 from ..config.queries import Query
-from ..errors import ToolError
 from ..http import urls
-from ..http.responses import Response, holds_secrets, redacted_data
-from ..redaction.secrets import Secrets
 from ..tool import CallContext, Reply, Tool
+from ..util.workers import run_in_worker
+from ..validation.arguments import MAX_CHECK_SECONDS, too_slow_to_check
 from ..validation.schemas import Schema
-from .error_rules import apply_error_rules, error_with_response
 from .paging import Page, paging_arguments
-from .requests import QueryCall, RequestBuilder
+from .replies import QueryReply
+from .requests import Payload, QueryCall, RequestBuilder
 from .services import Services
 
 BODY_SCHEMA = {
@@ -73,56 +70,42 @@ class QueryTool:
     async def _run(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:
         query = self._query
         service, base_url, template = self._services.locate(query)
-        call = self._builder.read(arguments)
-        page = Page(query.paging, query.placeholder_names, self._name, call.values) if query.paging else None
-        payload = self._builder.build(call, *((page.position, page.now) if page else ({}, datetime.now(UTC))))
+        call, page, payload = await self._prepare(arguments)
         path, params = urls.fill(template, payload.params)
-        response = await service.request(
-            query.method,
-            path,
-            params=params,
-            body=payload.body,
-            read_only=query.read_only,
-            hide=[*self._endpoint.hide, *query.hide],
+        request = service.build(
+            query.method, path, params=params, body=payload.body, read_only=query.read_only
         )
-        context.facts.status = response.status
-        is_shaped = bool(query.shape or page) and not call.is_raw
-        head = {
-            "endpoint": self._services.secrets.redact(base_url + path),
-            "method": query.method,
-            **apply_error_rules([query, self._endpoint], call.values, response, is_shaped=is_shaped),
-        }
-        if not is_shaped:
-            return head | {"data": unshaped_data(self._services.secrets, response, query.response_type)}
-        return self._shaped_reply(head, response, call, page, context.reply_limit)
+        query_reply = QueryReply(
+            query=query,
+            endpoint=self._endpoint,
+            secrets=self._services.secrets,
+            url=base_url + path,
+            call=call,
+            page=page,
+            limit=context.reply_limit,
+        )
+        hide = [*self._endpoint.hide, *query.hide]
+        reply = await service.fetch_reply(request, hide, query_reply.make, context.reply_limit)
+        context.facts.status = reply.get("status")
+        return reply
 
-    def _shaped_reply(
-        self, head: dict[str, Any], response: Response, call: QueryCall, page: Page | None, limit: int
-    ) -> dict[str, Any]:
-        shape, secrets = self._query.shape, self._services.secrets
-        if isinstance(response.data, str):
-            raise error_with_response(
-                "The service's response is not JSON. Check its URL in the config.", response
-            )
-        evaluator = Evaluator(response.data, call.values, response.headers)
-        redact = secrets.redact_within if holds_secrets(secrets, response) else lambda value: value
+    async def _prepare(self, arguments: Mapping[str, Any]) -> "_Prepared":
+        if self._builder.is_quick(arguments):
+            return _prepare(self._name, self._query, self._builder, arguments)
         try:
-            data = evaluator.value_of(shape) if shape else response.data
-            if self._query.flat:
-                return head | _check_flat(redact(data))
-            return page.reply(head, data, evaluator, redact, limit) if page else head | {"data": redact(data)}
-        except ToolError as error:
-            raise error_with_response(str(error), response) from None
+            return await run_in_worker(
+                _prepare, self._name, self._query, self._builder, arguments, seconds=MAX_CHECK_SECONDS
+            )
+        except TimeoutError:
+            raise too_slow_to_check() from None
 
 
-def _check_flat(shaped: Any) -> dict[str, Any]:
-    reserved = ("success", "error", "endpoint", "method", "status", "partial", "warning", "truncated")
-    if not isinstance(shaped, dict) or any(key in shaped for key in reserved):
-        raise ToolError(
-            f"With flat, the shape must give an object with none of the keys {', '.join(reserved)}."
-        )
-    return shaped
+_Prepared = tuple[QueryCall, Page | None, Payload]
 
 
-def unshaped_data(secrets: Secrets, response: Response, kind: ResponseType) -> Any:
-    return secrets.redact(response.text) if kind == "text" else redacted_data(secrets, response)
+def _prepare(name: str, query: Query, builder: RequestBuilder, arguments: Mapping[str, Any]) -> _Prepared:
+    """Read a call's arguments, and fill the query's request with them."""
+    call = builder.read(arguments)
+    page = Page(query.paging, query.placeholder_names, name, call.values) if query.paging else None
+    payload = builder.build(call, *((page.position, page.now) if page else ({}, datetime.now(UTC))))
+    return call, page, payload

@@ -9,6 +9,7 @@ from ..config.base import Block
 from ..config.placeholders import Placeholder
 from ..config.queries import SHAPED, Query
 from ..errors import ToolError
+from ..util.sizes import is_within
 from ..validation.arguments import Arguments
 from ..validation.schemas import Schema
 
@@ -65,6 +66,14 @@ class RequestBuilder:
         if query.has_placeholders:
             self._params = {name: Placeholder(name) for name in in_url} | _compile(query.params)
             self._body = _compile(query.body)
+
+    def is_quick(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether `read` and `build` take only a few milliseconds."""
+        raw_parts = [part for key in ("params", "body") if isinstance(part := arguments.get(key), dict)]
+        aliased = ({key: part[key]} for part in raw_parts for key in self._aliases if key in part)
+        return is_within(arguments, values=2000, characters=2**16) and all(
+            map(self._aliased.is_quick, aliased)
+        )
 
     def read(self, arguments: Mapping[str, Any]) -> QueryCall:
         """Apply the defaults, and separate the typed arguments from the raw `params` and `body`."""

@@ -1,13 +1,14 @@
 """Builds the toolset of an `api` block."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ..config.models import Config
 from ..tool import CallContext, Reply, Tool, Toolset
-from .error_rules import apply_error_rules
 from .factories import tools_from
-from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool, unshaped_data
+from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool
+from .replies import api_call_reply
 from .requests import raw_body
 from .services import Services
 from .targets import origin_of
@@ -46,21 +47,19 @@ def _api_call(config: Config, services: Services) -> Tool:
 
     async def run(arguments: Mapping[str, Any], context: CallContext) -> Reply:
         method, endpoint = arguments["method"], arguments["endpoint"]
-        response = await services.service().request(
+        service = services.service()
+        request = service.build(
             method,
             endpoint,
             params=arguments.get("params"),
             body=raw_body(method, arguments),
             headers=arguments.get("headers"),
-            hide=rules.hide,
         )
-        context.facts.status = response.status
-        head = {
-            "endpoint": secrets.redact(endpoint),
-            "method": method,
-            **apply_error_rules([rules], {}, response),
-        }
-        return {**head, "data": unshaped_data(secrets, response, arguments["response_type"])}
+        head = {"endpoint": secrets.redact(endpoint), "method": method}
+        make_reply = partial(api_call_reply, head, rules, secrets, arguments["response_type"])
+        reply = await service.fetch_reply(request, rules.hide, make_reply, context.reply_limit)
+        context.facts.status = reply.get("status")
+        return reply
 
     return Tool("api_call", f"Send one request to the API of {config.target_name}.", run, arguments=_API_CALL)
 

@@ -1,14 +1,16 @@
 """A caller: one party that calls tools, with its rights and its limits."""
 
 import math
-from collections.abc import Set
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
 
 import anyio
 
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
+from ..util.budgets import RateLimit
 from .catalog import Catalog, Entry
-from .limits import BURST_SECONDS, Limits, RateLimit
+from .limits import BURST_SECONDS, Limits
 
 
 class Caller:
@@ -34,6 +36,21 @@ class Caller:
         """The cancel scope of each of its running calls, and the name of that call's tool."""
         self._limits = limits
         self._rate_limit = limits and RateLimit(per_second=limits.rate, burst=limits.rate * BURST_SECONDS)
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether it shares the server with others. The one caller of a server on stdio does not."""
+        return self._limits is not None
+
+    @contextmanager
+    def running_call(self, tool: str) -> Iterator[None]:
+        """Count the block as a running call. If the caller loses that tool, the block ends early."""
+        with anyio.CancelScope() as scope:
+            self.running[scope] = tool
+            try:
+                yield
+            finally:
+                del self.running[scope]
 
     def allowed_tools(self, catalog: Catalog) -> dict[str, Entry]:
         """Return the tools that it may list and call, by full name."""
@@ -61,6 +78,10 @@ class Caller:
             ToolError: The caller has no right to the tool, or has reached one of its limits.
         """
         self._check_call_limits()
+        return self.check_rights(name, catalog)
+
+    def check_rights(self, name: str, catalog: Catalog) -> Entry:
+        """Do what `authorise` does, but count no further call. It is for a call that has had to wait."""
         entry = catalog.entries.get(name)
         # A tool that was not granted gets the same message as one that does not exist.
         if not (entry and self._was_granted(name)):

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import anyio
-
 from ..errors import AptlError, ToolError
 from ..record.calls import Outcome, RecordedCall, short_name
 from ..record.recorder import Recorder
 from ..redaction.secrets import REDACTED, Secrets, redact
 from ..tool import CallContext, CallFacts, LaterEnd, Progress, Reply, ignore_progress
+from ..util.budgets import current_caller
+from ..util.large_replies import render_any_size
 from ..util.logs import log_fault
 from ..util.replies import DEFAULT_REPLY_LIMIT, render
 from .callers import Caller
@@ -93,8 +93,12 @@ class Dispatcher:
         traceparent: object = None,
     ) -> Answer:
         """Make one call for `caller`. A refusal or a failure is an answer too, and is never raised."""
-        with self._secrets.activate():
-            return await self._call(name, arguments, caller, progress, traceparent)
+        token = current_caller.set(caller.name)
+        try:
+            with self._secrets.activate():
+                return await self._call(name, arguments, caller, progress, traceparent)
+        finally:
+            current_caller.reset(token)
 
     async def _call(
         self, name: str, arguments: Mapping[str, Any], caller: Caller, progress: Progress, traceparent: object
@@ -141,12 +145,15 @@ class Dispatcher:
         limit = DEFAULT_REPLY_LIMIT
         outcome_on_error: Outcome = "refused"
         try:
+            await call.recorded.prepare()
             entry = caller.authorise(name, self._catalog)
             limit = entry.config.server.max_reply_chars
-            parsed = entry.arguments.parse(arguments)
+            parsed = await self._parse(entry, arguments, caller)
+            if caller.has_limits:
+                self._recorder.require_budget(call.recorded)
             if not entry.tool.read_only:
                 self._record_intent(call)
-            # Nothing has been awaited since `authorise`, so the rights and counts that it checked still hold.
+            # Nothing has waited since the caller's rights and counts were checked, so they still hold.
             outcome_on_error = "failed"
             context = CallContext(
                 caller=caller.name,
@@ -159,13 +166,22 @@ class Dispatcher:
         except ToolError as error:
             if isinstance(status := error.details.get("status"), int):  # a service's HTTP status
                 call.facts.status = status
-            return _failure(outcome_on_error, str(error), error.details, limit)
+            return await _detailed_failure(outcome_on_error, error, limit)
         except AptlError as error:
-            return _failure(outcome_on_error, str(error), {}, limit)
+            return _failure(outcome_on_error, str(error), limit)
         except Exception as error:
             log_fault(f"{name} failed unexpectedly.", error)
             message = f"{name} failed unexpectedly: {type(error).__name__}: {redact(str(error))}"
-            return _failure(outcome_on_error, message, {}, limit)
+            return _failure(outcome_on_error, message, limit)
+
+    async def _parse(self, entry: Entry, arguments: Mapping[str, Any], caller: Caller) -> Any:
+        if entry.arguments.is_quick(arguments):
+            return entry.arguments.parse(arguments)
+        with caller.running_call(entry.name):
+            parsed = await entry.arguments.parse_bounded(arguments)
+            caller.check_rights(entry.name, self._catalog)
+            return parsed
+        raise ToolError(_ACCESS_CHANGED)
 
     def _record_intent(self, call: _Call) -> None:
         """Record a call before it runs, so that nothing can change the lab without leaving a line."""
@@ -185,7 +201,7 @@ class Dispatcher:
             # A read-only call has no earlier line in the record, so its reply is withheld. Any other
             # call was recorded before it ran, and its caller must learn that it happened.
             if call.entry and call.entry.tool.read_only and result.outcome != "refused":
-                return _failure("refused", f"The reply is withheld. {error}", {}, DEFAULT_REPLY_LIMIT).answer
+                return _failure("refused", f"The reply is withheld. {error}", DEFAULT_REPLY_LIMIT).answer
         return result.answer
 
     def _record_later_end(self, call: _Call, end: LaterEnd) -> None:
@@ -195,13 +211,10 @@ class Dispatcher:
 
 
 async def _run_handler(entry: Entry, arguments: Any, context: CallContext, caller: Caller) -> _Result:
-    with anyio.CancelScope() as scope:
-        caller.running[scope] = entry.name
-        try:
-            reply: Reply = {"success": True, **await entry.tool.handler(arguments, context)}
-        finally:
-            del caller.running[scope]
-        answer = Answer(bool(reply["success"]), render(reply, context.reply_limit), entry.tool.structured)
+    with caller.running_call(entry.name):
+        reply: Reply = {"success": True, **await entry.tool.handler(arguments, context)}
+        text = await render_any_size(reply, context.reply_limit)
+        answer = Answer(bool(reply["success"]), text, entry.tool.structured)
         return _Result("ok" if answer.success else "failed", answer, reply.get("error"))
     return _WITHDRAWN  # reached only if `Dispatcher.withdraw` cancelled the scope
 
@@ -232,19 +245,18 @@ def _describe(
     )
 
 
-def _failure(outcome: Outcome, message: str, details: Mapping[str, object], limit: int) -> _Result:
+def _failure(outcome: Outcome, message: str, limit: int) -> _Result:
+    return _Result(outcome, Answer(False, render({"success": False, "error": message}, limit)), message)
+
+
+async def _detailed_failure(outcome: Outcome, error: ToolError, limit: int) -> _Result:
     try:
-        text = render({"success": False, "error": message, **details}, limit)
-    except (ValueError, TypeError, RecursionError) as cause:
-        message += f" Its details failed unexpectedly: {redact(str(cause))}"
-        return _failure(outcome, message, {}, limit)
-    return _Result(outcome, Answer(False, text), message)
+        text = await render_any_size({"success": False, "error": str(error), **error.details}, limit)
+    except (ValueError, TypeError, RecursionError, TimeoutError, ToolError) as cause:
+        return _failure(outcome, f"{error} Its details failed unexpectedly: {redact(str(cause))}", limit)
+    return _Result(outcome, Answer(False, text), str(error))
 
 
-_CANCELLED = _failure("cancelled", "The call was cancelled.", {}, DEFAULT_REPLY_LIMIT)
-_WITHDRAWN = _failure(
-    "cancelled",
-    "The call was interrupted: your access has changed, or the server is stopping.",
-    {},
-    DEFAULT_REPLY_LIMIT,
-)
+_ACCESS_CHANGED = "The call was interrupted: your access has changed, or the server is stopping."
+_CANCELLED = _failure("cancelled", "The call was cancelled.", DEFAULT_REPLY_LIMIT)
+_WITHDRAWN = _failure("cancelled", _ACCESS_CHANGED, DEFAULT_REPLY_LIMIT)

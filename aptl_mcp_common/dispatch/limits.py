@@ -1,6 +1,5 @@
 """The limits on what one caller may ask of a shared server."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -20,22 +19,3 @@ class Limits:
     """The most bytes in the body of one request."""
     resources: Mapping[str, int] = field(default_factory=dict)
     """Limits on what toolsets hold for a caller, by name. A resource that is left out has its default."""
-
-
-class RateLimit:
-    """A token bucket: it allows `burst` events at once, and `per_second` events a second after that."""
-
-    def __init__(self, *, per_second: float, burst: float) -> None:
-        self._per_second = per_second
-        self._burst = self._tokens = burst
-        self._refilled_at = time.monotonic()
-
-    def allow(self) -> bool:
-        """Count one event, and return whether it is within the limit."""
-        now = time.monotonic()
-        self._tokens = min(self._burst, self._tokens + (now - self._refilled_at) * self._per_second)
-        self._refilled_at = now
-        if self._tokens < 1:
-            return False
-        self._tokens -= 1
-        return True

@@ -15,7 +15,7 @@ from ..config.variables import Unset
 from ..errors import ToolError
 from ..redaction.names import is_credential_name
 from ..redaction.secrets import Secrets
-from .responses import Response, status_error
+from .responses import RawResponse, Response, status_error
 
 TOKENS_REDACTED = 4
 """How many of a login's latest tokens are redacted. Keeping them all would make each renewal slower."""
@@ -74,7 +74,7 @@ class SharedLogin:
         self._tokens: deque[str] = deque(maxlen=TOKENS_REDACTED)
         self._latest: _Login | None = None
 
-    async def send(self, send_with_token: Callable[[str], Awaitable[Response]]) -> Response:
+    async def send(self, send_with_token: Callable[[str], Awaitable[RawResponse]]) -> RawResponse:
         """Send a request. After a 401, which means that it had no effect, send it again with a new token."""
         first = self._latest if self._latest and not _has_failed(self._latest) else self._start()
         response = await send_with_token(await _token_from(first))

@@ -1,12 +1,9 @@
 """Sends requests over reused connections. Every httpx error becomes a `ToolError` here."""
 
-import asyncio
-import gzip
-import io
 import ssl
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +12,15 @@ import httpx
 
 from ..errors import ResponseTooLargeError, ToolError
 from ..redaction.secrets import redact
+from ..util.budgets import Slots
+from .bodies import read_body
 from .headers import encode_headers
-from .responses import Response
+from .responses import RawResponse
 from .tls import TLSPolicy
 from .urls import split_origin
 
 MAX_CONNECTIONS = 16
+"""How many connections to one service a caller may use. All callers together may use twice as many."""
 
 # A service may close an idle connection just as a request leaves. A read can then be sent
 # again, but a write cannot. So a write reuses only a connection that has been idle very briefly.
@@ -37,8 +37,8 @@ class Request:
     headers: Mapping[str, str]
     content: bytes = b""
     read_only: bool = False
-    binary: bool = False
-    """Whether the response is a file, which is not decoded."""
+    take_memory: Callable[[int], bool] = lambda size: True
+    """Takes bytes for the response from the caller's budget, or returns `False` if there are too few."""
     sent: bool = False
     """Whether any of it has been sent, so that the service may have acted on it."""
 
@@ -106,13 +106,13 @@ class Connections:
         self._tls = tls
         self._max_bytes = max_response_bytes
         self._context: ssl.SSLContext | None = None
-        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._slots = _new_slots()
         self._idle: list[_Connection] = []
 
-    async def send(self, request: Request) -> Response:
+    async def send(self, request: Request) -> RawResponse:
         """Send the request and return the response, whatever its status."""
         try:
-            async with self._slots:
+            async with self._slots.one():
                 connection = await self._acquire(request)
                 try:
                     return await self._exchange(connection, request)
@@ -128,7 +128,7 @@ class Connections:
     async def close(self) -> None:
         """Close the idle connections now, and the busy ones when their requests end."""
         idle, self._idle = self._idle, []
-        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)  # the next use may be in another event loop
+        self._slots = _new_slots()  # the next use may be in another event loop
         for connection in idle:
             await connection.close()
 
@@ -145,7 +145,7 @@ class Connections:
         self._context = self._context or self._tls.context()
         return _Connection(self._context)
 
-    async def _exchange(self, connection: _Connection, request: Request) -> Response:
+    async def _exchange(self, connection: _Connection, request: Request) -> RawResponse:
         idle = self._idle  # `close` replaces this list, which is how a busy connection learns of it
         try:
             response = await connection.send(request, self._tls.server_name)
@@ -158,28 +158,18 @@ class Connections:
             idle.append(connection)
         else:
             await connection.close()
-        if request.binary and response.is_success:
-            return Response(response.status_code, response.headers, "", content)
-        return Response(response.status_code, response.headers, _decode(content, response.charset_encoding))
+        return RawResponse(response.status_code, response.headers, content, response.charset_encoding)
 
     async def _read(self, response: httpx.Response, request: Request) -> bytes:
-        # httpx would decompress each chunk whole, to as much as a thousand times its size, so read raw bytes.
-        received = io.BytesIO()
-        async for chunk in response.aiter_raw():
-            received.write(chunk)
-            if received.tell() > self._max_bytes:
-                await response.aclose()
-                break
-        content = received.getvalue()
         coding = response.headers.get("content-encoding", "")
-        if coding.lower() not in ("", "identity") and len(content) <= self._max_bytes:
-            try:
-                content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(self._max_bytes + 1)
-            except (OSError, EOFError, zlib.error):
-                name = redact(coding)[:40]
-                message = f"The reply to {request} is encoded as {name}, and is not valid gzip."
-                raise request.failure(message, status=response.status_code) from None
-        if len(content) > self._max_bytes:
+        try:
+            content = await read_body(response, self._max_bytes, request.take_memory)
+        except zlib.error:
+            message = f"The reply to {request} is encoded as {redact(coding)[:40]}, and is not valid gzip."
+            raise request.failure(message, status=response.status_code) from None
+        except ToolError as error:
+            raise request.failure(str(error), status=response.status_code) from None
+        if content is None:
             raise ResponseTooLargeError(
                 f"The reply to {request} is larger than {self._max_bytes} bytes (max_response_bytes). "
                 f"Ask for fewer items or fields.{request.repeat_warning}",
@@ -209,6 +199,10 @@ class Connections:
         )
 
 
+def _new_slots() -> Slots:
+    return Slots(per_caller=MAX_CONNECTIONS, total=2 * MAX_CONNECTIONS)
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     """Yield an error and its causes, ending with the first that came from the system or from TLS."""
     while error is not None:
@@ -221,10 +215,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _describe(error: BaseException) -> str:
     return "connection refused" if isinstance(error, ConnectionRefusedError) else redact(str(error))
-
-
-def _decode(content: bytes, charset: str | None) -> str:
-    try:
-        return content.decode(charset or "utf-8", "replace").removeprefix("\ufeff")
-    except (LookupError, ValueError):
-        return content.decode("utf-8-sig", "replace")

@@ -6,6 +6,10 @@ from collections.abc import Collection, Mapping
 from .. import __version__
 from ..config.api import HEADER_NAME
 from ..errors import ToolError
+from ..util.sizes import is_within
+
+MAX_HEADERS = 200
+MAX_HEADER_CHARACTERS = 65_536
 
 _FRAMING = {"accept-encoding", "content-length", "transfer-encoding"}
 _CONNECTION = {"connection", "expect", "keep-alive", "proxy-connection", "te", "trailer", "upgrade"}
@@ -25,6 +29,10 @@ def base_headers(default_headers: Mapping[str, str]) -> dict[str, str]:
 
 def caller_headers(headers: Mapping[str, str], credential_headers: Collection[str]) -> dict[str, str]:
     """Return a caller's headers with lower-case names. Raise `ToolError` for one that it may not set."""
+    if not is_within(dict(headers), values=MAX_HEADERS, characters=MAX_HEADER_CHARACTERS):
+        raise ToolError(
+            f"A call may set {MAX_HEADERS} headers, of {MAX_HEADER_CHARACTERS:,} characters in all."
+        )
     for name in headers:
         if not HEADER_NAME.fullmatch(name):
             raise ToolError(f"{name[:100]!r} is not a valid name for a header.")

@@ -6,13 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from http.client import responses as status_names
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import ToolError
 from ..redaction.fields import redact_fields
 from ..redaction.secrets import Secrets, active_secrets, redact
 from ..util.nesting import nested_deeper_than
 from ..util.replies import to_json
+from ..util.sizes import count_separators
+from .retries import retry_after
 
 MAX_JSON_NESTING = 100
 
@@ -28,7 +30,6 @@ class Response:
     headers: Mapping[str, str] = field(repr=False)
     """Header names are case-insensitive."""
     text: str = field(repr=False)
-    _file: bytes = field(default=b"", repr=False)
 
     @cached_property
     def data(self) -> Any:
@@ -38,6 +39,27 @@ class Response:
         except (ValueError, RecursionError):
             return self.text
         return self.text if nested_deeper_than(MAX_JSON_NESTING, value) else value
+
+
+class RawResponse(NamedTuple):
+    """A response whose body has been received and decompressed, but not yet decoded."""
+
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+    charset: str | None = None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is small enough to be parsed, redacted and shaped on the event loop."""
+        return len(self.content) <= 2**18 and count_separators(self.content) <= 10_000
+
+    def decoded(self) -> Response:
+        try:
+            text = self.content.decode(self.charset or "utf-8", "replace").removeprefix("\ufeff")
+        except (LookupError, ValueError):
+            text = self.content.decode("utf-8-sig", "replace")
+        return Response(self.status, self.headers, text)
 
 
 def _finite(number: str) -> float | str:
@@ -86,7 +108,11 @@ def status_error(subject: str, response: Response, advice: str = "") -> ToolErro
         )
     elif reason := _reason_in(data):
         message += f": {shortened(reason).rstrip('.')}"
-    wait = {"retry_after": redact(after)} if (after := response.headers.get("retry-after")) else {}
+    wait: dict[str, object] = {}
+    if after := response.headers.get("retry-after"):
+        wait["retry_after"] = redact(after)
+    if (seconds := retry_after(response.headers)) is not None:
+        wait["retry_after_ms"] = math.ceil(seconds * 1000)
     return ToolError(f"{message}. {advice}".rstrip(), status=status, **wait, data=data)
 
 

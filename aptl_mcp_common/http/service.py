@@ -1,9 +1,10 @@
 """Builds a request, adds the credentials, sends it within the timeout and checks the status."""
 
 import itertools
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
@@ -11,16 +12,24 @@ from ..config.api import Api, WazuhJwtAuth
 from ..errors import ToolError
 from ..redaction.names import is_credential_name
 from ..redaction.secrets import Secrets, redact
+from ..tool import Reply
+from ..util.budgets import current_caller
+from ..util.large_replies import call_and_cut
 from ..util.replies import to_json
+from ..util.workers import DEFAULT_SECONDS, run_in_worker, run_on_loop
 from . import urls
 from .auth import SharedLogin, auth_header, secrets_among, secrets_of
+from .bodies import holding_memory
 from .connections import Connections, Request
 from .headers import base_headers, caller_headers
-from .responses import Response, status_error, without_fields
+from .responses import RawResponse, Response, status_error, without_fields
 from .retries import retry_delay
 from .tls import TLSPolicy
 
+T = TypeVar("T")
+
 _JSON = "application/json"
+_MAX_SHORT_RESPONSE_BYTES = 2**16
 
 
 class Service:
@@ -70,26 +79,64 @@ class Service:
             ToolError: The request failed. If the service answered, the error's
                 `details` have `status` and `data`.
         """
+        request = self.build(method, path, params=params, body=body, headers=headers, read_only=read_only)
+        return await self.fetch(request, hide)
+
+    def build(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+        read_only: bool = False,
+    ) -> Request:
+        """Return a request for `fetch` or `fetch_reply`. The arguments are those of `request`."""
         try:
             url = urls.below(self._base_url, path, params or {})
             content, content_type = self._encode(body)
         except ValueError as error:  # infinity, half a surrogate pair, or an object with no JSON form
             raise ToolError(f"The request cannot be encoded: {self._redact(str(error))}.") from None
         from_call = caller_headers(headers or {}, self._credential_headers)
-        request = Request(
+        return Request(
             method.upper(),
             url,
             {"accept": _JSON, **self._defaults, **content_type, **from_call, **self._credentials},
             content,
             read_only,
         )
-        return await self._fetch(request, hide)
+
+    async def fetch(
+        self, request: Request, hide: Collection[str], check: Callable[[Response], object] | None = None
+    ) -> Response:
+        """Send a request, and return its response once `check`, which must suit pickle, has passed it."""
+        async with self._received(request) as raw:
+            if raw.is_small or current_caller.get() is None:  # outside a call, no other caller is waiting
+                return await run_on_loop(_read, raw, str(request), hide, partial(_checked, check))
+            return await _in_worker(request, partial(_read, raw, str(request), hide, partial(_parsed, check)))
+
+    async def fetch_reply(
+        self, request: Request, hide: Collection[str], make_reply: Callable[[Response], Reply], limit: int
+    ) -> Reply:
+        """Send a request, and return the reply that `make_reply`, which must suit pickle, makes of it.
+
+        A large response is never parsed in this process. Only the reply comes back, cut to `limit`.
+        """
+        async with self._received(request) as raw:
+            read = partial(_read, raw, str(request), hide, make_reply)
+            if raw.is_small:
+                return await run_on_loop(read)
+            return await _in_worker(request, partial(call_and_cut, limit, read))
 
     async def download(self, path: str) -> bytes:
         """Return the bytes of the file at `path`. It raises the same errors as `request`."""
         headers = {"accept": "*/*", **self._defaults, **self._credentials}
-        request = Request("GET", urls.below(self._base_url, path, {}), headers, read_only=True, binary=True)
-        return (await self._fetch(request))._file
+        request = Request("GET", urls.below(self._base_url, path, {}), headers, read_only=True)
+        async with self._received(request) as raw:
+            if not 200 <= raw.status < 300:
+                raise status_error(str(request), _start_of(raw))
+            return raw.content
 
     async def close(self) -> None:
         """Drop the connections and the token. A later request makes new ones."""
@@ -97,13 +144,12 @@ class Service:
             await self._login.close()
         await self._connections.close()
 
-    async def _fetch(self, request: Request, removed_keys: Collection[str] = ()) -> Response:
+    @asynccontextmanager
+    async def _received(self, request: Request) -> AsyncIterator[RawResponse]:
+        """Yield the response. Until the block ends, its memory is counted and our secrets are active."""
         send = self._send_with_retries if request.read_only else self._send
-        with self._secrets.activate():
-            response = without_fields(removed_keys, await self._send_with_timeout(request, send))
-            if not 200 <= response.status < 300:
-                raise status_error(str(request), response)
-        return response
+        with self._secrets.activate(), holding_memory() as request.take_memory:
+            yield await self._send_with_timeout(request, send)
 
     def _redact(self, text: str) -> str:
         with self._secrets.activate():
@@ -118,13 +164,13 @@ class Service:
         return to_json(body).encode(), {"content-type": self._defaults.get("content-type", _JSON)}
 
     async def _send_with_timeout(
-        self, request: Request, send: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
+        self, request: Request, send: Callable[[Request], Awaitable[RawResponse]]
+    ) -> RawResponse:
         with anyio.move_on_after(self._timeout_ms / 1000):
             return await send(request)
         raise request.failure(f"{request} timed out after {self._timeout_ms} ms (timeout).")
 
-    async def _send_with_retries(self, request: Request) -> Response:
+    async def _send_with_retries(self, request: Request) -> RawResponse:
         for attempt in itertools.count(1):
             response = await self._send(request)
             delay = retry_delay(response, attempt)
@@ -133,8 +179,8 @@ class Service:
             await anyio.sleep(delay)
         return response
 
-    async def _send(self, request: Request) -> Response:
-        async def send_with_token(token: str) -> Response:
+    async def _send(self, request: Request) -> RawResponse:
+        async def send_with_token(token: str) -> RawResponse:
             request.headers = {**request.headers, "authorization": f"Bearer {token}"}
             response = await self._connections.send(request)
             request.sent = response.status != 401  # a 401 means that the request had no effect
@@ -144,6 +190,37 @@ class Service:
 
     async def _log_in(self, url: str) -> Response:
         headers = {"accept": _JSON, **self._defaults, **self._credentials}
-        return await self._send_with_timeout(
-            Request("POST", url, headers, read_only=True), self._connections.send
-        )
+        request = Request("POST", url, headers, read_only=True)
+        return _start_of(await self._send_with_timeout(request, self._connections.send))
+
+
+def _start_of(raw: RawResponse) -> Response:
+    """Decode only the start of a response that should be short: a token, or the reason for a refusal."""
+    return raw._replace(content=raw.content[:_MAX_SHORT_RESPONSE_BYTES]).decoded()
+
+
+def _read(raw: RawResponse, subject: str, hide: Collection[str], use: Callable[[Response], T]) -> T:
+    response = without_fields(hide, raw.decoded())
+    if not 200 <= response.status < 300:
+        raise status_error(subject, response)
+    return use(response)
+
+
+def _checked(check: Callable[[Response], object] | None, response: Response) -> Response:
+    if check:
+        check(response)
+    return response
+
+
+def _parsed(check: Callable[[Response], object] | None, response: Response) -> Response:
+    response.data  # noqa: B018 - the response keeps the parsed value, so the event loop need not parse it
+    return _checked(check, response)
+
+
+async def _in_worker(request: Request, read: Callable[[], T]) -> T:
+    try:
+        return await run_in_worker(read)
+    except TimeoutError:
+        raise request.failure(
+            f"The reply to {request} took over {DEFAULT_SECONDS} s to process. Ask for fewer items or fields."
+        ) from None

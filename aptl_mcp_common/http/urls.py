@@ -8,6 +8,9 @@ from urllib.parse import quote, unquote, urlsplit
 from ..config.placeholders import IN_URL
 from ..errors import ToolError
 from ..util.replies import to_json
+from ..util.sizes import is_within
+
+MAX_URL_LENGTH = 65_536  # httpx sends no longer one
 
 _STARTS_WITH_HOST = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*:)?[/\\]{2}")
 _DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")
@@ -28,12 +31,14 @@ def fill(template: str, params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]
         raise ToolError(f"The URL needs a value for {', '.join(missing)}. Nothing was sent.")
     if compound := [f"params.{name}" for name in names if isinstance(params[name], dict | list)]:
         raise ToolError(f"{', '.join(compound)} must be one text or number, as it is part of the URL.")
+    _refuse_oversized([params[name] for name in names])
     filled = IN_URL.sub(lambda match: _encode(params[match[1]]), template)
     return filled, {name: value for name, value in params.items() if name not in names}
 
 
 def below(base_url: str, path: str, params: Mapping[str, Any]) -> str:
     """Return the URL of `path` below `base_url`, with `params` added to its query string."""
+    _refuse_oversized([path, dict(params)])
     if _STARTS_WITH_HOST.match(path):
         origin, _ = split_origin(base_url)
         raise ToolError(f"Give a path such as /status, not a URL: requests go only to {origin}.")
@@ -50,6 +55,14 @@ def below(base_url: str, path: str, params: Mapping[str, Any]) -> str:
     query = "&".join(filter(None, [query, *pairs]))
     slash = "/" if route and not route.startswith("/") else ""
     return base_url + slash + route + (f"?{query}" if query else "")
+
+
+def _refuse_oversized(parts: list[object]) -> None:
+    """Refuse parts that cannot fit in a URL, before any time is spent on encoding them."""
+    if not is_within(parts, values=MAX_URL_LENGTH // 4, characters=MAX_URL_LENGTH):
+        raise ToolError(
+            f"The URL cannot be used: it would be too long, at over {MAX_URL_LENGTH:,} characters."
+        )
 
 
 def _encode(value: object) -> str:

@@ -14,7 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from ..redaction.arguments import TOO_DEEP
 from ..redaction.secrets import REDACTED
 from ..tool import CallFacts
-from .excerpts import argument_fields, redacted_start
+from .excerpts import argument_fields, argument_fields_from_worker, needs_worker, redacted_start
 
 FORMAT_VERSION = 1
 _MAX_NAME_LENGTH = 200
@@ -55,7 +55,17 @@ class RecordedCall:
 
     def __post_init__(self) -> None:
         self.session = _session_name(self.arguments.get("session_id"))
+        self.is_written = False
+        """Whether the record has a line for this call."""
         self._line: dict[str, Any] | None = None
+        self._argument_fields: dict[str, Any] | None = None
+
+    async def prepare(self) -> None:
+        """Have a worker cut and redact large arguments. If this is interrupted, they are left out."""
+        if needs_worker(self.arguments):
+            omitted = {"path": "arguments", "keys_kept": 0, "keys_omitted": len(self.arguments)}
+            self._argument_fields = {"arguments": {}, "truncated": [omitted]}
+            self._argument_fields = await argument_fields_from_worker(self.arguments)
 
     def conclude(self, outcome: Outcome, facts: CallFacts, duration: float) -> None:
         """Note how the call ended. A user's tool may have set the facts, so their types are checked."""
@@ -97,7 +107,7 @@ class RecordedCall:
             "status": None,
             "duration_ms": None,
             "error": None,
-            **argument_fields(self.arguments),
+            **(self._argument_fields or argument_fields(self.arguments)),
         }
         return self._line
 

@@ -12,23 +12,55 @@ from typing import Any
 from ..redaction.arguments import TOO_DEEP, redact_argument, redact_text
 from ..util.nesting import MAX_NESTING
 from ..util.replies import Cutter, gap, json_size, to_json
+from ..util.sizes import is_within
+from ..util.workers import run_in_worker
 
 MAX_ARGUMENT_CHARACTERS = 32_000
+MAX_ARGUMENT_BYTES = 64_000
+"""The record is ASCII, so a character of another script takes 6 bytes there, and an emoji 12."""
 MAX_SECRET_LENGTH = 8192
 """Part of a secret cannot be recognised, so this many characters beyond each cut are searched too."""
 
 _MAX_CHARACTERS_SEARCHED = 150_000
 _MAX_EMBEDDED_DEPTH = 4  # how many levels of JSON inside a JSON string are parsed
+_ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), default=str)
 _NOT_PLAIN_JSON = (ValueError, TypeError, RuntimeError)  # raised for NaN, unknown types and deep nesting
 
 
 def argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return a line's `arguments` field and, if anything was cut, its `truncated` field."""
-    arguments = dict(arguments)
+    if is_within(arguments, values=20, characters=2000) and all(map(_is_flat, arguments.values())):
+        return {"arguments": redact_argument(dict(arguments))}  # most calls are far below both limits
+    room = MAX_ARGUMENT_CHARACTERS
+    while True:
+        fields = _fields_within(dict(arguments), room)
+        size = len(_ASCII_ENCODER.encode(fields["arguments"]))
+        if size <= MAX_ARGUMENT_BYTES:
+            return fields
+        room = min(room, json_size(fields["arguments"])) * MAX_ARGUMENT_BYTES // size * 9 // 10
+
+
+def needs_worker(arguments: Mapping[str, Any]) -> bool:
+    """Whether `argument_fields` could hold up the event loop."""
+    return not is_within(arguments, values=2000, characters=2**17)
+
+
+async def argument_fields_from_worker(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return await run_in_worker(argument_fields, arguments)
+    except RecursionError:  # they are too deep for pickle
+        return await run_in_worker(argument_fields, _as_plain_json(arguments, 0))
+
+
+def _is_flat(value: object) -> bool:
+    return isinstance(value, str | bool) or (isinstance(value, int) and value.bit_length() <= 64)
+
+
+def _fields_within(arguments: dict[str, Any], room: int) -> dict[str, Any]:
     with suppress(*_NOT_PLAIN_JSON):
-        if json_size(arguments) <= MAX_ARGUMENT_CHARACTERS:
+        if json_size(arguments) <= room:
             return {"arguments": redact_argument(arguments)}
-    kept, cuts = _cut(arguments, MAX_ARGUMENT_CHARACTERS, _RedactingCutter())
+    kept, cuts = _cut(arguments, room, _RedactingCutter())
     fields = {"arguments": redact_argument(kept)}
     return fields | {"truncated": [_redact_path(cut) for cut in cuts]} if cuts else fields
 

@@ -1,6 +1,9 @@
 """Writes calls to the record, and sends their OpenTelemetry spans."""
 
+import asyncio
+import math
 import os
+from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -8,14 +11,18 @@ from ..errors import ToolError
 from ..redaction.secrets import Secrets
 from ..tool import CallFacts
 from ..util.logs import logger
+from .budget import RecordBudget
 from .calls import RecordedCall, random_id, short_name
-from .files import RecordFiles
+from .files import RecordFiles, record_folder
 from .trace_context import TraceContextFile
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
     from .telemetry import Telemetry
+
+COUNT_SECONDS = 10
+"""How often the refusals that got no line of their own are recorded as a count."""
 
 
 class Recorder:
@@ -24,6 +31,8 @@ class Recorder:
     def __init__(self, secrets: Secrets, *, keeps_files: bool = True) -> None:
         self._secrets = secrets
         self._files = RecordFiles() if keeps_files else None
+        self._budget = RecordBudget(record_folder())
+        self._unrecorded_refusals: Counter[str] = Counter()
         self._trace_context = TraceContextFile()
         self._telemetry = _telemetry_from_environment()
         self._last_write_error: str | None = None
@@ -36,14 +45,32 @@ class Recorder:
             return short_name(trace_id), span
         return f"{span.get_span_context().trace_id:032x}" if span else random_id(32), span
 
+    def require_budget(self, call: RecordedCall) -> None:
+        """Raise `ToolError` if the call's lines would take more of a budget that its caller has used up."""
+        wait = self._budget.seconds_until_allowed(call.caller) if call.caller else 0
+        if wait and self._budget.cost(len(call.line())):
+            raise ToolError(
+                "You have used up your share of the record, in which every call's arguments are kept. "
+                f"Send shorter arguments, or wait {math.ceil(wait)} s.",
+                retry_after_ms=math.ceil(wait * 1000),
+            )
+
     def write(self, call: RecordedCall) -> None:
-        """Append a line with the call's present state. Raise `ToolError` if it cannot be written."""
-        if self._files:
-            try:
-                self._files.append(call.line())
-            except OSError as error:
-                raise self._write_error(error) from None
-            self._last_write_error = None
+        """Append a line with the call's present state. Raise `ToolError` if it cannot be written.
+
+        A refused call is only counted once its caller's refusals are over their budget.
+        """
+        if not self._files:
+            return
+        is_refusal = call.outcome == "refused" and not call.is_written
+        if call.caller and is_refusal and not self._budget.allows_refusal(call.caller):
+            if not self._unrecorded_refusals:
+                asyncio.get_running_loop().call_later(COUNT_SECONDS, self._write_refusal_counts)
+            self._unrecorded_refusals[call.caller] += 1
+            return
+        size = self._append(call)
+        if call.caller:
+            self._budget.charge(call.caller, size, is_refusal=is_refusal)
 
     def end(self, call: RecordedCall, span: "Span | None") -> None:
         """End the call's span, if it has one."""
@@ -74,9 +101,33 @@ class Recorder:
     async def close(self) -> None:
         """Flush the record and the spans. The recorder can still be used afterwards."""
         if self._files:
+            self._write_refusal_counts()
             self._files.close()
         if self._telemetry:
             await self._telemetry.flush()
+
+    def _append(self, call: RecordedCall) -> int:
+        """Append the call's line, and return its size."""
+        assert self._files
+        line = call.line()
+        try:
+            self._files.append(line)
+        except OSError as error:
+            raise self._write_error(error) from None
+        self._last_write_error = None
+        call.is_written = True
+        return len(line)
+
+    def _write_refusal_counts(self) -> None:
+        counts, self._unrecorded_refusals = self._unrecorded_refusals, Counter()
+        for caller, count in counts.items():
+            call = RecordedCall(caller=caller, trace_id=random_id(32))
+            reason = (
+                f"{count} more refused calls were not recorded, as this caller's refusals are over budget."
+            )
+            call.conclude("refused", CallFacts(error=reason), 0)
+            with suppress(ToolError):  # the error is logged
+                self._append(call)
 
     def _write_error(self, error: OSError) -> ToolError:
         """Return the error for the caller. The cause is logged once, and not again for each call."""

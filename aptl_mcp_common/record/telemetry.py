@@ -57,7 +57,7 @@ class Telemetry:
         if call.server:  # only known tools name a span, as a caller could invent any number of others
             span.update_name(f"tools/call {call.tool}")
         if call.outcome not in ("ok", "running"):
-            span.set_attribute("error.type", call.outcome)
+            span.set_attribute("error.type", "tool_error")  # as the conventions for MCP name it
             span.set_status(StatusCode.ERROR)
         span.end()
 

@@ -30,6 +30,7 @@ def _run_next_job(outcomes: IO[bytes]) -> None:
     function, arguments, secrets, seconds = pickle.load(sys.stdin.buffer)
     _send("loaded", outcomes)
     _exit_after(math.ceil(seconds) + _GRACE_SECONDS)
+    outcome: tuple[object, Exception | None]
     try:
         with secrets.activate():
             outcome = function(*arguments), None

@@ -28,7 +28,7 @@ Arguments = TypeVarTuple("Arguments")
 
 MAX_WORKERS = 4
 DEFAULT_SECONDS = 60
-IDLE_SECONDS = 30
+IDLE_SECONDS = 120
 """A worker that has had no work for this long is stopped, which returns its memory."""
 
 _START_SECONDS = 60
@@ -38,7 +38,7 @@ _slots: RunVar[Slots] = RunVar("worker_slots")
 _idle: list["_Worker"] = []
 # These threads only move pickles through pipes. Pickle releases the GIL after each 64 KiB that it moves.
 _threads = ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="worker-pipe")
-_loop_time: defaultdict[str | None, RateLimit] = defaultdict(lambda: RateLimit(per_second=0.5, burst=0.05))
+_loop_time: defaultdict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=0.5, burst=0.05))
 
 
 async def run_in_worker(
@@ -74,7 +74,9 @@ async def run_on_loop(function: Callable[[*Arguments], T], *arguments: *Argument
 
     Many small pieces add up, so a caller waits here while it has had over half of the event loop's time.
     """
-    share = _loop_time[current_caller.get()]
+    if (caller := current_caller.get()) is None:
+        return function(*arguments)
+    share = _loop_time[caller]
     while wait := share.seconds_until():  # noqa: ASYNC110 - the share refills with time, not on an event
         await asyncio.sleep(wait)
     started = time.thread_time()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import cached_property
@@ -11,12 +12,21 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import ToolError, suggestion
 from ..util.nesting import MAX_NESTING, nested_deeper_than
+from ..util.sizes import MAX_VALUES, has_too_many_values, is_within
+from ..util.workers import run_in_worker
+from .patterns import backtracking_patterns_in, linear_matcher, nodes_of, patterns_in
 from .schemas import Schema, portable_schema, types_of
 
 if TYPE_CHECKING:
     import jsonschema
 
+MAX_CHECK_SECONDS = 10
+MAX_BACKTRACKING_SECONDS = 2
+"""The time for small arguments, which are slow to check only if a pattern backtracks."""
+
 _MAX_LISTED_MISTAKES = 8
+_MAX_MISTAKES_READ = 1000
+_MAX_MODEL_MATCH_SECONDS = 0.02
 
 
 class Arguments:
@@ -27,24 +37,41 @@ class Arguments:
         schema = declared.model_json_schema() if isinstance(declared, type) else declared or {}
         self.schema = {"additionalProperties": False, **portable_schema(schema)}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the schema. A worker may be unable to import a model, so it is never sent one."""
+        return Arguments, (self.schema,)
+
+    def is_quick(self, given: Mapping[str, Any]) -> bool:
+        """Whether `parse` takes only a few milliseconds. If not, an event loop must use `parse_bounded`."""
+        if self._model:
+            return not self._model_patterns
+        return not self._may_backtrack and _is_small(given)
+
+    async def parse_bounded(self, given: Mapping[str, Any]) -> Any:
+        """Do what `parse` does, with the slow part in a worker, and refuse arguments that take too long."""
+        seconds = MAX_BACKTRACKING_SECONDS if _is_small(given) else MAX_CHECK_SECONDS
+        try:
+            if self._model is None:
+                _refuse_deep_nesting(given)  # pickle recurses
+                return await run_in_worker(self.parse, given, seconds=seconds)
+            # The model has to run in this process, so a worker first tries its patterns.
+            values, patterns = self._coerced(given), self._model_patterns
+            if await run_in_worker(self._time, patterns, values, seconds=seconds) <= _MAX_MODEL_MATCH_SECONDS:
+                return self.parse(given)
+        except TimeoutError:
+            pass
+        raise too_slow_to_check()
+
     def parse(self, given: Mapping[str, Any]) -> Any:
         """Validate a call's arguments, and return them as the tool's model or as a dict with defaults.
 
         Raises:
             ToolError: The arguments are invalid. The message lists the mistakes.
         """
-        properties = self.schema["properties"]
-        # Some clients send null for every argument that the model left out.
-        values = {
-            name: _coerce(value, properties.get(name, {}))
-            for name, value in given.items()
-            if value is not None
-        }
-        _raise_if_any(self._missing_or_unknown(values))
-        if nested_deeper_than(MAX_NESTING, values):
-            _raise_if_any([f"They are nested more than {MAX_NESTING} levels deep."])
+        values = self._coerced(given)
         if self._model is None:
             _raise_if_any(map(_describe, self._validator.iter_errors(values)))
+            properties = self.schema["properties"]
             defaults = {
                 name: deepcopy(one["default"]) for name, one in properties.items() if "default" in one
             }
@@ -52,8 +79,19 @@ class Arguments:
         try:
             return self._model.model_validate_json(json.dumps(values), strict=True)
         except ValidationError as error:
+            if error.error_count() > _MAX_MISTAKES_READ:
+                raise _invalid_arguments([f"{error.error_count()} values do not fit the schema."]) from None
             mistakes = [f"{_path_prefix(one['loc'])}{one['msg']}." for one in error.errors()]
             raise _invalid_arguments(mistakes) from None
+
+    def _coerced(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        properties = self.schema["properties"]
+        # Some clients send null for every argument that the model left out.
+        values = {name: value for name, value in given.items() if value is not None}
+        _raise_if_any(self._missing_or_unknown(values))
+        values |= {name: _coerce(values[name], one) for name, one in properties.items() if name in values}
+        _refuse_deep_nesting(values)
+        return values
 
     def _missing_or_unknown(self, values: Mapping[str, Any]) -> list[str]:
         known = self.schema["properties"]
@@ -68,10 +106,49 @@ class Arguments:
         return mistakes
 
     @cached_property
-    def _validator(self) -> "jsonschema.Draft202012Validator":
-        import jsonschema  # it is slow to import, and tools with pydantic models never need it
+    def _validator(self) -> Any:
+        # jsonschema is slow to import, and tools with pydantic models never need it.
+        from .validator import LinearValidator
 
-        return jsonschema.Draft202012Validator(self.schema)
+        return LinearValidator(self.schema)
+
+    @cached_property
+    def _may_backtrack(self) -> bool:
+        patterns = set(patterns_in(self.schema))
+        # For this keyword, jsonschema matches the patterns itself.
+        if patterns and any("unevaluatedProperties" in node for node in nodes_of(self.schema)):
+            return True
+        return not all(map(linear_matcher, patterns))
+
+    @cached_property
+    def _model_patterns(self) -> list[re.Pattern[str]]:
+        assert self._model
+        return list(backtracking_patterns_in(self._model.__pydantic_core_schema__))
+
+    def _time(self, patterns: list[re.Pattern[str]], values: Mapping[str, Any]) -> float:
+        from .validator import seconds_to_match
+
+        return seconds_to_match(self.schema, patterns, values)
+
+
+def too_slow_to_check() -> ToolError:
+    """Return the error for arguments whose check was stopped."""
+    return _invalid_arguments(
+        ["They took too long to check. Send fewer or shorter values, and make each fit its pattern."]
+    )
+
+
+def _is_small(given: Mapping[str, Any]) -> bool:
+    # A string that holds JSON may be parsed into many values.
+    texts = (value for value in given.values() if isinstance(value, str))
+    return is_within(given, values=300, characters=2**16) and not any(
+        text.count(",") + text.count("[") > 300 and text.lstrip().startswith(("{", "[")) for text in texts
+    )
+
+
+def _refuse_deep_nesting(values: Mapping[str, Any]) -> None:
+    if nested_deeper_than(MAX_NESTING, values):
+        raise _invalid_arguments([f"They are nested more than {MAX_NESTING} levels deep."])
 
 
 def _coerce(value: Any, schema: Schema) -> Any:
@@ -88,6 +165,8 @@ def _coerce(value: Any, schema: Schema) -> Any:
         types = ["object"] if "object" in types else []
     if not types:
         return value
+    if value.lstrip().startswith(("{", "[")) and has_too_many_values(value):
+        raise _invalid_arguments([f"JSON in a string may have at most {MAX_VALUES:,} values."])
     try:
         parsed = json.loads(value, parse_constant=_finite_float, parse_float=_finite_float)
     except (ValueError, RecursionError):

@@ -9,9 +9,10 @@ from starlette.requests import Request
 
 from ...access.authenticator import Authenticator
 from ...dispatch.callers import Caller
-from ...dispatch.limits import Limits, RateLimit
+from ...dispatch.limits import Limits
 from ...errors import RequestRefusedError
 from ...record.recorder import Recorder
+from ...util.budgets import RateLimit
 from .addresses import Addresses
 
 BODY_TIMEOUT_SECONDS = 60
