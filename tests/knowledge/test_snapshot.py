@@ -116,6 +116,36 @@ def test_a_product_is_known_by_its_spellings(name, entry, same):
     assert not same or Product([name]).may_be_in(json.dumps(entry))
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "entry"),
+    [
+        ("Linux kernel", "A flaw.", {"vendor": "linux", "product": "kernel"}),
+        ("linux", "A flaw.", {"product": "Some OS", "cpes": ["cpe:2.3:o:linux:kernel:*"]}),
+        ("Linux kernel", "A flaw.", {"product": "Some OS", "packageName": "kernel"}),
+        ("kernel", "A flaw.", {"vendor": "Linux", "product": "Linux"}),
+        ("Linux kernel", "A flaw in the Linux kernel through 6.6.8.", {"product": "n/a"}),
+        ("Anvil core", "A flaw.", {"vendor": "Anvil", "product": "Core"}),
+        ("anvil", "A flaw.", {"packageName": "anvil/core"}),
+        ("anvil", "Anvil has a flaw.", {"vendor": "Acme", "product": "core"}),
+        ("anvil", "Anvil Utils before 7.1 has a flaw.", {"product": "n/a"}),
+        ("anvilutils", "A flaw.", {"product": "Anvil Utils"}),
+        ("Anvil Core Engine", "Anvil Core Engine 7.1 has a flaw.", {"product": "n/a"}),
+        ("Anvil Server", "A flaw.", {"product": "Anvil Data Center"}),
+        ("anvil", "Anvil Server and Data Center before 7.1 has a flaw.", {"product": "n/a"}),
+        ("Anvil2", "A flaw.", {"product": "Anvil"}),
+        ("Acme Anvil", "Acme Anvil has a flaw.", {"product": "Some OS", "packageName": "anvil"}),
+    ],
+)
+async def test_an_optional_word_on_one_side_never_shows_a_cve(name, text, entry):
+    others = [{"vendor": "Rocket", "product": "core"}, {"product": "Rocket Utils"}]
+    store = store_with(
+        [cve(1, text, affected=[entry, {"product": "Some OS"}]), cve(2, "A flaw.", affected=others)]
+    )
+
+    async with knowledge_agent(store, snapshot={"product": name, "version": "5.15"}) as agent:
+        assert ids(await agent.ok("search_cves", query="flaw")) == ["CVE-2099-0002"]
+
+
 def build_store(*, with_flaws):
     """Build a store in which the product's unfixed flaws were either published or never published."""
 

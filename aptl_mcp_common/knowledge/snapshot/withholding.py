@@ -37,13 +37,16 @@ class SnapshotRule:
         """Return whether a CVE is about the product. `records` are its own record and its KEV entry."""
         cve, kev = records.get("cve"), records.get("kev")
         entries = cve.details.get("affected", []) if cve else []
-        if any(map(self.product.is_listed_in, [*entries, *([kev.details] if kev else [])])):
+        listed = [*entries, *([kev.details] if kev else [])]
+        if any(map(self.product.is_listed_in, listed)):
+            return True
+        prose = " ".join(f"{record.name} {record.description}" for record in records.values())
+        if any(map(self.product.is_abbreviated_in, listed)) and self.product.is_named_in(prose):
             return True
         has_name = ["product" in entry or "package" in entry for entry in entries]
         if entries and all(has_name):
             return False
         # The author named the product only in prose. Later publishers may have added only some products.
-        prose = " ".join(f"{record.name} {record.description}" for record in records.values())
         if self.product.has_a_version_in(prose):
             return True
         if any(has_name):
