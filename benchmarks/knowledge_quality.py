@@ -21,11 +21,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from aptl_mcp_common.knowledge import search
 from aptl_mcp_common.knowledge.importer import import_files, save
 from aptl_mcp_common.knowledge.queries import search_cves, search_knowledge
 from aptl_mcp_common.knowledge.readers.attack import is_current, read_attack, reference_of, strip_markup
 from aptl_mcp_common.knowledge.records import Record
-from aptl_mcp_common.knowledge.search import CveFilter, terms_of
+from aptl_mcp_common.knowledge.search import CveFilter, phrase
 from aptl_mcp_common.knowledge.store import open_for_reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
@@ -114,7 +115,8 @@ def baseline(records: list[Record], queries: Sequence[str], *, examples: bool) -
         ]
         db.executemany("INSERT INTO t VALUES (?, ?, ?)", live)
         sql = "SELECT id FROM t(?) ORDER BY rank LIMIT 10"
-        return [[row[0] for row in db.execute(sql, [" OR ".join(terms_of(query))])] for query in queries]
+        matches = (" OR ".join(map(phrase, search.words_of(query))) for query in queries)
+        return [[row[0] for row in db.execute(sql, [match])] for match in matches]
 
 
 def procedures(store: Path, seeds: Sequence[int]) -> None:

@@ -24,7 +24,7 @@ from typing import Any
 from mcp import Client
 
 from aptl_mcp_common import create_mcp_server
-from aptl_mcp_common.knowledge.search import terms_of
+from aptl_mcp_common.knowledge.search import phrase, words_of
 from aptl_mcp_common.knowledge.store import open_for_reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
@@ -104,7 +104,7 @@ def time_baseline(store: Path, query: Query) -> float:
     """Return the CPU time of the baseline, which is FTS5's own ranking of CVEs with any of the words."""
     started = time.process_time()
     with open_for_reading(store) as db:
-        match = " OR ".join(terms_of(query["query"]))
+        match = " OR ".join(map(phrase, words_of(query["query"])))
         db.execute("SELECT rowid FROM cve_text(?) ORDER BY rank LIMIT 10", [match]).fetchall()
     return (time.process_time() - started) * 1000
 

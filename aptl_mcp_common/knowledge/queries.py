@@ -8,7 +8,7 @@ from ..errors import NotLoadedError, ToolError
 from ..util.catalogue_ids import ID_EXAMPLES, cve_id_of, cve_number, parse_id, split_ids, without_cves
 from .links import links_of, successors_of
 from .records import PUBLISHERS, Record, Source, unique, without_empty
-from .search import MAX_RANKED, CveFilter, phrase, rank_cves, rank_entries, terms_of
+from .search import MAX_RANKED, CveFilter, rank_cves, rank_entries, words_of
 from .store import FORMAT_VERSION, Database, content_hash, decode_record, records_of
 
 Json = dict[str, Any]
@@ -40,7 +40,7 @@ def search_cves(db: Database, query: str, top_k: int, filters: CveFilter) -> Jso
     scores = {number: EXACT_SCORE for number in map(cve_number, cve_ids) if filters.admits(db, number)}
     # Other ids are searched as words, because many devices have names such as T6500 or S5700.
     text = "" if cve_ids and not other_words else without_cves(query)
-    ranking = rank_cves(db, [*terms_of(text), *map(phrase, cve_ids)], filters, top_k + len(scores))
+    ranking = rank_cves(db, [*words_of(text), *cve_ids], filters, top_k + len(scores))
     for number, score in ranking.scores.items():
         scores.setdefault(number, score)
     results = [

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .store import EXAMPLES_PER_KEY, Database
 
@@ -22,6 +22,9 @@ _STOP_WORDS = frozenset(
 )
 _WORD = re.compile(r"[^\W_]+")
 _WORD_OR_VERSION = re.compile(r"\d+(?:\.\d+)+[^\W_]*|[^\W_]+")
+_NUMBERED_NAME = re.compile(r"([^\W_]{2,}?[^\W\d_])(v?\d{1,4})")  # Log4j2, SMBv1
+_NAME_COLUMNS = ("title", "products", "name")
+_MAX_SPELLINGS = 16
 
 # These weights were tuned on ATT&CK's procedure examples. benchmarks/knowledge_quality.py reports its
 # results on different seeds.
@@ -31,6 +34,7 @@ _EXAMPLE_DECAY = 0.8
 _TEXT_WEIGHT, _EXAMPLE_WEIGHT, _EXAMPLE_COUNT_WEIGHT = 0.55, 0.45, 0.35
 _TEXT_ONLY_WEIGHT = 0.7
 _EXACT_NAME_BOOST = 2.0
+_OTHER_SPELLING_WEIGHT = 0.3
 
 MAX_RANKED = 3000
 """Limits the cost of a search. If more CVEs than this match, only those with the latest ids are ranked."""
@@ -42,10 +46,40 @@ def phrase(text: str) -> str:
     return f'"{" ".join(_WORD.findall(text.lower()))}"'
 
 
-def terms_of(text: str, pattern: re.Pattern[str] = _WORD_OR_VERSION) -> list[str]:
-    """Split a query into quoted FTS5 terms. Stop words are dropped, unless the query has no other words."""
+def words_of(text: str, pattern: re.Pattern[str] = _WORD_OR_VERSION) -> list[str]:
+    """Split a query into words. Stop words are dropped, unless the query has no other words."""
     words = dict.fromkeys(pattern.findall(text.lower()))
-    return [phrase(word) for word in [word for word in words if word not in _STOP_WORDS] or words]
+    return [word for word in words if word not in _STOP_WORDS] or list(words)
+
+
+class _Term(NamedTuple):
+    """The FTS5 queries for one word. A name may be written with or without a number, as Log4j2 or Log4j."""
+
+    close: str
+    """Matches the word, and its numbered spellings that name a product or an entry."""
+    others: list[str]
+    """The remaining spellings. They rank lower, or a stray `user1` would outweigh the common word `user`."""
+
+
+def _term(db: Database, index: Literal["cve_text", "entry_text"], word: str) -> _Term:
+    spellings = _numbered_spellings(db, index, word)
+    close = [word, *(spelling for spelling, is_close in spellings.items() if is_close)]
+    others = [spelling for spelling, is_close in spellings.items() if not is_close]
+    others += [numbered[1]] if (numbered := _NUMBERED_NAME.fullmatch(word)) else []
+    return _Term(" OR ".join(map(phrase, close)), list(map(phrase, others)))
+
+
+def _numbered_spellings(db: Database, index: Literal["cve_text", "entry_text"], word: str) -> dict[str, bool]:
+    """Return the other ways to write a word with a number after it, and whether each is a close spelling."""
+    if numbered := _NUMBERED_NAME.fullmatch(word):
+        return {" ".join(numbered.groups()): True}
+    spellings: dict[str, bool] = {}
+    for start in (word, f"{word}v") if _NUMBERED_NAME.fullmatch(f"{word}1") else ():
+        sql = f"SELECT term, col FROM {index}_words WHERE term >= ? AND term <= ?"
+        for term, column in db.execute(sql, [f"{start}0", f"{start}9999"]):
+            if term.removeprefix(start).isdecimal() and _NUMBERED_NAME.fullmatch(term):
+                spellings[term] = spellings.get(term, False) or column in _NAME_COLUMNS
+    return dict(sorted(spellings.items(), key=lambda item: not item[1])[:_MAX_SPELLINGS])
 
 
 def rank_entries(db: Database, text: str, cve_ids: Sequence[str], source: str | None) -> dict[str, float]:
@@ -54,9 +88,17 @@ def rank_entries(db: Database, text: str, cve_ids: Sequence[str], source: str | 
     A technique also scores for the procedure examples that best match the text. Each further example counts
     less than the one before.
     """
-    if not (terms := [*terms_of(text, _WORD), *map(phrase, cve_ids)]):
+    terms = [_term(db, "entry_text", word) for word in words_of(text, _WORD)]
+    if not (close := [*(term.close for term in terms), *map(phrase, cve_ids)]):
         return {}
-    match = " OR ".join(terms)
+    scores = _score_entries(db, " OR ".join(close), phrase(text), source)
+    if others := [spelling for term in terms for spelling in term.others]:
+        for record_id, score in _score_entries(db, " OR ".join(others), phrase(text), source).items():
+            scores.setdefault(record_id, _OTHER_SPELLING_WEIGHT * score)
+    return scores
+
+
+def _score_entries(db: Database, match: str, whole_query: str, source: str | None) -> dict[str, float]:
     example_scores: defaultdict[int, float] = defaultdict(float)
     seen: Counter[int] = Counter()
     if source in (None, "attack"):
@@ -67,7 +109,7 @@ def rank_entries(db: Database, text: str, cve_ids: Sequence[str], source: str | 
             key = row // EXAMPLES_PER_KEY
             example_scores[key] += score * (1 - _EXAMPLE_DECAY) * _EXAMPLE_DECAY ** seen[key]
             seen[key] += 1
-    scores, whole_query = {}, phrase(text)
+    scores = {}
     for key, record_id, names, examples, text_score in db.execute(
         f"SELECT key, id, names, examples, -bm25(entry_text, {_ENTRY_COLUMN_WEIGHTS}) FROM entry_text(?1) "
         "CROSS JOIN entry_facts ON key = entry_text.rowid WHERE ?2 IS NULL OR source = ?2",
@@ -105,12 +147,16 @@ class CveFilter:
         sql = f"SELECT 1 FROM cve_facts WHERE number = ? AND {where or 1}"
         if not db.execute(sql, [number, *values]).fetchone():
             return False
-        sql, match = "SELECT 1 FROM cve_text(?) WHERE rowid = ?", _product_query(self.product or "")
-        return not self.product or bool(db.execute(sql, [match, number]).fetchone())
+        sql = "SELECT 1 FROM cve_text(?) WHERE rowid = ?"
+        return not self.product or bool(
+            db.execute(sql, [_product_query(db, self.product), number]).fetchone()
+        )
 
 
-def _product_query(product: str) -> str:
-    return f"products: {phrase(product)}"
+def _product_query(db: Database, product: str) -> str:
+    *start, last = _WORD.findall(product.lower()) or [""]
+    endings = [last, *_numbered_spellings(db, "cve_text", last)]
+    return f"products: ({' OR '.join(phrase(' '.join([*start, ending])) for ending in endings)})"
 
 
 class Ranking(NamedTuple):
@@ -122,8 +168,9 @@ class Ranking(NamedTuple):
     """Whether more than `MAX_RANKED` CVEs matched, so that older ones were not ranked."""
 
 
-def rank_cves(db: Database, terms: Sequence[str], filters: CveFilter, limit: int) -> Ranking:
-    """Return the best `limit` CVEs. Those that contain every term rank above those that do not."""
+def rank_cves(db: Database, words: Sequence[str], filters: CveFilter, limit: int) -> Ranking:
+    """Return the best `limit` CVEs. Those that contain every word rank above those that do not."""
+    product = _product_query(db, filters.product) if filters.product else None
     where, values = filters.conditions()
     joined = f"CROSS JOIN cve_facts ON number = cve_text.rowid WHERE {where}" if where else ""
     sql = (
@@ -132,8 +179,8 @@ def rank_cves(db: Database, terms: Sequence[str], filters: CveFilter, limit: int
     )
     ranked: dict[int, float] = {}
     left_out_older = False
-    for match in _queries_strictest_first(db, terms):
-        match = f"({match}) AND {_product_query(filters.product)}" if filters.product else match
+    for match in _queries_strictest_first(db, [_term(db, "cve_text", word) for word in words]):
+        match = f"({match}) AND {product}" if product else match
         latest = db.execute(sql, [match, *values]).fetchall()
         left_out_older |= len(latest) > MAX_RANKED
         new = (row for row in latest[:MAX_RANKED] if row[1] not in ranked)
@@ -146,13 +193,16 @@ def rank_cves(db: Database, terms: Sequence[str], filters: CveFilter, limit: int
     return Ranking(ranked, left_out_older)
 
 
-def _queries_strictest_first(db: Database, terms: Sequence[str]) -> Iterator[str]:
+def _queries_strictest_first(db: Database, spelt: Sequence[_Term]) -> Iterator[str]:
     """Yield FTS5 queries from strictest to loosest.
 
-    First every term must match, then every term that occurs in the store at all. Next any rare term is
-    enough, since rare terms say the most and match few CVEs. Last, any term is enough.
+    First every term must match in a close spelling, then in any, then every term that occurs in the store at
+    all. Next any rare term is enough, since rare terms say the most and match few CVEs. Last, any term is.
     """
+    terms = [f"({' OR '.join([term.close, *term.others])})" for term in spelt]
     if terms:
+        yield " AND ".join(f"({term.close})" for term in spelt)
+    if any(term.others for term in spelt):
         yield " AND ".join(terms)
     if len(terms) < 2:
         return

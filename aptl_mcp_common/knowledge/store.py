@@ -56,6 +56,7 @@ def open_for_reading(path: Path) -> Iterator[Database]:
             with closing(
                 _connect(f"{path.absolute().as_uri()}?{'immutable=1' if immutable else 'mode=rw'}")
             ) as db:
+                _add_vocabularies(db)
                 db.execute("PRAGMA query_only = ON")
                 db.execute("BEGIN")
                 if _has_schema(db, path):
@@ -63,6 +64,7 @@ def open_for_reading(path: Path) -> Iterator[Database]:
                     return
         with closing(_connect(":memory:")) as db:
             _create_schema(db)
+            _add_vocabularies(db)
             yield db
 
 
@@ -95,6 +97,7 @@ def private_copy(db: Database) -> Iterator[Database]:
     try:
         db.backup(copy)
         copy.execute("PRAGMA journal_mode = OFF")
+        _add_vocabularies(copy)
         yield copy
     except BaseException:
         copy.close()
@@ -144,6 +147,12 @@ def _connect(uri: str) -> Database:
 def _create_schema(db: Database) -> None:
     for statement in _SCHEMA.split(";"):  # executescript would end the transaction
         db.execute(statement)
+
+
+def _add_vocabularies(db: Database) -> None:
+    """Let this connection list the words in the search indexes. Nothing is written to the store."""
+    for index in ("cve_text", "entry_text"):
+        db.execute(f"CREATE VIRTUAL TABLE temp.{index}_words USING fts5vocab(main, {index}, col)")
 
 
 def _has_schema(db: Database, path: Path) -> bool:

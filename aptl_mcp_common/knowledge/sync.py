@@ -6,6 +6,7 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -29,6 +30,9 @@ _SAVE_BATCH_SIZE = 1000
 _MAX_FAILURES = 200
 _CATALOGUE_TIMEOUT_SECONDS = 600
 _CVE_TIMEOUT_SECONDS = 60
+_KEV_ON_GITHUB = (
+    "https://raw.githubusercontent.com/cisagov/kev-data/HEAD/known_exploited_vulnerabilities.json"
+)
 
 
 @dataclass
@@ -162,7 +166,10 @@ class Syncer:
         """Note the failed refresh in the store, and return the error to raise."""
         with suppress(ToolError):  # the store itself may be what failed
             await to_thread.run_sync(self._note_refresh, source, True)
-        return ToolError(f"{source} was not refreshed, and its old data was kept. {_cause_of(error)}")
+        message = f"{source} was not refreshed, and its old data was kept. {_cause_of(error)}"
+        if error.details.get("status") == HTTPStatus.FORBIDDEN:
+            message += f" {_way_around_refusal(source)}"
+        return ToolError(message)
 
     def _note_refresh(self, source: Source, failed: bool) -> None:
         with open_for_writing(self._store) as db:
@@ -174,6 +181,17 @@ def _cause_of(error: ToolError) -> str:
     if isinstance(error, ResponseTooLargeError):
         return f"The reply to {error.request} is larger than {error.limit} bytes (max_bytes)."
     return str(error)
+
+
+def _way_around_refusal(source: Source) -> str:
+    """Return what the operator can do about a 403, which some publishers send to whole cloud networks."""
+    mirror = (
+        f"CISA's own copy, cisagov/kev-data on GitHub ({_KEV_ON_GITHUB})" if source == "kev" else "a mirror"
+    )
+    return (
+        f"The site may refuse this network. Set knowledge.downloads.{source} in the config to {mirror}, "
+        "or download the file elsewhere and load it with `aptl-mcp intel import`."
+    )
 
 
 def _changes(content: bytes) -> Iterator[tuple[str, str]]:

@@ -180,3 +180,15 @@ async def test_the_command_syncs_and_reports_what_failed():
     assert result.stdout == "cwe: 1 read, 1 changed\ncve: 1 read, 1 changed, 1 left\n"
     assert "kev was not refreshed" in result.stderr
     assert Path("s.db").exists()
+
+
+async def test_a_refused_download_names_its_setting_and_for_kev_the_other_copy():
+    files = dict.fromkeys(["/kev", "/cve/delta.json"], Answer("Access Denied", 403))
+    async with mirror(files) as (_, downloads), knowledge_agent("s.db", downloads=downloads) as agent:
+        for_kev = (await agent.fails("sync_knowledge_source", source="kev"))["error"]
+        for_cves = (await agent.fails("sync_cves"))["error"]
+
+    assert "downloads.kev" in for_kev
+    assert "cisagov/kev-data" in for_kev
+    assert "downloads.cve" in for_cves
+    assert "cisagov" not in for_cves
