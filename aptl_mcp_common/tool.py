@@ -3,7 +3,7 @@
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -18,6 +18,14 @@ LOCAL_CALLER = "local"
 """The name of the one caller of a server that checks no token, such as a server on stdio."""
 
 
+class RecordingPosition(NamedTuple):
+    """Where a call begins in the recording of its shell."""
+
+    file: str
+    """The recording's path within the state folder."""
+    seconds: float
+
+
 @dataclass(kw_only=True, slots=True)
 class CallFacts:
     """What the record keeps about the result of a call. A field stays `None` if it does not apply."""
@@ -30,6 +38,8 @@ class CallFacts:
     """The HTTP status with which a service answered."""
     error: str | None = None
     """Why the work failed. Set it only for `ends_later`: a call's own error is taken from its reply."""
+    recording: RecordingPosition | None = None
+    """Set by the shell tools, if sessions are recorded."""
 
     def fill_from(self, reply: Reply) -> None:
         """Fill each empty field from the reply key that `docs/library.md` gives for it."""
@@ -151,3 +161,7 @@ class Toolset:
     release: Callable[[str], None] | None = None
     """Takes a caller's name, and ends and forgets everything that is held for that caller."""
     resource: LimitedResource | None = None
+    is_offered: Callable[[str, str], bool] | None = None
+    """Takes a tool's name and a caller's. If set, it decides who has these tools, and grants do not."""
+    admit: Callable[[str], None] | None = None
+    """Takes a caller's name before its call to any tool of the server, and may raise `ToolError`."""

@@ -57,7 +57,7 @@ class Caller:
         return {
             name: entry
             for name, entry in catalog.entries.items()
-            if self._was_granted(name) and (entry.tool.read_only or not self.read_only)
+            if self._was_granted(entry) and (entry.tool.read_only or not self.read_only)
         }
 
     def grant(self, tools: Set[str], read_only: bool, catalog: Catalog) -> Set[str]:
@@ -82,9 +82,10 @@ class Caller:
 
     def check_rights(self, name: str, catalog: Catalog) -> Entry:
         """Do what `authorise` does, but count no further call. It is for a call that has had to wait."""
+        catalog.admit(self.name)
         entry = catalog.entries.get(name)
         # A tool that was not granted gets the same message as one that does not exist.
-        if not (entry and self._was_granted(name)):
+        if not (entry and self._was_granted(entry)):
             hint = suggestion(name, self.allowed_tools(catalog))
             raise ToolError(f"There is no tool named {name[:100]}.{hint}")
         if self.read_only and not entry.tool.read_only:
@@ -95,8 +96,10 @@ class Caller:
                 raise ToolError(resource.refusal.format(limit=limit))
         return entry
 
-    def _was_granted(self, name: str) -> bool:
-        return self.tools is None or name in self.tools
+    def _was_granted(self, entry: Entry) -> bool:
+        if is_offered := entry.toolset.is_offered:
+            return not self.is_revoked and is_offered(entry.tool.name, self.name)
+        return self.tools is None or entry.name in self.tools
 
     def _check_call_limits(self) -> None:
         if not (self._limits and self._rate_limit):

@@ -42,15 +42,27 @@ class Entry:
 
 
 class Catalog:
-    """Every tool that a server offers. The `extra` tools get the prefix of the first config."""
+    """Every tool that a server offers.
 
-    def __init__(self, configs: Sequence[Config], extra: Sequence[Tool] = ()) -> None:
+    Args:
+        configs: The servers whose blocks provide tools.
+        extra: Further tools, which get the prefix of the first config.
+        built_in: Toolsets that come from no block, each with a config that only names it.
+    """
+
+    def __init__(
+        self,
+        configs: Sequence[Config],
+        extra: Sequence[Tool] = (),
+        built_in: Sequence[tuple[Config, Toolset]] = (),
+    ) -> None:
         self.configs = configs
         self._toolsets = [(config, kind.toolset(config)) for config in configs for kind in kinds_in(config)]
-        self._toolsets.append((configs[0], Toolset(extra)))
+        self._toolsets += [(configs[0], Toolset(extra)), *built_in]
+        self._admissions = [toolset.admit for _, toolset in self._toolsets if toolset.admit]
         self.entries: dict[str, Entry] = {}
         problems = []
-        for config in configs:
+        for config in (*configs, *(config for config, _ in built_in)):
             tools = [(tool, one) for owner, one in self._toolsets if owner is config for tool in one.tools]
             problems += [Problem(config.server.name, problem) for problem in self._add(config, tools)]
         if problems:
@@ -69,6 +81,11 @@ class Catalog:
             for text in filter(None, (entry.config.server.instructions, entry.toolset.instructions)):
                 prefixes.setdefault(text, {})[f"{entry.config.server.tool_prefix}_*"] = None
         return "\n\n".join(f"{', '.join(names)}: {text}" for text, names in prefixes.items())
+
+    def admit(self, caller: str) -> None:
+        """Raise `ToolError` if a toolset bars this caller from the whole server."""
+        for admit in self._admissions:
+            admit(caller)
 
     def count_held(self, resource_name: str, caller: str) -> int:
         """Count how many of a limited resource the caller holds, across all toolsets."""

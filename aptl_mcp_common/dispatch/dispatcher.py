@@ -107,6 +107,8 @@ class Dispatcher:
         trace_id, span = self._recorder.begin(traceparent)
         entry = self._catalog.entries.get(name)
         call = _Call(entry, _describe(name, entry, arguments, caller, trace_id), started)
+        if (replies := self._recorder.replies) and entry and entry.tool.conceal:
+            replies.note_concealed(caller.name, arguments, call.recorded.arguments)
         result = _CANCELLED
         try:
             result = await self._check_and_run(name, arguments, caller, progress, call)
@@ -193,6 +195,8 @@ class Dispatcher:
     def _record_result(self, call: _Call, result: _Result) -> Answer:
         """Record how the call ended, and return the answer that the caller may have."""
         call.conclude(result)
+        if (replies := self._recorder.replies) and not call.recorded.may_quote_a_secret():
+            call.recorded.reply = replies.excerpt(call.recorded.caller or "", result.answer.text)
         if call.later_end and call.recorded.outcome == "running":
             call.later_end.add_done_callback(lambda end: self._record_later_end(call, end))
         try:

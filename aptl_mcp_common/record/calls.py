@@ -13,10 +13,10 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from ..redaction.arguments import TOO_DEEP
 from ..redaction.secrets import REDACTED
-from ..tool import CallFacts
+from ..tool import CallFacts, RecordingPosition
 from .excerpts import argument_fields, argument_fields_from_worker, needs_worker, redacted_start
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAX_NAME_LENGTH = 200
 _MAX_ERROR_LENGTH = 500
 
@@ -52,6 +52,12 @@ class RecordedCall:
     duration: float | None = None
     """In seconds."""
     began_ns: int = field(default_factory=time.time_ns)
+    call_id: str = field(default_factory=lambda: random_id(16))
+    event: str | None = None
+    """Set instead of `tool` if the line is about something other than a tool call."""
+    recording: RecordingPosition | None = None
+    reply: str | None = None
+    """An excerpt that is already redacted."""
 
     def __post_init__(self) -> None:
         self.session = _session_name(self.arguments.get("session_id"))
@@ -74,12 +80,17 @@ class RecordedCall:
         self.session = self.session or _session_name(facts.session)
         self.exit_code = _int_or_none(facts.exit_code)
         self.status = _int_or_none(facts.status)
-        # A target's error message may quote what it was sent, in a form that we would not recognise.
-        if isinstance(facts.error, str) and not (outcome == "failed" and self._may_have_sent_a_secret()):
+        if isinstance(facts.recording, RecordingPosition):
+            self.recording = facts.recording
+        if isinstance(facts.error, str) and not self.may_quote_a_secret():
             self.error = redacted_start(facts.error, _MAX_ERROR_LENGTH)
 
+    def may_quote_a_secret(self) -> bool:
+        """Tell whether the target's error may quote a secret argument, in a form that we do not recognise."""
+        return self.outcome == "failed" and self._may_have_sent_a_secret()
+
     def line(self) -> bytes:
-        """Return the call's present state as a line of the record. Every line has all the fields."""
+        """Return the call's present state as a line of the record, without the fields of its chain."""
         line = self._line or self._first_line()
         line["session"] = self.session
         line["outcome"] = self.outcome
@@ -87,6 +98,10 @@ class RecordedCall:
         line["status"] = self.status
         line["duration_ms"] = None if self.duration is None else round(self.duration * 1000, 3)
         line["error"] = self.error
+        if self.recording:
+            line["recording"] = self.recording._asdict()
+        if self.reply is not None:
+            line["reply"] = self.reply
         return _encode(line) + b"\n"
 
     def _first_line(self) -> dict[str, Any]:
@@ -95,7 +110,7 @@ class RecordedCall:
         self._line = {
             "version": FORMAT_VERSION,
             "time": f"{_format_second(seconds)}.{microseconds:06}Z",
-            "call_id": random_id(16),
+            "call_id": self.call_id,
             "trace_id": self.trace_id,
             "caller": self.caller,
             "server": self.server,
@@ -109,6 +124,8 @@ class RecordedCall:
             "error": None,
             **(self._argument_fields or argument_fields(self.arguments)),
         }
+        if self.event:
+            self._line["event"] = self.event
         return self._line
 
     def _may_have_sent_a_secret(self) -> bool:

@@ -2,7 +2,7 @@
 
 import errno
 import os
-import secrets
+import re
 import tempfile
 import threading
 import time
@@ -12,10 +12,13 @@ from pathlib import Path
 from ..errors import ConfigError
 from ..util.files import create_private, make_private_folder, state_folder
 from ..util.logs import logger
+from .chain import chained, new_chain
 
 MAX_FILE_BYTES = 32 * 2**20
 SYNC_SECONDS = 1.0
 _MAX_FINAL_SYNC_SECONDS = 0.2
+CHAINED_FILE_NAME = re.compile(r"calls-\d{8}T\d{6}Z-(?P<chain>[0-9a-f]{16})-(?P<number>\d{6,})\.jsonl")
+"""Matches the names that `RecordFiles` gives. A file of format 1 has an id of 8 digits instead."""
 
 
 def record_folder() -> Path:
@@ -36,29 +39,27 @@ def require_record_folder() -> None:
 
 
 class RecordFiles:
-    """The series of files that one process appends to.
+    """The series of files that one process appends to. Together they hold one hash chain.
 
     `append` hands each line to the operating system at once. It is flushed to disk within `SYNC_SECONDS`.
     """
 
     def __init__(self) -> None:
         self.folder = record_folder()
-        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(4)}"
+        self._last_link = new_chain()
+        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._last_link.chain}"
         self._files_opened = 0
         self._descriptor: int | None = None
         self._path = Path()
+        self._size = 0
         self._last_write_failed = False
         self._sync: _SyncThread | None = None
 
     def append(self, line: bytes) -> None:
-        """Append a line. Raise `OSError` unless the whole line is written."""
-        descriptor = self._open_file()
-        # A write that failed may have left half a line, so start a new one.
-        data = b"\n" + line if self._last_write_failed else line
-        self._last_write_failed = True
-        if os.write(descriptor, data) < len(data):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._last_write_failed = False
+        """Append a line of JSON to the chain. Raise `OSError` unless the whole line is written."""
+        data, link = chained(line, self._last_link)
+        self._write(data)
+        self._last_link = link
         if not self._sync or self._sync.has_begun:
             self._sync = _SyncThread(self._path)
 
@@ -66,23 +67,39 @@ class RecordFiles:
         """Raise `OSError` if no file can be opened, or if the last write failed and writing still fails."""
         self._open_file()
         if self._last_write_failed:
-            self.append(b"")
+            self._write(b"\n")
 
     def close(self) -> None:
         """Flush and close the current file. A later line opens a new one."""
         if sync := self._close_file():
             sync.join(_MAX_FINAL_SYNC_SECONDS)
 
+    def _write(self, data: bytes) -> None:
+        descriptor = self._open_file()
+        self._last_write_failed = True
+        if os.write(descriptor, data) < len(data):
+            self._remove_partial_line(descriptor)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._last_write_failed = False
+
+    def _remove_partial_line(self, descriptor: int) -> None:
+        """Undo a write that stopped halfway, which would otherwise look like a changed line."""
+        try:
+            os.ftruncate(descriptor, self._size)
+        except OSError:  # the file is append-only, so the next line starts a new one
+            self._close_file()
+
     def _open_file(self) -> int:
         """Return the descriptor to write to. A new file is started if the last is full or was deleted."""
         if self._descriptor is not None:
             status = os.fstat(self._descriptor)
             if status.st_nlink and status.st_size < MAX_FILE_BYTES:
+                self._size = status.st_size
                 return self._descriptor
             self._close_file()
         self._files_opened += 1
         self._path = self.folder / f"{self._stem}-{self._files_opened:06}.jsonl"
-        self._descriptor = create_private(self._path)
+        self._descriptor, self._size = create_private(self._path), 0
         return self._descriptor
 
     def _close_file(self) -> "_SyncThread | None":

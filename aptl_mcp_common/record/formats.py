@@ -25,6 +25,9 @@ COLUMNS = (
     "trace_id",
     "call_id",
     "version",
+    "event",
+    "recording",
+    "reply",
 )
 
 # A formula can also begin after a semicolon or a tab, because some spreadsheets split cells there.
@@ -34,17 +37,18 @@ _PLAIN_WORD = re.compile(r"[\w.:@\[\]/-]+", re.ASCII)
 
 def as_text(line: Line) -> str:
     """Return the call on one line. Any value that is not a plain word is written as JSON."""
-    outcome = _word(line.get("outcome"))
+    outcome = as_word(line.get("outcome"))
     for key, label in (("exit_code", "exit"), ("status", "status")):
         if line.get(key) is not None:
-            outcome += f" {label}={_word(line[key])}"
+            outcome += f" {label}={as_word(line[key])}"
     duration = line.get("duration_ms")
     parts = [
         f"{line['time'][:19]}Z",
-        *(_word(line.get(key)) for key in ("caller", "tool")),
+        as_word(line.get("caller")),
+        as_word(line.get("tool") or line.get("event")),
         outcome,
         f"{duration:.0f}ms" if isinstance(duration, float | int) else "-",
-        *(as_json(line[key]) for key in ("arguments", "error") if line.get(key)),
+        *(as_json(line[key]) for key in ("arguments", "error", "reply") if line.get(key)),
     ]
     return "  ".join(parts)
 
@@ -63,7 +67,8 @@ def csv_row(cells: Iterable[object]) -> str:
     return row.getvalue()
 
 
-def _word(value: object) -> str:
+def as_word(value: object) -> str:
+    """Return a plain word as it is, and anything else as JSON, so that it cannot pass for several columns."""
     if value is None:
         return "-"
     return value if isinstance(value, str) and _PLAIN_WORD.fullmatch(value) else as_json(value)

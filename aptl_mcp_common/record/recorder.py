@@ -4,16 +4,19 @@ import asyncio
 import math
 import os
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ToolError
 from ..redaction.secrets import Secrets
-from ..tool import CallFacts
+from ..tool import LOCAL_CALLER, CallFacts
 from ..util.logs import logger
+from . import switches
 from .budget import RecordBudget
-from .calls import RecordedCall, random_id, short_name
+from .calls import Outcome, RecordedCall, random_id, short_name
 from .files import RecordFiles, record_folder
+from .replies import ReplyExcerpts
 from .trace_context import TraceContextFile
 
 if TYPE_CHECKING:
@@ -33,6 +36,8 @@ class Recorder:
         self._files = RecordFiles() if keeps_files else None
         self._budget = RecordBudget(record_folder())
         self._unrecorded_refusals: Counter[str] = Counter()
+        self.replies = ReplyExcerpts() if keeps_files and switches.is_on(switches.REPLIES) else None
+        """Makes the excerpts of replies, if they are recorded."""
         self._trace_context = TraceContextFile()
         self._telemetry = _telemetry_from_environment()
         self._last_write_error: str | None = None
@@ -41,9 +46,7 @@ class Recorder:
         """Return a new call's trace id and span. While an exercise runs, the trace id is the exercise's."""
         exercise = self._trace_context.read()
         span = self._telemetry.begin(exercise, traceparent) if self._telemetry else None
-        if isinstance(trace_id := exercise.get("trace_id"), str) and trace_id:
-            return short_name(trace_id), span
-        return f"{span.get_span_context().trace_id:032x}" if span else random_id(32), span
+        return _trace_id(exercise, span), span
 
     def require_budget(self, call: RecordedCall) -> None:
         """Raise `ToolError` if the call's lines would take more of a budget that its caller has used up."""
@@ -90,6 +93,24 @@ class Recorder:
             self.write(call)
         self.end(call, span)
 
+    def event(
+        self, name: str, caller: str | None, details: Mapping[str, Any], *, outcome: Outcome = "ok"
+    ) -> None:
+        """Record something that is not a tool call. Raise `ToolError` if it cannot be written.
+
+        Args:
+            name: What happened, such as `access.add`.
+            caller: Who did it.
+            details: The line's `arguments`, which are cut and redacted as a call's are.
+            outcome: How it ended.
+        """
+        if self._files:
+            with self._secrets.activate():
+                trace_id = _trace_id(self._trace_context.read(), None)
+                line = RecordedCall(caller=caller, trace_id=trace_id, event=name, arguments=details)
+                line.conclude(outcome, CallFacts(), 0)
+                self._append(line)
+
     def check(self) -> None:
         """Raise `ToolError` if a line could not be written now."""
         if self._files:
@@ -98,11 +119,15 @@ class Recorder:
             except OSError as error:
                 raise self._write_error(error) from None
 
-    async def close(self) -> None:
-        """Flush the record and the spans. The recorder can still be used afterwards."""
+    def close_files(self) -> None:
+        """Flush the record. A later line opens a new file."""
         if self._files:
             self._write_refusal_counts()
             self._files.close()
+
+    async def close(self) -> None:
+        """Flush the record and the spans. The recorder can still be used afterwards."""
+        self.close_files()
         if self._telemetry:
             await self._telemetry.flush()
 
@@ -139,6 +164,21 @@ class Recorder:
             f"The record cannot be written ({error.strerror}). The operator must free space, or set "
             "APTL_STATE_DIR to a folder that the server can write to."
         )
+
+
+def record_event(name: str, details: Mapping[str, Any]) -> None:
+    """Record what a command did, as the caller `local`. Raise `ToolError` if it cannot be written."""
+    recorder = Recorder(Secrets())
+    try:
+        recorder.event(name, LOCAL_CALLER, details)
+    finally:
+        recorder.close_files()
+
+
+def _trace_id(exercise: Mapping[str, Any], span: "Span | None") -> str:
+    if isinstance(trace_id := exercise.get("trace_id"), str) and trace_id:
+        return short_name(trace_id)
+    return f"{span.get_span_context().trace_id:032x}" if span else random_id(32)
 
 
 def _telemetry_from_environment() -> "Telemetry | None":

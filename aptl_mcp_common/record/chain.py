@@ -1,0 +1,56 @@
+"""The hash chain that links all the lines of one process, across its files.
+
+A line ends with the fields `chain`, `seq` and `hash`. The hash is the SHA-256 of the previous line's hash,
+followed by this line up to the comma before `"hash"`. So a line can be checked without being parsed.
+"""
+
+import re
+import secrets
+from hashlib import sha256
+from typing import NamedTuple
+
+_LAST_FIELDS = re.compile(
+    rb',"chain":"([0-9a-f]{16})","seq":([1-9][0-9]{0,17}),"hash":"([0-9a-f]{64})"}\s*\Z'
+)
+_MAX_LAST_FIELDS_BYTES = 140
+
+
+class Link(NamedTuple):
+    """The place of one line in its chain."""
+
+    chain: str
+    seq: int
+    """The line's number in the chain, from 1."""
+    hash: str
+
+    @classmethod
+    def start_of(cls, chain: str) -> "Link":
+        """Return the link that a chain's first line follows."""
+        return cls(chain, 0, "")
+
+
+def new_chain() -> Link:
+    return Link.start_of(secrets.token_hex(8))
+
+
+def chained(line: bytes, previous: Link) -> tuple[bytes, Link]:
+    """Return a line of JSON with the fields that link it to the previous line, and its own link."""
+    chain, seq = previous.chain, previous.seq + 1
+    covered = b'%b,"chain":"%b","seq":%d' % (line.removesuffix(b"}\n"), chain.encode(), seq)
+    digest = _digest(previous, covered)
+    return b'%b,"hash":"%b"}\n' % (covered, digest.encode()), Link(chain, seq, digest)
+
+
+def link_of(line: bytes) -> Link | None:
+    """Return the link that a line states, or `None` if it is not chained."""
+    found = _LAST_FIELDS.search(line, max(0, len(line) - _MAX_LAST_FIELDS_BYTES))
+    return Link(found[1].decode(), int(found[2]), found[3].decode()) if found else None
+
+
+def has_right_hash(line: bytes, link: Link, previous: Link) -> bool:
+    """Tell whether a chained line has the hash that its text and the previous line's hash give."""
+    return _digest(previous, line[: line.rindex(b',"hash":"')]) == link.hash
+
+
+def _digest(previous: Link, covered: bytes) -> str:
+    return sha256(previous.hash.encode() + covered).hexdigest()
