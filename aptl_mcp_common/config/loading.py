@@ -25,7 +25,7 @@ MAX_CONFIG_BYTES = 4 * 1024 * 1024
 ConfigSource: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Config
 
 
-def load_config(source: ConfigSource, *, env_file: str | PathLike[str] | None = None) -> Config:
+def load_config(source: ConfigSource, env_file: str | PathLike[str] | None = None) -> Config:
     """Load a shipped server by name, a JSON file by path, or a dict of the same shape.
 
     An unset variable is not an error here. A call that needs it fails later, and names it.

@@ -2,42 +2,17 @@
 
 import json
 import math
-import re
 from contextlib import suppress
 from typing import Any
 
 from ..util.nesting import MAX_NESTING
-from .names import CREDENTIAL_WORDS, is_credential_name
-from .secrets import REDACTED, TOKEN_PREFIX, redact
+from .commands import redact_text
+from .names import is_credential_name
+from .secrets import REDACTED, redact
 
 TOO_DEEP = "[nested too deeply]"
 
-# A value ends at any shell operator, so that a caller cannot keep a command out of the record by
-# writing `token=` before it.
-_VALUE = r"""[^\s"'`$;&|<>()\\]+"""
-_QUOTE = r"""\\?["']?"""
-_ASSIGNMENT = rf"(?:{CREDENTIAL_WORDS})(?:{_QUOTE} ?: ?|=| = ){_QUOTE}(?:(?:bearer|basic) )?"
-_FLAG = rf"--(?:{CREDENTIAL_WORDS}) {_QUOTE}"
-_PEM_LINES = r"[a-z0-9+/]{64,76}(?:\r?\n[a-z0-9+/=]{64,76})*(?:\r?\n[a-z0-9+/=]+(?=\r?\n-----END))?"
-# Each group holds the text before a credential, which is kept.
-_CREDENTIAL_IN_TEXT = re.compile(
-    rf"({_ASSIGNMENT}|{_FLAG}){_VALUE}"
-    rf"|(://[\w.%-]*:)[\w.%!*+,=~^-]+(?=@)"
-    rf"|(PRIVATE KEY-----\r?\n){_PEM_LINES}"
-    rf"|{TOKEN_PREFIX}[\w-]{{43}}",
-    re.IGNORECASE,
-)
-# Every match of the pattern above contains one of these. They are much quicker to search for, and
-# most texts have none.
-_QUICK_CHECK = re.compile(f"pass|secret|token|credential|cookie|authoriz|key|://|{TOKEN_PREFIX}")
-
-
-def redact_text(text: str) -> str:
-    """Redact the active secrets, and each value that follows a name such as `password=`."""
-    text = redact(text)
-    if not _QUICK_CHECK.search(text.lower()):
-        return text
-    return _CREDENTIAL_IN_TEXT.sub(lambda match: (match[1] or match[2] or match[3] or "") + REDACTED, text)
+_TYPED_INPUT = ("text", "command", "stdin")
 
 
 def redact_argument(value: Any, depth: int = 0) -> Any:
@@ -50,10 +25,16 @@ def redact_argument(value: Any, depth: int = 0) -> Any:
         return TOO_DEEP
     if isinstance(value, list):
         return [redact_argument(item, depth + 1) for item in value]
-    return {
-        redact_text(key): REDACTED if is_credential(key, item) else redact_argument(item, depth + 1)
-        for key, item in value.items()
-    }
+    return {redact_text(key): _redact_entry(key, item, depth + 1) for key, item in value.items()}
+
+
+def _redact_entry(key: str, value: Any, depth: int) -> Any:
+    if is_credential(key, value):
+        return REDACTED
+    # A password that is typed alone answers a prompt, even if it is also an ordinary word.
+    if key in _TYPED_INPUT and isinstance(value, str) and (redacted := redact(value)).strip() == REDACTED:
+        return redacted
+    return redact_argument(value, depth)
 
 
 def is_credential(key: str, value: object) -> bool:

@@ -8,7 +8,7 @@ it works, so that code which takes in outside text can call `redact` without bei
 import html
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,6 +18,21 @@ from weakref import WeakSet
 REDACTED = "[hidden]"
 TOKEN_PREFIX = "aptl_mcp_"
 """Every access token that we issue starts with this, so it can be redacted though only its hash is kept."""
+
+PlaceTest = Callable[[re.Match[str]], bool]
+"""Tells whether an ordinary word that equals a secret stands for that secret where it was found."""
+
+# Labs have passwords such as `kali`, `admin` or `1234`, which are also the names of users, hosts and folders.
+_ORDINARY_WORD = re.compile(r"[A-Za-z][a-z]{0,12}|[A-Z]{1,13}|[A-Za-z0-9]{1,5}")
+_JOINED_BEFORE = re.compile(r"(?:[/\\@]|[A-Za-z0-9][._-]|(?<![\\%-])[A-Za-z]{2})\Z")
+_JOINED_AFTER = re.compile(r"[/@A-Za-z]|[._-][A-Za-z0-9]")
+
+
+def _is_not_part_of_a_name(word: re.Match[str]) -> bool:
+    text, (start, end) = word.string, word.span()
+    if text.endswith((":", "="), 0, start):
+        return not text[end : end + 1].isalpha()
+    return not (_JOINED_BEFORE.search(text, max(0, start - 2), start) or _JOINED_AFTER.match(text, end))
 
 
 class Secrets:
@@ -73,7 +88,8 @@ class Secrets:
     def found_in(self, text: str) -> bool:
         return any(spelling in text for spelling in self._spellings())
 
-    def redact(self, text: str) -> str:
+    def redact(self, text: str, is_secret_here: PlaceTest = _is_not_part_of_a_name) -> str:
+        """Redact each secret. One that is also an ordinary word is kept where `is_secret_here` is false."""
         if not (spellings := self._spellings()):
             return text
         if (pattern := self._cached_pattern) is None:
@@ -81,7 +97,12 @@ class Secrets:
             # matches itself, so that redacting twice changes nothing.
             ordered = sorted({*spellings, REDACTED}, key=len, reverse=True)
             pattern = self._cached_pattern = re.compile("|".join(map(re.escape, ordered)))
-        return pattern.sub(REDACTED, text)
+        return pattern.sub(
+            lambda found: (
+                found[0] if _ORDINARY_WORD.fullmatch(found[0]) and not is_secret_here(found) else REDACTED
+            ),
+            text,
+        )
 
     def redact_within(self, value: Any) -> Any:
         """Return a copy of a JSON value with its strings and keys redacted."""
@@ -129,10 +150,10 @@ def active_secrets() -> Secrets:
     return _active.get() or Secrets()
 
 
-def redact(text: str) -> str:
+def redact(text: str, is_secret_here: PlaceTest = _is_not_part_of_a_name) -> str:
     """Redact the active secrets in text that came from outside, such as a server's error message.
 
     Never pass it our own wording or names: a password such as `kali` would be cut out of them.
     """
     secrets = _active.get()
-    return secrets.redact(text) if secrets else text
+    return secrets.redact(text, is_secret_here) if secrets else text

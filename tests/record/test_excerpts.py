@@ -4,7 +4,7 @@ import pytest
 
 from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.excerpts import MAX_SECRET_LENGTH, argument_fields, redacted_ends
-from aptl_mcp_common.redaction import arguments
+from aptl_mcp_common.redaction import arguments, commands
 from aptl_mcp_common.redaction.secrets import Secrets
 from aptl_mcp_common.tool import CallFacts
 
@@ -24,11 +24,11 @@ LARGE = {
 def test_little_of_a_large_argument_is_searched_and_it_crowds_out_no_other(shape, name, monkeypatch):
     searched = []
 
-    def counting(text):
+    def counting(text, is_secret_here):
         searched.append(len(text))
         return text
 
-    monkeypatch.setattr(arguments, "redact", counting)
+    monkeypatch.setattr(commands, "redact", counting)
     raw = RecordedCall(caller="me", trace_id="t", arguments={name: LARGE[shape], "command": "id"}).line()
     line = json.loads(raw)
 

@@ -1,0 +1,107 @@
+"""Redacts credentials inside a text, which is often a shell command, and keeps the rest as evidence."""
+
+import re
+from collections.abc import Iterator
+
+from .logins import OPENING_QUOTE, login_passwords
+from .names import CREDENTIAL_WORDS
+from .secrets import REDACTED, TOKEN_PREFIX, redact
+
+# A value ends at any shell operator, so that a caller cannot keep a command out of the record by
+# writing `token=` before it.
+_VALUE = re.compile(r"""[^\s"'`$;&|<>()\\]+""")
+# In double quotes, `$` and backticks still run commands.
+_QUOTED = re.compile(r"""\\.|(?P<literal>'[^'\n]*'|"[^"\n$`\\]*")|"(?:[^"\n\\]|\\.)*+"?""")
+_MAX_QUOTED_LENGTH = 200
+
+_NAME = rf"{CREDENTIAL_WORDS}|(?<![a-z])(?:ssh)?pass(?=[ =])|_pwd"
+_NAMED = re.compile(
+    rf"""(?:(?:{_NAME})(?P<separator>(?:\\?["'])? ?: ?|=| = )"""
+    rf"|--(?:[a-z]{{1,20}}-)?(?:{_NAME}|oauth2-bearer) (?!-)|identified by |password (?='))"
+    rf"{OPENING_QUOTE}(?:(?:bearer|basic|token|apikey) (?=\w))?",
+    re.IGNORECASE,
+)
+_PEM_LINES = r"[a-z0-9+/]{64,76}(?:\r?\n[a-z0-9+/=]{64,76})*(?:\r?\n[a-z0-9+/=]+(?=\r?\n-----END))?"
+# These are known by their form. The text outside the group is kept.
+_BY_FORM = re.compile(
+    rf"://[\w.%-]*:([\w.%!*+,=~^-]+)@|PRIVATE KEY-----\r?\n({_PEM_LINES})|({TOKEN_PREFIX}[\w-]{{43}})",
+    re.IGNORECASE,
+)
+# Every match of the two patterns above contains one of these. They are much quicker to search for,
+# and most texts have none.
+_QUICK_CHECK = re.compile(
+    f"pass|pwd|secret|token|credential|cookie|authoriz|key|bearer|identified|://|{TOKEN_PREFIX}"
+)
+
+_LOOKBACK = 80
+_SEARCH_PROGRAM = re.compile(r"(?<![\w-])(?:[efz]?grep|rg|ag|ack|findstr|select-string|sls)\s", re.IGNORECASE)
+_FILE_PROGRAM = re.compile(r"(?<![\w-])(?:mkdir|rmdir|cp|chown|install|tar|scp|rsync|docker|[efz]?grep|ls)\s")
+_BEFORE_A_PASSWORD = re.compile(
+    r"""(?:\s-[pPw] ?|\w[:%]|<<< ?|(?i:pass(?:word)?(?: is)? |send ))\\?["']?\Z"""
+)
+_ECHOED = re.compile(r"""\b(?:echo|printf) (?:-[ne]+ )?["']?\Z""")
+_PIPED = re.compile(r"""(?:\\n)?["']? *\|""")
+_PATH_OR_OPTION = re.compile(r"[.~]*/|--?\w|\*|\.(?!\S)")
+_REST_OF_A_NAME = re.compile(r"[\w/]|[.-]\w")
+
+
+def redact_text(text: str) -> str:
+    """Redact the active secrets, and each value that stands where a credential does."""
+    text = redact(text, _is_in_a_passwords_place)
+    introductions = list(login_passwords(text))
+    spans = []
+    if _QUICK_CHECK.search(text.lower()):
+        introductions += filter(_introduces_a_credential, _NAMED.finditer(text))
+        spans = [match.span(match.lastindex or 0) for match in _BY_FORM.finditer(text)]
+    if introductions:
+        spans += _values_after(introductions, text)
+    kept, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            kept += [text[position:start], REDACTED]
+        position = max(position, end)
+    return "".join(kept) + text[position:]
+
+
+def _values_after(introductions: list[re.Match[str]], text: str) -> Iterator[tuple[int, int]]:
+    """Yield the span of each value. One that the shell would take as a quoted literal may hold any text."""
+    closing_quotes = {one.start(): one.end() - 1 for one in _QUOTED.finditer(text) if one["literal"]}
+    covered = range(0)
+    for introduction in sorted(introductions, key=re.Match.end):
+        if (start := introduction.end()) in covered:
+            continue
+        end = closing_quotes.get(introduction.start("quote"), start)
+        if "value" in introduction.re.groupindex:
+            end = introduction.end("value")
+        elif not start < end <= start + _MAX_QUOTED_LENGTH:
+            end = value.end() if (value := _VALUE.match(text, start)) else start
+        if covered := range(start, end):
+            yield start, end
+
+
+def _introduces_a_credential(name: re.Match[str]) -> bool:
+    """Tell `password: hunter2` from `grep password: FILE`, and from `/etc/passwd: No such file`."""
+    text, separator = name.string, name["separator"] or ""
+    if separator.startswith(":") and text.endswith("/", 0, name.start()):
+        return False
+    if separator in ("=", ":") or separator.startswith(("\\", '"')):
+        return True
+    if separator and _PATH_OR_OPTION.match(text, name.end()) and not name["quote"]:
+        return False
+    return not _SEARCH_PROGRAM.search(_command_before(name))
+
+
+def _is_in_a_passwords_place(word: re.Match[str]) -> bool:
+    """Tell whether a known password that is an ordinary word, such as `kali`, is used as the password."""
+    if _REST_OF_A_NAME.match(word.string, word.end()):
+        return False
+    before = _command_before(word)
+    if _ECHOED.search(before) and _PIPED.match(word.string, word.end()):
+        return True
+    return bool(_BEFORE_A_PASSWORD.search(before)) and not _FILE_PROGRAM.search(before)
+
+
+def _command_before(match: re.Match[str]) -> str:
+    """Return the part of the present command that comes just before the match."""
+    before = match.string[max(0, match.start() - _LOOKBACK) : match.start()]
+    return before[max(map(before.rfind, ";&|\n")) + 1 :]

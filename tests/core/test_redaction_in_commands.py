@@ -1,0 +1,82 @@
+"""The record hides credentials, and keeps the rest of a command as evidence."""
+
+import re
+
+import pytest
+
+from aptl_mcp_common.redaction.arguments import redact_argument
+from aptl_mcp_common.redaction.secrets import Secrets
+
+
+def recorded(value):
+    with Secrets("kali", "hunter2").activate():
+        return redact_argument(value)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("cd /home/kali", "ssh kali@host", "su - kali", "id kali", "chown kali:kali f", "mkdir -p kali"),
+        *("scp f host:kali/", "cat kali.txt alkali", "grep kali /etc/passwd", "hydra -l kali -P list.txt h"),
+        *(
+            "grep -c password: /etc/hostname",
+            "grep -i token: notes.txt",
+            "rg 'secret:' src",
+            "cat token: ./f",
+        ),
+        *(
+            "grep password = f",
+            "grep -e --token f",
+            "docker run -v /etc/passwd:/p i",
+            "psql --password -h db",
+        ),
+        *("nmap -p 22 h", "mysql -u root -p shop", "curl -u admin http://h:80/", "sshpass -f f ssh -p 22 h"),
+        *("curl h; sort -u a:b", 'sshpass -p "$PW" ssh h', "echo id | sudo su", "net user bob /delete"),
+        *("X='token=' reboot ''", 'token="$(reboot)"', "echo 'sshpass -p ';reboot;echo ''", "echo $PWD pass"),
+    ],
+)
+def test_a_command_without_a_credential_is_recorded_as_typed(command):
+    assert recorded(command) == command
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        *("curl -u admin:«guess2» h", "curl -sku 'admin:«a b&c»' h", "curl 'h?a&b' --user=admin:«x»"),
+        *("curl -uadmin:«x» h", "curl h \\\n -u a:«x»", "wget --http-password «x» h", "http -a me:«x» h"),
+        *("sshpass -p «guess2» ssh -p 22 kali@h", "sshpass -p'«P@$$ w;rd»' ssh h", "SSHPASS=«x» sshpass -e"),
+        *(
+            "sh -c 'sshpass -p «x» ssh h'",
+            "sshpass -p «x» ssh h mysql -p«y»",
+            "/usr/bin/mysql -uroot -p«x» db",
+        ),
+        *("hydra -l kali -p «x» h; nmap -p 22 h", "smbclient -U 'me%«x»' //h/s", "redis-cli -a «x» ping"),
+        *("ldapsearch -x -w «x»", "xfreerdp /u:me /p:«x»", "docker login -u me -p «x»", "unzip -P «x» f"),
+        *("impacket-psexec lab/me:«x»@h", "net user bob «x» /add", "openssl enc -pass pass:«x»"),
+        *("echo «x» | sudo -S id", "echo 'kali:«x»' | sudo chpasswd", "sudo -S id <<< «kali»"),
+        *("printf '«kali»\\n' | su kali", "login -u kali -p «kali»", "ftp://kali:«kali»@h/kali"),
+        *("PASSWORD=«kali» ls /home/kali", "echo /«hunter2»/", "user: kali\npassword: «x»"),
+        *("DB_PASS='«two words»' run", "curl -H 'X-Api-Key: «x»' h", "create user a identified by '«x»'"),
+    ],
+)
+def test_only_the_credential_is_hidden(marked):
+    expected = re.sub("«.*?»", "[hidden]", marked)
+
+    assert recorded(re.sub("[«»]", "", marked)) == expected
+
+
+def test_an_ordinary_password_is_hidden_when_it_is_all_that_is_typed():
+    arguments = {"text": "kali\n", "session_id": "kali", "path": "kali"}
+
+    assert recorded(arguments) == arguments | {"text": "[hidden]\n"}
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "/home/kali/x: kali@host, kali-linux, kali.local, kali_run, alkali and C:\\Users\\kali",
+        "Bad password «kali». Sent «kali», me:«kali»@h, a=«kali»&b, -p«kali», \\n«kali» and %20«kali»",
+    ],
+)
+def test_outside_text_keeps_the_paths_and_names_that_hold_an_ordinary_password(marked):
+    assert Secrets("kali").redact(re.sub("[«»]", "", marked)) == re.sub("«.*?»", "[hidden]", marked)
