@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from aptl_mcp_common import ToolError
-from aptl_mcp_common.shell.output import capture
+from aptl_mcp_common.shell.output import storage
 from support.agent import config_with
 from support.jobs import end, eventually, running, unique_sleep
 from support.sshd import ssh_server
@@ -94,7 +94,7 @@ async def test_what_a_reply_leaves_out_can_be_paged_and_searched(agent):
 
 @on_bash
 async def test_a_flood_keeps_its_start_and_its_end(agent, monkeypatch):
-    monkeypatch.setattr(capture, "MAX_KEPT", 2**20)
+    monkeypatch.setattr(storage, "MAX_START_BYTES", 2**20)
     reply = await agent.ok(
         "session_command", session_id="s", command="echo start; head -c 5000000 /dev/zero; echo end"
     )

@@ -275,7 +275,7 @@ async def test_a_screen_survives_sequences_that_the_emulator_does_not_know(agent
     await in_session(agent, r"printf '\033[?4m\033[1;2;3H漢字\rx'; read key", raw=True)
     assert (await agent.ok("get_session_output", session_id="s", wait_for="x", screen=True))[
         "screen"
-    ] == "x字"
+    ] == "x漢字"
 
 
 @on_bash

@@ -1,23 +1,37 @@
 """Records a session as asciicast v2, which `asciinema play` replays."""
 
 import codecs
+import errno
 import json
 import os
 import re
 import time
+from collections import defaultdict
 
 from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, redacted_ends
 from ...redaction.secrets import Secrets, active_secrets
+from ...util.budgets import RateLimit
 from ...util.files import create_private, state_folder
 from ...util.logs import logger
 
 _ENVIRONMENT_SWITCH = "APTL_RECORD_SESSIONS"
 MAX_OUTPUT_BYTES = 64 * 2**20
+MAX_CALLER_BYTES = 2**30
+MAX_PROCESS_BYTES = 8 * 2**30
+"""How much output all recordings may take at once. This allowance and each caller's refill in a day."""
 MAX_SECRET_CHARACTERS = 8192
 """Limits secret input, because all output is searched for each line of it, and that blocks the event loop."""
+
+
+def _daily_allowance(size: int) -> RateLimit:
+    return RateLimit(per_second=size / (24 * 3600), burst=size)
+
+
+_process_allowance = _daily_allowance(MAX_PROCESS_BYTES)
+_caller_allowances: defaultdict[str, RateLimit] = defaultdict(lambda: _daily_allowance(MAX_CALLER_BYTES))
 
 
 def sessions_are_recorded() -> bool:
@@ -28,6 +42,7 @@ class Cast:
     """The recording of one session, in an asciicast file.
 
     It shows each command after a prompt, followed by its output. Input to a running command is not recorded.
+    The file is opened for each write, since a class can have more sessions than the process has descriptors.
     """
 
     def __init__(self, caller: str, session_id: str, target: Target) -> None:
@@ -40,6 +55,7 @@ class Cast:
         self._secret_lines: set[str] = set()
         self._pending = ""
         self._size = 0
+        self._allowances = (_caller_allowances[caller], _process_allowance)
         self._records_output = True
         self._at_line_start = True
         header = {
@@ -49,14 +65,14 @@ class Cast:
             "timestamp": int(time.time()),
             "title": f"{caller}: {session_id} on {target.user}@{target.address}",
         }
-        self._descriptor: int | None = None
+        self._ended = False
         try:
-            self._descriptor = create_private(self._path)
+            os.close(create_private(self._path))
             self._write(header)
         except OSError as error:
-            self._close_file()
             raise ToolError(
-                f"The session cannot be recorded ({error.strerror}), so it was not opened."
+                f"The session cannot be recorded ({error.strerror}), so it was not opened. Tell the "
+                "server's operator."
             ) from None
 
     def command(self, text: str) -> None:
@@ -80,6 +96,8 @@ class Cast:
         self._write_output(text[:cut])
         if self._size > MAX_OUTPUT_BYTES:
             self._stop_recording_output(f"The recording has reached {MAX_OUTPUT_BYTES // 2**20} MiB.")
+        elif any(allowance.available <= 0 for allowance in self._allowances):
+            self._stop_recording_output("Recordings have used up their daily allowance.")
 
     def plain_output(self, data: bytes) -> None:
         """Record output whose lines end in LF, rather than a terminal's CRLF."""
@@ -96,7 +114,7 @@ class Cast:
 
     def close(self) -> None:
         self._flush_pending()
-        self._close_file()
+        self._ended = True
 
     def _stop_recording_output(self, reason: str) -> None:
         self._records_output, self._pending = False, ""
@@ -114,16 +132,20 @@ class Cast:
             self._write([round(time.monotonic() - self._began, 6), "o", text])
         except OSError as error:
             logger.error("The recording %s ends early: %s.", self._path, error.strerror)
-            self._close_file()
+            self._ended = True
 
     def _write(self, value: object) -> None:
-        if self._descriptor is not None:
-            self._size += os.write(self._descriptor, json.dumps(value).encode() + b"\n")
-
-    def _close_file(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+        if self._ended:
+            return
+        line = json.dumps(value).encode() + b"\n"
+        with self._path.open("r+b", buffering=0) as file:
+            file.seek(self._size)
+            if file.write(line) < len(line):
+                file.truncate(self._size)  # a player refuses a file whose last line is cut short
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._size += len(line)
+        for allowance in self._allowances:
+            allowance.spend(len(line))
 
 
 def _partial_secret_start(secret: str, text: str) -> int:

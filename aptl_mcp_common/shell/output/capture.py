@@ -4,20 +4,20 @@ Offsets and sizes count bytes. `room` counts the characters that a text takes in
 """
 
 import codecs
-import tempfile
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from ...tool import LOCAL_CALLER
+from ...util.budgets import current_caller
 from ...util.replies import json_size, longest_end, longest_start
+from .storage import BLOCK_BYTES, STORAGE, Stream
 
-MAX_KEPT = 64 * 2**20
-"""How many bytes are stored from the start of a stream."""
 MAX_CHARACTER_BYTES = 4
 """The size of the longest character in UTF-8."""
 LARGEST_OFFSET = 2**63
 """Stands in for an offset or a size that is not known yet, when a reply is measured."""
-_IN_MEMORY_BYTES = 64 * 2**10
-_TAIL_BYTES = 2**20
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -37,6 +37,8 @@ class Excerpt(NamedTuple):
     """The offsets of the bytes that were cut out."""
     end: int
     """The offset just after the last byte in the text."""
+    collapsed: bool = False
+    """Whether the earlier states of redrawn lines were removed from the text."""
 
 
 class Tail:
@@ -75,53 +77,68 @@ class Tail:
 class Capture:
     """The stdout or stderr of one command.
 
-    It stores the first `MAX_KEPT` bytes, which move from memory to a temporary file as they grow, and
-    the last 1 MiB. Anything between the two is lost.
+    Its start and its end are stored, on the budget of the caller whose call created it. Anything
+    between the two is lost.
     """
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, buffering=0)  # noqa: SIM115 - closed below
-        weakref.finalize(self, self._file.close)
-        self._overflow = Tail(_TAIL_BYTES)
-        self.kept = 0
-        """How many bytes from the start of the stream are stored."""
-        self.complete = False
-        """Whether the stream has ended."""
+        self._stream = Stream(current_caller.get() or LOCAL_CALLER)
 
     @property
     def size(self) -> int:
-        return self.kept + self._overflow.size
+        return self._stream.size
 
-    def write(self, data: bytes) -> None:
-        written = 0
-        if not self._overflow.size:
-            try:
-                written = self._file.write(data[: MAX_KEPT - self.kept])
-            except OSError:
-                written = 0  # on a full disk the middle of the output is lost, and the reply says so
-            self.kept += written
-        if written < len(data):
-            self._overflow.write(data[written:])
+    @property
+    def complete(self) -> bool:
+        """Whether the stream has ended."""
+        return self._stream.complete
+
+    @complete.setter
+    def complete(self, complete: bool) -> None:
+        self._stream.complete = complete
 
     @property
     def lost(self) -> range:
         """The offsets of the bytes that are not stored."""
-        return range(self.kept, self.kept + self._overflow.start)
+        stream = self._stream
+        return range(len(stream.blocks) * BLOCK_BYTES, stream.size - len(stream.end))
+
+    @property
+    def loss_reason(self) -> str | None:
+        """Why the `lost` bytes are not stored, as a clause."""
+        return self._stream.loss_reason
+
+    def write(self, data: bytes) -> None:
+        if not data:
+            return
+        if not self.size:
+            weakref.finalize(self, STORAGE.release, self._stream)
+        STORAGE.write(self._stream, data)
 
     def read(self, offset: int, count: int) -> bytes:
         """Return up to `count` bytes from `offset`, stopping at the first lost byte."""
-        data = b""
-        if offset < self.kept:
-            self._file.seek(offset)
-            data = self._file.read(min(count, self.kept - offset))
-            self._file.seek(self.kept)
-        start = offset + len(data) - self.kept - self._overflow.start
-        return data + self._overflow.data[start : start + count - len(data)] if start >= 0 else data
+        return STORAGE.read(self._stream, offset, count) if offset < self.size else b""
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Keep the stream from being dropped as old output, while a call waits to read it."""
+        self._stream.readers += 1
+        try:
+            yield
+        finally:
+            self._stream.readers -= 1
+
+    def discard(self) -> None:
+        """Free what is stored, unless a call has reserved it."""
+        if not self._stream.readers:
+            STORAGE.release(self._stream)
 
     def page(self, offset: int, room: int) -> Piece:
         """Return as much text from `offset` as fits in `room` characters."""
         data = self.read(offset, room * MAX_CHARACTER_BYTES)
-        return fitting_start(data, room, final=self.complete and offset + len(data) >= self.size)
+        end = offset + len(data)
+        # Half a character is final if its other half is lost, or paging would never get past it.
+        return fitting_start(data, room, final=end in self.lost or (self.complete and end >= self.size))
 
     def excerpt(self, room: int, start: int = 0) -> Excerpt:
         """Return the text from `start`, with its middle cut out if it exceeds `room` characters."""
@@ -137,17 +154,6 @@ class Capture:
         tail = fitting_end(self.read(earliest, self.size - earliest), half)
         omitted = range(start + head.size, self.size - tail.size)
         return Excerpt(head.text + _omission_notice(len(omitted)) + tail.text, omitted, self.size)
-
-    def find(self, wanted: bytes, offset: int) -> int | None:
-        """Return the offset of the first occurrence of `wanted` at or after `offset`, if there is one."""
-        step = 2**18
-        while offset < self.size:
-            offset = self.lost.stop if offset in self.lost else offset
-            block = self.read(offset, step + len(wanted) - 1)
-            if (found := block.find(wanted)) >= 0:
-                return offset + found
-            offset += min(step, len(block))
-        return None
 
 
 def fitting_start(data: bytes, room: int, *, final: bool) -> Piece:
@@ -165,6 +171,12 @@ def fitting_end(data: bytes, room: int) -> Piece:
     return _piece(longest_end(whole_characters.decode(errors="surrogateescape"), room))
 
 
+def without_incomplete_end(data: bytes) -> bytes:
+    """Return `data` without its last character, if only the first bytes of that character are there."""
+    end = data[-MAX_CHARACTER_BYTES:]
+    return data[: len(data) - len(end) + codecs.utf_8_decode(end, "surrogateescape", False)[1]]
+
+
 def _omission_notice(size: int) -> str:
     return f"\n[… {size} bytes omitted …]\n"
 
@@ -175,4 +187,4 @@ def _piece(escaped: str) -> Piece:
 
 
 def _is_incomplete_character(data: bytes) -> bool:
-    return bool(data) and codecs.utf_8_decode(data, "surrogateescape", False)[1] == 0
+    return bool(data) and not without_incomplete_end(data)

@@ -1,31 +1,41 @@
-"""A terminal emulator that, like a real one, ignores what it does not understand."""
+"""A terminal emulator whose work is bounded, whatever a program prints."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import codecs
+import time
 
-import pyte
+from avt import Vt  # type: ignore[attr-defined]  # the package has no __all__
+
+SLICE_SECONDS = 0.002
+# The costliest sequences rewrite every cell, or repeat a character 65,535 times. One step holds so few of
+# them that it takes about 20 ms at worst.
+_MAX_STEP_BYTES = 32
+_STEP_BYTES_TIMES_CELLS = _MAX_STEP_BYTES * 200 * 50
 
 
 class Emulator:
-    """Applies terminal output to a screen of a fixed size, using pyte."""
+    """Applies terminal output to a screen of a fixed size, using asciinema's avt.
+
+    Like a real terminal, it ignores what it does not understand. It keeps no scrollback, so its memory
+    depends only on its size. Output may be cut anywhere, even inside a character or an escape sequence.
+    """
 
     def __init__(self, columns: int, rows: int) -> None:
-        self._screen = pyte.Screen(columns, rows)
-        for handler in set(pyte.Stream.csi.values()):  # pyte raises on arguments that it does not expect
-            setattr(self._screen, handler, _ignoring_bad_arguments(getattr(self._screen, handler)))
-        self._stream = pyte.ByteStream(self._screen)
+        self._terminal = Vt(columns, rows, scrollback_limit=0)
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._step_bytes = max(1, min(_MAX_STEP_BYTES, _STEP_BYTES_TIMES_CELLS // (columns * rows)))
 
-    def text_after(self, output: bytes) -> str:
-        """Apply `output` to the screen, and return the text that the screen then shows."""
-        self._stream.feed(output)
-        screen = self._screen  # pyte's `display` fails if half of a wide character was overwritten
-        rows = ("".join(screen.buffer[y][x].data for x in range(screen.columns)) for y in range(screen.lines))
-        return "\n".join(row.rstrip() for row in rows).rstrip("\n")
+    def feed(self, output: bytes | bytearray | memoryview) -> int:
+        """Apply the start of `output`, for about `SLICE_SECONDS`, and return how many bytes that was.
 
+        On the event loop, call this through `run_slice` until nothing is left.
+        """
+        deadline = time.monotonic() + SLICE_SECONDS
+        for start in range(0, len(output), self._step_bytes):
+            if start and time.monotonic() > deadline:
+                return start
+            self._terminal.feed_str(self._decode(bytes(output[start : start + self._step_bytes])))
+        return len(output)
 
-def _ignoring_bad_arguments(handler: Callable[..., None]) -> Callable[..., None]:
-    def handle(*arguments: int, **options: bool) -> None:
-        with suppress(TypeError, LookupError, UnboundLocalError):
-            handler(*arguments, **options)
-
-    return handle
+    def text(self) -> str:
+        """Return what the screen shows, without the blanks at the end of each row and of the screen."""
+        return "\n".join(row.text.rstrip() for row in self._terminal.view()).rstrip("\n")

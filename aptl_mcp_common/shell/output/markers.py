@@ -36,25 +36,29 @@ class MarkerScanner:
 
     def write(self, data: bytes) -> None:
         data, self._pending = self._pending + data, b""
-        while (start := data.find(self._start)) >= 0:
+        position = 0
+        while (start := data.find(self._start, position)) >= 0:
             body = start + len(self._start)
-            end = _END.search(data, body, body + _MAX_MESSAGE_BYTES)
-            if end:
-                self._emit_text(data[:start])
+            limit = body + _MAX_MESSAGE_BYTES
+            # A marker that is cut short by the next one is text. This also keeps the search linear.
+            if (next_start := data.find(self._start, body, limit)) >= 0:
+                limit = next_start
+            if end := _END.search(data, body, limit):
+                self._emit_text(data[position:start])
                 self.crlf = bool(end[1])
                 self._on_message(data[body : end.start()])
-                data = data[end.end() :]
-            elif len(data) - body < _MAX_MESSAGE_BYTES:
+                position = end.end()
+            elif len(data) < limit:
                 break
             else:
-                self._emit_text(data[:body])
-                data = data[body:]
+                self._emit_text(data[position:body])
+                position = body
         else:
-            start = data.rfind(b"\x1e", -len(self._start))
+            start = data.rfind(b"\x1e", max(position, len(data) - len(self._start)))
             if start < 0 or not self._start.startswith(data[start:]):
                 start = len(data)
         self._pending = data[start:]
-        self._emit_text(data[:start])
+        self._emit_text(data[position:start])
 
     def flush(self) -> None:
         pending, self._pending = self._pending, b""

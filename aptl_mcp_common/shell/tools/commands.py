@@ -3,9 +3,12 @@
 from ...channels.recording_ids import fresh_id
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
-from .context import Arguments, Milliseconds, ShellContext
-from .reports import record_when_finished, report_job, shorten, wait_for_job
+from ..output.store import shorten
+from .context import Arguments, LastState, Milliseconds, ShellContext
+from .reports import note_if_timed_out, record_when_finished, report_job, wait_for_job
 from .session_state import Offsets
+
+_TIMEOUT_NOTE = "For a long job, pass a longer timeout or use background_session."
 
 
 class RunCommand(Arguments):
@@ -14,6 +17,7 @@ class RunCommand(Arguments):
     command: str
     timeout: Milliseconds = int(DEFAULT_TIMEOUT * 1000)
     """Milliseconds until the command is stopped. Its output so far is returned."""
+    last_state: LastState = False
 
 
 def command_tools(shells: ShellContext) -> list[Tool]:
@@ -34,6 +38,7 @@ def command_tools(shells: ShellContext) -> list[Tool]:
         job = shells.manager.start(
             target, Job(arguments.command, arguments.timeout / 1000), recording_id, context.caller
         )
+        note_if_timed_out(job, arguments.timeout, _TIMEOUT_NOTE)
         await wait_for_job(job, shells.container(arguments).max_wait / 1000, context)
         if not job.finished:
             record_when_finished(job, context)
@@ -48,11 +53,11 @@ def command_tools(shells: ShellContext) -> list[Tool]:
         }
         reply = {
             "target": target.host,
-            "command": shorten(job.command, context.reply_limit // 10),
+            "command": shorten(arguments.command, context.reply_limit // 10),
             "username": target.user,
             "output": output,
         }
-        report = report_job(job, shells.store, context, reply, since=Offsets())
+        report = report_job(job, shells.store, context, reply, Offsets(), last_state=arguments.last_state)
         output.update(stdout=report.stdout, stderr=report.stderr)
         return {**report.status, **reply}
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ...channels.base import Target
+from ...channels.recording_ids import check_session_id
 from ...channels.targets import target_of
 from ...config.containers import Container
 from ...config.models import Config
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from ..session import PersistentSession
 
 Milliseconds = Annotated[int, Field(ge=1, le=30 * 24 * 3_600_000)]
+LastState = Annotated[bool, Field(description="Only a progress bar's last state.")]
+ShowScreen = Annotated[bool, Field(description="Return the screen of a full-screen program.")]
 
 
 class Arguments(BaseModel):
@@ -72,7 +75,10 @@ class ShellContext:
         container = self._containers[name]
         container.require_variables()
         if not container.enabled:
-            raise ToolError(f"{self.config.target_name} is disabled: containers.{name}.enabled is false.")
+            raise ToolError(
+                f"{self.config.target_name} is disabled: containers.{name}.enabled is false. "
+                "Ask the server's operator to enable it."
+            )
         return container
 
     def target(self, arguments: Arguments) -> Target:
@@ -81,11 +87,20 @@ class ShellContext:
             self._targets[name] = target_of(self.container(arguments))
         return self._targets[name]
 
+    def find_session(self, arguments: InSession, context: CallContext) -> "PersistentSession":
+        """Return the session that a call names, even if it is still starting."""
+        check_session_id(arguments.session_id)
+        try:
+            return self.manager.session(arguments.session_id, caller=context.caller)
+        except ToolError as error:
+            advice = "To open a session, call interactive_session or background_session."
+            raise ToolError(f"{error} {advice}", **error.details) from None
+
     def session(self, arguments: InSession, context: CallContext) -> tuple["PersistentSession", SessionState]:
         """Return the session that a call names and its state, and restart its idle timer."""
-        session = self.manager.session(arguments.session_id, caller=context.caller)
+        session = self.find_session(arguments, context)
         if session not in self.states:
-            raise ToolError(f"Session {session.id} is still starting.")
+            raise ToolError(f"Session {session.id} is still starting. Wait for the call that opens it.")
         session.touch()
         return session, self.states[session]
 

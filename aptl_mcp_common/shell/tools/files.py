@@ -15,8 +15,9 @@ from ..files.local import LocalFile, check_transfer_size
 from ..files.names import MAX_PATH_BYTES, path_to_text
 from ..files.pages import file_page, folder_page
 from ..files.remote import RemoteFiles
+from ..output.store import shorten
 from .context import Arguments, Milliseconds, ShellContext
-from .reports import shorten, wait_for_job
+from .reports import wait_for_job
 
 MAX_WRITE_BYTES = 4 * 2**20
 

@@ -1,5 +1,7 @@
 """The tools that read the output of sessions and commands."""
 
+import time
+from bisect import bisect_left
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
@@ -8,9 +10,24 @@ from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
 from ...util.replies import fit_items, room_left
 from ..job import DEFAULT_TIMEOUT, Job
-from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, MAX_KEPT, Capture, Tail, fitting_end
-from .context import Arguments, InSession, Milliseconds, ShellContext
-from .reports import MIN_OUTPUT_CHARACTERS, job_status, shorten, wait_with_progress
+from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, Capture, fitting_end, without_incomplete_end
+from ..output.redraws import has_many_redraws, last_states
+from ..output.search import Match, find_lines
+from ..output.storage import MAX_START_BYTES
+from .context import Arguments, InSession, LastState, Milliseconds, ShellContext, ShowScreen
+from .reports import (
+    LAST_STATE_NOTE,
+    MIN_OUTPUT_CHARACTERS,
+    REDRAWS_NOTE,
+    draw_screen,
+    gap_keys,
+    job_status,
+    loss_note,
+    output_reserved,
+    unit_notes,
+    wait_with_progress,
+    with_notes,
+)
 from .session_state import Offsets, SessionState
 
 if TYPE_CHECKING:
@@ -18,7 +35,6 @@ if TYPE_CHECKING:
 
 SearchText = Annotated[str, Field(min_length=1, max_length=1000)]
 
-_MATCH_CONTEXT_BYTES = 200
 _MAX_MATCHES = 100
 
 
@@ -26,17 +42,19 @@ class GetSessionOutput(InSession):
     """The arguments of `get_session_output`."""
 
     lines: Annotated[int, Field(ge=1)] | None = None
-    """Return only the last N lines."""
+    """Only the last N lines."""
     clear: bool = False
-    """After reading, clear the output and the list of finished commands."""
+    """Then clear the output and the finished list."""
     wait: bool = False
     """Wait for all commands to end."""
     wait_for: SearchText | None = None
     """Wait until the latest commands print this exact text, or end."""
     timeout: Milliseconds = int(DEFAULT_TIMEOUT * 1000)
     """Maximum wait in milliseconds. No command is stopped."""
-    screen: bool = False
-    """Return a full-screen program's screen instead of its output."""
+    screen: ShowScreen = False
+    only_new: bool = False
+    """Skip output already returned."""
+    last_state: LastState = False
 
 
 class ReadOutput(Arguments):
@@ -47,7 +65,7 @@ class ReadOutput(Arguments):
     offset: Annotated[int, Field(ge=0)] = 0
     """Byte offset, from omitted or next_offset."""
     search: SearchText | None = None
-    """Return only lines containing this exact text."""
+    """Only lines with this exact text."""
     wait: bool = False
     """Wait for the command to end."""
     timeout: Milliseconds = int(DEFAULT_TIMEOUT * 1000)
@@ -57,44 +75,59 @@ class ReadOutput(Arguments):
 def output_tools(shells: ShellContext) -> list[Tool]:
     async def get_session_output(arguments: GetSessionOutput, context: CallContext) -> Reply:
         session, state = shells.session(arguments, context)
+        deadline = time.monotonic() + state.max_wait
         reply: dict[str, Any] = {"session_id": session.id, "buffer_cleared": arguments.clear}
         reply |= await _wait_in_session(session, state, arguments, context)
         if arguments.screen:
-            reply["screen"] = await session.screen.text()
-        reply |= _describe_jobs(session, state, context.reply_limit // 4)
-        lines = 0 if arguments.screen else arguments.lines
-        reply |= _last_lines(session.transcript, lines, reply, context.reply_limit)
+            reply["screen"], notes = await draw_screen(session.screen, deadline)
+            reply = with_notes(reply, notes)
+        reply |= _describe_jobs(session, state, context.reply_limit // 4, only_new=arguments.only_new)
+        if arguments.screen:
+            reply |= {"output": "", "lines_returned": 0}
+        else:
+            reply = _with_transcript(reply, session, state, arguments, context.reply_limit)
         session.late_output.take()  # the transcript includes it
         state.last_seen_running = session.running
         if job := session.running:
             state.mark_reported(job, Offsets(job.stdout.size, job.stderr.size))
         if arguments.clear:
             session.transcript.take()
+            state.read_up_to = session.transcript.size
             state.forget_finished_jobs()
         return reply
 
     async def read_output(arguments: ReadOutput, context: CallContext) -> Reply:
         job = shells.store.find(arguments.output_id, context.caller)
-        if arguments.wait:
-            timeout = min(arguments.timeout / 1000, shells.shortest_max_wait)
-            await wait_with_progress(job.changes, lambda: job.finished, timeout, context)
-        context.facts.exit_code = job.exit_code
-        capture = job.stdout if arguments.stream == "stdout" else job.stderr
-        keys = {"output_id": arguments.output_id, "exit_code": job.exit_code, **_status_without_error(job)}
-        keys |= {"total_bytes": capture.size, "stderr_bytes": job.stderr.size}
+        with output_reserved(job):
+            notes = []
+            if arguments.wait:
+                timeout = min(arguments.timeout / 1000, shells.shortest_max_wait)
+                if not await wait_with_progress(job.changes, lambda: job.finished, timeout, context):
+                    notes += unit_notes(arguments.timeout)
+            capture = job.stdout if arguments.stream == "stdout" else job.stderr
+            # These keys are taken before a search, so that they describe the output that it covers.
+            context.facts.exit_code = job.exit_code
+            keys = {
+                "output_id": arguments.output_id,
+                "exit_code": job.exit_code,
+                **_status_without_error(job),
+            }
+            keys |= {"total_bytes": capture.size, "stderr_bytes": job.stderr.size}
+            matches = None
+            if arguments.search:
+                matches = await find_lines(capture, arguments.search.encode(), arguments.offset, _MAX_MATCHES)
         if capture.lost:
-            keys["not_kept"] = {"offset": capture.lost.start, "bytes": len(capture.lost)}
-        if arguments.search:
-            return _search_reply(
-                capture, arguments.search.encode(), arguments.offset, keys, context.reply_limit
-            )
+            keys["not_kept"] = gap_keys(capture.lost)
+            notes.append(loss_note(arguments.stream, capture))
+        keys = with_notes(keys, notes)
+        if matches is not None:
+            return _search_reply(matches, keys, context.reply_limit)
         return _page_reply(capture, arguments.offset, keys, context.reply_limit)
 
     return [
         Tool(
             "get_session_output",
-            "Read a session's recent output, and the exit codes of commands that ended after their call "
-            "returned. Can wait first.",
+            "Read a session's recent output, and the exit codes of commands that outlasted their call.",
             get_session_output,
             arguments=GetSessionOutput,
             destructive=False,
@@ -102,7 +135,7 @@ def output_tools(shells: ShellContext) -> list[Tool]:
         Tool(
             "read_output",
             "Page through, search or wait for one command's full output, by a reply's output_id. The first "
-            f"{MAX_KEPT // 2**20} MiB and the end are kept.",
+            f"{MAX_START_BYTES // 2**20} MiB and the end are kept.",
             read_output,
             arguments=ReadOutput,
             read_only=True,
@@ -114,7 +147,7 @@ def output_tools(shells: ShellContext) -> list[Tool]:
 async def _wait_in_session(
     session: "PersistentSession", state: SessionState, arguments: GetSessionOutput, context: CallContext
 ) -> Reply:
-    """Wait as `wait` and `wait_for` ask, and return the reply's `found` key if there is one."""
+    """Wait as `wait` and `wait_for` ask, and return the reply's keys about that wait."""
     wanted, search_from, found = (arguments.wait_for or "").encode(), state.search_from, False
     # If the session is idle from the start, the text can still come from a job in its background.
     stop_when_idle = arguments.wait or not wanted or any(not job.finished for job in session.jobs)
@@ -127,20 +160,22 @@ async def _wait_in_session(
         idle = all(job.finished for job in session.jobs)
         return found or bool(session.end_reason) or (stop_when_idle and idle)
 
+    notes = []
     if arguments.wait or wanted:
         timeout = min(arguments.timeout / 1000, state.max_wait)
-        await wait_with_progress(session.changes, is_done, timeout, context)
+        if not await wait_with_progress(session.changes, is_done, timeout, context):
+            notes = unit_notes(arguments.timeout)
         session.touch()
-    return {"found": found} if wanted else {}
+    return with_notes({"found": found} if wanted else {}, notes)
 
 
-def _describe_jobs(session: "PersistentSession", state: SessionState, limit: int) -> Reply:
+def _describe_jobs(session: "PersistentSession", state: SessionState, limit: int, *, only_new: bool) -> Reply:
     """Return the reply keys about the session's commands, listing the newest finished ones that fit."""
     newest_first = [
-        {"command": shorten(job.command, 100), "exit_code": job.exit_code, "output_id": output_id}
+        {"command": job.command, "exit_code": job.exit_code, "output_id": output_id}
         | _status_without_error(job)
         for output_id, job in reversed(state.tracked_jobs)
-        if job.finished
+        if job.finished and not (only_new and output_id in state.listed_ids)
     ]
     unfinished = sum(not job.finished for job in session.jobs)
 
@@ -153,6 +188,7 @@ def _describe_jobs(session: "PersistentSession", state: SessionState, limit: int
         return {"running": bool(unfinished), **{key: value for key, value in optional.items() if value}}
 
     keys = fit_items("finished", newest_first, other_keys, limit)
+    state.listed_ids.update(job["output_id"] for job in keys["finished"])
     return keys | {"finished": keys["finished"][::-1]}
 
 
@@ -161,23 +197,43 @@ def _status_without_error(job: Job) -> dict[str, Any]:
     return {"failure" if key == "error" else key: value for key, value in job_status(job).items()}
 
 
-def _last_lines(transcript: Tail, count: int | None, other_keys: Reply, limit: int) -> Reply:
-    """Return the reply keys for the transcript's last `count` lines, or as much of its end as fits."""
-    data = bytes(transcript.data)
-    if count is not None:
-        ending = b"\n" if data.endswith(b"\n") else b""
-        data = b"\n".join(data.removesuffix(ending).rsplit(b"\n", count)[-count:]) + ending if count else b""
+def _with_transcript(
+    reply: Reply, session: "PersistentSession", state: SessionState, arguments: GetSessionOutput, limit: int
+) -> dict[str, Any]:
+    """Return the reply with as much of the end of the wanted output as fits, and mark that output as read."""
+    transcript = session.transcript
+    start = state.read_up_to if arguments.only_new else transcript.start - transcript.dropped
+    data = transcript.since(start)
+    omitted = 0 if arguments.lines else max(0, transcript.start - start)
+    whole_characters = without_incomplete_end(data) if session.running else data
+    state.read_up_to = transcript.size - (len(data) - len(whole_characters))
+    data = _last_lines(whole_characters, arguments.lines) if arguments.lines else whole_characters
+    if arguments.last_state:
+        collapsed = last_states(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        reply, data = with_notes(reply, [LAST_STATE_NOTE] if collapsed != data else []), collapsed
+    elif has_many_redraws(data[-limit:].decode(errors="replace")):
+        reply = with_notes(reply, [REDRAWS_NOTE])
     largest = {"output": "", "lines_returned": transcript.size, "earlier_bytes_omitted": transcript.size}
-    room = room_left({**other_keys, **largest}, limit)
+    room = room_left({**reply, **largest}, limit)
     text, size = fitting_end(data[-MAX_CHARACTER_BYTES * max(room, 1) :], room)
-    keys = {"output": text, "lines_returned": text.count("\n") + (text[-1:] not in ("", "\n"))}
-    omitted = len(data) - size + (transcript.dropped if count is None else 0)
+    keys = {**reply, "output": text, "lines_returned": text.count("\n") + (text[-1:] not in ("", "\n"))}
+    omitted += len(data) - size
     return keys | {"earlier_bytes_omitted": omitted} if omitted else keys
+
+
+def _last_lines(data: bytes, count: int) -> bytes:
+    """Return the last `count` lines. It counts newlines instead of splitting, as there may be a million."""
+    end = len(data) - data.endswith(b"\n")
+    start = bisect_left(range(end), True, key=lambda offset: data.count(b"\n", offset, end) < count)
+    return data[start:]
 
 
 def _page_reply(capture: Capture, offset: int, other_keys: Reply, limit: int) -> Reply:
     if offset > capture.size:
-        raise ToolError(f"The offset is past the end of the output, which has {capture.size} bytes.")
+        raise ToolError(
+            f"The offset is past the end of the output, which has {capture.size} bytes. "
+            "Pass 0, or the next_offset of the last page."
+        )
     offset = capture.lost.stop if offset in capture.lost else offset
     reply = {**other_keys, "offset": offset, "output": "", "next_offset": LARGEST_OFFSET}
     text, size = capture.page(offset, max(room_left(reply, limit), MIN_OUTPUT_CHARACTERS))
@@ -185,24 +241,12 @@ def _page_reply(capture: Capture, offset: int, other_keys: Reply, limit: int) ->
     return reply | {"output": text, "next_offset": offset + size if has_more else None}
 
 
-def _search_reply(capture: Capture, wanted: bytes, offset: int, other_keys: Reply, limit: int) -> Reply:
-    matches: list[dict[str, object]] = []
-    resume_at: list[int | None] = [offset]  # indexed by the number of matches that the reply has
-    while len(matches) < _MAX_MATCHES:
-        if (found := capture.find(wanted, offset)) is None:
-            resume_at[-1] = None
-            break
-        start, line = _line_around(capture, found, len(wanted))
-        matches.append({"offset": start, "line": line.decode(errors="replace")})
-        offset = start + len(line)
-        resume_at.append(offset)
-    return fit_items("matches", matches, lambda count: {**other_keys, "next_offset": resume_at[count]}, limit)
+def _search_reply(matches: list[Match], other_keys: Reply, limit: int) -> Reply:
+    def envelope(count: int) -> Reply:
+        if count == len(matches) < _MAX_MATCHES:
+            return {**other_keys, "next_offset": None}
+        last = matches[count - 1]
+        return {**other_keys, "next_offset": last.offset + len(last.line)}
 
-
-def _line_around(capture: Capture, offset: int, length: int) -> tuple[int, bytes]:
-    """Return the offset and the bytes of the line around a match. A long line is cut at both ends."""
-    first_stored = capture.lost.stop if capture.lost and offset >= capture.lost.stop else 0
-    earliest = max(offset - _MATCH_CONTEXT_BYTES, first_stored)
-    before = capture.read(earliest, offset - earliest).rpartition(b"\n")[2]
-    after = capture.read(offset + length, _MATCH_CONTEXT_BYTES).partition(b"\n")[0]
-    return offset - len(before), before + capture.read(offset, length) + after
+    lines = [{"offset": offset, "line": line.decode(errors="replace")} for offset, line in matches]
+    return fit_items("matches", lines, envelope, limit)

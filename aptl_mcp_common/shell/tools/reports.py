@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ...tool import CallContext, CallFacts, Reply
-from ...util.replies import fair_shares, json_size, longest_start, room_left
+from ...util.replies import fair_shares, json_size, room_left
 from ...util.waiting import ChangeNotifier
 from ..job import Job
-from ..output.capture import LARGEST_OFFSET
-from ..output.store import SAMPLE_OUTPUT_ID, OutputStore
+from ..output.capture import LARGEST_OFFSET, Capture, Excerpt
+from ..output.redraws import has_many_redraws, last_state_excerpt
+from ..output.screen import Screen
+from ..output.store import SAMPLE_OUTPUT_ID, OutputStore, when_finished
 from .session_state import Offsets
 
 PROGRESS_INTERVAL = 2
@@ -18,6 +21,11 @@ PROGRESS_INTERVAL = 2
 MIN_OUTPUT_CHARACTERS = 100
 """How much output a reply is given even if its other keys already fill it."""
 
+REDRAWS_NOTE = "Lines were redrawn with \\r. Pass last_state to get only the last state of each."
+LAST_STATE_NOTE = "Lines redrawn with \\r show only their last state."
+
+_MIN_DRAWING_SECONDS = 0.25
+_LONGEST_MISTAKEN_TIMEOUT = 3600
 _LARGEST_GAP = {"offset": LARGEST_OFFSET, "bytes": LARGEST_OFFSET}
 _LARGEST_OMISSION_KEYS = {
     "omitted": {"stdout": _LARGEST_GAP, "stderr": _LARGEST_GAP},
@@ -49,9 +57,16 @@ async def wait_with_progress(
     return True
 
 
+@contextmanager
+def output_reserved(job: Job) -> Iterator[None]:
+    """Keep a job's output from being dropped between the job's end and the reply that reports it."""
+    with job.stdout.reserved(), job.stderr.reserved():
+        yield
+
+
 async def wait_for_job(job: Job, timeout: float, context: CallContext) -> None:
     """Wait up to `timeout` seconds for a job, or longer if it is being stopped. Cancelling stops the job."""
-    with job.stopped_if_cancelled():
+    with job.stopped_if_cancelled(), output_reserved(job):
         await wait_with_progress(job.changes, lambda: job.finished, timeout, context)
         if job.stop_reason:
             await job.wait()
@@ -64,17 +79,52 @@ def record_when_finished(job: Job, context: CallContext) -> None:
     def set_result() -> None:
         result.set_result(CallFacts(exit_code=job.exit_code, error=str(job.failure) if job.failure else None))
 
-    if job.finished:
-        set_result()
-    else:
-        job.on_finish.append(set_result)
+    when_finished(job, set_result)
     context.ends_later(result)
 
 
-def shorten(text: str, room: int) -> str:
-    """Return `text`, or its first `room` characters and its length if it is longer."""
-    start = longest_start(text, room)
-    return text if start == text else f"{start}… ({len(text)} characters)"
+def unit_notes(timeout: int | None) -> list[str]:
+    """Return a note for a `timeout` that has run out, if it is so short that it may be meant as seconds."""
+    if timeout and timeout <= _LONGEST_MISTAKEN_TIMEOUT and timeout % 1000:
+        return [f"timeout is in milliseconds. For {timeout} seconds, pass {timeout * 1000}."]
+    return []
+
+
+def note_if_timed_out(job: Job, timeout: int | None, *advice: str) -> None:
+    """Have the job's notes say what to do next, if it times out."""
+
+    def add_notes() -> None:
+        if job.timed_out:
+            job.notes += [*unit_notes(timeout), *(advice if job.started else ())]
+
+    when_finished(job, add_notes)
+
+
+def with_notes(reply: Reply, notes: list[str]) -> dict[str, Any]:
+    """Return the reply with further notes after those that it has."""
+    return {**reply, "notes": [*reply.get("notes", ()), *notes]} if notes else {**reply}
+
+
+async def draw_screen(screen: Screen, deadline: float) -> tuple[str, list[str]]:
+    """Draw a screen until about `deadline`, a time of `time.monotonic`, and return its text and any notes."""
+    text, behind, skipped = await screen.render(max(deadline - time.monotonic(), _MIN_DRAWING_SECONDS))
+    notes = []
+    if skipped:
+        notes.append(f"{skipped} bytes of earlier output were not drawn, so the screen may lack old text.")
+    if behind:
+        notes.append(
+            f"The screen is {behind} bytes behind the output, which is slow to draw. To draw more, call "
+            "get_session_output with screen."
+        )
+    return text, notes
+
+
+def loss_note(name: str, capture: Capture) -> str:
+    """Return a note that says why a part of the stream `name` is not stored, and what to do."""
+    return (
+        f"{len(capture.lost)} bytes of {name} were not kept, as {capture.loss_reason}. "
+        "To get all of it, redirect it to a file."
+    )
 
 
 def job_status(job: Job) -> dict[str, Any]:
@@ -89,27 +139,61 @@ def job_status(job: Job) -> dict[str, Any]:
 
 
 def report_job(
-    job: Job, store: OutputStore, context: CallContext, other_keys: Reply, since: Offsets
+    job: Job,
+    store: OutputStore,
+    context: CallContext,
+    other_keys: Reply,
+    since: Offsets,
+    *,
+    notes: Sequence[str] = (),
+    last_state: bool | None = None,
 ) -> JobReport:
     """Return the job's status, and as much of its output after `since` as fits in the reply.
 
-    `other_keys` is the rest of the reply, with empty texts where the output will go. A job that is
-    unfinished or does not fit is put in `store`, and its status then has an `output_id`.
+    A job whose output is not all in the reply is put in `store`, and its status then has an `output_id`.
+
+    Args:
+        other_keys: The rest of the reply, with empty texts where the output will go.
+        notes: Notes about this call, to follow those about the job.
+        last_state: The call's argument of that name, or `None` if its tool has none.
     """
-    status = job_status(job)
+    captures = {"stdout": job.stdout, "stderr": job.stderr}
+    status = with_notes(job_status(job), list(notes))
     if job.failure:
         status["success"] = False
-    room = room_left({**status, **_LARGEST_OMISSION_KEYS, **other_keys}, context.reply_limit)
-    room = max(room, MIN_OUTPUT_CHARACTERS)
-    stdout, stderr = job.stdout.excerpt(room, since.stdout), job.stderr.excerpt(room, since.stderr)
-    sizes = [json_size(excerpt.text) - len('""') for excerpt in (stdout, stderr)]
-    if sum(sizes) > room:
-        stdout_room, stderr_room = fair_shares(sizes, room)
-        stdout = job.stdout.excerpt(stdout_room, since.stdout)
-        stderr = job.stderr.excerpt(stderr_room, since.stderr)
-    for name, gap in (("stdout", stdout.omitted), ("stderr", stderr.omitted)):
-        if gap:
-            status.setdefault("omitted", {})[name] = {"offset": gap.start, "bytes": len(gap)}
-    if "omitted" in status or not job.finished:
+    for (name, capture), start in zip(captures.items(), since, strict=True):
+        if capture.lost and capture.lost.stop > start:
+            status.setdefault("not_kept", {})[name] = gap_keys(capture.lost)
+            status = with_notes(status, [loss_note(name, capture)])
+
+    def fitting_excerpts() -> list[Excerpt]:
+        room = room_left({**status, **_LARGEST_OMISSION_KEYS, **other_keys}, context.reply_limit)
+        return _share_room(job, since, max(room, MIN_OUTPUT_CHARACTERS), last_state=bool(last_state))
+
+    excerpts = fitting_excerpts()
+    collapsed = any(excerpt.collapsed for excerpt in excerpts)
+    if collapsed or (last_state is False and any(has_many_redraws(excerpt.text) for excerpt in excerpts)):
+        status = with_notes(status, [LAST_STATE_NOTE if collapsed else REDRAWS_NOTE])
+        excerpts = fitting_excerpts()  # the note takes room too
+    for name, excerpt in zip(captures, excerpts, strict=True):
+        if excerpt.omitted:
+            status.setdefault("omitted", {})[name] = gap_keys(excerpt.omitted)
+    if "omitted" in status or collapsed or not job.finished:
         status["output_id"] = store.keep(job, context.caller)
+    stdout, stderr = excerpts
     return JobReport(stdout.text, stderr.text, Offsets(stdout.end, stderr.end), status)
+
+
+def gap_keys(gap: range) -> Reply:
+    return {"offset": gap.start, "bytes": len(gap)}
+
+
+def _share_room(job: Job, since: Offsets, room: int, *, last_state: bool) -> list[Excerpt]:
+    """Return excerpts of stdout and stderr that fit in `room` characters together."""
+    excerpt = last_state_excerpt if last_state else Capture.excerpt
+    both = [excerpt(job.stdout, room, since.stdout), excerpt(job.stderr, room, since.stderr)]
+    sizes = [json_size(one.text) - len('""') for one in both]
+    if sum(sizes) <= room:
+        return both
+    stdout_room, stderr_room = fair_shares(sizes, room)
+    return [excerpt(job.stdout, stdout_room, since.stdout), excerpt(job.stderr, stderr_room, since.stderr)]

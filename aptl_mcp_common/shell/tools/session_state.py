@@ -28,12 +28,16 @@ class SessionState:
     """The longest that one call may wait, in seconds."""
     search_from: int = 0
     """The transcript offset at which `wait_for` starts to search. Earlier output belongs to earlier calls."""
+    read_up_to: int = 0
+    """The transcript offset up to which replies have returned the output. What follows it is new."""
     last_seen_running: Job | None = None
     """The job that was running, according to the latest reply."""
     tracked_jobs: list[tuple[str, Job]] = field(default_factory=list)
     """The output id and the job of each command that had not ended when its call returned."""
     dropped_jobs: int = 0
     """How many finished jobs were dropped from `tracked_jobs` to keep it short."""
+    listed_ids: set[str] = field(default_factory=set)
+    """The output ids of the tracked jobs that `get_session_output` has reported as finished."""
     _reported_job: Job | None = None
     _reported_offsets: Offsets = field(default_factory=Offsets)
 
@@ -42,12 +46,13 @@ class SessionState:
         if all(job is not known for _, known in self.tracked_jobs):
             self.tracked_jobs.append((output_id, job))
         while len(self.tracked_jobs) > _MAX_TRACKED_JOBS and self.tracked_jobs[0][1].finished:
-            del self.tracked_jobs[0]
+            self.listed_ids.discard(self.tracked_jobs.pop(0)[0])
             self.dropped_jobs += 1
 
     def forget_finished_jobs(self) -> None:
         self.tracked_jobs = [(output_id, job) for output_id, job in self.tracked_jobs if not job.finished]
         self.dropped_jobs = 0
+        self.listed_ids.clear()
 
     def mark_reported(self, job: Job, offsets: Offsets) -> None:
         """Note that the agent has been sent the job's output up to `offsets`."""

@@ -66,7 +66,7 @@ def session_tools(shells: ShellContext) -> list[Tool]:
         return {"total_sessions": len(sessions), "sessions": sessions}
 
     async def close_session(arguments: InSession, context: CallContext) -> Reply:
-        session = shells.manager.session(arguments.session_id, caller=context.caller)
+        session = shells.find_session(arguments, context)
         return {"session_id": session.id, **_note_if_unconfirmed([await session.close()])}
 
     async def close_all_sessions(arguments: object, context: CallContext) -> Reply:
