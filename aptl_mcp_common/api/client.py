@@ -16,6 +16,10 @@ class ServerClient:
     def __init__(self, services: Services) -> None:
         self._services = services
 
+    def base_url(self, endpoint: str | None = None) -> str:
+        """Return the base URL of the named endpoint, or of `api`."""
+        return self._services.base_url(endpoint)
+
     async def request(
         self,
         method: str,

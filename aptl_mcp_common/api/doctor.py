@@ -109,6 +109,8 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
         detail = "The query's url is not at the origin of baseUrl, so the query needs its own auth."
         raise StepFailedError("login", detail, f"{route.block}.auth")
     report.address, url = redact(api.base_url), urlsplit(api.base_url)
+    if api.setup_warning:
+        report.note("url", api.setup_warning, "warning")
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     async with await reach(
         report, host, port, host_config_key=route.key("baseUrl"), port_config_key=route.key("baseUrl")
@@ -117,7 +119,10 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
             await _check_certificate(report, stream, host, TLSPolicy.of(api), route)
         else:
             report.note("certificate", "none, as the URL is http", "skipped")
-    await _check_login(report, config, api, route)
+    if api.setup_warning:
+        report.note("login", "not tried, as this may be the wrong service", "skipped")
+    else:
+        await _check_login(report, config, api, route)
 
 
 async def _check_certificate(

@@ -103,7 +103,12 @@ class Page:
         if items is None and (total == 0 or response.value_of("@") is None):
             items = []
         if not isinstance(items, list):
-            raise ToolError("The service's response does not contain the list that the config expects.")
+            raise ToolError(
+                "The service's response does not contain the list that the config expects. "
+                "This does not mean that nothing matched. Try again, or tell the operator."
+            )
+        if total and not items and not self._cursor.offset and not (self._fetches_all or self._paging.next):
+            raise ToolError(f"The service counts {total} matches, but sent none of them. Try again.")
         total = len(items) if self._fetches_all else total
         wanted = redact(items[self._skip : self._skip + self._limit])
 

@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from ..config.base import Block
-from ..config.placeholders import Placeholder
+from ..config.placeholders import Placeholder, names_in
 from ..config.queries import SHAPED, Query
 from ..errors import ToolError
 from ..util.sizes import is_within
 from ..validation.arguments import Arguments
 from ..validation.schemas import Schema
+from .ranges import Ranges
 
 _DROPPED: Any = object()
 
@@ -62,6 +63,7 @@ class RequestBuilder:
         self.required = [
             name for name in dict.fromkeys(url_arguments + query.required) if name not in defaults
         ]
+        self._ranges = Ranges(query)
         self._params, self._body = query.params, query.body
         if query.has_placeholders:
             self._params = {name: Placeholder(name) for name in in_url} | _compile(query.params)
@@ -102,6 +104,8 @@ class RequestBuilder:
         filler = _TemplateFiller({**call.values, **position, **shaped}, now)
         payload = Payload.model_construct(params=filler.fill_root(params), body=filler.fill_root(body))
         self._check_arguments(call, filler.names_seen)
+        if mistake := self._ranges.mistake_in(call.values, now):
+            _raise_invalid(mistake)
         if self._query.unset:  # checked last, since a default that the caller replaced needs no variable
             payload.require_variables()
         return payload
@@ -119,13 +123,17 @@ class RequestBuilder:
 
     def _check_arguments(self, call: QueryCall, names_seen: set[str]) -> None:
         """Refuse a call that lacks a required argument, or gives one that would be ignored."""
-        replaced = self._query.placeholder_names - names_seen  # raw keys overwrote these placeholders
+        query = self._query
+        overwritten = [query.params.get(key) for key in call.params]
+        if isinstance(query.body, dict) and isinstance(call.body, dict):
+            overwritten += [query.body.get(key) for key in call.body]
+        replaced = (query.placeholder_names - names_seen) | names_in(*overwritten)
         if missing := [name for name in self.required if name not in call.values and name not in replaced]:
             _raise_invalid(" ".join(f"{name} is required." for name in missing))
         ignored = [
             name
             for name, one in call.values.items()
-            if name not in names_seen and one != self._defaults.get(name)
+            if (name in replaced or name not in names_seen) and one != self._defaults.get(name)
         ]
         if call.is_raw and ignored:
             _raise_invalid(

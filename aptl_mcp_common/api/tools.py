@@ -6,6 +6,7 @@ from typing import Any
 
 from ..config.models import Config
 from ..tool import CallContext, Reply, Tool, Toolset
+from ..util.logs import logger
 from .factories import tools_from
 from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool
 from .replies import api_call_reply
@@ -34,6 +35,9 @@ _API_CALL = {
 def api_toolset(config: Config) -> Toolset:
     """Return the config's queries and Python tools, or `api_call` and `api_info` if it has neither."""
     services = Services(config)
+    for api in config.api, *config.endpoints.values():
+        if api and api.setup_warning:
+            logger.warning("%s", api.setup_warning)
     tools = [QueryTool(name, query, services).tool() for name, query in config.queries.items()]
     with config.secrets.activate():  # a factory's error may quote a secret
         tools += [tool for reference in config.tools for tool in tools_from(reference, services)]

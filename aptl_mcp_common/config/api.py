@@ -152,6 +152,17 @@ class ReplyRules(Block):
     """Keys to remove from the response, at any depth."""
 
 
+class SetupWarning(Block):
+    """A warning for the operator, given at the start and by `doctor` if one value is set without another."""
+
+    if_set: Annotated[Secret | None, Blank]
+    """A value such as `${API_KEY:-}`. It is never shown."""
+    unless_set: Annotated[str | None, Blank]
+    """A value such as `${API_URL:-}`."""
+    text: str
+    """What is wrong, and what to do about it."""
+
+
 class Api(AuthAndTLS, ReplyRules):
     """An HTTP service, and how to connect to it."""
 
@@ -167,3 +178,11 @@ class Api(AuthAndTLS, ReplyRules):
     """Milliseconds that a call may take, from waiting for a connection to the response's last byte."""
     max_response_bytes: Deferred[Positive] = DEFAULT_MAX_RESPONSE_BYTES
     """The largest response to accept, before and after decompression. A larger one fails the call."""
+    warning: SetupWarning | None = None
+    """A warning that the credentials may go to the wrong service. While it applies, `doctor` sends none."""
+
+    @property
+    def setup_warning(self) -> str | None:
+        """The text of `warning`, if it applies."""
+        warning = self.warning
+        return warning.text if warning and warning.if_set and not warning.unless_set else None

@@ -116,6 +116,8 @@ class Query(AuthAndTLS, ReplyRules):
     """Maps a key in a caller's raw `params` or `body` to the typed argument that it stands for."""
     response_type: ResponseType = "json"
     """Whether to parse the response as JSON, or return it as text."""
+    expect: Expression | None = None
+    """JMESPath for what every real answer holds. If it gives null or false, the call fails."""
     shape: Expression | None = None
     """JMESPath that selects the reply's `data` from the response. With `paging`, it must give the items."""
     flat: bool = False
@@ -153,7 +155,7 @@ class Query(AuthAndTLS, ReplyRules):
     def _inconsistencies(self) -> Iterator[str]:
         declared = set(self.arguments or ())
         known = declared | set(PAGING_VALUES if self.paging else ()) | set([SHAPED] if self.shape else [])
-        used = self.placeholder_names | arguments_read_by(self.shape, self.error, self.partial)
+        used = self.placeholder_names | arguments_read_by(self.shape, self.error, self.partial, self.expect)
         for name in sorted((used - known) | ({*self.required, *self.aliases.values()} - declared)):
             yield f"{name} is not among its arguments.{suggestion(name, known)}"
         for name in sorted(declared - used):

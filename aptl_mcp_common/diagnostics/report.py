@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-Status = Literal["ok", "failed", "unknown", "skipped"]
+Status = Literal["ok", "failed", "warning", "unknown", "skipped"]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from ..errors import suggestion
 
 Schema = Mapping[str, Any]
 
+LISTED_TYPE = "x-listed-type"
+"""A keyword for an argument that accepts several types. It names the only one that clients are shown."""
+
 _ANY_TYPE = ["string", "number", "boolean", "object", "array"]
 _UNIONS = ("anyOf", "oneOf", "allOf")
 _CONDITIONS = ("not", "contains", "if", "then", "else", "propertyNames")
@@ -19,6 +22,7 @@ _KEYWORDS_OF = {
         ("integer", "number"), ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
     ),
 }
+_NOTES = ("description", "default", "examples")
 _TYPE_OF_VALUE = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
@@ -42,8 +46,12 @@ def with_single_types(schema: Schema) -> dict[str, Any]:
     """Rewrite each list of types in a portable schema as `anyOf`, because Gemini allows only one type.
 
     Clients are shown this form. Calls are validated against the portable form, which gives clearer errors.
+    An id that may be text or a whole number is listed as text. Numbers are still accepted.
     """
     node = dict(schema)
+    is_id = set(types_of(node)) == {"string", "integer"} and not node.keys() & {"enum", "const", *_UNIONS}
+    if listed := node.pop(LISTED_TYPE, "string" if is_id else None):
+        node = _narrowed_to(listed, node)
     if "properties" in node:
         node["properties"] = {name: with_single_types(one) for name, one in node["properties"].items()}
     if isinstance(node.get("items"), Mapping):
@@ -51,6 +59,18 @@ def with_single_types(schema: Schema) -> dict[str, Any]:
     if isinstance(extra := node.get("additionalProperties"), Mapping):
         node["additionalProperties"] = with_single_types(extra) if extra else True
     node |= {key: list(map(with_single_types, node[key])) for key in (*_UNIONS, "prefixItems") if key in node}
+    return _with_any_of_alone(_with_types_as_options(node, schema))
+
+
+def _narrowed_to(kind: str, node: dict[str, Any]) -> dict[str, Any]:
+    foreign = {key for keys in _KEYWORDS_OF.values() for key in keys} - {*_KEYWORDS_OF.get(kind, ())}
+    narrowed = {key: value for key, value in node.items() if key not in foreign} | {"type": kind}
+    if kind == "string" and "default" in narrowed:
+        narrowed["default"] = str(narrowed["default"])
+    return narrowed
+
+
+def _with_types_as_options(node: dict[str, Any], schema: Schema) -> dict[str, Any]:
     if len(kinds := types_of(node)) < 2:
         return node
     del node["type"]
@@ -62,6 +82,25 @@ def with_single_types(schema: Schema) -> dict[str, Any]:
     own = {kind: {key: node[key] for key in _KEYWORDS_OF.get(kind, ()) if key in node} for kind in kinds}
     shared = {key: value for key, value in node.items() if not any(key in one for one in own.values())}
     return {**shared, "anyOf": [{"type": kind, **keywords} for kind, keywords in own.items()]}
+
+
+def _with_any_of_alone(node: dict[str, Any]) -> dict[str, Any]:
+    """Move the keywords beside an `anyOf` into its options, because Vertex AI refuses them there."""
+    if not node.get("anyOf") or len(node) == 1:
+        return node
+    notes = {key: node[key] for key in _NOTES if key in node}
+    rules = {key: value for key, value in node.items() if key != "anyOf" and key not in notes}
+    options = [_with_rules(option, rules) for option in node["anyOf"]]
+    if "description" in notes and "description" in options[0]:
+        notes["description"] += f" {options[0]['description']}"
+    return {"anyOf": [_with_any_of_alone(one) for one in (options[0] | notes, *options[1:])]}
+
+
+def _with_rules(option: dict[str, Any], rules: dict[str, Any]) -> dict[str, Any]:
+    """Return a schema that requires both. Where both have a keyword, `allOf` keeps the second value."""
+    both = {key: value for key, value in rules.items() if option.get(key, value) != value}
+    merged = rules | option
+    return merged | {"allOf": [*merged.get("allOf", ()), both]} if both else merged
 
 
 def types_of(schema: Schema) -> list[str]:

@@ -1,6 +1,7 @@
 """The BOMHort tools that cannot be queries, because they send two requests or choose between routes."""
 
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any
 
 from ..api.client import ServerClient
@@ -10,6 +11,11 @@ from ..tool import CallContext, Reply, Tool
 Arguments = Mapping[str, Any]
 
 _SEVERITIES = ("CRITICAL", "HIGH", "MEDIUM", "LOW", "UNKNOWN")
+_NOT_FOUND = "list_projects gives the names of projects, and get_project the ids of their SBOMs."
+_TOO_OLD = (
+    "This BOMHort is too old to read one project: 0.6.1 and 0.7.0 lack the route. The operator must upgrade "
+    "it to a version after 0.7.0. Until then, use list_projects and search_packages."
+)
 
 _GET_PROJECT = {
     "properties": {
@@ -22,14 +28,22 @@ _LIST_VULNERABILITIES = {
     "properties": {
         "project": {"type": "string"},
         "severity": {"type": "string", "description": f"One of {', '.join(_SEVERITIES)}. Needs project."},
-        "scope": {"enum": ["root", "direct", "transitive", "unknown"]},
+        "scope": {
+            "enum": ["root", "direct", "transitive", "unknown"],
+            "description": "How the package is depended on. BOMHort 0.6.1 ignores it.",
+        },
         "page": {"type": "integer", "minimum": 1, "default": 1},
         "page_size": {"type": "integer", "minimum": 1, "maximum": 500, "default": 25},
     }
 }
 _GET_SBOM = {
     "properties": {
-        "sbom_id": {"type": "string", "pattern": "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"},
+        "sbom_id": {
+            "type": "string",
+            "description": "A UUID from get_project or search_packages.",
+            "pattern": "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
+            "examples": ["0f8fad5b-d9cb-469f-a165-70867728950e"],
+        },
         "include_vulnerabilities": {"type": "boolean", "default": False},
     },
     "required": ["sbom_id"],
@@ -40,7 +54,17 @@ def tools(client: ServerClient) -> list[Tool]:
     """Return the tools `get_project`, `list_vulnerabilities` and `get_sbom`."""
 
     async def get(path: str, **params: Any) -> Any:
-        return (await client.request("GET", path, params=params, read_only=True)).data
+        try:
+            response = await client.request("GET", path, params=params, read_only=True)
+        except ToolError as error:
+            if error.details.get("status") != HTTPStatus.NOT_FOUND:
+                raise
+            # BOMHort answers in JSON when a route finds nothing, and in plain text when it has no such route.
+            has_route = isinstance(error.details.get("data"), dict) or not path.startswith("/projects/")
+            raise ToolError(f"{error} {_NOT_FOUND if has_route else _TOO_OLD}", **error.details) from None
+        if not response.text.strip():
+            raise _unexpected_response()
+        return response.data
 
     async def get_project(arguments: Arguments, context: CallContext) -> Reply:
         name, max_versions = arguments["name"], arguments["max_versions"]
@@ -50,7 +74,7 @@ def tools(client: ServerClient) -> list[Tool]:
             page = _expect_object_with(
                 "total", await get("/projects/{name}/sboms", name=name, page=1, page_size=max_versions)
             )
-            versions, total = _expect_list(page.get("data")), page["total"]
+            versions, total = _items_of(page), page["total"]
         return {"project": project, "versions": versions, "total_versions": total}
 
     async def list_vulnerabilities(arguments: Arguments, context: CallContext) -> Reply:
@@ -59,6 +83,7 @@ def tools(client: ServerClient) -> list[Tool]:
             arguments.get("severity", "").strip().upper(),
         )
         paging = {"page": arguments["page"], "page_size": arguments["page_size"]}
+        start = (arguments["page"] - 1) * arguments["page_size"]
         if severity and severity not in _SEVERITIES:
             raise ToolError(f"Invalid arguments. severity is one of {', '.join(_SEVERITIES)}.")
         if severity and not project:
@@ -67,12 +92,11 @@ def tools(client: ServerClient) -> list[Tool]:
             page = _expect_object_with(
                 "total", await get("/vulnerabilities", scope=arguments.get("scope"), **paging)
             )
-            return {"total": page["total"], **paging, "vulnerabilities": _expect_list(page.get("data"))}
+            return {"total": page["total"], **paging, "vulnerabilities": _items_of(page, start)}
         findings = _expect_list(
             await get("/projects/{name}/vulnerabilities", name=project, scope=arguments.get("scope"))
         )
         findings = [one for one in findings if severity in ("", (one.get("severity") or "UNKNOWN").upper())]
-        start = (arguments["page"] - 1) * arguments["page_size"]
         shown = findings[start : start + arguments["page_size"]]
         return {"project": project, "total": len(findings), **paging, "vulnerabilities": shown}
 
@@ -100,6 +124,13 @@ def _expect_object_with(key: str, data: Any) -> dict[str, Any]:
     if not isinstance(data, dict) or key not in data:
         raise _unexpected_response()
     return data
+
+
+def _items_of(page: dict[str, Any], skipped: int = 0) -> list[dict[str, Any]]:
+    items, total = _expect_list(page.get("data")), page["total"]
+    if not isinstance(total, int) or (total > skipped and not items):
+        raise _unexpected_response()
+    return items
 
 
 def _expect_list(data: Any) -> list[dict[str, Any]]:

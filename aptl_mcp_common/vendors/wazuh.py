@@ -1,65 +1,156 @@
-"""The tool that writes Wazuh rule files. It is not a query because it has to generate file names."""
+"""The tools that write and test Wazuh's rules. Each may send more than one request."""
 
 import secrets
+from collections import defaultdict, deque
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from ..api.client import ServerClient
+from ..api.error_rules import apply_error_rules
+from ..config.expressions import Evaluator
+from ..config.queries import Query
 from ..errors import ToolError
+from ..http.responses import Response
 from ..tool import CallContext, Reply, Tool
 
-_DESCRIPTION = (
-    "Write detection rules to the manager, in a new file unless filename is given. To change a rule, "
-    "write its file again with overwrite: a second file with the same rule id does not replace the first. "
-    "Rules apply to live events only after the manager restarts."
-)
-_ARGUMENTS = {
+_FILE_EXISTS = 1905
+_MAX_SESSIONS = 64  # the manager keeps no more than this
+
+_WRITE_ARGUMENTS = {
     "properties": {
         "xml": {
             "type": "string",
             "description": 'Required. <group name="local,"><rule id="100100" level="7">...</rule></group>, '
             "with unused ids from 100000 to 120000.",
         },
-        "filename": {"type": "string", "pattern": r"^[\w-]+\.xml$"},
+        "filename": {"type": "string", "pattern": r"^[\w-]+\.xml$", "examples": ["local_rules.xml"]},
         "overwrite": {"type": "boolean", "description": "Replace the file and all its rules."},
-        "params": {"type": "object", "description": "Rarely needed: raw query parameters."},
+        "params": {"type": "object", "description": "Raw; rarely needed."},
         "body": {"type": "string", "description": "Alias of xml."},
     }
 }
+_TEST_ARGUMENTS: dict[str, Any] = {
+    "properties": {
+        "event": {"type": "string", "description": "The log line."},
+        "log_format": {"type": "string", "default": "syslog"},
+        "location": {"type": "string", "description": "The line's log source.", "default": "/var/log/syslog"},
+        "token": {
+            "type": "string",
+            "description": "From the last reply, to test rules that count events. Ignores later rule edits.",
+        },
+    },
+    "required": ["event"],
+}
+_TEST_RESULT = (
+    "data.{alert: alert, rule: output.rule.{id: id, level: level, description: description, groups: groups},"
+    " decoder: output.decoder.name, fields: output.data, messages: messages, token: token}"
+)
+_UPLOAD_RULES = Query.model_construct(expect="data.affected_items[0]")
+_TEST_RULES = Query.model_construct(error="data.codemsg == `-1` && [data.messages]", expect="data.output")
 
 
 def create_rule(client: ServerClient) -> list[Tool]:
     """Return the rule writer under the name that the `indexer` server uses."""
-    return [_rule_writer("create_rule", client)]
+    return [_rule_writer("create_rule", "Then call test_log, and restart_manager to load them.", client)]
 
 
 def create_detection_rule(client: ServerClient) -> list[Tool]:
     """Return the rule writer under the name that the `wazuh` server uses."""
-    return [_rule_writer("create_detection_rule", client)]
+    next_step = "The indexer server tests them (indexer_test_log) and loads them (indexer_restart_manager)."
+    return [_rule_writer("create_detection_rule", next_step, client)]
 
 
-def _rule_writer(name: str, client: ServerClient) -> Tool:
+def test_log(client: ServerClient) -> list[Tool]:
+    """Return the tool that runs a log line through the manager's rules."""
+    description = "Show how the rule files decode and match one log line. Needs no restart; raises no alert."
+    return [Tool("test_log", description, _LogTester(client).run, arguments=_TEST_ARGUMENTS, read_only=True)]
+
+
+def _rule_writer(name: str, next_step: str, client: ServerClient) -> Tool:
     async def run(arguments: Mapping[str, Any], context: CallContext) -> Reply:
         given = {arguments[key] for key in ("xml", "body") if arguments.get(key, "").strip()}
         if len(given) != 1:
             raise ToolError("Invalid arguments. Give the rules once, as xml.")
         named = {key: arguments[key] for key in ("filename", "overwrite") if key in arguments}
         params = {"filename": _new_filename(), **arguments.get("params", {}), **named}
-        response = await client.request(
-            "PUT", "/rules/files/{filename}", endpoint="manager", params=params, body=given.pop()
-        )
+        response = await _upload(client, params, given.pop())
         return {
             "endpoint": f"/rules/files/{params['filename']}",
             "method": "PUT",
-            "status": response.status,
+            **apply_error_rules([_UPLOAD_RULES], {}, response, is_shaped=True),
             "filename": params["filename"],
             "data": response.data,
         }
 
-    return Tool(name, _DESCRIPTION, run, arguments=_ARGUMENTS)
+    description = (
+        "Write detection rules, to a new file unless filename is given. To change a rule, overwrite its "
+        f"file: a second file does not replace it. {next_step}"
+    )
+    return Tool(name, description, run, arguments=_WRITE_ARGUMENTS)
+
+
+async def _upload(client: ServerClient, params: dict[str, Any], xml: str) -> Response:
+    """Upload a rule file, and send `overwrite` only once the manager has said that the file exists.
+
+    With `overwrite`, the manager keeps a new file whose rules do not load, and every later upload fails.
+    """
+    put = partial(client.request, "PUT", "/rules/files/{filename}", endpoint="manager", body=xml)
+    try:
+        return await put(params={**params, "overwrite": None})
+    except ToolError as error:
+        failure = Evaluator(error.details.get("data"), {}, {}).value_of("data.failed_items[0].error.code")
+        if failure != _FILE_EXISTS:
+            raise
+        if str(params.get("overwrite")).lower() != "true":
+            advice = "Set overwrite to replace it, or leave out filename to write a new file."
+            raise ToolError(f"{error} {advice}", **error.details) from None
+    return await put(params=params)
 
 
 def _new_filename() -> str:
     """Return a name that sorts last. Files load in name order, and a rule must load after its parents."""
     return f"zzz_rules_{datetime.now(UTC):%Y%m%d_%H%M%S_%f}_{secrets.token_hex(2)}.xml"
+
+
+class _LogTester:
+    """Tests log lines, and closes a caller's earlier sessions when that caller starts a new one.
+
+    Each session holds a copy of the whole ruleset, which the manager would keep for 15 minutes.
+    """
+
+    def __init__(self, client: ServerClient) -> None:
+        self._client = client
+        self._request = partial(client.request, endpoint="manager")
+        self._tokens_of: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_MAX_SESSIONS))
+
+    async def run(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:
+        defaults = {name: one.get("default") for name, one in _TEST_ARGUMENTS["properties"].items()}
+        body = {
+            name: value for name, default in defaults.items() if (value := arguments.get(name) or default)
+        }
+        if "event" not in body:
+            raise ToolError("Invalid arguments. event is required.")
+        tokens = self._tokens_of[context.caller]
+        if "token" not in body:
+            await self._close(tokens)
+        response = await self._request("PUT", "/logtest", body=body, read_only=True)
+        result = Evaluator(response.data, {}, {})
+        # The manager also opens a session if the given token has expired.
+        if (token := result.value_of("data.token")) and token != body.get("token"):
+            tokens.append(token)
+        return {
+            "endpoint": f"{self._client.base_url('manager')}/logtest",
+            "method": "PUT",
+            **apply_error_rules([_TEST_RULES], {}, response, is_shaped=True),
+            "data": result.value_of(_TEST_RESULT),
+        }
+
+    async def _close(self, tokens: deque[str]) -> None:
+        earlier = list(tokens)
+        tokens.clear()
+        for token in earlier:
+            with suppress(ToolError):  # the session then expires by itself
+                await self._request("DELETE", "/logtest/sessions/{token}", params={"token": token})

@@ -1,5 +1,8 @@
 # Adds a key-only sshd to the stock Wazuh manager, for the blue server. See docs/servers.md.
 #
+# The port is published on the host's loopback only, but sshd also listens on the manager's lab networks,
+# two of which Kali shares. Only the key keeps the red team out.
+#
 # UNTESTED: this was written from the sources of the 4.x image, and has never been built or started.
 services:
   wazuh.manager:

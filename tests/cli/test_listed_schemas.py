@@ -5,7 +5,7 @@ from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.validation.schemas import portable_schema, with_single_types
 from support.command import aptl, aptl_json
 
-ID = {"type": ["string", "integer"], "pattern": "^[0-9]+$", "minimum": 1}
+ID = {"type": ["string", "number"], "pattern": "^[0-9]+$", "minimum": 1}
 VALUES = ["001", "x", 0, 7, 1.5, True, [], [1], ["x"], {}, {"id": "x"}, {"id": 7}]
 
 
@@ -13,12 +13,14 @@ def unportable(value):
     if isinstance(value, dict):
         if isinstance(value.get("type"), list) or value.get("items") == {}:
             return [value]
+        if "anyOf" in value and len(value) > 1:
+            return [value]
         value = list(value.values())
     return [found for one in value for found in unportable(one)] if isinstance(value, list) else []
 
 
 @pytest.mark.parametrize("name", shipped_configs())
-def test_no_shipped_tool_lists_several_types_or_an_untyped_item(name):
+def test_no_shipped_tool_lists_several_types_an_untyped_item_or_a_key_beside_any_of(name):
     assert unportable([tool["inputSchema"] for tool in aptl_json("tools", name)["tools"]]) == []
 
 
@@ -27,7 +29,8 @@ def test_no_shipped_tool_lists_several_types_or_an_untyped_item(name):
     [
         ID,
         {},
-        {"enum": ["x", 7]},
+        {"enum": ["x", 7], "description": "A"},
+        {"anyOf": [{"type": "integer", "minimum": 0}, {"type": "integer", "maximum": -5}], "minimum": 3},
         {"type": ["array", "object"], "items": ID, "properties": {"id": ID}, "required": ["id"]},
         {"anyOf": [{"const": "x"}, ID]},
         {"oneOf": [{"type": "number"}, ID]},
@@ -46,5 +49,5 @@ def test_the_listed_schema_accepts_what_the_checked_one_does(argument):
     assert accepted_by(listed) == accepted_by(checked) != []
 
 
-def test_an_id_is_still_shown_as_text_or_a_number():
-    assert "case_id (string or integer" in aptl("tools", "casemgmt").stdout
+def test_an_id_is_listed_as_text():
+    assert "case_id (string," in aptl("tools", "casemgmt").stdout

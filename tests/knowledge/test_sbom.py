@@ -3,10 +3,15 @@
 BOMHort publishes no OpenAPI file.
 """
 
+import re
 from contextlib import asynccontextmanager
 
 import pytest
 
+from aptl_mcp_common import create_mcp_server, load_config
+from aptl_mcp_common.api.doctor import checks
+from aptl_mcp_common.config.loading import config_path
+from aptl_mcp_common.diagnostics.report import Report
 from aptl_mcp_common.errors import ConfigError
 from support.agent import agent_for, config_with
 from support.https import Answer, https_service
@@ -133,6 +138,40 @@ async def test_another_answer_is_an_error_and_never_an_empty_list(sbom, answer):
             "get_project": {"name": "a"},
         }.items():
             assert "key-canary" not in str(await agent.fails(tool, **given))
+
+
+@pytest.mark.parametrize("tool", ["get_project", "list_vulnerabilities"])
+@pytest.mark.parametrize(("body", "is_too_old"), [("404 page not found\n", True), ({"error": "no"}, False)])
+async def test_a_missing_route_is_told_from_a_missing_project(sbom, tool, body, is_too_old):
+    async with sbom(Answer(body, 404)) as (agent, _):
+        reply = await agent.fails(tool, **{"name" if tool == "get_project" else "project": "a"})
+
+    assert ("after 0.7.0" in reply["error"], reply["status"]) == (is_too_old, 404)
+
+
+@pytest.mark.parametrize(
+    ("key", "url", "warns"),
+    [("key-canary", "", True), ("", "", False), ("k", "http://localhost:8080", False)],
+)
+def test_a_key_without_a_url_is_warned_of_at_the_start(key, url, warns, monkeypatch, caplog):
+    monkeypatch.setenv("MCP_API_KEY", key)
+    monkeypatch.setenv("MCP_API_BASE_URL", url)
+
+    create_mcp_server("sbom")
+
+    assert ("Set MCP_API_BASE_URL" in caplog.text) is warns
+
+
+async def test_doctor_warns_of_a_key_without_a_url_and_does_not_send_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("MCP_API_KEY", "key-canary")
+    async with https_service(bomhort, tls=False) as service:
+        copy = config_path("sbom").read_text().replace("http://localhost:8080", service.url)
+        (tmp_path / "sbom.json").write_text(copy)
+        (check,), report = checks(load_config(tmp_path / "sbom.json")), Report("sbom", "api")
+        await check.run(report)
+
+    assert re.search("warning .*Set MCP_API_BASE_URL", str(report))
+    assert not service.requests
 
 
 def flat_query(url, **keys):

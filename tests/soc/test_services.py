@@ -125,7 +125,7 @@ async def test_a_search_that_timed_out_is_partial(monkeypatch):
         ("network", "query_dns_events", "dest_ip", "10.0.0.0/8"),
         ("network", "top_talkers", "address", "10.0.0.1 "),
         ("network", "query_network_flows", "port", "1-1024"),
-        ("threatintel", "correlate_observable", "value", "!readme.txt"),
+        ("indexer", "find_rules", "level", "15-10"),
     ],
 )
 async def test_a_value_that_would_silently_match_the_wrong_records_is_refused(
@@ -134,6 +134,8 @@ async def test_a_value_that_would_silently_match_the_wrong_records_is_refused(
     async with https_service() as service:
         for variable in "WAZUH_INDEXER_URL", "WAZUH_API_URL", "MISP_URL":
             monkeypatch.setenv(variable, service.url)
+        for variable in "INDEXER_USERNAME", "INDEXER_PASSWORD", "API_USERNAME", "API_PASSWORD":
+            monkeypatch.setenv(variable, "canary-value")
         async with agent_for(server) as agent:
             assert f"Invalid arguments. {name}:" in (await agent.fails(tool, **{name: value}))["error"]
 
@@ -194,9 +196,52 @@ async def test_indicators_are_paged_correlated_and_read_from_objects_too(monkeyp
         listed = [(await agent.ok("check_warninglists", values=[one]))["data"] for one in ("10.0.0.1", "a")]
 
     assert "A similar attribute already exists" in twice["error"]
-    assert [one["value"] for one in found] == [one["value"] for one in event["indicators"]] == values
-    assert [one["event"] for one in correlated[0]["related"]] == ["Second"]
+    assert [one["value"] for one in found[::-1]] == [one["value"] for one in event["indicators"]] == values
+    assert [one["event"] for one in correlated[1]["related"]] == ["Second"]
     assert listed == [[{"value": "10.0.0.1", "lists": ["Private ranges"]}], []]
+
+
+async def test_each_value_that_misp_returns_finds_itself_alone(monkeypatch):
+    composite = ["192.0.2.1|80", "192.0.2.1|443", "192.0.2.2|80", "!a.exe|0"]
+    whole = ["https://a.example/?q=x|y", "!readme.txt", "cd /tmp && ls", "a%20b", "a-20b", "100%", "7&", "1"]
+    async with soc_agent("threatintel", monkeypatch) as (agent, _):
+        for value in composite + whole:
+            kind = "ip-dst|port" if value in composite else "text"
+            await agent.ok("add_indicator", event_id=1, type=kind, value=value)
+
+        async def found_by(value, tool="search_iocs"):
+            return [one["value"] for one in (await agent.ok(tool, value=value))["data"]]
+
+        for value in composite + whole:
+            assert await found_by(value) == await found_by(value, "correlate_observable") == [value]
+        assert await found_by("1&&a-20b") == ["1", "a-20b"]
+        assert await found_by("a%20b%") == ["a-20b", "a%20b"]
+        assert await found_by("0") == ["!a.exe|0"]
+
+
+async def test_indicators_are_filtered_by_either_flag_and_events_come_newest_first(monkeypatch):
+    async with soc_agent("threatintel", monkeypatch) as (agent, _):
+        for flag in True, False:
+            await agent.ok("add_indicator", event_id=1, type="text", value=str(flag), to_ids=flag)
+            await agent.ok("create_event", info=str(flag))
+        for flag in True, False:
+            assert [one["value"] for one in (await agent.ok("search_iocs", to_ids=flag))["data"]] == [
+                str(flag)
+            ]
+        events, _ = await every_page(agent, "get_events", limit=2)
+
+    assert [one["id"] for one in events] == ["3", "2", "1"]
+
+
+@pytest.mark.parametrize(
+    ("create", "search"), [("create_case", "list_cases"), ("create_alert", "list_alerts")]
+)
+async def test_part_of_a_title_is_found_with_its_special_characters(create, search, monkeypatch):
+    async with soc_agent("casemgmt", monkeypatch) as (agent, _):
+        for title in r"Who ran C:\a*.exe? Unknown", "Other":
+            await agent.ok(create, title=title, description="D")
+
+        assert (await agent.ok(search, title=r"C:\a*.exe?"))["total"] == 1
 
 
 async def test_cases_are_paged_with_their_total_and_no_empty_filter(monkeypatch):
@@ -238,11 +283,12 @@ async def test_a_workflow_is_found_by_text_and_read_without_its_apps_keys(monkey
     async with soc_agent("soar", monkeypatch) as (agent, service):
         (found,) = (await agent.ok("search_workflows", query="CONTAIN"))["data"]
         workflow = (await agent.ok("get_workflow", workflow_id=found["id"]))["data"]
-        service.answer.next_answer = Answer(service.answer.workflows, 200, {"X-Shuffle-Truncated": "true"})
         listed = await agent.ok("list_workflows")
+        service.answer.next_answer = service.answer.workflows * 125
+        full = await agent.ok("list_workflows")
 
     assert workflow["actions"][0]["inputs"] == [{"name": "ip", "value": "$exec.ip"}]
-    assert (listed["total"], listed["partial"]) == (2, True)
+    assert (listed["total"], listed.get("partial"), full["partial"]) == (2, None, True)
 
 
 async def test_an_analyzer_is_found_run_and_waited_for(monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import re
 from base64 import b64encode
+from dataclasses import replace
 from uuid import UUID
 from xml.etree import ElementTree
 
@@ -35,11 +36,15 @@ class StandIn:
     def __call__(self, request):
         try:
             in_spec = self.spec and request.path not in self.not_in_spec
-            operation = self.spec.check(request) if in_spec else None
+            operation = self.spec.check(self.as_in_spec(request)) if in_spec else None
             return self.refusal(request) or self._answer(request, operation)
         except Exception as error:
             self.mistakes.append((request, error))
             return Answer({"message": f"The stand-in refuses this: {error!r}, {error.__cause__!r}"}, 400)
+
+    def as_in_spec(self, request):
+        """Return the request without what the vendor's source accepts but its spec leaves out."""
+        return request
 
     def refusal(self, request):
         if request.headers.get("authorization") != self.authorization:
@@ -78,6 +83,7 @@ class Manager(StandIn):
     def __init__(self):
         super().__init__()
         self.files = {}
+        self.sessions = {}
         self.tokens = TokenIssuer(f"Basic {b64encode(f'operator:{KEY}'.encode()).decode()}")
 
     def refusal(self, request):
@@ -86,11 +92,16 @@ class Manager(StandIn):
 
     @route("PUT", "/rules/files/(.+)")
     def write(self, request, name):
-        if name in self.files and ("overwrite", "true") not in request.query:
+        overwrite = ("overwrite", "true") in request.query
+        if name in self.files and not overwrite:
             return refused(1905, "File could not be updated, it already exists")
         try:
             ElementTree.fromstring(request.body)
         except ElementTree.ParseError:
+            return refused(1113, "XML syntax error")
+        if b"<if_sid>0<" in request.body:  # stands for any rule that is valid XML but does not load
+            if overwrite:  # the manager restores an old file, but does not delete a new one
+                self.files.setdefault(name, request.body.decode())
             return refused(1113, "XML syntax error")
         self.files[name] = request.body.decode()
         return done(f"etc/rules/{name}")
@@ -105,7 +116,32 @@ class Manager(StandIn):
         rules = [rule for xml in self.files.values() for rule in ElementTree.fromstring(xml)]
         matched = [rule.attrib for rule in rules if rule.findtext("match") in request.json["event"]]
         output = {"rule": matched[0]} if matched else {}
-        return {"error": 0, "data": {"token": "8cd2", "alert": bool(matched), "codemsg": 0, "output": output}}
+        if not self.sessions.get(token := request.json.get("token")):
+            self.sessions[token := f"{len(self.sessions):08}"] = True
+        return {"error": 0, "data": {"token": token, "alert": bool(matched), "codemsg": 0, "output": output}}
+
+    @route("DELETE", "/logtest/sessions/(.+)")
+    def end_session(self, request, token):
+        self.sessions[token] = False
+        return {"error": 0, "data": {"codemsg": 0}}
+
+
+def misp_matches(given, columns):
+    """Tell whether a filter of MISP's matches any of these columns, as its source decides that."""
+    if not given or given == "0":
+        return True
+    choices = given["OR"] if isinstance(given, dict) else given.split("&&")
+    assert isinstance(given, dict) or not any(one.startswith("!") for one in choices), "a negation"
+    return any(
+        one == column
+        or ("%" in (one[0], one[-1]) and re.fullmatch(re.escape(one).replace("%", ".*"), column))
+        for one in choices
+        for column in columns
+    )
+
+
+def misp_columns(attribute):
+    return attribute["value"].split("|") if "|" in attribute["type"] else [attribute["value"]]
 
 
 class Misp(StandIn):
@@ -126,32 +162,45 @@ class Misp(StandIn):
         assert request.headers["accept"] == "application/json"
         return super().refusal(request)
 
-    def _page(self, request, schema, items):
+    def as_in_spec(self, request):
+        if not request.path.endswith("restSearch"):
+            return request
+        body = {key: one for key, one in request.json.items() if not (isinstance(one, dict) and "OR" in one)}
+        flag = {"to_ids": bool(body["to_ids"])} if body.get("to_ids") in (0, 1) else {}
+        return replace(request, body=json.dumps(body | flag).encode())
+
+    def _page(self, request, schema, items, model):
         body = request.json
-        # MISP silently ignores an unknown key. Its source code reads `eventinfo` in both searches.
-        assert set(body) <= {*schema["properties"], "eventinfo"}
+        # MISP silently ignores an unknown key. Its source code reads these two in both searches.
+        assert set(body) <= {*schema["properties"], "eventinfo", "order"}
+        items = items[::-1] if body.get("order") == f"{model}.id desc" else items
         return items[(body["page"] - 1) * body["limit"] :][: body["limit"]]
 
     @route("POST", "/attributes/restSearch")
     def search(self, request):
-        found = [one for one in self.attributes if request.json.get("value", one["value"]) == one["value"]]
+        to_ids = request.json.get("to_ids", False)  # MISP skips a filter that is false, but not one that is 0
+        found = [
+            one
+            for one in self.attributes
+            if misp_matches(request.json.get("value"), misp_columns(one))
+            and misp_matches(request.json.get("value1"), misp_columns(one)[:1])
+            and (to_ids is False or to_ids == one.get("to_ids"))
+        ]
         if request.json.get("includeCorrelations"):
             found = [
                 {**one, "RelatedAttribute": [other for other in found if other is not one]} for one in found
             ]
-        return {
-            "response": {
-                "Attribute": self._page(request, self.spec.schema("AttributeRestSearchFilter"), found)
-            }
-        }
+        schema = self.spec.schema("AttributeRestSearchFilter")
+        return {"response": {"Attribute": self._page(request, schema, found, "Attribute")}}
 
     @route("POST", "/events/restSearch")
     def search_events(self, request):
         body = self.spec.document["components"]["requestBodies"]["RestSearchEventsRequest"]
         events = self._page(
-            request, body["content"]["application/json"]["schema"], list(self.events.values())
+            request, body["content"]["application/json"]["schema"], list(self.events.values()), "Event"
         )
-        return {"response": [{"Event": event} for event in events]}
+        # `order` chooses the events of a page, which are then fetched again without it.
+        return {"response": [{"Event": event} for event in sorted(events, key=lambda one: int(one["id"]))]}
 
     @route("POST", "/events/add")
     def add_event(self, request):
@@ -214,6 +263,12 @@ class TheHive(StandIn):
                 self.spec.check_value(operator, step)
         self.spec.check_value("InputQueryPagingOperation", page := steps["page"])
         (items,) = (self.lists[name] for name in steps if name in self.lists)
+        for like in (step["_like"] for step in request.json["query"] if "_like" in step):
+            text = like["_value"]
+            is_part = text[0] == text[-1] == "*"
+            items = [
+                one for one in items if (text[1:-1] in one["title"] if is_part else text == one["title"])
+            ]
         total = {"X-Total": len(items)} if "total" in page.get("extraData", ()) else {}
         return Answer(items[::-1][page["from"] : page["to"]], 200, total)
 
@@ -263,7 +318,11 @@ class Shuffle(StandIn):
 
     @route("GET", "/api/v1/workflows")
     def list_workflows(self, request):
-        return self.workflows
+        if ("truncate", "false") in request.query:
+            return self.workflows
+        return Answer(
+            [one | {"actions": None} for one in self.workflows], 200, {"X-Shuffle-Truncated": "true"}
+        )
 
     @route("GET", "/api/v1/workflows/([^/]+)")
     def read(self, request, workflow):

@@ -1,6 +1,8 @@
 import pytest
 
-from support.soc import soc_agent
+from aptl_mcp_common import CallContext, Runtime
+from support.soc import soc_agent, standing_in
+from support.standins import Manager
 
 
 def rule(number):
@@ -41,6 +43,8 @@ async def test_a_named_file_is_overwritten_only_when_asked(writer):
     ("arguments", "complaint"),
     [
         ({"xml": "<group"}, "XML syntax error"),
+        ({"xml": "<if_sid>0</if_sid>", "filename": "new.xml", "overwrite": True}, "XML syntax error"),
+        ({"xml": "<if_sid>0</if_sid>", "params": {"overwrite": "true"}}, "XML syntax error"),
         ({"xml": " "}, "Give the rules once"),
         ({"xml": rule(1), "body": rule(2)}, "Give the rules once"),
         ({"xml": rule(1), "filename": "../ossec.conf"}, "filename"),
@@ -59,3 +63,18 @@ async def test_a_file_is_read_back_as_it_was_written(monkeypatch):
 
         for arguments in name, {"params": name}:
             assert (await agent.ok("get_rule_file", **arguments))["data"] == rule(1)
+
+
+async def test_a_callers_test_session_lasts_until_that_caller_starts_another(monkeypatch):
+    async with standing_in(Manager, monkeypatch) as service, Runtime("indexer") as runtime:
+        handler, sessions = runtime.catalog.entries["indexer_test_log"].tool.handler, service.answer.sessions
+
+        async def token_for(caller, **token):
+            return (await handler({"event": "a", **token}, CallContext(caller=caller)))["data"]["token"]
+
+        first, others = await token_for("ann"), await token_for("bob")
+        assert await token_for("ann", token=first) == first
+        await token_for("ann", token="expired")
+        second = await token_for("ann")
+
+    assert [token for token, is_open in sessions.items() if is_open] == [others, second]
