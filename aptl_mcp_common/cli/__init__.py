@@ -15,6 +15,7 @@ from .check.command import check
 from .client_config.command import client_config
 from .demo.command import demo
 from .doctor.command import doctor
+from .exercise import exercise
 from .intel.command import intel
 from .list_servers import list_servers
 from .new.command import new
@@ -44,6 +45,7 @@ class _ErrorReportingGroup(click.Group):
         client_config,
         demo,
         doctor,
+        exercise,
         intel,
         list_servers,
         new,

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from ..config.base import Block
 from ..config.problems import raise_conflicts
+from ..record.heads import Heads
 
 Verdict = Literal["detected", "possible", "logged", "missed", "pending", "not_observable", "unknown"]
 TeamName = Literal["red", "blue"]
@@ -86,6 +87,10 @@ class Exercise(Block):
     """How long after an action its alert may still arrive. Until then, the action is `pending`."""
     overrules: dict[_Text, Overrule] = Field(default_factory=dict)
     """The instructor's verdicts, by the `call_id` of the action."""
+    trace_id: _Text | None = None
+    """The id in the trace context. `exercise start` writes it."""
+    record_heads: Heads | None = None
+    """Where the record's chains ended. `exercise stop` writes it, and `audit --verify` checks it."""
 
     @model_validator(mode="after")
     def _check_conflicts(self) -> Self:

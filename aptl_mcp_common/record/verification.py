@@ -36,6 +36,20 @@ class Verification:
     unchained_lines: int = 0
     """Lines of format 1, which cannot be checked."""
 
+    def as_text(self) -> Iterator[str]:
+        """Yield the problems, and then what was and was not checked."""
+        yield from self.problems
+        checked = f"{_count(self.chained_lines, 'line')} in {_count(self.chains, 'chain')}"
+        if self.problem_count:
+            yield f"The record is not intact: {_count(self.problem_count, 'problem')} among {checked}."
+        elif self.chained_lines:
+            yield f"The record is intact: {checked}."
+            if self.lines_after_heads:
+                uncovered = _count(self.lines_after_heads, "line")
+                yield f"No stored head covers {uncovered} of it, so a cut end would not show there."
+        if self.unchained_lines:
+            yield f"Format 1 has no chain, so {_count(self.unchained_lines, 'line')} could not be checked."
+
 
 def verify_record(folder: Path, exercise_heads: Heads | None = None) -> Verification:
     """Check every file in a record's folder, against the heads stored there and those of an exercise."""
@@ -149,7 +163,8 @@ class _Verifier:
             return
         self._result.lines_after_heads += bool(link)
         if anchors and (span := _span_of(line)) and any(anchor.should_cover(*span) for anchor in anchors):
-            self._report(place, "it was not in the record when the heads were stored, so it was added later")
+            reason = "it was not in the record when the heads were stored" if link else "it is not chained"
+            self._report(place, f"it is dated within an exercise, but {reason}")
 
     def _check_chain(self, runs: list[_Run]) -> None:
         # An exact copy of a file changes nothing, so runs that are alike in different files count once.
@@ -237,6 +252,10 @@ def _span_of(line: bytes) -> tuple[datetime, datetime] | None:
         began = datetime.fromisoformat(call["time"]).astimezone()
         return began, began + timedelta(milliseconds=call["duration_ms"])
     return None
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _line_range(first: int, last: int) -> str:

@@ -1,0 +1,130 @@
+"""Creates, starts and stops an exercise."""
+
+import json
+import os
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..record.files import require_record_folder
+from ..record.heads import read_heads, store_heads
+from ..record.recorder import record_event
+from ..record.trace_context import read_trace_context, trace_context_path
+from ..util.files import create_private, make_private_folder
+from .file import editing_exercise, load_exercise, validate_exercise
+from .model import Exercise
+
+
+def create_exercise(path: Path, document: dict[str, Any]) -> None:
+    """Write a new exercise file. Only its owner can read it, since it holds both teams' briefings."""
+    validate_exercise(str(path), document)
+    try:
+        with os.fdopen(create_private(path), "w", encoding="utf-8") as file:
+            file.write(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    except FileExistsError:
+        raise ConfigError(f"{path} already exists. Edit it, or choose another name.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def start_exercise(path: Path, *, again: bool = False, join: bool = False) -> Exercise:
+    """Set the exercise's start to now, and write a trace context for it.
+
+    Args:
+        path: The exercise file.
+        again: Start it even though it has been run, and replace that run's times and heads.
+        join: Use the trace context that is already there, as when APTL runs a scenario.
+    """
+    require_record_folder()
+    created = False
+    try:
+        with editing_exercise(path) as document:
+            exercise = validate_exercise(str(path), document)
+            _require_startable(exercise, again=again)
+            trace_id = _running_trace_id() if join else _create_trace_context(exercise.name)
+            created = not join
+            now = datetime.now(UTC)
+            if exercise.record_heads or (exercise.end and exercise.end <= now):
+                document.pop("end", None)
+            document.pop("record_heads", None)
+            document.update(start=_format_time(now), trace_id=trace_id)
+            record_event("exercise.start", {"name": exercise.name})
+    except BaseException:
+        if created:  # it would block the next attempt
+            trace_context_path().unlink(missing_ok=True)
+        raise
+    return load_exercise(path)
+
+
+def stop_exercise(path: Path, record_folder: Path) -> Exercise:
+    """Set the exercise's end to now, unless that has passed, and store the heads of the record's chains."""
+    with editing_exercise(path) as document:
+        exercise = validate_exercise(str(path), document)
+        if exercise.record_heads:  # new heads would cover any change that was made since
+            raise ConfigError(f"{exercise.name} was already stopped.")
+        if not exercise.start or exercise.start > datetime.now(UTC):
+            raise ConfigError(f"{exercise.name} has not started. Start it with aptl-mcp exercise start.")
+        record_event("exercise.stop", {"name": exercise.name})
+        now = datetime.now(UTC)
+        if not exercise.end or exercise.end > now:
+            document["end"] = _format_time(now)
+        heads = read_heads(record_folder, exercise.start, now)
+        store_heads(record_folder, heads)
+        document["record_heads"] = heads.model_dump(mode="json")
+    return load_exercise(path)
+
+
+def remove_trace_context(exercise: Exercise) -> bool:
+    """Remove the trace context if `start_exercise` wrote it for this exercise, and return whether it did."""
+    path = trace_context_path()
+    context = read_trace_context(path)
+    if (context.get("exercise"), context.get("trace_id")) != (exercise.name, exercise.trace_id):
+        return False
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot remove {path}: {error.strerror}.") from None
+    return True
+
+
+def _require_startable(exercise: Exercise, *, again: bool) -> None:
+    if exercise.trace_id and not exercise.record_heads:
+        raise ConfigError(f"{exercise.name} is already running. Stop it with aptl-mcp exercise stop.")
+    if exercise.record_heads and not again:
+        raise ConfigError(
+            f"{exercise.name} has been run, and a new start would replace the times that its debrief needs. "
+            "Keep a copy of the file, and then add --again."
+        )
+
+
+def _create_trace_context(name: str) -> str:
+    """Write a trace context in APTL's format, unless there is one, and return its trace id."""
+    path, trace_id = trace_context_path().absolute(), secrets.token_hex(16)
+    context = {"trace_id": trace_id, "span_id": secrets.token_hex(8), "trace_flags": "01", "exercise": name}
+    try:
+        make_private_folder(path.parent)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(json.dumps(context, indent=2) + "\n")
+    except FileExistsError:
+        owner = read_trace_context(path).get("exercise")
+        running = f"the exercise {owner}" if isinstance(owner, str) else "an APTL scenario"
+        raise ConfigError(
+            f"{path} shows that {running} is running. Stop that first, or add --join to share its trace. "
+            "If nothing is running, delete the file."
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+    return trace_id
+
+
+def _running_trace_id() -> str:
+    path = trace_context_path().absolute()
+    if isinstance(trace_id := read_trace_context(path).get("trace_id"), str) and trace_id:
+        return trace_id
+    raise ConfigError(f"There is no trace to join: {path} is missing, or has no trace_id.")
+
+
+def _format_time(time: datetime) -> str:
+    return f"{time:%Y-%m-%dT%H:%M:%S.%fZ}"

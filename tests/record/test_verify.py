@@ -1,0 +1,221 @@
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aptl_mcp_common.record import files, reading
+from aptl_mcp_common.record.calls import RecordedCall
+from aptl_mcp_common.record.chain import Link, chained
+from aptl_mcp_common.record.files import RecordFiles, record_folder
+from aptl_mcp_common.record.heads import read_heads, store_heads
+from aptl_mcp_common.record.recorder import record_event
+from aptl_mcp_common.record.verification import verify_record
+from aptl_mcp_common.tool import CallFacts
+from support.command import aptl, aptl_json, saved
+
+RELEASED_RECORD = Path(__file__).parents[1] / "released/76525fa/state/record"
+AN_HOUR_AGO = datetime.now(UTC) - timedelta(hours=1)
+
+
+def call_line(command):
+    began = int(AN_HOUR_AGO.timestamp() + 60) * 10**9
+    call = RecordedCall(caller="red-1", trace_id="t", arguments={"command": command}, began_ns=began)
+    call.conclude("ok", CallFacts(), 0.1)
+    return call.line()
+
+
+@pytest.fixture
+def paths(monkeypatch):
+    """Three files of one process, with four lines each."""
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1400)
+    writer = RecordFiles()
+    for number in range(1, 13):
+        writer.append(call_line(f"echo {number}"))
+    writer.close()
+    found = reading.record_files(record_folder())
+    assert [len(lines_of(path)) for path in found] == [4, 4, 4]
+    return found
+
+
+def lines_of(path):
+    return path.read_bytes().splitlines(keepends=True)
+
+
+def rewrite(path, change):
+    path.write_bytes(b"".join(change(lines_of(path))))
+
+
+def stripped(line):
+    fields = {key: value for key, value in json.loads(line).items() if key not in ("chain", "seq", "hash")}
+    return json.dumps(fields | {"version": 1}).encode() + b"\n"
+
+
+def store():
+    store_heads(record_folder(), read_heads(record_folder(), AN_HOUR_AGO, datetime.now(UTC)))
+
+
+def problems(*flags):
+    return "\n".join(aptl_json("audit", "--verify", *flags, code=1)["problems"])
+
+
+def test_an_untouched_record_is_intact_and_says_what_no_head_covers(paths):
+    record_event("access.add", {"name": "red-2"})
+
+    assert aptl("audit", "--verify").stdout == (
+        "The record is intact: 13 lines in 2 chains.\n"
+        "No stored head covers 13 lines of it, so a cut end would not show there.\n"
+    )
+    store()
+    assert aptl("audit", "--verify").stdout == "The record is intact: 13 lines in 2 chains.\n"
+
+
+def test_the_hash_is_what_the_docs_say(paths):
+    previous = ""
+    for line in (line for path in paths for line in lines_of(path)):
+        expected = sha256(previous.encode() + line.rpartition(b',"hash"')[0]).hexdigest()
+        previous = json.loads(line)["hash"]
+        assert previous == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda a, b, c, d: [a, b.replace(b"echo", b"true"), c, d], "line 2: it was changed"),
+        (lambda a, b, c, d: [a.replace(b"echo", b"true"), b, c, d], "line 1: it was changed"),
+        (lambda a, b, c, d: [a, c, d], "line 2: line 6 of its chain should come before it"),
+        (lambda a, b, c, d: [b, c, d], "line 1: line 5 of its chain should come before it"),
+        (lambda a, b, c, d: [a, c, b, d], "line 2: it was moved"),
+        (lambda a, b, c, d: [a, b, b, c, d], "line 3: line 6 of its chain is in the record twice"),
+        (lambda a, b, c, d: [a, stripped(b), c, d], "line 2: it is not chained"),
+        (lambda a, b, c, d: [a, b, call_line("id"), c, d], "line 3: it is not chained"),
+        (lambda a, b, c, d: [a, b[:50] + b"\n", c, d], "line 2: it is not chained"),
+    ],
+)
+def test_a_change_is_named_by_file_and_line(paths, change, said):
+    rewrite(paths[1], lambda lines: change(*lines))
+
+    assert f"{paths[1].name}, {said}" in problems()
+
+
+def test_no_byte_can_change_unseen(paths):
+    original = paths[2].read_bytes()
+    last_line = range(len(original) - len(lines_of(paths[2])[-1]), len(original))
+    for position in last_line[:-1]:
+        paths[2].write_bytes(original[:position] + bytes([original[position] ^ 1]) + original[position + 1 :])
+        assert verify_record(record_folder()).problem_count, position
+
+
+@pytest.mark.parametrize(("removed", "missing"), [(0, "lines 1 to 4"), (1, "lines 5 to 8")])
+def test_a_removed_file_shows(paths, removed, missing):
+    paths[removed].unlink()
+
+    assert f"{paths[removed + 1].name}, line 1: {missing} of its chain should come before it" in problems()
+
+
+def test_lines_and_files_that_changed_places_show(paths):
+    first, second = (path.read_bytes() for path in paths[:2])
+    paths[0].write_bytes(second)
+    paths[1].write_bytes(first)
+    assert f"{paths[0].name}, line 1: it was moved" in problems()
+
+    paths[0].write_bytes(first)
+    paths[1].write_bytes(second)
+    moved = lines_of(paths[0])[1]
+    rewrite(paths[0], lambda lines: [line for line in lines if line != moved])
+    rewrite(paths[2], lambda lines: [*lines, moved])
+    assert "it was moved" in problems()
+
+
+def test_a_last_line_or_whole_files_stripped_to_format_1_show_without_heads(paths):
+    rewrite(paths[2], lambda lines: [*lines[:-1], stripped(lines[-1])])
+    assert f"{paths[2].name}, line 4: it is not chained" in problems()
+
+    for path in paths:
+        rewrite(path, lambda lines: map(stripped, lines))
+    assert problems().count("it is not chained") == 12
+
+
+def test_a_file_of_format_1_cannot_replace_a_chained_call(paths):
+    (record_folder() / "old.jsonl").write_bytes(stripped(lines_of(paths[0])[0]))
+
+    assert problems() == "old.jsonl, line 1: it is not chained, but other lines of its call are."
+
+
+def rechain(paths):
+    link = Link.start_of(json.loads(lines_of(paths[0])[0])["chain"])
+    for path in paths:
+        line_count = len(lines_of(path))
+        path.write_bytes(b"")
+        for _ in range(line_count):
+            line, link = chained(call_line("true"), link)
+            rewrite(path, lambda lines, line=line: [*lines, line])
+
+
+def strip_and_rename(paths):
+    for number, path in enumerate(paths):
+        rewrite(path, lambda lines: map(stripped, lines))
+        path.rename(path.with_name(f"old-{number}.jsonl"))
+
+
+def add_chain(paths):
+    writer = RecordFiles()
+    writer.append(call_line("id"))
+    writer.close()
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda paths: rewrite(paths[2], lambda lines: lines[:2]), "line 2: its chain was cut after it"),
+        (lambda paths: paths[2].unlink(), "has lost lines 9 to 12"),
+        (rechain, "line 4: its hash is not the stored head"),
+        (strip_and_rename, "is missing, with its lines 1 to 12"),
+        (add_chain, "it was not in the record when the heads were stored"),
+    ],
+)
+@pytest.mark.parametrize("kept_in", ["folder", "exercise file"])
+def test_what_only_stored_heads_can_show(paths, change, said, kept_in):
+    file = saved({"name": "week-3", "start": AN_HOUR_AGO.isoformat(), "red": {"callers": ["red-*"]}})
+    aptl("exercise", "stop", file)
+    aptl("audit", "--verify", "--exercise", file)
+    if kept_in == "exercise file":
+        shutil.rmtree(record_folder() / "heads")
+
+    change(paths)
+
+    if kept_in == "exercise file":
+        aptl("audit", "--verify")
+    assert said in problems(*["--exercise", file] * (kept_in == "exercise file"))
+
+
+def test_copies_renamed_files_windows_line_ends_and_format_1_are_no_problem(paths):
+    store()
+    shutil.copytree(RELEASED_RECORD, record_folder() / "last-term")
+    shutil.copy(paths[0], record_folder() / "copy.jsonl")
+    rewrite(paths[1], lambda lines: (line.replace(b"\n", b"\r\n") for line in lines))
+    paths[2].rename(record_folder() / "a.jsonl")
+    for path in (record_folder() / "last-term").iterdir():  # it was written on a day that may be today
+        rewrite(path, lambda lines: (line.replace(b'"time":"2026', b'"time":"2025') for line in lines))
+
+    assert "Format 1 has no chain, so 12 lines could not be checked" in aptl("audit", "--verify").stdout
+
+
+def test_nothing_to_verify_and_flags_that_do_not_fit_are_errors():
+    assert "nothing was verified" in aptl("audit", "--verify", code=1).stderr
+    assert "Leave out --caller" in aptl("audit", "--verify", "--caller", "a", code=2).stderr
+    file = saved({"name": "week-3", "red": {"callers": ["red-*"]}})
+    assert "has no record_heads" in aptl("audit", "--verify", "--exercise", file, code=1).stderr
+
+
+@given(st.lists(st.text("ab", max_size=9)), st.text("ab", max_size=9))
+def test_a_file_reads_from_its_end_without_its_unfinished_line(lines, unfinished):
+    path = saved("".join(f"{line}\n" for line in lines).encode() + unfinished.encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reading, "_BLOCK_BYTES", 4)
+
+        assert [line.decode() for line in reading.lines_from_end(path)] == [*filter(None, reversed(lines))]
