@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from ..util.budgets import Budget, current_caller
 _MIB = 2**20
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _SLICE_BYTES = 2**18
+_SECONDS_BETWEEN_PAUSES = 0.0003
 
 _memory = Budget(per_caller=128 * _MIB, total=512 * _MIB, guaranteed=_MIB)
 
@@ -37,9 +39,10 @@ async def read_body(response: httpx.Response, limit: int, take_memory: Callable[
     """
     is_encoded = response.headers.get("content-encoding", "").lower() not in ("", "identity")
     body, gzip, received = io.BytesIO(), _GzipDecoder(), 0
+    next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
     async for chunk in response.aiter_raw():
         received += len(chunk)
-        for number, piece in enumerate(gzip.slices(chunk) if is_encoded else [chunk]):
+        for piece in gzip.slices(chunk) if is_encoded else [chunk]:
             if max(received, body.tell() + len(piece)) > limit:
                 await response.aclose()
                 return None
@@ -47,8 +50,9 @@ async def read_body(response: httpx.Response, limit: int, take_memory: Callable[
                 await response.aclose()
                 raise _out_of_memory()
             body.write(piece)
-            if number:
+            if time.monotonic() > next_pause:  # one read from the socket can yield thousands of pieces
                 await asyncio.sleep(0)
+                next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
     if gzip.member:
         raise zlib.error("The body ends in the middle of its gzip data.")
     return body.getvalue()

@@ -1,18 +1,22 @@
 """The async interface to a knowledge store."""
 
 import shlex
+import sqlite3
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
-from anyio import to_thread
+from anyio import from_thread, to_thread
 
 from ..config.knowledge import Knowledge
 from ..errors import NotLoadedError, ToolError
+from ..util.workers import run_in_thread
 from .records import Record
 from .snapshot.withholding import SnapshotRule, SnapshotView
 from .store import Database, open_for_reading, records_of
 
 P = ParamSpec("P")
+
+_STEPS_BETWEEN_CHECKS = 20_000  # of SQLite's virtual machine
 
 
 class KnowledgeBase:
@@ -40,10 +44,17 @@ class KnowledgeBase:
 
         def run() -> dict[str, Any]:
             with self._view.open_for_reading() if self._view else open_for_reading(self.store) as db:
-                return query(db, *args, **kwargs)
+                db.set_progress_handler(from_thread.check_cancelled, _STEPS_BETWEEN_CHECKS)
+                try:
+                    return query(db, *args, **kwargs)
+                except sqlite3.OperationalError:
+                    from_thread.check_cancelled()  # SQLite reports a cancellation as an interrupted query
+                    raise
+                finally:
+                    db.set_progress_handler(None, 0)
 
         try:
-            return await to_thread.run_sync(run)
+            return await run_in_thread(run)
         except NotLoadedError as error:
             raise ToolError(f"{error} {self.how_to_fill}") from None
 

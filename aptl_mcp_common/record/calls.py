@@ -14,7 +14,8 @@ from pydantic_core import PydanticSerializationError, to_json
 from ..redaction.arguments import TOO_DEEP
 from ..redaction.secrets import REDACTED
 from ..tool import CallFacts, RecordingPosition
-from .excerpts import argument_fields, argument_fields_from_worker, needs_worker, redacted_start
+from ..util.sizes import is_within
+from .excerpts import argument_fields, bounded_argument_fields, redacted_start
 
 FORMAT_VERSION = 2
 _MAX_NAME_LENGTH = 200
@@ -67,11 +68,11 @@ class RecordedCall:
         self._argument_fields: dict[str, Any] | None = None
 
     async def prepare(self) -> None:
-        """Have a worker cut and redact large arguments. If this is interrupted, they are left out."""
-        if needs_worker(self.arguments):
+        """Cut and redact the arguments now, unless they are tiny. An interruption leaves them out."""
+        if not is_within(self.arguments, values=20, characters=500):
             omitted = {"path": "arguments", "keys_kept": 0, "keys_omitted": len(self.arguments)}
             self._argument_fields = {"arguments": {}, "truncated": [omitted]}
-            self._argument_fields = await argument_fields_from_worker(self.arguments)
+            self._argument_fields = await bounded_argument_fields(self.arguments)
 
     def conclude(self, outcome: Outcome, facts: CallFacts, duration: float) -> None:
         """Note how the call ended. A user's tool may have set the facts, so their types are checked."""

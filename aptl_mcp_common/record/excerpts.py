@@ -13,7 +13,7 @@ from ..redaction.arguments import TOO_DEEP, redact_argument, redact_text
 from ..util.nesting import MAX_NESTING
 from ..util.replies import Cutter, gap, json_size, to_json
 from ..util.sizes import is_within
-from ..util.workers import run_in_worker
+from ..util.workers import run_in_worker, run_on_loop
 
 MAX_ARGUMENT_CHARACTERS = 32_000
 MAX_ARGUMENT_BYTES = 64_000
@@ -40,12 +40,10 @@ def argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
         room = min(room, json_size(fields["arguments"])) * MAX_ARGUMENT_BYTES // size * 9 // 10
 
 
-def needs_worker(arguments: Mapping[str, Any]) -> bool:
-    """Whether `argument_fields` could hold up the event loop."""
-    return not is_within(arguments, values=2000, characters=2**17)
-
-
-async def argument_fields_from_worker(arguments: Mapping[str, Any]) -> dict[str, Any]:
+async def bounded_argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Do what `argument_fields` does, in a worker if the arguments are large."""
+    if is_within(arguments, values=500, characters=2**14):
+        return await run_on_loop(argument_fields, arguments)
     try:
         return await run_in_worker(argument_fields, arguments)
     except RecursionError:  # they are too deep for pickle

@@ -96,9 +96,9 @@ def _is_in_a_passwords_place(word: re.Match[str]) -> bool:
     if _REST_OF_A_NAME.match(word.string, word.end()):
         return False
     before = _command_before(word)
-    if _ECHOED.search(before) and _PIPED.match(word.string, word.end()):
+    if _PIPED.match(word.string, word.end()) and _ECHOED.search(before):
         return True
-    return bool(_BEFORE_A_PASSWORD.search(before)) and not _FILE_PROGRAM.search(before)
+    return bool(_BEFORE_A_PASSWORD.search(before[-16:])) and not _FILE_PROGRAM.search(before)
 
 
 def _command_before(match: re.Match[str]) -> str:

@@ -64,12 +64,12 @@ _ANY_PROGRAM = _program("|".join([*_BY_PROGRAM, *_PIPED]))
 
 def login_passwords(text: str) -> Iterator[re.Match[str]]:
     """Yield a match for each password that a known program is given. The password begins at its end."""
-    programs = " ".join({*re.findall(_ANY_PROGRAM, text)})
-    if not programs:
+    if " " not in text or not (programs := " ".join({*re.findall(_ANY_PROGRAM, text)})):
         return
     for names, pattern in _BY_PROGRAM.items():
         if re.search(_program(names), programs):
             for command in re.finditer(f"{_program(names)}({_REST_OF_COMMAND})", text, re.DOTALL):
                 yield from re.compile(pattern).finditer(text, *command.span(1))
-    for pattern in _PIPED.values():
-        yield from re.finditer(pattern, text)
+    if "|" in text:
+        for pattern in _PIPED.values():
+            yield from re.finditer(pattern, text)

@@ -57,6 +57,9 @@ class Budget:
         self._held: Counter[str] = Counter()
         self._held_by_all = 0
 
+    def held_by(self, caller: str) -> int:
+        return self._held[caller]
+
     @contextmanager
     def holding(self, caller: str) -> Iterator[Callable[[int], bool]]:
         """Yield a function that takes an amount until the block ends, or returns `False` if it is too much.

@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 import anyio
+import anyio.to_thread
 from anyio.lowlevel import RunVar
 
 from ..errors import ToolError
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 MAX_WORKERS = 4
+MAX_THREADS = 3
 DEFAULT_SECONDS = 60
 IDLE_SECONDS = 120
 """A worker that has had no work for this long is stopped, which returns its memory."""
@@ -35,6 +37,7 @@ _START_SECONDS = 60
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.worker_process import serve; serve()"
 
 _slots: RunVar[Slots] = RunVar("worker_slots")
+_thread_slots: RunVar[Slots] = RunVar("thread_slots")
 _idle: list["_Worker"] = []
 # These threads only move pickles through pipes. Pickle releases the GIL after each 64 KiB that it moves.
 _threads = ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="worker-pipe")
@@ -84,6 +87,18 @@ async def run_on_loop(function: Callable[[*Arguments], T], *arguments: *Argument
         return function(*arguments)
     finally:
         share.spend(time.thread_time() - started)
+
+
+async def run_in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Return `function(*arguments)` from a thread, for a search of data that only this process has.
+
+    Every busy thread makes the event loop wait longer for the GIL, so few run at a time. The function
+    should call `anyio.from_thread.check_cancelled` now and then, as nothing else can stop it.
+    """
+    if not (slots := _thread_slots.get(None)):
+        _thread_slots.set(slots := Slots(per_caller=1, total=MAX_THREADS))
+    async with slots.one():
+        return await anyio.to_thread.run_sync(function, *arguments)
 
 
 @atexit.register

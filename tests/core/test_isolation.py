@@ -7,14 +7,16 @@ import re
 from pathlib import Path
 from typing import Annotated
 
+import anyio
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from aptl_mcp_common import Limits, Runtime, Tool, ToolError
+from aptl_mcp_common import Limits, Runtime, Tool, ToolError, load_config
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.http import bodies
 from aptl_mcp_common.http.connections import MAX_CONNECTIONS
 from aptl_mcp_common.http.responses import RawResponse
+from aptl_mcp_common.knowledge.knowledge_base import KnowledgeBase
 from aptl_mcp_common.util.budgets import Budget
 from aptl_mcp_common.util.sizes import MAX_VALUES, count_values
 from aptl_mcp_common.validation import arguments as validation
@@ -228,3 +230,17 @@ async def test_a_caller_whose_responses_hold_too_much_memory_is_refused_alone(mo
             assert "Wait for other calls to end" in (await call_as("noisy", runtime, "/"))["error"]
             assert (await call_as("quiet", runtime, "/"))["success"]
         assert (await call_as("noisy", runtime, "/"))["success"]
+
+
+async def test_a_knowledge_query_ends_with_its_call():
+    base = KnowledgeBase(load_config(config_with(knowledge={"store": "empty.db"})).knowledge)
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+
+    def query(db):
+        anyio.from_thread.run_sync(scope.cancel)
+        return db.execute(endless).fetchone()
+
+    with anyio.CancelScope() as scope:
+        await base.run_query(query)
+
+    assert scope.cancelled_caught

@@ -106,7 +106,10 @@ class McpFrontEnd(FrontEnd):
 
     def refusal_response(self, refusal: RequestRefusedError) -> Response:
         """Return the refusal as a JSON-RPC error, because MCP clients show such an error's message."""
-        body = {"jsonrpc": "2.0", "id": None, "error": {"code": INVALID_REQUEST, "message": refusal.reason}}
+        error: dict[str, object] = {"code": INVALID_REQUEST, "message": refusal.reason}
+        if seconds := (refusal.headers or {}).get("retry-after"):
+            error["data"] = {"retry_after_ms": int(seconds) * 1000}
+        body = {"jsonrpc": "2.0", "id": None, "error": error}
         return Response(json.dumps(body), refusal.status, refusal.headers, "application/json")
 
     def rights_changed(self, caller: Caller) -> None:

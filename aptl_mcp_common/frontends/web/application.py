@@ -37,9 +37,7 @@ class Application:
                 if request.method == "OPTIONS":  # a browser sends its preflight request without the token
                     return await _preflight_response(request)(request.scope, request.receive, send)
             caller = gate.authenticate(request)
-            if request.method != "POST":  # a GET may be an event stream, which stays open with no work to do
-                return await front_end.handle(request, caller, send)
-            with gate.count_open_request(caller):
+            with gate.count_open_request(request, caller):
                 await front_end.handle(request, caller, send)
         except RequestRefusedError as refusal:
             gate.record_refusal(refusal, caller, request)

@@ -1,7 +1,7 @@
 """The checks on an HTTP request that all front ends share."""
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,12 +12,27 @@ from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits
 from ...errors import RequestRefusedError
 from ...record.recorder import Recorder
-from ...util.budgets import RateLimit
+from ...util.budgets import Budget, RateLimit
+from ...util.sizes import MAX_VALUES, count_values
 from .addresses import Addresses
+from .connections import CALLER, max_connections
 
 BODY_TIMEOUT_SECONDS = 60
 SPARE_REQUESTS = 64
 """Open requests that a caller may have beyond its limit on calls, so that it can still list and cancel."""
+
+_MIB = 2**20
+_TAKE_MEMORY = "aptl_mcp.take_memory"
+_RETRY_SOON = {"retry-after": "1"}
+_MEMORY_PER_VALUE = 100  # in bytes, once it is parsed
+
+# A request's body is parsed on the event loop, by the SDK. A caller's requests are therefore spaced out by
+# these times, each a few times what the loop needs, so that other callers get most of it.
+_SECONDS_PER_BYTE = 0.06 / _MIB
+_SECONDS_PER_VALUE = 0.4 / MAX_VALUES
+_SECONDS_PER_PARALLEL_REQUEST = 0.003
+_UNSPACED_SECONDS = 0.03
+_UNSPACED_REQUESTS = 8
 
 
 class Gate:
@@ -31,7 +46,13 @@ class Gate:
         self.is_closing = False
         self._addresses = addresses
         self._recorder = recorder
-        self._open_requests: Counter[Caller] = Counter()
+        self._open_requests = Budget(
+            per_caller=limits.calls + SPARE_REQUESTS, total=max_connections() * 3 // 4, guaranteed=2
+        )
+        self._memory = Budget(per_caller=8 * max(limits.body, 4 * _MIB), total=256 * _MIB, guaranteed=_MIB)
+        self._loop_time: defaultdict[str, RateLimit] = defaultdict(
+            lambda: RateLimit(per_second=1, burst=_UNSPACED_SECONDS)
+        )
         # Limits how many unauthenticated requests are recorded, so that they cannot fill the disk.
         # A full disk would stop the lab, as a call that cannot be recorded is not run.
         self._unauthenticated_limit = RateLimit(per_second=1, burst=100)
@@ -69,19 +90,20 @@ class Gate:
         raise _unauthorised()
 
     @contextmanager
-    def count_open_request(self, caller: Caller) -> Iterator[None]:
-        """Count a request as open for the length of the block, unless the caller has too many open."""
-        limit = self.limits.calls + SPARE_REQUESTS
-        if self._open_requests[caller] >= limit:
-            reason = f"You have reached the limit of {limit} open requests."
-            raise RequestRefusedError(429, reason, {"retry-after": "1"})
-        self._open_requests[caller] += 1
-        try:
+    def count_open_request(self, request: Request, caller: Caller) -> Iterator[None]:
+        """Count a request, and the memory of its body, until the block ends. One too many is refused."""
+        request.scope[CALLER] = caller.name
+        # A GET may be an event stream, which stays open with no work to do, so those are counted apart.
+        holder = caller.name if request.method == "POST" else f"{caller.name} streams"
+        with self._open_requests.holding(holder) as take, self._memory.holding(caller.name) as take_memory:
+            if not take(1):
+                limit = self._open_requests.per_caller
+                reason = f"You have reached the limit of {limit} open requests."
+                if self._open_requests.held_by(holder) < limit:
+                    reason = "The server has too many open requests. Wait for one of yours to end."
+                raise RequestRefusedError(429, reason, _RETRY_SOON)
+            request.scope[_TAKE_MEMORY] = take_memory
             yield
-        finally:
-            self._open_requests[caller] -= 1
-            if not self._open_requests[caller]:
-                del self._open_requests[caller]
 
     async def read_body(self, request: Request, caller: Caller | None) -> bytes:
         """Read the whole body, within the limits on its size and its time.
@@ -89,23 +111,46 @@ class Gate:
         That may take a while, so it then checks that the server is still serving this caller.
         """
         body, limit = bytearray(), self.limits.body
-        if int(request.headers.get("content-length", 0)) > limit:
+        if (expected := int(request.headers.get("content-length", 0))) > limit:
             raise _too_large(limit)
+        _take_memory(request, expected)
         try:
             async with asyncio.timeout(BODY_TIMEOUT_SECONDS):
                 async for chunk in request.stream():
                     body += chunk
                     if len(body) > limit:
                         raise _too_large(limit)
+                    if not expected:
+                        _take_memory(request, len(chunk))
         except TimeoutError:
             raise RequestRefusedError(
                 408, f"A request must arrive within {BODY_TIMEOUT_SECONDS} s."
             ) from None
+        name = caller.name if caller else ""
+        await self._wait_for_turn(name, len(body) * _SECONDS_PER_BYTE + self._seconds_per_request(name))
+        if (values := count_values(whole := bytes(body))) > MAX_VALUES:
+            raise RequestRefusedError(413, f"A request may have at most {MAX_VALUES:,} JSON values.")
+        _take_memory(request, values * _MEMORY_PER_VALUE)
+        if values * _SECONDS_PER_VALUE > _SECONDS_PER_PARALLEL_REQUEST:
+            await self._wait_for_turn(f"{name} values", values * _SECONDS_PER_VALUE)
         if self.is_closing:
-            raise RequestRefusedError(503, "The server is stopping.", {"retry-after": "1"})
+            raise RequestRefusedError(503, "The server is stopping.", _RETRY_SOON)
         if caller and caller.is_revoked:
             raise _unauthorised()
-        return bytes(body)
+        return whole
+
+    def _seconds_per_request(self, caller: str) -> float:
+        if self._open_requests.held_by(caller) <= _UNSPACED_REQUESTS:
+            return 0
+        return min(_SECONDS_PER_PARALLEL_REQUEST, 0.6 / self.limits.rate)  # the rate must stay within reach
+
+    async def _wait_for_turn(self, queue: str, seconds: float) -> None:
+        """Wait out the time of the queue's earlier requests, and make later ones wait `seconds` more."""
+        share = self._loop_time[queue]
+        wait = share.seconds_until()
+        share.spend(seconds)
+        if wait:
+            await asyncio.sleep(wait)
 
     def record_refusal(self, refusal: RequestRefusedError, caller: Caller | None, request: Request) -> None:
         reason = f"From {request.client.host if request.client else 'an unknown address'}: {refusal.reason}"
@@ -119,6 +164,12 @@ class Gate:
                 )
             self._unrecorded_refusals = 0
         self._recorder.refusal(caller.name if caller else None, reason, status=refusal.status)
+
+
+def _take_memory(request: Request, size: int) -> None:
+    if (take := request.scope.get(_TAKE_MEMORY)) and not take(size):
+        reason = "Your open requests hold too much memory. Wait for one to end."
+        raise RequestRefusedError(429, reason, _RETRY_SOON)
 
 
 def _unauthorised() -> RequestRefusedError:

@@ -21,6 +21,7 @@ from ...util.logs import logger
 from ...util.signals import on_stop_signal
 from .addresses import Addresses
 from .application import Application
+from .connections import LimitedProtocol
 from .front_end import FrontEnd
 from .gate import Gate
 
@@ -29,6 +30,8 @@ DRAIN_SECONDS = 3
 _POLL_SECONDS = 0.25
 # This is longer than proxies keep an idle connection. Otherwise one might send a request as we close it.
 _KEEP_ALIVE_SECONDS = 95
+# asyncio accepts this many connections at a time, before we can close any that are over the limit.
+_BACKLOG = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +145,8 @@ class _Uvicorn(uvicorn.Server):
         config = uvicorn.Config(
             application,
             lifespan="off",
+            http=LimitedProtocol,
+            backlog=_BACKLOG,
             ws="none",
             log_config=None,
             access_log=False,
