@@ -45,6 +45,7 @@ BLOCK_KINDS = (
     BlockKind("api", "api.tools:api_toolset", "api.doctor:checks"),
     BlockKind("knowledge", "knowledge.tools:knowledge_toolset", "knowledge.doctor:checks"),
     BlockKind("registry", "registry.tools:registry_toolset", "registry.doctor:checks"),
+    BlockKind("history", "history.tools:history_toolset", "history.doctor:checks"),
 )
 
 

@@ -12,6 +12,7 @@ from ..util.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from .api import Api, Factory
 from .base import Block, secrets_within
 from .containers import Container
+from .history import History
 from .knowledge import Knowledge
 from .problems import Place, raise_conflicts
 from .queries import Queries
@@ -77,6 +78,8 @@ class Config(Block):
     """Provides tools that search CVE, KEV, CWE, CAPEC, ATT&CK and ASVS."""
     registry: Annotated[Registry | None, YIELDS_TOOLS] = None
     """Provides tools that search a registry of vendors and their vulnerabilities."""
+    history: Annotated[History | None, YIELDS_TOOLS] = None
+    """Provides tools that list a project's past security fixes, as of one commit."""
     mcp: Any = None
     """Ignored."""
 

@@ -41,6 +41,10 @@ class Version(NamedTuple):
     stage: int
     step: tuple[int, str]
 
+    @property
+    def is_prerelease(self) -> bool:
+        return self.stage < _RELEASE
+
 
 def parse_version(text: str) -> Version | None:
     """Parse a version such as 2.0, 2.0-rc1, 9.7p1 or 1.0.1g. Returns None for any other form."""
@@ -97,6 +101,11 @@ def is_past(version: Version, entries: Sequence[Json], description: str) -> bool
         and all(is_after(version, first or second) for first, second in _PROSE_UP_TO.findall(prose))
         and all(is_at_or_after(version, bound) for bound in _PROSE_BELOW.findall(prose))
     )
+
+
+def is_past_any_range(version: Version, entries: Sequence[Json]) -> bool:
+    """Return whether `version` is past at least one affected range, as a release with a backport is."""
+    return any(result for entry in entries for result in _range_results(version, entry))
 
 
 def _range_results(version: Version, entry: Json) -> Iterator[bool]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ...config.knowledge import Snapshot
 from ...util.catalogue_ids import cves_in
@@ -18,6 +18,8 @@ from ..store import Database, decode_record, generation, open_for_reading, priva
 from ..writer import open_writer
 from .product import Product
 from .versions import is_past, parse_version
+
+T = TypeVar("T")
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^a-z0-9])")
 _FLAW_WORDS = re.compile(
@@ -32,6 +34,8 @@ class SnapshotRule:
         snapshot.require_variables()
         self.product = Product([snapshot.product, *snapshot.aliases])
         self._version = parse_version(snapshot.version)
+        self.version = snapshot.version if self._version else None
+        """The version, if it can be compared. Otherwise every CVE of the product is withheld."""
 
     def concerns(self, records: Mapping[Source, Record]) -> bool:
         """Return whether a CVE is about the product. `records` are its own record and its KEV entry."""
@@ -60,10 +64,11 @@ class SnapshotRule:
             return False
         if not (self._version and (cve := records.get("cve"))):
             return True
-        own_entries = [
-            entry for entry in cve.details.get("affected", []) if self.product.has_own_versions_in(entry)
-        ]
-        return not is_past(self._version, own_entries, cve.description)
+        return not is_past(self._version, self.own_entries(cve), cve.description)
+
+    def own_entries(self, cve: Record) -> list[Mapping[str, Any]]:
+        """Return the CVE's `affected` entries that have the product's own version numbers."""
+        return [entry for entry in cve.details.get("affected", []) if self.product.has_own_versions_in(entry)]
 
     def candidates(self, db: Database) -> Iterator[tuple[str, dict[Source, Record]]]:
         """Yield every CVE that may be about the product. Some of them will not be."""
@@ -90,8 +95,10 @@ class SnapshotView:
         with self._lock, open_for_reading(self._store) as db:
             if not self._copy or generation(self._copy) != generation(db):
                 self._close_copy()
+                rule = SnapshotRule(self._snapshot)
+                withheld = {cve_id for cve_id, records in rule.candidates(db) if rule.withholds(records)}
                 with private_copy(db) as copy:
-                    _withhold(copy, SnapshotRule(self._snapshot))
+                    remove_cves(copy, withheld, rule.product)
                 self._copy = copy
             yield self._copy
 
@@ -106,20 +113,28 @@ class SnapshotView:
         self._copy = None
 
 
-def _withhold(db: Database, rule: SnapshotRule) -> None:
+def remove_cves(db: Database, withheld: Collection[str], product: Product) -> None:
+    """Delete CVEs of the product from a private copy, along with every mention of them in other records."""
     db.execute("BEGIN")
-    withheld = {cve_id for cve_id, records in rule.candidates(db) if rule.withholds(records)}
     with open_writer(db) as writer:
         for cve_id in withheld:
             writer.remove("cve", cve_id)
             writer.remove("kev", cve_id)
         for record in _records_to_redact(db, withheld):
-            redacted = _Redactor(withheld, rule.product, record.source).redact(record)
+            redacted = _Redactor(withheld, None if record.source in ("cve", "kev") else product).redact(
+                record
+            )
             if record.source == "attack" and record.status == "reference" and not redacted.name:
                 writer.remove("attack", record.id)  # a campaign that is named after the flaw
             else:
                 writer.put(redacted)
     db.execute("COMMIT")
+
+
+def without_mentions(value: T, withheld: Collection[str]) -> T:
+    """Return a JSON value without the sentences and list items that contain a withheld id."""
+    cleaned: T = _Redactor(withheld, None).redact_value(value)
+    return cleaned
 
 
 def _records_to_redact(db: Database, withheld: Collection[str]) -> Iterator[Record]:
@@ -143,26 +158,26 @@ def _records_to_redact(db: Database, withheld: Collection[str]) -> Iterator[Reco
 class _Redactor:
     """Removes each sentence and list item that mentions a withheld flaw, without leaving a placeholder."""
 
-    def __init__(self, withheld: Collection[str], product: Product, source: Source) -> None:
+    def __init__(self, withheld: Collection[str], product: Product | None) -> None:
         self._withheld = withheld
-        self._product = None if source in ("cve", "kev") else product
+        self._product = product
 
     def redact(self, record: Record) -> Record:
         fields = ("name", "description", "details", "links", "examples")
-        return replace(record, **{field: self._redact_value(getattr(record, field)) for field in fields})
+        return replace(record, **{field: self.redact_value(getattr(record, field)) for field in fields})
 
-    def _redact_value(self, value: Any) -> Any:
+    def redact_value(self, value: Any) -> Any:
         if isinstance(value, str) and self._mentions_withheld(value):
             return " ".join(item for item in _SENTENCE_END.split(value) if not self._mentions_withheld(item))
         if isinstance(value, list):
             return [
-                self._redact_value(item)
+                self.redact_value(item)
                 for item in value
                 if not (isinstance(item, str) and self._mentions_withheld(item))
             ]
         if isinstance(value, dict):
             # A key that is left empty would show that something had been there.
-            cleaned = {key: self._redact_value(item) for key, item in value.items()}
+            cleaned = {key: self.redact_value(item) for key, item in value.items()}
             return {key: item for key, item in cleaned.items() if item or not value[key]}
         return value
 

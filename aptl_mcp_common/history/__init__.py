@@ -1,0 +1,1 @@
+"""A project's past security fixes, as of one commit and never later."""

@@ -1,0 +1,85 @@
+"""What a commit's message says about security, reverts, backports and pull requests."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..errors import ToolError
+from ..util.catalogue_ids import cves_in
+from .git import Clone
+
+MAX_COMMITS = 200_000
+_MAX_MESSAGE_CHARS = 20_000
+
+GHSA_ID = re.compile(r"ghsa(?:-[a-z0-9]{4}){3}\b")
+"""Matches the id of a GitHub security advisory in lower-case text."""
+
+_REVERT = re.compile(r"this reverts\s+(?:merge\s+)?commit\s+([0-9a-f]{7,64})\b")
+_CHERRY_PICK = re.compile(r"cherry[ -]picked from commit ([0-9a-f]{7,64})\b")
+_PULL_REQUEST = re.compile(r"^Merge pull request #(\d{1,9})\b|\(#(\d{1,9})\)$")
+# GitHub gives this subject, with no id, to the merge of an advisory's private fork.
+_ADVISORY_MERGE = "merge commit from fork"
+_SECURITY_WORDS = re.compile(
+    r"""\b(?:security|vulnerab|exploit|insecure|sandbox|overflow|underflow|injection|smuggl|traversal
+      | out.of.bounds|use.after.free|double.free|over.?read|null.(?:pointer.)?deref|denial.of.service
+      | privilege.escalation|catastrophic.backtracking|billion.laughs
+      | attack|malicious|untrusted|bypass|saniti[sz]|cross.(?:origin|site)|control.char|quadratic
+      | (?:dos|xss|csrf|ssrf|xxe|rce|crlf|redos)\b)""",
+    re.VERBOSE,
+)
+_NOT_ABOUT_SECURITY = re.compile(r"stack ?overflow\.com|https?://\S+")
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """One commit, with the facts that its message gives."""
+
+    sha: str
+    parents: tuple[str, ...]
+    committed_at: int
+    authored_at: int
+    subject: str
+    cve_ids: frozenset[str]
+    ghsa_ids: frozenset[str]
+    has_security_words: bool
+    reverts: tuple[str, ...]
+    """The commits that it says it reverts. Their SHAs may be abbreviated."""
+    picked_from: tuple[str, ...]
+    """The commits that it says it was cherry-picked from. Their SHAs may be abbreviated."""
+    pull_request: int | None
+    """The number of the pull request that it merged or squashed."""
+
+    @property
+    def is_advisory_merge(self) -> bool:
+        return self.subject.lower().startswith(_ADVISORY_MERGE)
+
+
+def read_commits(clone: Clone, tips: Iterable[str]) -> dict[str, Commit]:
+    """Return the tips and all their ancestors by SHA, with each commit before its parents."""
+    fields = "--format=%H%n%P%n%ct%n%at%n%s%n%b"
+    limit = f"--max-count={MAX_COMMITS + 1}"
+    log = clone.run("log", "--stdin", "--date-order", "-z", fields, limit, lines=tips)
+    entries = log.split(b"\0")[:-1]
+    if len(entries) > MAX_COMMITS:
+        raise ToolError(f"history.clone has more than {MAX_COMMITS:,} commits, which is the limit.")
+    commits = (_parse(entry[:_MAX_MESSAGE_CHARS].decode(errors="replace")) for entry in entries)
+    return {commit.sha: commit for commit in commits}
+
+
+def _parse(entry: str) -> Commit:
+    sha, parents, committed_at, authored_at, message = entry.split("\n", 4)
+    subject, text = message.partition("\n")[0], message.lower()
+    pull_request = _PULL_REQUEST.search(subject)
+    return Commit(
+        sha,
+        tuple(parents.split()),
+        int(committed_at or 0),
+        int(authored_at or 0),
+        subject,
+        cve_ids=frozenset(cves_in(text) if "cve" in text else ()),
+        ghsa_ids=frozenset(GHSA_ID.findall(text)),
+        has_security_words=bool(_SECURITY_WORDS.search(_NOT_ABOUT_SECURITY.sub(" ", text))),
+        reverts=tuple(_REVERT.findall(text)),
+        picked_from=tuple(_CHERRY_PICK.findall(text)),
+        pull_request=int(pull_request[1] or pull_request[2]) if pull_request else None,
+    )

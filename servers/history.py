@@ -1,0 +1,4 @@
+from aptl_mcp_common import start_server
+
+if __name__ == "__main__":
+    start_server("history")

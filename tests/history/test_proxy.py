@@ -1,0 +1,155 @@
+"""The proxy, against a stand-in with the shapes that the existing proxy expects of Security Context."""
+
+import json
+
+import pytest
+
+from support.catalogues import ids, store_with
+from support.https import Answer, https_service
+from support.repositories import fixes_by_sha, history_agent, shown_cves
+
+SECRET = "the flaw is in serve"
+
+
+def record(name, affected, text="A flaw.", title="A flaw"):
+    heading = f"# {name}\n**{title}**\n_high · CVSS 8.1_\n\n**Affected:** {affected}\n**CWE:** CWE-20\n"
+    return f"{heading}\n## Description\n{text}\n\n## Analysis\n{SECRET}\n"
+
+
+class StandIn:
+    def __init__(self, trial, start):
+        self.calls = []
+        self.document = {
+            "summary": SECRET,
+            "agent_brief": SECRET,
+            "top_risks": [SECRET],
+            "known_cves": [
+                {"id": "CVE-2099-0001", "summary": SECRET},
+                {"id": "CVE-2099-0009", "references": [f"https://git.example/commit/{trial.flawed}"]},
+            ],
+            "fingerprints": [
+                {"commit_sha": sha, "commit_date": "2001-01-01T00:00:00Z", "summary": SECRET}
+                for sha in (start[:12], trial.flawed, trial.answer, "0" * 40, None)
+            ],
+        }
+        self.records = {
+            "CVE-2099-0002": record("CVE-2099-0002", "example/widget", SECRET),
+            "CVE-2099-0001": record("CVE-2099-0001", "example/widget", "A flaw. See CVE-2099-0002."),
+            "CVE-2099-0003": record("CVE-2099-0003", "other/thing"),
+            "CVE-2099-0004": record("CVE-2099-0004", "example/py-widget", SECRET),
+            "CVE-2099-0005": record("CVE-2099-0005", "debian/debian_linux", f"In Widget, {SECRET}"),
+            "CVE-2099-0006": f"# CVE-2099-0006\n\n## Description\n{SECRET}",
+            "CVE-2099-0007": record("CVE-2099-0002", "other/thing", SECRET),
+            "widget-rce": record("widget-rce", "other/thing", SECRET),
+        }
+        self.search = None
+
+    def __call__(self, request):
+        if request.method == "GET":
+            return self.document if request.path == "/r/example/widget.json" else Answer(status=404)
+        if request.json["method"] != "tools/call":
+            return Answer({"jsonrpc": "2.0", "id": 1, "result": {}}, headers={"mcp-session-id": "one"})
+        assert request.headers["mcp-session-id"] == "one"
+        self.calls.append(call := request.json["params"])
+        text = self.text_for(call["name"], call["arguments"])
+        result = {"content": [{"type": "text", "text": text or SECRET}], "isError": not text}
+        event = f"event: message\ndata: {json.dumps({'jsonrpc': '2.0', 'id': 2, 'result': result})}\n\n"
+        return Answer(event, headers={"content-type": "text/event-stream"})
+
+    def text_for(self, tool, arguments):
+        if tool == "get_vulnerability":
+            return self.records.get(arguments["id"])
+        if tool == "search_vulnerabilities":
+            hits = "".join(
+                f"{n}. **{name}** · high\n   {SECRET}\n\n" for n, name in enumerate(self.records, 1)
+            )
+            return self.search or f"# Vulnerability search\n_showing {len(self.records)} of 99_\n\n{hits}"
+        return SECRET
+
+
+@pytest.fixture
+def upstream(repository, trial):
+    return StandIn(trial, repository.git("rev-parse", "v1.0^{commit}"))
+
+
+@pytest.fixture
+async def agent(repository, trial, upstream):
+    async with https_service(upstream) as service:
+        addresses = {"mcp_url": f"{service.url}/mcp", "json_url": f"{service.url}/r"}
+        addresses["ca_cert_path"] = service.ca_file
+        store = store_with(trial.past, trial.live)
+        async with history_agent(repository, ref="v1.1", store=store, upstream=addresses) as agent:
+            yield agent
+
+
+async def test_a_fix_of_the_service_is_shown_only_if_the_clone_confirms_it(
+    agent, repository, trial, upstream
+):
+    context = await agent.ok("create_security_context", wait=5)
+
+    found_by = {sha: fix["found_by"] for sha, fix in fixes_by_sha(context).items()}
+    assert found_by == {
+        trial.fixed: ["commit_link"],
+        repository.git("rev-parse", "v1.0^{commit}"): ["upstream"],
+    }
+    assert (shown_cves(context), context["cve_count"], context["fix_count"]) == ([1], 1, 2)
+    assert SECRET not in json.dumps([context, await agent.ok("get_vulnerability_leads")])
+    assert upstream.calls == [
+        {"name": "create_security_context", "arguments": {"repo": "example/widget", "wait": 5}}
+    ]
+
+
+async def test_a_record_is_rebuilt_from_the_allowed_fields(agent, trial):
+    reply = await agent.ok("get_vulnerability", id="CVE-2099-0001")
+
+    assert [fix["sha"] for fix in reply.pop("fixes")] == [trial.fixed]
+    assert {key: reply[key] for key in reply.keys() - {"success", "warning"}} == {
+        "id": "CVE-2099-0001",
+        "title": "A flaw",
+        "severity": "high",
+        "cvss": 8.1,
+        "affected": ["example/widget"],
+        "cwes": ["CWE-20"],
+        "description": "A flaw.",
+    }
+
+
+async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, upstream):
+    unknown = await agent.fails("get_vulnerability", id="CVE-2099-0099")
+
+    assert SECRET not in unknown["error"]
+    for name in upstream.records.keys() - {"CVE-2099-0001", "CVE-2099-0003"}:
+        assert await agent.fails("get_vulnerability", id=name) == unknown
+
+
+async def test_a_search_is_cut_and_counted_after_filtering(agent):
+    reply = await agent.ok("search_vulnerabilities", query="flaw", limit=2)
+
+    assert (ids(reply), reply["count"]) == (["CVE-2099-0001", "CVE-2099-0003"], 2)
+    assert SECRET not in json.dumps(reply)
+
+
+@pytest.mark.parametrize("text", [SECRET, f"_showing 2 of 2_\n- CVE-2099-0002 {SECRET}"])
+async def test_a_search_in_an_unknown_layout_fails_closed(agent, upstream, text):
+    upstream.search = text
+
+    assert "cannot filter" in (await agent.fails("search_vulnerabilities", query="flaw"))["error"]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [[], "", {"summary": SECRET}, {"fingerprints": SECRET}, {"known_cves": [{}]}, Answer(SECRET, status=500)],
+)
+async def test_an_unknown_document_or_an_error_fails_closed(agent, upstream, document):
+    upstream.document = document
+
+    reply = await agent.fails("get_security_context")
+
+    assert "Security Context" in reply["error"]
+    assert SECRET not in json.dumps(reply)
+
+
+async def test_nothing_is_sent_for_a_ref_that_is_refused(agent, upstream):
+    await agent.fails("create_security_context", ref="v1.2")
+
+    assert upstream.calls == []
