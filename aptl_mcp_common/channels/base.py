@@ -43,7 +43,7 @@ class Target(Protocol):
 
     @property
     def encoding(self) -> str:
-        """The text encoding of cmd and its programs. Other shells use UTF-8."""
+        """The text encoding of commands and their output. PowerShell always uses UTF-8."""
 
     @property
     def columns(self) -> int:
@@ -103,6 +103,11 @@ class Channel:
     @property
     def exited(self) -> bool:
         return self.exit_code is not None or self.signal is not None
+
+    @property
+    def ended(self) -> bool:
+        """Whether the program has exited or the channel has closed."""
+        return self.closed or self.exited
 
     def send(self, data: bytes) -> None:
         if self._input:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from .base import Blank, Block, Deferred, LocalPath, Secret
 
@@ -15,6 +15,9 @@ Name = Annotated[str, Field(min_length=1)]
 Fingerprint = Annotated[str, Field(pattern=r"^SHA256:[A-Za-z0-9+/]{43}=?$")]
 OptionalPath = Deferred[Annotated[LocalPath | None, Blank]]
 OptionalSecret = Deferred[Annotated[Secret | None, Blank]]
+
+# This holds the sequences with which some encodings, such as UTF-7 and ISO-2022, switch away from ASCII.
+_ASCII_SAMPLE = bytes(range(128)).decode() + "\\u0041 +AEE- ~{ \x1b$B"
 
 
 def code_page_of(encoding: str) -> int:
@@ -28,13 +31,28 @@ def code_page_of(encoding: str) -> int:
     raise ValueError(f"must be utf-8 or a code page such as cp437, not {encoding!r}")
 
 
-def _known_encoding(text: str) -> str:
-    code_page_of(text.lower())
-    return text.lower()
+def _known_encoding(text: str, info: ValidationInfo) -> str:
+    """Return the encoding's name. It must leave ASCII as it is, since shells and our markers rely on that."""
+    name = text.lower()
+    if info.data.get("shell") == "cmd":
+        code_page_of(name)
+    with suppress(LookupError, ValueError):
+        if re.fullmatch("cp[0-9]+", name) and code_page_of(name):
+            return name
+        if (
+            _ASCII_SAMPLE.encode(name) == _ASCII_SAMPLE.encode()
+            and _ASCII_SAMPLE.encode().decode(name) == _ASCII_SAMPLE
+        ):
+            return "utf-8" if codecs.lookup(name).name == "utf-8" else name
+    raise ValueError(
+        f"must be an encoding that extends ASCII, such as utf-8, gbk, latin-1 or cp437, not {text!r}"
+    )
 
 
 def _bare_host(host: str) -> str:
-    if re.search(r"[@/\s]", host) or host.count(":") == 1:  # an IPv6 address has several colons
+    if host.startswith("[") and host.endswith("]"):  # as URLs write an IPv6 address
+        host = host[1:-1]
+    if not host or re.search(r"[][@/\s]", host) or host.count(":") == 1:  # an IPv6 address has several colons
         raise ValueError("should be an address or a host name alone, with no user, port or prefix length")
     return host
 
@@ -68,9 +86,9 @@ class Container(Login):
     enabled: Deferred[bool] = True
     """If false, a call to this container fails and says that it is switched off."""
     shell: Deferred[ShellName] = "bash"
-    """The language of the login shell. `bash` covers zsh, and `sh` covers dash and BusyBox."""
+    """The language of commands. A zsh login is kept for `bash`, and a dash, ash or bash login for `sh`."""
     encoding: Deferred[Annotated[str, AfterValidator(_known_encoding)]] = "utf-8"
-    """Only for `cmd`: `utf-8`, or the code page that its programs print in, such as `cp437`."""
+    """What programs print in, such as `gbk`. cmd needs a code page, such as `cp437`. Not for PowerShell."""
     jump_host: Login | None = None
     """An SSH server to connect through, as with OpenSSH's `ProxyJump`."""
     terminal_columns: int = Field(200, ge=20, le=10_000)

@@ -39,6 +39,7 @@ async def _try_shell(report: Report, target: Target) -> None:
     try:
         async with ShellManager() as manager:
             session = await manager.open_session(target)
+            notes = session.notes
             result = await session.run(f"echo {_GREETING}{_POSIX_DIALECT * posix}", timeout=STEP_SECONDS)
     except ToolError as error:
         raise StepFailedError("shell", str(error), key) from None
@@ -49,5 +50,5 @@ async def _try_shell(report: Report, target: Target) -> None:
         raise StepFailedError("shell", detail, key)
     # The opposite mismatch is harmless: bash and zsh run code that is written for sh.
     if target.shell == "bash" and not dialect:
-        raise StepFailedError("shell", "The login shell is neither bash nor zsh. Set shell to sh.", key)
-    report.note("shell", f"{dialect or target.shell} runs commands")
+        raise StepFailedError("shell", "bash is not installed there. Set shell to sh.", key)
+    report.note("shell", ". ".join([f"{dialect or target.shell} runs commands", *notes]))

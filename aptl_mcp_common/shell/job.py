@@ -10,6 +10,7 @@ from ..channels.base import Target
 from ..channels.sinks import Sink, discard
 from ..errors import ToolError
 from ..util.waiting import ChangeNotifier
+from .drivers.process_table import ChannelProcesses
 from .output.capture import Capture
 
 DEFAULT_TIMEOUT = 30.0
@@ -68,6 +69,8 @@ class Job:
         self.failure: ToolError | None = None
         self.state_lost = False
         self.notes: list[str] = []
+        self.leftovers: ChannelProcesses | None = None
+        """What a one-shot command may have left running, once it has ended without being stopped."""
         self._timer: asyncio.TimerHandle | None = None
         self._preparation: asyncio.Timeout | None = None
         if timeout is not None:

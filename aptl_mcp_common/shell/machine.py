@@ -2,6 +2,7 @@
 
 from ..channels.base import POSIX_SHELLS, Target
 from .drivers.processes import RemoteProcesses
+from .leftovers import Leftovers
 
 
 class Machine:
@@ -11,6 +12,13 @@ class Machine:
         self.target = target
         self.transport = target.transport()
         self.processes = RemoteProcesses(self.transport)
+        self.leftovers = Leftovers(self.processes)
+        self.login_is_posix = True
+        """Whether the login shell understands POSIX command lines. We assume so until one fails."""
+
+    async def close(self) -> None:
+        self.processes.close()
+        await self.transport.close()
 
     @property
     def is_posix(self) -> bool:

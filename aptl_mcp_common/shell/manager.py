@@ -2,25 +2,31 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Self
+from weakref import WeakSet
 
 from ..channels.base import Target
 from ..channels.recording_ids import check_session_id, fresh_id
 from ..errors import ToolError, suggestion
 from ..redaction.secrets import redact
 from ..tool import LOCAL_CALLER
-from ..util.logs import log_fault, redact_in_logs
+from ..util.logs import log_fault, logger, redact_in_logs
 from ..util.waiting import in_background
+from .drivers.process_table import ChannelProcesses
 from .drivers.selection import run_once
-from .job import DEFAULT_TIMEOUT, CommandResult, Job
+from .job import DEFAULT_TIMEOUT, UNCONFIRMED, CommandResult, Job
 from .machine import Machine
 from .output.asciicast import Cast, sessions_are_recorded
 from .session import DEFAULT_IDLE_TIMEOUT, PersistentSession
 
 _MAX_END_REASONS = 1000
+_MAX_LOGGED = 20
 # How many seconds `close` waits for processes to end, and then for connections to close.
-_CLEANUP_TIMEOUT = 1.3
+_CLEANUP_TIMEOUT = 15
 _DISCONNECT_TIMEOUT = 0.2
+# An MCP client may kill a server two seconds after it leaves, so what is unfinished is logged before that.
+_SLOW_CLEANUP_SECONDS = 1.5
 
 Runner = Callable[[Machine, Job, str], Coroutine[Any, Any, None]]
 """A function that runs a job on a machine, under a recording id."""
@@ -40,6 +46,10 @@ class ShellManager:
         """Why each recent session ended. Like `_sessions`, it is keyed by caller and session id."""
         self._jobs: dict[Job, str] = {}
         """The caller of each unfinished job that runs outside a session."""
+        self._running: dict[str, Machine] = {}
+        """Where each such job runs, by recording id, until its clean-up is over too."""
+        self._abandoned: WeakSet[Job] = WeakSet()
+        """The jobs whose caller has gone, so that nothing of theirs may be left running."""
         self._pending_tasks: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
@@ -103,19 +113,36 @@ class ShellManager:
         """Return the caller's open sessions."""
         return [session for (owner, _), session in self._sessions.items() if owner == caller]
 
+    def release(self, caller: str, reason: str) -> None:
+        """End the caller's sessions and commands, and what its earlier commands left in the background.
+
+        `reason` completes "The command was interrupted: …". Detached processes keep running.
+        """
+        for job in self.jobs(caller=caller):
+            self._stop_with_leftovers(job, reason)
+        for session in self.sessions(caller=caller):
+            session.end(reason)
+        for machine in self._machines.values():
+            self._end_processes(machine, machine.leftovers.take(caller))
+
     async def close(self) -> None:
-        """End every session and command, and disconnect. A later call connects again."""
+        """End every session, command and background job, and disconnect. A later call connects again.
+
+        This waits up to 15 seconds for the targets, and logs what may still be running after that.
+        """
         for job in list(self._jobs):
-            job.stop("the server is closing")
+            self._stop_with_leftovers(job, "the server is closing")
         for session in list(self._sessions.values()):
             session.end("the server closed")
-        if self._pending_tasks:
-            await asyncio.wait(self._pending_tasks, timeout=_CLEANUP_TIMEOUT)
+        for machine in self._machines.values():
+            self._end_processes(machine, [*machine.leftovers.take(), *machine.processes.due])
+        if not await self._wait_for_pending_tasks(_SLOW_CLEANUP_SECONDS):
+            self._log_unfinished("Still ending")
+            await self._wait_for_pending_tasks(_CLEANUP_TIMEOUT - _SLOW_CLEANUP_SECONDS)
+        self._log_unfinished("Could not end")
         machines, self._machines = self._machines.values(), {}
         if machines:
-            await asyncio.wait(
-                [in_background(one.transport.close()) for one in machines], timeout=_DISCONNECT_TIMEOUT
-            )
+            await asyncio.wait([in_background(one.close()) for one in machines], timeout=_DISCONNECT_TIMEOUT)
 
     def machine(self, target: Target) -> Machine:
         """Return the state that all work on a target shares."""
@@ -135,14 +162,60 @@ class ShellManager:
         """Start a job outside any session, without waiting for it."""
         self._jobs[job] = caller
         job.on_finish.append(lambda: self._jobs.__delitem__(job))
-        running = runner(self.machine(target), job, recording_id)
+        machine = self.machine(target)
         with target.secrets.activate():
-            self._add_pending_task(in_background(_run_and_finish(running, job)))
+            self._add_pending_task(in_background(self._run_job(machine, job, recording_id, caller, runner)))
         return job
 
     def jobs(self, *, caller: str = LOCAL_CALLER) -> list[Job]:
         """Return the caller's unfinished jobs that run outside a session."""
         return [job for job, owner in self._jobs.items() if owner == caller]
+
+    async def _run_job(
+        self, machine: Machine, job: Job, recording_id: str, caller: str, runner: Runner
+    ) -> None:
+        self._running[recording_id] = machine
+        try:
+            await _run_and_finish(runner(machine, job, recording_id), job)
+        finally:
+            self._running.pop(recording_id, None)
+        if job.leftovers and job in self._abandoned:  # it ended by itself just as it was stopped
+            self._end_processes(machine, [job.leftovers])
+        elif job.leftovers:
+            machine.leftovers.add(job.leftovers, caller)
+        elif job in self._abandoned and UNCONFIRMED in job.notes:
+            logger.warning("Command %s may still be running on %s.", recording_id, machine.target.address)
+
+    def _stop_with_leftovers(self, job: Job, reason: str) -> None:
+        self._abandoned.add(job)
+        job.stop(reason)
+
+    def _end_processes(self, machine: Machine, channels: list[ChannelProcesses]) -> None:
+        async def end() -> None:
+            if not await machine.processes.end_all(*channels):
+                logger.warning(
+                    "Processes of earlier commands may still be running on %s.", machine.target.address
+                )
+
+        if channels:
+            self._add_pending_task(in_background(end()))
+
+    async def _wait_for_pending_tasks(self, timeout: float) -> bool:
+        """Return whether all the pending tasks, and any that they add, end within `timeout` seconds."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._pending_tasks:
+                    await asyncio.wait(self._pending_tasks)
+        return not self._pending_tasks
+
+    def _log_unfinished(self, event: str) -> None:
+        for machine in self._machines.values():
+            names = [name for name, where in self._running.items() if where is machine]
+            names += [f"shell {one.root}" for one in sorted(machine.processes.due)]
+            if names:
+                more = f" and {len(names) - _MAX_LOGGED} more" if len(names) > _MAX_LOGGED else ""
+                listed = ", ".join(names[:_MAX_LOGGED]) + more
+                logger.warning("%s the processes of %s on %s.", event, listed, machine.target.address)
 
     def _on_session_end(self, key: tuple[str, str], reason: str) -> None:
         self._add_pending_task(self._sessions.pop(key).end(reason))

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from ..channels.recording_ids import reserve_recording_id
 from ..errors import ToolError
 from ..redaction.secrets import redact
-from ..util.logs import log_fault
+from ..util.logs import log_fault, logger
 from ..util.waiting import ChangeNotifier, in_background
 from .drivers.base import OutputSinks, Shell
 from .drivers.selection import new_shell
@@ -60,7 +60,11 @@ class PersistentSession:
         self._idle_timeout = idle_timeout
         self._on_end = on_end
         self._shell: Shell | None = None
+        self._closing_shells: set[Shell] = set()
+        """The shells that have been given up, until their processes are confirmed to have ended."""
         self._folder: str | None = None
+        self._unreported_move: ToolError | None = None
+        """A new shell could not enter the session's folder and no reply has said so. No command runs yet."""
         self._loss_unreported = False
         """A shell has ended and no reply has said so, so the next job must report `state_lost`."""
         self._used_at = time.monotonic()
@@ -87,6 +91,11 @@ class PersistentSession:
         return bool(self._shell and not self._shell.ended)
 
     @property
+    def notes(self) -> list[str]:
+        """What the caller should know about how the shell was started."""
+        return self._shell.notes if self._shell else []
+
+    @property
     def running(self) -> Job | None:
         job = self.jobs[0] if self.jobs else None
         return job if job and job.started and not job.finished else None
@@ -108,9 +117,7 @@ class PersistentSession:
 
     def submit(self, job: Job) -> Job:
         """Queue a job, without waiting for it."""
-        if self.end_reason or len(self.jobs) >= MAX_QUEUED:
-            full = ToolError(f"Session {self.id} already has {MAX_QUEUED} commands waiting.")
-            refusal = self._ended_error() if self.end_reason else full
+        if refusal := self._refusal():
             job.finish(refusal)
             raise refusal
         job.on_output = self._on_output
@@ -126,7 +133,7 @@ class PersistentSession:
         job = self.running
         if not (job and self._shell):
             raise ToolError(f"No command is running in session {self.id}, so nothing was sent.")
-        self._shell.send_input(text.encode())
+        self._shell.send_input(text)
         self.touch()
         return job
 
@@ -156,6 +163,15 @@ class PersistentSession:
             self._on_end(reason)
         return self._closing
 
+    def _refusal(self) -> ToolError | None:
+        """Return why a new command cannot be queued, if there is a reason."""
+        if self.end_reason:
+            return self._ended_error()
+        if len(self.jobs) >= MAX_QUEUED:
+            return ToolError(f"Session {self.id} already has {MAX_QUEUED} commands waiting.")
+        move, self._unreported_move = self._unreported_move, None
+        return move
+
     def _ended_error(self) -> ToolError:
         return ToolError(f"Session {self.id} has ended, as {self.end_reason}.")
 
@@ -173,8 +189,12 @@ class PersistentSession:
             while not (job.started or job.finished):
                 shell = self._shell
                 if not shell or shell.ended:
+                    promised = self._folder
                     async with job.preparing():
                         shell = await self._replace_shell()
+                    if promised and shell.folder != promised:
+                        self._fail_jobs_after_move(promised)
+                        break
                 await self._run_in_shell(shell, job)
         except ToolError as failure:
             if job.started:  # the queued jobs rely on shell state that is now lost
@@ -187,6 +207,20 @@ class PersistentSession:
             job.state_lost = True
             return ToolError(f"The session failed unexpectedly: {type(error).__name__}: {redact(str(error))}")
         return None
+
+    def _fail_jobs_after_move(self, promised: str) -> None:
+        """Fail every waiting job, since each was meant for a folder that the new shell is not in."""
+        move = ToolError(
+            f"The command never started: the session's shell had ended, and the new one could not enter "
+            f"{promised}. The session is now in {self._folder or 'the login folder'}, without its variables, "
+            "functions, options and jobs. Send the command again if it should run there.",
+            state_lost=True,
+        )
+        reported = any(job.awaited and not job.finished for job in self.jobs)
+        self._unreported_move, self._loss_unreported = None if reported else move, False
+        for job in self.jobs:
+            job.state_lost = True
+            job.finish(move)
 
     async def _run_in_shell(self, shell: Shell, job: Job) -> None:
         self.screen.clear()
@@ -211,7 +245,7 @@ class PersistentSession:
             self._add_lost_state_note(job, "The shell ended.")
             self._loss_unreported = not job.awaited or job.finished
             self._shell = None
-            in_background(shell.close())
+            self._retire(shell)
 
     def _add_lost_state_note(self, job: Job, event: str) -> None:
         job.state_lost = True
@@ -220,7 +254,7 @@ class PersistentSession:
     async def _replace_shell(self) -> Shell:
         if self._shell:
             self._loss_unreported = True
-            in_background(self._shell.close())
+            self._retire(self._shell)
             self._shell = None
         return await self._start_shell()
 
@@ -231,14 +265,32 @@ class PersistentSession:
         try:
             await shell.start(reserve_recording_id(self.id), self._folder)
         except BaseException:
-            in_background(shell.close())
+            self._retire(shell)
             raise
         self._shell, self._folder = shell, shell.folder
         return shell
 
+    def _retire(self, shell: Shell) -> None:
+        """Close a shell in the background. If that fails, it is tried again when the session ends."""
+        self._closing_shells.add(shell)
+        in_background(self._close_one(shell))
+
+    async def _close_one(self, shell: Shell) -> bool:
+        if confirmed := await shell.close():
+            self._closing_shells.discard(shell)
+        return confirmed
+
     async def _close_shell(self) -> bool:
-        shell, self._shell = self._shell, None
-        return await shell.close() if shell else True
+        """Close the shell, and the earlier ones that may still be running. Return whether all have ended."""
+        if self._shell:
+            self._closing_shells.add(self._shell)
+            self._shell = None
+        confirmed = all(await asyncio.gather(*map(self._close_one, self._closing_shells)))
+        if not confirmed:
+            logger.warning(
+                "Processes of session %s may still be running on %s.", self.id, self.target.address
+            )
+        return confirmed
 
     def _on_output(self, data: bytes) -> None:
         self.transcript.write(data)

@@ -197,7 +197,7 @@ def test_targets_are_tried_side_by_side(serve_https):
 @pytest.mark.parametrize(
     ("real", "named", "status", "detail"),
     [
-        ("dash", "bash", "failed", "Set shell to sh."),
+        ("dash", "bash", "ok", "bash runs commands. The account's login leads to another shell."),
         ("dash", "sh", "ok", "sh runs"),
         ("zsh", "bash", "ok", "zsh runs"),
         ("bash", "sh", "ok", "bash runs"),

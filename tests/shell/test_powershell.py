@@ -10,6 +10,8 @@ import pytest
 from aptl_mcp_common import ToolError
 from aptl_mcp_common.shell.job import Job
 from support.agent import agent_for, config_with
+from support.jobs import eventually
+from support.slow_link import slow_link
 from support.sshd import ssh_server
 from support.windows import LOGINS, check_steps, processes_with
 
@@ -74,6 +76,15 @@ CASES = {
         ("[pscustomobject]@{a = 1}; throw 'up'", "\na\n-\n1\n\n", 1, "up"),
         ("@{k = 1}.Keys; Get-Item / | Format-Table Name", "k\n\nName\n----\n/\n\n", 0),
     ],
+    "slow objects": [
+        ("[pscustomobject]@{a = 1}; Start-Sleep -m 600; [pscustomobject]@{a = 2}", "\na\n-\n1\n2\n\n", 0),
+    ],
+    "removed variables": [
+        ("Get-Variable | Remove-Variable -Force -EA 0; 'done'", "done\n", 0),
+        ("'ok'", "ok\n", 0),
+        ("sh -c 'exit 4'", "", 4),
+        ("$?", "False\n", 0),
+    ],
     "a changed shell": [
         ("function prompt { '> ' }; Set-StrictMode -Version Latest; $ErrorActionPreference = 'Stop'", "", 0),
         ("Get-Item /nope; 'not reached'", "", 1, MISSING),
@@ -137,6 +148,48 @@ async def test_a_timeout_ends_the_job_and_its_orphans(windows, manager, login, n
     assert (result.timed_out, result.state_lost, len(result.notes)) == (True, True, 1)
     assert not processes_with(nap)
     await check_steps(session, [('"$PWD"; Test-Path ~/rest', "/usr\nFalse\n", 0)])
+
+
+async def test_rows_that_wait_for_their_column_widths_survive_a_stop(session):
+    row = "[pscustomobject]@{port = 22}"
+    for command, last in [
+        (f"{row}; 'half done'; Start-Sleep 60", "  22\nhalf done\n"),
+        (f"& {{ {row}; Start-Sleep 60 }} | Format-Table -AutoSize", "  22\n"),
+    ]:
+        job = session.submit(Job(command, None))
+        expected = f"\nport\n----\n{last}"
+        assert await session.changes.wait_until(lambda: job.stdout.size >= len(expected), 30)  # noqa: B023
+        job.stop("the test says so")
+        await job.wait()
+        assert job.stdout.excerpt(100).text == expected
+
+
+async def test_a_new_shell_that_cannot_enter_the_folder_runs_nothing(session, server):
+    await session.run("$null = New-Item -Type Directory ~/gone; cd ~/gone; /bin/rmdir $PWD.Path; exit")
+    with pytest.raises(ToolError, match=f"could not enter .*/gone. The session is now in {server.home},"):
+        await session.run("'ran' > ran")
+    assert (await session.run("Test-Path ran")).stdout == "False\n"
+
+
+async def test_a_shell_that_outlived_its_connection_is_ended_on_closing(manager, server, nap):
+    async with slow_link(server.port) as link:
+        session = await manager.open_session(server.target(port=link.port))
+        job = await started(session, f"'up'; while ($true) {{ {nap} }}")
+        await eventually(lambda: processes_with(nap))
+        link.down = True
+        link.drop()
+        await job.wait()
+        assert not await session.close()
+        link.down = False
+        await manager.close()
+        assert not processes_with(nap)
+
+
+async def test_closing_ends_what_a_lone_command_left(manager, server, nap):
+    await manager.run(server.target(), f"sh -c '{nap} >/dev/null 2>&1 &'")
+    await eventually(lambda: processes_with(nap))
+    await manager.close()
+    assert not processes_with(nap)
 
 
 async def test_closing_ends_the_job(session, nap):

@@ -56,6 +56,7 @@ PACKAGES = [
     Package("checkers", "conformance mcp-inspector", npm=_CHECKERS),
     Package("dash", "dash", debian="dash"),  # conda-forge's `dash` is a web framework
     Package("dropbear", "dropbear dropbearkey", debian="dropbear-bin"),
+    Package("fish", "fish", conda="fish"),
     Package("git", "git", conda="git"),
     Package("helm", "helm", conda="kubernetes-helm=4"),
     Package("nginx", "nginx", conda="nginx=1"),
@@ -66,6 +67,7 @@ PACKAGES = [
     Package("openssh", "sshd sftp-server ssh-add ssh-agent ssh-keygen", conda="openssh=10"),
     Package("openssl", "openssl", conda="openssl"),
     Package("pwsh", "pwsh", conda="powershell=7"),
+    Package("tcsh", "tcsh", conda="tcsh"),
     Package("util-linux", "mount script setarch setpriv unshare", conda="util-linux"),
     Package("wine", "wine64 wineserver", debian="wine wine64"),
     Package("zsh", "zsh", conda="zsh=5"),

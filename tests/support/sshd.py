@@ -82,6 +82,7 @@ def ssh_server(
     port=None,
     password_hash="*",
     small_disk=False,
+    sftp=True,
 ):
     """Run an SSH server until the block ends.
 
@@ -93,6 +94,7 @@ def ssh_server(
     settings: More lines for sshd_config. They take precedence over the usual ones.
     password_hash: The hash of a password, which must be random: it gives a shell as the developer.
     small_disk: Whether `~/small` is a file system of 64 kB, which only the server's processes see.
+    sftp: Whether OpenSSH offers SFTP.
     """
     with tempfile.TemporaryDirectory(prefix="aptl-sshd-", ignore_cleanup_errors=True) as name:
         folder, port = Path(name), port or free_port()
@@ -107,7 +109,8 @@ def ssh_server(
             mounts.append(["--bind", folder / "shells", "/etc/shells"])
         else:
             forced = [f"ForceCommand {_write_wrapper(folder)}"] if kind == "wrapped" else []
-            command = _configure_openssh(folder, port, [*settings, *forced], environment)
+            subsystem = ["Subsystem sftp internal-sftp"] if sftp else []
+            command = _configure_openssh(folder, port, [*subsystem, *settings, *forced], environment)
         if small_disk:
             (folder / "home/small").mkdir()
             mounts.append(["-t", "tmpfs", "-o", "size=64k", "small", folder / "home/small"])
@@ -180,7 +183,6 @@ def _configure_openssh(folder, port, settings, environment):
         "PasswordAuthentication no",
         "PermitUserEnvironment yes",
         "AcceptEnv APTL_*",
-        "Subsystem sftp internal-sftp",
         # From 9.8 on, sshd locks out an address after failed logins, which tests cause on purpose.
         *(["PerSourcePenalties no"] if _openssh_version(sshd) >= (9, 8) else []),
     ]

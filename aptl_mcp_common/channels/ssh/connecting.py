@@ -9,6 +9,7 @@ import asyncssh
 
 from ...errors import ToolError
 from ...redaction.secrets import redact
+from .algorithms import AlgorithmSettings, mismatch_error, read_algorithm_settings
 from .credentials import credentials_of, local_path
 from .hostkeys import HostKeyCheck
 from .target import SSHTarget
@@ -16,8 +17,6 @@ from .target import SSHTarget
 CONNECT_TIMEOUT = 20
 _KEEPALIVE_INTERVAL = 5
 _MAX_MISSED_KEEPALIVES = 3
-# asyncssh prefers ChaCha20, which takes several times as much CPU for each packet.
-_FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr"
 
 
 class _Client(asyncssh.SSHClient):
@@ -76,6 +75,9 @@ async def _log_in(
     check: HostKeyCheck,
     tunnel: asyncssh.SSHClientConnection | None,
 ) -> asyncssh.SSHClientConnection:
+    settings = AlgorithmSettings()
+    if target.ssh_config:
+        settings = await asyncio.to_thread(read_algorithm_settings, target)
     while True:
         try:
             return await asyncssh.connect(
@@ -86,7 +88,7 @@ async def _log_in(
                 config=[local_path(target.ssh_config)] if target.ssh_config else None,
                 tunnel=tunnel or (),
                 client_factory=lambda: _Client(check, tunnel),
-                encryption_algs=_FAST_CIPHERS_FIRST,
+                encryption_algs=settings.encryption_algs,
                 compression_algs=None,
                 keepalive_interval=_KEEPALIVE_INTERVAL,
                 keepalive_count_max=_MAX_MISSED_KEEPALIVES,
@@ -95,7 +97,7 @@ async def _log_in(
                 x509_trusted_cert_paths=None,
                 agent_forwarding=False,
                 **credentials,
-                **check.options(),
+                **check.options(settings),
             )
         except asyncssh.HostKeyNotVerifiable:
             if not check.should_retry:
@@ -103,6 +105,8 @@ async def _log_in(
 
 
 def _connection_error(error: Exception, target: SSHTarget, host_is_trusted: bool) -> ToolError:
+    if mismatch := mismatch_error(error, target):
+        return mismatch
     # When a client has offered too many keys, sshd reports a protocol error instead of a denial.
     too_many_keys = host_is_trusted and isinstance(error, asyncssh.ProtocolError)
     if too_many_keys or isinstance(error, asyncssh.PermissionDenied):

@@ -9,6 +9,7 @@ from typing import Any
 import asyncssh
 
 from ...errors import ToolError
+from .algorithms import AlgorithmSettings
 from .known_hosts import KnownHosts, KnownKeys, host_name, public_text
 from .target import SSHTarget
 
@@ -37,12 +38,14 @@ class HostKeyCheck:
         self._host, self._port = target.host, target.port
         self._refused_types: set[str] = set()
         self._certificate_refused = False
+        self._settings = AlgorithmSettings()
         self._asked_for: list[str] = []
         self.refusal: ToolError | None = None
         self.passed = False
 
-    def options(self) -> dict[str, Any]:
+    def options(self, settings: AlgorithmSettings) -> dict[str, Any]:
         """Return options that make asyncssh trust no key by itself, and call us to check each one."""
+        self._settings = settings
         self._asked_for = self._algorithms()
         return {"known_hosts": self._revoked_keys_only, "server_host_key_algs": self._asked_for}
 
@@ -75,7 +78,8 @@ class HostKeyCheck:
             if key_type not in self._refused_types
             for name in _ALGORITHMS.get(key_type, [key_type])
         ]
-        return [*_CERTIFICATES, *plain] if known.authorities and not self._certificate_refused else plain
+        certificates = _CERTIFICATES if known.authorities and not self._certificate_refused else []
+        return self._settings.host_key_algs([*certificates, *plain])
 
     def _revoked_keys_only(self, host: str, address: str, port: int | None) -> KnownKeys:
         """Answer asyncssh's look-up of the host with the revoked keys only."""

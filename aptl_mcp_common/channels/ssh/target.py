@@ -35,11 +35,15 @@ class SSHTarget:
     """An OpenSSH client config to read."""
     shell: ShellName = "bash"
     encoding: str = "utf-8"
-    """The text encoding of cmd and its programs."""
+    """The text encoding of commands and their output. PowerShell always uses UTF-8."""
     columns: int = 200
     rows: int = 50
     hint: str = ""
     """Advice to add to the error when the machine cannot be reached."""
+
+    def __post_init__(self) -> None:
+        if self.host.startswith("[") and self.host.endswith("]"):  # as URLs write an IPv6 address
+            object.__setattr__(self, "host", self.host[1:-1])
 
     @cached_property
     def secrets(self) -> Secrets:

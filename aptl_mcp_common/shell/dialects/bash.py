@@ -1,8 +1,8 @@
 """The bash dialect."""
 
-from .sh import Sh, in_short_lines
+from .sh import ESCAPED_BYTES, Sh, in_short_lines
 
-_ESCAPES = {code: f"\\{code:03o}" for code in [*range(0x20), 0x7F, *b"\\'!"]}
+_ESCAPES = {code: f"\\{byte:03o}" for code, byte in (ESCAPED_BYTES | {ord("!"): ord("!")}).items()}
 
 
 class Bash(Sh):

@@ -1,5 +1,5 @@
 # The session functions that are specific to bash. session.sh says what each one is for.
-set +o emacs +o vi +o history +H; unset HISTFILE
+set +o emacs +o vi +o history +H; unset HISTFILE || :
 
 # The printf tests whether builtin still works. If not, POSIX mode is used, where no function can shadow unset.
 __aptl_restore_builtins() {

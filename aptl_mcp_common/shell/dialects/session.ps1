@@ -50,12 +50,23 @@ $printer = {
   param($state, $columns)
   Set-StrictMode -Off
   $ErrorActionPreference, $PSDefaultParameterValues = 'Continue', @{}
-  $format = { Microsoft.PowerShell.Utility\Out-String -Stream -Width $columns | Microsoft.PowerShell.Core\Out-Host }
+  $format = { Microsoft.PowerShell.Utility\Out-String -Stream -Width $columns }
+
+  # Prints the next lines of a table, except those that $earlyPrinter has printed already.
+  $state.PrintLines = {
+    [Diagnostics.DebuggerHidden()] param($table, $lines)
+    [Threading.Monitor]::Enter($table)
+    foreach ($line in $lines) {
+      if ($line) { $table.Held = $null }
+      if (++$table.Formatted -gt $table.Printed) { $table.Printed++; $Host.UI.WriteLine($line) }
+    }
+    [Threading.Monitor]::Exit($table)
+  }
 
   $state.Flush = {
     [Diagnostics.DebuggerHidden()] param()
     $table, $state.Table, $state.Shape = $state.Table, $null, $null
-    if ($table) { $table.End() }
+    if ($table) { & $state.PrintLines $table $table.Formatter.End(); $table.Held = $null }
   }
 
   $state.Show = {
@@ -72,10 +83,18 @@ $printer = {
     elseif ($item -is [Management.Automation.PSCustomObject]) { $shape += $item.PSObject.Properties.Name }
     if ($shape -ne $state.Shape -or -not $state.Table) {
       & $state.Flush
-      $state.Shape, $state.Table = $shape, $format.GetSteppablePipeline()
-      $state.Table.Begin($true)
+      $held = [Collections.ArrayList]::Synchronized([Collections.ArrayList]::new())
+      $table = @{ Formatter = $format.GetSteppablePipeline(); Held = $held; Formatted = 0; Printed = 0 }
+      $table.Formatter.Begin($true)
+      $state.Shape, $state.Table = $shape, $table
     }
-    $state.Table.Process($item)
+    $table = $state.Table
+    $lines = $table.Formatter.Process($item)
+    if ($lines.Count) { & $state.PrintLines $table $lines }
+    if ($null -ne $table.Held) {
+      $null = $table.Held.Add($item), $state.RowsHeld.Set()
+      if ($state.EarlyPrinter.InvocationStateInfo.State -eq 'NotStarted') { $null = $state.EarlyPrinter.BeginInvoke() }
+    }
   }
 
   # When a pipeline ends in a command named Out-Default, programs write straight to stdout and stderr, so
@@ -84,10 +103,10 @@ $printer = {
     [Diagnostics.DebuggerHidden()] param([Parameter(ValueFromPipeline)] $__aptl_item)
     begin { if (-not $__aptl.Succeeded) { Microsoft.PowerShell.Utility\Write-Error '' -ErrorAction Ignore } }
     process {
-      if ($?) { & $__aptl.Show $__aptl_item }
+      if ($__aptl.Status.Value) { & $__aptl.Show $__aptl_item }
       else { & $__aptl.Show $__aptl_item; Microsoft.PowerShell.Utility\Write-Error '' -ErrorAction Ignore }
     }
-    end { $__aptl.Succeeded = $?; & $__aptl.Flush }
+    end { $__aptl.Succeeded = $__aptl.Status.Value; & $__aptl.Flush }
   }
   $state.Print = Get-Command Out-Default -CommandType Function
   New-Variable __aptl $state -Scope Global -Option Constant
@@ -111,11 +130,33 @@ $printer = {
   Export-ModuleMember
 }
 
-$state = @{ Succeeded = $true }
+# PowerShell holds back the first rows of a table to choose its column widths, until another row comes or
+# the command ends. A command that is stopped would lose them, so this prints them from another thread.
+$earlyPrinter = {
+  param($state, $columns, $ui)
+  while ($state.RowsHeld.WaitOne()) {
+    [Threading.Thread]::Sleep(100)
+    $table = $state.Table
+    $held = $table.Held
+    if (-not $held) { continue }
+    $rows = $held.ToArray()
+    # The rows from Format-Table get their column widths only once the records that end a table follow.
+    if ($rows[0].PSTypeNames[0] -like '*.FormatStartData') { $rows += (@{ a = 1 } | Format-Table)[-2, -1] }
+    try { $lines = ($rows | Out-String -Width $columns).TrimEnd() -split '\r?\n' } catch { continue }
+    [Threading.Monitor]::Enter($table)
+    while ($null -ne $table.Held -and $table.Printed -lt $lines.Count) { $ui.WriteLine($lines[$table.Printed++]) }
+    [Threading.Monitor]::Exit($table)
+  }
+}
+
+$state = [hashtable]::Synchronized(@{ Succeeded = $true; RowsHeld = [Threading.AutoResetEvent]::new($false) })
+$state.EarlyPrinter = [powershell]::Create().AddScript("$earlyPrinter").AddArgument($state).AddArgument($columns).AddArgument($Host.UI)
 $runspace = [runspacefactory]::CreateRunspace($Host)
 $runspace.ThreadOptions = 'ReuseThread'
 $runspace.Open()
 $variables = $runspace.SessionStateProxy.PSVariable
+# This is $?. It is kept here, because a command can remove the variable.
+$state.Status = $variables.Get('?')
 $variables.Set('OutputEncoding', $utf8)
 $variables.Set('ProgressPreference', 'SilentlyContinue')
 $env:PAGER = $env:GIT_PAGER = 'cat'
@@ -139,6 +180,7 @@ function Invoke-Helper($block) { $null = (New-Pipeline '& $args[0]').AddArgument
 
 function Invoke-Text($text) {
   if (-not $variables.Get('LASTEXITCODE').Attributes.Count) { Invoke-Helper $state.Watch }
+  if (-not $variables.Get('?')) { $variables.Set($state.Status) }
   $state.Code = $null
   $pipeline = New-Pipeline $text
   $pipeline.Commands.Commands[0].MergeMyResults('Error', 'Output')
@@ -168,7 +210,8 @@ function Invoke-Text($text) {
 
 function Get-Folder { '"' + $runspace.SessionStateProxy.Path.CurrentLocation.Path + '"' }
 
-Send-Marker "S$PID$(if ($onWindows) { '/windows' }) $(Get-Folder)"
+$identity = if ($onWindows) { "$PID/windows" } else { (Import-Native libc getsid ([int]) ([int]))::getsid(0) }
+Send-Marker "S$identity $(Get-Folder)"
 while ($request = $requests.ReadLine()) {
   $token, $encoded = $request.Split(' ')
   Send-Marker B

@@ -9,6 +9,9 @@
 #   __aptl_schedule          Does whatever the dialect needs between loading a command and running it.
 #   __aptl_watch_prompt      Makes the prompt print marker P, which says that the shell abandoned the frame.
 
+# Exports each NAME=VALUE. With eval, a variable that a start-up file made read-only fails alone.
+__aptl_export() { for __aptl_line; do BUILTIN eval "export $__aptl_line" || BUILTIN :; done; }
+
 # Prints a marker. It opens the terminal by name, because a command may have redirected any descriptor.
 __aptl_mark() { BUILTIN printf '\036%s%s\037\n' "$__aptl_token" "$1" >|/dev/tty; }
 
@@ -24,7 +27,7 @@ __aptl_load() {
 __aptl_begin() {
   __aptl_text=
   __aptl_watch_prompt
-  case $__aptl_flags:${TERM-} in *t*:dumb) TERM=linux __aptl_flags=$__aptl_flags+ ;; esac
+  case $__aptl_flags:${TERM-} in *t*:dumb) __aptl_export TERM=linux; __aptl_flags=$__aptl_flags+ ;; esac
   if BUILTIN jobs %%; then __aptl_mark 'B&'; else __aptl_mark B; fi
   case $__aptl_allexport in 1) BUILTIN set -a ;; esac
   case ${__aptl_errexit-} in 1) __aptl_errexit= __aptl_status=0; BUILTIN set -e ;; esac
@@ -40,7 +43,7 @@ __aptl_end() {
     __aptl_running= __aptl_status=$1
     __aptl_reset_prompt
     BUILTIN trap '{ __aptl_abandon; } 2>/dev/null' URG
-    case $__aptl_flags:${TERM-} in *+:linux) TERM=dumb ;; esac
+    case $__aptl_flags:${TERM-} in *+:linux) __aptl_export TERM=dumb ;; esac
     case $__aptl_flags in *s*) BUILTIN command -p stty sane -echo -ixon </dev/tty || BUILTIN : ;; esac
     __aptl_mark "E$1 ${!:-0} ${PWD-}"
     __aptl_failed_reads=

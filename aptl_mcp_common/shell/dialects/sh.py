@@ -1,6 +1,7 @@
 """The POSIX shell dialect, for dash and BusyBox ash. The bash and zsh dialects extend it."""
 
 import re
+import shlex
 from collections.abc import Callable
 from functools import cached_property
 from importlib.resources import files
@@ -10,20 +11,32 @@ from .base import ShellFormatter
 # BusyBox and the macOS terminal accept at most 1,024 bytes a line. A piece fits on a line even when quoted.
 _PIECE = re.compile(r"[ -&(-\[\]-~]{1,800}|.{1,150}", re.DOTALL)
 _LINE_BYTES = 850
-_CONTROL = re.compile(r"[\x01-\x09\x0b-\x1f\x7f]")
-_PRINTF_ESCAPES = {code: f"\\0{code:03o}" for code in [*range(0x20), 0x7F, *b"\\'"]}
+_NEEDS_ESCAPES = re.compile(r"[\x01-\x09\x0b-\x1f\x7f\udc80-\udcff]")
+ESCAPED_BYTES = {code: code for code in [*range(0x20), 0x7F, *b"\\'"]} | {
+    0xDC00 + byte: byte for byte in range(0x80, 0x100)
+}
+"""The characters to write as octal escapes, with the byte of each. A surrogate stands for a raw byte."""
+_PRINTF_ESCAPES = {code: f"\\0{byte:03o}" for code, byte in ESCAPED_BYTES.items()}
 _ONLY_COMMENTS = re.compile(r"(?:[ \t\n]|#[^\n]*+)*+")
 
 _DISCARD_OUTPUT = ">/dev/null 2>&1"
 END_PROBE = f'{{ \\__aptl_end "$?"; }} {_DISCARD_OUTPUT}'
 """Makes the shell print the end marker of a command that it abandoned. At other times it does nothing."""
 
-NO_PAGERS = "export PAGER=cat GIT_PAGER=cat MANPAGER=cat SYSTEMD_PAGER=cat"
+PAGER_SETTINGS = "PAGER=cat GIT_PAGER=cat MANPAGER=cat SYSTEMD_PAGER=cat"
 
 
 def marker_command(token: str, message: str) -> str:
     """Return a command that prints a marker. The shell expands variables in `message`."""
     return f"printf '\\036%s%s\\037\\n' {token} \"{message}\""
+
+
+def one_line_assignment(name: str, value: str) -> str:
+    """Return a command that sets a shell variable, on a single line of any length."""
+    if value.isprintable():
+        return f"{name}={shlex.quote(value)}"
+    # The dot protects final newlines, which a substitution would drop.
+    return f"{name}=$(printf %b '{value.translate(_PRINTF_ESCAPES)}.'); {name}=${{{name}%.}}"
 
 
 def forced_end_probe(token: str) -> str:
@@ -33,15 +46,6 @@ def forced_end_probe(token: str) -> str:
     terminal.
     """
     return f"__aptl_token={token} __aptl_running=1; {END_PROBE}\n"
-
-
-def dialect_probe(token: str) -> str:
-    """Return a command that makes a shell report its dialect.
-
-    It also turns off zsh's line editor, which must be off before any more input is sent.
-    """
-    dialect = marker_command(token, "H${BASH_VERSION:+bash}${ZSH_VERSION:+zsh}")
-    return f' [ -n "${{ZSH_VERSION-}}" ] && unsetopt zle; {dialect}\n'
 
 
 class Sh(ShellFormatter):
@@ -81,7 +85,7 @@ class Sh(ShellFormatter):
     def setup(self, token: str, folder: str | None) -> str:
         """Return the text that prepares a new shell. The shell prints an end marker when it is ready."""
         return (
-            f"{self._function_definitions}\n{NO_PAGERS} PYTHON_BASIC_REPL=1\n"
+            f"{self._function_definitions}\n__aptl_export {PAGER_SETTINGS} PYTHON_BASIC_REPL=1\n"
             + (f"{self._builtin} {self.change_folder(folder)}\n" if folder else "")
             + f"__aptl_setup {token}\n"
         )
@@ -98,7 +102,7 @@ class Sh(ShellFormatter):
         return f"export {name}={self.quote(value)}"
 
     def _word(self, text: str) -> str:
-        if not _CONTROL.search(text):
+        if not _NEEDS_ESCAPES.search(text):
             return in_short_lines(text, lambda piece: "'" + piece.replace("'", "'\\''") + "'")
         body = text.rstrip("\n")  # a substitution drops final newlines
         escaped = in_short_lines(body, lambda piece: f"'{piece.translate(_PRINTF_ESCAPES)}'")
@@ -109,7 +113,7 @@ def in_short_lines(text: str, literal: Callable[[str], str]) -> str:
     """Split `text` into pieces, quote each with `literal`, and join them into one word on short lines."""
     lines, room = [""], _LINE_BYTES
     for piece in map(literal, _PIECE.findall(text) or [""]):
-        size = len(piece.encode(errors="surrogateescape"))
+        size = len(piece.encode())
         if size > room:
             lines.append("")
             room = _LINE_BYTES

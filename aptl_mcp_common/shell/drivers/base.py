@@ -1,9 +1,12 @@
 """The interface between a session and the shell process that runs its commands."""
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from ...channels.sinks import Sink
+from ...util.waiting import in_background
 from ..job import Job
 from ..machine import Machine
 
@@ -28,6 +31,10 @@ class Shell(ABC):
         self._sinks = sinks
         self.folder: str | None = None
         """The working folder after the last command."""
+        self.notes: list[str] = []
+        """What the caller should know about how the shell was started."""
+        self._closing: asyncio.Task[bool] | None = None
+        self._closed_at = 0.0
 
     @property
     @abstractmethod
@@ -49,9 +56,19 @@ class Shell(ABC):
         """
 
     @abstractmethod
-    def send_input(self, data: bytes) -> None:
+    def send_input(self, text: str) -> None:
         """Send input to the running command."""
 
-    @abstractmethod
     async def close(self) -> bool:
-        """End the shell and its jobs. Return whether they are confirmed to have ended."""
+        """End the shell and its jobs. Return whether they are confirmed to have ended.
+
+        If they are not, a later call tries again.
+        """
+        self._closed_at = self._closed_at or time.monotonic()
+        if not self._closing or (self._closing.done() and not self._closing.result()):
+            self._closing = in_background(self._close())
+        return await asyncio.shield(self._closing)
+
+    @abstractmethod
+    async def _close(self) -> bool:
+        """Make one attempt at what `close` does."""

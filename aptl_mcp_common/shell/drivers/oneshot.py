@@ -4,20 +4,25 @@ import time
 from collections.abc import Callable
 
 from ...channels.base import Channel
+from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
 from ...redaction.secrets import redact
-from ..dialects.sh import NO_PAGERS, Sh, marker_command
+from ..dialects.oneshot import command_line
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
 from ..output.markers import MarkerScanner, new_token
+from .base import START_TIMEOUT
+from .encoding import Transcoder, as_target_bytes
+from .process_table import ChannelProcesses
 
-_MAX_INLINE_COMMAND_BYTES = 8000  # Dropbear limits a command line to 9,000 bytes
+_SILENT_LOGIN_SECONDS = 3
 _DRAIN_SECONDS = 0.3
 _DRAIN_MIN_BYTES = 4096
 _KILLED_EXIT_CODE = 128 + 9  # how a shell reports a process that SIGKILL ended
+_STDOUT_REDIRECTED_NOTE = "The command's stdout is missing, as a start-up file of the account redirects it."
 _LEFT_RUNNING_NOTE = (
     "A process that the command left in the background still holds its output open. "
     "What it prints from now on is dropped: redirect it to a file, or use a session."
@@ -27,14 +32,20 @@ _LEFT_RUNNING_NOTE = (
 class _Stream:
     """Stdout or stderr. Text before the first marker comes from the login, so it is kept apart."""
 
-    def __init__(self, token: str, sink: Sink, on_message: Callable[[bytes], None]) -> None:
+    def __init__(self, token: str, encoding: str, sink: Sink, on_message: Callable[[bytes], None]) -> None:
         self.preamble = Tail(2000)
         self._sink = sink
         self._on_message = on_message
         self._filter: EscapeFilter | None = None
         self.scanner = MarkerScanner(token, self._text, self._message)
+        self.transcoder = Transcoder(encoding, self.scanner.write)
+
+    @property
+    def has_marker(self) -> bool:
+        return self._filter is not None
 
     def flush(self) -> None:
+        self.transcoder.flush()
         self.scanner.flush()
         if self._filter:
             self._filter.flush()
@@ -50,21 +61,25 @@ class _Stream:
 class OneShot:
     """Runs one command in a channel of its own.
 
-    The shell first prints a marker with its pid, so that the command can be stopped. Behind a wrapper,
-    it also prints a marker `E<status>` after the command.
+    The first command line for a target is written for a POSIX login shell. If the login shell is of
+    another kind, that line fails as a whole. From then on, the login shell is only asked to start sh.
     """
 
-    def __init__(self, machine: Machine, job: Job, recording_id: str) -> None:
+    def __init__(self, machine: Machine, job: Job, recording_id: str, *, through_sh: bool) -> None:
         self._machine = machine
         self._job = job
         self._recording_id = recording_id
-        token = new_token()
-        self._command_line, self._stdin = _command_line(job.command, token)
-        self._stdout = _Stream(token, job.write_stdout, self._on_message)
-        self._stderr = _Stream(token, job.write_stderr, discard)
-        self._channel = Channel(job.changes, self._stdout.scanner.write, self._stderr.scanner.write)
+        self._through_sh = through_sh
+        token, target = new_token(), machine.target
+        self._stdout = _Stream(token, target.encoding, job.write_stdout, self._on_message)
+        self._stderr = _Stream(token, target.encoding, job.write_stderr, discard)
+        command = as_target_bytes(job.command, target.encoding)
+        self._command_line, self._stdin = command_line(command, token, target.shell, through_sh=through_sh)
+        self._channel = Channel(job.changes, self._stdout.transcoder.write, self._stderr.transcoder.write)
         self._pid: int | None = None
         self._on_terminal = False
+        self._not_loaded = False
+        self._login_was_silent = False
         self._reported_code: int | None = None
         """The exit code from the end marker, which is printed only behind a wrapper."""
 
@@ -75,6 +90,12 @@ class OneShot:
             await self._machine.transport.start(
                 channel, self._command_line, recording_id=self._recording_id, before_send=job.start
             )
+        if await self._login_shell_refused():
+            # The command cannot run twice: it is sent again only after a marker has come through, which
+            # shows that the first line's marker would have come through too.
+            channel.close()
+            await OneShot(self._machine, job, fresh_id(self._recording_id), through_sh=True).run()
+            return
         await job.changes.wait_until(lambda: self._command_ended or job.stop_reason)
         if not self._command_ended:
             await self._end_processes(opened_at)
@@ -88,11 +109,40 @@ class OneShot:
         self._stderr.flush()
         channel.stdout = channel.stderr = discard
         if not job.stop_reason:
+            if self._pid:
+                job.leftovers = ChannelProcesses(self._pid, opened_at, time.monotonic())
             self._store_outcome()
+
+    async def _login_shell_refused(self) -> bool:
+        """Wait for the first marker. Return whether the login shell failed on our POSIX line instead."""
+        job, channel = self._job, self._channel
+
+        def answered() -> object:
+            return self._pid or channel.ended or job.stop_reason
+
+        # Closing the input gives up on a command that is sent there, so that waits for longer.
+        if not await job.changes.wait_until(
+            answered, START_TIMEOUT if self._stdin else _SILENT_LOGIN_SECONDS
+        ):
+            self._login_was_silent = True
+            channel.send_eof()  # a start-up file may have started a program that waits for input
+        await job.changes.wait_until(answered)
+        await job.changes.wait_until(
+            lambda: self._pid or channel.closed or job.stop_reason, _SILENT_LOGIN_SECONDS
+        )
+        if self._through_sh or self._pid or job.stop_reason or channel.lost or not channel.closed:
+            return False
+        complained = self._stdout.preamble.size or self._stderr.preamble.size
+        return bool(complained) and not (self._stderr.has_marker or self._shell_was_replaced)
+
+    @property
+    def _shell_was_replaced(self) -> bool:
+        """Whether the login ran until its input was closed, and did not complain of our line."""
+        return self._login_was_silent and not (self._channel.exit_code or self._stderr.preamble.size)
 
     @property
     def _command_ended(self) -> bool:
-        return self._channel.closed or self._channel.exited or self._reported_code is not None
+        return self._channel.ended or self._reported_code is not None
 
     @property
     def _ended_by_itself(self) -> bool:
@@ -107,8 +157,12 @@ class OneShot:
             self._channel.stdout = discard
         elif message.isdigit() and self._pid is None:
             self._pid, self._on_terminal = int(message), self._stdout.scanner.crlf
-            if self._stdin:
+            if self._through_sh:
+                self._machine.login_is_posix = False
+            if self._stdin and not self._job.stop_reason:
                 self._channel.send(self._stdin)
+        elif message == b"N":
+            self._not_loaded = True
         self._job.changes.notify()
 
     async def _drain(self) -> None:
@@ -128,8 +182,10 @@ class OneShot:
 
     async def _end_processes(self, opened_at: float) -> None:
         job = self._job
-        await job.changes.wait_until(lambda: self._pid or self._channel.closed, 1)
-        if not (self._pid and await self._machine.processes.end_all(self._pid, opened_at)):
+        # The command has been sent, so it will run however slow the link or the login is.
+        await job.changes.wait_until(lambda: self._pid or self._channel.closed, START_TIMEOUT)
+        processes = self._pid and ChannelProcesses(self._pid, opened_at, time.monotonic())
+        if not (processes and await self._machine.processes.end_all(processes)):
             job.notes.append(UNCONFIRMED)
 
     def _store_outcome(self) -> None:
@@ -139,35 +195,34 @@ class OneShot:
             job.exit_code = self._reported_code
         elif channel.lost:
             raise connection_lost_error(self._machine.target)
-        elif self._pid is None:
-            printed = (self._stdout.preamble.take() + self._stderr.preamble.take()).decode(errors="replace")
-            printed = redact(printed).strip()
-            raise ToolError(
-                f"{self._machine.target.address} did not run the command. Check that its login shell is a "
-                f"POSIX shell, as the config's shell key says. It printed: {printed or 'nothing'}",
-                step="shell",
-                config_key="shell",
-            )
+        elif self._pid is None and self._stderr.has_marker:
+            job.exit_code, job.signal = channel.exit_code, channel.signal
+            job.notes.append(_STDOUT_REDIRECTED_NOTE)
+        elif self._pid is None or self._not_loaded:
+            raise self._not_run_error()
         elif not (self._on_terminal and channel.exit_code == 0):  # a wrapper may exit with 0 after a failure
             job.exit_code, job.signal = channel.exit_code, channel.signal
 
-
-def _command_line(command: str, token: str) -> tuple[str, bytes]:
-    """Return the command line for the login shell, and the input to send after its first marker.
-
-    A command that is too long for the command line is sent as that input.
-    """
-    quoted = Sh().quote(command)
-    load, stdin = f"__aptl={quoted}", b""
-    if len(quoted.encode()) > _MAX_INLINE_COMMAND_BYTES:
-        stdin = f"{quoted}\n".encode()
-        lines = stdin.count(b"\n")
-        load = f'eval "__aptl=$(head -n {lines})"'
-    run = 'eval "$__aptl" </dev/null'
-    # Behind a wrapper, the command gets a process group of its own, so that its background processes
-    # survive the terminal's hang-up. A marker reports its status, because the wrapper may not.
-    wrapped = f"{NO_PAGERS}; set -m; (set +m; {run}); {marker_command(token, 'E$?')}"
-    plain = f"{marker_command(token, '')} >&2; {run}"
-    no_echo = "[ -t 0 ] && stty -echo; " if stdin else ""
-    report_pid = marker_command(token, "$$")
-    return f"{no_echo}{report_pid}; {load}; if [ -t 1 ]; then {wrapped}; else {plain}; fi", stdin
+    def _not_run_error(self) -> ToolError:
+        printed = (self._stdout.preamble.take() + self._stderr.preamble.take()).decode(errors="replace")
+        outcome = "did not run the command"
+        if self._not_loaded:
+            cause = "Its shell could not read the command, which needs the program head."
+        elif self._shell_was_replaced:
+            cause = (
+                "A start-up file, such as .bashrc, seems to replace the shell in every login. The operator "
+                "can limit that to interactive ones: `case $- in *i*) exec fish ;; esac`. Or use a session."
+            )
+        else:
+            if not printed:  # a start-up file may have hidden all of its output
+                outcome = "gave no sign of running the command"
+            cause = (
+                "Its login ended first. Check the account's login shell, its start-up files and any forced "
+                "command. For a Windows machine, set the config's shell key."
+            )
+        return ToolError(
+            f"{self._machine.target.address} {outcome}. {cause} "
+            f"It printed: {redact(printed).strip() or 'nothing'}",
+            step="shell",
+            config_key="shell",
+        )

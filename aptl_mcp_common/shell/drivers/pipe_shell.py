@@ -5,8 +5,6 @@ a command, and X if it exits. A marker's message is that letter, a value (the sh
 and otherwise the exit code), and the working folder in quotes.
 """
 
-import asyncio
-import codecs
 import re
 import time
 from abc import abstractmethod
@@ -25,10 +23,12 @@ from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
 from ..output.markers import MarkerScanner, new_token
 from .base import START_TIMEOUT, OutputSinks, Shell
+from .encoding import Transcoder
+from .process_table import ChannelProcesses
 
 _MESSAGE = re.compile(r'(?:\d+-)?([SBEX])(\S*) ?(?:"(.*)")?', re.DOTALL)
 _NUMBER = re.compile(r"-?[0-9]+")
-_CTRL_C = b"\x03"
+_CTRL_C = "\x03"
 _DRAIN_SECONDS = 0.3
 
 
@@ -42,14 +42,15 @@ class _Stream:
         """The shell is still starting or running a command, as far as this stream has shown."""
         self._late = late
         self._on_message = on_message
-        self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
         self._filter = EscapeFilter(self.preamble.write, crlf=False)
         self._scanner = MarkerScanner(token, lambda data: self._filter.write(data), self._message)
+        self._transcoder = Transcoder(encoding, self._scanner.write)
 
     def write(self, data: bytes) -> None:
-        self._scanner.write(self._decoder.decode(data).encode() if self._decoder else data)
+        self._transcoder.write(data)
 
     def flush(self) -> None:
+        self._transcoder.flush()
         self._scanner.flush()
         self._filter.flush()
 
@@ -81,7 +82,6 @@ class PipeShell(Shell):
         self._frame_count = 0
         self._exit_code: int | None = None
         self._exit_marker_seen = False
-        self._closing: asyncio.Task[bool] | None = None
         self._new_channel()
 
     @abstractmethod
@@ -92,9 +92,13 @@ class PipeShell(Shell):
     async def _end_processes(self) -> bool:
         """End the shell and all that it started. Return whether they are confirmed to have ended."""
 
+    def _processes(self, closed_at: float) -> ChannelProcesses | None:
+        """Return how to find the shell's processes in /proc, if the target has that."""
+        return None
+
     @property
     def ended(self) -> bool:
-        return self._exit_marker_seen or bool(self._closing) or self._channel_ended
+        return self._exit_marker_seen or bool(self._closing) or self._channel.ended
 
     async def start(self, recording_id: str, folder: str | None) -> None:
         printed: list[str] = []
@@ -115,7 +119,9 @@ class PipeShell(Shell):
             self._new_channel()
         if folder:
             self._send(self._frame(self._formatter.change_folder(folder)), discard, discard)
-            await self._changes.wait_until(lambda: self._idle or self._channel_ended)
+            await self._changes.wait_until(lambda: self._idle or self._channel.ended)
+            if not self._idle:
+                raise self._start_error("ended", [])
 
     async def run(self, job: Job) -> None:
         frame = self._frame(job.command)
@@ -123,10 +129,10 @@ class PipeShell(Shell):
         self._job = job
         self._channel.changes = self._changes = job.changes
         self._send(frame, self._also_on_screen(job.write_stdout), self._also_on_screen(job.write_stderr))
-        await self._changes.wait_until(lambda: self._idle or self._channel_ended or job.stop_reason)
+        await self._changes.wait_until(lambda: self._idle or self._channel.ended or job.stop_reason)
         if self._idle:
             job.exit_code = self._exit_code
-        elif self._channel_ended:
+        elif self._channel.ended:
             await self._drain()
             self._store_outcome_after_exit(job)
         else:
@@ -143,20 +149,18 @@ class PipeShell(Shell):
         except BaseException:
             in_background(self.close())
             raise
+        if not job.stop_reason:
+            job.leftovers = self._processes(time.monotonic())
         self._ask_to_exit()
 
-    def send_input(self, data: bytes) -> None:
-        if data != _CTRL_C or not self._job:
+    def send_input(self, text: str) -> None:
+        if text != _CTRL_C or not self._job:
             raise ToolError(
                 f"{self._name} runs on pipes, where a command's input is empty, so nothing was sent. Pipe "
                 "the input into the program as part of the command. The only input that works is ctrl-c on "
                 "its own, which ends the command and restarts the shell."
             )
         self._job.stop("Ctrl-C was pressed")
-
-    async def close(self) -> bool:
-        self._closing = self._closing or in_background(self._close())
-        return await asyncio.shield(self._closing)
 
     def _ask_to_exit(self) -> None:
         self._channel.send_eof()
@@ -190,10 +194,6 @@ class PipeShell(Shell):
     @property
     def _idle(self) -> bool:
         return not any(stream.busy for stream in self._streams)
-
-    @property
-    def _channel_ended(self) -> bool:
-        return self._channel.closed or self._channel.exited
 
     def _new_channel(self) -> None:
         self._streams = [

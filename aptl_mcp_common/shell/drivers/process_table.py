@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import NamedTuple
@@ -15,6 +15,7 @@ _STAT = re.compile(rb"^(\d+) \((.*)\) [^ZX]((?: -?\d+){31,})", re.MULTILINE)  # 
 _START, _IGNORED, _CAUGHT = 18, 29, 30  # fields of /proc/PID/stat, where the parent's pid is field 0
 _TICKS_PER_SECOND = 100
 _CLOCK_TOLERANCE = 0.25
+_LISTING_DELAY = 2  # the most that a slow link is taken to add to a process's estimated start time
 _RECENT_PIDS = 10_000
 
 
@@ -54,11 +55,22 @@ class Process(NamedTuple):
         return ignores_keys and Signals.TERM not in self.ignored
 
 
+class ChannelProcesses(NamedTuple):
+    """Identifies a channel's first process and all that it started. Times are on the monotonic clock."""
+
+    root: int
+    """The pid of the first process, which is also the id of their session or process group."""
+    opened_at: float
+    closed_at: float
+    """When we stopped using the channel. If all its processes have ended since, the pid may be another's."""
+
+
 @dataclass(frozen=True)
 class ProcessTable:
     """A target's processes, by pid. It is empty if the target has no /proc or did not answer."""
 
     processes: dict[int, Process]
+    answered: bool = True
 
     @classmethod
     def parse(cls, listing: bytes) -> "ProcessTable":
@@ -83,10 +95,31 @@ class ProcessTable:
             found |= children
         return found
 
-    def channel_processes(self, root: int, opened_at: float) -> set[int]:
+    def still_running(self, channels: Iterable[ChannelProcesses]) -> list[ChannelProcesses]:
+        """Return the channels that have a process left.
+
+        A pid is not reused while a session or group has it as its id. So a process that dates from the
+        channel's time proves that all the others with that id belong to the channel too.
+        """
+        members: dict[int, list[Process]] = {}
+        for process in self.processes.values():
+            for one_id in {process.pid, process.session, process.group}:
+                members.setdefault(one_id, []).append(process)
+        return [
+            channel
+            for channel in channels
+            if any(
+                one.started_since(channel.opened_at) and one.started_at <= channel.closed_at + _LISTING_DELAY
+                for one in members.get(channel.root, [])
+            )
+        ]
+
+    def channel_processes(self, channel: ChannelProcesses) -> set[int]:
         """Return a channel's first process and all that it started, even if that process has exited."""
+        root = channel.root
         return self.with_descendants(
-            root, lambda one: root in (one.pid, one.session, one.group) and one.started_since(opened_at)
+            root,
+            lambda one: root in (one.pid, one.session, one.group) and one.started_since(channel.opened_at),
         )
 
     def _is_detached(self, process: Process, root: int) -> bool:

@@ -6,6 +6,7 @@ terminal's foreground process group.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -13,9 +14,13 @@ from ...channels.base import Channel, Transport
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...util.waiting import ChangeNotifier, in_background
-from .process_table import LIST_COMMAND, ProcessTable
+from ..dialects.login import in_sh
+from .process_table import LIST_COMMAND, ChannelProcesses, ProcessTable
 
-_BATCH_TIMEOUT = 3
+_BATCH_TIMEOUT = 10  # enough to log in again on a slow link
+_RETRY_SECONDS = (1, 2, 4, 8, 15, *[30] * 20)
+_SILENCE_SECONDS = 1
+_MAX_BLIND_HANGUP_SECONDS = 5
 _MAX_SIGNALS_PER_COMMAND = 800  # Dropbear limits a command line to 9,000 bytes
 _NO_SIGNAL = "0"
 # Each step waits that many seconds, sends the signal, and then checks which processes are left.
@@ -34,6 +39,10 @@ class RemoteProcesses:
         self._signals_after_listing: list[tuple[str, int]] = []
         self._next_batch: asyncio.Task[ProcessTable] | None = None
         self._batch_lock = asyncio.Lock()
+        self._retrying: asyncio.Task[None] | None = None
+        self._closed = False
+        self.due: set[ChannelProcesses] = set()
+        """The processes that are being ended, or that wait for the target to answer again."""
 
     async def table(self) -> ProcessTable:
         return await self.signal(_NO_SIGNAL, ())
@@ -52,22 +61,55 @@ class RemoteProcesses:
         self._next_batch = self._next_batch or in_background(self._run_batch())
         return await asyncio.shield(self._next_batch)
 
-    async def end_all(self, pid: int, opened_at: float) -> bool:
-        """End a channel's shell and all that it started. Return whether they are confirmed to have ended.
+    async def end_all(self, *channels: ChannelProcesses) -> bool:
+        """End the channels' shells and all that they started. Return whether that is confirmed.
 
-        `opened_at` is when the channel was opened, on the monotonic clock.
+        If the target cannot be reached, this keeps trying in the background for about ten minutes.
         """
+        self.due.update(channels)
         table = await self.table()
-        if not table.processes:
-            await self.signal("HUP", [-pid, pid])
-            return False
-        if table.find(pid, opened_at):
-            # The shell is killed first. If it trapped TERM, it could go on to its next command.
-            self._signals_before_listing.append(("KILL", pid))
-        return await self.end(lambda table: table.channel_processes(pid, opened_at), table)
+        if table.processes:
+            running = table.still_running(channels)
+            # Each shell is killed first. If it trapped TERM, it could go on to its next command.
+            shells = [one.root for one in running if table.find(one.root, one.opened_at)]
+            self._signals_before_listing += [("KILL", pid) for pid in shells]
+            confirmed, table = await self._escalate(
+                lambda table: set().union(*map(table.channel_processes, running)), table
+            )
+        else:
+            confirmed = False
+            # Without /proc, nothing shows whether a pid has been reused. Only a recent one is safe.
+            recent = [one for one in channels if time.monotonic() - one.closed_at < _MAX_BLIND_HANGUP_SECONDS]
+            if table.answered and recent:
+                await self.signal("HUP", [pid for one in recent for pid in (-one.root, one.root)])
+        if table.answered:
+            self.due.difference_update(channels)
+        elif not self._closed and (not self._retrying or self._retrying.done()):
+            self._retrying = in_background(self._retry())
+        return confirmed
+
+    def close(self) -> None:
+        """Stop trying to end the processes that are due."""
+        self._closed = True
+        if self._retrying:
+            self._retrying.cancel()
+
+    async def _retry(self) -> None:
+        for pause in _RETRY_SECONDS:
+            await asyncio.sleep(pause)
+            if not self.due:
+                return
+            await self.end_all(*self.due)
 
     async def end(self, select: Callable[[ProcessTable], set[int]], table: ProcessTable) -> bool:
         """End the processes that `select` picks, with TERM and then KILL. Return whether none is left."""
+        confirmed, _ = await self._escalate(select, table)
+        return confirmed
+
+    async def _escalate(
+        self, select: Callable[[ProcessTable], set[int]], table: ProcessTable
+    ) -> tuple[bool, ProcessTable]:
+        """Do what `end` does, and return the last table too."""
         remaining = select(table)
         for pause, name in _ESCALATION:
             if not remaining:
@@ -77,7 +119,7 @@ class RemoteProcesses:
             oldest_first = sorted(remaining, key=lambda pid: table.processes[pid].started_at)
             table = await self.signal(name, oldest_first)
             remaining = select(table) | (remaining & table.processes.keys())
-        return bool(table.processes) and not remaining
+        return bool(table.processes) and not remaining, table
 
     async def _run_batch(self) -> ProcessTable:
         """Wait for the previous batch, then send every queued signal and list the processes."""
@@ -93,25 +135,40 @@ class RemoteProcesses:
                         del before[:_MAX_SIGNALS_PER_COMMAND]
                     command = f"{_kill_commands(before)}{LIST_COMMAND}; {_kill_commands(after)}"
                     return ProcessTable.parse(await self._run_in_sh(command))
-            return ProcessTable({})
+            return ProcessTable({}, answered=False)
 
     async def _run_in_sh(self, command: str) -> bytes:
         if self._transport.target.shell == "powershell":  # on Linux, PowerShell may be the login shell
             return await run_urgently(self._transport, "sh", f"{command}\nexit\n")
-        return await run_urgently(self._transport, command)
+        line = in_sh(command)
+        # A start-up file may replace the login shell with one that reads its commands from stdin.
+        return await run_urgently(self._transport, line, stdin_if_silent=f"{line}\n")
 
 
-async def run_urgently(transport: Transport, command: str, stdin: str = "") -> bytes:
-    """Run a short internal command, ahead of any that are waiting for a channel, and return its stdout."""
+async def run_urgently(
+    transport: Transport, command: str, stdin: str = "", *, stdin_if_silent: str = ""
+) -> bytes:
+    """Run a short internal command, ahead of any that are waiting for a channel, and return its stdout.
+
+    Raises:
+        ToolError: The target cannot be reached, or the connection was lost.
+    """
     changes, output = ChangeNotifier(), bytearray()
     channel = Channel(changes, output.extend)
     try:
         await transport.start(channel, command, recording_id=fresh_id("stop"), urgent=True)
         if stdin:
             channel.send(stdin.encode())
+        if stdin_if_silent and not await changes.wait_until(
+            lambda: output or channel.closed, _SILENCE_SECONDS
+        ):
+            channel.send(stdin_if_silent.encode())
+            channel.send_eof()
         await changes.wait_until(lambda: channel.closed)
     finally:
         channel.close()
+    if channel.lost:
+        raise ToolError(f"The connection to {transport.target.address} was lost.")
     return bytes(output)
 
 

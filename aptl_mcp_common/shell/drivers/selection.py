@@ -22,4 +22,4 @@ async def run_once(machine: Machine, job: Job, recording_id: str) -> None:
     if driver := _PIPE_DRIVERS.get(machine.target.shell):
         await driver(machine, OutputSinks(late=discard, terminal=discard)).run_once(job, recording_id)
     else:
-        await OneShot(machine, job, recording_id).run()
+        await OneShot(machine, job, recording_id, through_sh=not machine.login_is_posix).run()

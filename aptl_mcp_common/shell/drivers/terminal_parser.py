@@ -2,7 +2,9 @@
 
 The functions in `dialects/session.sh` print the markers. A marker's message is one of these:
 
-    H dialect            The shell has started.
+    H dialect            A POSIX shell has answered the probe of `dialects/login.py`.
+    F                    A shell of any kind has answered that probe.
+    R                    The login's shell has been replaced, and the configured one is about to start.
     S pid [wrapped]      The shell has loaded our functions. `wrapped` means that it is behind a wrapper.
     L                    (zsh only) The command is loaded. A syntax error may follow, without a B.
     B[&]                 The command's output follows. `&` means that earlier jobs may print too.
@@ -58,7 +60,9 @@ class TerminalParser:
         self.preamble = Tail(_PREAMBLE_BYTES)
         """The text between sending a command and its B marker: late output, or the echo of our input."""
         self.command = CommandState(EscapeFilter(discard, crlf=True))
-        self.dialect: bytes | None = None
+        self.dialect: str | None = None
+        self.probes_answered = 0
+        self.shell_replaced = False
         self.pid: int | None = None
         self.wrapped = False
         self.folder: str | None = None
@@ -66,6 +70,11 @@ class TerminalParser:
         self.terminal_needs_reset = False
         """A command may have changed the terminal's modes, for example by turning echo on."""
         self.exiting = False
+
+    def expect_new_shell(self) -> None:
+        """Forget the current shell's answers to the probe, and ignore those that are still to come."""
+        self.expect_command(discard)
+        self.dialect, self.probes_answered = None, 0
 
     def expect_command(self, output: Sink) -> None:
         """Prepare for the next command, with a new token."""
@@ -97,7 +106,13 @@ class TerminalParser:
         command, body = self.command, message[1:]
         match message[:1]:
             case b"H":
-                self.dialect = body
+                self.dialect = body.decode(errors="replace")
+                self._on_change()
+            case b"F":
+                self.probes_answered += 1
+                self._on_change()
+            case b"R":
+                self.shell_replaced = True
                 self._on_change()
             case b"S" if not self.pid:
                 pid, _, wrapped = body.partition(b" ")

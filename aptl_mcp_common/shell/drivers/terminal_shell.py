@@ -2,28 +2,40 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from ...channels.base import Channel
+from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink
 from ...errors import ToolError
 from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.bash import Bash
-from ..dialects.sh import END_PROBE, Sh, dialect_probe, forced_end_probe
+from ..dialects.login import start_interactive
+from ..dialects.sh import END_PROBE, Sh, forced_end_probe
 from ..dialects.zsh import Zsh
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.escapes import without_escapes
 from .base import START_TIMEOUT, OutputSinks, Shell
-from .process_table import JobProcesses
+from .encoding import Transcoder, as_target_bytes, encode_for_target
+from .process_table import ChannelProcesses, JobProcesses
+from .terminal_login import TerminalLogin
 from .terminal_parser import TerminalParser
 
-_DIALECTS = {b"bash": Bash(), b"zsh": Zsh()}
+_DIALECTS = {"bash": Bash(), "zsh": Zsh()}
 _CTRL_C, _CTRL_BACKSLASH = b"\x03", b"\x1c"
 _GRACE_SECONDS = 0.5  # how long the shell gets to react to a key or a line
 _FIRST_TABLE_WAIT = 0.2  # how long Ctrl-C is held back, so that the job's processes can be listed first
 _RESET_TIMEOUT = 5
+_SECOND_START_TIMEOUT = 4.5
 _MAX_END_PROBES = 4
+_OTHER_SHELL_NOTE = "The account's login leads to another shell."
+_NO_SHELL_NOTE = "The account's interactive login gave no shell, so one was started as a command."
+_REPLACED_NOTE = (
+    "The session runs {}, with the account's environment variables but not its aliases or functions."
+)
+_NO_BASH_NOTE = "bash is not installed there, so commands must be written for sh."
 _SHARED_TERMINAL_NOTE = "A job that an earlier command left in the background may have printed some of this."
 
 
@@ -32,29 +44,33 @@ class TerminalShell(Shell):
 
     def __init__(self, machine: Machine, sinks: OutputSinks) -> None:
         super().__init__(machine, sinks)
-        self._parser = TerminalParser(sinks, self._probe_for_end, lambda: self._channel.changes.notify())
-        self._channel = Channel(ChangeNotifier(), self._parser.scanner.write)
+        self._encoding = machine.target.encoding
         self._dialect = Sh()
-        self._opened_at = time.monotonic()
+        self._round_trip = 0.0
+        """How long the shell took to answer its set-up. Waits for its answers grow by this."""
         self._end_probes = 0
         self._given_up = False
-        self._closing: asyncio.Task[bool] | None = None
+        self._new_channel()
 
     @property
     def ended(self) -> bool:
-        return self._given_up or self._parser.exiting or self._channel.closed or self._channel.exited
+        return self._given_up or self._parser.exiting or self._channel.ended
 
     async def start(self, recording_id: str, folder: str | None) -> None:
-        await self._machine.transport.start(self._channel, None, recording_id=recording_id, terminal=True)
-        try:
-            async with asyncio.timeout(START_TIMEOUT):
-                await self._handshake(folder)
-        except TimeoutError:
-            raise self._start_error(f"did not answer within {START_TIMEOUT} s") from None
-        if self.ended:
-            await self._wait_for_last_output()
-            raise self._start_error("ended at once")
-        self.folder = self._parser.folder
+        if await self._log_in(None, recording_id, folder, START_TIMEOUT):
+            return
+        # A start-up file may hand interactive logins to a program such as tmux, and still run commands.
+        failure = self._start_error()
+        for read_profile in (True, False):
+            if self._channel.lost:
+                break
+            self._channel.close()
+            self._new_channel()
+            shell, token = self._machine.target.shell, self._parser.token
+            command = start_interactive(shell, token, read_profile=read_profile)
+            if await self._log_in(command, fresh_id(recording_id), folder, _SECOND_START_TIMEOUT):
+                return
+        raise failure
 
     async def run(self, job: Job) -> None:
         self._channel.changes = job.changes
@@ -62,10 +78,11 @@ class TerminalShell(Shell):
             await self._reset_terminal()
             if self.ended:
                 return
+        command = as_target_bytes(job.command, self._encoding)
         job.start()
         processes = JobProcesses(self._parser.pid or 0, self._parser.last_background_pid)
         flags = ("s" if "stty" in job.command else "") + ("t" if job.full_screen else "")
-        self._send(job.command, job.write_stdout, flags)
+        self._send(command, job.write_stdout, flags)
         await job.changes.wait_until(lambda: self._command_ended or job.stop_reason)
         if self._command_ended:
             job.withdraw_stop()
@@ -74,22 +91,29 @@ class TerminalShell(Shell):
         await self._wait_for_last_output()
         self._store_outcome(job)
 
-    def send_input(self, data: bytes) -> None:
+    def send_input(self, text: str) -> None:
+        self._channel.send(encode_for_target(text, self._encoding))
         self._parser.terminal_needs_reset = True
-        self._channel.send(data)
 
-    async def close(self) -> bool:
+    async def _close(self) -> bool:
         self._give_up()
-        self._closing = self._closing or in_background(self._end_processes())
-        return await asyncio.shield(self._closing)
-
-    async def _end_processes(self) -> bool:
         # Closing the channel is not enough: behind a wrapper, the shell and its job would keep running.
         try:
-            pid = self._parser.pid
-            return not pid or await self._machine.processes.end_all(pid, self._opened_at)
+            if not (pid := self._parser.pid):
+                return True
+            return await self._machine.processes.end_all(
+                ChannelProcesses(pid, self._opened_at, self._closed_at)
+            )
         finally:
             self._channel.close()
+
+    def _new_channel(self) -> None:
+        self._parser = TerminalParser(
+            self._sinks, self._probe_for_end, lambda: self._channel.changes.notify()
+        )
+        self._transcoder = Transcoder(self._encoding, self._parser.scanner.write)
+        self._channel: Channel = Channel(ChangeNotifier(), self._transcoder.write)
+        self._opened_at = time.monotonic()
 
     def _give_up(self) -> None:
         """Treat the shell as ended, although its process may still be running."""
@@ -100,32 +124,58 @@ class TerminalShell(Shell):
     def _command_ended(self) -> bool:
         return self._parser.command.status is not None or self.ended
 
-    async def _wait_for_command_end(self, timeout: float | None) -> bool:
-        return await self._channel.changes.wait_until(lambda: self._command_ended, timeout)
+    async def _wait_for_command_end(self, timeout: float) -> bool:
+        return await self._channel.changes.wait_until(lambda: self._command_ended, timeout + self._round_trip)
 
     async def _wait_for_last_output(self) -> None:
         """Wait briefly for an exited shell's last output, which can arrive after its exit status."""
         if self._channel.exited and self._parser.command.status is None:
             await self._channel.changes.wait_until(lambda: self._channel.closed, _GRACE_SECONDS)
 
-    async def _handshake(self, folder: str | None) -> None:
-        """Ask the shell for its dialect, then send it our functions for that dialect."""
-        parser, timeout = self._parser, 0.25
-        # The question is repeated, because a start-up file may read or discard our input.
-        while parser.dialect is None and not self.ended:
-            self._channel.send(dialect_probe(parser.token).encode())
-            await self._channel.changes.wait_until(lambda: parser.dialect is not None or self.ended, timeout)
-            timeout = min(2 * timeout, 2)
-        if parser.dialect is not None:
-            self._dialect = _DIALECTS.get(parser.dialect, self._dialect)
-            self._channel.send(self._dialect.setup(parser.token, folder).encode(errors="surrogateescape"))
-            await self._wait_for_command_end(None)
+    async def _log_in(
+        self, command: str | None, recording_id: str, folder: str | None, timeout: float
+    ) -> bool:
+        """Run `command`, or else the interactive login, on a terminal. Return whether a shell is ready."""
+        target, parser = self._machine.target, self._parser
+        await self._machine.transport.start(self._channel, command, recording_id=recording_id, terminal=True)
+        login = TerminalLogin(target, self._channel, parser)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                if await login.reach_shell():
+                    await self._set_up(folder)
+        if self.ended or parser.command.status is None:
+            await self._wait_for_last_output()
+            return False
+        self.folder = parser.folder
+        if command or login.handed_over:
+            cause = _NO_SHELL_NOTE if command else _OTHER_SHELL_NOTE
+            has_dialect = login.is_configured_dialect or target.shell == "sh"
+            self.notes.append(
+                f"{cause} {_REPLACED_NOTE.format(target.shell)}" if has_dialect else _NO_BASH_NOTE
+            )
+        return True
 
-    def _start_error(self, problem: str) -> ToolError:
-        printed = without_escapes(self._parser.preamble.take()[-500:]).decode(errors="replace").strip()
+    async def _set_up(self, folder: str | None) -> None:
+        """Send the shell our functions for its dialect, and wait until it has loaded them."""
+        self._dialect = _DIALECTS.get(self._parser.dialect or "", Sh())
+        folder = folder and as_target_bytes(folder, self._encoding)
+        sent_at = time.monotonic()
+        self._channel.send(self._dialect.setup(self._parser.token, folder).encode())
+        await self._channel.changes.wait_until(lambda: self._command_ended)
+        self._round_trip = time.monotonic() - sent_at
+
+    def _start_error(self) -> ToolError:
+        address, parser = self._machine.target.address, self._parser
+        if self._channel.lost:
+            return ToolError(f"The connection to {address} was lost while the shell started.")
+        # The lines that hold our token or our names only repeat what we sent.
+        lines = without_escapes(parser.preamble.take()).decode(errors="replace").splitlines()
+        printed = "\n".join(line for line in lines if parser.token not in line and "__aptl_" not in line)
+        problem = "ended at once" if self.ended else "gave no shell that answers"
         return ToolError(
-            f"The login shell on {self._machine.target.address} {problem}. Check that it is a POSIX shell, "
-            f"as the config's shell key says. It printed: {redact(printed) or 'nothing'}",
+            f"The login on {address} {problem}, and no shell could be started as a command either. Check the "
+            "account's login shell, its start-up files and any forced command. For a Windows machine, set "
+            f"the config's shell key. It printed: {redact(printed).strip()[-500:] or 'nothing'}",
             step="shell",
             config_key="shell",
         )
@@ -160,7 +210,7 @@ class TerminalShell(Shell):
         """
         processes, pid = self._machine.processes, self._parser.pid or 0
         listing = in_background(processes.interrupt_shell(pid))
-        await asyncio.wait([listing], timeout=_FIRST_TABLE_WAIT)
+        await asyncio.wait([listing], timeout=_FIRST_TABLE_WAIT + 3 * self._round_trip)
         if self._command_ended and not self._parser.command.abandoned and not self.ended:
             job.withdraw_stop()
             return
@@ -198,6 +248,7 @@ class TerminalShell(Shell):
         if parser.command.status is not None:
             job.exit_code = parser.command.status
         else:
+            self._transcoder.flush()
             parser.scanner.flush()
             parser.finish_output()
             if channel.lost:

@@ -7,11 +7,12 @@ from ..dialects.powershell import PowerShell
 from ..machine import Machine
 from .base import OutputSinks
 from .pipe_shell import PipeShell
+from .process_table import ChannelProcesses
 from .windows_processes import end_tree, parse_listing
 
 
 class PowerShellOnPipes(PipeShell):
-    """PowerShell, on Windows or on Linux. Its identity is `<pid>/<operating system>`."""
+    """PowerShell, on Windows or on Linux. Its identity is `<pid>/windows`, or its process session's id."""
 
     _name = "PowerShell"
     _start_commands = tuple(
@@ -22,18 +23,19 @@ class PowerShellOnPipes(PipeShell):
     def _setup_script(self) -> str:
         return self._formatter.setup(self._token, self._machine.target.columns)
 
+    def _processes(self, closed_at: float) -> ChannelProcesses | None:
+        # The whole process session counts: PowerShell may be the child of a login shell, and orphans can
+        # be recognised only by their session.
+        identity = self._identity or ""
+        return ChannelProcesses(int(identity), self._opened_at, closed_at) if identity.isdigit() else None
+
     async def _end_processes(self) -> bool:
-        number, _, system = (self._identity or "").partition("/")
-        pid = int(number)
-        if system == "windows":
-            if self._exit_marker_seen or self._channel_ended:
-                return False  # Windows reuses pids quickly, so this one may now be another process's
-            return await end_tree(self._machine.transport, lambda one: one.pid == pid)
-        processes = self._machine.processes
-        shell = (await processes.table()).find(pid, self._opened_at)
-        # End the whole process session: PowerShell may be the child of a login shell, and orphans can be
-        # recognised only by their session.
-        return await processes.end_all(shell.session if shell else pid, self._opened_at)
+        if processes := self._processes(self._closed_at):
+            return await self._machine.processes.end_all(processes)
+        if self._exit_marker_seen or self._channel.ended:
+            return False  # Windows reuses pids quickly, so this one may now be another process's
+        pid = int((self._identity or "").removesuffix("/windows"))
+        return await end_tree(self._machine.transport, lambda one: one.pid == pid)
 
 
 class CmdOnPipes(PipeShell):
@@ -58,7 +60,7 @@ class CmdOnPipes(PipeShell):
         self._channel.send(b"exit\r\n")
 
     async def _end_processes(self) -> bool:
-        if self._exit_marker_seen or self._channel_ended:
+        if self._exit_marker_seen or self._channel.ended:
             return False
         # cmd cannot report its own pid, so it is found by our token in its command line. Wine hides the
         # command lines of other processes. There, it is found as the parent of the wmic that it ran

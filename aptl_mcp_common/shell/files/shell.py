@@ -6,7 +6,6 @@ The script `serve.sh` runs on the target, and carries out one `FileSystem` opera
 import asyncio
 import base64
 import re
-import shlex
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import cache
@@ -19,6 +18,7 @@ from ...channels.sinks import Sink, discard
 from ...errors import NoFileAccessError
 from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier
+from ..dialects.login import in_sh
 from ..machine import Machine
 from ..output.capture import Tail
 from ..output.markers import MarkerScanner, new_token
@@ -68,7 +68,7 @@ class ShellFileSystem:
         self._channel = Channel(self._changes, scanner.write, self._preamble.write)
 
     async def open(self, transport: Transport) -> None:
-        command = f"exec sh -c {shlex.quote(_script())} sh {self._token}"
+        command = in_sh(f"set -- {self._token}\n{_script()}")
         await transport.start(self._channel, command, recording_id=fresh_id("files"))
         await self._changes.wait_until(lambda: self._ready or self._channel.closed)
         if self._channel.lost:

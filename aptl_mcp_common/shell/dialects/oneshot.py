@@ -1,0 +1,74 @@
+"""Builds the command line that runs a one-shot command on a POSIX target.
+
+The shell first prints a marker with its pid, so that the command can be stopped. Behind a wrapper, it
+also prints the marker `E<status>` after the command. The marker `N` says that it could not read the command.
+"""
+
+import shlex
+
+from .login import DIALECT, HAS_BASH, KEPT_DIALECTS, in_sh
+from .sh import PAGER_SETTINGS, Sh, marker_command, one_line_assignment
+
+_MAX_INLINE_COMMAND_BYTES = 6500  # Dropbear limits a command line to 9,000 bytes
+
+
+def command_line(command: str, token: str, shell: str, *, through_sh: bool) -> tuple[str, bytes]:
+    """Return the command line for the login shell, and the input to send after its first marker.
+
+    The command is sent as that input if it is too long for the command line, or with `through_sh`. That
+    gives a line that any login shell can run, and not only a POSIX shell.
+    """
+    load = one_line_assignment("__aptl", command[: _MAX_INLINE_COMMAND_BYTES + 1])
+    if not through_sh and len(load.encode()) <= _MAX_INLINE_COMMAND_BYTES:
+        script = _script(token)
+        restart = _restart_if_needed(shell, f"__aptl=$1; shift; {script}", '"$__aptl"')
+        return _only_for_posix(f"{load}; {restart}; {script}"), b""
+    stdin = f"__aptl={Sh().quote(command)}\n".encode()
+    script = _script(token, input_lines=stdin.count(b"\n"))
+    line = f"{_restart_if_needed(shell, script, through_sh=through_sh)}; {script}"
+    return in_sh(line) if through_sh else _only_for_posix(line), stdin
+
+
+def _only_for_posix(line: str) -> str:
+    """Make a line a syntax error in shells such as fish and tcsh, so that they run no part of it.
+
+    It must be one line, because tcsh goes on to the next line after an error.
+    """
+    return f"case x in x) {line} ;; esac"
+
+
+def _script(token: str, *, input_lines: int = 0) -> str:
+    """Return a script that runs the command in `$__aptl`. It first reads that from `input_lines` lines."""
+    run = 'eval "$__aptl" </dev/null'
+    # The pagers are first set in a subshell, since a read-only variable would end the shell.
+    no_pagers = f"(export {PAGER_SETTINGS}) 2>/dev/null && export {PAGER_SETTINGS}"
+    # Behind a wrapper, the command gets a process group of its own, so that its background processes
+    # survive the terminal's hang-up. A marker reports its status, because the wrapper may not.
+    wrapped = f"{no_pagers}; set -m; (set +m; {run}); {marker_command(token, 'E$?')}"
+    plain = f"{marker_command(token, '')} >&2; {run}"
+    start = marker_command(token, "$$")
+    if input_lines:
+        check = f'[ -n "${{__aptl+set}}" ] || {{ {marker_command(token, "N")}; exit 1; }}'
+        start = f'[ -t 0 ] && stty -echo; {start}; eval "$(head -n {input_lines})"; {check}'
+    return f"{start}; if [ -t 1 ]; then {wrapped}; else {plain}; fi"
+
+
+def _restart_if_needed(shell: str, script: str, argument: str = "", *, through_sh: bool = False) -> str:
+    """Return commands that hand `script` to a new shell, unless the running one will do.
+
+    It will not do if it has another dialect than `shell`. Nor will it without a process group of its own,
+    as under Dropbear: nothing would then tell the command's orphans from those of other commands.
+    The new shell's command line is collected in `$@`.
+    """
+    configured = f"{HAS_BASH} && set -- bash --norc" if shell == "bash" else "set -- /bin/sh"
+    if through_sh:
+        choose, running, can_restart = configured, "/bin/sh", ""
+    else:
+        kept = "|".join(map(shlex.quote, KEPT_DIALECTS[shell]))
+        choose = f'case "{DIALECT}" in {kept}) ;; *) {configured} ;; esac'
+        running, can_restart = "$SHELL", '[ "${0##*/}" = "${SHELL##*/}" ] && '
+    own_group = f'{can_restart}command -v setsid >/dev/null && set -- setsid "${{@:-{running}}}"'
+    return (
+        f"set --; {choose}; kill -0 -$$ 2>/dev/null || [ -t 1 ] || {{ {own_group}; }}; "
+        f'[ $# = 0 ] || exec "$@" -c {shlex.quote(script)} {shell} {argument}'
+    )
