@@ -92,6 +92,8 @@ class TerminalShell(Shell):
         self._store_outcome(job)
 
     def send_input(self, text: str) -> None:
+        if self._channel.input_full:
+            raise ToolError("The program has not read its earlier input, so nothing was sent.")
         self._channel.send(encode_for_target(text, self._encoding))
         self._parser.terminal_needs_reset = True
 
