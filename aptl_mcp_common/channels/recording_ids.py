@@ -5,6 +5,10 @@ APTL's Kali container records every channel, in a file that it names after the r
 
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from ..errors import ToolError
 from ..record.trace_context import read_trace_context, trace_context_path
@@ -12,6 +16,30 @@ from ..util.files import make_private_folder, state_folder
 
 MAX_ID_LENGTH = 128
 _SAFE_ID = re.compile(r"(?!.*\.\.)[A-Za-z0-9_][A-Za-z0-9._-]*")
+
+
+class Recording(NamedTuple):
+    """The two names under which the target files its capture of a channel."""
+
+    run_id: str | None
+    id: str
+
+
+_collected: ContextVar[list[Recording] | None] = ContextVar("collected_recordings", default=None)
+
+
+@contextmanager
+def collecting_recordings() -> Iterator[list[Recording]]:
+    """Yield a list that gets the recording of each channel that the block, or a task that it starts, opens.
+
+    A session opens further channels long after the block, whenever it needs a new shell.
+    """
+    recordings: list[Recording] = []
+    token = _collected.set(recordings)
+    try:
+        yield recordings
+    finally:
+        _collected.reset(token)
 
 
 def is_safe_id(text: object) -> bool:
@@ -51,6 +79,8 @@ def reserve_recording_id(wanted: str) -> str:
 def recording_variables(recording_id: str) -> dict[str, str]:
     """Return the environment variables that tie a channel to its recording and to the exercise."""
     trace = _trace_id()
+    if (collected := _collected.get()) is not None:
+        collected.append(Recording(trace, recording_id))
     return {"APTL_SESSION_ID": recording_id} | (
         {"APTL_RUN_ID": trace, "APTL_TRACE_ID": trace} if trace else {}
     )

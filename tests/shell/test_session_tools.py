@@ -2,13 +2,11 @@
 
 import asyncio
 import json
-import logging
 import os
 from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common import create_mcp_server
 from support.agent import agent_for, config_with
 from support.jobs import eventually
 from support.outside import shared_file
@@ -83,13 +81,6 @@ async def test_aptls_own_red_config_gives_every_key_of_its_contract(server):
         assert await agent.ok("close_session", session_id="s") == {"success": True, "session_id": "s"}
         assert (await agent.ok("background_session", raw=True))["mode"] == "raw"
         assert await agent.ok("close_all_sessions") == {"success": True, "sessions_closed": 1}
-
-
-@on_bash
-async def test_captures_are_said_not_to_be_harvested(server, caplog):
-    with caplog.at_level(logging.WARNING):
-        create_mcp_server(config_with(containers={"box": server.container(capture_container_name="c")}))
-    assert "captures are not harvested" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["wrapped"])

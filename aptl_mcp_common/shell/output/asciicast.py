@@ -11,13 +11,14 @@ from collections import defaultdict
 from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
+from ...record import switches
 from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, redacted_ends
 from ...redaction.secrets import Secrets, active_secrets
+from ...tool import RecordingPosition
 from ...util.budgets import RateLimit
 from ...util.files import create_private, state_folder
 from ...util.logs import logger
 
-_ENVIRONMENT_SWITCH = "APTL_RECORD_SESSIONS"
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_CALLER_BYTES = 2**30
 MAX_PROCESS_BYTES = 8 * 2**30
@@ -35,11 +36,11 @@ _caller_allowances: defaultdict[str, RateLimit] = defaultdict(lambda: _daily_all
 
 
 def sessions_are_recorded() -> bool:
-    return os.environ.get(_ENVIRONMENT_SWITCH, "").strip().lower() not in ("", "0", "false", "no", "off")
+    return switches.is_on(switches.SESSIONS)
 
 
 class Cast:
-    """The recording of one session, in an asciicast file.
+    """The recording of one session, or of one command outside a session, in an asciicast file.
 
     It shows each command after a prompt, followed by its output. Input to a running command is not recorded.
     The file is opened for each write, since a class can have more sessions than the process has descriptors.
@@ -47,7 +48,8 @@ class Cast:
 
     def __init__(self, caller: str, session_id: str, target: Target) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        self._path = state_folder() / "casts" / caller / f"{stamp}-{fresh_id(session_id)}.cast"
+        self._name = f"casts/{caller}/{stamp}-{fresh_id(session_id)}.cast"
+        self._path = state_folder() / self._name
         self._began = time.monotonic()
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._credentials = Secrets.union([active_secrets(), target.secrets])
@@ -71,9 +73,13 @@ class Cast:
             self._write(header)
         except OSError as error:
             raise ToolError(
-                f"The session cannot be recorded ({error.strerror}), so it was not opened. Tell the "
+                f"The shell cannot be recorded ({error.strerror}), so it was not started. Tell the "
                 "server's operator."
             ) from None
+
+    def position(self) -> RecordingPosition:
+        """Return the present place in the recording. Whatever is recorded next comes after it."""
+        return RecordingPosition(self._name, self._seconds())
 
     def command(self, text: str) -> None:
         """Record a command, as if it had been typed at a prompt."""
@@ -116,6 +122,9 @@ class Cast:
         self._flush_pending()
         self._ended = True
 
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self._began, 6)
+
     def _stop_recording_output(self, reason: str) -> None:
         self._records_output, self._pending = False, ""
         self._write_output(f"\r\n[{reason} From here on, it records commands alone.]\r\n")
@@ -129,7 +138,7 @@ class Cast:
             return
         self._at_line_start = text.endswith("\n")
         try:
-            self._write([round(time.monotonic() - self._began, 6), "o", text])
+            self._write([self._seconds(), "o", text])
         except OSError as error:
             logger.error("The recording %s ends early: %s.", self._path, error.strerror)
             self._ended = True

@@ -1,8 +1,11 @@
 """The `info` and `run_command` tools, which need no session."""
 
-from ...channels.recording_ids import fresh_id
+from ...channels.base import Target
+from ...channels.recording_ids import collecting_recordings, fresh_id
+from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
+from ..output.asciicast import Cast, sessions_are_recorded
 from ..output.store import shorten
 from .context import Arguments, LastState, Milliseconds, ShellContext
 from .reports import note_if_timed_out, record_when_finished, report_job, wait_for_job
@@ -35,9 +38,13 @@ def command_tools(shells: ShellContext) -> list[Tool]:
 
     async def run_command(arguments: RunCommand, context: CallContext) -> Reply:
         target, recording_id = shells.target(arguments), fresh_id("exec")
-        job = shells.manager.start(
-            target, Job(arguments.command, arguments.timeout / 1000), recording_id, context.caller
-        )
+        job = Job(arguments.command, arguments.timeout / 1000)
+        if sessions_are_recorded():
+            _record_as_asciicast(job, recording_id, target, context)
+        with collecting_recordings() as recordings:
+            shells.manager.start(target, job, recording_id, context.caller)
+        if sidecar := shells.container(arguments).capture_container_name:
+            job.on_finish.append(lambda: shells.harvester.add(sidecar, recordings))
         note_if_timed_out(job, arguments.timeout, _TIMEOUT_NOTE)
         await wait_for_job(job, shells.container(arguments).max_wait / 1000, context)
         if not job.finished:
@@ -78,3 +85,15 @@ def command_tools(shells: ShellContext) -> list[Tool]:
             arguments=shells.with_container_argument(RunCommand),
         ),
     ]
+
+
+def _record_as_asciicast(job: Job, recording_id: str, target: Target, context: CallContext) -> None:
+    try:
+        cast = Cast(context.caller, recording_id, target)
+    except ToolError as error:
+        job.finish(error)
+        raise
+    context.facts.recording = cast.position()
+    cast.command(job.command)
+    job.on_output = cast.plain_output
+    job.on_finish.append(cast.close)

@@ -14,6 +14,7 @@ from ...config.containers import Container
 from ...config.models import Config
 from ...errors import ToolError
 from ...tool import CallContext
+from ..harvest import Harvester
 from ..output.store import OutputStore
 from .session_state import SessionState
 
@@ -47,6 +48,7 @@ class ShellContext:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.store = OutputStore()
+        self.harvester = Harvester()
         self.states: WeakKeyDictionary[PersistentSession, SessionState] = WeakKeyDictionary()
         self._containers = config.served_containers
         self._targets: dict[str, Target] = {}
@@ -91,10 +93,13 @@ class ShellContext:
         """Return the session that a call names, even if it is still starting."""
         check_session_id(arguments.session_id)
         try:
-            return self.manager.session(arguments.session_id, caller=context.caller)
+            session = self.manager.session(arguments.session_id, caller=context.caller)
         except ToolError as error:
             advice = "To open a session, call interactive_session or background_session."
             raise ToolError(f"{error} {advice}", **error.details) from None
+        if session.cast:
+            context.facts.recording = session.cast.position()
+        return session
 
     def session(self, arguments: InSession, context: CallContext) -> tuple["PersistentSession", SessionState]:
         """Return the session that a call names and its state, and restart its idle timer."""
@@ -133,6 +138,7 @@ class ShellContext:
         if self._has_manager:
             await self.manager.close()
         self.store.clear()
+        await self.harvester.close()
 
     @property
     def _has_manager(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...errors import ToolError
+from ...record import switches
 from ...redaction.secrets import REDACTED
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
@@ -40,6 +41,7 @@ _BEHIND_RAW_NOTE = (
 _FULL_SCREEN_NOTE = "This program draws on the whole screen. Pass screen to see it as a terminal shows it."
 _TIMEOUT_NOTE = "Use keep_running for a long job, or raw for a program that waits for input."
 _SENT_AS_INPUT_NOTE = "A command was still running, so this text went to it as input, not to the shell."
+_SECRET_INPUT_IS_RECORDED = " This server records all input, even if it is marked secret."
 _NOTHING_SENT = {
     "success": False,
     "error": "Nothing was sent, because the running command has ended since the last reply. This reply has "
@@ -78,7 +80,16 @@ class SessionInput(InSession):
     """Maximum wait in milliseconds."""
 
 
+class RecordedSessionInput(SessionInput):
+    """The arguments of `session_input` on a server that records secret input."""
+
+    secret: bool = False
+    """Has no effect: this server records all input."""
+
+
 def session_command_tools(shells: ShellContext) -> list[Tool]:
+    records_secrets = switches.is_on(switches.SECRET_INPUT)
+
     async def session_command(arguments: SessionCommand, context: CallContext) -> Reply:
         call = _SessionCall(shells, arguments, context)
         raw = (call.state.raw or arguments.screen) if arguments.raw is None else arguments.raw
@@ -89,6 +100,7 @@ def session_command_tools(shells: ShellContext) -> list[Tool]:
         return await call.run_and_wait(arguments)
 
     async def session_input(arguments: SessionInput, context: CallContext) -> Reply:
+        arguments.secret &= not records_secrets
         return await _SessionCall(shells, arguments, context).send_input(arguments)
 
     return [
@@ -102,10 +114,10 @@ def session_command_tools(shells: ShellContext) -> list[Tool]:
         Tool(
             "session_input",
             "Send text or keys to a session's running command, and return its output once that pauses. "
-            "PowerShell and cmd accept only ctrl-c.",
+            "PowerShell and cmd accept only ctrl-c." + _SECRET_INPUT_IS_RECORDED * records_secrets,
             session_input,
-            arguments=SessionInput,
-            conceal=_redact_secret_input,
+            arguments=RecordedSessionInput if records_secrets else SessionInput,
+            conceal=None if records_secrets else _redact_secret_input,
         ),
     ]
 

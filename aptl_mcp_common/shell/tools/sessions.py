@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING, Any
 
+from ...channels.recording_ids import collecting_recordings
 from ...tool import CallContext, Reply, Tool
 from ...util.times import iso
 from ..job import UNCONFIRMED
@@ -35,12 +36,17 @@ def session_tools(shells: ShellContext) -> list[Tool]:
     async def open_session(
         arguments: OpenSession, context: CallContext, kind: SessionType, raw: bool
     ) -> Reply:
-        session = await shells.manager.open_session(
-            shells.target(arguments),
-            arguments.session_id or None,
-            idle_timeout=arguments.timeout_ms / 1000,
-            caller=context.caller,
-        )
+        with collecting_recordings() as recordings:
+            session = await shells.manager.open_session(
+                shells.target(arguments),
+                arguments.session_id or None,
+                idle_timeout=arguments.timeout_ms / 1000,
+                caller=context.caller,
+            )
+        if sidecar := shells.container(arguments).capture_container_name:
+            shells.harvester.add_after(_end_of(session), sidecar, recordings)
+        if session.cast:
+            context.facts.recording = session.cast.position()
         context.facts.session = session.id
         shells.states[session] = state = SessionState(kind, raw, shells.container(arguments).max_wait / 1000)
         return _describe_session(session, state)
@@ -101,6 +107,12 @@ def session_tools(shells: ShellContext) -> list[Tool]:
         ),
         Tool("close_all_sessions", "Close all your sessions.", close_all_sessions, idempotent=True),
     ]
+
+
+async def _end_of(session: "PersistentSession") -> None:
+    """Wait until the session has ended for any reason, and its shell is closed."""
+    await session.changes.wait_until(lambda: session.end_reason)
+    await session.close()
 
 
 def _describe_session(session: "PersistentSession", state: SessionState) -> dict[str, Any]:
