@@ -43,7 +43,6 @@ class Secrets:
         self._included: list[Secrets] = []
         self._included_by: WeakSet[Secrets] = WeakSet()
         self._cached_spellings: frozenset[str] | None = None
-        self._cached_pattern: re.Pattern[str] | None = None
         self.add(*values)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,19 +89,17 @@ class Secrets:
 
     def redact(self, text: str, is_secret_here: PlaceTest = _is_not_part_of_a_name) -> str:
         """Redact each secret. One that is also an ordinary word is kept where `is_secret_here` is false."""
-        if not (spellings := self._spellings()):
+        # Most texts hold no secret, so no pattern has to be compiled when a token is renewed.
+        if not (present := [spelling for spelling in self._spellings() if spelling in text]):
             return text
-        if (pattern := self._cached_pattern) is None:
-            # Longest first, so that a secret inside another leaves no remainder. The replacement
-            # matches itself, so that redacting twice changes nothing.
-            ordered = sorted({*spellings, REDACTED}, key=len, reverse=True)
-            pattern = self._cached_pattern = re.compile("|".join(map(re.escape, ordered)))
-        return pattern.sub(
-            lambda found: (
-                found[0] if _ORDINARY_WORD.fullmatch(found[0]) and not is_secret_here(found) else REDACTED
-            ),
-            text,
-        )
+
+        def replacement(found: re.Match[str]) -> str:
+            return found[0] if _ORDINARY_WORD.fullmatch(found[0]) and not is_secret_here(found) else REDACTED
+
+        # Longest first, so that a secret inside another leaves no remainder. The replacement
+        # matches itself, so that redacting twice changes nothing.
+        ordered = sorted([*present, REDACTED], key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, ordered)), replacement, text)
 
     def redact_within(self, value: Any) -> Any:
         """Return a copy of a JSON value with its strings and keys redacted."""
@@ -121,7 +118,7 @@ class Secrets:
         return spellings
 
     def _clear_caches(self) -> None:
-        self._cached_spellings = self._cached_pattern = None
+        self._cached_spellings = None
         for including in self._included_by:
             including._clear_caches()
 

@@ -11,12 +11,13 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 import anyio
+import anyio.from_thread
 import anyio.to_thread
 from anyio.lowlevel import RunVar
 
@@ -34,6 +35,7 @@ IDLE_SECONDS = 120
 """A worker that has had no work for this long is stopped, which returns its memory."""
 
 _START_SECONDS = 60
+_SECONDS_BETWEEN_PAUSES = 0.001
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.worker_process import serve; serve()"
 
 _slots: RunVar[Slots] = RunVar("worker_slots")
@@ -41,7 +43,7 @@ _thread_slots: RunVar[Slots] = RunVar("thread_slots")
 _idle: list["_Worker"] = []
 # These threads only move pickles through pipes. Pickle releases the GIL after each 64 KiB that it moves.
 _threads = ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="worker-pipe")
-_loop_time: defaultdict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=0.5, burst=0.05))
+_loop_time: defaultdict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=0.5, burst=0.02))
 
 
 async def run_in_worker(
@@ -82,23 +84,38 @@ async def run_on_loop(function: Callable[[*Arguments], T], *arguments: *Argument
     share = _loop_time[caller]
     while wait := share.seconds_until():  # noqa: ASYNC110 - the share refills with time, not on an event
         await asyncio.sleep(wait)
-    started = time.thread_time()
+    started = time.perf_counter()
     try:
         return function(*arguments)
     finally:
-        share.spend(time.thread_time() - started)
+        share.spend(time.perf_counter() - started)
 
 
 async def run_in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Return `function(*arguments)` from a thread, for a search of data that only this process has.
 
     Every busy thread makes the event loop wait longer for the GIL, so few run at a time. The function
-    should call `anyio.from_thread.check_cancelled` now and then, as nothing else can stop it.
+    can be stopped only if it loops over `with_pauses(items)`, or calls `from_thread.check_cancelled`.
     """
     if not (slots := _thread_slots.get(None)):
         _thread_slots.set(slots := Slots(per_caller=1, total=MAX_THREADS))
     async with slots.one():
         return await anyio.to_thread.run_sync(function, *arguments)
+
+
+def with_pauses(items: Iterable[T]) -> Iterator[T]:
+    """Yield the items to a function of `run_in_thread`, and stop it if its call is cancelled.
+
+    It also gives up the GIL often. The event loop would otherwise wait 5 ms for it after each system call.
+    """
+    next_pause = time.perf_counter() + _SECONDS_BETWEEN_PAUSES
+    for item in items:
+        if time.perf_counter() > next_pause:
+            with suppress(RuntimeError):  # raised outside such a thread
+                anyio.from_thread.check_cancelled()
+            time.sleep(_SECONDS_BETWEEN_PAUSES / 100)
+            next_pause = time.perf_counter() + _SECONDS_BETWEEN_PAUSES
+        yield item
 
 
 @atexit.register
