@@ -8,18 +8,19 @@ import click
 
 from .. import __version__
 from ..errors import AptlError
+from ..util.text import printable
 from .access.command import access
 from .audit import audit
 from .call.command import call
 from .check.command import check
 from .client_config.command import client_config
+from .debrief import debrief
 from .demo.command import demo
 from .doctor.command import doctor
 from .exercise import exercise
 from .intel.command import intel
 from .list_servers import list_servers
 from .new.command import new
-from .output import printable
 from .serve.command import serve
 from .tools import tools
 from .trust import trust
@@ -43,6 +44,7 @@ class _ErrorReportingGroup(click.Group):
         call,
         check,
         client_config,
+        debrief,
         demo,
         doctor,
         exercise,

@@ -58,7 +58,7 @@ def as_json(value: object) -> str:
 
 
 def as_csv(line: Line) -> str:
-    return csv_row(_cell(line.get(column)) for column in COLUMNS)
+    return csv_row(csv_cell(line.get(column)) for column in COLUMNS)
 
 
 def csv_row(cells: Iterable[object]) -> str:
@@ -74,7 +74,8 @@ def as_word(value: object) -> str:
     return value if isinstance(value, str) and _PLAIN_WORD.fullmatch(value) else as_json(value)
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
+    """Return a value in a form that a spreadsheet will not run as a formula."""
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, str):

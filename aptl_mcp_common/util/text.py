@@ -8,9 +8,15 @@ _INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
     "\U000e0000-\U000e007f]"
 )
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @lru_cache(maxsize=1024)  # most strings in a CVE record are short and recur in many other records
 def clean_text(text: str | None) -> str:
     """Return the text on one line, with invisible characters removed and whitespace collapsed."""
     return " ".join(_INVISIBLE.sub("", text or "").split())
+
+
+def printable(text: str) -> str:
+    """Replace control characters with JSON-style escapes, so that JSON text keeps its meaning."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

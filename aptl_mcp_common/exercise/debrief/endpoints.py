@@ -1,0 +1,152 @@
+"""Finds the hosts, ports and URLs among a program's arguments."""
+
+import ipaddress
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from urllib.parse import unquote_plus
+
+from . import programs
+from .hosts import Hosts, IPAddress, parse_address
+from .words import WILDCARD
+
+_HOST = rf"(?P<host>\[[0-9a-fA-F:.]++\]|[\w.{WILDCARD}-]++)"
+_PORT = rf"(?::(?P<port>[\d{WILDCARD}]{{1,5}}+))?"
+_URL = rf"(?<![a-z0-9])(?P<scheme>[a-z][a-z0-9]{{1,9}})://(?:[^\s/@]*+@)?{_HOST}{_PORT}"
+_WHOLE_URL = re.compile(rf"{_URL}(?P<path>[/?][^#]*+)?(?:#.*)?", re.IGNORECASE | re.DOTALL)
+_EMBEDDED_URL = re.compile(rf"""{_URL}(?P<path>[/?][^\s#'"]*+)?""", re.IGNORECASE)
+_BARE_HOST = re.compile(
+    rf"(?://|\\\\|/dev/(?:tcp|udp)/|(?P<user>[^\s@]*+)@)?{_HOST}{_PORT}(?P<path>[:/\\].*)?"
+)
+_DOMAIN = re.compile(r"(?:[a-z0-9-]++\.)++(?:com|net|org|io|local|lab|lan|internal|corp|test|example)")
+_OCTET_RANGE = re.compile(r"(\d++\.\d++\.\d++\.)(?:(\d++)-(\d++)|\*)")
+_PORT_RANGE = re.compile(r"(?:[TU]:)?(\d{1,5})(?:-(\d{1,5}))?")
+_QUERY_FLAGS = frozenset({"-G", "--get", "--url-query"})
+_RECURSIVE_FLAGS = frozenset({"-r", "--recursive", "--mirror"})
+
+Ports = tuple[range, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Something that a command connects to."""
+
+    host: str | None
+    """The machine's name, or the network as it was typed. It is `None` if a variable hides it."""
+    network: tuple[IPAddress, IPAddress] | None = None
+    """The first and last address, if several are meant."""
+    ports: Ports | None = None
+    """`None` if the command may use any port."""
+    url: str | None = None
+    """The path and query, decoded. It may hold `WILDCARD`."""
+    requests_only_url: bool = False
+    may_speak_http: bool = True
+
+    def allows_port(self, port: int) -> bool:
+        return self.ports is None or any(port in ports for ports in self.ports)
+
+
+def decode_url(target: str) -> str:
+    """Return the path and query of a request in the one form in which they are compared."""
+    if whole := "://" in target[:12] and _WHOLE_URL.fullmatch(target):
+        target = whole["path"] or "/"
+    return unquote_plus(target if target.startswith("/") else f"/{target}")
+
+
+def endpoints_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[Endpoint]:
+    """Return what a program connects to, as far as its arguments show."""
+    if program in programs.FETCHERS:
+        return list(_fetched(program, arguments, hosts))
+    flagged_ports = _flagged_ports(program, arguments)
+    default_ports = programs.DEFAULT_PORTS.get(program)
+    found = []
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        found += [_from_url(url, hosts) for url in _urls_in(argument)]
+        if "://" not in argument and (endpoint := bare_endpoint(argument.rpartition("=")[2], hosts)):
+            ports = endpoint.ports or flagged_ports or _parse_ports(following)
+            if ports is None and default_ports is not None:
+                ports = tuple(range(port, port + 1) for port in default_ports)
+            found.append(replace(endpoint, ports=ports, may_speak_http=default_ports is None))
+    return found
+
+
+def bare_endpoint(word: str, hosts: Hosts) -> Endpoint | None:
+    """Return the endpoint that a word such as `web1:22`, `user@web1` or `192.0.2.0/24` names."""
+    if parse_address(word):
+        return Endpoint(hosts.name(word))
+    if network := _parse_network(word):
+        return Endpoint(word, network)
+    if not (match := _BARE_HOST.fullmatch(word)):
+        return None
+    name = hosts.name(match["host"])
+    is_socket = word.startswith("/dev/")
+    is_certain = is_socket or match["user"] or hosts.is_listed(name) or hosts.is_loopback(name)
+    if not (is_certain or parse_address(name) or _DOMAIN.fullmatch(name)):
+        return None
+    port = (match["path"] or "")[1:] if is_socket else match["port"]
+    return Endpoint(None if WILDCARD in name else name, ports=_parse_ports(port or ""))
+
+
+def _fetched(program: str, arguments: Sequence[str], hosts: Hosts) -> Iterator[Endpoint]:
+    is_recursive = program == "wget" and not _RECURSIVE_FLAGS.isdisjoint(arguments)
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        if previous in programs.FETCHER_VALUE_FLAGS:
+            continue
+        argument = argument.removeprefix("--url=")
+        if argument.startswith(f"{WILDCARD}/") or ("://" not in argument and bare_endpoint(argument, hosts)):
+            argument = f"http://{argument}"
+        if url := _WHOLE_URL.fullmatch(argument):
+            endpoint = _from_url(url, hosts)
+            if endpoint.url and not _QUERY_FLAGS.isdisjoint(arguments):
+                endpoint = replace(endpoint, url=endpoint.url + WILDCARD)
+            yield replace(endpoint, requests_only_url=not is_recursive)
+
+
+def _urls_in(argument: str) -> list[re.Match[str]]:
+    if "://" not in argument:
+        return []
+    return [whole] if (whole := _WHOLE_URL.fullmatch(argument)) else list(_EMBEDDED_URL.finditer(argument))
+
+
+def _from_url(url: re.Match[str], hosts: Hosts) -> Endpoint:
+    scheme, host, path = url["scheme"].lower(), url["host"], url["path"] or "/"
+    port = url["port"] or str(programs.SCHEME_PORTS.get(scheme, ""))
+    # A variable at the end of the host or port may hold a port, or the start of the path, too.
+    if (url["port"] or host).endswith(WILDCARD):
+        port, path = "", path if url["path"] else f"/{WILDCARD}"
+    is_http = scheme in ("http", "https")
+    return Endpoint(
+        None if WILDCARD in host else hosts.name(host),
+        ports=_parse_ports(port),
+        url=decode_url(path) if is_http else None,
+        may_speak_http=is_http,
+    )
+
+
+def _flagged_ports(program: str, arguments: Sequence[str]) -> Ports | None:
+    flags = programs.PORT_FLAGS.get(program, programs.USUAL_PORT_FLAGS)
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        for flag in flags:
+            value = argument.removeprefix(flag).removeprefix("=") or following
+            if argument.startswith(flag) and (ports := _parse_ports(value)):
+                return ports
+    return None
+
+
+def _parse_ports(text: str) -> Ports | None:
+    """Parse `22`, `22,80` or `1-1024`."""
+    matches = [_PORT_RANGE.fullmatch(part) for part in text.split(",")]
+    ports = tuple(range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match)
+    return ports if len(ports) == len(matches) else None
+
+
+def _parse_network(word: str) -> tuple[IPAddress, IPAddress] | None:
+    with suppress(ValueError):
+        if octets := _OCTET_RANGE.fullmatch(word):
+            first, last = octets[1] + (octets[2] or "0"), octets[1] + (octets[3] or "255")
+            return ipaddress.ip_address(first), ipaddress.ip_address(last)
+        if "/" in word and parse_address(word.partition("/")[0]):
+            network = ipaddress.ip_network(word, strict=False)
+            return network[0], network[-1]
+    return None

@@ -1,0 +1,129 @@
+"""Reads events from the indexer of a served SIEM, page by page."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ...api.services import Services
+from ...config.models import Config
+from ...config.queries import Query
+from ...errors import ConfigError, ResponseTooLargeError, ToolError
+from .events import MIN_ALERT_LEVEL, Event, parse_event
+from .sources import SourceStatus
+
+PAGE_SIZE = 2000
+_SEARCH_URL = re.compile(r"(?P<origin>.*)/(?P<index>[^/]+)/_search")
+_DEFAULT_INDICES = {"alerts": "wazuh-alerts-4.x-*", "archives": "wazuh-archives-4.x-*"}
+_FORBIDDEN = 403
+
+
+class Siem:
+    """The indices that a config's search queries use, reached with that config's credentials and TLS."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.name = config.server.name
+        self._searches = [
+            (query, url)
+            for query in config.queries.values()
+            if (url := _SEARCH_URL.fullmatch(str(query.url)))
+        ]
+        if not (config.api and self._searches):
+            raise ConfigError(
+                f"{self.name} has no query whose url ends in /_search, so it is not a SIEM whose alerts can "
+                "be read. Give wazuh, indexer, network, or a config like them."
+            )
+
+    def events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
+        try:
+            yield from self._search("alerts", {"filter": _period(since, until)}, status)
+        except ToolError as error:
+            status.failures.append(f"The search for alerts failed. {error}")
+
+    def archived_events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
+        if status.failures:
+            return
+        alerts = {"range": {"rule.level": {"gte": MIN_ALERT_LEVEL}}}
+        try:
+            yield from self._search("archives", {"filter": _period(since, until), "must_not": alerts}, status)
+        except ToolError as error:
+            if error.details.get("status") == _FORBIDDEN:
+                status.notes.append("This account may not read the archives, so a miss may have been logged.")
+            else:
+                status.failures.append(f"The search of the archives failed. {error}")
+
+    def _search(self, kind: str, conditions: dict[str, Any], status: SourceStatus) -> Iterator[Event]:
+        unreadable = 0
+        for hit in self._hits(kind, conditions, status):
+            try:
+                yield parse_event(hit, "", f"Suricata {self.name}")
+            except ValueError:
+                unreadable += 1
+        if unreadable:
+            status.failures.append(f"{unreadable:,} documents are neither Wazuh's nor Suricata's.")
+
+    def _hits(self, kind: str, conditions: dict[str, Any], status: SourceStatus) -> Iterator[Any]:
+        body: dict[str, Any] = {
+            "query": {"bool": conditions},
+            "size": PAGE_SIZE,
+            "sort": [{"@timestamp": {"order": "asc", "unmapped_type": "date"}}, {"_id": "asc"}],
+            "track_total_hits": True,
+        }
+        services, expected, received = Services(self._config), None, 0
+        with asyncio.Runner() as runner:
+            try:
+                while True:
+                    page = runner.run(_fetch_page(services, self._query_for(kind), body))
+                    if page["_shards"].get("total") == 0:
+                        if kind == "alerts":
+                            raise ToolError("No index of alerts exists.")
+                        status.notes.append("It keeps no archives, so what was only logged is not known.")
+                    hits = page["hits"]["hits"]
+                    expected = page["hits"]["total"]["value"] if expected is None else expected
+                    if not hits:
+                        break
+                    if hits[-1]["sort"] == body.get("search_after"):
+                        raise ToolError("The service sent the same page twice.")
+                    received += len(hits)
+                    yield from hits
+                    body |= {"search_after": hits[-1]["sort"], "track_total_hits": False}
+            except (AttributeError, LookupError, TypeError):
+                raise ToolError("The response is not that of an OpenSearch search.") from None
+            finally:
+                runner.run(services.close())
+        if received < expected:
+            raise ToolError(f"Only {received:,} of {expected:,} documents were sent.")
+
+    def _query_for(self, kind: str) -> Query:
+        """Return the config's search of this kind of index, or else its first search, aimed at Wazuh's."""
+        for query, url in self._searches:
+            if kind in url["index"] and not re.search("[,{]", url["index"]):
+                return query
+        query, url = self._searches[0]
+        is_own_index = kind == "alerts" and not re.search("[,{]|archives", url["index"])
+        index = url["index"] if is_own_index else _DEFAULT_INDICES[kind]
+        return query.model_copy(update={"url": f"{url['origin']}/{index}/_search"})
+
+
+async def _fetch_page(services: Services, query: Query, body: dict[str, Any]) -> Any:
+    """Return one complete page. If it is over the size limit, `body` is changed to ask for smaller ones."""
+    service, _, path = services.locate(query)
+    while True:
+        try:
+            page = (await service.request("POST", path, body=body, read_only=True)).data
+        except ResponseTooLargeError:
+            if body["size"] == 1:
+                raise
+            body["size"] = max(1, body["size"] // 4)
+            continue
+        if page.get("timed_out") or page.get("terminated_early"):
+            raise ToolError("It timed out, so results are missing.")
+        if page["_shards"].get("failed"):
+            raise ToolError("Some shards failed, so results are missing.")
+        return page
+
+
+def _period(since: float, until: float) -> dict[str, Any]:
+    bounds = {"gte": int(since * 1000), "lte": int(until * 1000), "format": "epoch_millis"}
+    return {"range": {"@timestamp": bounds}}

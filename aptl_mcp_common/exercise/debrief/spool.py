@@ -1,0 +1,44 @@
+"""Keeps events in a temporary file, so that they can be read several times in little memory."""
+
+import marshal
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from ...errors import ConfigError
+from .events import Event
+
+_BATCH_SIZE = 2000
+
+
+class Spool:
+    """A list of events on disk. The file has no name, and is gone once it is closed."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        self._batches: list[tuple[float, int, int]] = []
+        """The time of each batch's earliest event, and the batch's position and size in the file."""
+
+    def extend(self, events: Iterable[Event]) -> None:
+        remaining = iter(events)
+        while batch := list(islice(remaining, _BATCH_SIZE)):
+            data = marshal.dumps(list(map(tuple, batch)))
+            try:
+                self._batches.append((min(one.time for one in batch), self._file.seek(0, 2), len(data)))
+                self._file.write(data)
+                self._file.flush()
+            except OSError as error:
+                raise ConfigError(
+                    f"Cannot keep the alerts in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a "
+                    "folder with more room."
+                ) from None
+
+    def events(self, before: float = float("inf")) -> Iterator[Event]:
+        """Yield at least all the events that are earlier than `before`."""
+        for earliest, position, size in self._batches:
+            if earliest < before:
+                self._file.seek(position)
+                yield from map(Event._make, marshal.loads(self._file.read(size)))
+
+    def close(self) -> None:
+        self._file.close()
