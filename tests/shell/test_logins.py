@@ -11,6 +11,7 @@ from aptl_mcp_common.shell.job import Job
 from support.account import program_for_account
 from support.agent import agent_for, config_with
 from support.jobs import end, eventually, running, unique_sleep
+from support.slow_link import slow_link
 from support.sshd import ssh_server
 
 WHICH_SHELL = 'echo "${BASH_VERSION:+bash}${ZSH_VERSION:+zsh}:$COLOUR$*"'
@@ -74,6 +75,22 @@ async def test_the_first_command_runs_once_and_no_line_of_it_reaches_the_login_s
         result = await manager.run(server.target(), "echo ran >>runs\ncat <<END\ntouch stray\nEND\ncat runs")
         assert (result.stdout, result.stderr, result.exit_code) == ("touch stray\nran\n", "", 0)
         assert not (server.home / "stray").exists()
+        await manager.close()
+
+
+@pytest.mark.parametrize(
+    ("login", "shell"), [("zsh", "bash"), ("zsh", "sh"), ("fish", "bash"), ("tcsh", "bash")]
+)
+async def test_a_line_editor_that_is_ready_before_our_input_does_no_harm(manager, login_of, login, shell):
+    server = login_of(login)
+    async with slow_link(server.port) as link:
+        target = server.target(port=link.port, shell=shell)
+        await manager.run(target, "true")
+        link.delay = 0.1
+        session = await manager.open_session(target)
+        link.delay = 0
+        assert "gave no shell" not in str(session.notes)
+        assert (await session.run("echo $COLOUR!!")).stdout == "teal!!\n"
         await manager.close()
 
 

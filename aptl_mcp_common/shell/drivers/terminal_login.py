@@ -41,6 +41,8 @@ class TerminalLogin:
             answer = await self._probe()
             if answer is _Answer.NONE:
                 return False
+            # Input that arrived while zsh's line editor was on has lost its newlines, so end that line.
+            self._channel.send(b"\n")
             # A shell that we started is the best that the target has, whatever its dialect.
             if answer is _Answer.POSIX_SHELL and (self.is_configured_dialect or parser.shell_replaced):
                 return True

@@ -128,10 +128,7 @@ class ShellContext:
     def release(self, caller: str) -> None:
         """Stop the caller's jobs, close its sessions and forget its stored output."""
         if self._has_manager:
-            for job in self.manager.jobs(caller=caller):
-                job.stop("its caller's access changed")
-            for session in self.manager.sessions(caller=caller):
-                session.end("its caller's access changed")
+            self.manager.release(caller, "its caller's access changed")
         self.store.forget(caller)
 
     async def close(self) -> None:
