@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from anyio import to_thread
 
@@ -16,12 +16,14 @@ from ..config.knowledge import Downloads
 from ..errors import ResponseTooLargeError, ToolError
 from ..http.client import HTTPClient
 from ..util.catalogue_ids import checked_cve_id
+from ..util.workers import run_in_worker
 from .documents import MAX_CVE_BYTES, documents_in
 from .importer import ImportCounts, mark_retrieved, save
 from .records import Record, Source, utc_timestamp
 from .store import open_for_reading, open_for_writing
 from .writer import note_refresh
 
+T = TypeVar("T")
 Progress = Callable[[str], Awaitable[None]]
 Feed = Literal["delta.json", "deltaLog.json"]
 
@@ -69,7 +71,7 @@ class Syncer:
             async with self._client(url, self._downloads.max_bytes, _CATALOGUE_TIMEOUT_SECONDS) as client:
                 content = await client.download("")
             await self._progress(f"Importing {source}")
-            return await to_thread.run_sync(lambda: save(self._store, [_records_in(content, url, source)]))
+            return await _in_worker(_import_catalogue, self._store, content, url, source)
         except ToolError as error:
             raise await self._record_failure(source, error) from None
 
@@ -86,7 +88,7 @@ class Syncer:
         try:
             async with self._client(base, max_bytes, _CATALOGUE_TIMEOUT_SECONDS) as client:
                 content = await client.download(feed)
-            pending = await to_thread.run_sync(self._outdated_ids, content, f"{base}/{feed}")
+            pending = await _in_worker(_outdated_ids, self._store, content, f"{base}/{feed}")
             async with self._client(base, min(max_bytes, MAX_CVE_BYTES), _CVE_TIMEOUT_SECONDS) as client:
                 outcome = await self._fetch_all(client, pending, limit or len(pending), is_hidden)
         except ToolError as error:
@@ -144,19 +146,6 @@ class Syncer:
             return _FetchFailure(str(error))
         return records[0] if records[0].id == cve_id else _FetchFailure(f"{url} holds a different CVE.")
 
-    def _outdated_ids(self, content: bytes, url: str) -> list[str]:
-        """Return the ids in a feed whose stored record is missing or older, most recently changed first."""
-        try:
-            listed = sorted(_changes(content), reverse=True)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            raise ToolError(f"{url} is not a list of changed CVEs.") from None
-        latest: dict[str, str] = {}
-        for updated, cve_id in listed:
-            latest.setdefault(cve_id, updated)
-        is_current = "SELECT 1 FROM records WHERE id = ? AND source = 'cve' AND updated >= ?"
-        with open_for_reading(self._store) as db:
-            return [change[0] for change in latest.items() if not db.execute(is_current, change).fetchone()]
-
     def _client(self, url: str, max_bytes: int, seconds: float) -> HTTPClient:
         return HTTPClient(
             url, ca_cert_path=self._downloads.ca_cert_path, timeout=seconds, max_response_bytes=max_bytes
@@ -174,6 +163,32 @@ class Syncer:
     def _note_refresh(self, source: Source, failed: bool) -> None:
         with open_for_writing(self._store) as db:
             note_refresh(db, source, failed=failed)
+
+
+async def _in_worker(function: Callable[..., T], *arguments: object) -> T:
+    """Run the function in a worker. Parsing a large file in a thread would hold the GIL for seconds."""
+    try:
+        return await run_in_worker(function, *arguments, seconds=_CATALOGUE_TIMEOUT_SECONDS)
+    except TimeoutError:
+        raise ToolError(f"Reading the download took over {_CATALOGUE_TIMEOUT_SECONDS} s.") from None
+
+
+def _import_catalogue(store: Path, content: bytes, url: str, source: Source) -> ImportCounts:
+    return save(store, [_records_in(content, url, source)])
+
+
+def _outdated_ids(store: Path, content: bytes, url: str) -> list[str]:
+    """Return the ids in a feed whose stored record is missing or older, most recently changed first."""
+    try:
+        listed = sorted(_changes(content), reverse=True)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ToolError(f"{url} is not a list of changed CVEs.") from None
+    latest: dict[str, str] = {}
+    for updated, cve_id in listed:
+        latest.setdefault(cve_id, updated)
+    is_current = "SELECT 1 FROM records WHERE id = ? AND source = 'cve' AND updated >= ?"
+    with open_for_reading(store) as db:
+        return [change[0] for change in latest.items() if not db.execute(is_current, change).fetchone()]
 
 
 def _cause_of(error: ToolError) -> str:

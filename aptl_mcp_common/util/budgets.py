@@ -64,15 +64,17 @@ class Budget:
     def holding(self, caller: str) -> Iterator[Callable[[int], bool]]:
         """Yield a function that takes an amount until the block ends, or returns `False` if it is too much.
 
-        A block that is alone in holding anything may take any amount, so its size needs a limit of its own.
+        A caller's only block may pass the caller's limit, and the only block of all may pass the total.
+        One block's size therefore needs a limit of its own.
         """
         taken = 0
 
         def take(amount: int) -> bool:
             nonlocal taken
             held = self._held[caller] + amount
-            is_within_limits = held <= self.per_caller and self._held_by_all + amount <= self.total
-            if not (is_within_limits or held <= self._guaranteed or self._held_by_all == taken):
+            fits_caller = held <= self.per_caller or self._held[caller] == taken
+            fits_total = self._held_by_all + amount <= self.total or self._held_by_all == taken
+            if not ((fits_caller and fits_total) or held <= self._guaranteed):
                 return False
             taken += amount
             self._held[caller] = held

@@ -119,3 +119,10 @@ def test_a_misspelt_key_is_not_also_reported_as_missing():
         load_config(config_with(api={"base_url": "https://siem.invalid"}))
 
     assert str(refusal.value) == "The config: api.base_url: there is no such key. Did you mean baseUrl?"
+
+
+def test_the_env_file_may_be_given_by_position(tmp_path):
+    (tmp_path / "lab.env").write_text("SIEM_HOST=siem.invalid\n")
+    config = {"server": {"name": "a", "toolPrefix": "a"}, "api": {"baseUrl": "https://${SIEM_HOST}"}}
+
+    assert load_config(config, tmp_path / "lab.env").api.base_url == "https://siem.invalid"

@@ -77,7 +77,10 @@ async def test_one_caller_cannot_take_every_worker():
 def test_a_budget_limits_each_caller_and_all_but_leaves_everyone_a_little():
     budget = Budget(per_caller=10, total=15, guaranteed=2)
     with budget.holding("a") as first, budget.holding("b") as second, budget.holding("c") as third:
-        assert [first(9), second(1), first(2), second(6), second(5)] == [True, True, False, False, True]
+        assert first(9)
+        with budget.holding("a") as again:
+            assert not again(2)
+        assert [second(7), second(6)] == [False, True]
         assert [third(2), third(1)] == [True, False]
     with budget.holding("a") as alone:
         assert alone(100)

@@ -55,7 +55,8 @@ async def test_a_request_that_may_have_had_an_effect_is_never_sent_twice():
     async with api_agent(in_turn({}, HANG_UP, BUSY, Answer({}, 503)), QUERIES) as (agent, service):
         await agent.ok("act")
         assert "may have had its effect" in (await agent.fails("act"))["error"]
-        assert (await agent.fails("act"))["retry_after"] == "0"
+        reply = await agent.fails("act")
+        assert (reply["retry_after"], reply["retry_after_ms"]) == ("0", 0)
         await agent.fails("act")
 
     assert len(service.requests) == 4
@@ -138,3 +139,13 @@ async def test_a_service_that_is_down_is_named():
 def test_the_client_names_an_argument_that_it_cannot_use(wrong):
     with pytest.raises(ConfigError, match=next(iter(wrong))):
         HTTPClient(**{"base_url": "https://lab.invalid", **wrong})
+
+
+@pytest.mark.parametrize(
+    ("header", "milliseconds"), [("2.5", 2500), ("Sat, 01 Jan 2000 00:00:00 GMT", 0), ("soon", None)]
+)
+async def test_a_services_hint_to_retry_is_given_in_milliseconds(header, milliseconds):
+    async with api_agent(Answer({}, 503, {"Retry-After": header})) as (agent, _):
+        reply = await agent.fails("api_call", endpoint="/")
+
+    assert (reply["retry_after"], reply.get("retry_after_ms")) == (header, milliseconds)
