@@ -35,6 +35,7 @@ class Runtime:
         after_call: Gets a `FinishedCall` after each call. It cannot delay or break the reply.
         record: Whether to keep the record of calls in the state folder.
         env_file: A file of variables for the configs, as for `--env-file`.
+        only_tools: Patterns for the tools to offer, as for `serve --tool`. By default, all are offered.
 
     Raises:
         ConfigError: A config, or a tool's name or schema, cannot be used.
@@ -48,15 +49,17 @@ class Runtime:
         after_call: Hook | None = None,
         record: bool = True,
         env_file: str | PathLike[str] | None = None,
+        only_tools: Iterable[str] = (),
     ) -> None:
         self.env_file = env_file
+        self.only_tools = tuple(only_tools)
         self.keeps_record = record
         self._sources = (config, *more)
         configs = [load_config(source, env_file=env_file) for source in self._sources]
         self.secrets = Secrets.union(one.secrets for one in configs)
         """What is redacted in errors, logs and the record. A front end adds its own, such as a token."""
         redact_in_logs(self.secrets)
-        self.catalog = Catalog(configs, [with_facts_from_reply(tool) for tool in tools])
+        self.catalog = Catalog(configs, [with_facts_from_reply(tool) for tool in tools], only=self.only_tools)
         self.recorder = Recorder(self.secrets, keeps_files=record)
         self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call)
         self._users = 0

@@ -16,6 +16,7 @@ from aptl_mcp_common.cli.inventory import arguments_of, effect_of, listing_of
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.config.variables import substitute
+from aptl_mcp_common.runtime import Runtime
 
 PROJECT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by docs/generate.py. Change the code, then run: tox -e generate -->"
@@ -114,7 +115,10 @@ def tool_reference() -> str:
     for name, path in shipped_configs().items():
         # No variables are set, so that the page is the same on every machine.
         config = Config.model_validate(substitute(json.loads(path.read_text(encoding="utf-8")), {}))
-        listing, prefix = asyncio.run(listing_of(config)), f"{config.server.tool_prefix}_"
+        listing, prefix = (
+            asyncio.run(listing_of(Runtime(config, record=False))),
+            f"{config.server.tool_prefix}_",
+        )
         overview.append([f"[`{name}`](#{name})", str(len(listing["tools"])), f"{listing['characters']:,}"])
         sections += ["", f"## {name}", "", config.server.description or ""]
         first_server = first_described.setdefault(

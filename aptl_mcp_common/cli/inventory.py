@@ -3,14 +3,17 @@
 import json
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..config.models import Config
 from ..config.shipped import shipped_configs
 from ..config.variables import variables_in
+from ..dispatch.instructions import CLIENT_LIMIT
 from ..util.replies import to_json
 from ..validation.schemas import Schema, types_of
 from .check.findings import counted
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
 
 _WIDTH = 100
 
@@ -44,19 +47,25 @@ def describe_servers(servers: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(f"{name:{names}}  {prefix:{prefixes}}  {purpose}" for name, prefix, purpose in rows)
 
 
-async def listing_of(config: Config) -> dict[str, Any]:
+async def listing_of(runtime: "Runtime", *, read_only: bool = False) -> dict[str, Any]:
     """Return a server's tools and instructions as a client sees them, with their size in characters."""
     from mcp import Client
 
-    from ..frontends.mcp.server import create_mcp_server
+    from ..frontends.mcp.server import local_server
 
-    async with Client(create_mcp_server(config)) as client:
+    async with Client(local_server(runtime, read_only=read_only)) as client:
         listed, instructions = (await client.list_tools()).tools, client.instructions or ""
     tools = [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in listed]
+    received = len(instructions) + len(to_json(tools))
     for tool in tools:
         tool["characters"] = len(to_json({key: tool[key] for key in ("name", "description", "inputSchema")}))
     total = len(instructions) + sum(tool["characters"] for tool in tools)
-    return {"tools": tools, "instructions": instructions, "characters": total}
+    return {
+        "tools": tools,
+        "instructions": instructions,
+        "characters": total,
+        "received_characters": received,
+    }
 
 
 def describe_tools(listing: Mapping[str, Any]) -> str:
@@ -69,7 +78,11 @@ def describe_tools(listing: Mapping[str, Any]) -> str:
             lines += _wrap(f"{name} ({kind})  {description}", "    ", "        ")
         lines.append("")
     total = f"{counted(len(listing['tools']), 'tool')}, {counted(listing['characters'], 'character')}"
-    return "\n".join([*lines, f"{total} with the server's instructions"])
+    lines.append(f"{total} with the server's instructions")
+    lines.append(f"A client receives {listing['received_characters']:,}, with the annotations.")
+    if (length := len(listing["instructions"])) > CLIENT_LIMIT:
+        lines.append(f"The instructions have {length:,} characters. Claude Code keeps only {CLIENT_LIMIT:,}.")
+    return "\n".join(lines)
 
 
 def effect_of(tool: Mapping[str, Any]) -> str:

@@ -15,6 +15,17 @@ demo_option = click.option(
     is_flag=True,
     help="Also serve the embedded lab. It is not a sandbox: its commands run on this machine, as you.",
 )
+read_only_option = click.option(
+    "--read-only", is_flag=True, help="Offer only the tools that read, and refuse all others."
+)
+tool_option = click.option(
+    "--tool",
+    "only_tools",
+    multiple=True,
+    metavar="PATTERN",
+    callback=lambda context, option, typed: [part.strip() for one in typed for part in one.split(",")],
+    help="Offer only this tool, with or without its prefix, or a pattern ('kali_*'). Repeatable.",
+)
 targets_argument = click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
 
 

@@ -95,6 +95,11 @@ class Draft:
             for key, text in unset_within(self.document)
         ]
 
+    @property
+    def variables(self) -> list[str]:
+        """The names of all the variables that the config refers to."""
+        return list(dict.fromkeys(name for _, text in self._templates for name in variables_in(text)))
+
     def variables_at(self, key: str) -> list[str]:
         """Return the variables that this key, or any key within it, gets its value from."""
         texts = (text for path, text in self._templates if f"{path}.".startswith(f"{key}."))

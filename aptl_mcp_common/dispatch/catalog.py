@@ -4,11 +4,12 @@ import asyncio
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from ..blocks import kinds_in
 from ..config.models import Config
-from ..errors import Problem, UnusableToolsError, suggestion
+from ..errors import ConfigError, Problem, UnusableToolsError, suggestion
 from ..tool import LimitedResource, Tool, Toolset
 from ..util.logs import log_fault
 from ..validation.arguments import Arguments
@@ -35,6 +36,10 @@ class Entry:
         resource = self.toolset.resource
         return resource if resource and self.tool.name in resource.acquired_by else None
 
+    def matches(self, pattern: str) -> bool:
+        """Return whether a pattern such as `kali_*` matches the name, with or without its prefix."""
+        return fnmatchcase(self.name, pattern) or fnmatchcase(self.tool.name, pattern)
+
     def target(self, arguments: Mapping[str, Any], caller: str) -> str:
         """Name the machine or service that a call goes to, for the record."""
         locate = self.toolset.target
@@ -48,6 +53,7 @@ class Catalog:
         configs: The servers whose blocks provide tools.
         extra: Further tools, which get the prefix of the first config.
         built_in: Toolsets that come from no block, each with a config that only names it.
+        only: If there are any patterns here, the tools that match none of them are left out.
     """
 
     def __init__(
@@ -55,6 +61,7 @@ class Catalog:
         configs: Sequence[Config],
         extra: Sequence[Tool] = (),
         built_in: Sequence[tuple[Config, Toolset]] = (),
+        only: Sequence[str] = (),
     ) -> None:
         self.configs = configs
         self._toolsets = [(config, kind.toolset(config)) for config in configs for kind in kinds_in(config)]
@@ -67,20 +74,13 @@ class Catalog:
             problems += [Problem(config.server.name, problem) for problem in self._add(config, tools)]
         if problems:
             raise UnusableToolsError(dict.fromkeys(problems))
+        if only:
+            self._keep_only(only)
 
     @property
     def keeps_state(self) -> bool:
         """Whether any of the tools keeps something for a caller between calls."""
         return any(kind.keeps_state for config in self.configs for kind in kinds_in(config))
-
-    @staticmethod
-    def instructions(entries: Iterable[Entry]) -> str:
-        """Join the instructions for these tools. Each text appears once, after its tools' prefixes."""
-        prefixes: dict[str, dict[str, None]] = {}
-        for entry in entries:
-            for text in filter(None, (entry.config.server.instructions, entry.toolset.instructions)):
-                prefixes.setdefault(text, {})[f"{entry.config.server.tool_prefix}_*"] = None
-        return "\n\n".join(f"{', '.join(names)}: {text}" for text, names in prefixes.items())
 
     def admit(self, caller: str) -> None:
         """Raise `ToolError` if a toolset bars this caller from the whole server."""
@@ -121,6 +121,15 @@ class Catalog:
         # A misspelt name would leave a tool enabled that the operator believes is disabled.
         for name in sorted(disabled - names):
             yield f"server.disabled_tools has {name}, but there is no such tool.{suggestion(name, names)}"
+
+    def _keep_only(self, patterns: Sequence[str]) -> None:
+        entries = self.entries.values()
+        for pattern in patterns:
+            if not any(entry.matches(pattern) for entry in entries):
+                names = [name for entry in entries for name in (entry.tool.name, entry.name)]
+                hint = suggestion(pattern, names) or " `aptl-mcp tools` lists them."
+                raise ConfigError(f"No tool matches {pattern!r}.{hint}")
+        self.entries = {entry.name: entry for entry in entries if any(map(entry.matches, patterns))}
 
     def _check_name(self, name: str, server_name: str) -> None:
         if not _PORTABLE_NAME.fullmatch(name):

@@ -1,6 +1,7 @@
 """The queries that run on an open store. Each returns the JSON that a tool or a command replies with."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from textwrap import shorten
 from typing import Any
 
@@ -22,6 +23,7 @@ RANKING_LIMIT_NOTE = (
 )
 
 _SUMMARY_CHARS = 600
+_BRIEF_SUMMARY_CHARS = 180
 _EXAMPLES_SHOWN = 5
 _SOURCES_BY_ID_PREFIX: dict[str, tuple[Source, ...]] = {
     "CVE": ("cve", "kev"),
@@ -33,13 +35,18 @@ _SOURCES_BY_ID_PREFIX: dict[str, tuple[Source, ...]] = {
 
 
 def search_cves(db: Database, query: str, top_k: int, filters: CveFilter) -> Json:
-    """Search CVEs and KEV entries. CVEs whose ids appear in the query come first."""
+    """Search CVEs and KEV entries. CVEs whose ids appear in the query come first.
+
+    A query of only CWE or CAPEC ids finds the CVEs that are filed under them.
+    """
     _require_loaded(db, _SOURCES_BY_ID_PREFIX["CVE"])
     ids, other_words = split_ids(query)
     cve_ids = [record_id for record_id in ids if record_id.startswith("CVE-")]
     scores = {number: EXACT_SCORE for number in map(cve_number, cve_ids) if filters.admits(db, number)}
+    if not other_words:
+        scores |= dict.fromkeys(_cves_linked_to(db, ids, filters, top_k), EXACT_SCORE)
     # Other ids are searched as words, because many devices have names such as T6500 or S5700.
-    text = "" if cve_ids and not other_words else without_cves(query)
+    text = "" if (cve_ids or scores) and not other_words else without_cves(query)
     ranking = rank_cves(db, [*words_of(text), *cve_ids], filters, top_k + len(scores))
     for number, score in ranking.scores.items():
         scores.setdefault(number, score)
@@ -73,7 +80,8 @@ def search_knowledge(db: Database, query: str, top_k: int, source: Source | None
 def get_cve(db: Database, raw_id: str) -> Json:
     """Return one CVE in full, with its KEV entry if it has one."""
     if not (cve_id := parse_id(raw_id) or "").startswith("CVE-"):
-        raise ToolError("That is not a CVE id. A CVE id looks like CVE-2021-44228.")
+        next_step = f"Read {raw_id.strip()} with get_entry." if cve_id else "Find one with search_cves."
+        raise ToolError(f"That is not a CVE id. A CVE id looks like CVE-2021-44228. {next_step}")
     records = _current_records(db, cve_id)
     reply = _cve_json(records, EXACT_SCORE)
     if kev := records.get("kev"):
@@ -131,6 +139,31 @@ def index_status(db: Database) -> Json:
     }
 
 
+def brief_row(result: Json) -> Json:
+    """Reduce a search result to what a reader needs to choose it and to cite it."""
+    summary = shorten(result["description"], _BRIEF_SUMMARY_CHARS, placeholder=" […]")
+    if "cve_id" not in result:
+        return {"id": result["id"], "name": result["name"], "description": summary, "url": result["url"]}
+    return without_empty(
+        cve_id=result["cve_id"],
+        title=result["title"],
+        description=summary,
+        cvss=result["cvss"] and {"score": result["cvss"]["score"]},
+        kev=result["kev"],
+        source_url=result["source_url"],
+    )
+
+
+def _cves_linked_to(db: Database, ids: Iterable[str], filters: CveFilter, limit: int) -> list[int]:
+    """Return the latest CVEs that name one of these weaknesses or attack patterns, by `cve_number`."""
+    sql = (
+        "SELECT id FROM links WHERE target = ? AND relation IN ('weakness', 'attack_pattern') "
+        "AND source IN ('cve', 'kev')"
+    )
+    numbers = {cve_number(cve_id) for target in ids for (cve_id,) in db.execute(sql, [target])}
+    return list(islice((one for one in sorted(numbers, reverse=True) if filters.admits(db, one)), limit))
+
+
 def _require_loaded(db: Database, sources: Iterable[Source]) -> None:
     """Raise `NotLoadedError` unless at least one of the sources was ever loaded.
 
@@ -145,10 +178,16 @@ def _current_records(db: Database, record_id: str) -> dict[Source, Record]:
     """Return the records with this id. Raises `ToolError` if the id is unknown or retired."""
     _require_loaded(db, _SOURCES_BY_ID_PREFIX[record_id.partition("-")[0]])
     if not (records := dict(sorted(records_of(db, record_id).items()))):
-        raise ToolError(f"{record_id.replace('v*-', '')} is not in the store.")
+        search = "search_cves" if record_id.startswith("CVE-") else "search_knowledge"
+        raise ToolError(
+            f"{record_id.replace('v*-', '')} is not in the store. "
+            f"Try {search} with words, or see what is stored with index_status."
+        )
     if (record := next(iter(records.values()))).is_retired:
         notice = _retirement_notice(db, record)
-        instead = f" It was replaced by {', '.join(notice['replaced_by'])}." if notice["replaced_by"] else ""
+        instead = " Search with words for a current entry."
+        if notice["replaced_by"]:
+            instead = f" It was replaced by {', '.join(notice['replaced_by'])}. Read that instead."
         reason = without_empty(reason="" if record.source == "attack" else record.description)
         raise ToolError(
             f"{record.id} is {record.status}.{instead}", **notice, **reason, warning=UNTRUSTED_WARNING

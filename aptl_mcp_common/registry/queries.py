@@ -13,8 +13,16 @@ from .parsing import SEVERITIES, STATUSES, Row, Tables, iso_date
 
 _NEWEST_SHOWN = 5
 
+
+def _date_or_empty(text: str) -> str:
+    try:
+        return text.strip() and iso_date(text.strip())
+    except ValueError:
+        raise ValueError("give a date as YYYY-MM-DD, such as 2025-01-31") from None
+
+
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-IsoDate = Annotated[str, AfterValidator(lambda text: text.strip() and iso_date(text.strip()))]
+IsoDate = Annotated[str, AfterValidator(_date_or_empty)]
 Score = Annotated[float, Field(ge=0, le=10)]
 Text = Annotated[str, Field(max_length=500)]
 
@@ -55,7 +63,7 @@ class Scope(BaseModel):
     @model_validator(mode="after")
     def _dates_in_order(self) -> Self:
         if self.from_published and self.to_published and self.from_published > self.to_published:
-            raise ValueError("from_published is after to_published")
+            raise ValueError("from_published is after to_published. Swap them, or leave one out")
         return self
 
 
@@ -74,7 +82,7 @@ class VulnerabilitySearch(Paged, Scope):
     @model_validator(mode="after")
     def _scores_in_order(self) -> Self:
         if self.max_cvss is not None and (self.min_cvss or 0) > self.max_cvss:
-            raise ValueError("min_cvss is above max_cvss")
+            raise ValueError("min_cvss is above max_cvss. Swap them, or leave one out")
         return self
 
 
@@ -87,9 +95,11 @@ class VendorSearch(Paged):
 
 
 def get_vulnerability(tables: Tables, arguments: OneVulnerability) -> Row:
-    """Return one vulnerability and its vendor."""
-    if not (row := tables.vulnerabilities.get(parse_id(arguments.cve_id) or "")):
-        raise ToolError(f"The registry has no {arguments.cve_id.strip()}. Give a CVE id, or search for it.")
+    """Return one vulnerability and its vendor. It is found by its CVE id, or by the registry's own id."""
+    typed = arguments.cve_id.strip()
+    by_own_id = (row for row in tables.vulnerabilities.values() if row["id"].casefold() == typed.casefold())
+    if not (row := tables.vulnerabilities.get(parse_id(typed) or "") or next(by_own_id, None)):
+        raise ToolError(f"The registry has no {typed}. Use search_vulnerabilities to find its id.")
     return {"vulnerability": row, "vendor": _vendor(tables, row["vendor_id"])}
 
 

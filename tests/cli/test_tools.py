@@ -1,5 +1,6 @@
 """`list`, `tools` and `call`."""
 
+import asyncio
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from mcp import Client, StdioServerParameters
 
 from aptl_mcp_common.config.shipped import shipped_configs
 from support.agent import config_with
@@ -49,13 +51,36 @@ def test_tools_shows_arguments_and_their_cost():
         '"properties":{"id":{"type":"integer"}},"required":["id"],"type":"object"}}'
     )
 
-    assert aptl("tools", path).stdout.splitlines() == [
+    listing = aptl_json("tools", path)
+    assert listing["instructions"].endswith("lab_*: Hi.")
+    assert listing["received_characters"] > listing["characters"] + len('"readOnlyHint":true')
+    assert aptl("tools", path).stdout.splitlines()[:-1] == [
         f"lab_get  (reads, {len(sent)} characters)",
         "  Gets é.",
         "    id (integer, required)",
         "",
-        f"1 tool, {len(sent) + len('lab_*: Hi.')} characters with the server's instructions",
+        f"1 tool, {len(sent) + len(listing['instructions'])} characters with the server's instructions",
     ]
+
+
+def test_tools_shows_what_serve_offers_for_several_targets_and_patterns():
+    flags = ["registry", "knowledge", "--tool", "search_v*,get_cve"]
+
+    async def served():
+        command = StdioServerParameters(
+            command=sys.executable, args=["-m", "aptl_mcp_common", "serve", *flags], env=dict(os.environ)
+        )
+        async with Client(command) as client:
+            names = [tool.name for tool in (await client.list_tools()).tools]
+            return names, client.instructions, await client.call_tool("knowledge_index_status", {})
+
+    names, instructions, hidden = asyncio.run(served())
+
+    listing = aptl_json("tools", *flags)
+    assert names == ["registry_search_vulnerabilities", "registry_search_vendors", "knowledge_get_cve"]
+    assert ([tool["name"] for tool in listing["tools"]], listing["instructions"]) == (names, instructions)
+    assert "There is no tool" in hidden.content[0].text
+    assert "Did you mean get_cve?" in aptl("tools", "knowledge", "--tool", "get_cv", code=1).stderr
 
 
 def test_a_tool_that_is_switched_off_is_neither_listed_nor_called():

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -33,6 +34,31 @@ async def test_every_live_entry_is_counted(agent):
     assert status["knowledge_by_source"] == {"attack": 691, "cwe": 939, "capec": 558, "asvs": 345}
     assert (status["knowledge_total"], status["refresh_status"]) == (2533, "ok")
     assert [status["sources"][source]["records"] for source in ("cve", "kev")] == [2448, 1404]
+
+
+@pytest.mark.parametrize(
+    ("tool", "query"),
+    [("search_cves", "sql injection"), ("search_knowledge", "brute force of an ssh password")],
+)
+async def test_brief_rows_are_the_same_results_in_under_half_the_text(agent, tool, query):
+    full, brief = await agent.ok(tool, query=query), await agent.ok(tool, query=query, brief=True)
+
+    assert ids(brief) == ids(full)
+    assert len(json.dumps(brief)) < len(json.dumps(full)) / 2
+    assert "brief=true" in agent.client.instructions
+
+
+async def test_every_id_in_a_reply_is_accepted_by_the_other_tools(agent):
+    starts = ("CVE-2021-44228", "CWE-89", "CAPEC-66", "T1110", "G0016", "ASVS-1.2.5")
+    replies = json.dumps([await agent.ok("get_entry", id=start) for start in starts])
+
+    for found in sorted(set(re.findall(r'"(?:cve_)?id": "([^"]+)"', replies)))[::5]:
+        assert (await agent.ok("get_entry", id=found))["id"] == found
+        search = "search_cves" if found.startswith("CVE-") else "search_knowledge"
+        assert ids(await agent.ok(search, query=found, top_k=1)) == [found]
+    of_weakness = await agent.ok("search_cves", query="CWE-502")
+    assert ["CWE-502" in row["cwes"] for row in of_weakness["results"]] == [True] * 10
+    assert "get_entry" in (await agent.fails("get_cve", cve_id="CWE-502"))["error"]
 
 
 async def test_a_cve_has_its_facts_and_its_provenance(agent):
@@ -206,7 +232,9 @@ async def test_a_campaign_named_after_a_withheld_flaw_is_withheld_too(agent, rea
     async with knowledge_agent(
         real_store, snapshot={"product": "Versa Director", "version": "22.1"}
     ) as filtered:
-        assert (await filtered.fails("get_entry", id="C0039"))["error"] == "ATT&CK-C0039 is not in the store."
+        assert (await filtered.fails("get_entry", id="C0039"))["error"].startswith(
+            "ATT&CK-C0039 is not in the store."
+        )
         assert "C0039" not in json.dumps(await filtered.ok("get_entry", id="S1154"))
     assert "C0039" in json.dumps(await agent.ok("get_entry", id="S1154"))
 

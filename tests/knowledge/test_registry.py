@@ -36,7 +36,14 @@ async def test_a_reply_is_text_and_structured_content(agent):
     assert result.structured_content == json.loads(result.content[0].text)
     assert result.structured_content["vulnerability"]["cvss_score"] == 9.8
     assert result.structured_content["vendor"]["hq"] == "Austin, TX"
-    assert "no CVE001" in (await agent.fails("get_vulnerability", cve_id="CVE001"))["error"]
+
+
+async def test_every_id_in_a_row_is_accepted_and_an_unknown_one_names_the_next_step(agent):
+    for row in (await agent.ok("search_vulnerabilities"))["results"]:
+        for key in ("id", "cve_id"):
+            assert (await agent.ok("get_vulnerability", cve_id=row[key]))["vulnerability"] == row
+        await agent.ok("get_vendor_overview", vendor_id=row["vendor_id"])
+    assert "search_vulnerabilities" in (await agent.fails("get_vulnerability", cve_id="CVE009"))["error"]
 
 
 @pytest.mark.parametrize(

@@ -4,24 +4,36 @@ import click
 
 from ..options import demo_option, env_file_option, no_target
 from ..output import say
+from .formats import FORMATS
 
-CLIENTS = ("claude-desktop", "claude-code", "cursor", "vscode", "codex")
+CLIENTS = tuple(FORMATS)
 
 
-@click.command(epilog="Example: aptl-mcp client-config red wazuh --client claude-code --env-file lab.env")
+@click.command(
+    epilog="\b\nExamples:\n  aptl-mcp client-config red wazuh --client claude-code --env-file lab.env\n"
+    "  aptl-mcp client-config --url https://lab.example:8443/mcp --client codex"
+)
 @click.argument("targets", metavar="TARGET...", nargs=-1)
 @click.option("--client", required=True, type=click.Choice(CLIENTS), help="The MCP client to print it for.")
+@click.option("--url", help="Connect to the shared lab at this URL, instead of starting servers.")
 @env_file_option
 @demo_option
-def client_config(targets: tuple[str, ...], client: str, env_file: str | None, demo: bool) -> None:
-    """Print the config entry that makes an MCP client start these servers.
+def client_config(
+    targets: tuple[str, ...], client: str, url: str | None, env_file: str | None, demo: bool
+) -> None:
+    """Print the config entry that makes an MCP client start these servers, or use a shared lab.
 
     The entry contains no secrets, and its paths are absolute. Notes go to stderr.
     """
-    if not (targets or demo):
+    if url is not None and (targets or demo or env_file):
+        raise click.UsageError("With --url, the lab decides what is served. Give only --url and --client.")
+    if url is None and not (targets or demo):
         raise no_target()
     from . import entries
 
-    text, notes = entries.build_entry(targets, client, env_file=env_file, demo=demo)
+    if url is None:
+        text, notes = entries.build_entry(targets, client, env_file=env_file, demo=demo)
+    else:
+        text, notes = entries.shared_lab_entry(url, client)
     say(text)
     say("\n".join(notes), err=True)

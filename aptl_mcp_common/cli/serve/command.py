@@ -1,7 +1,7 @@
 """The flags and help of `aptl-mcp serve`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,14 @@ from click.core import ParameterSource
 from ...dispatch.limits import Limits
 from ...shell.limits import DEFAULT_MAX_SHELLS, SHELLS
 from ..demo.command import require_posix
-from ..options import access_file_option, demo_option, env_file_option, no_target
+from ..options import (
+    access_file_option,
+    demo_option,
+    env_file_option,
+    no_target,
+    read_only_option,
+    tool_option,
+)
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -30,7 +37,8 @@ def _limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]
 @click.argument("targets", metavar="TARGET...", nargs=-1)
 @env_file_option
 @demo_option
-@click.option("--read-only", is_flag=True, help="Offer only the tools that read, and refuse all others.")
+@read_only_option
+@tool_option
 @click.option("--record-sessions", is_flag=True, help="Also record each shell session as an asciicast.")
 @click.option("--no-record", is_flag=True, help="Keep no record of calls. Not allowed with --http.")
 @click.option(
@@ -54,6 +62,7 @@ def serve(
     env_file: str | None,
     demo: bool,
     read_only: bool,
+    only_tools: list[str],
     record_sessions: bool,
     no_record: bool,
     address: str | None,
@@ -70,41 +79,25 @@ def serve(
         require_posix()
     if record_sessions:
         os.environ["APTL_RECORD_SESSIONS"] = "true"  # entry points read the same variable
+    from .running import run_server
+
+    run = partial(run_server, targets=targets, env_file=env_file, demo=demo, only_tools=only_tools)
     if address is not None:
         if no_record:
             raise click.UsageError("Calls over HTTP are always recorded. Leave out --no-record.")
-        _serve_http(targets, env_file, demo, read_only, address, http)
+        run(_http_front_end(address, read_only, http))
         return
     for name in http:
         # Ignoring an HTTP flag would let the operator trust a protection that is not in force.
         if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --http.")
-    _serve_stdio(targets, env_file, demo, read_only, record=not no_record)
+    from ...frontends.mcp.stdio import serve_stdio
+
+    run(partial(serve_stdio, read_only=read_only), record=not no_record)
 
 
-def _serve_stdio(
-    targets: tuple[str, ...], env_file: str | None, demo: bool, read_only: bool, *, record: bool
-) -> None:
-    from ...frontends.mcp.stdio import serve_stdio, start_server
-    from .running import run_server
-
-    if demo:
-        serve = partial(serve_stdio, read_only=read_only)
-        run_server(serve, targets, env_file=env_file, demo=True, record=record)
-    else:
-        start_server(*targets, env_file=env_file, read_only=read_only, record=record)
-
-
-def _serve_http(
-    targets: tuple[str, ...],
-    env_file: str | None,
-    demo: bool,
-    read_only: bool,
-    address: str,
-    flags: dict[str, Any],
-) -> None:
+def _http_front_end(address: str, read_only: bool, flags: dict[str, Any]) -> Callable[[Any], Awaitable[None]]:
     from ...frontends.mcp.http import serve_http
-    from .running import run_server
 
     limits = Limits(
         calls=flags["max_calls"],
@@ -112,7 +105,7 @@ def _serve_http(
         body=flags["max_body"],
         resources={SHELLS: flags["max_shells"]},
     )
-    serve = partial(
+    return partial(
         serve_http,
         address=address,
         access_file=flags["access_file"],
@@ -123,4 +116,3 @@ def _serve_http(
         read_only=read_only,
         limits=limits,
     )
-    run_server(serve, targets, env_file=env_file, demo=demo)

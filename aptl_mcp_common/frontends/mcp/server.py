@@ -17,6 +17,7 @@ from ...config.loading import ConfigSource
 from ...dispatch.callers import Caller
 from ...dispatch.catalog import Entry
 from ...dispatch.hooks import Hook
+from ...dispatch.instructions import instructions_for
 from ...runtime import Runtime
 from ...tool import Tool
 from ...validation.schemas import with_single_types
@@ -89,7 +90,7 @@ class CallerView:
     def refresh(self) -> None:
         """Update the tools and instructions after the caller's rights have changed."""
         self._allowed_tools = self._caller.allowed_tools(self._runtime.catalog)
-        self.server.instructions = self._runtime.catalog.instructions(self._allowed_tools.values()) or None
+        self.server.instructions = instructions_for(self._allowed_tools.values()) or None
         vars(self).pop("_listing", None)
 
     @cached_property
