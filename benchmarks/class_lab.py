@@ -18,6 +18,7 @@ from shell import loopback_sshd
 
 from aptl_mcp_common.access.file import add_caller
 from aptl_mcp_common.cli.demo.certificates import certify
+from aptl_mcp_common.util.replies import DEFAULT_REPLY_LIMIT
 
 DESCRIPTORS = 1024
 WORDS = "([A-Za-z0-9]+ ?)*$"
@@ -46,7 +47,7 @@ async def connected(port: int, token: str, count: int = 1) -> AsyncIterator[list
 
 
 @asynccontextmanager
-async def class_lab(folder: Path, callers: int) -> AsyncIterator[Lab]:
+async def class_lab(folder: Path, callers: int, reply_limit: int = DEFAULT_REPLY_LIMIT) -> AsyncIterator[Lab]:
     (folder / "tmp").mkdir()
     access = folder / "access.json"
     tokens = [add_caller(access, f"caller-{n}", ["*"], [], n == callers - 1) for n in range(callers)]
@@ -66,7 +67,7 @@ async def class_lab(folder: Path, callers: int) -> AsyncIterator[Lab]:
             "registry": {"registry": _registry(folder)},
         }
         for name, blocks in configs.items():
-            server = {"name": name, "toolPrefix": name}
+            server = {"name": name, "toolPrefix": name, "max_reply_chars": reply_limit}
             (folder / f"{name}.json").write_text(json.dumps({"server": server, **blocks}))
         serve = ["-m", "aptl_mcp_common", "serve", *(str(folder / f"{name}.json") for name in configs)]
         serve += ["--http", "127.0.0.1:PORT", "--access-file", str(access)]

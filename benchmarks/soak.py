@@ -18,10 +18,11 @@ from class_lab import DESCRIPTORS, Lab, class_lab, connected
 from load import Client, expect
 
 CALLERS = 50
-DEFAULT_ROUNDS = 6
+DEFAULT_ROUNDS = 8
 MAX_GROWTH = 1.1
-KEPT_COMMANDS = 100
-"""The server keeps the output of each caller's last 100 commands, so its use grows until then."""
+LONG_COMMANDS = 25
+"""In one round. The server keeps each caller's last 100 long outputs, so its use grows for four rounds."""
+REPLY_LIMIT = 2000
 
 
 class Usage(NamedTuple):
@@ -58,16 +59,15 @@ async def one_round(client: Client) -> None:
 
     await ok("box_interactive_session", session_id="s")
     await ok("box_run_command", command="seq 15000; seq 15000 >&2")
-    await ok("box_session_command", session_id="s", command="seq 15000")
-    for _ in range(KEPT_COMMANDS // 2 - 2):
-        await ok("box_session_command", session_id="s", command="echo short")
+    for _ in range(LONG_COMMANDS - 1):
+        await ok("box_session_command", session_id="s", command="seq 1000")
     await ok("siem_shaped", path="medium")
     expect("no tool named" in await client.call("box_misspelt"), "a call was not refused")
     await ok("box_close_session", session_id="s")
 
 
 async def main(folder: Path, rounds: int) -> None:
-    async with class_lab(folder, CALLERS + 1) as lab, AsyncExitStack() as stack:
+    async with class_lab(folder, CALLERS + 1, REPLY_LIMIT) as lab, AsyncExitStack() as stack:
         clients = [
             (await stack.enter_async_context(connected(lab.port, token)))[0] for token in lab.tokens[:-1]
         ]
