@@ -11,6 +11,7 @@ _FIRST_PROBE_SECONDS = 0.25
 _LAST_PROBE_SECONDS = 2
 # How long a shell gets to answer a probe that has been printed back. A program that is no shell never does.
 _ECHOED_PROBE_SECONDS = 3
+_CURSOR_QUERY = b"\x1b[6n"  # counts as an echo: PowerShell prints it, and waits for a terminal's reply
 _MAX_HANDOVERS = 2
 
 
@@ -62,7 +63,7 @@ class TerminalLogin:
                 return _Answer.POSIX_SHELL
             if parser.probes_answered > 1:  # one is not enough, as the probe's first line may have been lost
                 return _Answer.OTHER_SHELL
-            if parser.token.encode() in parser.preamble.data:
+            if any(sign in parser.preamble.data for sign in (parser.token.encode(), _CURSOR_QUERY)):
                 echoed_at = echoed_at or time.monotonic()
                 if time.monotonic() - echoed_at > _ECHOED_PROBE_SECONDS:
                     break
