@@ -139,6 +139,17 @@ async def test_a_start_up_file_that_always_hands_over_is_named(manager, monkeypa
         assert not running(sleep)
 
 
+@pytest.mark.parametrize("kind", ["zsh", "wrapped", "fish"])
+async def test_a_login_that_is_merely_slow_runs_the_command(manager, monkeypatch, kind):
+    monkeypatch.setattr(oneshot, "_SILENT_LOGIN_SECONDS", 0.1)
+    files = dict.fromkeys([".zshenv", ".config/fish/config.fish"], "sleep 0.3\n")
+    login_shell = program_for_account("zsh" if kind == "wrapped" else kind)
+    with ssh_server(kind, login_shell=login_shell, home_files=files) as server:
+        result = await manager.run(server.target(), "sleep 0.3; echo late; (exit 3)")
+        assert (result.stdout, result.exit_code) == ("late\n", 3)
+        await manager.close()
+
+
 async def test_a_command_whose_output_is_hidden_runs_once(manager):
     with bash_that_runs("echo welcome; exec >/dev/null") as server:
         result = await manager.run(server.target(), "echo ran >>runs; exit 3")

@@ -15,7 +15,7 @@ _STAT = re.compile(rb"^(\d+) \((.*)\) [^ZX]((?: -?\d+){31,})", re.MULTILINE)  # 
 _START, _IGNORED, _CAUGHT = 18, 29, 30  # fields of /proc/PID/stat, where the parent's pid is field 0
 _TICKS_PER_SECOND = 100
 _CLOCK_TOLERANCE = 0.25
-_LISTING_DELAY = 2  # the most that a slow link is taken to add to a process's estimated start time
+_LISTING_DELAY = 10  # the most that a slow link is taken to add to a process's estimated start time
 _RECENT_PIDS = 10_000
 
 
