@@ -100,4 +100,4 @@ class Container(Login):
     connection_hint: str = ""
     """Advice to add to the error when the container cannot be reached."""
     capture_container_name: str | None = None
-    """Ignored with a warning, since captures are not collected from a separate container."""
+    """The Docker container in which APTL captures this machine's shells. If set, captures are harvested."""

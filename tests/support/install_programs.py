@@ -5,9 +5,11 @@ A package that cannot be installed is reported and left out, and the tests that 
 
 import asyncio
 import os
+import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import rattler
@@ -23,7 +25,7 @@ TIMEOUT_SECONDS = 600
 def is_wanted(package):
     if package.needs_outside_data and not SHARED.exists():
         return False
-    if package.npm or "=" in package.conda:
+    if package.npm or package.backport or "=" in package.conda:
         return True
     return bool(package.conda) and not all(map(on_system, package.programs.split()))
 
@@ -35,7 +37,7 @@ def receipt_of(package):
 
 def is_installed(package):
     receipt = receipt_of(package)
-    return receipt.exists() and receipt.read_text() == (package.conda or package.npm)
+    return receipt.exists() and receipt.read_text() == package.download
 
 
 async def install_from_conda(package, gateway):
@@ -52,32 +54,70 @@ async def install_from_npm(package):
     if not (npm := in_cache("npm")):
         raise RuntimeError("it needs node, which is not installed")
     options = ["--prefix", package.folder, "--cache", DOWNLOADS / "npm", "--no-audit", "--ignore-scripts"]
-    process = await asyncio.create_subprocess_exec(
+    await run(
         *[npm, "install", *options, "--loglevel=error", "--fetch-retries=1", *package.npm.split()],
         env={**os.environ, "PATH": f"{Path(npm).parent}{os.pathsep}{os.environ['PATH']}"},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
+    )
+
+
+async def unpack_backport(package):
+    """Download a package and the libraries that this machine lacks, with package lists of our own."""
+    system = platform.freedesktop_os_release()
+    if system["ID"] != "debian":
+        raise RuntimeError("it is downloaded only on Debian; install it with your own package manager")
+    release = system["VERSION_CODENAME"]
+    targets = await run("apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)")
+    mirror = dict(line.split() for line in targets.splitlines())[release]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for part in ("lists/partial", "cache/archives/partial"):
+            (folder / part).mkdir(parents=True)
+        sources = folder / "sources.list"
+        sources.write_text(f"deb {mirror} {release} main\ndeb {mirror} {release}-backports main\n")
+        settings = {
+            "Dir::Etc::sourcelist": sources,
+            "Dir::Etc::sourceparts": "-",
+            "Dir::State::lists": folder / "lists",
+            "Dir::Cache": folder / "cache",
+            "Debug::NoLocking": 1,
+        }
+        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
+        await run(*apt, "update")
+        options = ["--download-only", "--reinstall", "--no-install-recommends", "-t", f"{release}-backports"]
+        await run(*apt, "install", *options, package.backport)
+        for archive in folder.glob("cache/archives/*.deb"):
+            await run("dpkg", "--extract", archive, package.folder)
+
+
+async def run(*command, env=None):
+    """Run a program and return its output. Raise `RuntimeError` with its complaint if it fails."""
+    process = await asyncio.create_subprocess_exec(
+        *command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
     try:
-        _, errors = await process.communicate()
+        output, errors = await process.communicate()
     except asyncio.CancelledError:
         process.kill()
         raise
     if process.returncode:
         raise RuntimeError(errors.decode(errors="replace"))
+    return output.decode()
 
 
 async def install(package, gateway):
     shutil.rmtree(package.folder, ignore_errors=True)
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            await (install_from_conda(package, gateway) if package.conda else install_from_npm(package))
+            if package.conda:
+                await install_from_conda(package, gateway)
+            else:
+                await (install_from_npm(package) if package.npm else unpack_backport(package))
     except Exception as error:  # rattler's errors share no base class
         shutil.rmtree(package.folder, ignore_errors=True)
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         print(f"Could not install {package.name}, so tests that need it may skip: {reason}", flush=True)
     else:
-        receipt_of(package).write_text(package.conda or package.npm)
+        receipt_of(package).write_text(package.download)
 
 
 async def install_missing():

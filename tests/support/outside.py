@@ -25,6 +25,6 @@ def program(name):
     if found := in_cache(name) or on_system(name):
         return found
     package = package_of(name)
-    if package.conda or package.npm:
+    if package.download:
         pytest.skip(f"{package.name} is not installed: `tox -e programs` downloads it")
     pytest.skip(f"{package.name} is not installed: on Debian, run `sudo apt install {package.debian}`")

@@ -13,7 +13,7 @@ from pathlib import Path
 _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("APTL_TEST_TOOLS") or _CACHE_HOME / "aptl-mcp-test").absolute()
 
-_CACHE_FOLDERS = ["bin", "sbin", "lib", "libexec", "node_modules/.bin"]
+_CACHE_FOLDERS = ["bin", "sbin", "lib", "libexec", "node_modules/.bin", "usr/bin"]
 _SYSTEM_FOLDERS = [
     "/usr/local/sbin",
     "/usr/sbin",
@@ -40,12 +40,19 @@ class Package:
     """
     npm: str = ""
     debian: str = ""
+    backport: str = ""
+    """A package of Debian's backports. It is unpacked into the cache, as installing it starts a service."""
     needs_outside_data: bool = False
     """Its tests all skip without the outside data, so it is not downloaded then."""
 
     @property
     def folder(self):
         return CACHE / self.name
+
+    @property
+    def download(self):
+        """What `tox -e programs` downloads for it, if anything."""
+        return self.conda or self.npm or self.backport
 
 
 _CHECKERS = "@modelcontextprotocol/conformance@0.2.0-alpha.12 @modelcontextprotocol/inspector@2.12.0"
@@ -54,11 +61,13 @@ PACKAGES = [
     Package("bash", "bash", conda="bash"),
     Package("busybox", "busybox", debian="busybox"),
     Package("checkers", "conformance mcp-inspector", npm=_CHECKERS),
+    Package("curl", "curl", debian="curl"),
     Package("dash", "dash", debian="dash"),  # conda-forge's `dash` is a web framework
     Package("dropbear", "dropbear dropbearkey", debian="dropbear-bin"),
     Package("fish", "fish", conda="fish"),
     Package("git", "git", conda="git"),
     Package("helm", "helm", conda="kubernetes-helm=4"),
+    Package("iproute2", "ip", debian="iproute2"),
     Package("nginx", "nginx", conda="nginx=1"),
     Package("node", "node npm", conda="nodejs=22"),  # the conformance suite crashes on Node 20
     Package("nss_wrapper", "libnss_wrapper.so", conda="nss_wrapper=1"),
@@ -67,6 +76,7 @@ PACKAGES = [
     Package("openssh", "sshd sftp-server ssh-add ssh-agent ssh-keygen", conda="openssh=10"),
     Package("openssl", "openssl", conda="openssl"),
     Package("pwsh", "pwsh", conda="powershell=7"),
+    Package("suricata", "suricata", backport="suricata", needs_outside_data=True),
     Package("tcsh", "tcsh", conda="tcsh"),
     Package("util-linux", "mount script setarch setpriv unshare", conda="util-linux"),
     Package("wine", "wine64 wineserver", debian="wine wine64"),

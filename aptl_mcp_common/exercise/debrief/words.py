@@ -11,6 +11,7 @@ WILDCARD = "\0"
 """Stands for a part of a word that the record does not show, such as the value of a variable."""
 
 _MAX_EXPANSIONS = 32
+_MAX_PIECES = 100
 _QUOTED = r"""'[^']*+'|"(?:[^"\\]|\\.)*+\""""
 _TOKEN = re.compile(
     rf"""(?P<comment>\#[^\n]*+)
@@ -53,6 +54,16 @@ def simple_commands(line: str) -> Iterator[SimpleCommand]:
             current = SimpleCommand()
         follows_redirect = token.lastgroup == "redirect" and token[0][-1] in "<>&"
     yield current
+
+
+def pieces_of(line: str) -> list[str]:
+    """Return the text between a line's unquoted `;`, `|`, `&`, `&&` and `||`, as it was typed."""
+    pieces, start = [], 0
+    for token in _TOKEN.finditer(line):
+        if token.lastgroup == "operator" and token[0][0] in ";|&" and len(pieces) < _MAX_PIECES - 1:
+            pieces.append(line[start : token.start()])
+            start = token.end()
+    return [piece.strip() for piece in (*pieces, line[start:]) if piece.strip()]
 
 
 def substituted_commands(word: str) -> list[str]:
