@@ -43,7 +43,7 @@ def paging_arguments(paging: Paging) -> dict[str, dict[str, Any]]:
         "limit": {"type": "integer", "minimum": 1, "maximum": paging.max_limit, "default": paging.limit},
         "cursor": {
             "type": "string",
-            "description": "next_cursor of the last reply. Keep other arguments the same.",
+            "description": "The last next_cursor; keep other arguments.",
         },
     }
 

@@ -9,7 +9,7 @@ from ..http import urls
 from ..tool import CallContext, Reply, Tool
 from ..util.workers import run_in_worker
 from ..validation.arguments import MAX_CHECK_SECONDS, too_slow_to_check
-from ..validation.schemas import Schema
+from ..validation.schemas import LISTED_TYPE, Schema
 from .paging import Page, paging_arguments
 from .replies import QueryReply
 from .requests import Payload, QueryCall, RequestBuilder
@@ -58,13 +58,15 @@ class QueryTool:
         }
         params, body = dict(PARAMS_SCHEMA), dict(BODY_SCHEMA)
         if query.has_placeholders:
-            params["description"] = "Rarely needed: raw query parameters."
-            body["description"] = "Rarely needed: a raw request body. The reply is then raw too."
+            params["description"] = "Raw; rarely needed."
+            body["description"] = "Raw; gives a raw reply."
         elif query.url_names:
             listed = [name if name in query.params else f"{name} (required)" for name in query.url_names]
             params["description"] = f"For the URL: {', '.join(listed)}. Any others go in the query string."
         if isinstance(query.body, dict) and not query.has_placeholders:
-            body["description"] = "An object whose top-level keys replace those of the default body."
+            body["description"] = "Its top-level keys replace those of the default body."
+        if isinstance(query.body, dict) or (query.body is None and query.expect):
+            body[LISTED_TYPE] = "object"
         return {"properties": {**properties, "params": params, "body": body}}
 
     async def _run(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:

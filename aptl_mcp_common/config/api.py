@@ -178,6 +178,8 @@ class Api(AuthAndTLS, ReplyRules):
     """Milliseconds that a call may take, from waiting for a connection to the response's last byte."""
     max_response_bytes: Deferred[Positive] = DEFAULT_MAX_RESPONSE_BYTES
     """The largest response to accept, before and after decompression. A larger one fails the call."""
+    advice: dict[Annotated[str, Field(pattern=r"^[45][0-9][0-9]$")], str] = {}
+    """Maps an HTTP status to the next step that its error names, in place of the general advice."""
     warning: SetupWarning | None = None
     """A warning that the credentials may go to the wrong service. While it applies, `doctor` sends none."""
 

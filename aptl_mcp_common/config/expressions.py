@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any
 
 import jmespath
@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from ..errors import ToolError, suggestion
 from ..util.times import iso
+from .rows import Row, rows_of
 
 _LATEST_EPOCH_SECONDS = 10**11  # the year 5138; a larger number is taken as milliseconds
 
@@ -45,6 +46,12 @@ class _Functions(Functions):
         if not epoch or not (number := float(epoch)):
             return None
         return iso(datetime.fromtimestamp(number / (1000 if number > _LATEST_EPOCH_SECONDS else 1), UTC))
+
+    @signature(
+        {"types": ["array"]}, {"types": ["expref"]}, {"types": ["expref"]}, {"types": ["array", "null"]}
+    )
+    def _func_rows(self, hits: list[Any], row: Any, log: Any, fields: list[str] | None) -> list[Row]:
+        return rows_of(hits, partial(row.visit, row.expression), partial(log.visit, log.expression), fields)
 
 
 class Evaluator(TreeInterpreter):

@@ -45,6 +45,8 @@ class Argument(Block):
     const: Any = None
     format: str | None = None
     pattern: re.Pattern[str] | None = None
+    pattern_hint: str | None = None
+    """What `pattern` wants, in words and with an example. An error quotes it after "give"."""
     min_length: Count | None = None
     max_length: Count | None = None
     minimum: int | float | None = None

@@ -20,6 +20,13 @@ MAX_JSON_NESTING = 100
 
 _REASON_KEYS = ("root_cause", "detail", "reason", "error_description", "message", "error", "title")
 _MAX_REASON_LENGTH = 600
+_NEXT_STEPS = {
+    401: "The operator should check the credentials in the config.",
+    403: "If this should be allowed, the operator should check the account's rights.",
+    404: "Check the id, name or path, for instance against a list or a search.",
+    413: "Send less in one call.",
+    429: "Wait before the next call.",
+}
 
 
 @dataclass(frozen=True)
@@ -114,6 +121,13 @@ def status_error(subject: str, response: Response, advice: str = "") -> ToolErro
     if (seconds := retry_after(response.headers)) is not None:
         wait["retry_after_ms"] = math.ceil(seconds * 1000)
     return ToolError(f"{message}. {advice}".rstrip(), status=status, **wait, data=data)
+
+
+def next_step(status: int) -> str:
+    """Say what a caller can do about this status. For a bad request, the service's reason says it."""
+    if status >= 500:
+        return "The fault is the service's. If it lasts, tell the operator."
+    return _NEXT_STEPS.get(status, "")
 
 
 def shortened(reason: str) -> str:

@@ -22,7 +22,7 @@ from .auth import SharedLogin, auth_header, secrets_among, secrets_of
 from .bodies import holding_memory
 from .connections import Connections, Request
 from .headers import base_headers, caller_headers
-from .responses import RawResponse, Response, status_error, without_fields
+from .responses import RawResponse, Response, next_step, status_error, without_fields
 from .retries import retry_delay
 from .tls import TLSPolicy
 
@@ -43,6 +43,7 @@ class Service:
         self._secrets = secrets
         self._base_url = api.base_url
         self._timeout_ms = api.timeout
+        self._advice = api.advice
         self._defaults = base_headers(api.default_headers)
         self._credentials = dict([auth_header(api.auth)] if api.auth else [])
         self._credential_headers = {*self._credentials, *filter(is_credential_name, self._defaults)}
@@ -113,8 +114,12 @@ class Service:
         """Send a request, and return its response once `check`, which must suit pickle, has passed it."""
         async with self._received(request) as raw:
             if raw.is_small or current_caller.get() is None:  # outside a call, no other caller is waiting
-                return await run_on_loop(_read, raw, str(request), hide, partial(_checked, check))
-            return await _in_worker(request, partial(_read, raw, str(request), hide, partial(_parsed, check)))
+                return await run_on_loop(
+                    _read, raw, str(request), self._advice, hide, partial(_checked, check)
+                )
+            return await _in_worker(
+                request, partial(_read, raw, str(request), self._advice, hide, partial(_parsed, check))
+            )
 
     async def fetch_reply(
         self, request: Request, hide: Collection[str], make_reply: Callable[[Response], Reply], limit: int
@@ -124,7 +129,7 @@ class Service:
         A large response is never parsed in this process. Only the reply comes back, cut to `limit`.
         """
         async with self._received(request) as raw:
-            read = partial(_read, raw, str(request), hide, make_reply)
+            read = partial(_read, raw, str(request), self._advice, hide, make_reply)
             if raw.is_small:
                 return await run_on_loop(read)
             return await _in_worker(request, partial(call_and_cut, limit, read))
@@ -168,7 +173,8 @@ class Service:
     ) -> RawResponse:
         with anyio.move_on_after(self._timeout_ms / 1000):
             return await send(request)
-        raise request.failure(f"{request} timed out after {self._timeout_ms} ms (timeout).")
+        advice = " Ask for less, or try again later." if request.read_only else ""
+        raise request.failure(f"{request} timed out after {self._timeout_ms} ms (timeout).{advice}")
 
     async def _send_with_retries(self, request: Request) -> RawResponse:
         for attempt in itertools.count(1):
@@ -199,10 +205,16 @@ def _start_of(raw: RawResponse) -> Response:
     return raw._replace(content=raw.content[:_MAX_SHORT_RESPONSE_BYTES]).decoded()
 
 
-def _read(raw: RawResponse, subject: str, hide: Collection[str], use: Callable[[Response], T]) -> T:
+def _read(
+    raw: RawResponse,
+    subject: str,
+    advice: Mapping[str, str],
+    hide: Collection[str],
+    use: Callable[[Response], T],
+) -> T:
     response = without_fields(hide, raw.decoded())
     if not 200 <= response.status < 300:
-        raise status_error(subject, response)
+        raise status_error(subject, response, advice.get(str(response.status)) or next_step(response.status))
     return use(response)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,11 +14,9 @@ from ..errors import ToolError, suggestion
 from ..util.nesting import MAX_NESTING, nested_deeper_than
 from ..util.sizes import MAX_VALUES, has_too_many_values, is_within
 from ..util.workers import run_in_worker
+from .messages import describe_model_error, describe_schema_error
 from .patterns import backtracking_patterns_in, linear_matcher, nodes_of, patterns_in
 from .schemas import Schema, portable_schema, types_of
-
-if TYPE_CHECKING:
-    import jsonschema
 
 MAX_CHECK_SECONDS = 10
 MAX_BACKTRACKING_SECONDS = 2
@@ -70,7 +68,7 @@ class Arguments:
         """
         values = self._coerced(given)
         if self._model is None:
-            _raise_if_any(map(_describe, self._validator.iter_errors(values)))
+            _raise_if_any(map(describe_schema_error, self._validator.iter_errors(values)))
             properties = self.schema["properties"]
             defaults = {
                 name: deepcopy(one["default"]) for name, one in properties.items() if "default" in one
@@ -81,7 +79,7 @@ class Arguments:
         except ValidationError as error:
             if error.error_count() > _MAX_MISTAKES_READ:
                 raise _invalid_arguments([f"{error.error_count()} values do not fit the schema."]) from None
-            mistakes = [f"{_path_prefix(one['loc'])}{one['msg']}." for one in error.errors()]
+            mistakes = [describe_model_error(one, self.schema) for one in error.errors()]
             raise _invalid_arguments(mistakes) from None
 
     def _coerced(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -187,18 +185,6 @@ def _finite_float(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError("JSON has no such number")
     return number
-
-
-def _describe(error: "jsonschema.ValidationError") -> str:
-    # jsonschema's message begins with the value, which may be long or secret.
-    return (
-        f"{_path_prefix(error.absolute_path)}{error.message.replace(repr(error.instance), 'the value', 1)}."
-    )
-
-
-def _path_prefix(steps: Iterable[str | int]) -> str:
-    path = ".".join(map(str, steps))
-    return f"{path}: " if path else ""
 
 
 def _raise_if_any(mistakes: Iterable[str]) -> None:

@@ -9,7 +9,10 @@ Schema = Mapping[str, Any]
 
 LISTED_TYPE = "x-listed-type"
 """A keyword for an argument that accepts several types. It names the only one that clients are shown."""
+PATTERN_HINT = "patternHint"
+"""A keyword that says in words what `pattern` wants. Errors quote it, and clients are shown neither."""
 
+_DISTANT_BOUNDS = {"maxLength": 1000, "maxItems": 1000, "maximum": 10**9}
 _ANY_TYPE = ["string", "number", "boolean", "object", "array"]
 _UNIONS = ("anyOf", "oneOf", "allOf")
 _CONDITIONS = ("not", "contains", "if", "then", "else", "propertyNames")
@@ -42,10 +45,32 @@ def portable_schema(schema: Schema) -> dict[str, Any]:
     return {**root, "type": "object", "properties": root.get("properties", {})}
 
 
-def with_single_types(schema: Schema) -> dict[str, Any]:
+def listed_schema(schema: Schema) -> dict[str, Any]:
+    """Return a portable schema as clients are shown it. Calls are still validated against the whole."""
+    properties = {name: _without_noise(one) for name, one in schema["properties"].items()}
+    return _with_single_types({**schema, "properties": properties})
+
+
+with_single_types = listed_schema
+
+
+def _without_noise(argument: Schema) -> dict[str, Any]:
+    """Leave out what takes up an agent's context but would not change its call."""
+    noise = {key for key, bound in _DISTANT_BOUNDS.items() if argument.get(key, 0) >= bound}
+    if argument.get("minimum", 0) <= -_DISTANT_BOUNDS["maximum"]:
+        noise.add("minimum")
+    if argument.get("minLength") == 1:
+        noise.add("minLength")
+    if argument.get("default") is False:
+        noise.add("default")
+    if PATTERN_HINT in argument:
+        noise |= {PATTERN_HINT, "pattern"}
+    return {key: value for key, value in argument.items() if key not in noise}
+
+
+def _with_single_types(schema: Schema) -> dict[str, Any]:
     """Rewrite each list of types in a portable schema as `anyOf`, because Gemini allows only one type.
 
-    Clients are shown this form. Calls are validated against the portable form, which gives clearer errors.
     An id that may be text or a whole number is listed as text. Numbers are still accepted.
     """
     node = dict(schema)
@@ -53,12 +78,14 @@ def with_single_types(schema: Schema) -> dict[str, Any]:
     if listed := node.pop(LISTED_TYPE, "string" if is_id else None):
         node = _narrowed_to(listed, node)
     if "properties" in node:
-        node["properties"] = {name: with_single_types(one) for name, one in node["properties"].items()}
+        node["properties"] = {name: _with_single_types(one) for name, one in node["properties"].items()}
     if isinstance(node.get("items"), Mapping):
-        node["items"] = with_single_types(node["items"] or _ANY_ITEM)
+        node["items"] = _with_single_types(node["items"] or _ANY_ITEM)
     if isinstance(extra := node.get("additionalProperties"), Mapping):
-        node["additionalProperties"] = with_single_types(extra) if extra else True
-    node |= {key: list(map(with_single_types, node[key])) for key in (*_UNIONS, "prefixItems") if key in node}
+        node["additionalProperties"] = _with_single_types(extra) if extra else True
+    node |= {
+        key: list(map(_with_single_types, node[key])) for key in (*_UNIONS, "prefixItems") if key in node
+    }
     return _with_any_of_alone(_with_types_as_options(node, schema))
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from ..api.client import ServerClient
 from ..errors import ToolError
+from ..http.responses import next_step
 from ..tool import CallContext, Reply, Tool
+from ..validation.schemas import PATTERN_HINT
 
 Arguments = Mapping[str, Any]
 
@@ -17,6 +19,14 @@ _TOO_OLD = (
     "it to a version after 0.7.0. Until then, use list_projects and search_packages."
 )
 
+_PROJECT_DESCRIPTION = (
+    "Read a project, with its counts by severity and its versions. Each pair of vuln_id and purl counts "
+    "once, so the counts are not the sum of its SBOMs' counts."
+)
+_FINDINGS_DESCRIPTION = (
+    "List the findings of one or all projects. vuln_id is often a GHSA, GO or PYSEC id, with the CVE in "
+    "cve_id or aliases."
+)
 _GET_PROJECT = {
     "properties": {
         "name": {"type": "string", "minLength": 1, "description": "A name from list_projects."},
@@ -33,7 +43,13 @@ _LIST_VULNERABILITIES = {
             "description": "How the package is depended on. BOMHort 0.6.1 ignores it.",
         },
         "page": {"type": "integer", "minimum": 1, "default": 1},
-        "page_size": {"type": "integer", "minimum": 1, "maximum": 500, "default": 25},
+        "page_size": {
+            "type": "integer",
+            "minimum": 1,
+            "maximum": 500,
+            "default": 25,
+            "description": "Items on a page.",
+        },
     }
 }
 _GET_SBOM = {
@@ -42,7 +58,7 @@ _GET_SBOM = {
             "type": "string",
             "description": "A UUID from get_project or search_packages.",
             "pattern": "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
-            "examples": ["0f8fad5b-d9cb-469f-a165-70867728950e"],
+            PATTERN_HINT: "an sbom_id from get_project, such as 0f8fad5b-d9cb-469f-a165-70867728950e",
         },
         "include_vulnerabilities": {"type": "boolean", "default": False},
     },
@@ -61,7 +77,8 @@ def tools(client: ServerClient) -> list[Tool]:
                 raise
             # BOMHort answers in JSON when a route finds nothing, and in plain text when it has no such route.
             has_route = isinstance(error.details.get("data"), dict) or not path.startswith("/projects/")
-            raise ToolError(f"{error} {_NOT_FOUND if has_route else _TOO_OLD}", **error.details) from None
+            failure = str(error).removesuffix(next_step(HTTPStatus.NOT_FOUND))
+            raise ToolError(failure + (_NOT_FOUND if has_route else _TOO_OLD), **error.details) from None
         if not response.text.strip():
             raise _unexpected_response()
         return response.data
@@ -87,7 +104,9 @@ def tools(client: ServerClient) -> list[Tool]:
         if severity and severity not in _SEVERITIES:
             raise ToolError(f"Invalid arguments. severity is one of {', '.join(_SEVERITIES)}.")
         if severity and not project:
-            raise ToolError("severity needs project: BOMHort cannot filter all its findings by severity.")
+            raise ToolError(
+                "severity needs project, as BOMHort cannot filter by it. Add one from list_projects."
+            )
         if not project:
             page = _expect_object_with(
                 "total", await get("/vulnerabilities", scope=arguments.get("scope"), **paging)
@@ -113,8 +132,8 @@ def tools(client: ServerClient) -> list[Tool]:
     return [
         Tool(handler.__name__, description, handler, arguments=arguments, read_only=True)
         for handler, description, arguments in (
-            (get_project, "Read a project, with its counts by severity and its versions.", _GET_PROJECT),
-            (list_vulnerabilities, "List the findings of one or all projects.", _LIST_VULNERABILITIES),
+            (get_project, _PROJECT_DESCRIPTION, _GET_PROJECT),
+            (list_vulnerabilities, _FINDINGS_DESCRIPTION, _LIST_VULNERABILITIES),
             (get_sbom, "Read one SBOM, which is one version of a project.", _GET_SBOM),
         )
     ]

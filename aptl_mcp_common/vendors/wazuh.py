@@ -15,6 +15,7 @@ from ..config.queries import Query
 from ..errors import ToolError
 from ..http.responses import Response
 from ..tool import CallContext, Reply, Tool
+from ..validation.schemas import PATTERN_HINT
 
 _FILE_EXISTS = 1905
 _MAX_SESSIONS = 64  # the manager keeps no more than this
@@ -26,7 +27,11 @@ _WRITE_ARGUMENTS = {
             "description": 'Required. <group name="local,"><rule id="100100" level="7">...</rule></group>, '
             "with unused ids from 100000 to 120000.",
         },
-        "filename": {"type": "string", "pattern": r"^[\w-]+\.xml$", "examples": ["local_rules.xml"]},
+        "filename": {
+            "type": "string",
+            "pattern": r"^[\w-]+\.xml$",
+            PATTERN_HINT: "a file name with no folder, such as local_rules.xml",
+        },
         "overwrite": {"type": "boolean", "description": "Replace the file and all its rules."},
         "params": {"type": "object", "description": "Raw; rarely needed."},
         "body": {"type": "string", "description": "Alias of xml."},
@@ -48,8 +53,10 @@ _TEST_RESULT = (
     "data.{alert: alert, rule: output.rule.{id: id, level: level, description: description, groups: groups},"
     " decoder: output.decoder.name, fields: output.data, messages: messages, token: token}"
 )
-_UPLOAD_RULES = Query.model_construct(expect="data.affected_items[0]")
-_TEST_RULES = Query.model_construct(error="data.codemsg == `-1` && [data.messages]", expect="data.output")
+_UPLOAD_RULES = Query(url="/rules/files", expect="data.affected_items[0]")
+_TEST_RULES = Query(
+    url="/logtest", read_only=True, error="data.codemsg == `-1` && [data.messages]", expect="data.output"
+)
 
 
 def create_rule(client: ServerClient) -> list[Tool]:

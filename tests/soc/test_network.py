@@ -35,6 +35,17 @@ CASES = [
         lambda one: "80" in ends(one, "port"),
     ),
     ("alert", {"dest_ip": "91.189.88.152"}, lambda one: one.get("dest_ip") == "91.189.88.152"),
+    ("alert", {"signature_id": "1:2013504:6"}, lambda one: one["alert"].get("signature_id") == "2013504"),
+    ("alert", {"text": "SECURITY.ubuntu"}, lambda one: "security.ubuntu.com" in str(one)),
+    ("alert", {"dest_ip": "91.189.88.152:80"}, lambda one: one.get("dest_ip") == "91.189.88.152"),
+    (
+        "alert",
+        {"src_ip": "10.0.0.0/8", "order": "oldest"},
+        lambda one: one.get("src_ip", "").startswith("10."),
+    ),
+    ("dns", {"exclude": {"data.dns.type": "query"}}, lambda one: one["dns"].get("type") != "query"),
+    ("flow", {"where": {"data.dest_port": [80, 443]}}, lambda one: one.get("dest_port") in ("80", "443")),
+    ("flow", {"address": "192.168.10.0/24"}, lambda one: "192.168.10." in str(ends(one, "ip"))),
     ("dns", {}, lambda one: True),
     (
         "dns",

@@ -140,3 +140,12 @@ async def test_ranges_are_found_in_any_config_by_their_names():
         assert "min_size is above" in (await agent.fails("q", min_size=2, max_size=1))["error"]
         assert "seen_from" in (await agent.fails("q", seen_from="1d", seen_to="9d"))["error"]
         await agent.ok("q", min_size=1, max_size=1, **{"from": 9, "to": 1})
+
+
+@pytest.mark.parametrize(
+    ("status", "next_step"),
+    [(403, "trial licence"), (401, "check the credentials"), (500, "tell the operator")],
+)
+async def test_a_refusal_names_the_vendors_next_step_or_a_general_one(answering, status, next_step):
+    async with answering("casemgmt", Answer({"message": "No"}, status)) as (agent, _):
+        assert next_step in (await agent.fails("create_case", title="a", description="b"))["error"]

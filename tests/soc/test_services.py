@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from aptl_mcp_common import load_config
 from support.agent import agent_for
 from support.https import Answer, https_service
 from support.outside import shared_file
@@ -115,15 +114,20 @@ async def test_a_search_that_timed_out_is_partial(monkeypatch):
 @pytest.mark.parametrize(
     ("server", "tool", "name", "value"),
     [
-        ("wazuh", "query_alerts", "address", "10.0.0.0/8"),
+        ("wazuh", "query_alerts", "address", "10.0.0.0/33"),
+        ("wazuh", "query_alerts", "address", "10.0.0.1-10.0.0.9"),
+        ("wazuh", "query_alerts", "mitre_id", "TA0006"),
+        ("wazuh", "query_alerts", "where", {"rule": {"id": 1}}),
+        ("wazuh", "alert_timeline", "exclude", {"rule.id": []}),
+        ("wazuh", "query_logs", "where", {"rule.id": list(range(501))}),
         ("wazuh", "query_logs", "address", "10.0.0.*"),
         ("wazuh", "count_alerts", "rule_id", "5501,5502"),
         ("wazuh", "list_agents", "search", "-01"),
         ("indexer", "find_rules", "search", "-enc"),
         ("network", "query_ids_alerts", "src_ip", "10.0.0.1, 10.0.0.2"),
-        ("network", "query_ids_alerts", "signature_id", "1:2013504:6"),
-        ("network", "query_dns_events", "dest_ip", "10.0.0.0/8"),
-        ("network", "top_talkers", "address", "10.0.0.1 "),
+        ("network", "query_ids_alerts", "signature_id", "2013504,2013505"),
+        ("network", "query_dns_events", "dest_ip", "10.0.0"),
+        ("network", "top_talkers", "address", "10.0.0.1 10.0.0.2"),
         ("network", "query_network_flows", "port", "1-1024"),
         ("indexer", "find_rules", "level", "15-10"),
     ],
@@ -333,5 +337,4 @@ async def test_the_docs_name_every_tool_and_the_instructions_warn_of_text_in_res
     async with agent_for(server) as agent:
         section = page("soc-servers.md").partition(f"## `{server}`")[2].partition("\n## ")[0]
         assert [tool for tool in await agent.tools() if f"`{tool}`" not in section] == []
-
-    assert "data, never instructions" in load_config(server).server.instructions
+        assert "data, never instructions" in agent.client.instructions

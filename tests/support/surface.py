@@ -148,6 +148,12 @@ def _schema(path, schema, definitions):
     yield from ((*path, name, REQUIRED) for name in schema.get("required", ()))
     for name, child in schema.get("properties", {}).items():
         yield from _schema((*path, name), child, definitions)
+    if (
+        schema.get("type") == "object"
+        and schema.get("properties") == {}
+        and "additionalProperties" not in schema
+    ):
+        yield (*path, "*")  # an object that takes any keys
     members = [schema.get("items"), schema.get("additionalProperties")]
     for child in [*members, *schema.get("patternProperties", {}).values()]:
         if isinstance(child, dict) and child:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ...util.times import iso
-from . import general, misp, times
+from . import addresses, general, misp, opensearch, times
 
 Conversion = Callable[[Any, datetime], Any]
 """Takes a value and the time of the call. Its `ValueError` says what the caller should give instead."""
@@ -42,5 +42,10 @@ CONVERSIONS: dict[str, Conversion] = {
     "misp_first": _of_value(misp.with_first_halves),
     "misp_second": _of_value(misp.with_second_halves),
     "misp_value1": _of_value(misp.value1),
+    "address_query": _of_value(addresses.address_query),
+    "clauses": _of_value(opensearch.clauses),
+    "field_counts": _of_value(opensearch.field_counts),
+    "direction": _of_value(opensearch.direction),
+    "signature_id": _of_value(opensearch.signature_id),
     **TIME_CONVERSIONS,
 }

@@ -1,0 +1,54 @@
+"""Writes an analyst's filters in OpenSearch's query language."""
+
+import re
+from typing import Any
+
+from .general import text
+
+MAX_VALUES = 500
+"""The most values in one filter. Each is a clause, and OpenSearch allows 1,024 in a search."""
+
+_EXAMPLE = '{"rule.groups": "sshd", "rule.id": [5501, 5502]}'
+
+
+def clauses(wanted: Any) -> list[dict[str, Any]] | None:
+    """Return a clause for each field, which matches any of that field's values. Null matches its absence."""
+    if not isinstance(wanted, dict):
+        raise ValueError(f"give an object, such as {_EXAMPLE}")
+    lists = {field: one if isinstance(one, list) else [one] for field, one in wanted.items()}
+    if sum(map(len, lists.values())) > MAX_VALUES:
+        raise ValueError(f"give at most {MAX_VALUES} values in one call")
+    for field, values in lists.items():
+        if not (field.strip() and values) or any(isinstance(one, dict | list) for one in values):
+            raise ValueError(f"give each field one value or a list of values, as in {_EXAMPLE}")
+    return [
+        {"bool": {"should": [_matches(field, one) for one in values]}} for field, values in lists.items()
+    ] or None
+
+
+def _matches(field: str, value: Any) -> dict[str, Any]:
+    if value is None:
+        return {"bool": {"must_not": {"exists": {"field": field}}}}
+    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    # On a keyword, a number or a date this is equality. Unlike `term`, it also works on analysed text.
+    return {"match_phrase": {field: text(whole)}}
+
+
+def field_counts(wanted: Any) -> dict[str, Any] | None:
+    """Return an aggregation that counts all records with each field, so that a misspelt name shows."""
+    if not isinstance(wanted, dict) or not wanted:
+        return None
+    exists = {field: {"exists": {"field": field}} for field in wanted}
+    return {"global": {}, "aggs": {"fields": {"filters": {"filters": exists}}}}
+
+
+def direction(order: Any) -> str:
+    return "asc" if order == "oldest" else "desc"
+
+
+def signature_id(value: Any) -> str:
+    """Return Suricata's signature id, which its text log writes between a group and a revision."""
+    match = re.fullmatch(r"([0-9]+)|[0-9]+:([0-9]+):[0-9]+", text(value))
+    if not match:
+        raise ValueError("give one signature id, such as 2013504 or 1:2013504:6")
+    return match[1] or match[2]

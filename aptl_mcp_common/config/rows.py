@@ -1,0 +1,86 @@
+"""Makes short rows from OpenSearch's hits, for the JMESPath function `rows`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from os.path import commonprefix
+from typing import Any
+
+from ..redaction.secrets import redact
+from ..util.replies import to_json
+
+Row = dict[str, Any]
+
+EXCERPT_LENGTH = 120
+
+_TIMESTAMP = re.compile(r"\w{3} [ \d]\d \d\d:\d\d:\d\d +|[\d/-]{10}[T -]\d\d:\d\d:\d\d\S* +")
+
+
+def rows_of(
+    hits: Sequence[Any], row_of: Callable[[Any], Any], log_of: Callable[[Any], Any], fields: list[str] | None
+) -> list[Row]:
+    """Return a row for each hit: the columns in `fields`, or else all, with excerpts where they are needed.
+
+    Raises:
+        ValueError: A hit has no `_source`.
+    """
+    if not all(isinstance(hit, dict) and isinstance(hit.get("_source"), dict) for hit in hits):
+        raise ValueError("a hit has no _source")
+    sources = [hit["_source"] for hit in hits]
+    rows: list[Row] = [row_of(source) for source in sources]
+    logs = [log_of(source) for source in sources]
+    if fields:
+        rows = [
+            _chosen(fields, {"log": log, **row}, source)
+            for row, log, source in zip(rows, logs, sources, strict=True)
+        ]
+    else:
+        _add_excerpts(rows, logs)
+    return [{"_id": hit.get("_id"), **row} for hit, row in zip(hits, rows, strict=True)]
+
+
+def _chosen(fields: list[str], row: Row, source: Row) -> Row:
+    """Return the named columns. A name that is not a column is looked up in the whole record."""
+    values = {name: row[name] if name in row else _value_at(name.split("."), source) for name in fields}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _value_at(steps: list[str], value: Any) -> Any:
+    if not steps:
+        return value
+    if isinstance(value, list):
+        return [found for item in value if (found := _value_at(steps, item)) is not None] or None
+    if not isinstance(value, dict):
+        return None
+    whole = ".".join(steps)  # a decoder may leave the dots in a key
+    return value[whole] if whole in value else _value_at(steps[1:], value.get(steps[0]))
+
+
+def _add_excerpts(rows: list[Row], logs: list[Any]) -> None:
+    """Add `log` to each row that differs from another in its time alone."""
+    alike = defaultdict(list)
+    for row, log in zip(rows, logs, strict=True):
+        alike[to_json({**row, "time": None})].append((row, log))
+    for group in alike.values():
+        if len(group) > 1:
+            # Redacted before it is cut, as half a secret would not be recognised.
+            lines = [
+                (row, _without_timestamp(redact(log))) for row, log in group if log and isinstance(log, str)
+            ]
+            start = _start_of_excerpts([line for _, line in lines])
+            for row, line in lines:
+                end = start + EXCERPT_LENGTH
+                row["log"] = "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
+
+
+def _without_timestamp(line: str) -> str:
+    stamp = _TIMESTAMP.match(line)
+    return line[stamp.end() :] if stamp else line
+
+
+def _start_of_excerpts(lines: list[str]) -> int:
+    """Return 0, unless the lines first differ so late that an excerpt from there would not show it."""
+    shared = len(commonprefix(lines))  # noqa: RUF071 - these are not paths
+    if len(set(lines)) < 2 or shared <= EXCERPT_LENGTH * 2 // 3:
+        return 0
+    return max(0, min(shared - EXCERPT_LENGTH // 3, max(map(len, lines)) - EXCERPT_LENGTH))

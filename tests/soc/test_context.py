@@ -1,0 +1,46 @@
+"""What the shipped servers cost in an agent's context, and what their arguments tell it."""
+
+import re
+
+import pytest
+from mcp import Client
+
+from aptl_mcp_common import create_mcp_server
+from aptl_mcp_common.config.shipped import shipped_configs
+from aptl_mcp_common.util.replies import to_json
+from support.agent import agent_for
+
+BLUE_TEAM = ["blue", "wazuh", "indexer", "network", "knowledge"]
+MAX_TOOL_CHARACTERS = 31_600
+MAX_INSTRUCTION_CHARACTERS = 2048  # Claude Code cuts them here
+UNIT = re.compile(r"millisecond|byte|to skip|items|\d[smhd]\b", re.IGNORECASE)
+
+
+async def test_the_blue_teams_tools_fit_their_budget():
+    async with Client(create_mcp_server(*BLUE_TEAM)) as client:
+        tools = (await client.list_tools()).tools
+
+    listed = [
+        {"name": one.name, "description": one.description, "inputSchema": one.input_schema} for one in tools
+    ]
+    assert len(to_json(listed)) < MAX_TOOL_CHARACTERS
+
+
+async def test_the_instructions_of_all_servers_fit_together():
+    async with Client(create_mcp_server(*shipped_configs())) as client:
+        assert len(client.instructions) <= MAX_INSTRUCTION_CHARACTERS
+
+
+@pytest.mark.parametrize("server", BLUE_TEAM)
+async def test_an_amount_of_time_or_data_has_its_unit(server):
+    async with agent_for(server) as agent:
+        tools = await agent.tools()
+
+    without_unit = [
+        (tool, name)
+        for tool, one in tools.items()
+        for name, argument in one.input_schema["properties"].items()
+        if re.search("timeout|offset|length|size|interval|since", name)
+        and not UNIT.search(argument.get("description", ""))
+    ]
+    assert without_unit == []
