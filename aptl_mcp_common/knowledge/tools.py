@@ -141,7 +141,11 @@ def _with_cooldown(handler: Handler) -> Handler:
     async def run(arguments: Any, context: CallContext) -> Reply:
         nonlocal ready_at
         if (wait := math.ceil(max(0, ready_at - time.monotonic()))) > 0:
-            raise ToolError(f"This tool ran recently. Try again in {wait} seconds.", retry_after=wait)
+            raise ToolError(
+                f"This tool ran recently. Try again in {wait} seconds.",
+                retry_after=wait,
+                retry_after_ms=wait * 1000,
+            )
         ready_at = time.monotonic() + COOLDOWN_SECONDS
         return await handler(arguments, context)
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_va
 
 from ..errors import ToolError
 from ..util.catalogue_ids import cve_number, parse_id
+from ..util.workers import with_pauses
 from .parsing import SEVERITIES, STATUSES, Row, Tables, iso_date
 
 _NEWEST_SHOWN = 5
@@ -116,7 +117,7 @@ def search_vulnerabilities(tables: Tables, arguments: VulnerabilitySearch) -> Ro
     lowest, highest = arguments.min_cvss or 0, 10 if arguments.max_cvss is None else arguments.max_cvss
     rows = [
         row
-        for row in _rows_in_scope(tables, arguments)
+        for row in with_pauses(_rows_in_scope(tables, arguments))
         if arguments.severity in (None, row["severity"])
         and arguments.status in (None, row["status"])
         and lowest <= row["cvss_score"] <= highest
@@ -128,14 +129,16 @@ def search_vulnerabilities(tables: Tables, arguments: VulnerabilitySearch) -> Ro
 
 def search_vendors(tables: Tables, arguments: VendorSearch) -> Row:
     """Return a page of the matching vendors, sorted by name, with their vulnerability counts."""
-    counts = Counter((row["vendor_id"], row["status"]) for row in tables.vulnerabilities.values())
+    counts = Counter(
+        (row["vendor_id"], row["status"]) for row in with_pauses(tables.vulnerabilities.values())
+    )
     rows = [
         {
             **row,
             "vulnerability_count": sum(counts[row["id"], status] for status in STATUSES),
             "open_count": counts[row["id"], "open"],
         }
-        for row in tables.vendors.values()
+        for row in with_pauses(tables.vendors.values())
         if _has_words(arguments.query, row, "id", "name")
         and _has_words(arguments.category, row, "category")
         and _has_words(arguments.hq, row, "hq")
@@ -161,7 +164,7 @@ def _rows_in_scope(tables: Tables, scope: Scope) -> list[Row]:
     first, last = scope.from_published or "", scope.to_published or "9999-12-31"
     return [
         row
-        for row in tables.vulnerabilities.values()
+        for row in with_pauses(tables.vulnerabilities.values())
         if vendor_id in (None, row["vendor_id"]) and first <= row["published"] <= last
     ]
 
@@ -174,7 +177,10 @@ def _has_words(words: str | None, row: Row, *columns: str) -> bool:
 
 
 def _sorted(rows: Iterable[Row], by: str, order: str) -> list[Row]:
-    return sorted(sorted(rows, key=_SORT_KEYS["cve_id"]), key=_SORT_KEYS[by], reverse=order == "desc")
+    """Sort the rows. Those with equal keys are in the order of their CVE ids."""
+    by_id = {cve_number(row["cve_id"]): row for row in with_pauses(rows)}
+    keys = {number: _SORT_KEYS[by](by_id[number]) for number in with_pauses(sorted(by_id))}
+    return [by_id[number] for number in sorted(keys, key=keys.__getitem__, reverse=order == "desc")]
 
 
 def _page(rows: Sequence[Row], paged: Paged) -> Row:
@@ -183,7 +189,7 @@ def _page(rows: Sequence[Row], paged: Paged) -> Row:
 
 
 def _statistics(rows: Sequence[Row]) -> Row:
-    counts = Counter((row["severity"], row["status"]) for row in rows)
+    counts = Counter((row["severity"], row["status"]) for row in with_pauses(rows))
     scores = [row["cvss_score"] for row in rows]
     return {
         "total": len(rows),

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from anyio import to_thread
 from pydantic import BaseModel
 
 from ..config.models import Config
 from ..errors import ToolError
 from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.replies import fit_items
+from ..util.workers import run_in_thread
 from . import queries
 from .parsing import Row, Tables
 from .reloading import WatchedTables
@@ -38,7 +38,7 @@ def registry_toolset(config: Config) -> Toolset:
                 raise ToolError(str(error), **note) from None
 
         async def run(parsed: BaseModel, context: CallContext) -> Reply:
-            return await to_thread.run_sync(answer, parsed, context.reply_limit)
+            return await run_in_thread(answer, parsed, context.reply_limit)
 
         return Tool(
             query.__name__,

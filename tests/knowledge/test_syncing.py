@@ -146,7 +146,8 @@ async def test_each_tool_that_writes_says_so_and_has_its_own_cooldown():
         listed = await agent.tools()
         for tool, given in writers.items():
             await agent.ok(tool, **given)
-            assert 200 < (await agent.fails(tool, **given))["retry_after"] <= 300
+            reply = await agent.fails(tool, **given)
+            assert 200 < reply["retry_after"] == reply["retry_after_ms"] / 1000 <= 300
 
     assert {name for name, tool in listed.items() if not tool.annotations.read_only_hint} == set(writers)
     assert len(service.requests) == 3
