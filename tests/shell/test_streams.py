@@ -2,9 +2,13 @@
 
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aptl_mcp_common.channels.sinks import discard
+from aptl_mcp_common.shell.drivers.base import OutputSinks
+from aptl_mcp_common.shell.drivers.terminal_parser import TerminalParser
 from aptl_mcp_common.shell.output.capture import Capture
 from aptl_mcp_common.shell.output.escapes import EscapeFilter
 from aptl_mcp_common.shell.output.markers import MarkerScanner
@@ -37,6 +41,20 @@ def test_markers_are_found_and_all_else_is_text(parts, cuts):
         scanner.write(piece)
     scanner.flush()
     assert seen == b"".join(parts).replace(b"\x1eTOKENhi\x1f\r\n", b"<hi>")
+
+
+def test_a_marker_that_is_cut_short_does_not_hide_the_next():
+    messages = []
+    MarkerScanner("TOKEN", discard, messages.append).write(b"\x1eTOKENE13\x1eTOKENE130\x1f\n")
+    assert messages == [b"E130"]
+
+
+@pytest.mark.parametrize("number", [b"", b"\n\xf9H1", b"9" * 5000], ids=["empty", "garbled", "huge"])
+def test_a_marker_with_a_bad_pid_raises_nothing(number):
+    parser = TerminalParser(OutputSinks(late=discard, terminal=discard), lambda: None, lambda: None)
+    for message in (b"S%b" % number, b"E0 %b /" % number):
+        parser.scanner.write(b"\x1e%b%b\x1f\n" % (parser.token.encode(), message))
+    assert (parser.pid, parser.last_background_pid) == (None, 0)
 
 
 @given(st.text("aé🙂\n\0", max_size=400), st.integers(100, 500))

@@ -13,7 +13,7 @@ from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
-from ..output.markers import MarkerScanner, new_token
+from ..output.markers import MarkerScanner, new_token, number_in
 from .base import START_TIMEOUT
 from .encoding import Transcoder, as_target_bytes
 from .process_table import ChannelProcesses
@@ -151,12 +151,12 @@ class OneShot:
         return code not in (None, _KILLED_EXIT_CODE)
 
     def _on_message(self, message: bytes) -> None:
-        if message.startswith(b"E") and message[1:].isdigit():
-            self._reported_code = int(message[1:])
+        if message.startswith(b"E") and (code := number_in(message[1:])) is not None:
+            self._reported_code = code
             self._stdout.flush()
             self._channel.stdout = discard
-        elif message.isdigit() and self._pid is None:
-            self._pid, self._on_terminal = int(message), self._stdout.scanner.crlf
+        elif (pid := number_in(message)) and self._pid is None:
+            self._pid, self._on_terminal = pid, self._stdout.scanner.crlf
             if self._through_sh:
                 self._machine.login_is_posix = False
             if self._stdin and not self._job.stop_reason:

@@ -27,7 +27,7 @@ from .encoding import Transcoder
 from .process_table import ChannelProcesses
 
 _MESSAGE = re.compile(r'(?:\d+-)?([SBEX])(\S*) ?(?:"(.*)")?', re.DOTALL)
-_NUMBER = re.compile(r"-?[0-9]+")
+_NUMBER = re.compile(r"-?[0-9]{1,10}")
 _CTRL_C = "\x03"
 _DRAIN_SECONDS = 0.3
 

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from ...channels.sinks import Sink, discard
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
-from ..output.markers import MarkerScanner, new_token
+from ..output.markers import MarkerScanner, new_token, number_in
 from .base import OutputSinks
 
 _END_MESSAGE = re.compile(rb"[EX](\d{1,3}) (\w+) (.*)", re.DOTALL)
@@ -116,7 +116,7 @@ class TerminalParser:
                 self._on_change()
             case b"S" if not self.pid:
                 pid, _, wrapped = body.partition(b" ")
-                self.pid, self.wrapped = int(pid), bool(wrapped)
+                self.pid, self.wrapped = number_in(pid), bool(wrapped)
             case b"L" if not command.begun:
                 self._route_preamble()
             case b"B" if not command.begun:
@@ -142,7 +142,7 @@ class TerminalParser:
         self.finish_output()
         self.command.status = int(status)
         self.terminal_needs_reset |= not self.scanner.crlf
-        self.last_background_pid = int(background_pid) if background_pid.isdigit() else 0
+        self.last_background_pid = number_in(background_pid) or 0
         if folder.startswith(b"/"):
             self.folder = folder.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
         self._on_change()

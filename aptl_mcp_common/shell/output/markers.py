@@ -13,10 +13,16 @@ from ...channels.sinks import Sink
 
 _END = re.compile(rb"\x1f(\r*)\n")
 _MAX_MESSAGE_BYTES = 16_384
+_MAX_DIGITS = 10
 
 
 def new_token() -> str:
     return secrets.token_hex(8).upper()  # a terminal can be set to turn all output into capitals
+
+
+def number_in(field: bytes) -> int | None:
+    """Return the pid or exit code that a field of a message holds, or `None` if it is garbled."""
+    return int(field) if field.isdigit() and len(field) <= _MAX_DIGITS else None
 
 
 class MarkerScanner:
