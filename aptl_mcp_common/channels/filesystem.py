@@ -1,15 +1,14 @@
 """The interface to a target's files: the few basic operations that the file tools are built from."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .sinks import Sink
 
 MAX_FILE_BYTES = 4 * 2**30
 MAX_ENTRIES = 100_000
-CLEANUP_SECONDS = 1.5
-"""How long to wait for an unfinished draft to be removed."""
 NO_REASON_GIVEN = "the target gave no reason. Its disk may be full or read-only"
 
 
@@ -31,7 +30,8 @@ class FileSystem(Protocol):
     distinguishes no other failures.
 
     A file is written atomically: first to a temporary file, called a draft, which is then renamed.
-    A draft that was not renamed is removed when the file system is closed.
+
+    Operations may be awaited together, which saves round trips. Only `fill_draft` must run alone.
     """
 
     async def home(self) -> bytes:
@@ -52,8 +52,17 @@ class FileSystem(Protocol):
     async def may_write(self, path: bytes) -> bool:
         """Return whether the account has permission to write an existing file."""
 
-    async def write_draft(self, draft: bytes, blocks: Iterable[bytes], *, private: bool) -> None:
-        """Create a draft, which must not exist yet. Only its owner can read a `private` one."""
+    async def make_folder(self, path: bytes) -> None:
+        """Create a folder in one that exists."""
+
+    async def create_draft(self, draft: bytes, *, private: bool) -> None:
+        """Create an empty draft, which must not exist yet. Only its owner can read a `private` one."""
+
+    async def fill_draft(self, draft: bytes, blocks: Iterable[bytes]) -> Status:
+        """Write the content of a new draft, and return a status that has its owner and mode."""
+
+    async def remove_draft(self, draft: bytes) -> None:
+        """Remove a draft, even one whose filling was interrupted or that another connection created."""
 
     async def set_owner(self, path: bytes, user: int, group: int) -> None:
         """Change a file's numeric owner and group."""
@@ -66,3 +75,16 @@ class FileSystem(Protocol):
 
 
 FileSystemOpener = Callable[[], AbstractAsyncContextManager[FileSystem]]
+
+
+async def together(*operations: Awaitable[Any]) -> list[Any]:
+    """Await operations at once, and return their results.
+
+    All are finished before a failure is raised, and it is that of the first operation in the list that
+    failed. So the outcome does not depend on the order of the answers.
+    """
+    results = await asyncio.gather(*operations, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results

@@ -30,6 +30,20 @@ def create_private(path: Path) -> int:
     )
 
 
+def copy_owner_and_mode(old: Path, new: Path) -> None:
+    """Give `new` the mode of `old`, if that exists, and as much of its ownership as this process may set.
+
+    The owner matters because a file's reader may run as another user than its writer.
+    """
+    with suppress(FileNotFoundError):
+        before = old.stat()
+        for user, group in ((-1, before.st_gid), (before.st_uid, -1)):
+            with suppress(PermissionError, AttributeError):  # Windows has no chown
+                os.chown(new, user, group)
+        with suppress(PermissionError):
+            new.chmod(stat.S_IMODE(before.st_mode))  # last, because a change of owner clears the setuid bit
+
+
 def replace_file(path: Path, text: str) -> None:
     """Replace a file atomically, so that neither a reader nor a crash can find half of it."""
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -38,9 +52,5 @@ def replace_file(path: Path, text: str) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        # Keep the mode and owner, because the server may run as another user than this command.
-        with suppress(FileNotFoundError, PermissionError, AttributeError):
-            before = path.stat()
-            draft.chmod(stat.S_IMODE(before.st_mode))
-            os.chown(draft, before.st_uid, before.st_gid)
+        copy_owner_and_mode(path, draft)
         draft.replace(path)

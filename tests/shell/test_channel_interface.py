@@ -71,7 +71,8 @@ async def test_files_go_through_the_shell_if_the_transport_has_no_file_protocol(
     draft, path = bytes(target.home / "draft"), bytes(target.home / "file")
     machine = manager.machine(target)
     async with machine.transport.open_files(fallback=lambda: open_shell_files(machine)) as files:
-        await files.write_draft(draft, [content], private=False)
+        await files.create_draft(draft, private=False)
+        await files.fill_draft(draft, [content])
         await files.rename(draft, path)
         await files.read(path, 0, len(content), received.extend)
     assert (target.home / "file").read_bytes() == received == content

@@ -235,9 +235,34 @@ async def test_a_write_goes_through_links_and_keeps_the_mode(agent, host, folder
     assert [name for name in names_in(folder) if not (folder / name).is_symlink()] == ["made", "real"]
 
 
+async def test_a_write_can_set_a_mode_and_make_folders(agent, host, folder, tmp_path):
+    path = folder / "a/b/run"
+    assert "pass make_folders" in await why_not(agent, "write_file", path)
+    await agent.ok("write_file", path=str(path), content="x", mode="750", make_folders=True)
+    assert path.stat().st_mode & 0o7777 == 0o750
+    for mode in ("0600", "4711", "000"):
+        await agent.ok("write_file", path=str(put(host, path)), content="x", mode=mode)
+        assert path.stat().st_mode & 0o7777 == int(mode, 8)
+        path.unlink()
+    put(host, path)
+    assert f"{path} is a file" in await why_not(agent, "write_file", path / "c/d", make_folders=True)
+    (tmp_path / "tool").write_text("x")
+    upload = {"local_path": "tool", "mode": "755", "make_folders": True}
+    await asyncio.gather(*(agent.ok("upload_file", path=f"{folder}/c/d/{n}", **upload) for n in range(6)))
+    assert [one.stat().st_mode & 0o777 for one in (folder / "c/d").iterdir()] == [0o755] * 6
+
+
+async def test_many_links_each_have_their_own_target(agent, folder):
+    for number in range(120):
+        (folder / str(number)).symlink_to(f"to-{number}")
+    entries = (await agent.ok("list_files", path=str(folder)))["entries"]
+    assert [entry["target"] for entry in entries] == [f"to-{name}" for name in names_in(folder)]
+
+
 async def test_bad_input_writes_nothing(agent, folder):
     for arguments, cause in [
         ({"content": "a?b=", "encoding": "base64"}, "not base64"),
+        ({"content": "", "mode": "rwx"}, 'such as "644"'),
         ({"content": "x" * (4 * 2**20 + 1)}, "at most 4 MiB"),
         ({"content": "", "path": f"{folder}/a\0b"}, "NUL"),
         ({"content": "", "path": f"{folder}/{'n' * 256}"}, "each name in it at most 255"),
@@ -274,7 +299,7 @@ async def test_a_failed_download_leaves_the_folder_as_it_was(agent, host, folder
     (tmp_path / "kept").write_text("old")
     unreadable = put(host, folder / "f", mode=0o200)
     for name in ("kept", "new/file"):
-        assert await why_not(agent, "download_file", unreadable, local_path=name) == "permission denied."
+        assert "permission denied." in await why_not(agent, "download_file", unreadable, local_path=name)
     monkeypatch.setattr(local, "MAX_FILE_BYTES", 2)
     assert "at most" in (await agent.fails("download_file", path="/proc/version", local_path="kept"))["error"]
     assert "at most" in (await agent.fails("upload_file", path=f"{folder}/g", local_path="kept"))["error"]
@@ -383,6 +408,35 @@ async def test_transfers_stay_inside_their_folder(server_of, tmp_path):
         assert reply["local_path"] == "v"
         shutil.rmtree(inside)
         assert "transfer_folder" in (await agent.fails("upload_file", path="v", local_path="v"))["error"]
+
+
+async def test_the_transfer_folder_can_be_listed(server_of, tmp_path):
+    inside = tmp_path / "in"
+    (inside / "sub").mkdir(parents=True)
+    (inside / "sub/loot").write_text("abc")
+    (inside / "up").symlink_to(tmp_path)
+    async with agent_on(server_of("bash"), transfer_folder=str(inside)) as agent:
+        top = (await agent.ok("list_files", transfer_folder=True))["entries"]
+        assert [(entry["name"], entry["type"]) for entry in top] == [("sub", "folder"), ("up", "link")]
+        (entry,) = (await agent.ok("list_files", transfer_folder=True, path="sub"))["entries"]
+        assert (entry["name"], entry["size"]) == ("loot", 3)
+        for path in ("..", "up", "/"):
+            assert "outside" in (await agent.fails("list_files", transfer_folder=True, path=path))["error"]
+
+
+@pytest.mark.parametrize("owner", [None, pytest.param(4711, marks=pytest.mark.root)])
+async def test_a_download_is_synced_and_keeps_the_owner_and_mode(server_of, tmp_path, monkeypatch, owner):
+    (path := tmp_path / "f").write_text("old")
+    if owner:
+        os.chown(path, owner, owner)
+    path.chmod(0o640)
+    before, synced = path.stat(), []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, path.read_text())))
+    async with agent_on(server_of("bash"), transfer_folder=str(tmp_path)) as agent:
+        await agent.ok("download_file", path="/proc/version", local_path="f")
+    after = path.stat()
+    assert (after.st_uid, after.st_gid, after.st_mode) == (before.st_uid, before.st_gid, before.st_mode)
+    assert (after.st_ino, "old") in synced
 
 
 async def test_what_is_offered(server_of, tmp_path):

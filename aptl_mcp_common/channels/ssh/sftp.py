@@ -1,119 +1,55 @@
 """Access to a target's files over SFTP."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+import posixpath
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, cast
 
 import asyncssh
 
-from ...errors import ToolError
 from ...redaction.secrets import redact
-from ..filesystem import CLEANUP_SECONDS, MAX_ENTRIES, NO_REASON_GIVEN, Status
-from ..recording_ids import fresh_id, recording_variables
+from ...util.waiting import in_background
+from ..filesystem import MAX_ENTRIES, NO_REASON_GIVEN, Status, together
 from ..sinks import Sink
-from .pool import ConnectionPool
 
-_INIT_PACKET = bytes([0, 0, 0, 5, 1, 0, 0, 0, 3])  # SSH_FXP_INIT, for protocol version 3
-_SSH_FXP_VERSION = 2
 _BLOCK_BYTES = 2**20
 _NEW_FILE = asyncssh.FXF_WRITE | asyncssh.FXF_CREAT | asyncssh.FXF_EXCL
-
-
-async def speaks_sftp(pool: ConnectionPool, timeout: float | None) -> bool:
-    """Return whether the server answers SFTP's opening message within `timeout` seconds.
-
-    It is not enough that the server accepts the request for SFTP. A server with a forced command accepts
-    it too, and then prints an error, an echo or nothing.
-    """
-    async with pool.connection() as connection:
-        try:
-            writer, reader, _ = await connection.open_session(
-                subsystem="sftp", env=recording_variables(fresh_id("files")), encoding=None, request_pty=False
-            )
-        except asyncssh.ChannelOpenError as refusal:
-            if refusal.code == asyncssh.OPEN_REQUEST_SESSION_FAILED and not connection.is_closed():
-                return False
-            raise
-        try:
-            async with asyncio.timeout(timeout):
-                writer.write(_INIT_PACKET)
-                header = await reader.readexactly(5)
-            return bool(header[0] == 0 and header[4] == _SSH_FXP_VERSION)
-        except (EOFError, BrokenPipeError, TimeoutError):
-            return False
-        finally:
-            writer.channel.abort()
-
-
-@asynccontextmanager
-async def open_sftp(pool: ConnectionPool) -> AsyncIterator["SFTPFileSystem"]:
-    """Open an SFTP channel. On exit, remove the drafts that were not renamed."""
-    drafts: set[bytes] = set()
-    try:
-        async with _open_client(pool) as client:
-            try:
-                yield SFTPFileSystem(client, drafts)
-            finally:
-                if drafts:
-                    async with _best_effort():
-                        await _remove_drafts(client, drafts)
-    finally:
-        if drafts:  # the connection or the channel broke, so remove them over a new one
-            async with _best_effort(), _open_client(pool) as client:
-                await _remove_drafts(client, drafts)
-
-
-@asynccontextmanager
-async def _open_client(pool: ConnectionPool) -> AsyncIterator[asyncssh.SFTPClient]:
-    async with pool.connection() as connection:
-        client = await connection.start_sftp_client(
-            list(recording_variables(fresh_id("files")).items()), path_encoding=None
-        )
-        try:
-            yield client
-        finally:
-            async with _best_effort():
-                client.exit()
-                await client.wait_closed()  # the channel counts against the server's limit until then
-
-
-@asynccontextmanager
-async def _best_effort() -> AsyncIterator[None]:
-    """Give a clean-up step a short time, and ignore its failure."""
-    with suppress(OSError, asyncssh.Error, ToolError):
-        async with asyncio.timeout(CLEANUP_SECONDS):
-            yield
-
-
-async def _remove_drafts(client: asyncssh.SFTPClient, drafts: set[bytes]) -> None:
-    for draft in list(drafts):
-        with suppress(FileNotFoundError, PermissionError), _as_os_errors():
-            await client.remove(draft)
-        drafts.remove(draft)
+_MAX_LINKS_READ_AHEAD = 100
 
 
 class SFTPFileSystem:
-    """A `FileSystem` over SFTP.
+    """A `FileSystem` over an SFTP channel, for the length of one call."""
 
-    A file that is left open by a failure needs no clean-up, as the server closes it with the channel.
-    """
-
-    def __init__(self, client: asyncssh.SFTPClient, drafts: set[bytes]) -> None:
+    def __init__(self, client: asyncssh.SFTPClient, home: bytes) -> None:
         self._client = client
-        self._drafts = drafts
+        self._home = home
+        self._open_drafts: dict[bytes, asyncssh.SFTPClientFile] = {}
+        self._stated_sizes: dict[bytes, int] = {}
+        self._links_read_ahead: dict[bytes, asyncio.Task[bytes]] = {}
+
+    def close(self) -> None:
+        """Release what a failed operation left open, so that the channel can serve another call."""
+        for file in self._open_drafts.values():
+            _close_soon(file)
+        for request in self._links_read_ahead.values():
+            if not request.cancel() and not request.cancelled():
+                request.exception()  # or asyncio would log a failure that nobody asked about
 
     async def home(self) -> bytes:
-        with _as_os_errors():
-            return await self._client.realpath(b".")
+        return self._home
 
     async def status(self, path: bytes, *, follow: bool) -> Status:
         with _as_os_errors():
-            return _status(await self._client.stat(path, follow_symlinks=follow))
+            status = _status(await self._client.stat(path, follow_symlinks=follow))
+        self._stated_sizes[path] = status.size
+        return status
 
     async def link_target(self, path: bytes) -> bytes:
         with _as_os_errors():
-            return await self._client.readlink(path)
+            request = self._links_read_ahead.pop(path, None)
+            return await request if request else await self._client.readlink(path)
 
     async def entries(self, folder: bytes) -> dict[bytes, Status]:
         found = {}
@@ -122,6 +58,8 @@ class SFTPFileSystem:
                 async for entry in listing:
                     if entry.filename not in (b".", b".."):
                         found[entry.filename] = _status(entry.attrs)
+                    if stat.S_ISLNK(entry.attrs.permissions or 0):
+                        self._read_link_ahead(posixpath.join(folder, entry.filename))
                     if len(found) > MAX_ENTRIES:
                         break
         return found
@@ -129,32 +67,53 @@ class SFTPFileSystem:
     async def read(self, path: bytes, offset: int, count: int, sink: Sink) -> None:
         with _as_os_errors():
             file = await self._client.open(path, "rb")
-            end = offset + count
-            while offset < end:
-                block: bytes = await file.read(min(_BLOCK_BYTES, end - offset), offset)
-                if not block:
-                    break
-                sink(block)
-                offset += len(block)
-            await file.close()
+            try:
+                for start in range(offset, offset + count, _BLOCK_BYTES):
+                    wanted = min(_BLOCK_BYTES, offset + count - start)
+                    block = await _read_block(file, start, wanted, self._stated_sizes.get(path, 0))
+                    sink(block)
+                    if len(block) < wanted:  # asyncssh returns less only at the end of the file
+                        break
+            finally:
+                _close_soon(file)
 
     async def may_write(self, path: bytes) -> bool:
-        try:
-            await (await self._client.open(path, asyncssh.FXF_WRITE)).close()
-        except asyncssh.SFTPPermissionDenied:
-            return False
-        except asyncssh.SFTPFailure:
-            pass  # a running program's file cannot be opened for writing, but it can be replaced
+        with _as_os_errors():
+            try:
+                _close_soon(await self._client.open(path, asyncssh.FXF_WRITE))
+            except asyncssh.SFTPPermissionDenied:
+                return False
+            except asyncssh.SFTPFailure:
+                pass  # a running program's file cannot be opened for writing, but it can be replaced
         return True
 
-    async def write_draft(self, draft: bytes, blocks: Iterable[bytes], *, private: bool) -> None:
-        self._drafts.add(draft)
+    async def make_folder(self, path: bytes) -> None:
+        with _as_os_errors():
+            await self._client.mkdir(path)
+
+    async def create_draft(self, draft: bytes, *, private: bool) -> None:
         with _as_os_errors():
             attributes = asyncssh.SFTPAttrs(permissions=0o600 if private else 0o666)
-            file = await self._client.open(draft, _NEW_FILE, attributes, encoding=None)
+            self._open_drafts[draft] = await self._client.open(draft, _NEW_FILE, attributes, encoding=None)
+
+    async def fill_draft(self, draft: bytes, blocks: Iterable[bytes]) -> Status:
+        file = self._open_drafts[draft]
+
+        async def write() -> None:
             for block in blocks:
                 await file.write(block)
-            await file.close()
+
+        with _as_os_errors():
+            _, attributes = await together(write(), file.stat())
+            await self._open_drafts.pop(draft).close()  # some file systems report a full disk only now
+        return _status(attributes)
+
+    async def remove_draft(self, draft: bytes) -> None:
+        if file := self._open_drafts.pop(draft, None):
+            _close_soon(file)
+            await asyncio.sleep(0)  # the request to close goes first, as Windows cannot remove an open file
+        with _as_os_errors():
+            await self._client.remove(draft)
 
     async def set_owner(self, path: bytes, user: int, group: int) -> None:
         with _as_os_errors():
@@ -170,7 +129,33 @@ class SFTPFileSystem:
                 await self._client.posix_rename(draft, path)
             except asyncssh.SFTPOpUnsupported:
                 await self._client.rename(draft, path)  # SFTP's own rename may refuse to replace a file
-        self._drafts.remove(draft)
+
+    def _read_link_ahead(self, path: bytes) -> None:
+        """Ask for a link's target while its folder is still being listed, which saves a round trip."""
+        if len(self._links_read_ahead) < _MAX_LINKS_READ_AHEAD and path not in self._links_read_ahead:
+            self._links_read_ahead[path] = asyncio.create_task(self._client.readlink(path))
+
+
+async def _read_block(file: asyncssh.SFTPClientFile, start: int, count: int, stated_size: int) -> bytes:
+    """Read `count` bytes, or fewer at the end of the file.
+
+    Bytes past the stated size have a request of their own, so finding the end takes no extra round trip.
+    """
+    expected = stated_size - start
+    if not 0 < expected < count:
+        return await file.read(count, start)
+    data, more = await together(file.read(expected, start), file.read(count - expected, stated_size))
+    return bytes(data + more if len(data) == expected else data)
+
+
+def _close_soon(file: asyncssh.SFTPClientFile) -> None:
+    """Close a file without waiting a round trip for the answer."""
+
+    async def close() -> None:
+        with suppress(asyncssh.Error, OSError):
+            await file.close()
+
+    in_background(close())
 
 
 def _status(attrs: asyncssh.SFTPAttrs) -> Status:
@@ -192,3 +177,5 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(NO_REASON_GIVEN if error.reason == "Failure" else redact(error.reason)) from None
     except asyncssh.SFTPError as error:
         raise OSError(redact(error.reason)) from None
+    except asyncssh.Error:
+        raise ConnectionResetError from None

@@ -16,7 +16,7 @@ from ..recording_ids import recording_variables
 from .diagnosis import diagnose
 from .pool import ConnectionPool, PooledConnection
 from .session import ChannelSession
-from .sftp import open_sftp, speaks_sftp
+from .sftp_channels import SFTPChannels, speaks_sftp
 from .target import SSHTarget
 
 _MAX_START_ATTEMPTS = 8
@@ -33,6 +33,7 @@ class SSHTransport(Transport):
     def __init__(self, target: SSHTarget) -> None:
         super().__init__(target)
         self._pool = ConnectionPool(target)
+        self._sftp = SFTPChannels(self._pool)
         self._has_sftp: bool | None = None
         """`None` until the server has been probed."""
         self._probe_lock = asyncio.Lock()
@@ -129,7 +130,7 @@ class SSHTransport(Transport):
                 if self._has_sftp is None:
                     timeout = _SFTP_PROBE_SECONDS if has_fallback else None
                     self._has_sftp = await speaks_sftp(self._pool, timeout)
-            return await stack.enter_async_context(open_sftp(self._pool)) if self._has_sftp else None
+            return await stack.enter_async_context(self._sftp.open()) if self._has_sftp else None
         except (asyncssh.Error, ConnectionError):
             # The connection is full or stale, or SFTP has been switched off. The fallback still works,
             # because `start` retries on another connection.

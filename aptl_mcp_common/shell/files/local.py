@@ -1,22 +1,26 @@
 """Reads and writes files in the transfer folder, the only local folder that transfers may use."""
 
+import asyncio
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
-from ...channels.filesystem import MAX_FILE_BYTES
+from ...channels.filesystem import MAX_FILE_BYTES, Status
 from ...channels.sinks import Sink
 from ...errors import ToolError
-from .remote import as_tool_error, require_file_type, temporary_name
+from ...util.files import copy_owner_and_mode
+from ..output.slices import run_slice
+from .remote import as_tool_error, require_file_type, require_listable_size, temporary_name
 
 _BLOCK_BYTES = 2**20
+_ENTRIES_PER_SLICE = 500
 
 
 def check_transfer_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise ToolError(f"A transferred file may have at most {MAX_FILE_BYTES // 2**30} GiB.")
+        raise ToolError(f"A transferred file may have at most {MAX_FILE_BYTES // 2**30} GiB. Split it first.")
 
 
 class LocalFile:
@@ -24,7 +28,7 @@ class LocalFile:
 
     def __init__(self, folder: Path, name: str) -> None:
         if "\0" in name:
-            raise ToolError("A path cannot contain a NUL character.")
+            raise ToolError("A path cannot contain a NUL character. Remove it.")
         folder = Path(os.path.realpath(folder))
         self._path = Path(os.path.realpath(folder / name))
         # realpath stops at a loop of links and leaves any later links unresolved, so it is checked again.
@@ -51,11 +55,12 @@ class LocalFile:
         with file:
             yield blocks()
 
-    @contextmanager
-    def replacing(self) -> Iterator[Sink]:
+    @asynccontextmanager
+    async def replacing(self) -> AsyncIterator[Sink]:
         """Yield a function that writes the new content.
 
-        The file, and any missing parent folders, are created only if the `with` block succeeds.
+        The file, and any missing parent folders, are created only if the `with` block succeeds. A file
+        that is replaced keeps its mode, and its owner as far as this process may set it.
         """
 
         def write(block: bytes) -> None:
@@ -63,23 +68,54 @@ class LocalFile:
                 file.write(block)
                 file.flush()
 
+        def move_into_place() -> None:
+            copy_owner_and_mode(self._path, temporary)
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            temporary.replace(self._path)
+
         with self._as_tool_error("write"):
+            mode = 0o666
             with suppress(FileNotFoundError):
                 require_file_type("file", self._path.lstat().st_mode)
+                mode = 0o600  # until it gets the old file's owner and mode
             temporary = next(folder for folder in self._path.parents if folder.exists()) / temporary_name()
-            file = temporary.open("xb")
+            file = open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, mode))  # noqa: ASYNC230, SIM115
         try:
-            with self._as_tool_error("write"), suppress(FileNotFoundError):
-                shutil.copymode(self._path, temporary)
             yield write
+            # Syncing, replacing and removing a large file all take long, so they run in threads.
             with self._as_tool_error("write"):
+                await asyncio.to_thread(os.fsync, file.fileno())
                 file.close()
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                temporary.replace(self._path)
+                await asyncio.to_thread(move_into_place)
         finally:
             with suppress(OSError):  # a full disk has been reported already
                 file.close()
-            temporary.unlink(missing_ok=True)
+            await asyncio.to_thread(temporary.unlink, missing_ok=True)
+
+    async def entries(self, folder: bytes) -> dict[bytes, Status]:
+        """List this file, which is a folder. `folder` is only its name."""
+        found: dict[bytes, Status] = {}
+
+        def read_slice() -> bool:
+            batch = list(islice(listing, _ENTRIES_PER_SLICE))
+            for entry in batch:
+                with suppress(FileNotFoundError):
+                    own = entry.stat(follow_symlinks=False)
+                    found[entry.name] = Status(
+                        own.st_mode, own.st_size, int(own.st_mtime), own.st_uid, own.st_gid
+                    )
+            return bool(batch)
+
+        with self._as_tool_error("list"):
+            require_file_type("folder", self._path.lstat().st_mode)
+            with os.scandir(os.fsencode(self._path)) as listing:
+                while await run_slice(read_slice):
+                    require_listable_size(len(found))
+        return found
+
+    async def link_targets(self, folder: bytes, names: list[bytes]) -> dict[bytes, bytes]:
+        """Return no targets, since they could reveal paths outside the transfer folder."""
+        return {}
 
     def _as_tool_error(self, verb: str) -> AbstractContextManager[None]:
         return as_tool_error(verb, f"{self.name} in the transfer folder")

@@ -40,10 +40,11 @@ def absolute_path(text: str, home: bytes) -> bytes:
         path = rest.lstrip(b"/")
     path = posixpath.join(home, path) if path else home
     if b"\0" in path:
-        raise ToolError("A path cannot contain a NUL character.")
+        raise ToolError("A path cannot contain a NUL character. Remove it.")
     longest_name = 0 if is_windows(home) else max(map(len, path.split(b"/")))
     if len(path) > MAX_PATH_BYTES or longest_name > MAX_NAME_BYTES:
         raise ToolError(
-            f"A path may have at most {MAX_PATH_BYTES} bytes, and each name in it at most {MAX_NAME_BYTES}."
+            f"A path may have at most {MAX_PATH_BYTES} bytes, and each name in it at most {MAX_NAME_BYTES}. "
+            "Give a shorter one."
         )
     return path

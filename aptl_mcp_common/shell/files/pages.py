@@ -1,15 +1,15 @@
 """Builds the replies that hold one page of a file or of a folder's listing."""
 
 import base64
-import posixpath
 import stat
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from ...channels.filesystem import Status
 from ...tool import Reply
 from ...util.replies import fit_items, json_size, room_left
 from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, fitting_start
+from ..output.slices import run_slice
 from .names import path_to_text
 from .remote import RemoteFiles, file_type
 
@@ -19,6 +19,16 @@ _LARGEST_FILE_PAGE_KEYS = {
     "encoding": "base64",
     "content": "",
 }
+
+
+class Listable(Protocol):
+    """Folders that can be listed: those of a target, or the transfer folder."""
+
+    async def entries(self, folder: bytes) -> dict[bytes, Status]:
+        """Return the status of each entry, by name."""
+
+    async def link_targets(self, folder: bytes, names: list[bytes]) -> dict[bytes, bytes]:
+        """Return the target of each of these links that is known, by name."""
 
 
 async def file_page(
@@ -44,25 +54,25 @@ async def file_page(
     }
 
 
-async def folder_page(files: RemoteFiles, folder: bytes, offset: int, other_keys: Reply, limit: int) -> Reply:
+async def folder_page(files: Listable, folder: bytes, offset: int, other_keys: Reply, limit: int) -> Reply:
     """Return a reply with as many of the folder's entries, from `offset` on, as fit in `limit`."""
     entries = await files.entries(folder)
-    described: list[dict[str, Any]] = []
+    described: dict[bytes, dict[str, Any]] = {}
     size = 0
-    for name, status in entries[offset:]:
-        entry = _describe_entry(name, status)
-        if stat.S_ISLNK(status.mode) and (target := await files.link_target(posixpath.join(folder, name))):
-            entry["target"] = path_to_text(target)
-        described.append(entry)
-        size += json_size(entry)
+    for name in (await run_slice(sorted, entries))[offset:]:
+        described[name] = _describe_entry(name, entries[name])
+        size += json_size(described[name])
         if size > limit:  # each link costs a request, so go no further than one reply can hold
             break
+    links = [name for name in described if stat.S_ISLNK(entries[name].mode)]
+    for name, target in (await files.link_targets(folder, links)).items():
+        described[name]["target"] = path_to_text(target)
 
     def envelope(count: int) -> Reply:
         more = {"next_offset": offset + count} if offset + count < len(entries) else {}
         return {**other_keys, "total": len(entries), **more}
 
-    return fit_items("entries", described, envelope, limit)
+    return fit_items("entries", list(described.values()), envelope, limit)
 
 
 def _encode(data: bytes, room: int, *, at_end: bool) -> tuple[str, str, int]:

@@ -22,6 +22,8 @@ step() {
         ;;
     read) { [ "$2" = 0 ] || dd bs=1 skip="$2" count=0 2>/dev/null; head -c "$3"; } <"$path" ;;
     writable) [ -w "$path" ] && echo yes ;;
+    mkdir) mkdir "$path" ;;
+    remove) rm -f "$path" ;;
     create) [ "$2" = private ] && umask 077; set -C; : >"$path" ;;
     fill) sed -n '/^\./q;p' | base64 -d >>"$path" ;;
     chown) chown "$2:$3" "$path" ;;
@@ -30,7 +32,7 @@ step() {
     esac 4>&1
 }
 
-for program in base64 chmod chown dd find head mv readlink rm sed stat; do
+for program in base64 chmod chown dd find head mkdir mv readlink rm sed stat; do
     command -v $program >/dev/null || { echo "$program is not installed"; exit; }
 done
 trap '[ -z "$draft" ] || rm -f "$draft"' EXIT

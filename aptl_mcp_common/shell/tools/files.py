@@ -3,25 +3,35 @@
 import base64
 import hashlib
 import math
+import os
+import re
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Annotated, Literal
 
+from anyio.lowlevel import RunVar
 from pydantic import Field
 
 from ...channels.filesystem import MAX_FILE_BYTES
 from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
+from ...util.budgets import Slots
 from ..files.local import LocalFile, check_transfer_size
 from ..files.names import MAX_PATH_BYTES, path_to_text
 from ..files.pages import file_page, folder_page
 from ..files.remote import RemoteFiles
 from ..output.store import shorten
 from .context import Arguments, Milliseconds, ShellContext
-from .reports import wait_for_job
+from .reports import unit_notes, wait_for_job
 
 MAX_WRITE_BYTES = 4 * 2**20
+MAX_TRANSFERS = 32
+MAX_TRANSFERS_PER_CALLER = 4
+
+_transfer_slots: RunVar[Slots] = RunVar("transfer_slots")
 
 PathText = Annotated[str, Field(min_length=1, max_length=4 * MAX_PATH_BYTES)]
+Mode = Annotated[str | None, Field(description='Octal, such as "755".')]
 Work = Callable[[RemoteFiles, bytes], Awaitable[Reply]]
 
 
@@ -41,6 +51,8 @@ class WriteFile(Arguments):
     path: PathText
     content: str
     encoding: Literal["text", "base64"] = "text"
+    mode: Mode = None
+    make_folders: bool = False
 
 
 class ListFiles(Arguments):
@@ -51,8 +63,15 @@ class ListFiles(Arguments):
     """Entries to skip."""
 
 
+class ListAnyFiles(ListFiles):
+    """The arguments of `list_files`, on a server that has a transfer folder."""
+
+    transfer_folder: bool = False
+    """List the transfer folder instead. path is then within it."""
+
+
 class Transfer(Arguments):
-    """The arguments of `upload_file` and `download_file`."""
+    """The arguments of `download_file`."""
 
     path: PathText
     """Path on the target."""
@@ -60,6 +79,13 @@ class Transfer(Arguments):
     """Path in the transfer folder."""
     timeout: Milliseconds = 600_000
     """In milliseconds."""
+
+
+class Upload(Transfer):
+    """The arguments of `upload_file`."""
+
+    mode: Mode = None
+    make_folders: bool = False
 
 
 class _TransferDigest:
@@ -93,6 +119,14 @@ class _FileTools:
         return await self._run(work, arguments, context)
 
     async def list_files(self, arguments: ListFiles, context: CallContext) -> Reply:
+        if isinstance(arguments, ListAnyFiles) and arguments.transfer_folder:
+            folder = LocalFile(
+                self._transfer_folder(arguments), "." if arguments.path == "~" else arguments.path
+            )
+            name = os.fsencode(folder.name)
+            keys = {**_path_key(name, context), "transfer_folder": True}
+            return await folder_page(folder, name, arguments.offset, keys, context.reply_limit)
+
         async def work(files: RemoteFiles, path: bytes) -> Reply:
             keys = _path_key(path, context)
             return await folder_page(files, path, arguments.offset, keys, context.reply_limit)
@@ -100,45 +134,49 @@ class _FileTools:
         return await self._run(work, arguments, context)
 
     async def write_file(self, arguments: WriteFile, context: CallContext) -> Reply:
-        content = _decoded_content(arguments)
+        content, mode = _decoded_content(arguments), _parsed_mode(arguments.mode)
 
         async def work(files: RemoteFiles, path: bytes) -> Reply:
-            return {"bytes": len(content), "created": await files.write(path, [content])}
+            created = await files.write(path, [content], mode=mode, make_folders=arguments.make_folders)
+            return {"bytes": len(content), "created": created}
 
         return await self._run(work, arguments, context)
 
-    async def upload_file(self, arguments: Transfer, context: CallContext) -> Reply:
-        local, digest = self._local(arguments), _TransferDigest()
+    async def upload_file(self, arguments: Upload, context: CallContext) -> Reply:
+        mode = _parsed_mode(arguments.mode)
+        local, digest = LocalFile(self._transfer_folder(arguments), arguments.local_path), _TransferDigest()
 
         async def work(files: RemoteFiles, path: bytes) -> Reply:
             with local.reading() as blocks:
-                await files.write(path, map(digest.add, blocks))
+                await files.write(
+                    path, map(digest.add, blocks), mode=mode, make_folders=arguments.make_folders
+                )
             return digest.reply(local)
 
         return await self._run(work, arguments, context)
 
     async def download_file(self, arguments: Transfer, context: CallContext) -> Reply:
-        local, digest = self._local(arguments), _TransferDigest()
+        local, digest = LocalFile(self._transfer_folder(arguments), arguments.local_path), _TransferDigest()
 
         async def work(files: RemoteFiles, path: bytes) -> Reply:
             check_transfer_size(await files.size(path))
-            with local.replacing() as write:
+            async with local.replacing() as write:
                 await files.read(path, 0, MAX_FILE_BYTES + 1, lambda block: write(digest.add(block)))
             return digest.reply(local)
 
         return await self._run(work, arguments, context)
 
-    def _local(self, arguments: Transfer) -> LocalFile:
+    def _transfer_folder(self, arguments: Arguments) -> Path:
         folder = self._shells.container(arguments).transfer_folder
         if folder is None:
             raise ToolError("That container has no transfer_folder. Use read_file or write_file.")
-        return LocalFile(folder, arguments.local_path)
+        return folder
 
     async def _run(
         self, work: Work, arguments: ReadFile | WriteFile | ListFiles | Transfer, context: CallContext
     ) -> Reply:
         """Run `work` on the call's path as a job with a timeout, and return its reply."""
-        from ..files.access import start_on_files  # listing tools does not need the engine
+        from ..files.access import FileOperation  # listing tools does not need the engine
 
         shells, reply = self._shells, dict[str, object]()
 
@@ -146,59 +184,83 @@ class _FileTools:
             path = files.locate(arguments.path)
             reply.update({**_path_key(path, context), **await work(files, path)})
 
-        container = shells.container(arguments)
-        timeout = (arguments.timeout if isinstance(arguments, Transfer) else container.max_wait) / 1000
-        job = start_on_files(shells.manager, shells.target(arguments), fill_reply, timeout, context.caller)
-        await wait_for_job(job, math.inf, context)
+        target, is_transfer = shells.target(arguments), isinstance(arguments, Transfer)
+        timeout = (
+            arguments.timeout if isinstance(arguments, Transfer) else shells.container(arguments).max_wait
+        )
+        operation = FileOperation(fill_reply, timeout / 1000, _transfers() if is_transfer else None)
+        operation.start(shells.manager, target, context.caller)
+        await wait_for_job(job := operation.job, math.inf, context)
         if job.failure and not reply:  # if the work finished, a later failure of its channel is ignored
-            raise job.failure
+            failure = operation.explain(job.failure)
+            if job.timed_out:
+                advice = "Try again with a longer timeout." if is_transfer else "Try again, or use a command."
+                failure.details["notes"] = [*unit_notes(timeout if is_transfer else None), advice]
+            raise failure
         return reply
 
 
 def file_tools(shells: ShellContext) -> list[Tool]:
     name, handlers = shells.config.target_name, _FileTools(shells)
     with_container = shells.with_container_argument
+    has_transfers = any(one.transfer_folder is not None for one in shells.config.served_containers.values())
     tools = [
         Tool(
             "read_file",
-            f"Read a file on {name} as text, or base64 if binary. Pass next_offset as offset for more. "
-            "Relative paths start at the home folder.",
+            f"Read a file on {name} as text, or base64 if binary. Page with next_offset. "
+            "Relative paths start at home.",
             handlers.read_file,
             arguments=with_container(ReadFile),
             read_only=True,
         ),
         Tool(
             "write_file",
-            f"Create or replace a file of up to {MAX_WRITE_BYTES // 2**20} MiB on {name}. Its folder must "
-            "exist. On failure, the old file is intact.",
+            f"Create or atomically replace a file of up to {MAX_WRITE_BYTES // 2**20} MiB on {name}.",
             handlers.write_file,
             arguments=with_container(WriteFile),
             idempotent=True,
         ),
         Tool(
             "list_files",
-            f"List a folder on {name}, sorted by name. Pass next_offset as offset for more.",
+            f"List a folder on {name}, sorted by name. Page with next_offset.",
             handlers.list_files,
-            arguments=with_container(ListFiles),
+            arguments=with_container(ListAnyFiles if has_transfers else ListFiles),
             read_only=True,
         ),
     ]
-    if any(one.transfer_folder is not None for one in shells.config.served_containers.values()):
+    if has_transfers:
         transfers = [
-            ("upload_file", f"this server's transfer folder to {name}", handlers.upload_file),
-            ("download_file", f"{name} to this server's transfer folder", handlers.download_file),
+            ("upload_file", f"this server's transfer folder to {name}", handlers.upload_file, Upload),
+            ("download_file", f"{name} to this server's transfer folder", handlers.download_file, Transfer),
         ]
         tools += [
             Tool(
                 tool,
                 f"Copy a file of up to {MAX_FILE_BYTES // 2**30} GiB from {route}, replacing any old file.",
                 handler,
-                arguments=with_container(Transfer),
+                arguments=with_container(arguments),
                 idempotent=True,
             )
-            for tool, route, handler in transfers
+            for tool, route, handler, arguments in transfers
         ]
     return tools
+
+
+def _transfers() -> Slots:
+    """Return the slots that limit how many transfers run at once. Each holds a descriptor and buffers."""
+    if not (slots := _transfer_slots.get(None)):
+        _transfer_slots.set(slots := Slots(per_caller=MAX_TRANSFERS_PER_CALLER, total=MAX_TRANSFERS))
+    return slots
+
+
+def _parsed_mode(text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"(0o?)?[0-7]{3,4}", text):
+        raise ToolError(
+            'mode must be three or four octal digits, such as "644" or "755". Nothing was written.'
+        )
+    return int(text, 8)
 
 
 def _decoded_content(arguments: WriteFile) -> bytes:
@@ -207,9 +269,14 @@ def _decoded_content(arguments: WriteFile) -> bytes:
         try:
             content = base64.b64decode(content.translate(None, b" \t\r\n"), validate=True)
         except ValueError as error:
-            raise ToolError(f"content is not base64: {error}. Nothing was written.") from None
+            raise ToolError(
+                f"content is not base64: {error}. Nothing was written. For plain text, leave out encoding."
+            ) from None
     if len(content) > MAX_WRITE_BYTES:
-        raise ToolError(f"content may have at most {MAX_WRITE_BYTES // 2**20} MiB. Nothing was written.")
+        raise ToolError(
+            f"content may have at most {MAX_WRITE_BYTES // 2**20} MiB. Nothing was written. "
+            "Write it in parts, and join them with a command."
+        )
     return content
 
 
