@@ -19,7 +19,7 @@ from ...dispatch.catalog import Entry
 from ...dispatch.hooks import Hook
 from ...dispatch.instructions import instructions_for
 from ...runtime import Runtime
-from ...tool import Tool
+from ...tool import LOCAL_CALLER, Tool
 from ...validation.schemas import with_single_types
 
 Lifespan = Callable[[Server[None]], AbstractAsyncContextManager[None]]
@@ -53,7 +53,7 @@ def create_mcp_server(
     return local_server(runtime, read_only=read_only)
 
 
-def local_server(runtime: Runtime, *, read_only: bool = False) -> Server[None]:
+def local_server(runtime: Runtime, *, read_only: bool = False, caller: str = LOCAL_CALLER) -> Server[None]:
     """Make a server for the one local caller. It holds the runtime open while a client is connected."""
 
     @asynccontextmanager
@@ -61,7 +61,7 @@ def local_server(runtime: Runtime, *, read_only: bool = False) -> Server[None]:
         async with runtime:
             yield
 
-    return CallerView(runtime, Caller(read_only=read_only), lifespan).server
+    return CallerView(runtime, Caller(caller, read_only=read_only), lifespan).server
 
 
 class CallerView:
@@ -101,6 +101,8 @@ class CallerView:
         return self._allowed_tools[name].arguments.schema if name in self._allowed_tools else None
 
     async def _list_tools(self, context: ServerRequestContext[None], params: Any) -> types.ListToolsResult:
+        if self._caller.allowed_tools(self._runtime.catalog).keys() != self._allowed_tools.keys():
+            self.refresh()  # an exercise's teams can change without a change of rights
         return self._listing
 
     async def _call_tool(

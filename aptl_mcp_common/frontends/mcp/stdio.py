@@ -14,7 +14,7 @@ from ...config.loading import ConfigSource
 from ...dispatch.hooks import Hook
 from ...errors import ConfigError
 from ...runtime import Runtime
-from ...tool import Tool
+from ...tool import LOCAL_CALLER, Tool
 from ...util.logs import log_to_stderr
 from ...util.signals import on_stop_signal
 from .pipes import standard_pipes
@@ -48,14 +48,16 @@ def start_server(
         sys.exit(f"aptl-mcp: {error}")
 
 
-async def serve_stdio(runtime: Runtime, *, read_only: bool = False) -> None:
+async def serve_stdio(runtime: Runtime, *, read_only: bool = False, caller: str = LOCAL_CALLER) -> None:
     """Serve until the client leaves or a signal asks to stop, and then close the runtime.
+
+    The record names the client `caller`.
 
     Raises:
         ConfigError: The record cannot be written.
     """
     runtime.require_writable_record()
-    server = local_server(runtime, read_only=read_only)
+    server = local_server(runtime, read_only=read_only, caller=caller)
     with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):
         async with (
             standard_pipes(on_client_gone=serving.cancel) as (stdin, stdout),
