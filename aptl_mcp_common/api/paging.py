@@ -40,7 +40,13 @@ _CURSOR = TypeAdapter(_Cursor)
 
 def paging_arguments(paging: Paging) -> dict[str, dict[str, Any]]:
     return {
-        "limit": {"type": "integer", "minimum": 1, "maximum": paging.max_limit, "default": paging.limit},
+        "limit": {
+            "type": "integer",
+            "description": "Rows per page.",
+            "minimum": 1,
+            "maximum": paging.max_limit,
+            "default": paging.limit,
+        },
         "cursor": {
             "type": "string",
             "description": "The last next_cursor; keep other arguments.",

@@ -95,11 +95,12 @@ def arguments_of(schema: Schema) -> Iterator[tuple[str, str, str]]:
     """Yield the name, the type and the description of each argument in a tool's input schema."""
     for name, argument in schema["properties"].items():
         kind = " or ".join(map(to_json, argument["enum"]) if "enum" in argument else _types(argument))
+        notes = argument.get("anyOf", [argument])[0]  # nothing is listed beside an anyOf
         if name in schema.get("required", ()):
             kind += ", required"
-        elif "default" in argument:
-            kind += f", default {to_json(argument['default'])}"
-        yield name, kind, argument.get("description", "")
+        elif "default" in notes:
+            kind += f", default {to_json(notes['default'])}"
+        yield name, kind, notes.get("description", "")
 
 
 def _types(schema: Schema) -> list[str]:

@@ -38,8 +38,8 @@ _SORT_KEYS: dict[str, Callable[[Row], Any]] = {
 class Paged(BaseModel):
     """The arguments that select one page of results."""
 
-    limit: int = Field(20, ge=1, le=100)
-    offset: int = Field(0, ge=0)
+    limit: int = Field(20, ge=1, le=100, description="Results on a page.")
+    offset: int = Field(0, ge=0, description="Results to skip: the last reply's next_offset.")
 
 
 class OneVulnerability(BaseModel):

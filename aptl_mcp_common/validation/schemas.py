@@ -51,9 +51,6 @@ def listed_schema(schema: Schema) -> dict[str, Any]:
     return _with_single_types({**schema, "properties": properties})
 
 
-with_single_types = listed_schema
-
-
 def _without_noise(argument: Schema) -> dict[str, Any]:
     """Leave out what takes up an agent's context but would not change its call."""
     noise = {key for key, bound in _DISTANT_BOUNDS.items() if argument.get(key, 0) >= bound}

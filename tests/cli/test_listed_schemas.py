@@ -2,7 +2,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from aptl_mcp_common.config.shipped import shipped_configs
-from aptl_mcp_common.validation.schemas import portable_schema, with_single_types
+from aptl_mcp_common.validation.schemas import listed_schema, portable_schema
 from support.command import aptl, aptl_json
 
 ID = {"type": ["string", "number"], "pattern": "^[0-9]+$", "minimum": 1}
@@ -40,13 +40,17 @@ def test_no_shipped_tool_lists_several_types_an_untyped_item_or_a_key_beside_any
 )
 def test_the_listed_schema_accepts_what_the_checked_one_does(argument):
     checked = portable_schema({"properties": {"a": argument}})
-    listed = with_single_types(checked)
+    listed = listed_schema(checked)
 
     def accepted_by(schema):
         return [value for value in VALUES if Draft202012Validator(schema).is_valid({"a": value})]
 
     assert unportable(listed) == []
     assert accepted_by(listed) == accepted_by(checked) != []
+
+
+def test_an_argument_of_several_types_is_shown_with_its_description():
+    assert "The run's input" in " ".join(aptl("tools", "soar").stdout.split())
 
 
 def test_an_id_is_listed_as_text():

@@ -31,7 +31,7 @@ async def test_the_instructions_of_all_servers_fit_together():
         assert len(client.instructions) <= MAX_INSTRUCTION_CHARACTERS
 
 
-@pytest.mark.parametrize("server", BLUE_TEAM)
+@pytest.mark.parametrize("server", shipped_configs())
 async def test_an_amount_of_time_or_data_has_its_unit(server):
     async with agent_for(server) as agent:
         tools = await agent.tools()

@@ -20,7 +20,7 @@ from ...dispatch.hooks import Hook
 from ...dispatch.instructions import instructions_for
 from ...runtime import Runtime
 from ...tool import LOCAL_CALLER, Tool
-from ...validation.schemas import with_single_types
+from ...validation.schemas import listed_schema
 
 Lifespan = Callable[[Server[None]], AbstractAsyncContextManager[None]]
 
@@ -144,7 +144,7 @@ def _as_mcp_tool(entry: Entry) -> types.Tool:
     return types.Tool(
         name=entry.name,
         description=tool.description,
-        input_schema=with_single_types(entry.arguments.schema),
+        input_schema=listed_schema(entry.arguments.schema),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.read_only,
             destructive_hint=tool.destructive and not tool.read_only,
