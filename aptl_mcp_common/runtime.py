@@ -1,13 +1,13 @@
 """The application behind every front end: its tools, its call path and its record."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Self
 
 import anyio
 
-from .config.loading import ConfigSource, load_config
+from .config.loading import ConfigSource, Draft
 from .config.models import Config
 from .config.shipped import shipped_configs
 from .dispatch.catalog import Catalog
@@ -36,6 +36,7 @@ class Runtime:
         record: Whether to keep the record of calls in the state folder.
         env_file: A file of variables for the configs, as for `--env-file`.
         only_tools: Patterns for the tools to offer, as for `serve --tool`. By default, all are offered.
+        approve: Patterns for the tools whose calls wait for a person, as for `serve --approve`.
 
     Raises:
         ConfigError: A config, or a tool's name or schema, cannot be used.
@@ -50,18 +51,23 @@ class Runtime:
         record: bool = True,
         env_file: str | PathLike[str] | None = None,
         only_tools: Iterable[str] = (),
+        approve: Sequence[str] = (),
     ) -> None:
         self.env_file = env_file
         self.only_tools = tuple(only_tools)
         self.keeps_record = record
         self._sources = (config, *more)
-        configs = [load_config(source, env_file=env_file) for source in self._sources]
+        self.drafts: dict[str, Draft] = {}
+        """The configs that can be loaded again with a caller's own values, by `server.name`."""
+        configs = [self._load(source) for source in self._sources]
         self.secrets = Secrets.union(one.secrets for one in configs)
         """What is redacted in errors, logs and the record. A front end adds its own, such as a token."""
         redact_in_logs(self.secrets)
         self.catalog = Catalog(configs, [with_facts_from_reply(tool) for tool in tools], only=self.only_tools)
         self.recorder = Recorder(self.secrets, keeps_files=record)
-        self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call)
+        self.catalog.require_matches(approve)
+        gated_tools = self.catalog.gated_by(approve)
+        self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call, gated_tools)
         self._users = 0
 
     def require_writable_record(self) -> None:
@@ -90,6 +96,14 @@ class Runtime:
                     "apart. Change server.name in one."
                 )
         return named
+
+    def _load(self, source: ConfigSource) -> Config:
+        if isinstance(source, Config):
+            return source
+        draft = Draft.read(source, self.env_file)
+        config = draft.load()
+        self.drafts[config.server.name] = draft
+        return config
 
     async def __aenter__(self) -> Self:
         self._users += 1

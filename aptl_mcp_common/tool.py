@@ -1,5 +1,6 @@
 """Tools, what their handlers are given, and the toolsets that group them."""
 
+import math
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -74,6 +75,8 @@ class CallContext:
     """The caller's name. A tool that keeps state between calls should keep it under this name."""
     reply_limit: int = DEFAULT_REPLY_LIMIT
     """The most characters that the reply may have as JSON. The server truncates a longer reply."""
+    max_wait: float = math.inf
+    """Seconds after which the client may give up. It is finite only if the call has waited for approval."""
     progress: Progress = ignore_progress
     """Sends the client a message saying that the call is still running."""
     facts: CallFacts = field(default_factory=CallFacts, compare=False)
@@ -165,3 +168,7 @@ class Toolset:
     """Takes a tool's name and a caller's. If set, it decides who has these tools, and grants do not."""
     admit: Callable[[str], None] | None = None
     """Takes a caller's name before its call to any tool of the server, and may raise `ToolError`."""
+    gated_with: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """If the tool of a key needs approval, so do the tools of its value, since they can do the same."""
+    sessions: Callable[[str], Sequence[Any]] | None = None
+    """Takes a caller's name, and returns its open shell sessions, for an instructor to see."""

@@ -1,23 +1,26 @@
 """Finds the caller that a token belongs to, and keeps the callers up to date with the access file."""
 
 import hmac
+import math
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Set
-from fnmatch import fnmatchcase
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from ..config.files import absolute
-from ..config.models import Config
 from ..config.variables import read_variables
 from ..dispatch.callers import Caller
-from ..dispatch.catalog import Catalog
 from ..dispatch.limits import Limits
-from ..errors import ConfigError
+from ..errors import ConfigError, ToolError
 from ..util.file_watch import FileWatch
 from ..util.logs import logger
-from .file import SHARED_TOKEN_CALLER, Grant, read_grants, token_hash
+from .changes import is_recorded, record_changes
+from .file import read_grants
+from .grants import SHARED_TOKEN_CALLER, Grant, token_hash
+from .members import Lab, Member
 
 TOKEN_VARIABLE = "APTL_MCP_TOKEN"
 MIN_TOKEN_LENGTH = 32
@@ -42,8 +45,7 @@ class Authenticator:
 
     def __init__(
         self,
-        catalog: Catalog,
-        servers: Mapping[str, Config],
+        lab: Lab,
         *,
         token: str | None,
         file: Path | None,
@@ -51,33 +53,43 @@ class Authenticator:
         limits: Limits,
         on_change: OnChange,
     ) -> None:
-        self._catalog = catalog
-        self._servers = servers
+        self._lab = lab
         self._read_only = read_only
         self._limits = limits
         self._on_change = on_change
+        self.file = file
         self._watch = FileWatch(file) if file else None
-        # Both are keyed by the hash of the token.
+        self.grants: Mapping[str, Grant] = {}
+        """The entries of the access file by name, including those that have expired."""
+        self._members: dict[str, Member] = {}
+        """The file's callers that have not expired, by name."""
+        self._next_expiry = math.inf
         self._shared_token_caller: dict[str, Caller] = {}
-        self._file_callers: dict[str, Caller] = {}
+        """At most one caller, under the hash of its token."""
         self.file_error: str | None = None
         """Why the access file cannot be used now, or `None` if it can."""
         if token is not None:
             caller = Caller(SHARED_TOKEN_CALLER, read_only=read_only, limits=limits)
             self._shared_token_caller[token_hash(_validated_token(token))] = caller
+
+    def start(self) -> None:
+        """Read the access file for the first time. Raise `ConfigError` if no one could call."""
         if self._watch and self._watch.changed():
             self._apply(read_grants(self._watch.path))
-        if not (self._shared_token_caller or self._file_callers):
+        if not (self._shared_token_caller or self.grants):
             raise ConfigError(
-                f"{file} has no callers. Add one with aptl-mcp access add."
-                if file
+                f"{self.file} has no callers. Add one with aptl-mcp access add."
+                if self.file
                 else f"--http needs a token. Set {TOKEN_VARIABLE}, or give --access-file. "
                 + _HOW_TO_MAKE_A_TOKEN
             )
 
     @property
     def callers(self) -> list[Caller]:
-        return [*self._shared_token_caller.values(), *self._file_callers.values()]
+        return [*self._shared_token_caller.values(), *(member.caller for member in self._members.values())]
+
+    def is_instructor(self, name: str) -> bool:
+        return name in self._members and self._members[name].caller.is_instructor
 
     def identify(self, token: bytes) -> Caller | None:
         """Return the caller that has this token, if any. Tokens are compared in constant time."""
@@ -85,55 +97,75 @@ class Authenticator:
         if len(token) < MIN_TOKEN_LENGTH:  # a short token is refused even if its hash is in the file
             return None
         given, found = token_hash(token), None
-        for callers in ({} if self.file_error else self._file_callers, self._shared_token_caller):
-            for known, caller in callers.items():
-                if hmac.compare_digest(known, given):
-                    found = caller
+        for member in () if self.file_error else self._members.values():
+            if hmac.compare_digest(member.grant.token_sha256, given):
+                found = member.caller
+        for known, caller in self._shared_token_caller.items():
+            if hmac.compare_digest(known, given):
+                found = caller
         return found
 
     def refresh(self) -> None:
-        """Read the access file again if it has changed, and apply it."""
-        if not (self._watch and (self._watch.changed() or self.file_error)):
-            return
-        try:
-            grants = read_grants(self._watch.path)
-        except ConfigError as error:
-            if self.file_error != str(error):
-                logger.error("The access file's callers are refused until it is fixed. %s", error)
-            self.file_error = str(error)
-        else:
-            self.file_error = None
-            self._apply(grants)
+        """Read the access file again if it has changed, and end the access that has expired."""
+        if self._watch and (self._watch.changed() or self.file_error):
+            self._read_again(self._watch.path)
+        if time.time() >= self._next_expiry:
+            self._apply(self.grants)
+
+    def poll(self) -> None:
+        """Do what `refresh` does, and also apply changes to the callers' env files, which costs more."""
+        self.refresh()
+        for member in self._members.values():
+            if member.env_file_changed():
+                self._update(member, member.grant)
 
     def revoke_all(self) -> None:
         """Revoke every caller, because the server is stopping."""
         for caller in self.callers:
-            self._on_change(caller, caller.revoke(self._catalog))
+            self._on_change(caller, caller.revoke(self._lab.catalog))
+
+    def _read_again(self, path: Path) -> None:
+        try:
+            grants = read_grants(path)
+        except ConfigError as error:
+            if self.file_error != str(error):
+                logger.error("The access file's callers are refused until it is fixed. %s", error)
+            self.file_error = str(error)
+            return
+        self.file_error = None
+        if grants != self.grants and not is_recorded(grants):
+            record_changes(self.grants, grants, by=None)
+        self._apply(grants)
 
     def _apply(self, grants: Mapping[str, Grant]) -> None:
-        before, self._file_callers = self._file_callers, {}
-        for name, grant in grants.items():
-            tools, read_only = self._granted_tools(grant), grant.read_only or self._read_only
-            known = before.get(grant.token_sha256)
-            if not tools and (known is None or known.tools):  # warn once, not at every later edit
-                logger.warning("%s has no tool here. The servers are: %s.", name, ", ".join(self._servers))
-            if known and known.name == name:
-                caller = before.pop(grant.token_sha256)
-                self._on_change(caller, caller.grant(tools, read_only, self._catalog))
-            else:
-                caller = Caller(name, tools=tools, read_only=read_only, limits=self._limits)
-            self._file_callers[grant.token_sha256] = caller
-        for revoked in before.values():
-            self._on_change(revoked, revoked.revoke(self._catalog))
+        self.grants = grants
+        current = {name: grant for name, grant in grants.items() if not grant.has_expired}
+        expiries = (grant.expires.timestamp() for grant in current.values() if grant.expires)
+        self._next_expiry = min(expiries, default=math.inf)
+        # Removals come first, because a new caller may take over the name of an old one.
+        for name, member in list(self._members.items()):
+            if name not in current or current[name].token_sha256 != member.grant.token_sha256:
+                self._remove(member, has_expired=name in grants and name not in current)
+        for name, grant in current.items():
+            if name not in self._members:
+                assert self.file
+                caller = Caller(name, tools=set(), limits=self._limits)
+                self._members[name] = Member(caller, grant, self._lab, self.file)
+                self._update(self._members[name], grant)
+            elif grant != self._members[name].grant:
+                self._update(self._members[name], grant)
 
-    def _granted_tools(self, grant: Grant) -> set[str]:
-        configs = [config for name, config in self._servers.items() if {name, "*"} & set(grant.servers)]
-        return {
-            name
-            for name, entry in self._catalog.entries.items()
-            if any(entry.config is config for config in configs)
-            and any(fnmatchcase(name, one) or fnmatchcase(entry.tool.name, one) for one in grant.tools)
-        }
+    def _update(self, member: Member, grant: Grant) -> None:
+        self._on_change(member.caller, member.apply(grant, read_only=self._read_only))
+
+    def _remove(self, member: Member, *, has_expired: bool) -> None:
+        caller = member.caller
+        self._on_change(caller, caller.revoke(self._lab.catalog))
+        self._lab.catalog.set_own_configs(caller.name, {})
+        del self._members[caller.name]
+        if has_expired:
+            with suppress(ToolError):  # the access ends either way, and the recorder logs its failure
+                self._lab.recorder.event("access.expire", None, {"name": caller.name})
 
 
 def _validated_token(token: str) -> bytes:

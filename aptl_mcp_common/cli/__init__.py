@@ -10,6 +10,7 @@ from .. import __version__
 from ..errors import AptlError
 from ..util.text import printable
 from .access.command import access
+from .approvals import approvals
 from .audit import audit
 from .call.command import call
 from .check.command import check
@@ -40,6 +41,7 @@ class _ErrorReportingGroup(click.Group):
     cls=_ErrorReportingGroup,
     commands=[
         access,
+        approvals,
         audit,
         call,
         check,

@@ -18,15 +18,24 @@ demo_option = click.option(
 read_only_option = click.option(
     "--read-only", is_flag=True, help="Offer only the tools that read, and refuse all others."
 )
-tool_option = click.option(
-    "--tool",
-    "only_tools",
-    multiple=True,
-    metavar="PATTERN",
-    callback=lambda context, option, typed: [part.strip() for one in typed for part in one.split(",")],
-    help="Offer only this tool, with or without its prefix, or a pattern ('kali_*'). Repeatable.",
-)
 targets_argument = click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+
+
+def patterns_option(flag: str, name: str, meaning: str) -> Callable[[Any], Any]:
+    """Return an option that takes patterns for tools. It may be repeated, or hold a list with commas."""
+    return click.option(
+        flag,
+        name,
+        multiple=True,
+        metavar="PATTERN",
+        callback=lambda context, option, typed: [part.strip() for one in typed for part in one.split(",")],
+        help=f"{meaning} Repeatable.",
+    )
+
+
+tool_option = patterns_option(
+    "--tool", "only_tools", "Offer only this tool, with or without its prefix, or a pattern ('kali_*')."
+)
 
 
 def access_file_option(*, required: bool) -> Callable[[Any], Any]:

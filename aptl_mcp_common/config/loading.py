@@ -57,6 +57,8 @@ class Draft:
     repeated_keys: list[Problem]
     skipped_lines: list[Problem]
     """The lines of `.env` files that could not be read."""
+    _values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The values that its variables were filled in from."""
     _secrets: Secrets = field(default_factory=Secrets)
     """The secrets that validation has seen so far."""
 
@@ -78,9 +80,14 @@ class Draft:
         variables, skipped = read_variables(env_files(Path.cwd(), home, chosen), os.environ)
         repeated = repeated_key_problems(label, document)
         try:
-            return cls(label, document, substitute(document, variables), folder, repeated, skipped)
+            return cls(label, document, substitute(document, variables), folder, repeated, skipped, variables)
         except ValueError as error:
             raise UnusableFileError([Problem(label, f"{error}.")]) from None
+
+    def with_values(self, values: Mapping[str, str]) -> Self:
+        """Return the same config with these values above all others. No file is read again."""
+        merged = {**self._values, **values}
+        return replace(self, document=substitute(self.written, merged), _values=merged, _secrets=Secrets())
 
     @property
     def validation_context(self) -> dict[str, Any]:

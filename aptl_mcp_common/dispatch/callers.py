@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import anyio
 
@@ -11,6 +12,15 @@ from ..tool import LOCAL_CALLER
 from ..util.budgets import RateLimit
 from .catalog import Catalog, Entry
 from .limits import BURST_SECONDS, Limits
+
+
+class LastCall(NamedTuple):
+    """A caller's latest call. The record has the rest of it, under `call_id`."""
+
+    call_id: str
+    tool: str
+    began: float
+    """In seconds since the epoch."""
 
 
 class Caller:
@@ -32,6 +42,14 @@ class Caller:
         """The full names of the tools that it was granted, or `None` for all tools."""
         self.read_only = read_only
         self.is_revoked = False
+        self.is_instructor = False
+        self.refusal: str | None = None
+        """If set, each of its calls is refused with this message. It keeps its shells."""
+        self.gated_tools: Set[str] = frozenset()
+        """The full names of the tools that it needs approval for, beyond those that all callers do."""
+        self.identity: object = None
+        """A JSON value that tells it apart from an earlier caller of the same name."""
+        self.last_call: LastCall | None = None
         self.running: dict[anyio.CancelScope, str] = {}
         """The cancel scope of each of its running calls, and the name of that call's tool."""
         self._limits = limits
@@ -56,20 +74,15 @@ class Caller:
         """Return the tools that it may list and call, by full name."""
         return {
             name: entry
-            for name, entry in catalog.entries.items()
+            for name, entry in catalog.entries_for(self.name).items()
             if self._was_granted(entry) and (entry.tool.read_only or not self.read_only)
         }
 
-    def grant(self, tools: Set[str], read_only: bool, catalog: Catalog) -> Set[str]:
-        """Replace its rights, and return the names of the tools that it has lost."""
-        before = self.allowed_tools(catalog)
-        self.tools, self.read_only = tools, read_only
-        return before.keys() - self.allowed_tools(catalog).keys()
-
     def revoke(self, catalog: Catalog) -> Set[str]:
         """Take away all its rights for good, and return the names of the tools that it has lost."""
-        self.is_revoked = True
-        return self.grant(set(), self.read_only, catalog)
+        lost = self.allowed_tools(catalog).keys()
+        self.is_revoked, self.tools = True, set()
+        return lost
 
     def authorise(self, name: str, catalog: Catalog) -> Entry:
         """Return the tool of that name, if this caller may call it now.
@@ -82,8 +95,10 @@ class Caller:
 
     def check_rights(self, name: str, catalog: Catalog) -> Entry:
         """Do what `authorise` does, but count no further call. It is for a call that has had to wait."""
+        if self.refusal:
+            raise ToolError(self.refusal)
         catalog.admit(self.name)
-        entry = catalog.entries.get(name)
+        entry = catalog.entries_for(self.name).get(name)
         # A tool that was not granted gets the same message as one that does not exist.
         if not (entry and self._was_granted(entry)):
             hint = suggestion(name, self.allowed_tools(catalog))

@@ -3,15 +3,16 @@
 import asyncio
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..blocks import kinds_in
 from ..config.models import Config
 from ..errors import ConfigError, Problem, UnusableToolsError, suggestion
 from ..tool import LimitedResource, Tool, Toolset
 from ..util.logs import log_fault
+from ..util.waiting import in_background
 from ..validation.arguments import Arguments
 
 # Cursor hides a tool if its name and its server's name together are longer than this.
@@ -46,6 +47,13 @@ class Entry:
         return (locate and locate(self.tool.name, arguments, caller)) or self.config.target_name
 
 
+class _OwnTools(NamedTuple):
+    """The toolsets that one caller has for itself, and all tools as that caller reaches them."""
+
+    toolsets: list[tuple[Config, Toolset]]
+    entries: dict[str, Entry]
+
+
 class Catalog:
     """Every tool that a server offers.
 
@@ -67,7 +75,10 @@ class Catalog:
         self._toolsets = [(config, kind.toolset(config)) for config in configs for kind in kinds_in(config)]
         self._toolsets += [(configs[0], Toolset(extra)), *built_in]
         self._admissions = [toolset.admit for _, toolset in self._toolsets if toolset.admit]
+        self._own: dict[str, _OwnTools] = {}
+        self._closing: set[asyncio.Task[None]] = set()
         self.entries: dict[str, Entry] = {}
+        """The tools on the shared targets. `entries_for` has the same names, with a caller's own targets."""
         problems = []
         for config in (*configs, *(config for config, _ in built_in)):
             tools = [(tool, one) for owner, one in self._toolsets if owner is config for tool in one.tools]
@@ -87,23 +98,90 @@ class Catalog:
         for admit in self._admissions:
             admit(caller)
 
+    def entries_for(self, caller: str) -> Mapping[str, Entry]:
+        """Return every tool as this caller reaches it, whether or not it has the right to."""
+        return self._own[caller].entries if caller in self._own else self.entries
+
+    def set_own_configs(self, caller: str, configs: Mapping[str, Config]) -> None:
+        """Make the caller's calls use these configs, in place of the shared ones of the same `server.name`.
+
+        It keeps the toolsets of a config that it already had. Its other toolsets are closed.
+        """
+        before = self._own.get(caller, _OwnTools([], {}))
+        toolsets, entries = [], dict(self.entries)
+        for server, config in configs.items():
+            kept = [toolset for owner, toolset in before.toolsets if owner is config]
+            for toolset in kept or [kind.toolset(config) for kind in kinds_in(config)]:
+                toolsets.append((config, toolset))
+                tools = {tool.name: tool for tool in toolset.tools}
+                for name, shared in self.entries.items():
+                    if shared.config.server.name == server and (tool := tools.get(shared.tool.name)):
+                        entries[name] = (
+                            before.entries[name] if kept else _own_entry(shared, tool, config, toolset)
+                        )
+        self._own.pop(caller, None)
+        if toolsets:
+            self._own[caller] = _OwnTools(toolsets, entries)
+        for config, toolset in before.toolsets:
+            if not any(config is one for one in configs.values()):
+                if toolset.release:
+                    toolset.release(caller)
+                closing = in_background(_close([toolset]))
+                self._closing.add(closing)
+                closing.add_done_callback(self._closing.discard)
+
+    def add_built_in(self, config: Config, toolset: Toolset) -> None:
+        """Add a toolset that holds nothing, in place of one that was added with the same config before."""
+        self.entries = {name: entry for name, entry in self.entries.items() if entry.config is not config}
+        if problems := list(self._add(config, [(tool, toolset) for tool in toolset.tools])):
+            raise UnusableToolsError(Problem(config.server.name, problem) for problem in problems)
+
+    def require_matches(self, patterns: Iterable[str]) -> None:
+        """Raise `ConfigError` for a pattern that matches no tool, since it is probably a typo."""
+        entries = self.entries.values()
+        for pattern in patterns:
+            if not any(entry.matches(pattern) for entry in entries):
+                names = [name for entry in entries for name in (entry.tool.name, entry.name)]
+                hint = suggestion(pattern, names) or " `aptl-mcp tools` lists them."
+                raise ConfigError(f"No tool matches {pattern!r}.{hint}")
+
+    def gated_by(self, patterns: Sequence[str]) -> set[str]:
+        """Return the full names of the tools that need approval if those that match the patterns do."""
+        gated = set()
+        for entry in self.entries.values():
+            if any(map(entry.matches, patterns)):
+                others = entry.toolset.gated_with.get(entry.tool.name, ())
+                gated |= {entry.name, *(f"{entry.config.server.tool_prefix}_{name}" for name in others)}
+        return gated
+
+    def sessions_of(self, caller: str) -> list[tuple[str, Any]]:
+        """Return the caller's open shell sessions, each after the name of its server."""
+        return [
+            (config.server.name, session)
+            for config, toolset in self._toolsets_of(caller)
+            if toolset.sessions
+            for session in toolset.sessions(caller)
+        ]
+
     def count_held(self, resource_name: str, caller: str) -> int:
         """Count how many of a limited resource the caller holds, across all toolsets."""
-        resources = (toolset.resource for _, toolset in self._toolsets)
+        resources = (toolset.resource for _, toolset in self._toolsets_of(caller))
         return sum(one.held_by(caller) for one in resources if one and one.name == resource_name)
 
     def release(self, caller: str, tools: Iterable[str]) -> None:
         """Make the toolsets of these tools end and forget everything that they hold for the caller."""
-        for release in {self.entries[name].toolset.release for name in tools}:
+        views = (self.entries, self.entries_for(caller))
+        for release in {entries[name].toolset.release for name in tools for entries in views}:
             if release:
                 release(caller)
 
     async def close(self) -> None:
-        """Close every toolset. A failure is logged, and does not keep the others from closing."""
-        closing = [toolset.close() for _, toolset in self._toolsets if toolset.close]
-        for outcome in await asyncio.gather(*closing, return_exceptions=True):
-            if isinstance(outcome, Exception):
-                log_fault("A toolset failed to close.", outcome)
+        """Close every toolset."""
+        own = [pair for tools in self._own.values() for pair in tools.toolsets]
+        await asyncio.gather(_close([toolset for _, toolset in (*self._toolsets, *own)]), *self._closing)
+
+    def _toolsets_of(self, caller: str) -> list[tuple[Config, Toolset]]:
+        return self._toolsets + self._own[caller].toolsets if caller in self._own else self._toolsets
 
     def _add(self, config: Config, tools: Sequence[tuple[Tool, Toolset]]) -> Iterator[str]:
         """Add the config's tools, except those that it disables, and yield each problem found."""
@@ -123,12 +201,8 @@ class Catalog:
             yield f"server.disabled_tools has {name}, but there is no such tool.{suggestion(name, names)}"
 
     def _keep_only(self, patterns: Sequence[str]) -> None:
+        self.require_matches(patterns)
         entries = self.entries.values()
-        for pattern in patterns:
-            if not any(entry.matches(pattern) for entry in entries):
-                names = [name for entry in entries for name in (entry.tool.name, entry.name)]
-                hint = suggestion(pattern, names) or " `aptl-mcp tools` lists them."
-                raise ConfigError(f"No tool matches {pattern!r}.{hint}")
         self.entries = {entry.name: entry for entry in entries if any(map(entry.matches, patterns))}
 
     def _check_name(self, name: str, server_name: str) -> None:
@@ -141,3 +215,17 @@ class Catalog:
             )
         if name in self.entries:
             raise ValueError(f"{self.entries[name].config.server.name} already has one of that name")
+
+
+def _own_entry(shared: Entry, tool: Tool, config: Config, toolset: Toolset) -> Entry:
+    # Compiled checks take most of an entry's memory, so they are shared where they are the same.
+    arguments = shared.arguments if tool.arguments == shared.tool.arguments else Arguments(tool.arguments)
+    return replace(shared, tool=tool, arguments=arguments, config=config, toolset=toolset)
+
+
+async def _close(toolsets: Iterable[Toolset]) -> None:
+    """Close the toolsets. A failure is logged, and does not keep the others from closing."""
+    closing = [toolset.close() for toolset in toolsets if toolset.close]
+    for outcome in await asyncio.gather(*closing, return_exceptions=True):
+        if isinstance(outcome, Exception):
+            log_fault("A toolset failed to close.", outcome)

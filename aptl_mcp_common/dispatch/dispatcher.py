@@ -1,8 +1,13 @@
-"""The path of every call: authorise, validate, record the intent, run, bound the reply, record the end."""
+"""The path of every call.
 
+Its steps are: authorise, validate, await approval, record the intent, run, bound the reply, record the end.
+"""
+
+import math
 import time
 from collections.abc import Mapping, Set
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import AptlError, ToolError
@@ -14,7 +19,7 @@ from ..util.budgets import current_caller
 from ..util.large_replies import render_any_size
 from ..util.logs import log_fault
 from ..util.replies import DEFAULT_REPLY_LIMIT, render
-from .callers import Caller
+from .callers import Caller, LastCall
 from .catalog import Catalog, Entry
 from .hooks import FinishedCall, Hook, HookRunner
 
@@ -48,6 +53,10 @@ class _Call:
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
 
+    def restart_clock(self) -> None:
+        """Count the call as beginning now, so that the record has the time at which it really ran."""
+        self._started, self.recorded.began_ns = time.perf_counter(), time.time_ns()
+
     def ends_later(self, end: LaterEnd) -> None:
         self.later_end = end
 
@@ -74,14 +83,23 @@ class _Call:
 
 
 class Dispatcher:
-    """Runs and records the calls to a catalog's tools, whichever front end received them."""
+    """Runs and records the calls to a catalog's tools, whichever front end received them.
+
+    Every caller's calls to the `gated_tools` wait for a person's approval.
+    """
 
     def __init__(
-        self, catalog: Catalog, recorder: Recorder, secrets: Secrets, after_call: Hook | None = None
+        self,
+        catalog: Catalog,
+        recorder: Recorder,
+        secrets: Secrets,
+        after_call: Hook | None = None,
+        gated_tools: Set[str] = frozenset(),
     ) -> None:
         self._catalog = catalog
         self._recorder = recorder
         self._secrets = secrets
+        self._gated_tools = gated_tools
         self._hook = HookRunner(after_call) if after_call else None
 
     async def call(
@@ -105,8 +123,9 @@ class Dispatcher:
     ) -> Answer:
         started = time.perf_counter()
         trace_id, span = self._recorder.begin(traceparent)
-        entry = self._catalog.entries.get(name)
+        entry = self._catalog.entries_for(caller.name).get(name)
         call = _Call(entry, _describe(name, entry, arguments, caller, trace_id), started)
+        caller.last_call = LastCall(call.recorded.call_id, call.recorded.tool or "", time.time())
         if (replies := self._recorder.replies) and entry and entry.tool.conceal:
             replies.note_concealed(caller.name, arguments, call.recorded.arguments)
         result = _CANCELLED
@@ -149,8 +168,12 @@ class Dispatcher:
         try:
             await call.recorded.prepare()
             entry = caller.authorise(name, self._catalog)
-            limit = entry.config.server.max_reply_chars
+            if entry is not call.entry:  # its target changed while the record was prepared
+                raise ToolError(_ACCESS_CHANGED)
+            limit, max_wait = entry.config.server.max_reply_chars, math.inf
             parsed = await self._parse(entry, arguments, caller)
+            if name in self._gated_tools or name in caller.gated_tools:
+                max_wait = await self._await_approval(entry, arguments, caller, progress, call)
             if caller.has_limits:
                 self._recorder.require_budget(call.recorded)
             if not entry.tool.read_only:
@@ -160,6 +183,7 @@ class Dispatcher:
             context = CallContext(
                 caller=caller.name,
                 reply_limit=limit,
+                max_wait=max_wait,
                 progress=progress,
                 facts=call.facts,
                 ends_later=call.ends_later,
@@ -181,9 +205,29 @@ class Dispatcher:
             return entry.arguments.parse(arguments)
         with caller.running_call(entry.name):
             parsed = await entry.arguments.parse_bounded(arguments)
-            caller.check_rights(entry.name, self._catalog)
+            self._check_again(entry, caller)
             return parsed
         raise ToolError(_ACCESS_CHANGED)
+
+    async def _await_approval(
+        self, entry: Entry, arguments: Mapping[str, Any], caller: Caller, progress: Progress, call: _Call
+    ) -> float:
+        """Hold the call until it is allowed. Return how many more seconds its reply may take."""
+        from .approval_wait import wait_for_approval  # most servers never need it
+
+        check = partial(self._check_again, entry, caller)
+        with caller.running_call(entry.name):
+            seconds_left = await wait_for_approval(
+                entry, arguments, caller, call.recorded, self._recorder, progress, check
+            )
+            call.restart_clock()
+            return seconds_left
+        raise ToolError(_ACCESS_CHANGED)
+
+    def _check_again(self, entry: Entry, caller: Caller) -> None:
+        """Raise `ToolError` if the caller's rights or its target have changed while its call waited."""
+        if caller.check_rights(entry.name, self._catalog) is not entry:
+            raise ToolError(_ACCESS_CHANGED)
 
     def _record_intent(self, call: _Call) -> None:
         """Record a call before it runs, so that nothing can change the lab without leaving a line."""

@@ -166,11 +166,11 @@ class Recorder:
         )
 
 
-def record_event(name: str, details: Mapping[str, Any]) -> None:
-    """Record what a command did, as the caller `local`. Raise `ToolError` if it cannot be written."""
+def record_event(name: str, details: Mapping[str, Any], *, caller: str = LOCAL_CALLER) -> None:
+    """Record what a command or a person did. Raise `ToolError` if it cannot be written."""
     recorder = Recorder(Secrets())
     try:
-        recorder.event(name, LOCAL_CALLER, details)
+        recorder.event(name, caller, details)
     finally:
         recorder.close_files()
 

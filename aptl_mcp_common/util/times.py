@@ -1,7 +1,7 @@
 """Parses the times that people type, and formats the times in replies."""
 
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 
 _SECONDS_PER_UNIT = {
     name: seconds
@@ -15,6 +15,7 @@ _SECONDS_PER_UNIT = {
     for name in names.split()
 }
 _AGO = re.compile(r"(?:now ?- ?|-|last )?(\d{1,9}(?:\.\d+)?) ?([a-z]+)(?: ago)?")
+_FROM_NOW = re.compile(r"(?:in |\+)?(\d{1,9}(?:\.\d+)? ?[a-zA-Z]+)")
 _EPOCH = re.compile(r"\d{9,10}(\.\d+)?|(?P<milliseconds>\d{12,13})")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 
@@ -51,3 +52,24 @@ def parse_time(given: object, now: datetime) -> datetime | date:
         raise ValueError(
             "give an age (30s, 15m, 2h, 7d, 1w), a date (2025-01-31) or an ISO time (2025-01-31T09:30+01:00)"
         ) from None
+
+
+def parse_deadline(given: str, now: datetime) -> datetime:
+    """Parse a time in the future: a duration from now, an ISO time, or a date, which means its end in UTC.
+
+    Raises:
+        ValueError: The text has none of these forms, or the time has passed.
+    """
+    duration = _FROM_NOW.fullmatch(given.strip())
+    try:
+        parsed = parse_time(duration[1] if duration else given, now)
+        if not isinstance(parsed, datetime):
+            parsed = datetime.combine(parsed + timedelta(days=1), time(), UTC)
+        deadline = now + (now - parsed) if duration else parsed
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "give a duration (90m, 8h, 7d), a date (2031-01-31) or an ISO time (2031-01-31T17:00+01:00)"
+        ) from None
+    if deadline <= now:
+        raise ValueError(f"{iso(deadline)} has already passed")
+    return deadline

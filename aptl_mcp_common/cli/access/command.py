@@ -1,11 +1,42 @@
 """The flags and help of `aptl-mcp access` and its subcommands."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ..options import access_file_option, json_option
 from ..output import say, say_json
+
+
+def _repeatable(flag: str, name: str, metavar: str, meaning: str) -> Callable[[Any], Any]:
+    return click.option(flag, name, multiple=True, metavar=metavar, help=f"{meaning} Repeatable.")
+
+
+_RIGHTS_OPTIONS = [
+    access_file_option(required=True),
+    _repeatable(
+        "--server", "servers", "NAME", "A shipped server's name, a config's path or server.name, or '*'."
+    ),
+    _repeatable("--tool", "tools", "PATTERN", "Allow only tools that match, such as 'query_*'."),
+    click.option("--read-only/--no-read-only", default=None, help="Allow only the tools that read."),
+    _repeatable("--approve", "approve", "PATTERN", "Make calls to tools that match wait for a person."),
+    click.option("--expires", metavar="WHEN", help="End the access then: 8h, a date, an ISO time, or never."),
+    click.option(
+        "--instructor/--no-instructor",
+        default=None,
+        help="Let the caller see all sessions, end one, and read the debrief.",
+    ),
+    _repeatable("--set", "values", "NAME=VALUE", "The caller's own value for a variable of the configs."),
+    click.option("--env-file", metavar="FILE", help="A file with more of its own values, such as secrets."),
+]
+
+
+def _rights_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_RIGHTS_OPTIONS):
+        command = option(command)
+    return command
 
 
 @click.group(epilog="Example: aptl-mcp access add blue-1 --server wazuh --access-file access.json")
@@ -18,32 +49,69 @@ def access() -> None:
 
 @access.command(epilog="Example: aptl-mcp access add red-1 --server red --access-file access.json")
 @click.argument("name")
-@access_file_option(required=True)
-@click.option(
-    "--server",
-    "servers",
-    multiple=True,
-    required=True,
-    metavar="NAME",
-    help="A shipped server's name, a config's path or server.name, or '*'. Repeatable.",
-)
-@click.option(
-    "--tool",
-    "tools",
-    multiple=True,
-    metavar="PATTERN",
-    help="Allow only tools that match, such as 'query_*'. Repeatable.",
-)
-@click.option("--read-only", is_flag=True, help="Allow only the tools that read.")
-def add(
-    name: str, access_file: Path, servers: tuple[str, ...], tools: tuple[str, ...], read_only: bool
-) -> None:
+@_rights_options
+def add(name: str, access_file: Path, **flags: Any) -> None:
     """Add a caller, and print its token. The file stores only the token's hash."""
-    from ...access.file import add_caller
-    from .rights import server_names, split_at_commas
+    from ...access.file import editing, insert_caller
+    from ...access.grants import new_token
+    from .rights import RightsReader
 
-    say(add_caller(access_file, name, server_names(servers), split_at_commas(tools), read_only))
+    if not (flags["servers"] or flags["instructor"]):
+        raise click.UsageError("Missing option '--server'. Only an --instructor needs none.")
+    token, rights = new_token(), RightsReader(access_file).changed(name, {"servers": []}, flags)
+    with editing(access_file, create=True) as callers:
+        insert_caller(callers, access_file, name, token, rights)
+    say(token)
     say(f"That is the token of {name}. It cannot be shown again.", err=True)
+
+
+@access.command("set", epilog="Example: aptl-mcp access set red-1 --expires 2h --access-file access.json")
+@click.argument("name")
+@_rights_options
+def set_rights(name: str, access_file: Path, **flags: Any) -> None:
+    """Change a caller's rights, and keep its token. What no flag names stays as it is.
+
+    --server, --tool and --approve replace their lists. An empty value, as in --approve '' or
+    --set NAME=, removes the setting.
+    """
+    from ...access.file import editing, entry_of, read_grants
+    from .listing import describe_grants
+    from .rights import RightsReader
+
+    if all(value in (None, ()) for value in flags.values()):
+        raise click.UsageError("Give a flag for what to change, such as --server or --expires.")
+    with editing(access_file) as callers:
+        callers[name] = RightsReader(access_file).changed(name, entry_of(callers, access_file, name), flags)
+    say(describe_grants({name: read_grants(access_file)[name]}))
+
+
+def _whom_options(command: Callable[..., None]) -> Any:
+    everyone = click.option("--all", "everyone", is_flag=True, help="Every caller, in place of names.")
+    names = click.argument("names", metavar="[NAME]...", nargs=-1)
+    return names(everyone(access_file_option(required=True)(command)))
+
+
+@access.command(epilog="Example: aptl-mcp access pause --all --access-file access.json")
+@_whom_options
+def pause(names: tuple[str, ...], everyone: bool, access_file: Path) -> None:
+    """Refuse the callers' calls, and keep their shells. --all leaves out the instructors."""
+    _set_paused(access_file, names, everyone, paused=True)
+
+
+@access.command(epilog="Example: aptl-mcp access resume red-1 --access-file access.json")
+@_whom_options
+def resume(names: tuple[str, ...], everyone: bool, access_file: Path) -> None:
+    """Accept the calls of paused callers again."""
+    _set_paused(access_file, names, everyone, paused=False)
+
+
+def _set_paused(access_file: Path, names: tuple[str, ...], everyone: bool, *, paused: bool) -> None:
+    from ...access.file import set_paused
+
+    if bool(names) == everyone:
+        raise click.UsageError("Give either callers' names or --all.")
+    changed = set_paused(access_file, names or None, paused)
+    say(f"{'Paused' if paused else 'Resumed'}: {', '.join(changed) or 'no one'}.")
 
 
 @access.command(epilog="Example: aptl-mcp access revoke red-1 --access-file access.json")
@@ -63,11 +131,12 @@ def revoke(name: str, access_file: Path) -> None:
 def list_callers(access_file: Path, as_json: bool) -> None:
     """Check the file, and show each caller's rights."""
     from ...access.file import read_grants
-    from .rights import describe_grants, warn_of_typos
+    from .listing import describe_grants
+    from .rights import warn_of_typos
 
     grants = read_grants(access_file)
     warn_of_typos(server for grant in grants.values() for server in grant.servers)
     if as_json:
-        say_json({name: grant.model_dump(exclude={"token_sha256"}) for name, grant in grants.items()})
+        say_json({name: grant.rights() for name, grant in grants.items()})
     else:
         say(describe_grants(grants))

@@ -1,26 +1,94 @@
-"""Converts the flags of `access` into a caller's rights, and rights into a table."""
+"""Converts the flags of `access` into a caller's entry, and checks its values against the configs."""
 
+import re
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
-from ...access.file import Grant
-from ...config.loading import load_config
+from ...access.values import env_file_path, own_configs, own_values, warn_of_unused
+from ...config.base import secrets_within
+from ...config.files import absolute
+from ...config.loading import Draft
 from ...config.shipped import shipped_configs
-from ...errors import suggestion
+from ...errors import ConfigError, suggestion
 from ...util.logs import logger
+from ...util.times import parse_deadline
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class RightsReader:
+    """Makes the entries of one access file. It remembers the configs that it has read."""
+
+    def __init__(self, access_file: Path) -> None:
+        self._access_file = access_file
+        self._names: dict[str, str] = {}
+        """The name that the file stores, for each value of `--server` so far."""
+        self._drafts: dict[str, Draft] = {}
+
+    def changed(self, name: str, entry: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a caller's entry with the flags applied. A flag that is `None` or `()` was not given."""
+        given = {key: value for key, value in flags.items() if value not in (None, ())}
+        changed = {**entry, **given}
+        if "servers" in given:
+            changed["servers"] = [self._server_name(one) for one in split_at_commas(given["servers"])]
+        if "tools" in given:
+            changed["tools"] = split_at_commas(given["tools"])
+        if "approve" in given:
+            changed["approve"] = split_at_commas(given["approve"])
+        if "expires" in given:
+            changed["expires"] = _expiry(given["expires"])
+        if "env_file" in given:
+            changed["env_file"] = self._stored_path(given["env_file"]) if given["env_file"] else None
+        if "values" in given:
+            values = {**entry.get("values", {}), **dict(map(_assignment, given["values"]))}
+            changed["values"] = {variable: value for variable, value in values.items() if value}
+        if given.keys() & {"servers", "values", "env_file"}:
+            self._check_values(name, changed)
+        return changed
+
+    def _server_name(self, given: str) -> str:
+        if given not in self._names:
+            self._names[given] = given
+            if given.endswith(".json"):
+                draft = Draft.read(given, None)
+                self._names[given] = draft.load().server.name
+                self._drafts[self._names[given]] = draft
+            warn_of_typos([self._names[given]])
+        return self._names[given]
+
+    def _stored_path(self, given: str) -> str:
+        """Return a path as the file stores it: relative if it is below the file, so that both can move."""
+        path, folder = absolute(given), self._access_file.resolve().parent
+        return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+    def _check_values(self, name: str, entry: Mapping[str, Any]) -> None:
+        """Try the values on those of the caller's configs that are at hand. The server checks the others."""
+        plain, env_file = entry.get("values", {}), entry.get("env_file")
+        values = own_values(plain, env_file_path(env_file, self._access_file) if env_file else None)
+        if not values:
+            return
+        servers = entry["servers"]
+        for server in shipped_configs().keys() - self._drafts.keys():
+            if server in servers:
+                self._drafts[server] = Draft.read(server, None)
+        drafts = {server: self._drafts[server] for server in servers if server in self._drafts}
+        if len(drafts) == len(servers):
+            warn_of_unused(name, values, drafts.values())
+        own_configs(name, values, drafts)
+        for variable, value in plain.items():
+            if any(_becomes_a_secret(variable, value, values, draft) for draft in drafts.values()):
+                raise ConfigError(
+                    f"{variable} is a secret, and the access file and the record would show it. "
+                    "Put it in an env file for this caller."
+                )
 
 
 def split_at_commas(options: Iterable[str]) -> list[str]:
     """Return the distinct values of a flag that may be repeated, or may hold a list with commas."""
-    return list(dict.fromkeys(item.strip() for option in options for item in option.split(",")))
-
-
-def server_names(options: Iterable[str]) -> list[str]:
-    """Return the values of `--server`, with each config's path replaced by its `server.name`."""
-    names = [
-        load_config(one).server.name if one.endswith(".json") else one for one in split_at_commas(options)
-    ]
-    warn_of_typos(names)
-    return names
+    items = (item.strip() for option in options for item in option.split(","))
+    return list(dict.fromkeys(filter(None, items)))
 
 
 def warn_of_typos(servers: Iterable[str]) -> None:
@@ -33,10 +101,30 @@ def warn_of_typos(servers: Iterable[str]) -> None:
             logger.warning("%r is not a shipped server, so it must be a config's server.name.%s", name, guess)
 
 
-def describe_grants(grants: Mapping[str, Grant]) -> str:
-    """Format the grants as a table, with a row for each caller."""
-    rows = [("CALLER", "SERVERS", "TOOLS")]
-    for name, grant in grants.items():
-        rows.append((name, ",".join(grant.servers), ",".join(grant.tools) + " (read-only)" * grant.read_only))
-    names, servers = (max(len(row[column]) for row in rows) for column in (0, 1))
-    return "\n".join(f"{row[0]:{names}}  {row[1]:{servers}}  {row[2]}" for row in rows)
+def _becomes_a_secret(variable: str, value: str, values: Mapping[str, str], draft: Draft) -> bool:
+    """Tell whether the config's secrets depend on this variable. A user's name may equal its password."""
+    if variable not in draft.variables:
+        return False
+    secrets = set(secrets_within(draft.with_values(values).validate()))
+    if not any(value in secret for secret in secrets):
+        return False
+    try:
+        return secrets != set(secrets_within(draft.with_values({**values, variable: value + "0"}).validate()))
+    except ConfigError:  # a secret may be any text, so this is a port or the like
+        return False
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (equals and VARIABLE_NAME.fullmatch(name.strip())):
+        raise ConfigError("--set takes NAME=VALUE, such as RED_SSH_PORT=2101.")
+    return name.strip(), value
+
+
+def _expiry(given: str) -> datetime | None:
+    if given.strip().lower() in ("", "never"):
+        return None
+    try:
+        return parse_deadline(given, datetime.now(UTC))
+    except ValueError as error:
+        raise ConfigError(f"{given[:100]!r} is no time at which access can expire: {error}.") from None

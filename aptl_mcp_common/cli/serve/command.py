@@ -17,6 +17,7 @@ from ..options import (
     demo_option,
     env_file_option,
     no_target,
+    patterns_option,
     read_only_option,
     tool_option,
 )
@@ -39,6 +40,7 @@ def _limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]
 @demo_option
 @read_only_option
 @tool_option
+@patterns_option("--approve", "approve", "Make calls to tools that match wait for `aptl-mcp approvals`.")
 @click.option("--record-sessions", is_flag=True, help="Also record each shell session as an asciicast.")
 @click.option("--no-record", is_flag=True, help="Keep no record of calls. Not allowed with --http.")
 @click.option(
@@ -63,6 +65,7 @@ def serve(
     demo: bool,
     read_only: bool,
     only_tools: list[str],
+    approve: list[str],
     record_sessions: bool,
     no_record: bool,
     address: str | None,
@@ -81,7 +84,9 @@ def serve(
         os.environ["APTL_RECORD_SESSIONS"] = "true"  # entry points read the same variable
     from .running import run_server
 
-    run = partial(run_server, targets=targets, env_file=env_file, demo=demo, only_tools=only_tools)
+    run = partial(
+        run_server, targets=targets, env_file=env_file, demo=demo, only_tools=only_tools, approve=approve
+    )
     if address is not None:
         if no_record:
             raise click.UsageError("Calls over HTTP are always recorded. Leave out --no-record.")

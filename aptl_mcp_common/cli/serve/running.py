@@ -18,6 +18,7 @@ def run_server(
     env_file: str | None,
     demo: bool,
     only_tools: Sequence[str],
+    approve: Sequence[str] = (),
     record: bool = True,
 ) -> None:
     """Run `serve` on a runtime for the targets, until it returns or a signal asks to stop."""
@@ -26,7 +27,9 @@ def run_server(
         with cancel_on_stop_signal():  # while `serve` runs, it handles these signals itself
             async with AsyncExitStack() as stack:
                 lab = await _start_demo_lab(stack) if demo else []
-                runtime = Runtime(*lab, *targets, env_file=env_file, record=record, only_tools=only_tools)
+                runtime = Runtime(
+                    *lab, *targets, env_file=env_file, record=record, only_tools=only_tools, approve=approve
+                )
                 gc.freeze()  # see `start_server`
                 await serve(runtime)
 

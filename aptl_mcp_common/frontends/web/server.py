@@ -13,6 +13,9 @@ from pathlib import Path
 import uvicorn
 
 from ...access.authenticator import Authenticator, token_from_environment
+from ...access.control import Control
+from ...access.instructor_tools import NAMING_CONFIG, instructor_toolset
+from ...access.members import Lab
 from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits
 from ...errors import ConfigError, ToolError
@@ -75,17 +78,29 @@ class HttpServer:
         token = token_from_environment(runtime.env_file) if settings.token is None else settings.token
         if token:
             runtime.secrets.add(token.strip())
+        lab = Lab(
+            catalog=runtime.catalog,
+            recorder=runtime.recorder,
+            secrets=runtime.secrets,
+            servers=runtime.configs_by_name() if settings.access_file else {},
+            drafts=runtime.drafts,
+        )
         self._authenticator = Authenticator(
-            runtime.catalog,
-            runtime.configs_by_name() if settings.access_file else {},
+            lab,
             token=token,
             file=settings.access_file,
             read_only=settings.read_only,
             limits=settings.limits,
             on_change=self._rights_changed,
         )
+        self.control = Control(lab, self._authenticator)
+        """Lists and controls this server's callers, sessions and approvals."""
+        if settings.access_file:
+            toolset = instructor_toolset(self.control, self._authenticator.is_instructor)
+            runtime.catalog.add_built_in(NAMING_CONFIG, toolset)
         self._gate = Gate(self._addresses, self._authenticator, runtime.recorder, settings.limits)
         self._front_ends = [make(runtime, self._gate) for make in front_ends]
+        self._authenticator.start()
 
     async def serve(self, on_listening: Callable[[str], object] = print_url) -> None:
         """Serve until a signal asks to stop, or until the task is cancelled.
@@ -102,7 +117,7 @@ class HttpServer:
                     self._announce(listener, on_listening)
                     while not (stopping.is_set() or serving.done()):
                         # Polling applies a revocation even while no request arrives.
-                        self._authenticator.refresh()
+                        self._authenticator.poll()
                         await asyncio.sleep(_POLL_SECONDS)
                 finally:
                     web.should_exit = self._gate.is_closing = True

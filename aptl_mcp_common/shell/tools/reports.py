@@ -1,6 +1,7 @@
 """Waits for a job during a tool call, and describes the job in the call's reply."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -48,6 +49,8 @@ async def wait_with_progress(
     changes: ChangeNotifier, condition: Callable[[], object], timeout: float, context: CallContext
 ) -> bool:
     """Wait up to `timeout` seconds for `condition`, sending progress meanwhile. Return whether it held."""
+    if math.isfinite(timeout):  # a call that waits without limit has no reply for unfinished work
+        timeout = min(timeout, context.max_wait)
     began = time.monotonic()
     while not await changes.wait_until(condition, min(PROGRESS_INTERVAL, began + timeout - time.monotonic())):
         waited = time.monotonic() - began

@@ -1,0 +1,76 @@
+"""The tools that only an instructor has."""
+
+from collections.abc import Callable
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..config.models import Config, ServerIdentity
+from ..tool import CallContext, Reply, Tool, Toolset
+from ..util.replies import fit_items
+from .control import Control
+
+NAMING_CONFIG = Config.model_construct(server=ServerIdentity(name="instructor", toolPrefix="instructor"))
+"""A config that only gives these tools their server's name and prefix."""
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class ListSessions(_Arguments):
+    """The arguments of `list_sessions`."""
+
+    caller: str | None = None
+    """Only this caller's sessions."""
+    offset: int = Field(0, ge=0)
+
+
+class EndSession(_Arguments):
+    """The arguments of `end_session`."""
+
+    caller: str
+    session_id: str
+    server: str | None = None
+    """Needed only if the caller uses this id on several servers."""
+
+
+def instructor_toolset(control: Control, is_instructor: Callable[[str], bool]) -> Toolset:
+    """Return the tools, which are offered to the callers for whose name `is_instructor` is true."""
+
+    async def list_sessions(arguments: ListSessions, context: CallContext) -> Reply:
+        found = [one for one in control.sessions() if arguments.caller in (None, one.caller)]
+
+        def envelope(count: int) -> dict[str, int]:
+            end = arguments.offset + count
+            return {"total_sessions": len(found)} | ({"next_offset": end} if end < len(found) else {})
+
+        page = [one.describe() for one in found[arguments.offset :]]
+        return fit_items("sessions", page, envelope, context.reply_limit)
+
+    async def end_session(arguments: EndSession, context: CallContext) -> Reply:
+        from ..shell.job import UNCONFIRMED  # a server without shells does not load the engine
+
+        confirmed = await control.end_session(
+            arguments.caller, arguments.session_id, arguments.server, by=context.caller
+        )
+        ended = {"caller": arguments.caller, "session_id": arguments.session_id}
+        return ended if confirmed else {**ended, "notes": [UNCONFIRMED]}
+
+    tools = [
+        Tool(
+            "list_sessions",
+            "List the open shell sessions of all callers.",
+            list_sessions,
+            arguments=ListSessions,
+            read_only=True,
+            open_world=False,
+        ),
+        Tool(
+            "end_session",
+            "Close any caller's session and stop its jobs. The caller is told who ended it.",
+            end_session,
+            arguments=EndSession,
+            idempotent=True,
+        ),
+    ]
+    return Toolset(tools, is_offered=lambda tool, caller: is_instructor(caller))

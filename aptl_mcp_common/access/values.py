@@ -1,0 +1,64 @@
+"""A caller's own values for the configs' variables, and the configs that result from them."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..config.loading import Draft
+from ..config.models import Config
+from ..config.variables import read_variables
+from ..errors import UnusableFileError, suggestion
+from ..shell.files import OWN_TRANSFER_FOLDERS
+from ..util.logs import logger
+
+_BLOCKS_THAT_CONNECT = {"containers", "api"}
+
+
+def env_file_path(env_file: str, access_file: Path) -> Path:
+    """Return the file that a grant's `env_file` names."""
+    return access_file.resolve().parent / env_file
+
+
+def own_values(values: Mapping[str, str], env_file: Path | None) -> dict[str, str]:
+    """Return the values of a caller's env file, with `values` laid over them.
+
+    Raises:
+        UnusableFileError: The file or one of its lines cannot be read. Skipping the line would
+            leave the caller on the shared target.
+    """
+    merged, unreadable = read_variables([env_file] if env_file else [], values)
+    if unreadable:
+        raise UnusableFileError(unreadable)
+    return merged
+
+
+def own_configs(caller: str, values: Mapping[str, str], drafts: Mapping[str, Draft]) -> dict[str, Config]:
+    """Load again, with the caller's values, each config that uses one of them or makes connections.
+
+    The caller then shares no connection with anyone. The configs are returned by name.
+
+    Raises:
+        UnusableFileError: A value does not suit the key that it goes into.
+    """
+    return {
+        name: _with_own_transfer_folders(draft.with_values(values).validate(), caller)
+        for name, draft in drafts.items()
+        if values.keys() & draft.variables or (values and draft.document.keys() & _BLOCKS_THAT_CONNECT)
+    }
+
+
+def warn_of_unused(caller: str, variables: Iterable[str], drafts: Iterable[Draft]) -> None:
+    """Warn of each variable that none of the configs uses, since a typo leaves the shared target in place."""
+    used = {name for draft in drafts for name in draft.variables}
+    for name in variables:
+        if name not in used:
+            message = "%s has a value for %s, which none of its configs uses, so it has no effect.%s"
+            logger.warning(message, caller, name, suggestion(name.upper(), used))
+
+
+def _with_own_transfer_folders(config: Config, caller: str) -> Config:
+    containers = {
+        name: one.model_copy(update={"transfer_folder": one.transfer_folder / OWN_TRANSFER_FOLDERS / caller})
+        for name, one in config.containers.items()
+        if isinstance(one.transfer_folder, Path)
+    }
+    return config.model_copy(update={"containers": config.containers | containers})

@@ -1,0 +1,101 @@
+"""Holds a call until a person has approved it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ..config.containers import Container
+from ..config.models import Config
+from ..errors import ToolError
+from ..record.calls import RecordedCall
+from ..record.recorder import Recorder
+from ..tool import Progress
+from ..util.file_watch import FileWatch
+from .approvals import ApprovalRequest, Approvals
+from .callers import Caller
+from .catalog import Entry
+
+_POLL_SECONDS = 0.05
+_PROGRESS_SECONDS = 5
+# A call that is allowed at the last moment still gets this long to produce its result.
+_LEAST_SECONDS_LEFT = 5
+
+
+async def wait_for_approval(
+    entry: Entry,
+    arguments: Mapping[str, Any],
+    caller: Caller,
+    call: RecordedCall,
+    recorder: Recorder,
+    progress: Progress,
+    check_rights: Callable[[], object],
+) -> float:
+    """Wait until the call is allowed, and spend its grant. Return the seconds that are left of `max_wait`.
+
+    Raises:
+        ToolError: The request was denied, has expired or is still pending after `max_wait`, or
+            `check_rights` raised it during the wait.
+    """
+    approvals, target = Approvals(), entry.target(arguments, caller.name)
+    # The token and the values are included, so that a grant never passes to a successor or another machine.
+    bound_to = [caller.identity, entry.name, target, arguments]
+    path = await asyncio.to_thread(approvals.path_of, caller.name, bound_to)
+    ask = partial(
+        approvals.ask,
+        path,
+        caller=caller.name,
+        tool=entry.name,
+        target=target,
+        arguments=arguments,
+        call_id=call.call_id,
+    )
+    watch, request = FileWatch(path), None
+    next_progress = time.monotonic()
+    deadline = next_progress + _max_wait(entry.config, arguments)
+    while True:
+        check_rights()
+        if watch.changed() or request is None or time.time() >= request.expires_at:
+            earlier, request = request, await asyncio.to_thread(ask)
+            if request.state != "pending":
+                break
+            if request.call_id == call.call_id and request != earlier:
+                recorder.event("approval.request", caller.name, request.summary())
+        if time.monotonic() >= deadline:
+            break
+        if time.monotonic() >= next_progress:
+            next_progress += _PROGRESS_SECONDS
+            await progress(f"Waiting for a person to approve request {request.id}.")
+        await asyncio.sleep(_POLL_SECONDS)
+
+    if request.state == "expired":
+        recorder.event("approval.expire", None, request.summary())
+    if request.state != "allowed":
+        raise ToolError(_refusal(request), approval=request.state, approval_id=request.id)
+    check_rights()
+    if entry.target(arguments, caller.name) != target:
+        raise ToolError("The call's target changed while it waited for approval. Send it again.")
+    used = {**request.summary(), "call_id": call.call_id, "allowed_by": request.decided_by}
+    recorder.event("approval.use", caller.name, used)
+    return max(deadline - time.monotonic(), _LEAST_SECONDS_LEFT)
+
+
+def _refusal(request: ApprovalRequest) -> str:
+    if request.state == "pending":
+        return (
+            f"The call has not run: request {request.id} is pending a person's approval. "
+            "Send exactly the same call again to go on waiting."
+        )
+    if request.state == "expired":
+        return f"The call has not run: request {request.id} expired, so it is denied."
+    reason = f" Reason: {request.reason}" if request.reason else ""
+    return f"The call has not run: {request.decided_by} denied request {request.id}.{reason}"
+
+
+def _max_wait(config: Config, arguments: Mapping[str, Any]) -> float:
+    """Return how many seconds a call may be held: its container's `max_wait`, or else that key's default."""
+    usable = {name: one.max_wait for name, one in config.served_containers.items() if not one.unset}
+    named = [wait for name, wait in usable.items() if name == arguments.get("container")]
+    default: int = Container.model_fields["max_wait"].default
+    return min(named or usable.values(), default=default) / 1000

@@ -1,0 +1,208 @@
+"""The requests for approval, which servers and people share as private files in the state folder.
+
+There is one file for each distinct call, named after its caller and its fingerprint. The server writes it,
+a person adds a decision, and the server deletes it when it acts on that decision. So a grant works once.
+"""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+
+from ..errors import ToolError, suggestion
+from ..record.recorder import record_event
+from ..util.files import make_private_folder, replace_file, state_folder
+from ..util.times import iso
+
+LIFETIME_SECONDS = 600
+"""How long a request waits for a decision, and then how long the decision waits for its call."""
+MAX_REQUESTS = 16
+"""The most requests that one caller may have open."""
+MAX_ARGUMENT_BYTES = 2**20
+MAX_REASON_LENGTH = 500
+_LOCK_TIMEOUT_SECONDS = 5
+
+State = Literal["pending", "allowed", "denied", "expired"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalRequest:
+    """A call that needs a person's approval, and the decision on it once there is one."""
+
+    id: str
+    caller: str
+    tool: str
+    target: str
+    arguments: Mapping[str, Any]
+    """They are not redacted, because the person must see exactly what would run."""
+    call_id: str
+    """The id in the record of the call that first asked."""
+    requested_at: float
+    expires_at: float
+    state: State = "pending"
+    decided_by: str | None = None
+    reason: str | None = None
+
+    def describe(self) -> dict[str, Any]:
+        """Return what a person needs in order to decide, as JSON values."""
+        return {
+            **self.summary(),
+            "arguments": self.arguments,
+            "requested_at": iso(datetime.fromtimestamp(self.requested_at, UTC)),
+            "expires_at": iso(datetime.fromtimestamp(self.expires_at, UTC)),
+        }
+
+    def summary(self) -> dict[str, Any]:
+        """Return what the record keeps. The line of the call has the arguments, redacted."""
+        return {key: getattr(self, key) for key in ("id", "caller", "tool", "target", "call_id")}
+
+
+class Approvals:
+    """Lists and decides the requests of every server that uses this state folder.
+
+    The methods block on files, so an event loop calls them in a thread.
+    """
+
+    def __init__(self) -> None:
+        self.folder = state_folder() / "approvals"
+
+    def waiting(self) -> list[ApprovalRequest]:
+        """Return the requests that need a decision, oldest first."""
+        with self._as_tool_error():
+            requests = [request for _, request in self._requests() if request.state == "pending"]
+        return sorted(requests, key=lambda request: request.requested_at)
+
+    def allow(self, request_id: str, *, by: str, reason: str | None = None) -> ApprovalRequest:
+        """Let the call run once. Raise `ToolError` if the request is not waiting, or is the decider's own."""
+        return self._decide(request_id, "allowed", by, reason)
+
+    def deny(self, request_id: str, *, by: str, reason: str | None = None) -> ApprovalRequest:
+        """Refuse the call. Raise `ToolError` if the request is not waiting, or is the decider's own."""
+        return self._decide(request_id, "denied", by, reason)
+
+    def path_of(self, caller: str, call: object) -> Path:
+        """Return the file for a caller's request. `call` is the JSON value that a grant is bound to."""
+        text = json.dumps(call, sort_keys=True)
+        if len(text) > MAX_ARGUMENT_BYTES:
+            raise ToolError(
+                f"This call needs approval, so its arguments may have at most {MAX_ARGUMENT_BYTES:,} bytes."
+            )
+        return self.folder / f"{_digest(caller)[:16]}-{_digest(text)}.json"
+
+    def ask(
+        self, path: Path, *, caller: str, tool: str, target: str, arguments: Mapping[str, Any], call_id: str
+    ) -> ApprovalRequest:
+        """Return the request at `path`, which is made if there is none.
+
+        A request that is no longer pending is deleted, so only one call ever gets its decision.
+        """
+        with self._locked():
+            if request := _read(path):
+                if request.state != "pending":
+                    path.unlink()
+                return request
+            self._make_room(path)
+            now = time.time()
+            request = ApprovalRequest(
+                id=secrets.token_hex(4),
+                caller=caller,
+                tool=tool,
+                target=target,
+                arguments=arguments,
+                call_id=call_id,
+                requested_at=now,
+                expires_at=now + LIFETIME_SECONDS,
+            )
+            _write(path, request)
+            return request
+
+    def _decide(self, request_id: str, state: State, by: str, reason: str | None) -> ApprovalRequest:
+        if reason and len(reason) > MAX_REASON_LENGTH:
+            raise ToolError(f"A reason may have at most {MAX_REASON_LENGTH} characters.")
+        with self._locked():
+            path, request = self._find(request_id.strip().lower())
+            if request.state == "expired":
+                raise ToolError(f"Request {request.id} has expired. Its caller can send the call again.")
+            if request.state != "pending":
+                raise ToolError(f"Request {request.id} was already {request.state} by {request.decided_by}.")
+            if request.caller == by:
+                raise ToolError(f"Request {request.id} is {by}'s own, so someone else must decide it.")
+            # The line comes first, so that no decision can take effect without one.
+            event = "approval.allow" if state == "allowed" else "approval.deny"
+            record_event(event, {**request.summary(), "reason": reason}, caller=by)
+            expires_at = time.time() + LIFETIME_SECONDS
+            request = replace(request, state=state, decided_by=by, reason=reason, expires_at=expires_at)
+            _write(path, request)
+            return request
+
+    def _find(self, request_id: str) -> tuple[Path, ApprovalRequest]:
+        waiting = []
+        for path, request in self._requests():
+            if request.id == request_id:
+                return path, request
+            if request.state == "pending":
+                waiting.append(request.id)
+        raise ToolError(f"No request {request_id[:100]} is waiting.{suggestion(request_id, waiting)}")
+
+    def _requests(self) -> Iterator[tuple[Path, ApprovalRequest]]:
+        # Unlike glob, iterdir fails on another account's folder, which must not look like an empty one.
+        with suppress(FileNotFoundError):
+            for path in self.folder.iterdir():
+                if path.suffix == ".json" and (request := _read(path)):
+                    yield path, request
+
+    def _make_room(self, new: Path) -> None:
+        """Delete old requests, and raise `ToolError` if the caller of the `new` one has too many open."""
+        caller_prefix, open_requests = new.name.partition("-")[0], 0
+        for path in self.folder.glob("*.json"):
+            age = time.time() - path.stat().st_mtime
+            # An expired request is kept for a while, so that its caller can learn what became of it.
+            if age > 2 * LIFETIME_SECONDS:
+                path.unlink()
+            elif age < LIFETIME_SECONDS and path.name.startswith(caller_prefix):
+                open_requests += 1
+        if open_requests >= MAX_REQUESTS:
+            raise ToolError(
+                f"You have reached the limit of {MAX_REQUESTS} requests for approval. "
+                "Send one of those calls again to get its decision, or wait for one to expire."
+            )
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._as_tool_error():
+            make_private_folder(self.folder)
+            with FileLock(self.folder / "lock", timeout=_LOCK_TIMEOUT_SECONDS, mode=0o600):
+                yield
+
+    @contextmanager
+    def _as_tool_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            reason = error.strerror or "it is locked"
+            raise ToolError(f"The approvals in the state folder cannot be used: {reason}.") from None
+
+
+def _read(path: Path) -> ApprovalRequest | None:
+    """Return the request in a file. A damaged file counts as none, so it never allows anything."""
+    try:
+        request = ApprovalRequest(**json.loads(path.read_bytes()))
+        return request if time.time() < request.expires_at else replace(request, state="expired")
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+
+
+def _write(path: Path, request: ApprovalRequest) -> None:
+    replace_file(path, json.dumps(asdict(request)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

@@ -1,0 +1,202 @@
+"""An instructor pauses callers, changes their rights, and sees and ends their sessions."""
+
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from aptl_mcp_common import ToolError
+from aptl_mcp_common.access.file import read_grants
+from aptl_mcp_common.util.times import parse_deadline
+from support.agent import config_with
+from support.classroom import access, add, classroom, events
+from support.command import saved
+from support.jobs import eventually, running, unique_sleep
+from support.shared_lab import IDLE_API, bearer
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def shells(box):
+    return config_with(containers={"box": box.container()})
+
+
+def stored():
+    return json.loads(Path("access.json").read_text())
+
+
+async def test_a_pause_refuses_calls_and_keeps_shells(shells):
+    token, teacher = add("red-1"), add("teacher", "--instructor")
+    async with classroom(shells) as lab, lab.agent(token) as red, lab.agent(teacher) as instructor:
+        await red.ok("interactive_session", session_id="s")
+        await red.ok("session_command", session_id="s", command="kept=yes")
+
+        assert access("pause", "--all").stdout == "Paused: red-1.\n"
+        assert "paused" in (await red.fails("session_command", session_id="s", command="kept=no"))["error"]
+        await instructor.ok("info")
+        access("resume", "red-1")
+
+        assert (await red.ok("session_command", session_id="s", command="echo $kept"))["output"] == "yes\n"
+
+
+async def test_set_changes_only_what_it_names_and_keeps_the_token(shells):
+    token = add("red-1", "--tool", "info,run_command", "--expires", "2h")
+    expires = stored()["callers"]["red-1"]["expires"]
+    async with classroom(shells) as lab, lab.agent(token) as red:
+        access("set", "red-1", "--read-only")
+        assert "read-only" in (await red.fails("run_command", command="true"))["error"]
+        access("set", "red-1", "--no-read-only")
+        await red.ok("run_command", command="true")
+
+    entry = stored()["callers"]["red-1"]
+    assert (entry["tools"], entry["expires"]) == (["info", "run_command"], expires)
+
+
+async def test_access_ends_by_itself(shells):
+    token, job = add("red-1"), unique_sleep()
+    async with classroom(shells) as lab:
+        async with lab.agent(token) as red:
+            await red.ok("background_session", session_id="s")
+            await red.ok("session_command", session_id="s", command=job)
+            await eventually(lambda: running(job))
+        access("set", "red-1", "--expires", "0.5s")
+        await eventually(lambda: not running(job))
+
+        assert (await asyncio.to_thread(lab.post, bearer(token))).status_code == 401
+        assert [caller.state for caller in lab.control.callers()] == ["expired"]
+        assert events("access.expire") == [("access.expire", None, {"name": "red-1"})]
+        access("set", "red-1", "--expires", "never")
+        assert (await asyncio.to_thread(lab.post, bearer(token))).status_code == 200
+
+
+async def test_each_change_is_one_line_in_the_record_whoever_made_it():
+    add("red-1")
+    async with classroom(IDLE_API) as lab:
+        access("set", "red-1", "--tool", "api_info")
+        lab.control.callers()
+        await lab.control.pause(["red-1"], by="teacher")
+        document = stored()
+        document["callers"]["red-1"]["paused"] = False
+        saved(document, "access.json")
+        lab.control.callers()
+        access("revoke", "red-1")
+        lab.control.callers()
+
+    assert events("access.") == [
+        ("access.add", "local", {"name": "red-1", "servers": ["*"], "tools": ["*"], "read_only": False}),
+        ("access.set", "local", {"name": "red-1", "tools": ["api_info"]}),
+        ("access.pause", "teacher", {"name": "red-1"}),
+        ("access.resume", None, {"name": "red-1"}),
+        ("access.revoke", "local", {"name": "red-1"}),
+    ]
+
+
+def test_a_revocation_works_when_it_cannot_be_recorded(monkeypatch):
+    add("red-1")
+    monkeypatch.setenv("APTL_STATE_DIR", str(saved(b"", "a-file").absolute()))
+    access("revoke", "red-1")
+
+    assert read_grants(Path("access.json")) == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "undo"),
+    [
+        (["pause", "a"], ["resume", "--all"]),
+        (["set", "a", "--instructor"], ["set", "a", "--no-instructor"]),
+        (["set", "a", "--expires", "1h"], ["set", "a", "--expires", "never"]),
+        (["set", "a", "--approve", "run_*"], ["set", "a", "--approve", ""]),
+        (["set", "a", "--set", "RED_SSH_PORT=2101"], ["set", "a", "--set", "RED_SSH_PORT="]),
+    ],
+)
+def test_a_file_is_of_format_2_only_while_it_uses_something_new(change, undo):
+    add("a", server="red")
+    before = stored()
+    access(*change)
+    assert (before["version"], stored()["version"]) == (1, 2)
+    access(*undo)
+    assert stored() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["pause"], "names or --all"),
+        (["pause", "red-1", "red1"], "Did you mean red-1?"),
+        (["set", "red-1"], "what to change"),
+        (["set", "red-1", "--expires", "2020-01-01"], "already passed"),
+        (["set", "red-1", "--expires", "01/02/2040"], "give a duration"),
+        (["add", "red-2"], "--server"),
+    ],
+)
+def test_a_mistaken_command_changes_nothing(arguments, cause):
+    add("red-1")
+    before = stored()
+
+    assert cause in access(*arguments, code=2 if cause.startswith(("names", "what", "--")) else 1).stderr
+    assert stored() == before
+
+
+@pytest.mark.parametrize(
+    ("typed", "later"),
+    [("90m", 1.5), ("in 2 hours", 2), ("2031-01-31", 12), ("2031-01-31T17:00+01:00", 4)],
+)
+def test_an_expiry_is_a_duration_the_end_of_a_day_or_a_time(typed, later):
+    now = datetime(2031, 1, 31, 12, tzinfo=UTC)
+
+    assert parse_deadline(typed, now) == now + timedelta(hours=later)
+
+
+async def test_only_an_instructor_sees_and_ends_the_sessions_of_others(shells):
+    token, job = add("red-1"), unique_sleep()
+    teacher = access("add", "teacher", "--instructor").stdout.strip()
+    async with (
+        classroom(shells) as lab,
+        lab.agent(token) as red,
+        lab.agent(token, "instructor") as student,
+        lab.agent(teacher, "instructor") as instructor,
+    ):
+        await red.ok("background_session", session_id="s")
+        await red.ok("session_command", session_id="s", command=job)
+        await eventually(lambda: running(job))
+
+        assert all(name.startswith("lab_") for name in await student.tools())
+        assert "no tool" in (await student.fails("list_sessions"))["error"]
+        (session,) = (await instructor.ok("list_sessions"))["sessions"]
+        assert (session["caller"], session["session_id"], session["running"]) == ("red-1", "s", True)
+        await instructor.ok("end_session", caller="red-1", session_id="s")
+        assert not running(job)
+        assert (
+            "teacher ended it" in (await red.fails("session_command", session_id="s", command=":"))["error"]
+        )
+
+        access("set", "teacher", "--no-instructor")
+        assert "no tool" in (await instructor.fails("list_sessions"))["error"]
+    assert events("session.") == [
+        ("session.end", "teacher", {"name": "red-1", "server": "test", "session_id": "s"})
+    ]
+
+
+async def test_control_shows_each_callers_state_target_and_last_call(box, shells):
+    token, _ = add("red-1"), add("red-2")
+    other = {**shells, "server": {"name": "other", "toolPrefix": "other"}}
+    async with classroom(shells, other) as lab, lab.agent(token) as red, lab.agent(token, "other") as second:
+        await red.ok("interactive_session", session_id="s")
+        await second.ok("interactive_session", session_id="s")
+        await lab.control.pause(["red-2"], by="teacher")
+        busy, idle = lab.control.callers()
+
+        assert (busy.state, busy.open_sessions, busy.last_call.tool) == (
+            "active",
+            2,
+            "other_interactive_session",
+        )
+        assert busy.targets == dict.fromkeys(["test", "other"], f"{box.user}@127.0.0.1:{box.port}")
+        assert (idle.state, idle.open_sessions, idle.last_call) == ("paused", 0, None)
+        with pytest.raises(ToolError, match="Name the server"):
+            await lab.control.end_session("red-1", "s", by="teacher")
+        await lab.control.end_session("red-1", "s", "other", by="teacher")
+        assert [one.server for one in lab.control.sessions()] == ["test"]
