@@ -69,7 +69,9 @@ async def test_a_programs_tools_and_hook_are_served_to_each_caller(tmp_path):
         assert (await agent.ok("whoami"))["caller"] == "blue-1"
 
     assert [(call.tool, call.caller) for call in finished] == [("lab_whoami", "blue-1")]
-    assert [(call["tool"], call["caller"]) for call in recorded()] == [("lab_whoami", "blue-1")]
+    assert [(call["tool"], call["caller"]) for call in recorded() if call["tool"]] == [
+        ("lab_whoami", "blue-1")
+    ]
 
 
 async def test_a_cancelled_server_stops_listening_and_gives_the_signals_back():

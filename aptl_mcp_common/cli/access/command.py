@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ..client_config.formats import FORMATS
 from ..options import access_file_option, json_option
 from ..output import say, say_json
 
@@ -63,6 +64,42 @@ def add(name: str, access_file: Path, **flags: Any) -> None:
         insert_caller(callers, access_file, name, token, rights)
     say(token)
     say(f"That is the token of {name}. It cannot be shown again.", err=True)
+
+
+@access.command(
+    "import",
+    epilog="Example: aptl-mcp access import roster.csv --client codex --access-file access.json",
+)
+@click.argument("roster", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--url", default="http://127.0.0.1:8000/mcp", show_default=True, help="Where clients reach the lab."
+)
+@click.option(
+    "--client",
+    type=click.Choice(list(FORMATS)),
+    default="claude-code",
+    show_default=True,
+    help="The client to write entries for.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="handouts",
+    show_default=True,
+    help="Where each caller gets a folder with its token and its client entry.",
+)
+@_rights_options
+def import_callers(roster: Path, url: str, client: str, out: Path, access_file: Path, **flags: Any) -> None:
+    """Add every caller of a CSV roster, or none if a row is faulty.
+
+    The columns are name, and any of servers, tools, read_only, approve, expires, instructor, env_file and
+    the configs' variables, such as RED_SSH_PORT. The flags apply where a row leaves a cell empty.
+    """
+    from .importing import import_roster
+
+    names = import_roster(roster, access_file, flags, out=out, url=url, client=client)
+    say(f"Added {len(names)}: {', '.join(names)}.")
+    say(f"Give each its own folder from {out}. It holds the token, and a {client} entry for {url}.")
 
 
 @access.command("set", epilog="Example: aptl-mcp access set red-1 --expires 2h --access-file access.json")

@@ -1,7 +1,7 @@
 """Converts the flags of `access` into a caller's entry, and checks its values against the configs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,21 @@ class RightsReader:
             self._check_values(name, changed)
         return changed
 
+    def variables_of(self, servers: Iterable[str]) -> set[str] | None:
+        """Return the variables that these values of `--server` use, or `None` if a config is not at hand."""
+        names = {self._server_name(one) for one in split_at_commas(servers)}
+        drafts = self._drafts_at_hand(names)
+        return (
+            {one for draft in drafts.values() for one in draft.variables} if names == drafts.keys() else None
+        )
+
+    def _drafts_at_hand(self, servers: Collection[str]) -> dict[str, Draft]:
+        """Return the configs of those servers that are shipped, or that were given by their paths."""
+        for server in servers:
+            if server not in self._drafts and server in shipped_configs():
+                self._drafts[server] = Draft.read(server, None)
+        return {server: self._drafts[server] for server in servers if server in self._drafts}
+
     def _server_name(self, given: str) -> str:
         if given not in self._names:
             self._names[given] = given
@@ -69,12 +84,8 @@ class RightsReader:
         values = own_values(plain, env_file_path(env_file, self._access_file) if env_file else None)
         if not values:
             return
-        servers = entry["servers"]
-        for server in shipped_configs().keys() - self._drafts.keys():
-            if server in servers:
-                self._drafts[server] = Draft.read(server, None)
-        drafts = {server: self._drafts[server] for server in servers if server in self._drafts}
-        if len(drafts) == len(servers):
+        drafts = self._drafts_at_hand(entry["servers"])
+        if drafts.keys() == set(entry["servers"]):
             warn_of_unused(name, values, drafts.values())
         own_configs(name, values, drafts)
         for variable, value in plain.items():
