@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 import anyio
 
@@ -19,6 +20,9 @@ from .record.recorder import Recorder
 from .redaction.secrets import Secrets
 from .tool import Tool, with_facts_from_reply
 from .util.logs import redact_in_logs
+
+if TYPE_CHECKING:
+    from .exercise.tools import ServedExercise
 
 
 class Runtime:
@@ -37,9 +41,10 @@ class Runtime:
         env_file: A file of variables for the configs, as for `--env-file`.
         only_tools: Patterns for the tools to offer, as for `serve --tool`. By default, all are offered.
         approve: Patterns for the tools whose calls wait for a person, as for `serve --approve`.
+        exercise: An exercise file, whose teams get their tools, as for `serve --exercise`.
 
     Raises:
-        ConfigError: A config, or a tool's name or schema, cannot be used.
+        ConfigError: A config, the exercise, or a tool's name or schema cannot be used.
     """
 
     def __init__(
@@ -52,7 +57,11 @@ class Runtime:
         env_file: str | PathLike[str] | None = None,
         only_tools: Iterable[str] = (),
         approve: Sequence[str] = (),
+        exercise: str | PathLike[str] | None = None,
     ) -> None:
+        if exercise and not record:
+            raise ConfigError("An exercise is graded from the record, so the record cannot be switched off.")
+        self.exercise = _served_exercise(Path(exercise)) if exercise else None
         self.env_file = env_file
         self.only_tools = tuple(only_tools)
         self.keeps_record = record
@@ -63,7 +72,9 @@ class Runtime:
         self.secrets = Secrets.union(one.secrets for one in configs)
         """What is redacted in errors, logs and the record. A front end adds its own, such as a token."""
         redact_in_logs(self.secrets)
-        self.catalog = Catalog(configs, [with_facts_from_reply(tool) for tool in tools], only=self.only_tools)
+        extra = [with_facts_from_reply(tool) for tool in tools]
+        built_in = [self.exercise.toolset()] if self.exercise else []
+        self.catalog = Catalog(configs, extra, built_in=built_in, only=self.only_tools)
         self.recorder = Recorder(self.secrets, keeps_files=record)
         self.catalog.require_matches(approve)
         gated_tools = self.catalog.gated_by(approve)
@@ -115,3 +126,9 @@ class Runtime:
             with anyio.CancelScope(shield=True):  # a cancelled server must still close its sessions
                 await asyncio.gather(self.catalog.close(), self.dispatcher.close())
                 await self.recorder.close()  # last, as closing a toolset records the work that it stopped
+
+
+def _served_exercise(path: Path) -> "ServedExercise":
+    from .exercise.tools import ServedExercise  # most servers have no exercise
+
+    return ServedExercise(path)

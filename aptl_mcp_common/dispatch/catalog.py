@@ -202,8 +202,11 @@ class Catalog:
 
     def _keep_only(self, patterns: Sequence[str]) -> None:
         self.require_matches(patterns)
-        entries = self.entries.values()
-        self.entries = {entry.name: entry for entry in entries if any(map(entry.matches, patterns))}
+        self.entries = {
+            name: entry
+            for name, entry in self.entries.items()
+            if entry.toolset.is_offered or any(map(entry.matches, patterns))
+        }
 
     def _check_name(self, name: str, server_name: str) -> None:
         if not _PORTABLE_NAME.fullmatch(name):

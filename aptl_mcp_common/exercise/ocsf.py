@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import __version__
 from ..record.reading import Filter, Line
-from ..redaction.secrets import REDACTED
+from ..redaction.arguments import redact_text
 from .debrief.commands import Command, parse_command
 from .debrief.endpoints import Endpoint
 from .debrief.hosts import Hosts, parse_address
@@ -75,27 +75,6 @@ _PROGRAMS = {
 """How APTL classifies programs. The labels are kept as they are, since rules were written against them."""
 _ACTIVITIES = {program: activity for activity, programs in _PROGRAMS.items() for program in programs.split()}
 
-_WORD = r"""(?:'[^']*+'|"[^"]*+"|\\.|[^\s;&|'"\\])++"""
-_OTHER_ARGUMENTS = r"\b[^;&|\n]{0,500}?\s"
-_PASSWORDS = [
-    re.compile(rf"({before}){_WORD}")
-    for before in (
-        r"\bsshpass\s++(?:-[ve]\s++)?-p\s*+",
-        rf"\b(?:hydra|medusa|crackmapexec|cme|nxc|netexec|evil-winrm|smbmap|bloodhound){_OTHER_ARGUMENTS}-p\s*+",
-        rf"\b(?:crackmapexec|cme|nxc|netexec|evil-winrm){_OTHER_ARGUMENTS}-H\s++",
-        r"\s-hashes\s++",
-        rf"\b(?:mysql|mariadb){_OTHER_ARGUMENTS}-p",
-        rf"\bldap[a-z]{{1,9}}{_OTHER_ARGUMENTS}-w\s*+",
-        rf"\bredis-cli{_OTHER_ARGUMENTS}-a\s++",
-        rf"\bplink{_OTHER_ARGUMENTS}-pw\s++",
-    )
-] + [
-    re.compile(r"""(\s(?:-U|--user)[\s=]*+['"]?[^\s%]{1,200}+%)[^\s'"]++"""),
-    re.compile(r"""(\s(?:-u|--user)[\s=]*+['"]?[^\s:]{1,200}+:)[^\s'"]++"""),
-    re.compile(r"""(\s['"]?[\w./\\-]{1,200}+:)(?!//)[^\s]{1,200}(?=@[\w[])"""),
-]
-"""Passwords that only a program's own syntax marks. The record keeps them, but an export goes to others."""
-
 _URL = re.compile(r"\b[a-z][a-z0-9]{1,9}://[^\s'\"]++", re.IGNORECASE)
 _USER_FLAGS = ("-l", "-u", "-U", "--user", "--username")
 _FILE_FLAGS = ("-w", "--wordlist", "-P", "-L", "-o", "--output", "-oN", "-oX", "-oG", "-oA")
@@ -128,7 +107,7 @@ def ocsf_events(calls: Iterable[Line], *, is_following: bool = False) -> Iterato
             continue
         if outcome == "running":
             still_running.add(call_id)
-        pieces = pieces_of(_without_passwords(command))
+        pieces = pieces_of(redact_text(command))  # a record of format 1 may hold `sshpass -p PASSWORD`
         for number, piece in enumerate(pieces, 1):
             yield _event(call, piece, number, is_last=number == len(pieces))
 
@@ -223,12 +202,6 @@ def _host_fields(host: str) -> Event:
 
 def _value_of(flags: tuple[str, ...], arguments: tuple[str, ...]) -> str | None:
     return next((value for flag, value in pairwise(arguments) if flag in flags), None)
-
-
-def _without_passwords(command: str) -> str:
-    for pattern in _PASSWORDS:
-        command = pattern.sub(rf"\1{REDACTED}", command)
-    return command
 
 
 def _without_empty_fields(fields: Event) -> Event:

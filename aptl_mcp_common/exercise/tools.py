@@ -57,6 +57,15 @@ class ServedExercise:
                 "The instructor must change red.callers or blue.callers in the exercise file."
             )
 
+    def check_only_caller(self, caller: str) -> None:
+        """Raise `ConfigError` if a server's one caller is on both teams, and warn if it is on neither."""
+        try:
+            self.admit(caller)
+        except ToolError as error:
+            raise ConfigError(str(error)) from None
+        if not self.team_of(caller):
+            logger.warning("The caller %s is on neither team of the exercise. Name it with --caller.", caller)
+
     def require_running(self) -> None:
         """Raise `ToolError` outside the exercise's times, as the debrief would not see what was written."""
         exercise, now = self.current(), datetime.now(UTC)
@@ -65,9 +74,19 @@ class ServedExercise:
         if exercise.end and now >= exercise.end:
             raise ToolError("The exercise has ended. Nothing was noted.")
 
+    def toolset(self) -> tuple[Config, Toolset]:
+        """Return the teams' tools, with the config that names them."""
+        # A config is valid only with a block that provides tools, and this one has none.
+        config = Config.model_construct(server=ServerIdentity(name=TOOL_PREFIX, toolPrefix=TOOL_PREFIX))
+        return config, Toolset(_tools(self), _INSTRUCTIONS, is_offered=self._is_offered, admit=self.admit)
 
-def exercise_toolset(served: ServedExercise) -> tuple[Config, Toolset]:
-    """Return the exercise's tools, with the config that names them.
+    def _is_offered(self, tool: str, caller: str) -> bool:
+        team = self.team_of(caller)
+        return bool(team and tool in _TOOLS_OF_TEAM[team])
+
+
+def _tools(served: ServedExercise) -> list[Tool]:
+    """Return the tools of both teams.
 
     A step or a finding is kept only as the line of its call. So the tools count as read-only: a
     read-only analyst has them too, and their reply is withheld if that line cannot be written.
@@ -90,11 +109,7 @@ def exercise_toolset(served: ServedExercise) -> tuple[Config, Toolset]:
             raise ToolError("A finding needs alert_ids, a host or a technique. Nothing was filed.")
         return {"filed": True}
 
-    def is_offered(tool: str, caller: str) -> bool:
-        team = served.team_of(caller)
-        return bool(team and tool in _TOOLS_OF_TEAM[team])
-
-    tools = [
+    return [
         Tool(
             _BRIEFING,
             "Read your team's briefing, and when the exercise starts and ends.",
@@ -120,6 +135,3 @@ def exercise_toolset(served: ServedExercise) -> tuple[Config, Toolset]:
             open_world=False,
         ),
     ]
-    # A config is valid only with a block that provides tools, and this one has none.
-    config = Config.model_construct(server=ServerIdentity(name=TOOL_PREFIX, toolPrefix=TOOL_PREFIX))
-    return config, Toolset(tools, _INSTRUCTIONS, is_offered=is_offered, admit=served.admit)

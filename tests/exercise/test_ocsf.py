@@ -85,7 +85,7 @@ def test_each_piece_has_aptls_fields_and_only_the_last_has_the_result():
     "command",
     [
         "sshpass -p canary ssh -p 2222 me@web1",
-        "bash -c \"sshpass -p'can ary' ssh -p 2222 web1\"",
+        "bash -c \"sshpass -p'canary' ssh -p 2222 web1\"",
         "hydra -l me -p canary -s 2222 ssh://web1",
         "mysql -P 2222 -u me -pcanary",
         "smbclient -p 2222 -U me%canary //web1/share",

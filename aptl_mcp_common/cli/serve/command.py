@@ -1,6 +1,7 @@
 """The flags and help of `aptl-mcp serve`."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ import click
 from click.core import ParameterSource
 
 from ...dispatch.limits import Limits
+from ...record import switches
 from ...shell.limits import DEFAULT_MAX_SHELLS, SHELLS
 from ..demo.command import require_posix
 from ..options import (
@@ -31,6 +33,13 @@ def _limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]
     )
 
 
+def _check_caller_option(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    # The name also becomes the name of a folder of recordings.
+    if name is not None and not re.fullmatch("[A-Za-z0-9_-]{1,64}", name):
+        raise click.BadParameter("a name has 1 to 64 letters, digits, dashes and underscores.")
+    return name
+
+
 @click.command(
     epilog="\b\nExamples:\n  aptl-mcp serve red wazuh ./my-server.json --env-file lab.env\n"
     "  aptl-mcp serve red wazuh --http 127.0.0.1:8000 --access-file access.json"
@@ -41,7 +50,16 @@ def _limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]
 @read_only_option
 @tool_option
 @patterns_option("--approve", "approve", "Make calls to tools that match wait for `aptl-mcp approvals`.")
-@click.option("--record-sessions", is_flag=True, help="Also record each shell session as an asciicast.")
+@click.option("--exercise", type=_FILE, help="Give the teams of this exercise file their tools.")
+@click.option(
+    "--caller",
+    metavar="NAME",
+    callback=_check_caller_option,
+    help="The name of the client on stdio, for the record and the exercise. By default, local.",
+)
+@click.option("--record-sessions", is_flag=True, help="Also record what each shell prints, as an asciicast.")
+@click.option("--record-replies", is_flag=True, help="Also record the start and end of each reply.")
+@click.option("--record-secret-input", is_flag=True, help="Also record input that an agent marks as secret.")
 @click.option("--no-record", is_flag=True, help="Keep no record of calls. Not allowed with --http.")
 @click.option(
     "--http", "address", metavar="HOST:PORT", help="Serve over HTTP, at /mcp. The flags below need this."
@@ -66,7 +84,11 @@ def serve(
     read_only: bool,
     only_tools: list[str],
     approve: list[str],
+    exercise: Path | None,
+    caller: str | None,
     record_sessions: bool,
+    record_replies: bool,
+    record_secret_input: bool,
     no_record: bool,
     address: str | None,
     **http: Any,
@@ -80,16 +102,33 @@ def serve(
         raise no_target()
     if demo:
         require_posix()
-    if record_sessions:
-        os.environ["APTL_RECORD_SESSIONS"] = "true"  # entry points read the same variable
+    if no_record and (record_replies or record_secret_input):
+        raise click.UsageError(
+            "--record-replies and --record-secret-input need the record. Leave out --no-record."
+        )
+    recorded = {
+        switches.SESSIONS: record_sessions,
+        switches.REPLIES: record_replies,
+        switches.SECRET_INPUT: record_secret_input,
+    }
+    # Entry points have no such flags, so the setting is kept where they can be given it too.
+    os.environ.update({variable: "true" for variable, is_on in recorded.items() if is_on})
     from .running import run_server
 
     run = partial(
-        run_server, targets=targets, env_file=env_file, demo=demo, only_tools=only_tools, approve=approve
+        run_server,
+        targets=targets,
+        env_file=env_file,
+        demo=demo,
+        only_tools=only_tools,
+        approve=approve,
+        exercise=exercise,
     )
     if address is not None:
         if no_record:
             raise click.UsageError("Calls over HTTP are always recorded. Leave out --no-record.")
+        if caller:
+            raise click.UsageError("Over HTTP, a caller's name comes from its token. Leave out --caller.")
         run(_http_front_end(address, read_only, http))
         return
     for name in http:
@@ -97,8 +136,9 @@ def serve(
         if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --http.")
     from ...frontends.mcp.stdio import serve_stdio
+    from ...tool import LOCAL_CALLER
 
-    run(partial(serve_stdio, read_only=read_only), record=not no_record)
+    run(partial(serve_stdio, read_only=read_only, caller=caller or LOCAL_CALLER), record=not no_record)
 
 
 def _http_front_end(address: str, read_only: bool, flags: dict[str, Any]) -> Callable[[Any], Awaitable[None]]:

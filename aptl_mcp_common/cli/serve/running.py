@@ -4,6 +4,7 @@ import asyncio
 import gc
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 
 from ...config.models import Config
 from ...runtime import Runtime
@@ -15,21 +16,19 @@ def run_server(
     serve: Callable[[Runtime], Awaitable[None]],
     targets: Sequence[str],
     *,
-    env_file: str | None,
     demo: bool,
-    only_tools: Sequence[str],
-    approve: Sequence[str] = (),
-    record: bool = True,
+    **options: Any,
 ) -> None:
-    """Run `serve` on a runtime for the targets, until it returns or a signal asks to stop."""
+    """Run `serve` on a runtime for the targets, until it returns or a signal asks to stop.
+
+    `options` are those of `Runtime`.
+    """
 
     async def main() -> None:
         with cancel_on_stop_signal():  # while `serve` runs, it handles these signals itself
             async with AsyncExitStack() as stack:
                 lab = await _start_demo_lab(stack) if demo else []
-                runtime = Runtime(
-                    *lab, *targets, env_file=env_file, record=record, only_tools=only_tools, approve=approve
-                )
+                runtime = Runtime(*lab, *targets, **options)
                 gc.freeze()  # see `start_server`
                 await serve(runtime)
 

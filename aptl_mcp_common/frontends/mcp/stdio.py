@@ -54,9 +54,11 @@ async def serve_stdio(runtime: Runtime, *, read_only: bool = False, caller: str 
     The record names the client `caller`.
 
     Raises:
-        ConfigError: The record cannot be written.
+        ConfigError: The record cannot be written, or the caller is on both teams of the exercise.
     """
     runtime.require_writable_record()
+    if runtime.exercise:
+        runtime.exercise.check_only_caller(caller)
     server = local_server(runtime, read_only=read_only, caller=caller)
     with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):
         async with (
