@@ -1,4 +1,6 @@
+import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import pytest
 from mcp import Client
 
 from aptl_mcp_common import HTTPClient, ToolError, create_mcp_server
+from aptl_mcp_common.cli.demo.exercise import DemoExercise
 from aptl_mcp_common.cli.demo.lab import embedded_lab
 from support.agent import Agent
 
@@ -47,8 +50,20 @@ def test_the_demo_runs_and_leaves_no_files(clean_environment):
 
     for line in "watching 203.0.113.7 in case-7", "level 12  web-01", "Did you mean session_id?":
         assert line in result.stdout
+    assert re.search(r"Actions +3: 2 detected, 1 missed\n", result.stdout)
+    assert re.search(r"missed +red-1 +curl -s http://127.0.0.1:\d+/old/config\n", result.stdout)
     assert "no sandbox" in result.stderr
     assert files_left() == [".env"]
+
+
+async def test_the_exercise_needs_no_curl_on_the_machine(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+    exercise = DemoExercise(tmp_path)
+    async with exercise.running() as url:
+        variables = {"PATH": exercise.search_path()}
+        curl = await asyncio.create_subprocess_exec("curl", "-s", f"{url}/admin/", env=variables, stdout=PIPE)
+
+        assert await curl.communicate() == (b"a page\n", None)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -6,6 +6,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from ...errors import AptlError
 from ...util.signals import cancel_on_stop_signal
 from ..call.client import text_of
+from .exercise import CALLER, DemoExercise
 
 Reply = dict[str, Any]
 
@@ -84,6 +86,22 @@ _STEPS = [
 ]
 
 
+def _exercise_steps(url: str) -> list[_Step]:
+    def request(path: str) -> _Step:
+        arguments = {"command": f"curl -s {url}{path}"}
+        return _Step("", "demo_run_command", arguments, lambda reply: str(reply["output"]["stdout"]).strip())
+
+    return [
+        _Step(
+            "An exercise begins. Red names its step, and requests three pages of a web server with a sensor.",
+            "exercise_set_step",
+            {"technique": "T1595", "note": "Look for hidden pages"},
+            lambda reply: "noted",
+        ),
+        *map(request, ["/admin/login", "/old/config", "/backup/site.zip"]),
+    ]
+
+
 def run_tour(say: Callable[[str], None]) -> None:
     """Run the tour, printing with `say`. Raises `AptlError` if a call does not have the expected outcome."""
     say("Starting a lab on loopback: an SSH server that runs your shell, and a SIEM with made-up alerts.")
@@ -101,10 +119,12 @@ async def _run_until_stopped(say: Callable[[str], None], state_folder: str) -> N
 
 
 async def _run_steps(say: Callable[[str], None], state_folder: str) -> None:
+    exercise = DemoExercise(Path(state_folder))
+    flags = ["--demo", "--exercise", str(exercise.file), "--caller", CALLER]
     server = StdioServerParameters(
         command=sys.executable,
-        args=["-m", "aptl_mcp_common", "serve", "--demo"],
-        env={**os.environ, "APTL_STATE_DIR": state_folder},
+        args=["-m", "aptl_mcp_common", "serve", *flags],
+        env={**os.environ, "APTL_STATE_DIR": state_folder, "PATH": exercise.search_path()},
         cwd=state_folder,
     )
     async with Client(server) as client:
@@ -112,14 +132,23 @@ async def _run_steps(say: Callable[[str], None], state_folder: str) -> None:
             f"An MCP client is connected over stdio, and sees {len((await client.list_tools()).tools)} tools."
         )
         for step in _STEPS:
-            if step.heading:
-                say(f"\n{step.heading}")
-            say(f"  > {step.tool} {json.dumps(step.arguments)}")
-            result = await client.call_tool(step.tool, step.arguments)
-            text = text_of(result)
-            if result.is_error == step.succeeds:
-                raise AptlError(f"{step.tool} answered {text}")
-            say(textwrap.indent(step.show(json.loads(text)), "    "))
+            await _run_step(say, client, step)
+        async with exercise.running() as url:
+            for step in _exercise_steps(url):
+                await _run_step(say, client, step)
+    say("\nThe debrief matches the record of red's commands with the sensor's alerts.")
+    say(textwrap.indent(exercise.debrief(), "    "))
+
+
+async def _run_step(say: Callable[[str], None], client: Client, step: _Step) -> None:
+    if step.heading:
+        say(f"\n{step.heading}")
+    say(f"  > {step.tool} {json.dumps(step.arguments)}")
+    result = await client.call_tool(step.tool, step.arguments)
+    text = text_of(result)
+    if result.is_error == step.succeeds:
+        raise AptlError(f"{step.tool} answered {text}")
+    say(textwrap.indent(step.show(json.loads(text)), "    "))
 
 
 def _error_to_raise(failure: BaseException) -> BaseException:
