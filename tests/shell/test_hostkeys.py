@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import asyncssh
@@ -9,6 +10,7 @@ import pytest
 
 from aptl_mcp_common import SSHConnectionManager, ToolError
 from aptl_mcp_common.util.files import state_folder
+from support.account import give_to_account
 from support.agent import agent_for, config_with
 from support.command import aptl
 from support.outside import program
@@ -46,12 +48,20 @@ def run_remedy(message):
 
 
 @pytest.fixture(scope="module")
-def host(tmp_path_factory):
+def key_folder():
+    """A folder that the server's account can reach, which pytest's own folders are not."""
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
+
+
+@pytest.fixture(scope="module")
+def host(key_folder):
     """A server with a key of each kind, and a certificate for its RSA key."""
-    folder, authority = tmp_path_factory.mktemp("host"), stranger()
+    folder, authority = key_folder, stranger()
     keys = {kind: write_key(folder / kind, kind) for kind in KINDS[1:]}
     certificate = authority.generate_host_certificate(keys["ssh-rsa"], "lab", principals=["127.0.0.1"])
     certificate.write_certificate(folder / "certificate")
+    give_to_account(folder)
     settings = [*(f"HostKey {folder / kind}" for kind in keys), f"HostCertificate {folder}/certificate"]
     with ssh_server(settings=settings) as server:
         server.keys = {"ssh-ed25519": asyncssh.read_private_key(server.folder / "host_key"), **keys}
