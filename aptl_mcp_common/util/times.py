@@ -17,6 +17,7 @@ _SECONDS_PER_UNIT = {
 _AGO = re.compile(r"(?:now ?- ?|-|last )?(\d{1,9}(?:\.\d+)?) ?([a-z]+)(?: ago)?")
 _FROM_NOW = re.compile(r"(?:in |\+)?(\d{1,9}(?:\.\d+)? ?[a-zA-Z]+)")
 _EPOCH = re.compile(r"\d{9,10}(\.\d+)?|(?P<milliseconds>\d{12,13})")
+_DATE_AND_TIME = re.compile(r"\d{4}-?(?:\d\d-?\d\d|w\d\d(?:-?\d)?)[t _]\d[\d:.,+ -]*(?:z|utc|gmt)?")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
@@ -46,6 +47,9 @@ def parse_time(given: object, now: datetime) -> datetime | date:
             return now - timedelta(seconds=float(ago[1]) * _SECONDS_PER_UNIT[ago[2]])
         if len(text) <= len("2025-01-31"):
             return date.fromisoformat(text)
+        # Python takes any character as the separator, and would read 2025-01-31+01:00 as one in the morning.
+        if not _DATE_AND_TIME.fullmatch(text):
+            raise ValueError(text)
         moment = datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", text.upper()))
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, KeyError, OverflowError):

@@ -21,7 +21,8 @@ _VERSION = re.compile(
 _STAGES = {"dev": 0, "a": 1, "alpha": 1, "b": 2, "beta": 2, "m": 3, "milestone": 3, "pre": 4, "rc": 5}
 _RELEASE, _PATCHED, _LETTERED = 6, 7, 8
 
-_BRANCH = re.compile(r"(.+?)\.?[x*]")
+_BRANCH = re.compile(r"(.+?)(?:\.?\*|(?<!z)\.?x)")  # 1.0.2zx is a version, and no branch
+_DOTTED_NUMBERS = re.compile(r"(?<![\w.])v?([0-9]{1,9}(?:\.[0-9]{1,9})+)")
 _ALL = r"(?:all )?(?:versions? )?"
 _BELOW = re.compile(rf"(?:>=? ?[^\s,<]+,? ?)?{_ALL}(?:<(?!=)|before |prior to |earlier than ) ?(.+)")
 _UP_TO = re.compile(rf"(?:>=? ?[^\s,<]+,? ?)?{_ALL}(?:<=|=|through |up to |\S+ (?:through|to|-) ) ?(.+)")
@@ -131,6 +132,10 @@ def _is_in_open_unaffected_range(version: Version, span: Json) -> bool:
 def _is_past_range(version: Version, span: Json) -> bool:
     start = span.get("version", "").lower()
     if (lower := parse_version(start)) and _compare(version, lower) in (-1, None):
+        return False
+    # A range in words may have its ends swapped, as in "4.0 - 2.4".
+    named = () if lower else filter(None, map(parse_version, _DOTTED_NUMBERS.findall(start)))
+    if any(_compare(version._replace(stage=_RELEASE, step=(0, "")), one) == -1 for one in named):
         return False
     if (fixed := _last_fix(span.get("changes", []))) and is_at_or_after(version, fixed):
         return True
