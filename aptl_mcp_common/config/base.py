@@ -21,7 +21,7 @@ from pydantic import (
 
 from ..errors import ToolError
 from .problems import UnknownKey
-from .variables import Unset, unset_within
+from .variables import Inherited, Unset, unset_within
 
 T = TypeVar("T")
 
@@ -42,10 +42,13 @@ def _collect_secret(secret: SecretStr, info: ValidationInfo) -> SecretStr:
     return secret
 
 
-def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+def _from_config_folder(given: Any, as_path: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Path:
+    path: Path = as_path(given)
     if re.search(r"[\x00-\x1f]", str(path)):
         raise ValueError(r"holds an escape such as \n or \t. Write the path with / between its folders")
-    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    folder: Path = (
+        given.folder if isinstance(given, Inherited) else (info.context or {}).get("folder", Path.cwd())
+    )
     return folder / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises for an unknown ~user
 
 
@@ -60,7 +63,7 @@ Blank = BeforeValidator(lambda value: None if value == "" else value)
 
 Secret = Annotated[SecretStr, AfterValidator(_collect_secret)]
 
-LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
+LocalPath = Annotated[Path, WrapValidator(_from_config_folder)]
 """A local path. `~` is expanded, and a relative path is resolved against the config's folder."""
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -14,13 +14,23 @@ from ..errors import Problem, UnusableFileError, suggestion
 from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
 from ..util.nesting import MAX_NESTING, nested_deeper_than
-from .files import absolute, read_json, repeated_key_problems, too_deep
+from .extending import overlay
+from .files import absolute, is_file, read_json, repeated_key_problems, too_deep
 from .models import Config
 from .problems import UnknownKeyProblem, model_problems
 from .shipped import shipped_configs
-from .variables import env_files, read_variables, substitute, texts_within, unset_within, variables_in
+from .variables import (
+    env_files,
+    inherited_from,
+    read_variables,
+    substitute,
+    texts_within,
+    unset_within,
+    variables_in,
+)
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
+MAX_BASES = 8
 
 ConfigSource: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Config
 
@@ -64,21 +74,29 @@ class Draft:
 
     @classmethod
     def read(
-        cls, source: str | PathLike[str] | Mapping[str, Any], env_file: str | PathLike[str] | None
+        cls,
+        source: str | PathLike[str] | Mapping[str, Any],
+        env_file: str | PathLike[str] | None,
+        *,
+        edited: Any = None,
     ) -> Self:
-        """Read a config and its `.env` files, or raise `UnusableFileError`."""
+        """Read a config, those that it extends and its `.env` files, or raise `UnusableFileError`.
+
+        `edited` stands in for the file's content, so that a change can be checked before it is saved.
+        """
         chosen = absolute(env_file) if env_file else None
         if isinstance(source, Mapping):
             label, document, home, folder = "The config", dict(source), Path.cwd(), Path.cwd()
         else:
             path = config_path(source)
-            label, document, home, folder = str(path), _parse(path), path.parent, path.parent
+            label, document, home, folder = str(path), edited or _parse(path), path.parent, path.parent
             if path != absolute(source):  # a shipped config: the user's files are not beside it
                 folder = chosen.parent if chosen else Path.cwd()
         if nested_deeper_than(MAX_NESTING, document):
             raise too_deep(label)
         variables, skipped = read_variables(env_files(Path.cwd(), home, chosen), os.environ)
         repeated = repeated_key_problems(label, document)
+        document = _with_bases(label, document, home, repeated)
         try:
             return cls(label, document, substitute(document, variables), folder, repeated, skipped, variables)
         except ValueError as error:
@@ -146,6 +164,29 @@ class Draft:
             raise UnusableFileError(self.repeated_keys)
         redact_in_logs(config.secrets)
         return config
+
+
+def _with_bases(label: str, document: Any, folder: Path, repeated: list[Problem]) -> Any:
+    """Lay a config over the chain of those that it extends, and add their repeated keys to `repeated`."""
+    layers, seen = [document], {os.path.realpath(label)}
+    while isinstance(layers[-1], Mapping) and isinstance(name := layers[-1].get("extends"), str):
+        shipped = shipped_configs().get(name)
+        path = shipped or folder / os.path.expanduser(name)  # noqa: PTH111 - as in `absolute`
+        if not is_file(path):
+            raise UnusableFileError([Problem(label, f"{name}: {_not_found(path)}", "extends")])
+        if os.path.realpath(path) in seen or len(layers) > MAX_BASES:
+            fault = f"{name} leads back to this config, or through more than {MAX_BASES} others."
+            raise UnusableFileError([Problem(label, fault, "extends")])
+        seen.add(os.path.realpath(path))
+        label, folder, base = str(path), path.parent, _parse(path)
+        if nested_deeper_than(MAX_NESTING, base):
+            raise too_deep(label)
+        if not isinstance(base, Mapping):
+            raise UnusableFileError([Problem(label, "it is not a config, which is a JSON object.")])
+        repeated += repeated_key_problems(label, base)
+        # The user's files are not beside a shipped config, so its paths are relative to the user's config.
+        layers.append(base if shipped else inherited_from(folder, base))
+    return reduce(overlay, reversed(layers))
 
 
 def _parse(path: Path) -> Any:

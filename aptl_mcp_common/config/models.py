@@ -59,6 +59,8 @@ class Config(Block):
 
     json_schema: str | None = Field(None, alias="$schema")
     """The JSON Schema that editors use for completion. The server ignores it."""
+    extends: str | None = None
+    """A shipped server's name, or a config's path, to start from. This config needs only what differs."""
     version: str = "1.0.0"
     """Ignored."""
     server: ServerIdentity

@@ -34,6 +34,23 @@ class Unset(str):
         return unset
 
 
+class Inherited(str):
+    """A string from a config that another extends. As a relative path, it is relative to `folder`."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, text: str, folder: Path) -> Self:
+        inherited = cls(text)
+        inherited.folder = folder
+        return inherited
+
+
+def inherited_from(folder: Path, value: Any) -> Any:
+    """Return a copy of a JSON value in which each string remembers the folder."""
+    return _map_strings(value, lambda text: Inherited.of(text, folder))
+
+
 def env_files(working_folder: Path | None, config_folder: Path, env_file: Path | None) -> list[Path]:
     """Return the files to read variables from. A value in a later file overrides an earlier one.
 
@@ -79,12 +96,21 @@ def substitute(value: Any, variables: Mapping[str, str]) -> Any:
     Raises:
         ValueError: A default has no closing brace, or defaults are nested too deeply.
     """
-    return _map_strings(value, lambda text: _expand(text, variables))
+
+    def expand(text: str) -> str:
+        if "${" not in text:
+            return text
+        expanded = _expand(text, variables)
+        if isinstance(text, Inherited) and not isinstance(expanded, Unset):
+            return Inherited.of(expanded, text.folder)
+        return expanded
+
+    return _map_strings(value, expand)
 
 
 def escaped(value: Any) -> Any:
     """Return a copy of a JSON value with each `${` escaped, so that `substitute` restores the original."""
-    return _map_strings(value, lambda text: text.replace("${", "$${"))
+    return _map_strings(value, lambda text: text.replace("${", "$${") if "${" in text else text)
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
@@ -92,7 +118,7 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
         return {key: _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_map_strings(item, change) for item in value]
-    return change(value) if isinstance(value, str) and "${" in value else value
+    return change(value) if isinstance(value, str) else value
 
 
 @dataclass
