@@ -9,7 +9,7 @@ from ..http import urls
 from ..tool import CallContext, Reply, Tool
 from ..util.workers import run_in_worker
 from ..validation.arguments import MAX_CHECK_SECONDS, too_slow_to_check
-from ..validation.schemas import LISTED_TYPE, Schema
+from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
 from .paging import Page, paging_arguments
 from .replies import QueryReply
 from .requests import Payload, QueryCall, RequestBuilder
@@ -32,6 +32,9 @@ class QueryTool:
         self._endpoint = services.endpoint(query.endpoint)
         self._argument_schemas = {name: one.as_schema() for name, one in (query.arguments or {}).items()}
         self._argument_schemas |= paging_arguments(query.paging) if query.paging else {}
+        for needed in query.required_with_body:
+            schema = self._argument_schemas[needed]
+            schema["description"] = f"Required with any body field. {schema.get('description', '')}".strip()
         self._builder = RequestBuilder(query, self._argument_schemas)
 
     def tool(self) -> Tool:
@@ -40,7 +43,7 @@ class QueryTool:
             self._name,
             query.description or f"Send the {self._name} request ({query.method}).",
             self._run,
-            arguments=self._schema(),
+            arguments={**self._schema(), **({KEEPS_NULL: query.send_empty} if query.send_empty else {})},
             read_only=query.read_only,
             destructive=query.destructive,
         )
@@ -75,7 +78,12 @@ class QueryTool:
         call, page, payload = await self._prepare(arguments)
         path, params = urls.fill(template, payload.params)
         request = service.build(
-            query.method, path, params=params, body=payload.body, read_only=query.read_only
+            query.method,
+            path,
+            params=params,
+            body=payload.body,
+            headers=payload.headers,
+            read_only=query.read_only,
         )
         query_reply = QueryReply(
             query=query,

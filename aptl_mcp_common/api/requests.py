@@ -1,14 +1,15 @@
 """Builds a query's request from a call's typed arguments and its raw `params` and `body`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
 from ..config.base import Block
 from ..config.placeholders import Placeholder, names_in
-from ..config.queries import SHAPED, Query
+from ..config.queries import FORM, MULTIPART, SHAPED, Query
 from ..errors import ToolError
+from ..http.forms import encode_form
 from ..util.sizes import is_within
 from ..validation.arguments import Arguments
 from ..validation.schemas import Schema
@@ -22,6 +23,7 @@ class Payload(Block):
 
     params: dict[str, Any]
     body: Any
+    headers: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,10 @@ class RequestBuilder:
     def read(self, arguments: Mapping[str, Any]) -> QueryCall:
         """Apply the defaults, and separate the typed arguments from the raw `params` and `body`."""
         # Language models often pass an empty value for an argument that they do not need.
-        values = {**self._defaults, **{name: one for name, one in arguments.items() if one not in ("", [])}}
+        sent = self._query.send_empty
+        values = self._defaults | {
+            name: one for name, one in arguments.items() if name in sent or one not in ("", [])
+        }
         if not self._query.passes_through:
             return QueryCall(values, {}, None)
         body = raw_body(self._query.method, values)
@@ -101,14 +106,35 @@ class RequestBuilder:
         else:
             body = self._body if call.body is None else call.body
         shaped = {SHAPED: True} if self._query.shape and not call.is_raw else {}
-        filler = _TemplateFiller({**call.values, **position, **shaped}, now)
+        filler = _TemplateFiller({**call.values, **position, **shaped}, now, self._query.send_empty)
         payload = Payload.model_construct(params=filler.fill_root(params), body=filler.fill_root(body))
         self._check_arguments(call, filler.names_seen)
         if mistake := self._ranges.mistake_in(call.values, now):
             _raise_invalid(mistake)
         if self._query.unset:  # checked last, since a default that the caller replaced needs no variable
             payload.require_variables()
-        return payload
+        return self._with_body_prepared(payload, call)
+
+    def _with_body_prepared(self, payload: Payload, call: QueryCall) -> Payload:
+        """Check or leave out an optional body, and encode the body as the query's `content_type`."""
+        query, body = self._query, payload.body
+        if query.required_with_body and call.body is None:
+            # An argument that only has its default was not given, and does not call for a body.
+            given = (name for name, one in call.values.items() if one != self._defaults.get(name, _DROPPED))
+            if names_in(query.body).isdisjoint(given):
+                return Payload.model_construct(params=payload.params, body=None)
+            if missing := [name for name in query.required_with_body if name not in call.values]:
+                _raise_invalid(" ".join(f"{name} is required." for name in missing))
+        if body is None or not (content_type := query.content_type):
+            return payload
+        if content_type in (FORM, MULTIPART) and isinstance(body, dict):
+            try:
+                body, content_type = encode_form(body, content_type, query.files)
+            except ValueError:
+                _raise_invalid("A form cannot hold infinity, or half of a character.")
+        return Payload.model_construct(
+            params=payload.params, body=body, headers={"content-type": content_type}
+        )
 
     def _extract_aliases(self, raw: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
         """Move each key of `raw` that stands for a typed argument into `values`, and return the rest."""
@@ -144,9 +170,10 @@ class RequestBuilder:
 class _TemplateFiller:
     """Replaces placeholders with values, and drops each clause whose placeholders have no value."""
 
-    def __init__(self, values: Mapping[str, Any], now: datetime) -> None:
+    def __init__(self, values: Mapping[str, Any], now: datetime, send_empty: Collection[str]) -> None:
         self._values = values
         self._now = now
+        self._nulls = {name for name in send_empty if name in values and values[name] is None}
         self.names_seen: set[str] = set()
 
     def fill_root(self, node: Any) -> Any:
@@ -173,7 +200,7 @@ class _TemplateFiller:
             value = node.convert(self._values.get(node.name), self._now)
         except ValueError as error:
             _raise_invalid(f"{node.name}: {error}.")
-        return _DROPPED if value is None else value
+        return _DROPPED if value is None and node.name not in self._nulls else value
 
 
 def _compile(template: Any) -> Any:

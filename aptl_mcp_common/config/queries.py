@@ -20,6 +20,7 @@ from .variables import unset_within
 PAGING_VALUES = ("limit", "offset", "end", "page", "after")
 SHAPED = "shaped"
 """The name of a placeholder that is true unless the caller passed raw `params` or a raw `body`."""
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 
 JsonType = Literal["string", "integer", "number", "boolean", "array", "object", "null"]
 Count = Annotated[int, Field(ge=0)]
@@ -108,10 +109,18 @@ class Query(AuthAndTLS, ReplyRules):
     """The tool's typed arguments. Each one replaces the string `"{name}"` in `params` and `body`."""
     required: list[str] = []
     """The names of the arguments that a caller must give."""
+    required_with_body: list[str] = []
+    """The arguments that an optional body needs. If it gets none of its arguments, no body is sent."""
+    send_empty: list[str] = []
+    """The arguments whose `""`, `[]` or `null` is sent, as to clear a field. Others' count as left out."""
     params: dict[str, Any] = {}
     """Parameters for the query string, and values for each `{name}` in the URL."""
     body: Deferred[dict[str, Any] | list[Any] | str | None] = None
     """The request body. An object or array is sent as JSON, and a string is sent unchanged."""
+    content_type: Annotated[str, Field(pattern=r"^[\w.+-]+/[ -~]+$")] | None = None
+    """The body's media type. With that of a URL-encoded or multipart form, an object is sent as that form."""
+    files: list[str] = []
+    """The keys of a multipart `body` that are files. Each is an object with a `name` and a text `content`."""
     passthrough: bool | None = None
     """Whether callers may pass raw `params` and `body`. By default, only without `arguments` and `paging`."""
     aliases: dict[str, str] = {}
@@ -158,7 +167,8 @@ class Query(AuthAndTLS, ReplyRules):
         declared = set(self.arguments or ())
         known = declared | set(PAGING_VALUES if self.paging else ()) | set([SHAPED] if self.shape else [])
         used = self.placeholder_names | arguments_read_by(self.shape, self.error, self.partial, self.expect)
-        for name in sorted((used - known) | ({*self.required, *self.aliases.values()} - declared)):
+        listed = {*self.required, *self.required_with_body, *self.send_empty, *self.aliases.values()}
+        for name in sorted((used - known) | (listed - declared)):
             yield f"{name} is not among its arguments.{suggestion(name, known)}"
         for name in sorted(declared - used):
             yield f'the argument {name} is not used: put "{{{name}}}" in url, params or body'
@@ -176,6 +186,8 @@ class Query(AuthAndTLS, ReplyRules):
             yield '"{after}" in the request must be used together with paging.after or paging.next'
         if self.paging and self.placeholder_names & {*PAGING_VALUES} == {"limit"}:
             yield '"{limit}" alone cannot reach a second page: use "{end}", or add "{offset}"'
+        if self.files and self.content_type != MULTIPART:
+            yield f"files needs the content_type {MULTIPART}"
         if self.flat and (self.paging or not self.shape):
             yield "flat needs a shape, and cannot be used with paging"
         if self.response_type == "text" and (self.shape or self.paging):

@@ -16,7 +16,7 @@ from ..util.sizes import MAX_VALUES, has_too_many_values, is_within
 from ..util.workers import run_in_worker
 from .messages import describe_model_error, describe_schema_error
 from .patterns import backtracking_patterns_in, linear_matcher, nodes_of, patterns_in
-from .schemas import Schema, portable_schema, types_of
+from .schemas import KEEPS_NULL, Schema, portable_schema, types_of
 
 MAX_CHECK_SECONDS = 10
 MAX_BACKTRACKING_SECONDS = 2
@@ -85,7 +85,8 @@ class Arguments:
     def _coerced(self, given: Mapping[str, Any]) -> dict[str, Any]:
         properties = self.schema["properties"]
         # Some clients send null for every argument that the model left out.
-        values = {name: value for name, value in given.items() if value is not None}
+        kept = self.schema.get(KEEPS_NULL, ())
+        values = {name: value for name, value in given.items() if value is not None or name in kept}
         _raise_if_any(self._missing_or_unknown(values))
         values |= {name: _coerce(values[name], one) for name, one in properties.items() if name in values}
         _refuse_deep_nesting(values)
@@ -177,6 +178,7 @@ def _coerce(value: Any, schema: Schema) -> Any:
         bool: {"boolean"},
         int: {"integer", "number"},
         float: {"number"},
+        type(None): {"null"},
     }
     return parsed if schema_types_of.get(type(parsed), set()).intersection(types) else value
 

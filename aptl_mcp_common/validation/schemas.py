@@ -7,6 +7,8 @@ from ..errors import suggestion
 
 Schema = Mapping[str, Any]
 
+KEEPS_NULL = "x-keeps-null"
+"""A keyword of the root. It lists the arguments whose null is a value, and does not mean "left out"."""
 LISTED_TYPE = "x-listed-type"
 """A keyword for an argument that accepts several types. It names the only one that clients are shown."""
 PATTERN_HINT = "patternHint"
@@ -47,6 +49,7 @@ def portable_schema(schema: Schema) -> dict[str, Any]:
 
 def listed_schema(schema: Schema) -> dict[str, Any]:
     """Return a portable schema as clients are shown it. Calls are still validated against the whole."""
+    schema = {key: value for key, value in schema.items() if key != KEEPS_NULL}
     properties = {name: _without_noise(one) for name, one in schema["properties"].items()}
     return _with_single_types({**schema, "properties": properties})
 

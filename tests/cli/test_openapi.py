@@ -176,16 +176,18 @@ def aliases(levels):
     ("spec", "message"),
     [
         (
-            spec_with({"requestBody": {"content": {"multipart/form-data": {}}}}),
-            "its body is multipart/form-data",
+            spec_with({"requestBody": {"content": {"multipart/mixed": {}}}}),
+            "its body is multipart/mixed",
         ),
-        (spec_with(json_body({"$ref": "other.yaml#/A"})), "refers to another file (other.yaml#/A)"),
+        (spec_with(json_body({"$ref": "other.yaml#/A"})), "other.yaml, which is not in the spec's folder"),
+        (spec_with(json_body({"$ref": "%2e%2e/other.yaml"})), "outside the spec's folder"),
+        (spec_with(json_body({"$ref": "https://x.invalid/a.yaml"})), "refers to a URL"),
         (spec_with(json_body({"$ref": "#/gone"})), "refers to #/gone, which is not in the file"),
         (spec_with(json_body({"$ref": "#/a"}), a={"$ref": "#/a"}), "references form a cycle"),
         (spec_with({}, method="head"), "cannot use the method HEAD"),
         (spec_with({}, path="//elsewhere.invalid/"), "does not start with one slash"),
         (spec_with({"operationId": "acts"}), "There is no operation act. Did you mean acts?"),
-        ({"swagger": "2.0"}, "Swagger 2; convert it"),
+        ({"swagger": "1.2"}, "is not OpenAPI 3 or Swagger 2"),
         ("a: é\npaths:\n\t/a: 1".encode(), "line 3: indent with spaces"),
         (b"<html>", "is not OpenAPI 3"),
         (b"openapi: 3.0.0\npaths: [\n", "line 3"),
@@ -229,3 +231,61 @@ def test_ids_may_be_listed_with_commas():
 
 def test_a_url_is_not_taken_for_a_file():
     assert "Download" in aptl("new", "it", "--from-openapi", "https://siem.invalid/api.json", code=2).stderr
+
+
+def test_references_to_other_files_are_relative_to_the_file_that_holds_them():
+    body = json_body({"$ref": "../schemas/thing one.json#/Thing"})
+    thing = {"properties": {"name": {"$ref": "#/Name"}, "parent": {"$ref": "./thing%20one.json#/Thing"}}}
+    saved({"Thing": thing, "Name": TEXT}, "schemas/thing one.json")
+    saved({"post": {"operationId": "act", **body}}, "paths/things.json")
+
+    spec = {"openapi": "3.1.0", "paths": {"/things": {"$ref": "paths/things.json"}}, "Name": TEXTS}
+
+    assert arguments_of(spec) == {"name": TEXT, "parent": {"type": "object"}}
+
+
+def test_a_parameter_may_be_defined_as_a_list_of_one():
+    listed = [{"in": "path", "name": "id", "schema": {"type": "integer"}}]
+
+    spec = spec_with({"parameters": [{"$ref": "#/Id"}]}, "/things/{id}", Id=listed)
+
+    assert arguments_of(spec) == {"id": {"type": "integer"}}
+
+
+def test_a_link_cannot_lead_out_of_the_specs_folder():
+    spec = saved(spec_with(json_body({"$ref": "link.json"})), "api/spec.json")
+    Path("api/link.json").symlink_to(saved({"properties": {"private": TEXT}}, "private.json").absolute())
+
+    result = aptl("new", "it", "--from-openapi", spec, "--operation", "act", code=1)
+
+    assert "outside the spec's folder" in result.stderr
+
+
+@pytest.mark.parametrize("method", ["delete", "put", "patch"])
+def test_a_method_that_changes_things_is_never_marked_read_only(method):
+    assert f"{method.upper()} /things" in imported(spec_with({}, method=method), "--read-only", code=1).stderr
+    assert not Path("it.json").exists()
+    assert "warning: a POST" in imported(spec_with({}), "--read-only").stdout
+
+
+def test_operations_are_added_to_a_config_whose_own_queries_are_kept():
+    paths = {"/a/{id}": {"get": {"operationId": "act"}}, "/b": {"get": {"operationId": "Act"}}}
+    imported({"openapi": "3.0.3", "paths": paths}, "--auth", "bearer")
+    before = json.loads(Path("it.json").read_text())
+    before["queries"]["act"]["description"] = "Edited by ${USER:-hand}."
+    saved(before, "it.json")
+
+    assert "--add" in imported({"openapi": "3.0.3", "paths": paths}, code=1).stderr
+    printed = imported({"openapi": "3.0.3", "paths": paths}, "--operation", "Act", "--add").stdout
+
+    after = json.loads(Path("it.json").read_text())
+    assert after["queries"].pop("act_2")["url"] == "/b"
+    assert after == before
+    assert "GET /a/{id} is already there as act" in printed
+
+
+def test_a_spec_with_wazuhs_login_points_to_that_auth_type():
+    spec = spec_with({}, "/security/user/authenticate")
+
+    assert "--auth wazuh-jwt" in imported(spec).stdout
+    assert "wazuh-jwt" not in imported(spec, "--auth", "wazuh-jwt", "--output", "other.json").stdout

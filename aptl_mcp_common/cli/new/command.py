@@ -1,6 +1,7 @@
 """The `aptl-mcp new` command: its flags, and the prompts for those that are left out."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,13 +16,14 @@ _AUTHS = click.Choice(["none", "basic", "bearer", "apikey", "wazuh-jwt"])
 _PORTS = click.IntRange(1, 65535)
 _CONTAINER_FLAGS = {"host", "port", "user", "key", "password", "shell"}
 _API_FLAGS = {"url", "auth", "header", "ca_cert"}
-_SPEC_FLAGS = {"operation", "tag", "read_only", "as_json"}
+_SPEC_FLAGS = {"operation", "tag", "read_only", "add", "as_json"}
 
 _EXAMPLES = """\b
 Examples:
   aptl-mcp new web --host 192.0.2.10 --user admin --key ~/.ssh/lab_key
   aptl-mcp new siem --url https://siem.example --auth bearer --ca-cert ca.pem
   aptl-mcp new misp --from-openapi misp.yaml --operation getEventById addEvent
+  aptl-mcp new misp --from-openapi misp.yaml --tag Sightings --add
 """
 
 
@@ -45,6 +47,7 @@ Examples:
 @click.option("--operation", metavar="ID...", multiple=True, help="Spec: the operations to turn into tools.")
 @click.option("--tag", multiple=True, help="Spec: use every operation with this tag. May be repeated.")
 @click.option("--read-only", is_flag=True, help="Spec: mark the chosen operations as read-only.")
+@click.option("--add", is_flag=True, help="Spec: add the operations to the existing config.")
 @click.option("--json", "as_json", is_flag=True, help="Spec: list the operations as JSON.")
 def new(
     name: str, more_operations: tuple[str, ...], output: str | None, from_openapi: str | None, **flags: Any
@@ -52,7 +55,7 @@ def new(
     """Create a server for a container or an API.
 
     Writes a config and a Python entry point, and prompts for anything that the flags leave out.
-    It never overwrites a file, and never writes a secret.
+    It changes an existing file only with --add, and never writes a secret.
     """
     from .scaffold import Scaffold
 
@@ -60,7 +63,9 @@ def new(
     if more_operations and "operation" not in given:
         raise click.UsageError(f"Got an extra argument ({more_operations[0]}).")
     if given & _SPEC_FLAGS and not from_openapi:
-        raise click.UsageError("--operation, --tag, --read-only and --json need --from-openapi.")
+        raise click.UsageError("--operation, --tag, --read-only, --add and --json need --from-openapi.")
+    if "add" in given and given & _API_FLAGS:
+        raise click.UsageError("--add keeps the config's api block. Leave out the flags of an API.")
     if given & _CONTAINER_FLAGS and (from_openapi or given & _API_FLAGS):
         raise click.UsageError("Give either container flags or API flags, not both.")
     if from_openapi and from_openapi.startswith(("http://", "https://")):
@@ -107,6 +112,7 @@ def _from_spec(name: str, output: str | None, file: str, ids: list[str], **flags
     from ...config.files import absolute
     from ..openapi.spec import Spec
     from . import from_openapi
+    from .extending import add_to_config
     from .scaffold import Scaffold
 
     spec = Spec(absolute(file))
@@ -115,6 +121,11 @@ def _from_spec(name: str, output: str | None, file: str, ids: list[str], **flags
             raise click.UsageError(
                 "--json only applies when listing operations. Leave out --operation and --tag."
             )
+        if flags["add"]:
+            config = output or f"{name}.json"
+            config = str(Path(config, f"{name}.json")) if absolute(config).is_dir() else config
+            say(add_to_config(config, spec, operations, read_only=flags["read_only"]))
+            return
         scaffold = Scaffold(name, output)
         chosen = {key: flags[key] for key in (*_API_FLAGS, "read_only")}
         from_openapi.add_operations(scaffold, spec, operations, **chosen)

@@ -9,6 +9,8 @@ from ..openapi.queries import queries_for
 from ..openapi.spec import Node, Operation, Spec
 from .scaffold import Scaffold
 
+_WAZUH_LOGIN = "/security/user/authenticate"
+
 
 def operations_of(spec: Spec) -> list[dict[str, Any]]:
     return [
@@ -51,6 +53,13 @@ def add_operations(
     declared, declared_header = _auth_from(spec.login_schemes(operations))
     if not (auth or declared):
         notes.append("The spec's authentication scheme is not supported. Choose another with --auth.")
+    if not auth and any(one.path.endswith(_WAZUH_LOGIN) for one in spec.operations):
+        notes.append(
+            "This service's tokens come from a login and soon expire. To log in with a user name and a "
+            "password instead, delete the two files and run this again with --auth wazuh-jwt."
+        )
+    elif not auth and (others := _needing_another_login(spec, operations, (declared, declared_header))):
+        notes.append(f"The spec gives another login for {', '.join(others)}. Put them in a second config.")
     if not read_only:
         notes.append('Set "read_only": true on each query that only reads. The method is not proof of that.')
     # The spec is untrusted, so a ${NAME} in it must not read the operator's variables.
@@ -62,13 +71,28 @@ def add_operations(
     scaffold.notes += notes
 
 
+def _needing_another_login(
+    spec: Spec, operations: Sequence[Operation], login: tuple[str | None, str]
+) -> list[str]:
+    return [
+        one.short_id
+        for one in operations
+        if one.node.get("security")
+        and login not in (_auth_from([scheme]) for scheme in spec.login_schemes([one]))
+    ]
+
+
 def _auth_from(schemes: Iterable[Node]) -> tuple[str | None, str]:
     """Return the first supported auth type and its header. The type is `None` if none is supported."""
     kind: str | None = "none"
     for scheme in schemes:
         kind, style = None, str(scheme.get("scheme")).lower()
         if scheme.get("type") == "apiKey" and scheme.get("in") == "header":
-            return "apikey", str(scheme.get("name"))
+            # Swagger 2 has no bearer scheme, so some specs write one as the header "Authorization: Bearer".
+            header, _, prefix = str(scheme.get("name")).partition(":")
+            return ("bearer" if prefix.strip().lower() == "bearer" else "apikey"), header
+        if scheme.get("type") == "basic":
+            return "basic", "Authorization"
         if scheme.get("type") == "http" and style in ("basic", "bearer"):
             return style, "Authorization"
         if scheme.get("type") in ("oauth2", "openIdConnect"):

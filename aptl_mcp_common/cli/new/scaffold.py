@@ -58,7 +58,8 @@ class Scaffold:
         for path in (self._config, self._entry_point):
             if os.path.lexists(path):
                 raise ConfigError(
-                    f"{path} already exists and was not changed. Choose another NAME or --output."
+                    f"{path} already exists and was not changed. Choose another NAME or --output, "
+                    "or give --add to add a spec's operations to it."
                 )
 
     @property
@@ -102,12 +103,9 @@ class Scaffold:
         document = {"$schema": schema_path().as_uri(), "server": server, **self.blocks}
         draft = Draft.read(document, None)
         tools = len(Catalog([draft.validate()]).entries)
-        text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
-        if len(text.encode(errors="backslashreplace")) > MAX_CONFIG_BYTES:
-            raise ConfigError(f"The config would exceed {MAX_CONFIG_BYTES:,} bytes. Choose fewer operations.")
         _create_all_or_none(
             {
-                self._config: text,
+                self._config: config_text(document),
                 self._entry_point: _ENTRY_POINT.format(
                     config_name=json.dumps(self._config.name, ensure_ascii=False)
                 ),
@@ -128,6 +126,14 @@ class Scaffold:
         """Convert a path relative to the working directory into one that is right in the config."""
         is_usable_as_typed = typed.startswith(("~", "${")) or self._config.parent == Path.cwd()
         return typed if is_usable_as_typed else str(absolute(typed))
+
+
+def config_text(document: dict[str, Any]) -> str:
+    """Return the content of a config's file. Raises `ConfigError` if it is too large to be loaded."""
+    content = f"{json.dumps(document, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
+    if len(content) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"The config would exceed {MAX_CONFIG_BYTES:,} bytes. Choose fewer operations.")
+    return content.decode()
 
 
 def _is_installed(module: str, folder: Path) -> bool:

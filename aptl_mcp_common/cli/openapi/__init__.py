@@ -1,1 +1,1 @@
-"""Converts the operations in an OpenAPI 3 file into queries for a config."""
+"""Converts the operations in an OpenAPI 3 or Swagger 2 spec into queries for a config."""

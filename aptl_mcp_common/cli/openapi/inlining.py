@@ -10,12 +10,15 @@ from typing import Any
 
 from ...errors import InexpressibleError
 from ...util.replies import to_json
+from ...validation.schemas import types_of
+from .references import Reference
 from .spec import Node, Spec, as_list, as_object, first_paragraph
 
 MAX_DEPTH = 5
 MAX_NODES = 5_000
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
+_ANY_TYPE = ("string", "number", "boolean", "array", "object")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 _OTHER_RULES = ("pattern", "multipleOf", "uniqueItems", "minProperties", "maxProperties", "not", "if")
@@ -29,18 +32,50 @@ class Inliner:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._nodes = 0
+        self._keeps_null = self._keeps_files = False
         self.unchecked: dict[str, str] = {}
         """The places whose contents are not validated, each with the reason."""
         self.unenforced: dict[str, list[str]] = {}
         """The places that lost validation keywords, each with those keywords."""
 
-    def inline(self, schema: object, place: str, ancestors: tuple[str, ...] = (), depth: int = 0) -> Node:
-        """Return the schema with its references resolved. `place` names it in notes, as in `body.name`."""
+    def scratch(self) -> "Inliner":
+        """Return an inliner for a schema that may not be used, so that its notes are not kept."""
+        return Inliner(self._spec)
+
+    def inline(
+        self, schema: object, place: str, *, keeps_null: bool = False, keeps_files: bool = False
+    ) -> Node:
+        """Return the schema with its references resolved. `place` names it in notes, as in `body.name`.
+
+        Only a JSON body can carry a null, and only a multipart body a file, which has the format `binary`.
+        """
+        self._keeps_null, self._keeps_files = keeps_null, keeps_files
+        return self._inline(schema, place, (), 0)
+
+    def _inline(self, schema: object, place: str, ancestors: tuple[object, ...], depth: int) -> Node:
+        inlined = self._inline_without_null(schema, place, ancestors, depth)
+        node = self._spec.resolve(schema)
+        if self._keeps_null and _is_null(node):
+            return inlined | {"type": "null"}
+        if self._keeps_files and (node.get("format") == "binary" or "contentMediaType" in node):
+            inlined["format"] = "binary"
+        options = map(self._spec.resolve, _options_of(node))
+        is_nullable = node.get("nullable") is True or node.get("x-nullable") is True
+        if self._keeps_null and (
+            is_nullable or "null" in as_list(node.get("type")) or any(map(_is_null, options))
+        ):
+            return _with_null(inlined)
+        return inlined
+
+    def _inline_without_null(
+        self, schema: object, place: str, ancestors: tuple[object, ...], depth: int
+    ) -> Node:
         self._nodes += 1
         if self._nodes > MAX_NODES or len(ancestors) > 8 * MAX_DEPTH:
             raise InexpressibleError(f"its schemas have more than {MAX_NODES:,} parts once inlined")
         # Schemas without a reference are tracked too, since a YAML alias can also form a cycle.
-        identity = str(as_object(schema).get("$ref") or id(schema))
+        reference = as_object(schema).get("$ref")
+        identity = reference.target if isinstance(reference, Reference) else id(schema)
         node = self._spec.resolve(schema)
         node |= {key: _as_number(node[key]) for key in (*_BOUNDS, *_COUNTS) if key in node}
         simple = _simple_keywords(node)
@@ -54,13 +89,20 @@ class Inliner:
             self.unchecked[place] = f"is nested more than {MAX_DEPTH} levels deep"
             return simple
         simple |= self._children(node, place, ancestors, depth + 1)
-        parts = [self.inline(one, place, ancestors, depth) for one in as_list(node.get("allOf"))]
-        options = [*as_list(node.get("oneOf")), *as_list(node.get("anyOf"))]
-        if options := [one for one in options if as_object(one).get("type") != "null"]:
-            parts.append(_any_of([self.inline(one, place, ancestors, depth) for one in options]))
+        parts = [self._inline(one, place, ancestors, depth) for one in as_list(node.get("allOf"))]
+        if (
+            sum(
+                "required" in one or "properties" in one
+                for one in map(self._spec.resolve, as_list(node.get("oneOf")))
+            )
+            > 1
+        ):
+            self.unenforced[place] = [*dropped, "oneOf"]  # a value may fit several objects
+        if options := [one for one in _options_of(node) if not _is_null(self._spec.resolve(one))]:
+            parts.append(_any_of([self._inline(one, place, ancestors, depth) for one in options]))
         return _merge([*parts, simple])
 
-    def _children(self, node: Node, place: str, ancestors: tuple[str, ...], depth: int) -> Node:
+    def _children(self, node: Node, place: str, ancestors: tuple[object, ...], depth: int) -> Node:
         children: Node = {}
         properties = as_object(node.get("properties"))
         filled_by_server = {
@@ -68,7 +110,7 @@ class Inliner:
         }
         if properties:
             children["properties"] = {
-                name: self.inline(one, f"{place}.{name}", ancestors, depth)
+                name: self._inline(one, f"{place}.{name}", ancestors, depth)
                 for name, one in properties.items()
                 if name not in filled_by_server
             }
@@ -77,10 +119,32 @@ class Inliner:
             children["required"] = required
         for key in ("items", "additionalProperties"):
             if as_object(node.get(key)):
-                children[key] = self.inline(node[key], place, ancestors, depth)
+                children[key] = self._inline(node[key], place, ancestors, depth)
         if node.get("additionalProperties") in (True, {}):
             children["additionalProperties"] = True
+        elif node.get("additionalProperties") is False and depth > 1 and "allOf" not in node:
+            children["additionalProperties"] = False
         return children
+
+
+def _options_of(node: Node) -> list[Any]:
+    return [*as_list(node.get("oneOf")), *as_list(node.get("anyOf"))]
+
+
+def _is_null(node: Node) -> bool:
+    return node.get("type") == "null" or node.get("enum") == [None]
+
+
+def _with_null(schema: Node) -> Node:
+    """Return a schema that also accepts null."""
+    nullable = dict(schema)
+    if "enum" in schema and None not in schema["enum"]:
+        nullable["enum"] = [*schema["enum"], None]
+    if "anyOf" in schema:
+        nullable["anyOf"] = [_with_null(schema["anyOf"][0]), *schema["anyOf"][1:]]
+    if "type" in schema or "anyOf" not in schema:
+        nullable["type"] = list(dict.fromkeys([*(types_of(schema) or _ANY_TYPE), "null"]))
+    return nullable
 
 
 def _simple_keywords(node: Node) -> Node:
@@ -158,6 +222,10 @@ def _merge(parts: Iterable[Node]) -> Node:
             if key in merged and key in part
         }
         merged |= part
+        if both.get("properties"):  # the fields of one part are additional to another
+            merged = {
+                key: value for key, value in merged.items() if (key, value) != ("additionalProperties", False)
+            }
         if "properties" in both:
             first, second = both["properties"]
             merged["properties"] = {

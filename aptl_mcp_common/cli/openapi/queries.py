@@ -3,42 +3,71 @@
 import itertools
 import re
 from collections.abc import Container, Iterator, Sequence
-from typing import Any
 
 from pydantic import ValidationError
 
 from ...config.problems import model_problems
 from ...config.queries import Query
-from ...errors import InexpressibleError
+from ...errors import ConfigError, InexpressibleError
 from ...validation.schemas import types_of
+from .bodies import JSON, BodyBuilder, list_conversion
 from .inlining import Inliner
-from .spec import Node, Operation, Spec, as_list, as_object, first_paragraph
+from .spec import Node, Operation, Spec, as_object, first_paragraph
+from .swagger2 import as_openapi3
 
-_JSON = re.compile(r"application/(\S+\+)?json\b|\*/\*")
+_PATH_PARAMETER = re.compile(r"\{([^{}]+)\}")
+_CHANGING_METHODS = ("DELETE", "PUT", "PATCH")
 _SET_BY_THE_CLIENT = ("accept", "content-type", "authorization")
 _MAX_ARGUMENT_NAME_LENGTH = 64  # Anthropic's API refuses a longer one
 
 
 def queries_for(
-    spec: Spec, operations: Sequence[Operation], *, longest_name: int, read_only: bool
+    spec: Spec,
+    operations: Sequence[Operation],
+    *,
+    longest_name: int,
+    read_only: bool,
+    taken: Sequence[str] = (),
 ) -> tuple[dict[str, Node], list[str]]:
-    """Return the queries by name, and a note for the user on everything that could not be converted."""
+    """Return the queries by name, and a note for the user on everything that could not be converted.
+
+    Raises:
+        ConfigError: `read_only` is set, and an operation's method always changes something.
+    """
+    if read_only and (changing := [one.route for one in operations if one.method in _CHANGING_METHODS]):
+        raise ConfigError(
+            f"--read-only would let a read-only caller run {_first_few(changing)}. Nothing was written. "
+            "Choose only operations that read, and then add the others with --add."
+        )
     queries: dict[str, Node] = {}
-    notes = []
+    names = set(taken)
+    skipped = []
+    names_by_note: dict[str, list[str]] = {}
     for operation in operations:
         try:
-            builder = _QueryBuilder(spec, operation)
+            builder = _QueryBuilder(spec, as_openapi3(spec, operation) if spec.is_swagger else operation)
             query = builder.query(read_only)
         except InexpressibleError as error:
-            notes.append(f"{operation.short_id} was skipped because {error}.")
+            skipped.append(f"{operation.short_id} was skipped because {error}.")
             continue
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", operation.short_id)
         name = _unique_name(
-            re.sub("[^a-z0-9]+", "_", words.lower()).strip("_") or "call", queries, longest_name
+            re.sub("[^a-z0-9]+", "_", words.lower()).strip("_") or "call", names, longest_name
         )
+        names.add(name)
         queries[name] = query
-        notes += [f"{name}: {note}." for note in builder.notes()]
-    return queries, notes
+        for note in builder.notes():
+            names_by_note.setdefault(note, []).append(name)
+    return queries, [*skipped, *(f"{', '.join(names)}: {note}." for note, names in names_by_note.items())]
+
+
+def url_pattern(url: str) -> str:
+    """Return a URL without the names of its placeholders, so that it can be compared with a spec's path."""
+    return _PATH_PARAMETER.sub("{}", url)
+
+
+def _first_few(items: Sequence[str], most: int = 5) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def _unique_name(name: str, taken: Container[str], longest: int) -> str:
@@ -57,6 +86,7 @@ class _QueryBuilder:
         self._arguments: dict[str, Node] = {}
         self._required: list[str] = []
         self._params: dict[str, str] = {}
+        self._send_empty: list[str] = []
         self._notes: list[str] = []
 
     def query(self, read_only: bool) -> Node:
@@ -68,11 +98,18 @@ class _QueryBuilder:
         if operation.node.get("servers") or operation.path_item.get("servers"):
             self._notes.append("the spec gives it its own server, but the query is sent to baseUrl")
         url = self._place_parameters()
-        body = self._body()
+        body = BodyBuilder(
+            self._spec.resolve(operation.node.get("requestBody")), self._inliner, self._declare
+        )
+        body_keys = body.build()
+        self._notes += body.notes
+        if read_only and operation.method == "POST":
+            self._notes.append("warning: a POST is marked read-only; make sure that it changes nothing")
         optional = {
             "required": self._required,
             "params": self._params,
-            "body": body,
+            **body_keys,
+            "send_empty": [*self._send_empty, *body_keys.get("send_empty", ())],
             "response_type": self._response_type(),
         }
         query = {
@@ -123,16 +160,10 @@ class _QueryBuilder:
     def _place_parameters(self) -> str:
         """Declare the parameters of the path and the query string, and return the URL."""
         operation = self._operation
-        listed = [
-            *as_list(operation.path_item.get("parameters")),
-            *as_list(operation.node.get("parameters")),
-        ]
-        parameters = {
-            (str(one.get("in")), str(one.get("name"))): one for one in map(self._spec.resolve, listed)
-        }
+        parameters = self._spec.parameters_of(operation)
         query_keys = {name for where, name in parameters if where == "query"}
         in_path = {}
-        for key in dict.fromkeys(re.findall(r"\{([^{}]+)\}", operation.path)):
+        for key in dict.fromkeys(_PATH_PARAMETER.findall(operation.path)):
             parameter = parameters.get(("path", key), {})
             if parameter.get("style", "simple") != "simple":
                 raise InexpressibleError(f"its path parameter {key} has the style {parameter['style']}")
@@ -144,60 +175,33 @@ class _QueryBuilder:
             if where == "query":
                 self._place_in_query(key, parameter)
             elif where != "path" and key.lower() not in _SET_BY_THE_CLIENT:
-                self._notes.append(f"its {where} {key} is not an argument; set it in api.default_headers")
-        return re.sub(r"\{([^{}]+)\}", lambda found: f"{{{in_path[found[1]]}}}", operation.path)
+                kind = "required" if parameter.get("required") is True else "optional"
+                self._notes.append(
+                    f"its {kind} {where} {key} is not an argument; set it in api.default_headers"
+                )
+        return _PATH_PARAMETER.sub(lambda found: f"{{{in_path[found[1]]}}}", operation.path)
 
     def _place_in_query(self, key: str, parameter: Node) -> None:
-        schema, style = self._schema_of(parameter, key), parameter.get("style", "form")
-        repeated = parameter.get("explode", style == "form")
+        schema = self._schema_of(parameter, key)
+        conversion = list_conversion(parameter, schema)
         if "content" in parameter:
             conversion = "|json"
-        elif "object" in types_of(schema) or (
-            "array" in types_of(schema) and style != "form" and not repeated
-        ):
+        elif "object" in types_of(schema) or conversion is None:
             problem = f"its query parameter {key} is an object, or a list in a style other than form"
             if parameter.get("required"):
                 raise InexpressibleError(problem)
             self._notes.append(f"{problem}, so it was skipped")
             return
-        else:
-            conversion = "|commas" if "array" in types_of(schema) and not repeated else ""
         name = self._declare(key, schema, required=parameter.get("required") is True)
         self._params[key] = f"{{{name}{conversion}}}"
+        if types_of(schema) == ["string"] and (parameter.get("required") or parameter.get("allowEmptyValue")):
+            self._send_empty.append(name)
 
     def _schema_of(self, parameter: Node, place: str) -> Node:
         holder = as_object(next(iter(as_object(parameter.get("content")).values()), parameter))
         schema = as_object(holder.get("schema")) or {"type": "string"}
         described = {"description": parameter["description"]} if parameter.get("description") else {}
         return self._inliner.inline(schema | described, place)
-
-    def _body(self) -> Any:
-        request = self._spec.resolve(self._operation.node.get("requestBody"))
-        content, required = as_object(request.get("content")), request.get("required") is True
-        if not content:
-            return None
-        if media := next(filter(_JSON.match, content), None):
-            schema = self._inliner.inline(as_object(content[media]).get("schema"), "body")
-        elif "application/octet-stream" in content:
-            schema = {
-                "type": "string",
-                "description": first_paragraph(request.get("description"), 200) or "The body, as text.",
-            }
-        else:
-            raise InexpressibleError(
-                f"its body is {' or '.join(content)}, but a query can send only JSON or text"
-            )
-        if schema.get("properties") and not schema.keys() & {"anyOf", "additionalProperties"}:
-            needed = schema.get("required", ()) if required else ()
-            return {
-                key: f"{{{self._declare(key, one, required=key in needed)}}}"
-                for key, one in schema["properties"].items()
-            }
-        if media and types_of(schema) == ["string"]:
-            raise InexpressibleError("its body is one JSON string, which a query would send without quotes")
-        if not schema.keys() & {"type", "anyOf"}:
-            schema["type"] = ["object", "array"]
-        return f"{{{self._declare('body', schema, required=required)}}}"
 
     def _response_type(self) -> str | None:
         responses = as_object(self._operation.node.get("responses"))
@@ -207,7 +211,7 @@ class _QueryBuilder:
             if status.startswith("2")
             for kind in as_object(self._spec.resolve(response).get("content"))
         ]
-        if not kinds or any(map(_JSON.match, kinds)):
+        if not kinds or any(map(JSON.match, kinds)):
             return None
         if not any(re.match(r"text/|.*\b(xml|yaml)", kind) for kind in kinds):
             self._notes.append(f"its reply is {kinds[0]}, which is read as text")

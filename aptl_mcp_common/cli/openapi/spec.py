@@ -4,14 +4,13 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from ...errors import ConfigError, InexpressibleError, suggestion
-from .reading import read_document
+from .references import Reference, SpecFiles
 
 Node = dict[str, Any]
 
@@ -66,26 +65,24 @@ class Operation:
 
 
 class Spec:
-    """An OpenAPI 3 document, loaded from a file."""
+    """An OpenAPI 3 or Swagger 2 document, loaded from a file."""
 
     def __init__(self, path: Path) -> None:
-        self._document = as_object(read_document(path))
-        if not str(self._document.get("openapi")).startswith("3"):
-            kind = "Swagger 2; convert it to" if "swagger" in self._document else "not"
-            raise ConfigError(f"{path} is {kind} OpenAPI 3.")
-        self.title = first_paragraph(as_object(self._document.get("info")).get("title"), 60)
+        self._files = SpecFiles(path)
+        self.document = as_object(self._files.root)
+        self.is_swagger = str(self.document.get("swagger")).startswith("2")
+        if not (self.is_swagger or str(self.document.get("openapi")).startswith("3")):
+            raise ConfigError(f"{path} is not OpenAPI 3 or Swagger 2.")
+        self.title = first_paragraph(as_object(self.document.get("info")).get("title"), 60)
 
     @cached_property
     def operations(self) -> list[Operation]:
         found = []
-        for path, item in as_object(self._document.get("paths")).items():
-            try:
-                node = self.resolve(item)
-            except InexpressibleError as error:
-                raise ConfigError(f"The path {path} cannot be read because {error}.") from None
-            found += [
-                Operation(one.upper(), path, as_object(node[one]), node) for one in node if one in _METHODS
-            ]
+        for path, item in self._resolve_or_refuse(self.document.get("paths"), "The list of paths").items():
+            node = {} if path.startswith("x-") else self._resolve_or_refuse(item, f"The path {path}")
+            for method in filter(_METHODS.__contains__, node):
+                operation = self._resolve_or_refuse(node[method], f"{method.upper()} {path}")
+                found.append(Operation(method.upper(), path, operation, node))
         return found
 
     def choose(self, ids: Sequence[str], tags: Sequence[str]) -> list[Operation]:
@@ -121,27 +118,33 @@ class Spec:
         """Follow `$ref` to the object that it names. Keys beside a `$ref` override those of its target."""
         resolved = as_object(node)
         for _ in range(_MAX_REFERENCE_CHAIN):
-            if not isinstance(resolved.get("$ref"), str):
+            if not isinstance(resolved.get("$ref"), Reference):
                 return resolved
-            resolved = as_object(self._follow(resolved.pop("$ref"))) | resolved
+            target = self._files.follow(resolved.pop("$ref"))
+            # Some specs define a parameter as a list of one.
+            resolved = as_object(target[0] if len(as_list(target)) == 1 else target) | resolved
         raise InexpressibleError("its references form a cycle")
 
-    def _follow(self, reference: str) -> object:
-        if not reference.startswith("#/"):
-            raise InexpressibleError(f"it refers to another file ({reference}); bundle the spec into one")
-        target: Any = self._document
-        for escaped in unquote(reference).split("/")[1:]:
-            step = escaped.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[step if isinstance(target, dict) and step in target else int(step)]
-            except (LookupError, TypeError, ValueError):
-                raise InexpressibleError(f"it refers to {reference}, which is not in the file") from None
-        return target
+    def parameters_of(self, operation: Operation) -> dict[tuple[str, str], Node]:
+        """Return an operation's parameters and those of its path, by their place and name."""
+        listed = [*as_list(operation.path_item.get("parameters")), *as_list(operation.node.get("parameters"))]
+        return {(str(one.get("in")), str(one.get("name"))): one for one in map(self.resolve, listed)}
+
+    def _resolve_or_refuse(self, node: object, what: str) -> Node:
+        try:
+            return self.resolve(node)
+        except InexpressibleError as error:
+            raise ConfigError(f"{what} cannot be read because {error}.") from None
 
     @property
     def base_path(self) -> str:
         """The path of the first server's URL. Its host is only an example, and must get no credentials."""
-        server = as_object(next(iter(as_list(self._document.get("servers"))), None))
+        servers = (
+            [{"url": self.document.get("basePath") or ""}]
+            if self.is_swagger
+            else self.document.get("servers")
+        )
+        server = as_object(next(iter(as_list(servers)), None))
         url = str(server.get("url", ""))
         for name, variable in as_object(server.get("variables")).items():
             url = url.replace(f"{{{name}}}", str(as_object(variable).get("default", "")))
@@ -150,11 +153,13 @@ class Spec:
 
     def login_schemes(self, operations: Sequence[Operation]) -> Iterator[Node]:
         """Return the security schemes that these operations name, or all declared ones if they name none."""
-        declared = as_object(as_object(self._document.get("components")).get("securitySchemes"))
+        resolve = partial(self._resolve_or_refuse, what="A security scheme")
+        components = resolve(self.document.get("components"))
+        declared = resolve(components.get("securitySchemes") or self.document.get("securityDefinitions"))
         names = [
             name
             for one in operations
-            for requirement in as_list(one.node.get("security", self._document.get("security")))
+            for requirement in as_list(one.node.get("security", self.document.get("security")))
             for name in as_object(requirement)
         ]
-        return (as_object(declared.get(name)) for name in dict.fromkeys(names or declared))
+        return (resolve(declared.get(name)) for name in dict.fromkeys(names or declared))
