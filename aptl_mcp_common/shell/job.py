@@ -83,7 +83,7 @@ class Job:
             async with asyncio.timeout(None) as self._preparation:
                 yield
         except TimeoutError:
-            raise self.failure or ToolError("The target did not answer.") from None
+            raise self.failure or ToolError("The target did not answer. Try again.") from None
         finally:
             self._preparation = None
 
@@ -188,15 +188,17 @@ class Job:
 
 def _check_command(command: str) -> None:
     if "\0" in command:
-        raise ToolError("A command cannot contain a NUL character.")
+        raise ToolError("A command cannot contain a NUL character. To print one, use printf '\\0'.")
     try:
         size = len(command.encode())
     except UnicodeEncodeError:
         raise ToolError(
-            "The command contains half of a surrogate pair, so it is not valid Unicode."
+            "The command contains half of a surrogate pair, so it is not valid Unicode. Remove it."
         ) from None
     if size > MAX_COMMAND_BYTES:
-        raise ToolError(f"A command may have at most {MAX_COMMAND_BYTES // 2**20} MiB.")
+        raise ToolError(
+            f"A command may have at most {MAX_COMMAND_BYTES // 2**20} MiB. Use write_file for data."
+        )
 
 
 def connection_lost_error(target: Target) -> ToolError:

@@ -36,4 +36,7 @@ def key_text(name: str) -> str:
         return text
     if len(name) == 1:
         return name
-    raise ToolError(f"There is no key named {name[:40]}.{suggestion(normalised, _KEYS)} Nothing was sent.")
+    raise ToolError(
+        f"There is no key named {name[:40]}.{suggestion(normalised, _KEYS)} Nothing was sent. "
+        "Use a name such as ctrl-c, enter, up or f1, and pass ordinary characters as text."
+    )

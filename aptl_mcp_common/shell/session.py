@@ -107,7 +107,7 @@ class PersistentSession:
                 await self._start_shell()
         except TimeoutError:
             raise ToolError(
-                f"{self.target.address} did not start a shell within {DEFAULT_TIMEOUT:.0f} s."
+                f"{self.target.address} did not start a shell within {DEFAULT_TIMEOUT:.0f} s. Try again."
             ) from None
         if self.end_reason:
             await self._close_shell()
@@ -168,7 +168,9 @@ class PersistentSession:
         if self.end_reason:
             return self._ended_error()
         if len(self.jobs) >= MAX_QUEUED:
-            return ToolError(f"Session {self.id} already has {MAX_QUEUED} commands waiting.")
+            return ToolError(
+                f"Session {self.id} already has {MAX_QUEUED} commands waiting. Send more once some end."
+            )
         move, self._unreported_move = self._unreported_move, None
         return move
 

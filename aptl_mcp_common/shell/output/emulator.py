@@ -6,10 +6,10 @@ import time
 from avt import Vt  # type: ignore[attr-defined]  # the package has no __all__
 
 SLICE_SECONDS = 0.002
-# The costliest sequences rewrite every cell, or repeat a character 65,535 times. One step holds so few of
-# them that it takes about 20 ms at worst.
+# Some sequences rewrite every cell of the screen. One step holds only a few of those.
 _MAX_STEP_BYTES = 32
 _STEP_BYTES_TIMES_CELLS = _MAX_STEP_BYTES * 200 * 50
+_REPEAT_END = b"b"  # ends the sequence that repeats a character up to 65,535 times, so it also ends a step
 
 
 class Emulator:
@@ -24,17 +24,18 @@ class Emulator:
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._step_bytes = max(1, min(_MAX_STEP_BYTES, _STEP_BYTES_TIMES_CELLS // (columns * rows)))
 
-    def feed(self, output: bytes | bytearray | memoryview) -> int:
+    def feed(self, output: bytes | bytearray) -> int:
         """Apply the start of `output`, for about `SLICE_SECONDS`, and return how many bytes that was.
 
         On the event loop, call this through `run_slice` until nothing is left.
         """
-        deadline = time.monotonic() + SLICE_SECONDS
-        for start in range(0, len(output), self._step_bytes):
-            if start and time.monotonic() > deadline:
-                return start
-            self._terminal.feed_str(self._decode(bytes(output[start : start + self._step_bytes])))
-        return len(output)
+        deadline, start = time.monotonic() + SLICE_SECONDS, 0
+        while start < len(output) and (not start or time.monotonic() < deadline):
+            limit = min(start + self._step_bytes, len(output))
+            end = output.find(_REPEAT_END, start, limit) + 1 or limit
+            self._terminal.feed_str(self._decode(output[start:end]))
+            start = end
+        return start
 
     def text(self) -> str:
         """Return what the screen shows, without the blanks at the end of each row and of the screen."""

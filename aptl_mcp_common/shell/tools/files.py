@@ -25,10 +25,12 @@ from .context import Arguments, Milliseconds, ShellContext
 from .reports import unit_notes, wait_for_job
 
 MAX_WRITE_BYTES = 4 * 2**20
-MAX_TRANSFERS = 32
-MAX_TRANSFERS_PER_CALLER = 4
+MAX_AT_ONCE = 32
+"""How many transfers may run at once, and how many listings. Each can hold a descriptor and much memory."""
+MAX_AT_ONCE_PER_CALLER = 4
 
 _transfer_slots: RunVar[Slots] = RunVar("transfer_slots")
+_listing_slots: RunVar[Slots] = RunVar("listing_slots")
 
 PathText = Annotated[str, Field(min_length=1, max_length=4 * MAX_PATH_BYTES)]
 Mode = Annotated[str | None, Field(description='Octal, such as "755".')]
@@ -125,7 +127,8 @@ class _FileTools:
             )
             name = os.fsencode(folder.name)
             keys = {**_path_key(name, context), "transfer_folder": True}
-            return await folder_page(folder, name, arguments.offset, keys, context.reply_limit)
+            async with _slots(_listing_slots).one():
+                return await folder_page(folder, name, arguments.offset, keys, context.reply_limit)
 
         async def work(files: RemoteFiles, path: bytes) -> Reply:
             keys = _path_key(path, context)
@@ -184,18 +187,19 @@ class _FileTools:
             path = files.locate(arguments.path)
             reply.update({**_path_key(path, context), **await work(files, path)})
 
-        target, is_transfer = shells.target(arguments), isinstance(arguments, Transfer)
-        timeout = (
-            arguments.timeout if isinstance(arguments, Transfer) else shells.container(arguments).max_wait
-        )
-        operation = FileOperation(fill_reply, timeout / 1000, _transfers() if is_transfer else None)
+        timeout, slots, advice = shells.container(arguments).max_wait, None, ["Try again, or use a command."]
+        if isinstance(arguments, Transfer):
+            timeout, slots = arguments.timeout, _slots(_transfer_slots)
+            advice = [*unit_notes(timeout), "Try again with a longer timeout."]
+        elif isinstance(arguments, ListFiles):
+            slots = _slots(_listing_slots)
+        target, operation = shells.target(arguments), FileOperation(fill_reply, timeout / 1000, slots)
         operation.start(shells.manager, target, context.caller)
         await wait_for_job(job := operation.job, math.inf, context)
         if job.failure and not reply:  # if the work finished, a later failure of its channel is ignored
             failure = operation.explain(job.failure)
             if job.timed_out:
-                advice = "Try again with a longer timeout." if is_transfer else "Try again, or use a command."
-                failure.details["notes"] = [*unit_notes(timeout if is_transfer else None), advice]
+                failure.details["notes"] = advice
             raise failure
         return reply
 
@@ -246,10 +250,9 @@ def file_tools(shells: ShellContext) -> list[Tool]:
     return tools
 
 
-def _transfers() -> Slots:
-    """Return the slots that limit how many transfers run at once. Each holds a descriptor and buffers."""
-    if not (slots := _transfer_slots.get(None)):
-        _transfer_slots.set(slots := Slots(per_caller=MAX_TRANSFERS_PER_CALLER, total=MAX_TRANSFERS))
+def _slots(variable: RunVar[Slots]) -> Slots:
+    if not (slots := variable.get(None)):
+        variable.set(slots := Slots(per_caller=MAX_AT_ONCE_PER_CALLER, total=MAX_AT_ONCE))
     return slots
 
 

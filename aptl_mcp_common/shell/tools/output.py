@@ -75,7 +75,7 @@ class ReadOutput(Arguments):
 def output_tools(shells: ShellContext) -> list[Tool]:
     async def get_session_output(arguments: GetSessionOutput, context: CallContext) -> Reply:
         session, state = shells.session(arguments, context)
-        deadline = time.monotonic() + state.max_wait
+        deadline = time.monotonic() + min(state.max_wait, context.max_wait)
         reply: dict[str, Any] = {"session_id": session.id, "buffer_cleared": arguments.clear}
         reply |= await _wait_in_session(session, state, arguments, context)
         if arguments.screen:

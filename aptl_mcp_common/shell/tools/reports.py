@@ -26,7 +26,7 @@ REDRAWS_NOTE = "Lines were redrawn with \\r. Pass last_state to get only the las
 LAST_STATE_NOTE = "Lines redrawn with \\r show only their last state."
 
 _MIN_DRAWING_SECONDS = 0.25
-_LONGEST_MISTAKEN_TIMEOUT = 3600
+_USUAL_LONG_SECONDS = (1200, 1800, 3600)
 _LARGEST_GAP = {"offset": LARGEST_OFFSET, "bytes": LARGEST_OFFSET}
 _LARGEST_OMISSION_KEYS = {
     "omitted": {"stdout": _LARGEST_GAP, "stderr": _LARGEST_GAP},
@@ -88,7 +88,7 @@ def record_when_finished(job: Job, context: CallContext) -> None:
 
 def unit_notes(timeout: int | None) -> list[str]:
     """Return a note for a `timeout` that has run out, if it is so short that it may be meant as seconds."""
-    if timeout and timeout <= _LONGEST_MISTAKEN_TIMEOUT and timeout % 1000:
+    if timeout and (timeout < 1000 or timeout in _USUAL_LONG_SECONDS):
         return [f"timeout is in milliseconds. For {timeout} seconds, pass {timeout * 1000}."]
     return []
 

@@ -131,7 +131,7 @@ class _SessionCall:
         self._session, self.state = shells.session(arguments, context)
         self._shells = shells
         self._context = context
-        self._deadline = time.monotonic() + self.state.max_wait
+        self._deadline = time.monotonic() + min(self.state.max_wait, context.max_wait)
         self._wants_screen = arguments.screen
         self._last_state = arguments.last_state if isinstance(arguments, SessionCommand) else None
 
