@@ -30,9 +30,9 @@ _MEMORY_PER_VALUE = 100  # in bytes, once it is parsed
 # these times, each a few times what the loop needs, so that other callers get most of it.
 _SECONDS_PER_BYTE = 0.06 / _MIB
 _SECONDS_PER_VALUE = 0.4 / MAX_VALUES
-_SECONDS_PER_PARALLEL_REQUEST = 0.003
 _UNSPACED_SECONDS = 0.03
-_UNSPACED_REQUESTS = 8
+_UNSPACED_VALUES = 500
+_UNSPACED_REQUESTS = 4
 
 
 class Gate:
@@ -50,6 +50,7 @@ class Gate:
             per_caller=limits.calls + SPARE_REQUESTS, total=max_connections() * 3 // 4, guaranteed=2
         )
         self._memory = Budget(per_caller=8 * max(limits.body, 4 * _MIB), total=256 * _MIB, guaranteed=_MIB)
+        self._starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._loop_time: defaultdict[str, RateLimit] = defaultdict(
             lambda: RateLimit(per_second=1, burst=_UNSPACED_SECONDS)
         )
@@ -127,22 +128,20 @@ class Gate:
                 408, f"A request must arrive within {BODY_TIMEOUT_SECONDS} s."
             ) from None
         name = caller.name if caller else ""
-        await self._wait_for_turn(name, len(body) * _SECONDS_PER_BYTE + self._seconds_per_request(name))
+        await self._wait_for_turn(name, len(body) * _SECONDS_PER_BYTE)
         if (values := count_values(whole := bytes(body))) > MAX_VALUES:
             raise RequestRefusedError(413, f"A request may have at most {MAX_VALUES:,} JSON values.")
         _take_memory(request, values * _MEMORY_PER_VALUE)
-        if values * _SECONDS_PER_VALUE > _SECONDS_PER_PARALLEL_REQUEST:
+        if values > _UNSPACED_VALUES:
             await self._wait_for_turn(f"{name} values", values * _SECONDS_PER_VALUE)
+        if self._open_requests.held_by(name) > _UNSPACED_REQUESTS:
+            async with self._starting[name]:  # one starts in each pass of the loop, however many are waiting
+                await asyncio.sleep(0)
         if self.is_closing:
             raise RequestRefusedError(503, "The server is stopping.", _RETRY_SOON)
         if caller and caller.is_revoked:
             raise _unauthorised()
         return whole
-
-    def _seconds_per_request(self, caller: str) -> float:
-        if self._open_requests.held_by(caller) <= _UNSPACED_REQUESTS:
-            return 0
-        return min(_SECONDS_PER_PARALLEL_REQUEST, 0.6 / self.limits.rate)  # the rate must stay within reach
 
     async def _wait_for_turn(self, queue: str, seconds: float) -> None:
         """Wait out the time of the queue's earlier requests, and make later ones wait `seconds` more."""
