@@ -57,7 +57,7 @@ async def class_lab(folder: Path, callers: int, reply_limit: int = DEFAULT_REPLY
         login = {"container_ip": "127.0.0.1", "ssh_port": sshd.port, "ssh_user": getpass.getuser()}
         api = await stack.enter_async_context(_service(folder / "ca.pem"))
         jwt = {"type": "wazuh-jwt", "username": "me", "password": secrets.token_hex(), "auth_url": "/login"}
-        configs = {
+        configs: dict[str, dict[str, Any]] = {
             "box": {"containers": {"box": {**login, "ssh_key": str(sshd.folder / "key")}}},
             "siem": {
                 "api": api | {"auth": {"type": "bearer", "token": secrets.token_hex()}},

@@ -4,15 +4,18 @@ import ssl
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import anyio
 import httpx
+from anyio.lowlevel import RunVar
 
 from ..errors import ResponseTooLargeError, ToolError
 from ..redaction.secrets import redact
-from ..util.budgets import Slots
+from ..util.budgets import Slots, current_caller
 from .bodies import read_body
 from .headers import encode_headers
 from .responses import RawResponse
@@ -21,6 +24,9 @@ from .urls import split_origin
 
 MAX_CONNECTIONS = 16
 """How many connections to one service a caller may use. All callers together may use twice as many."""
+MAX_BUSY_CONNECTIONS = 128
+MAX_IDLE_CONNECTIONS = 64
+"""These two limits cover all services together."""
 
 # A service may close an idle connection just as a request leaves. A read can then be sent
 # again, but a write cannot. So a write reuses only a connection that has been idle very briefly.
@@ -99,6 +105,28 @@ class _Connection:
                 await self._socket.aclose()
 
 
+class _AllServices:
+    """Limits the connections of all services on one event loop, since each holds a descriptor."""
+
+    _of_loop: RunVar["_AllServices"] = RunVar("all_services")
+
+    def __init__(self) -> None:
+        self.slots = Slots(per_caller=MAX_BUSY_CONNECTIONS // 4, total=MAX_BUSY_CONNECTIONS)
+        self.services: WeakSet[Connections] = WeakSet()
+
+    @classmethod
+    def current(cls) -> "_AllServices":
+        if not (found := cls._of_loop.get(None)):
+            cls._of_loop.set(found := cls())
+        return found
+
+    async def close_surplus(self) -> None:
+        """Close the connection that has been idle longest, if too many are idle."""
+        lists = [service._idle for service in self.services if service._idle]
+        if sum(map(len, lists)) >= MAX_IDLE_CONNECTIONS:
+            await min(lists, key=lambda idle: idle[0].idle_since).pop(0).close()
+
+
 class Connections:
     """The connections to one service, under one TLS policy."""
 
@@ -111,8 +139,9 @@ class Connections:
 
     async def send(self, request: Request) -> RawResponse:
         """Send the request and return the response, whatever its status."""
+        shared_slot = _AllServices.current().slots.one() if current_caller.get() else nullcontext()
         try:
-            async with self._slots.one():
+            async with self._slots.one(), shared_slot:
                 connection = await self._acquire(request)
                 try:
                     return await self._exchange(connection, request)
@@ -139,6 +168,9 @@ class Connections:
             if time.monotonic() - connection.idle_since < max_idle:
                 return connection
             await connection.close()
+        everything = _AllServices.current()
+        everything.services.add(self)
+        await everything.close_surplus()
         return self._new_connection()
 
     def _new_connection(self) -> _Connection:

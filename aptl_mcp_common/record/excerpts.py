@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..redaction.arguments import TOO_DEEP, redact_argument, redact_text
+from ..redaction.arguments import TOO_DEEP, redact_argument
+from ..redaction.commands import redact_text
 from ..util.nesting import MAX_NESTING
 from ..util.replies import Cutter, gap, json_size, to_json
 from ..util.sizes import is_within

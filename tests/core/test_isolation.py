@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import re
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ import anyio
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from aptl_mcp_common import Limits, Runtime, Tool, ToolError, load_config
+from aptl_mcp_common import HTTPClient, Limits, Runtime, Tool, ToolError, load_config
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.http import bodies
 from aptl_mcp_common.http.connections import MAX_CONNECTIONS
@@ -244,3 +245,16 @@ async def test_a_knowledge_query_ends_with_its_call():
         await base.run_query(query)
 
     assert scope.cancelled_caught
+
+
+async def test_idle_connections_are_limited_across_services(monkeypatch):
+    monkeypatch.setattr("aptl_mcp_common.http.connections.MAX_IDLE_CONNECTIONS", 2)
+    async with https_service() as service, AsyncExitStack() as stack:
+        first, second, third = [
+            await stack.enter_async_context(HTTPClient(service.url, ca_cert_path=service.ca_file))
+            for _ in range(3)
+        ]
+        for client in (first, second, third, second, first):
+            await client.request("GET", "/", read_only=True)
+
+    assert [request.connection for request in service.requests] == [1, 2, 3, 2, 4]

@@ -56,4 +56,5 @@ class LimitedProtocol(H11Protocol):
             caller = one.scope.get(CALLER) if one.scope else None
             if one is not self and (caller is None or one.cycle.response_complete):
                 by_caller[caller].append(one)
-        return min(max(by_caller.values(), key=len, default=[self]), key=lambda one: one._last_active)
+        most = max(by_caller.values(), key=len) if by_caller else [self]
+        return min(most, key=lambda one: one._last_active)
