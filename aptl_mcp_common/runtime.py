@@ -20,6 +20,7 @@ from .record.recorder import Recorder
 from .redaction.secrets import Secrets
 from .tool import Tool, with_facts_from_reply
 from .util.logs import redact_in_logs
+from .util.workers import stop_idle_workers
 
 if TYPE_CHECKING:
     from .exercise.tools import ServedExercise
@@ -126,6 +127,7 @@ class Runtime:
             with anyio.CancelScope(shield=True):  # a cancelled server must still close its sessions
                 await asyncio.gather(self.catalog.close(), self.dispatcher.close())
                 await self.recorder.close()  # last, as closing a toolset records the work that it stopped
+                stop_idle_workers()
 
 
 def _served_exercise(path: Path) -> "ServedExercise":
