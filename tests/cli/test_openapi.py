@@ -37,7 +37,7 @@ def arguments_of(spec):
     return json.loads(Path("it.json").read_text())["queries"]["act"]["arguments"]
 
 
-@pytest.mark.parametrize(("name", "expressed"), [("misp", 146), ("thehive", 265), ("wazuh", 174)])
+@pytest.mark.parametrize(("name", "expressed"), [("misp", 148), ("thehive", 278), ("wazuh", 175)])
 def test_each_operation_of_a_real_spec_becomes_a_tool_or_is_named(name, expressed):
     listed = aptl_json("new", name, "--from-openapi", real_spec(name))
     assert not list(Path().iterdir())

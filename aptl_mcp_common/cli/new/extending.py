@@ -24,7 +24,7 @@ def add_to_config(file: str, spec: Spec, operations: Sequence[Operation], *, rea
         raise ConfigError(
             f"{file} has no api block for queries to use. Leave out --add, and use another NAME."
         )
-    routes = {
+    routes: dict[tuple[str, str], str] = {
         (one.method, url_pattern(one.url)): name for name, one in config.queries.items() if not one.endpoint
     }
     present = {one.route: routes.get((one.method, url_pattern(one.path))) for one in operations}
