@@ -10,7 +10,7 @@ import pytest
 from aptl_mcp_common import ToolError
 from aptl_mcp_common.shell.job import Job
 from support.agent import agent_for, config_with
-from support.jobs import eventually
+from support.jobs import eventually, running
 from support.slow_link import slow_link
 from support.sshd import ssh_server
 from support.windows import LOGINS, check_steps, processes_with
@@ -174,7 +174,7 @@ async def test_a_new_shell_that_cannot_enter_the_folder_runs_nothing(session, se
 async def test_a_shell_that_outlived_its_connection_is_ended_on_closing(manager, server, nap):
     async with slow_link(server.port) as link:
         session = await manager.open_session(server.target(port=link.port))
-        job = await started(session, f"'up'; while ($true) {{ {nap} }}")
+        job = await started(session, f"'up'; while ($true) {{ sh -c '{nap}; :' }}")
         await eventually(lambda: processes_with(nap))
         link.down = True
         link.drop()
@@ -187,9 +187,9 @@ async def test_a_shell_that_outlived_its_connection_is_ended_on_closing(manager,
 
 async def test_closing_ends_what_a_lone_command_left(manager, server, nap):
     await manager.run(server.target(), f"sh -c '{nap} >/dev/null 2>&1 &'")
-    await eventually(lambda: processes_with(nap))
+    await eventually(lambda: running(nap))
     await manager.close()
-    assert not processes_with(nap)
+    assert not running(nap)
 
 
 async def test_closing_ends_the_job(session, nap):
