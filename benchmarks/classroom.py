@@ -1,7 +1,8 @@
 """Measures the memory of one server for thirty callers, each on an sshd of its own, beside all on one sshd.
 
-Each caller has the shipped servers red and wazuh, keeps two sessions open and runs commands. The run fails
-if a reply comes from another caller's target or session, or if the server ever holds 200 MB.
+Each caller has the shipped servers red and wazuh, keeps two sessions open, runs commands and calls an HTTPS
+service. The run fails if a reply comes from another caller's target or session, or if the server ever
+holds 200 MB.
 """
 
 import asyncio
@@ -10,17 +11,17 @@ import json
 import os
 import statistics
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
-from load import Client, expect, serving
+from load import Client, echoing_api, expect, serving
 from shell import Sshd, loopback_sshd
 
 from aptl_mcp_common.access.file import add_caller
 
-CALLERS, COMMANDS, MAX_MEGABYTES = 30, 50, 200
+CALLERS, COMMANDS, MAX_MEGABYTES = 30, 20, 200
 SESSIONS = ("first", "second")
 
 
@@ -43,6 +44,8 @@ async def work(client: Client, sshd: Sshd) -> list[float]:
         expect(json.loads(text).get("output") == f"{client.name}-{session} {sshd.folder} {number}\n", text)
     reply = json.loads(await client.call("kali_run_command", command="echo $HOME"))
     expect(reply["output"]["stdout"] == f"{sshd.folder}\n", reply)
+    text = await client.call("web_api_call", endpoint=f"/{client.name}", response_type="text")
+    expect(json.loads(text)["data"] == f"/{client.name}", text)
     return times
 
 
@@ -57,19 +60,24 @@ async def measure(label: str, access: Path, targets: list[Sshd], *, own_values: 
         add_caller(access, f"caller-{number}", ["*"], [], False, values=values_of(sshd) if own_values else {})
         for number, sshd in enumerate(targets)
     ]
-    serve = ["-m", "aptl_mcp_common", "serve", "red", "wazuh", "--http", "127.0.0.1:PORT"]
+    serve = ["-m", "aptl_mcp_common", "serve", "red", "wazuh", "web.json", "--http", "127.0.0.1:PORT"]
     async with serving([*serve, "--access-file", str(access)], tokens) as served:
         peak, working = 0.0, asyncio.gather(*map(work, served.clients, targets))
         while not working.done():
             await asyncio.wait([working], timeout=0.1)
             peak = max(peak, megabytes(served.process))
+        await asyncio.gather(*(client.call("kali_close_all_sessions") for client in served.clients))
         median = statistics.median(one for times in working.result() for one in times)
     print(f"{label:28} peak {peak:4.0f} MB, median command {median * 1e3:4.0f} ms")
     return peak
 
 
 async def main(folder: Path) -> None:
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
+        api = await stack.enter_async_context(echoing_api(folder / "ca.pem"))
+        (folder / "web.json").write_text(
+            json.dumps({"server": {"name": "web", "toolPrefix": "web"}, "api": api})
+        )
         targets = [stack.enter_context(loopback_sshd()) for _ in range(CALLERS)]
         shared = {"RED_SSH_HOST": "127.0.0.1", "RED_SSH_USER": getpass.getuser(), **values_of(targets[0])}
         os.environ.update(shared, APTL_STATE_DIR=str(folder / "state"))

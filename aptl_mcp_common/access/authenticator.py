@@ -113,11 +113,14 @@ class Authenticator:
             self._apply(self.grants)
 
     def poll(self) -> None:
-        """Do what `refresh` does, and also apply changes to the callers' env files, which costs more."""
+        """Do what `refresh` does, apply changes to env files, and keep the shells of paused callers open."""
         self.refresh()
         for member in self._members.values():
             if member.env_file_changed():
                 self._update(member, member.grant)
+            if member.caller.refusal or self.file_error:  # it cannot use its sessions, so they are not idle
+                for _, session in self._lab.catalog.sessions_of(member.caller.name):
+                    session.restart_idle_timer()
 
     def revoke_all(self) -> None:
         """Revoke every caller, because the server is stopping."""

@@ -67,7 +67,8 @@ def set_paused(path: Path, names: Iterable[str] | None, paused: bool, *, by: str
     """Pause or resume callers, and return their names. `None` means all, but it pauses no instructor."""
     with editing(path, by=by) as callers:
         if names is None:
-            names = (name for name, entry in callers.items() if not (paused and entry.get("instructor")))
+            students = [name for name, entry in callers.items() if not entry.get("instructor")]
+            names = students if paused else [name for name, entry in callers.items() if entry.get("paused")]
         chosen = list(dict.fromkeys(names))
         for name in chosen:
             entry_of(callers, path, name)["paused"] = paused

@@ -1,6 +1,7 @@
 """The tools that only an instructor has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,6 +9,9 @@ from ..config.models import Config, ServerIdentity
 from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.replies import fit_items
 from .control import Control
+
+if TYPE_CHECKING:
+    from ..exercise.tools import ServedExercise
 
 NAMING_CONFIG = Config.model_construct(server=ServerIdentity(name="instructor", toolPrefix="instructor"))
 """A config that only gives these tools their server's name and prefix."""
@@ -34,7 +38,12 @@ class EndSession(_Arguments):
     """Needed only if the caller uses this id on several servers."""
 
 
-def instructor_toolset(control: Control, is_instructor: Callable[[str], bool]) -> Toolset:
+def instructor_toolset(
+    control: Control,
+    is_instructor: Callable[[str], bool],
+    exercise: "ServedExercise | None",
+    configs: Sequence[Config],
+) -> Toolset:
     """Return the tools, which are offered to the callers for whose name `is_instructor` is true."""
 
     async def list_sessions(arguments: ListSessions, context: CallContext) -> Reply:
@@ -73,4 +82,14 @@ def instructor_toolset(control: Control, is_instructor: Callable[[str], bool]) -
             idempotent=True,
         ),
     ]
-    return Toolset(tools, is_offered=lambda tool, caller: is_instructor(caller))
+    if exercise:
+        from .debrief_tool import debrief_tool  # most servers have no exercise
+
+        tools.append(debrief_tool(exercise, configs))
+
+    def is_offered(tool: str, caller: str) -> bool:
+        # The debrief shows what the other team did, so no one on a team may read it.
+        is_withheld = tool == "debrief" and exercise and exercise.current().teams_of(caller)
+        return is_instructor(caller) and not is_withheld
+
+    return Toolset(tools, is_offered=is_offered)

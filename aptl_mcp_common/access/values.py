@@ -6,7 +6,7 @@ from pathlib import Path
 from ..config.loading import Draft
 from ..config.models import Config
 from ..config.variables import read_variables
-from ..errors import UnusableFileError, suggestion
+from ..errors import Problem, UnusableFileError, suggestion
 from ..shell.files import OWN_TRANSFER_FOLDERS
 from ..util.logs import logger
 
@@ -22,13 +22,15 @@ def own_values(values: Mapping[str, str], env_file: Path | None) -> dict[str, st
     """Return the values of a caller's env file, with `values` laid over them.
 
     Raises:
-        UnusableFileError: The file or one of its lines cannot be read. Skipping the line would
+        UnusableFileError: The file is empty, or a line of it cannot be read. Going on would
             leave the caller on the shared target.
     """
-    merged, unreadable = read_variables([env_file] if env_file else [], values)
+    from_file, unreadable = read_variables([env_file] if env_file else [], {})
     if unreadable:
         raise UnusableFileError(unreadable)
-    return merged
+    if env_file and not from_file:  # as it is for a moment while an editor saves it
+        raise UnusableFileError([Problem(str(env_file), "it sets no variable.")])
+    return {**from_file, **values}
 
 
 def own_configs(caller: str, values: Mapping[str, str], drafts: Mapping[str, Draft]) -> dict[str, Config]:

@@ -13,6 +13,7 @@ from ..record.calls import RecordedCall
 from ..record.recorder import Recorder
 from ..tool import Progress
 from ..util.file_watch import FileWatch
+from ..util.workers import run_in_thread
 from .approvals import ApprovalRequest, Approvals
 from .callers import Caller
 from .catalog import Entry
@@ -41,7 +42,7 @@ async def wait_for_approval(
     approvals, target = Approvals(), entry.target(arguments, caller.name)
     # The token and the values are included, so that a grant never passes to a successor or another machine.
     bound_to = [caller.identity, entry.name, target, arguments]
-    path = await asyncio.to_thread(approvals.path_of, caller.name, bound_to)
+    path = await run_in_thread(approvals.path_of, caller.name, bound_to)
     ask = partial(
         approvals.ask,
         path,
@@ -57,10 +58,10 @@ async def wait_for_approval(
     while True:
         check_rights()
         if watch.changed() or request is None or time.time() >= request.expires_at:
-            earlier, request = request, await asyncio.to_thread(ask)
+            earlier, request = request, await run_in_thread(ask)
             if request.state != "pending":
                 break
-            if request.call_id == call.call_id and request != earlier:
+            if request.call_id == call.call_id and not (earlier and earlier.id == request.id):
                 recorder.event("approval.request", caller.name, request.summary())
         if time.monotonic() >= deadline:
             break

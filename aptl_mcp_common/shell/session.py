@@ -139,8 +139,11 @@ class PersistentSession:
 
     def touch(self) -> None:
         """Note that the session is in use, which postpones its idle timeout."""
-        self._used_at = time.monotonic()
+        self.restart_idle_timer()
         self.last_activity = datetime.now(UTC)
+
+    def restart_idle_timer(self) -> None:
+        self._used_at = time.monotonic()
 
     def end(self, reason: str) -> asyncio.Task[bool]:
         """End the session: finish all of its jobs at once, and close the shell in the background.

@@ -42,6 +42,33 @@ async def test_a_pause_refuses_calls_and_keeps_shells(shells):
         assert (await red.ok("session_command", session_id="s", command="echo $kept"))["output"] == "yes\n"
 
 
+async def test_a_pause_does_not_count_as_idle_time(shells):
+    tokens = add("paused"), add("idle")
+    async with classroom(shells) as lab, lab.agent(tokens[0]) as paused, lab.agent(tokens[1]) as idle:
+        await paused.ok("interactive_session", timeout_ms=3000)
+        access("pause", "paused")
+        await idle.ok("interactive_session", timeout_ms=3500)
+        await eventually(lambda: len(lab.control.sessions()) < 2)
+
+        assert [one.caller for one in lab.control.sessions()] == ["paused"]
+
+
+async def test_a_config_may_have_the_prefix_of_the_instructors_tools(box):
+    config = config_with(containers={"box": box.container()}, server={"toolPrefix": "instructor"})
+    token = add("a")
+    async with classroom(config) as lab, lab.agent(token, "instructor") as agent:
+        assert (await agent.ok("list_sessions"))["sessions"] == []
+
+
+async def test_an_instructor_who_is_on_a_team_cannot_read_the_debrief():
+    exercise = saved({"name": "week-3", "red": {"callers": ["red-*"]}}, "exercise.json")
+    tokens = add("red-lead", "--instructor"), add("teacher", "--instructor")
+    async with classroom(IDLE_API, exercise=exercise) as lab:
+        for token, answer in zip(tokens, ["There is no tool", "no SIEM"], strict=True):
+            async with lab.agent(token, "instructor") as agent:
+                assert answer in (await agent.fails("debrief"))["error"]
+
+
 async def test_set_changes_only_what_it_names_and_keeps_the_token(shells):
     token = add("red-1", "--tool", "info,run_command", "--expires", "2h")
     expires = stored()["callers"]["red-1"]["expires"]

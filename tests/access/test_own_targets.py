@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -153,6 +154,7 @@ def test_the_command_warns_of_a_variable_that_no_config_uses(caplog):
         (["--server", "red", "--set", "RED_SSH_PORT=70000"], "comes from RED_SSH_PORT"),
         (["--server", "red", "--set", "hunter22"], "NAME=VALUE"),
         (["--server", "red", "--env-file", "missing.env"], "missing.env"),
+        (["--server", "red", "--env-file", os.devnull], "sets no variable"),
         (["--server", "wazuh", "--set", "API_PASSWORD=hunter22"], "Put it in an env file"),
     ],
 )

@@ -62,6 +62,7 @@ def test_each_student_gets_a_private_token_and_a_ready_entry():
         "Autumn class,,,\n,,,\n" + table() + ",,,\n\n",
         table().replace("blue wazuh", '"blue, wazuh"').replace("yes", "TRUE"),
         table().replace("name,servers,read_only,RED_SSH_PORT", "Name,Server,Read-only,Red SSH port"),
+        table().replace(",red,", ",Red,"),
         table(rows=[*ROWS[:2], ROWS[0], ROWS[2]]),
         table(rows=[[*row, extra] for row, extra in zip(ROWS, ["Full name", "Zoë", '"B, C"'], strict=True)]),
     ],

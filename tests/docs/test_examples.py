@@ -1,28 +1,23 @@
 """Runs the docs as a reader would. docs/contributing.md describes the blocks."""
 
-import asyncio
 import os
 import re
 import shutil
 import sys
 import sysconfig
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT
 
 import pytest
 import trustme
 
 from support.https import Answer, https_service
 from support.outside import shared_file
-from support.pages import page
+from support.pages import BLOCK, expect, page, run_console
 from support.sshd import ssh_server
 
 PAGES = ["adding-a-server.md", "cli.md", "library.md", "moving-from-aptl.md", "servers.md"]
-PAGES += ["record.md", "shared-lab.md"]
+PAGES += ["record.md", "shared-lab.md", "control.md"]
 PAGES += ["knowledge.md", "snapshot.md", "registry.md", "sbom.md"]
-BLOCK = re.compile(
-    r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```(?:\n\n```text\n(.*?)^```)?', re.MULTILINE | re.DOTALL
-)
 ANSWERS = {
     "/alerts": {"alerts": [{"level": 12, "rule": "Login after failures"}]},
     "/events/view/12": {"Event": {"id": "12"}},
@@ -56,19 +51,8 @@ async def lab(monkeypatch, tmp_path):
             }
 
 
-async def expect(command, shown, *, fails=False):
-    process = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
-    printed = (await process.communicate())[0].decode()
-    pattern = ".*?".join(map(re.escape, re.split(r"\s*\.\.\.\s*", shown.strip())))
-
-    assert re.fullmatch(pattern, printed.strip(), re.DOTALL), (
-        f"{command[-1]}\nprinted:\n{printed}\nnot:\n{shown}"
-    )
-    assert bool(process.returncode) == fails, command[-1]
-
-
 @pytest.mark.parametrize("name", PAGES)
-async def test_the_examples_do_what_the_page_shows(name, lab):
+async def test_the_examples_do_what_the_page_shows(name, lab, monkeypatch):
     text = re.sub("|".join(map(re.escape, lab)), lambda found: lab[found[0]], page(name))
     if "misp.yaml" in text:
         shutil.copy(shared_file("data/soc/misp/openapi.yaml"), "misp.yaml")
@@ -84,9 +68,7 @@ async def test_the_examples_do_what_the_page_shows(name, lab):
             await expect([sys.executable, "-W", "error", "-c", content], shown)
             ran += 1
         elif language == "console":
-            for step in re.split(r"^\$ ", content, flags=re.MULTILINE)[1:]:
-                command, _, output = step.partition("\n")
-                await expect(["bash", "-c", command], output, fails=command.endswith("# fails"))
-                ran += 1
+            await run_console(content, monkeypatch)
+            ran += 1
 
     assert ran

@@ -108,8 +108,8 @@ def import_callers(roster: Path, url: str, client: str, out: Path, access_file: 
 def set_rights(name: str, access_file: Path, **flags: Any) -> None:
     """Change a caller's rights, and keep its token. What no flag names stays as it is.
 
-    --server, --tool and --approve replace their lists. An empty value, as in --approve '' or
-    --set NAME=, removes the setting.
+    --server, --tool and --approve replace their lists. --approve '', --env-file '' or
+    --set NAME= removes that setting.
     """
     from ...access.file import editing, entry_of, read_grants
     from .listing import describe_grants

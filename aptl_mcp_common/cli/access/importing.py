@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...access.file import editing, insert_caller
 from ...access.grants import Name, new_token
+from ...config.shipped import shipped_configs
 from ...errors import ConfigError, Problem, UnusableFileError
 from ...util.files import make_private_folder, replace_file
 from ...util.logs import logger
@@ -115,6 +116,10 @@ def _flags(row: Row, defaults: Mapping[str, Any], folder: Path) -> tuple[str, di
             flags[key] = cell
         elif key == "env_file":
             flags[key] = str(folder / Path(cell).expanduser())
+    # A spreadsheet may capitalise the first letter of a cell.
+    flags["servers"] = tuple(
+        one.lower() if one.lower() in shipped_configs() else one for one in flags["servers"]
+    )
     if not (flags["servers"] or flags["instructor"]):
         raise ConfigError(f"{name} has no servers. Fill in that column, or give --server.")
     return name, flags

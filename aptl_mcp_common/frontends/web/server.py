@@ -96,7 +96,9 @@ class HttpServer:
         self.control = Control(lab, self._authenticator)
         """Lists and controls this server's callers, sessions and approvals."""
         if settings.access_file:
-            toolset = instructor_toolset(self.control, self._authenticator.is_instructor)
+            toolset = instructor_toolset(
+                self.control, self._authenticator.is_instructor, runtime.exercise, runtime.catalog.configs
+            )
             runtime.catalog.add_built_in(NAMING_CONFIG, toolset)
         self._gate = Gate(self._addresses, self._authenticator, runtime.recorder, settings.limits)
         self._front_ends = [make(runtime, self._gate) for make in front_ends]

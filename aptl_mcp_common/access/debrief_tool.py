@@ -1,0 +1,90 @@
+"""The tool with which an instructor reads the debrief of the exercise that is being served."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..config.models import Config
+from ..errors import ConfigError, ToolError, suggestion
+from ..exercise.debrief.siem import Siem
+from ..exercise.model import Exercise, Verdict
+from ..exercise.tools import ServedExercise
+from ..record.files import record_folder
+from ..tool import CallContext, Reply, Tool
+from ..util.replies import fit_items
+from ..util.workers import run_in_worker
+
+_MAX_SECONDS = 50
+
+
+class ReadDebrief(BaseModel):
+    """The arguments of `debrief`."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    part: Literal["totals", "actions", "findings", "unmatched_alerts"] = "totals"
+    caller: str | None = None
+    """Only this caller's actions or findings."""
+    verdict: Verdict | None = None
+    """Only actions with this verdict."""
+    offset: int = Field(0, ge=0)
+    siem: str | None = None
+    """The server whose alerts are read. Default: the first that has any."""
+
+
+def debrief_tool(served: ServedExercise, configs: Iterable[Config]) -> Tool:
+    """Return the tool, which reads the alerts through one of these configs."""
+    siems = {config.server.name: config for config in _siems_among(configs)}
+
+    async def debrief(arguments: ReadDebrief, context: CallContext) -> Reply:
+        if not siems:
+            raise ToolError(
+                "This server has no SIEM to read alerts from. Run aptl-mcp debrief with --alerts."
+            )
+        name = arguments.siem or next(iter(siems))
+        if name not in siems:
+            raise ToolError(f"siem must be one of: {', '.join(siems)}.{suggestion(name, siems)}")
+        work = (served.current(), record_folder(), siems[name], arguments, context.reply_limit)
+        try:
+            return await run_in_worker(_reply, *work, seconds=_MAX_SECONDS)
+        except TimeoutError:
+            raise ToolError(f"The debrief takes more than {_MAX_SECONDS} s. Run aptl-mcp debrief.") from None
+
+    description = "Read the exercise's debrief so far: what red did, what was detected, and blue's findings."
+    return Tool("debrief", description, debrief, arguments=ReadDebrief, read_only=True)
+
+
+def _siems_among(configs: Iterable[Config]) -> Iterator[Config]:
+    for config in configs:
+        with suppress(ConfigError):
+            Siem(config)
+            yield config
+
+
+def _reply(exercise: Exercise, record: Path, siem: Config, arguments: ReadDebrief, limit: int) -> Reply:
+    """Build the debrief and return one page of it. This runs in a worker process."""
+    from ..exercise.debrief.build import build_report
+    from ..exercise.reports.data import to_json
+
+    report = build_report(exercise, record, [Siem(siem)])
+    head = {"exercise": report.exercise, "complete": report.complete, "warnings": report.warnings}
+    part = json.loads(to_json(getattr(report, arguments.part)))
+    if arguments.part == "totals":
+        return {**head, "totals": part}
+    wanted = {
+        "caller": arguments.caller,
+        "verdict": arguments.verdict if arguments.part == "actions" else None,
+    }
+    items = [
+        one for one in part if all(value in (None, one.get(key, value)) for key, value in wanted.items())
+    ]
+
+    def envelope(count: int) -> dict[str, Any]:
+        end = arguments.offset + count
+        return {**head, "total": len(items)} | ({"next_offset": end} if end < len(items) else {})
+
+    return fit_items(arguments.part, items[arguments.offset :], envelope, limit)
