@@ -186,13 +186,14 @@ class _ActivityReader:
             end=end,
             may_run_until=math.inf if is_running or is_typed or command.is_background else end,
             is_running=is_running,
-            has_failed=line.get("outcome") == "failed" and exit_code is None,
+            has_failed=line.get("outcome") == "failed" and exit_code is None and not _timed_out(line),
             exit_code=exit_code if isinstance(exit_code, int) else None,
             ran_on=frozenset(filter(None, [shell_host, *command.remote_hosts])),
             step=self._steps.get(line["caller"]),
             is_in_exercise=self._start <= start <= self._end,
         )
-        _follow_session(session, action, is_typed)
+        has_ended = exit_code is not None or line.get("outcome") in ("failed", "cancelled")
+        _follow_session(session, action, is_typed=is_typed, has_ended=has_ended)
         return action
 
     def _login_of(self, line: Line) -> tuple[str, str] | None:
@@ -206,13 +207,17 @@ class _ActivityReader:
         return host if self._hosts.is_listed(host) and not is_own else None
 
 
-def _follow_session(session: _Session, action: Action, is_typed: bool) -> None:
+def _timed_out(line: Line) -> bool:
+    """The record has no field for a command that ran until its timeout, so its error must tell."""
+    return "it timed out after" in str(line.get("error"))
+
+
+def _follow_session(session: _Session, action: Action, *, is_typed: bool, has_ended: bool) -> None:
     """Note where the next line that is typed into the session will run."""
     if session.last_typed and not session.last_typed.command.is_background:
         session.last_typed.may_run_until = max(session.last_typed.end, action.start)
     session.last_typed = action if is_typed else None
     if not is_typed:
-        has_ended = action.exit_code is not None or action.has_failed
         session.busy_until = action.end if has_ended else math.inf
         session.nested_hosts.clear()
     if action.command.opens_shell_on:

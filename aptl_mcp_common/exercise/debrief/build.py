@@ -17,7 +17,7 @@ from .linking import Linker
 from .matching import Matcher, Matches, confirm_repeats
 from .report import Report, Sensor, SourceSummary, UnmatchedAlerts
 from .sources import Source, SourceStatus
-from .spool import Spool
+from .spool import KeyedEvent, Spool
 from .totals import totals_of
 from .verdicts import Grader, Horizon, alert_of, moment
 
@@ -54,7 +54,7 @@ def build_report(
 
     linker = Linker(activity, hosts, exercise.settle_seconds)
     with closing(Spool()) as spool:
-        intake = _Intake(spool, ClockEstimator(linker, exercise.settle_seconds), sources)
+        intake = _Intake(spool, linker, exercise.settle_seconds, sources)
         clocks = intake.read(start, max(end, last_activity) + exercise.settle_seconds)
         matcher = Matcher(linker, clocks, start, end if exercise.end else math.inf)
         matcher.learn_baseline(
@@ -66,7 +66,10 @@ def build_report(
     confirm_repeats(matches, actions)
 
     is_complete = not any(status.failures for status in intake.statuses)
-    horizon = Horizon(now=now, latest_event=intake.latest_event(clocks), is_complete=is_complete)
+    is_live = all(status.is_live for status in intake.statuses)
+    horizon = Horizon(
+        now=now, latest_event=intake.latest_event(clocks), is_complete=is_complete, is_live=is_live
+    )
     graded = list(map(Grader(exercise, hosts, matches, horizon).grade, actions))
     judge = FindingJudge(graded, matches.citations, hosts, is_complete)
     return Report(
@@ -93,9 +96,12 @@ def build_report(
 class _Intake:
     """Reads the sources into a spool, and measures the sensors' clocks on the way."""
 
-    def __init__(self, spool: Spool, estimator: ClockEstimator, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, spool: Spool, linker: Linker, settle_seconds: float, sources: Sequence[Source]
+    ) -> None:
         self._spool = spool
-        self._estimator = estimator
+        self._linker = linker
+        self._estimator = ClockEstimator(linker, settle_seconds)
         self._sources = sources
         self._latest: dict[str, float] = {}
         self.statuses = [SourceStatus(source.name) for source in sources]
@@ -105,13 +111,13 @@ class _Intake:
         since, until = start - MAX_CLOCK_OFFSET, end + MAX_CLOCK_OFFSET
         for source, status in zip(self._sources, self.statuses, strict=True):
             self._spool.extend(self._within(source.events(since, until, status), since, until, status))
-        offsets = [0, *(clock.offset for clock in self._estimator.clocks().values())]
+        offsets = [0, *(clock.offset for clock in self._estimator.clocks(self._latest).values())]
         since, until = start + min(offsets) - _ARCHIVE_BASELINE_SECONDS, end + max(offsets)
         for source, status in zip(self._sources, self.statuses, strict=True):
             self._spool.extend(
                 self._within(source.archived_events(since, until, status), since, until, status)
             )
-        return self._estimator.clocks()
+        return self._estimator.clocks(self._latest)
 
     def latest_event(self, clocks: Mapping[str, Clock]) -> float | None:
         """Return the time of the latest event, on the record's clock."""
@@ -119,14 +125,15 @@ class _Intake:
 
     def _within(
         self, events: Iterable[Event], since: float, until: float, status: SourceStatus
-    ) -> Iterator[Event]:
+    ) -> Iterator[KeyedEvent]:
         for event in events:
             if since <= event.time <= until:
                 status.events += 1
-                self._estimator.observe(event)
                 if event.time > self._latest.get(event.sensor, -math.inf):
                     self._latest[event.sensor] = event.time
-                yield event
+                if keys := self._linker.keys(event):
+                    self._estimator.observe(event, keys)
+                yield event, keys
 
 
 def _sensor(name: str, clock: Clock) -> Sensor:

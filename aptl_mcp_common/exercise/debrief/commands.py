@@ -17,7 +17,7 @@ _MAX_VALUE_LENGTH = 500
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)=(.*)", re.DOTALL)
 _DURATION = re.compile(r"[\d.]+[smhd]?")
 _SHELL_COMMAND_FLAG = re.compile(r"-[a-z]*c")
-_WORD = re.compile(r"[\w./\\$-]{4,}")
+_WORD = re.compile(r"[\w./\\$-]{3,}[\w/]")
 _SYSTEM_PATH = re.compile(r"/(dev|proc|bin|sbin|usr/s?bin)/")
 _LETTER = re.compile(r"[A-Za-z]")
 _DIGIT_OR_JOINER = re.compile(r"[\d_.-]")

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import repeat
+from operator import contains
 from urllib.parse import unquote_plus
 
 from . import programs
@@ -44,14 +46,15 @@ class Endpoint:
     may_speak_http: bool = True
 
     def allows_port(self, port: int) -> bool:
-        return self.ports is None or any(port in ports for ports in self.ports)
+        return self.ports is None or any(map(contains, self.ports, repeat(port)))
 
 
 def decode_url(target: str) -> str:
     """Return the path and query of a request in the one form in which they are compared."""
-    if whole := "://" in target[:12] and _WHOLE_URL.fullmatch(target):
-        target = whole["path"] or "/"
-    return unquote_plus(target if target.startswith("/") else f"/{target}")
+    if not target.startswith("/"):  # a request to a proxy has the whole URL
+        whole = _WHOLE_URL.fullmatch(target)
+        target = "/" + ((whole["path"] or "") if whole else target).removeprefix("/")
+    return unquote_plus(target) if "%" in target or "+" in target else target
 
 
 def endpoints_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[Endpoint]:

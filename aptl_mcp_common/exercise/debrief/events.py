@@ -106,7 +106,7 @@ def _from_eve(eve: Mapping[str, Any], event_id: str, sensor: str, time: float | 
 
 
 def _from_wazuh(alert: Mapping[str, Any], index_id: str | None, fallback_id: str) -> Event:
-    rule, agent, data = (alert.get(key, _NOTHING) for key in ("rule", "agent", "data"))
+    rule, agent, data = alert.get("rule", _NOTHING), alert.get("agent", _NOTHING), alert.get("data", _NOTHING)
     own_id = _text(alert.get("id"))
     event_id = str(index_id or own_id or fallback_id)
     time = _seconds(alert.get("@timestamp") or alert["timestamp"])
@@ -151,7 +151,7 @@ def _from_wazuh(alert: Mapping[str, Any], index_id: str | None, fallback_id: str
         source=_address(source),
         destination=_address(destination),
         port=_port(port),
-        host_names=tuple(str(name) for name in (predecoder.get("hostname"), sender, *reporter) if name),
+        host_names=tuple(map(str, filter(None, (predecoder.get("hostname"), sender, *reporter)))),
         url=decode_url(url[:_MAX_TEXT_LENGTH]) if url else None,
         command=command,
         names=f"{user} {file or ''}".strip(),
@@ -163,16 +163,16 @@ def _from_wazuh(alert: Mapping[str, Any], index_id: str | None, fallback_id: str
 
 def _command_in(data: Mapping[str, Any], windows: Mapping[str, Any], text: str) -> str | None:
     """Return the command line that sudo, auditd, Falco or Sysmon reported."""
-    execve = data.get("audit", _NOTHING).get("execve", _NOTHING)
+    execve = data.get("audit", _NOTHING).get("execve")
     command = (
-        " ".join(str(execve.get(f"a{position}", "")) for position in range(len(execve)))
+        (execve and " ".join(str(execve.get(f"a{position}", "")) for position in range(len(execve))))
         or data.get("command")
         or windows.get("commandLine")
-        or _falco_field(data.get("output_fields", _NOTHING), "proc", "cmdline")
+        or ("output_fields" in data and _falco_field(data["output_fields"], "proc", "cmdline"))
     )
     if not command and "=" in text and "url" not in data and (logged := _LOGGED_COMMAND.search(text)):
         command = logged[1]
-    return str(command).strip()[:_MAX_TEXT_LENGTH] or None
+    return str(command).strip()[:_MAX_TEXT_LENGTH] if command else None
 
 
 def _falco_field(fields: Mapping[str, Any], group: str, name: str) -> str:
@@ -198,6 +198,8 @@ def _address(value: object) -> str | None:
 
 
 def _port(value: object) -> int | None:
+    if value is None or type(value) is int:
+        return value
     return int(text) if (text := str(value)).isdecimal() else None
 
 

@@ -8,6 +8,9 @@ from .actions import Action
 SLACK_SECONDS = 2.0
 """How far outside an action's span an event may be, once its sensor's offset is taken off."""
 
+_LAST_CONTENT = 5
+_LAST_SURE = 9
+
 
 class Evidence(IntEnum):
     """Why an event is thought to belong to an action. A lower value is stronger."""
@@ -30,14 +33,10 @@ class Evidence(IntEnum):
     NO_SOURCE = 15
     LATE = 16
 
-    @property
-    def is_sure(self) -> bool:
-        return self <= Evidence.REPEATED
-
-    @property
-    def is_content(self) -> bool:
+    def __init__(self, value: int) -> None:
+        self.is_content = value <= _LAST_CONTENT
         """Whether the event holds a distinctive part of the command itself."""
-        return self <= Evidence.WORD
+        self.is_sure = value <= _LAST_SURE
 
 
 EXPLANATIONS = {

@@ -4,8 +4,11 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable
+from typing import Generic, TypeVar
 
 from .actions import Action
+
+K = TypeVar("K", bound=Hashable)
 
 _MAX_CANDIDATES = 64
 """Bounds the work for one event. Of more actions than this at once, the latest are considered."""
@@ -20,17 +23,15 @@ class _Group:
         self.spans: list[tuple[float, Action]] = []
 
 
-class ActionIndex:
+class ActionIndex(Generic[K]):
     """Actions by key and time. They must be added in the order in which they began."""
 
     def __init__(self) -> None:
         # Actions are grouped by length, so that one long job does not widen the search for all short ones.
-        self._groups: dict[Hashable, defaultdict[int, _Group]] = {}
+        self._groups: dict[K, defaultdict[int, _Group]] = {}
+        self.known_keys = self._groups.keys()
 
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._groups
-
-    def add(self, key: Hashable, action: Action, end: float) -> None:
+    def add(self, key: K, action: Action, end: float) -> None:
         length = end - action.start
         magnitude = -1 if math.isinf(length) else int(math.log(max(length, 1), 16))
         group = self._groups.setdefault(key, defaultdict(_Group))[magnitude]
@@ -38,7 +39,7 @@ class ActionIndex:
         group.starts.append(action.start)
         group.spans.append((end, action))
 
-    def overlapping(self, key: Hashable, since: float, until: float) -> list[Action]:
+    def overlapping(self, key: K, since: float, until: float) -> list[Action]:
         """Return the actions with this key that ran at some time between `since` and `until`."""
         found: list[Action] = []
         if groups := self._groups.get(key):
@@ -49,5 +50,5 @@ class ActionIndex:
                     found += [action for end, action in group.spans[first:last] if end >= since]
         return found
 
-    def count(self, key: Hashable) -> int:
+    def count(self, key: K) -> int:
         return sum(len(group.starts) for group in self._groups[key].values())

@@ -5,12 +5,13 @@ contradicts. Time only narrows the search, and is never evidence by itself.
 """
 
 import math
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from .actions import UNKNOWN_HOST, Action, Activity
-from .commands import Invocation, parse_command, program_name, words_in
+from .commands import Invocation, parse_command, words_in
 from .endpoints import Endpoint
 from .events import Event
 from .evidence import SLACK_SECONDS, Evidence, Link
@@ -26,6 +27,7 @@ _BACKGROUND_SECONDS = 300.0
 _MAX_URL_DEPTH = 8
 _ANY_HOST = None
 _SSH_PORT = 22
+_PROGRAM_WORD = re.compile(r"[\w.+-]+")
 
 Key = tuple[Literal["url", "folder", "command", "program", "word"], Hashable]
 """A part of a command that an event can hold."""
@@ -39,6 +41,10 @@ class Route(NamedTuple):
     is_from_red: bool
     is_foreign: bool
     """Whether the source is known, and is not red's."""
+    is_callback: bool
+    """Whether another machine connected to red's, as a victim does that red controls."""
+    is_unrelated: bool
+    """Whether the source rules out every action."""
     is_host_certain: bool
     """Whether the event is about no machine that has another name than those in `hosts`."""
 
@@ -51,21 +57,18 @@ class Linker:
         self._logins = activity.logins
         self._content_seconds = max(settle_seconds, MIN_CONTENT_SECONDS)
         self._pivots = {host for action in activity.actions for host in action.ran_on}
-        self._by_content, self._by_host = ActionIndex(), ActionIndex()
-        self._programs: set[str] = set()
+        self._by_content, self._by_host = ActionIndex[Key](), ActionIndex[str | None]()
         self._route = lru_cache(maxsize=2**14)(self._find_route)
         self._invocations = lru_cache(maxsize=2**12)(lambda line: parse_command(line, hosts).invocations)
         for action in activity.actions:
             self._add(action)
+        keys = self._by_content.known_keys
+        self._has_folders = any(kind == "folder" for kind, _ in keys)
+        self._words = {word for kind, word in keys if kind == "word"}
+        self._programs = {one.program for action in activity.actions for one in action.command.invocations}
 
     def route(self, event: Event) -> Route:
         return self._route(event.source, event.destination, event.host_names)
-
-    def is_unrelated(self, route: Route) -> bool:
-        """Tell whether an event's source rules out every action."""
-        return (
-            route.is_foreign and route.source not in self._pivots and route.hosts.isdisjoint(self._hosts.red)
-        )
 
     def is_own_login(self, event: Event, route: Route) -> bool:
         """Tell whether an event looks like this program logging in to run a command."""
@@ -80,19 +83,25 @@ class Linker:
     def keys(self, event: Event) -> list[Key]:
         """Return the parts of red's commands that an event holds."""
         keys: list[Key] = []
+        if self.route(event).is_unrelated:
+            return keys
         if event.url:
             path = event.url.partition("?")[0]
             keys.append(("url", path))
-            folders = path.split("/", _MAX_URL_DEPTH)
-            keys += [("folder", "/".join(folders[:depth])) for depth in range(2, len(folders))]
-        elif event.command:
-            if not self._programs.isdisjoint(map(program_name, event.command.replace("'", " ").split())):
+            if self._has_folders:
+                folders = path.split("/", _MAX_URL_DEPTH)
+                keys += [("folder", "/".join(folders[:depth])) for depth in range(2, len(folders))]
+        elif event.command or event.text or event.names:
+            if event.command and self._names_a_program(event.command):
                 for one in self._invocations(event.command):
                     keys += [("command", (one.program, one.operands)), ("program", one.program)]
-            keys += [("word", word) for word in words_in(event.names)]
-        elif event.text or event.names:
-            keys += [("word", word.rstrip(".")) for word in set(words_in(f"{event.names} {event.text}"))]
-        return [key for key in keys if key in self._by_content]
+            text = event.names if event.command else f"{event.names} {event.text}"
+            keys += [("word", word) for word in sorted(self._words.intersection(words_in(text)))]
+        return [key for key in keys if key in self._by_content.known_keys]
+
+    def _names_a_program(self, command: str) -> bool:
+        """Tell quickly whether a reported command line is worth parsing."""
+        return not self._programs.isdisjoint(_PROGRAM_WORD.findall(command.lower().replace(".exe", "")))
 
     def actions_with(self, key: Key, most: int) -> list[Action]:
         """Return all the actions that have a key, or none if there are more than `most`."""
@@ -127,11 +136,11 @@ class Linker:
             if link.evidence in (Evidence.URL, Evidence.COMMAND, Evidence.WORD)
         ]
 
-    def by_address(self, event: Event, route: Route, time: float) -> list[Link]:
+    def by_address(self, event: Event, route: Route, time: float, seconds_early: float) -> list[Link]:
         """Link an event to the actions that were then aimed at its host, or at a host that is not shown."""
         links = []
         for key in (*route.hosts, _ANY_HOST):
-            for action in self._by_host.overlapping(key, time - SLACK_SECONDS, time + SLACK_SECONDS):
+            for action in self._by_host.overlapping(key, time - SLACK_SECONDS, time + seconds_early):
                 if evidence := self._address_evidence(action, event, route, time):
                     links.append(Link(evidence, action))
         return links
@@ -155,7 +164,6 @@ class Linker:
 
     def _add(self, action: Action) -> None:
         command = action.command
-        self._programs.update(one.program for one in command.invocations)
         for key in set(_keys_of(action)):
             self._by_content.add(key, action, action.may_run_until)
         hosts: set[str | None] = {_ANY_HOST if one.network else one.host for one in command.endpoints}
@@ -171,7 +179,9 @@ class Linker:
         name = self._hosts.name(source) if source else None
         is_from_red = name in self._hosts.red
         is_foreign = bool(name and self._hosts.red and not is_from_red)
-        return Route(name, hosts, is_from_red, is_foreign, bool(destination))
+        is_callback = is_foreign and not hosts.isdisjoint(self._hosts.red)
+        is_unrelated = is_foreign and not is_callback and name not in self._pivots
+        return Route(name, hosts, is_from_red, is_foreign, is_callback, is_unrelated, bool(destination))
 
     def _content_links(
         self, event: Event, route: Route, keys: Sequence[Key], since: float, until: float
@@ -184,12 +194,7 @@ class Linker:
         ]
 
     def _may_be_source(self, action: Action, route: Route) -> bool:
-        # A victim that connects back to red is the source of traffic that red caused.
-        return (
-            not route.is_foreign
-            or route.source in action.ran_on
-            or not route.hosts.isdisjoint(self._hosts.red)
-        )
+        return not route.is_foreign or route.is_callback or route.source in action.ran_on
 
     def _url_evidence(self, action: Action, event: Event, route: Route) -> Evidence | None:
         best = None
@@ -224,9 +229,9 @@ class Linker:
             return None
         found = None
         for endpoint in action.command.endpoints:
-            if not self._allows(endpoint, event, route):
-                continue
             if event.url and endpoint.requests_only_url and not _fits(endpoint.url or "", event.url):
+                continue
+            if not self._allows(endpoint, event, route):
                 continue
             if not self._reaches(endpoint, route):
                 evidence = Evidence.HIDDEN_TARGET
@@ -234,7 +239,6 @@ class Linker:
                 names_port = endpoint.ports is not None and _port_of(event) is not None
                 evidence = Evidence.PORT if names_port else Evidence.HOST
             found = min(evidence, found or evidence)
-        is_callback = route.is_foreign and not route.hosts.isdisjoint(self._hosts.red)
         if found is None and action.command.hides_target and event.login_user is None:
             found = Evidence.HIDDEN_TARGET
         if route.source is None:
@@ -243,7 +247,7 @@ class Linker:
             return Evidence.NO_SOURCE if is_its_host and not event.command else None
         if not (found and found.is_sure):
             return found if route.is_from_red or route.source in action.ran_on else None
-        if not (route.is_from_red or is_callback):
+        if not (route.is_from_red or route.is_callback):
             return Evidence.UNSURE_SOURCE
         is_overdue = not action.is_running and time > action.end + _BACKGROUND_SURE_SECONDS
         return Evidence.BACKGROUND if is_overdue else found
@@ -291,7 +295,7 @@ def _keys_of(action: Action) -> Iterator[Key]:
         has_wildcard = any(WILDCARD in argument for argument in one.arguments)
         yield ("program", one.program) if has_wildcard else ("command", (one.program, one.operands))
         if one.operands:
-            yield "word", next(iter(words_in(one.text)), "")  # to find a log line that quotes it
+            yield "word", max(words_in(one.text), key=len, default="")  # to find a log line that quotes it
     for word in action.command.distinctive_words:
         yield "word", word
 

@@ -12,6 +12,7 @@ from .clocks import Clock
 from .events import Event
 from .evidence import SLACK_SECONDS, Evidence, Link
 from .linking import Key, Linker, Route
+from .spool import KeyedEvent
 
 MAX_SAMPLES = 10
 """How many events are kept for each action and verdict. The earliest are kept, and all are counted."""
@@ -87,8 +88,8 @@ class _Contest(NamedTuple):
 
     rivals: tuple[Action, ...]
     """The nearest in time comes first."""
-    tied: int
-    """How many of the first rivals are equally near."""
+    tied: tuple[Action, ...]
+    """The rivals that time does not tell apart."""
     evidence: Evidence
     rule: str
 
@@ -105,25 +106,26 @@ class Matcher:
         self._contests: defaultdict[_Contest, Tally] = defaultdict(Tally)
         self._matches = Matches()
 
-    def learn_baseline(self, events: Iterable[Event]) -> None:
+    def learn_baseline(self, events: Iterable[KeyedEvent]) -> None:
         """Note the kinds of event that came before the start, and that no recorded action explains."""
-        noise, routine_keys = set(), set()
-        for event in events:
+        noise: set[Hashable] = set()
+        routine_keys: set[Key] = set()
+        for event, keys in events:
             clock, route = self._clocks[event.sensor], self._linker.route(event)
             if event.time - clock.offset >= self._start - SLACK_SECONDS:
                 continue
-            links = [] if self._linker.is_unrelated(route) else self._links(event, route, clock)
-            if not any(evidence.is_sure or evidence is Evidence.EARLY for evidence, _ in links):
+            links = self._links(event, keys, route, clock)
+            if not any(evidence.is_sure for evidence, _ in links):
                 noise.add(_kind_of(event, route))
-                routine_keys.update(() if route.is_foreign else self._linker.keys(event))
+                routine_keys.update(() if route.is_foreign else keys)
         self._noise, self._routine_keys = noise, routine_keys
 
-    def match(self, events: Iterable[Event], cited_ids: Collection[str]) -> Matches:
+    def match(self, events: Iterable[KeyedEvent], cited_ids: Collection[str]) -> Matches:
         matches = self._matches
-        for event in events:
+        for event, keys in events:
             clock, route = self._clocks[event.sensor], self._linker.route(event)
             time = event.time - clock.offset
-            links = [] if self._linker.is_unrelated(route) else self._links(event, route, clock)
+            links = self._links(event, keys, route, clock)
             action = self._give(event, links, time, clock) if links else None
             if not event.is_alert and not cited_ids:
                 continue
@@ -146,22 +148,24 @@ class Matcher:
         self._settle_contests()
         return matches
 
-    def _links(self, event: Event, route: Route, clock: Clock) -> list[Link]:
+    def _links(self, event: Event, keys: list[Key], route: Route, clock: Clock) -> list[Link]:
         linker, time = self._linker, event.time - clock.offset
+        if route.is_unrelated:
+            return []
         if linker.is_own_login(event, route):  # unless red itself was logging in there
-            links = linker.by_address(event, route, time) if route.is_from_red else []
+            links = linker.by_address(event, route, time, clock.uncertainty) if route.is_from_red else []
             return [link for link in links if link.evidence is Evidence.PORT]
-        keys = linker.keys(event)
         is_noise = _kind_of(event, route) in self._noise
         if is_noise and not route.is_from_red:
             keys = [key for key in keys if key not in self._routine_keys]
         links = linker.by_content(event, route, keys, time) if keys else []
         if is_noise:
-            return [link for link in links if link.evidence.is_content]
-        if not any(link.evidence.is_content for link in links):
-            links += linker.by_address(event, route, time)
+            links = [link for link in links if link.evidence.is_content]
+        elif not (links and any(link.evidence.is_content for link in links)):
+            links += linker.by_address(event, route, time, clock.uncertainty)
         if keys and not links and event.is_alert:
-            return linker.by_untimely_content(event, route, keys, time, is_clock_known=clock.pairs > 0)
+            links = linker.by_untimely_content(event, route, keys, time, is_clock_known=clock.pairs > 0)
+            return [link for link in links if not (is_noise and link.evidence is Evidence.LATE)]
         return links
 
     def _origin_of(self, event: Event, route: Route) -> Origin:
@@ -173,22 +177,28 @@ class Matcher:
 
     def _give(self, event: Event, links: list[Link], time: float, clock: Clock) -> Action:
         """Give an event to the action with the best evidence, and then the nearest in time."""
+        if len(links) == 1:
+            evidence, action = links[0]
+            self._credit(action, Hit(event.time - clock.error, evidence, event))
+            return action
         evidence = min(link.evidence for link in links)
         hit = Hit(event.time - clock.error, evidence, event)
         distances = {action: _distance(action, time) for found, action in links if found is evidence}
         nearest = min(distances.values())
-        rivals = sorted(
-            (
-                one
-                for one, distance in distances.items()
-                if distance <= nearest + SLACK_SECONDS or _may_go_on(one)
-            ),
-            key=lambda one: (distances[one], one.start),
-        )
+        rivals = sorted(distances, key=lambda one: (distances[one], one.start))
+        rivals = [
+            one for one in rivals if distances[one] <= nearest + SLACK_SECONDS or one.command.is_background
+        ]
         if len(rivals) == 1:
             self._credit(rivals[0], hit)
         else:
-            tied = sum(distances[one] <= nearest + _TIE_SECONDS for one in rivals)
+            # Nothing shows when a background job made its connection, so it is as near as any other.
+            tied = tuple(
+                one
+                for one in rivals
+                if distances[one] <= nearest + _TIE_SECONDS
+                or (one.command.is_background and not evidence.is_content)
+            )
             self._contests[_Contest(tuple(rivals), tied, evidence, event.rule)].add(hit)
         return rivals[0]
 
@@ -207,6 +217,7 @@ class Matcher:
         """
         tallies = (*self._matches.sure.items(), *self._matches.logged.items())
         served = {(action, rule) for action, tally in tallies for rule in tally.counts}
+        explained_jobs = {one for one in self._matches.sure if one.command.is_background}
         awards = []
         hits = [(hit, contest) for contest, tally in self._contests.items() for hit in tally.samples]
         for hit, contest in sorted(hits, key=lambda pair: pair[0].time):
@@ -216,7 +227,8 @@ class Matcher:
             served.add((winner, contest.rule))
             awards.append((hit, contest, winner))
         for hit, contest, winner in awards:
-            tally, tied = self._contests[contest], contest.rivals[: contest.tied]
+            tally = self._contests[contest]
+            tied = [one for one in contest.tied if one is winner or one not in explained_jobs]
             # The last sample also stands for the events that were only counted.
             count = 1 + (tally.total - len(tally.samples) if hit is tally.samples[-1] else 0)
             if all(
@@ -224,7 +236,7 @@ class Matcher:
             ):
                 self._credit(winner, hit, count)
                 continue
-            for one in tied:
+            for one in {winner, *tied}:
                 evidence = Evidence.AMBIGUOUS if contest.evidence.is_sure else contest.evidence
                 self._credit(one, hit._replace(evidence=evidence), count)
 
@@ -268,10 +280,6 @@ def _distance(action: Action, time: float) -> float:
     if time < action.start:
         return 4 * (action.start - time)
     return 0.0 if action.is_running else max(0.0, time - action.end)
-
-
-def _may_go_on(action: Action) -> bool:
-    return action.command.is_background
 
 
 def _are_alike(one: Action, other: Action, evidence: Evidence) -> bool:

@@ -76,6 +76,7 @@ class GradedAction:
     """The earliest of its alerts."""
     logged_count: int
     logged: list[Alert]
+    """The earliest records of it that are not alerts, with the best evidence first."""
     alerts_at_the_time: int
     """How many alerts came while it ran and were given to no action. They never count."""
 

@@ -36,6 +36,7 @@ class Siem:
             )
 
     def events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
+        status.is_live = True
         try:
             yield from self._search("alerts", {"filter": _period(since, until)}, status)
         except ToolError as error:

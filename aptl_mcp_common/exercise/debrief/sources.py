@@ -25,6 +25,8 @@ class SourceStatus:
 
     name: str
     events: int = 0
+    is_live: bool = False
+    """Whether it was asked just now. A file may have been copied before its last alerts came."""
     failures: list[str] = field(default_factory=list)
     """Why events may be missing. While there is a reason, no action can be called missed."""
     notes: list[str] = field(default_factory=list)

@@ -7,8 +7,12 @@ from itertools import islice
 
 from ...errors import ConfigError
 from .events import Event
+from .linking import Key
 
-_BATCH_SIZE = 2000
+_BATCH_SIZE = 250
+
+KeyedEvent = tuple[Event, list[Key]]
+"""An event, and the parts of red's commands that it holds."""
 
 
 class Spool:
@@ -19,12 +23,12 @@ class Spool:
         self._batches: list[tuple[float, int, int]] = []
         """The time of each batch's earliest event, and the batch's position and size in the file."""
 
-    def extend(self, events: Iterable[Event]) -> None:
+    def extend(self, events: Iterable[KeyedEvent]) -> None:
         remaining = iter(events)
         while batch := list(islice(remaining, _BATCH_SIZE)):
-            data = marshal.dumps(list(map(tuple, batch)))
+            data = marshal.dumps([(tuple(event), keys) for event, keys in batch])
             try:
-                self._batches.append((min(one.time for one in batch), self._file.seek(0, 2), len(data)))
+                self._batches.append((min(one.time for one, _ in batch), self._file.seek(0, 2), len(data)))
                 self._file.write(data)
                 self._file.flush()
             except OSError as error:
@@ -33,12 +37,12 @@ class Spool:
                     "folder with more room."
                 ) from None
 
-    def events(self, before: float = float("inf")) -> Iterator[Event]:
+    def events(self, before: float = float("inf")) -> Iterator[KeyedEvent]:
         """Yield at least all the events that are earlier than `before`."""
         for earliest, position, size in self._batches:
             if earliest < before:
                 self._file.seek(position)
-                yield from map(Event._make, marshal.loads(self._file.read(size)))
+                yield from [(Event._make(row), keys) for row, keys in marshal.loads(self._file.read(size))]
 
     def close(self) -> None:
         self._file.close()

@@ -23,6 +23,7 @@ class Horizon:
     now: float
     latest_event: float | None
     is_complete: bool
+    is_live: bool
 
 
 class Grader:
@@ -65,7 +66,7 @@ class Grader:
             rules=[Rule(rule, alerts.titles[rule], count) for rule, count in alerts.counts.items()],
             alerts=list(map(alert_of, alerts.samples)),
             logged_count=logged.total,
-            logged=list(map(alert_of, logged.samples)),
+            logged=list(map(alert_of, sorted(logged.samples, key=lambda hit: hit.evidence or 0))),
             alerts_at_the_time=bisect_right(self._other_times, action.end + SLACK_SECONDS)
             - bisect_left(self._other_times, action.start),
         )
@@ -87,7 +88,9 @@ class Grader:
             return "logged", "A sensor recorded it, but no rule raised an alert."
         if horizon.latest_event is None:
             return "unknown", "The sources hold no event from the time of the exercise."
-        if horizon.latest_event < action.end:
+        # What a SIEM still lacks once the exercise is over, blue never saw.
+        is_final = horizon.is_live and horizon.now >= self._exercise_end()
+        if horizon.latest_event < action.end and not is_final:
             return "pending", "The sources hold no later event, so they may not have caught up."
         if action.has_failed:
             return "unknown", "The call failed, so the command may not have run."

@@ -38,6 +38,7 @@ def as_html(report: Report) -> str:
         total=report.totals.all,
         timeline=Timeline(report),
         matrix=_matrix(report),
+        has_alert_labels=any(one.technique and one.technique.source == "alert" for one in report.actions),
         shade=_shade,
         commands={action.call_id: action.command for action in report.actions},
         guessed=guessed_techniques(report),
