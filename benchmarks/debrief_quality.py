@@ -140,7 +140,11 @@ def measure_ait() -> None:
             [one for one in table if one["scenario"] == scenario] for table in (all_steps, all_rows)
         )
         hosts = sorted({row["host"] for row in rows})
-        exercise: Json = {"name": scenario, "red": {"callers": ["red"]}, "hosts": {host: [] for host in hosts}}
+        exercise: Json = {
+            "name": scenario,
+            "red": {"callers": ["red"]},
+            "hosts": {host: [] for host in hosts},
+        }
         report = debrief(exercise, ait_calls(steps, hosts), map(ait_alert, rows))
         found["detected"] |= with_verdict(report, "detected")
         found["detected or possible"] |= with_verdict(report, "detected", "possible")

@@ -6,10 +6,17 @@ import re
 from datetime import UTC, datetime
 from pathlib import Path
 
-from aptl_mcp_common.exercise.debrief.sources import AlertFile
+import pytest
+
+from aptl_mcp_common.exercise.debrief.sources import AlertFile, SourceStatus
 from aptl_mcp_common.exercise.debrief.techniques import GUESSES, TACTICS, parent_of
+from aptl_mcp_common.record.files import record_folder
+from aptl_mcp_common.record.reading import Filter, RecordReader
+from support.agent import agent_for, config_with
+from support.command import aptl, aptl_json
 from support.debriefing import RED, START, Lab
 from support.outside import shared_file
+from support.sshd import ssh_server
 
 MARKER_LAB = Path(__file__).with_name("marker-lab")
 
@@ -83,3 +90,34 @@ def test_the_table_of_techniques_agrees_with_attack():
             one["phase_name"] for one in real[technique]["kill_chain_phases"]
         ]
     assert all(guess in real and parent_of(guess) in listed for guess in GUESSES.values())
+
+
+@pytest.mark.parametrize("name", ["wazuh/alerts-sample.jsonl", "suricata/eve-sample.jsonl"])
+def test_every_real_sample_can_be_read(name):
+    path, status = shared_file(f"data/soc/{name}"), SourceStatus(name)
+    assert len(list(AlertFile(path).events(0, 0, status))) == len(path.read_bytes().splitlines())
+    assert not status.failures
+
+
+async def test_what_a_real_shell_records():
+    """A command that timed out did run, and a line typed into a nested shell is an action of its own."""
+    with ssh_server("bash") as server:
+        async with agent_for(config_with(containers={"box": server.container()})) as agent:
+            await agent.fails("run_command", command="sleep 30; portcheck web1 23", timeout=200)
+            session = {"session_id": (await agent.ok("interactive_session"))["session_id"]}
+            await agent.ok("session_command", command="sh", raw=True, **session)
+            await agent.ok("session_input", text="touch marker-4711", **session)
+    lab = Lab()
+    lab.calls = list(RecordReader(record_folder(), Filter()).new_calls())
+    lab.exercise = {"name": "real", "red": {"callers": ["local"], "addresses": [RED]}, "settle_seconds": 0}
+    lab.host(
+        (datetime.fromisoformat(lab.calls[-1]["time"]) - START).total_seconds() + 0.1, "New: marker-4711"
+    )
+    lab.save()
+    report = aptl_json("debrief", "exercise.json", "--alerts", "alerts.json")
+    assert [one["verdict"] for one in report["actions"]] == ["missed", "not_observable", "detected"]
+    assert not report["warnings"]
+
+    (path,) = record_folder().glob("*.jsonl")
+    path.write_bytes(path.read_bytes().replace(b"portcheck", b"echo"))
+    assert "The record is not intact" in aptl("debrief", "exercise.json", "--alerts", "alerts.json").stderr

@@ -150,6 +150,10 @@ def test_a_script_is_detected_once_its_alert_recurs_and_is_otherwise_rare(lab, r
     [
         ("ssh web1 sudo cat /etc/motd", {"command": "/usr/bin/cat /etc/motd"}, "detected"),
         ("ssh web1 sudo cat /etc/motd", {"command": "/usr/bin/cat /etc/hosts"}, "missed"),
+        ("ssh web1 grep 'a b' ~/notes", {"command": "grep a b /home/bob/notes"}, "detected"),
+        ("ssh web1 touch /srv/flag", {"log": "New file /srv/flag", "audit": "odd", "url": [1]}, "detected"),
+        ("cat /etc/hosts", {"log": "File '/etc/hosts' modified"}, "not_observable"),
+        ("curl http://web1/", {"event_type": "http", "src_ip": RED, "dest_ip": WEB1}, "detected"),
         ("ssh web1 id", {"audit": {"execve": {"a0": "id"}}}, "detected"),
         ("ssh web2 id", {"audit": {"execve": {"a0": "id"}}}, "missed"),
         ("id", {"command": "id"}, "not_observable"),

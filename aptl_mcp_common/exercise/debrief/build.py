@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from ...record.verification import verify_record
 from ..model import Exercise
 from .actions import MAX_CLOCK_OFFSET, Activity, read_activity
 from .clocks import Clock, ClockEstimator
@@ -163,6 +164,8 @@ def _source_warnings(statuses: Iterable[SourceStatus]) -> Iterator[str]:
 
 
 def _record_warnings(exercise: Exercise, activity: Activity, record: Path) -> Iterator[str]:
+    if problems := verify_record(record, exercise.record_heads).problems:
+        yield f"The record is not intact, as `aptl-mcp audit --verify` shows. {problems[0]}"
     call_ids = {one.call_id for one in activity.actions if one.is_in_exercise}
     if not call_ids:
         yield f"The record in {record} holds no command by {_listed(exercise.red.callers)} in this exercise."

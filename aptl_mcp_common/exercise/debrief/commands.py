@@ -15,9 +15,10 @@ _MAX_DEPTH = 4
 _MAX_INVOCATIONS = 200
 _MAX_VALUE_LENGTH = 500
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)=(.*)", re.DOTALL)
+_EXPANDED = re.compile(r"^~|\*")
 _DURATION = re.compile(r"[\d.]+[smhd]?")
 _SHELL_COMMAND_FLAG = re.compile(r"-[a-z]*c")
-_WORD = re.compile(r"[\w./\\$-]{3,}[\w/]")
+_WORD = re.compile(r"(?=[\w./\\$-]{4})[\w/\\$-]++(?:\.++[\w/\\$-]++)*+")  # without a sentence's full stop
 _SYSTEM_PATH = re.compile(r"/(dev|proc|bin|sbin|usr/s?bin)/")
 _LETTER = re.compile(r"[A-Za-z]")
 _DIGIT_OR_JOINER = re.compile(r"[\d_.-]")
@@ -143,7 +144,7 @@ class _Parser:
         elif program in programs.SHELLS and (script := _script_of(program, arguments)) is not None:
             self.read_line(script, depth + 1)
         elif program not in programs.TRIVIAL:
-            self.command.invocations.append(Invocation(program, arguments))
+            self.command.invocations.append(Invocation(program, _as_logged(arguments)))
             if program == "ssh":
                 arguments, remote = _split_ssh(arguments)
                 self._read_connection(program, arguments, is_login=not remote, runs_remotely=bool(remote))
@@ -193,8 +194,14 @@ def _script_of(shell: str, arguments: Sequence[str]) -> str | None:
     """Return the command line that a shell is given to run, if it is given one."""
     if shell == "eval":
         return " ".join(arguments)
-    pairs = pairwise(arguments)
-    return next((script for flag, script in pairs if _SHELL_COMMAND_FLAG.fullmatch(flag)), None)
+    # A sensor reports the script without its quotes, so all the words after the flag belong to it.
+    flags = (position for position, word in enumerate(arguments) if _SHELL_COMMAND_FLAG.fullmatch(word))
+    return next((" ".join(arguments[position + 1 :]) for position in flags), None)
+
+
+def _as_logged(arguments: Sequence[str]) -> tuple[str, ...]:
+    """Return arguments as a sensor reports them: unquoted, and after the shell has expanded `~` and `*`."""
+    return tuple(_EXPANDED.sub(WILDCARD, word) for word in " ".join(arguments).split())
 
 
 def _split_ssh(arguments: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -15,11 +15,12 @@ MIN_ALERT_LEVEL = 3
 WAZUH_SENSOR = "Wazuh agent "
 
 _MAX_TEXT_LENGTH = 2000
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, OverflowError)
 _MANAGER_ID = "000"
 _NOTHING: Mapping[str, Any] = {}
 _LOGIN_PROGRAMS = ("sshd", "dropbear", "systemd-logind")
 _LOGIN_FAILURE = re.compile(r"fail|invalid|denied|illegal", re.IGNORECASE)
-_LOGGED_COMMAND = re.compile(r"\b(?:COMMAND|CMD|cmd|cmdline|command)=(.+)")
+_SUDO_COMMAND = re.compile(r"\bCOMMAND=(.+)")
 _FALCO_CONNECTION = re.compile(r"(.+):\d+->(.+):(\d+)")
 
 
@@ -72,8 +73,11 @@ def parse_event(record: Any, fallback_id: str, eve_sensor: str) -> Event:
         if "event_type" in document:
             return _from_eve(document, str(record.get("_id", fallback_id)), eve_sensor)
         if "rule" in document or "agent" in document:
-            return _from_wazuh(document, record.get("_id"), fallback_id)
-    except (AttributeError, LookupError, TypeError, OverflowError) as error:
+            try:
+                return _from_wazuh(document, record.get("_id"), fallback_id)
+            except (*_WRONG_SHAPE, ValueError):  # `data` has whatever shape the monitored program gave it
+                return _from_wazuh(document | {"data": {}}, record.get("_id"), fallback_id)
+    except _WRONG_SHAPE as error:
         raise ValueError("A field is missing or has the wrong type.") from error
     raise ValueError("It is neither a Wazuh alert nor an EVE record.")
 
@@ -112,8 +116,13 @@ def _from_wazuh(alert: Mapping[str, Any], index_id: str | None, fallback_id: str
     time = _seconds(alert.get("@timestamp") or alert["timestamp"])
     sensor = f"{WAZUH_SENSOR}{agent.get('name', 'unknown')}"
     techniques = _techniques(rule.get("mitre", _NOTHING).get("id"))
+    is_alert = bool(rule) and int(rule.get("level", MIN_ALERT_LEVEL)) >= MIN_ALERT_LEVEL
     if "event_type" in data and "src_ip" in data:
         event = _from_eve(data, event_id, sensor, time)
+        if is_alert and "alert" not in data:  # a rule of Wazuh's own, on what Suricata only logged
+            event = event._replace(
+                is_alert=True, rule=str(rule.get("id")), title=str(rule.get("description"))
+            )
         return event._replace(sensor=sensor, techniques=event.techniques or techniques, other_id=own_id)
 
     text = str(alert.get("full_log", ""))[:_MAX_TEXT_LENGTH]
@@ -144,7 +153,7 @@ def _from_wazuh(alert: Mapping[str, Any], index_id: str | None, fallback_id: str
         id=event_id,
         time=time,
         sensor=sensor,
-        is_alert=bool(rule) and int(rule.get("level", MIN_ALERT_LEVEL)) >= MIN_ALERT_LEVEL,
+        is_alert=is_alert,
         rule=str(rule.get("id") or program or "log"),
         title=str((falco and data.get("rule")) or rule.get("description") or "log record")[:200],
         text=text,
@@ -170,7 +179,7 @@ def _command_in(data: Mapping[str, Any], windows: Mapping[str, Any], text: str) 
         or windows.get("commandLine")
         or ("output_fields" in data and _falco_field(data["output_fields"], "proc", "cmdline"))
     )
-    if not command and "=" in text and "url" not in data and (logged := _LOGGED_COMMAND.search(text)):
+    if not command and "COMMAND=" in text and "url" not in data and (logged := _SUDO_COMMAND.search(text)):
         command = logged[1]
     return str(command).strip()[:_MAX_TEXT_LENGTH] if command else None
 

@@ -27,6 +27,7 @@ _BACKGROUND_SECONDS = 300.0
 _MAX_URL_DEPTH = 8
 _ANY_HOST = None
 _SSH_PORT = 22
+_SYSTEM_FOLDERS = ("/etc/", "/usr/", "/var/log/")
 _PROGRAM_WORD = re.compile(r"[\w.+-]+")
 
 Key = tuple[Literal["url", "folder", "command", "program", "word"], Hashable]
@@ -158,6 +159,10 @@ class Linker:
         if is_elsewhere and route.hosts.isdisjoint(action.ran_on | self._hosts.red):
             return None
         if key[1] in action.command.distinctive_words:
+            is_on_own_machine = action.command.is_local and not action.ran_on
+            is_system_file = str(key[1]).startswith(_SYSTEM_FOLDERS)
+            if is_on_own_machine and is_system_file and route.hosts.isdisjoint(self._hosts.red):
+                return None
             return Evidence.WORD
         is_quoted = any(one.operands and one.text in event.text for one in action.command.invocations)
         return Evidence.COMMAND if is_quoted else None
