@@ -112,7 +112,7 @@ class Matcher:
         routine_keys: set[Key] = set()
         for event, keys in events:
             clock, route = self._clocks[event.sensor], self._linker.route(event)
-            if event.time - clock.offset >= self._start - SLACK_SECONDS:
+            if route.is_unrelated or event.time - clock.offset >= self._start - SLACK_SECONDS:
                 continue
             links = self._links(event, keys, route, clock)
             if not any(evidence.is_sure for evidence, _ in links):
