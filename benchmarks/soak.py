@@ -61,7 +61,7 @@ async def one_round(client: Client) -> None:
     await ok("box_run_command", command="seq 15000; seq 15000 >&2")
     for _ in range(LONG_COMMANDS - 1):
         await ok("box_session_command", session_id="s", command="seq 1000")
-    await ok("siem_shaped", path="medium")
+    await ok("siem_get", path="small")
     expect("no tool named" in await client.call("box_misspelt"), "a call was not refused")
     await ok("box_close_session", session_id="s")
 
