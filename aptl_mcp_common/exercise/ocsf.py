@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import __version__
 from ..record.reading import Filter, Line
-from ..redaction.arguments import redact_text
+from ..redaction.commands import redact_text
 from .debrief.commands import Command, parse_command
 from .debrief.endpoints import Endpoint
 from .debrief.hosts import Hosts, parse_address

@@ -16,7 +16,7 @@ from support.pages import BLOCK, expect, page, run_console
 from support.sshd import ssh_server
 
 PAGES = ["adding-a-server.md", "cli.md", "library.md", "moving-from-aptl.md", "servers.md"]
-PAGES += ["record.md", "shared-lab.md", "control.md"]
+PAGES += ["record.md", "shared-lab.md", "control.md", "exercise.md"]
 PAGES += ["knowledge.md", "snapshot.md", "registry.md", "sbom.md"]
 ANSWERS = {
     "/alerts": {"alerts": [{"level": 12, "rule": "Login after failures"}]},
