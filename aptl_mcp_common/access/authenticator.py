@@ -2,16 +2,12 @@
 
 import hmac
 import math
-import os
 import re
 import time
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
-from os import PathLike
 from pathlib import Path
 
-from ..config.files import absolute
-from ..config.variables import read_variables
 from ..dispatch.callers import Caller
 from ..dispatch.limits import Limits
 from ..errors import ConfigError, ToolError
@@ -30,12 +26,6 @@ OnChange = Callable[[Caller, Set[str]], None]
 """Is called with a caller whose rights may have changed, and the names of the tools that it has lost."""
 
 
-def token_from_environment(env_file: str | PathLike[str] | None) -> str | None:
-    """Read the shared token from the environment, `env_file` or the working folder's `.env`."""
-    files = [*filter(os.path.isfile, [Path(".env")]), *([absolute(env_file)] if env_file else [])]
-    return read_variables(files, os.environ)[0].get(TOKEN_VARIABLE)
-
-
 class Authenticator:
     """The callers of an HTTP server: the holder of the shared token, and those in the access file.
 
@@ -48,12 +38,14 @@ class Authenticator:
         lab: Lab,
         *,
         token: str | None,
+        token_variable: str,
         file: Path | None,
         read_only: bool,
         limits: Limits,
         on_change: OnChange,
     ) -> None:
         self._lab = lab
+        self._token_variable = token_variable
         self._read_only = read_only
         self._limits = limits
         self._on_change = on_change
@@ -70,7 +62,7 @@ class Authenticator:
         """Why the access file cannot be used now, or `None` if it can."""
         if token is not None:
             caller = Caller(SHARED_TOKEN_CALLER, read_only=read_only, limits=limits)
-            self._shared_token_caller[token_hash(_validated_token(token))] = caller
+            self._shared_token_caller[token_hash(_validated_token(token, token_variable))] = caller
 
     def start(self) -> None:
         """Read the access file for the first time. Raise `ConfigError` if no one could call."""
@@ -80,7 +72,7 @@ class Authenticator:
             raise ConfigError(
                 f"{self.file} has no callers. Add one with aptl-mcp access add."
                 if self.file
-                else f"--http needs a token. Set {TOKEN_VARIABLE}, or give --access-file. "
+                else f"--http needs a token. Set {self._token_variable}, or give --access-file. "
                 + _HOW_TO_MAKE_A_TOKEN
             )
 
@@ -171,14 +163,14 @@ class Authenticator:
                 self._lab.recorder.event("access.expire", None, {"name": caller.name})
 
 
-def _validated_token(token: str) -> bytes:
+def _validated_token(token: str, variable: str) -> bytes:
     token = token.strip()
     if len(token) < MIN_TOKEN_LENGTH:
         raise ConfigError(
-            f"{TOKEN_VARIABLE} must have at least {MIN_TOKEN_LENGTH} characters. {_HOW_TO_MAKE_A_TOKEN}"
+            f"{variable} must have at least {MIN_TOKEN_LENGTH} characters. {_HOW_TO_MAKE_A_TOKEN}"
         )
     if not re.fullmatch("[!-~]+", token):
         raise ConfigError(
-            f"{TOKEN_VARIABLE} may hold only ASCII letters, digits and punctuation. {_HOW_TO_MAKE_A_TOKEN}"
+            f"{variable} may hold only ASCII letters, digits and punctuation. {_HOW_TO_MAKE_A_TOKEN}"
         )
     return token.encode()

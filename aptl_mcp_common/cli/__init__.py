@@ -13,6 +13,7 @@ from .access.command import access
 from .approvals import approvals
 from .audit import audit
 from .call.command import call
+from .chat.command import chat
 from .check.command import check
 from .client_config.command import client_config
 from .debrief import debrief
@@ -44,6 +45,7 @@ class _ErrorReportingGroup(click.Group):
         approvals,
         audit,
         call,
+        chat,
         check,
         client_config,
         debrief,

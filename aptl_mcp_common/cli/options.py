@@ -1,10 +1,13 @@
 """Options and arguments that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 env_file_option = click.option(
     "--env-file", metavar="FILE", help="Read variables from this file, unless the environment sets them."
@@ -48,6 +51,47 @@ def access_file_option(*, required: bool) -> Callable[[Any], Any]:
         show_envvar=True,
         help="The file that lists the callers and their rights.",
     )
+
+
+def http_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say whom an HTTP server admits, and its TLS."""
+    options = [
+        access_file_option(required=False),
+        click.option(
+            "--allow-host",
+            multiple=True,
+            metavar="NAME",
+            help="Accept this name in the Host header. Repeatable.",
+        ),
+        click.option(
+            "--allow-origin",
+            multiple=True,
+            metavar="URL",
+            help="Let web pages of this origin call. Repeatable.",
+        ),
+        click.option("--tls-cert", type=EXISTING_FILE, help="Serve HTTPS with this PEM certificate chain."),
+        click.option(
+            "--tls-key", type=EXISTING_FILE, help="The certificate's key, if it is in a separate file."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:
+    """Return an option that takes a positive number."""
+    return click.option(
+        flag, type=click.IntRange(1), metavar="N", default=default, show_default=True, help=meaning
+    )
+
+
+def require_http_for(options: Iterable[str]) -> None:
+    """Refuse any of these options that was typed, for a command that runs without --http."""
+    for name in options:
+        # Ignoring an HTTP flag would let the operator trust a protection that is not in force.
+        if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --http.")
 
 
 def no_target() -> click.UsageError:

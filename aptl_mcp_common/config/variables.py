@@ -1,16 +1,18 @@
 """Expands `${NAME}` and `${NAME:-default}` in a config's strings, from the environment and `.env` files."""
 
 import io
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from dotenv.parser import parse_stream
 
 from ..errors import Problem
-from .files import is_file, read_text
+from .files import absolute, is_file, read_text
 
 MAX_ENV_FILE_BYTES = 1024 * 1024
 
@@ -83,6 +85,12 @@ def read_variables(
             pairs.append((key, value))
     variables = {name: value for name, value in (*pairs, *environment.items()) if name and value}
     return variables, list(dict.fromkeys(skipped))
+
+
+def command_variables(env_file: str | PathLike[str] | None) -> dict[str, str]:
+    """Return the variables for a command's own settings, from the environment, `env_file` and `.env`."""
+    files = [*filter(is_file, [Path(".env")]), *([absolute(env_file)] if env_file else [])]
+    return read_variables(files, os.environ)[0]
 
 
 def variables_in(text: str) -> list[str]:

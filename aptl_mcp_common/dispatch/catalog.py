@@ -187,7 +187,8 @@ class Catalog:
         """Add the config's tools, except those that it disables, and yield each problem found."""
         disabled, names = set(config.server.disabled_tools), set()
         for tool, toolset in tools:
-            name = f"{config.server.tool_prefix}_{tool.name}"
+            # The tools of a remote server have no prefix of ours.
+            name = "_".join(filter(None, [config.server.tool_prefix, tool.name]))
             names |= {name, tool.name}
             if name in disabled or tool.name in disabled:
                 continue

@@ -19,7 +19,8 @@ def instructions_for(entries: Iterable[Entry]) -> str:
     prefixes: dict[str, dict[str, None]] = {}
     for entry in entries:
         for text in filter(None, (entry.config.server.instructions, entry.toolset.instructions)):
-            prefixes.setdefault(text, {})[f"{entry.config.server.tool_prefix}_*"] = None
+            prefix = entry.config.server.tool_prefix
+            prefixes.setdefault(text, {})[f"{prefix}_*" if prefix else "All tools"] = None
     texts = sorted(prefixes, key=lambda text: -len(prefixes[text]))
     paragraphs = [f"{', '.join(prefixes[text])}: {text}" for text in texts]
     return "\n\n".join([_WARNING, *paragraphs]) if entries else ""

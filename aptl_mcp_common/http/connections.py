@@ -3,10 +3,10 @@
 import ssl
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import anyio
@@ -63,6 +63,14 @@ class Request:
         if self.sent and not self.read_only:
             return " The request was sent and may have had its effect: check before repeating it."
         return ""
+
+
+class StreamedResponse(NamedTuple):
+    """A response whose body is read as it arrives."""
+
+    status: int
+    headers: Mapping[str, str]
+    chunks: AsyncIterator[bytes]
 
 
 class _Connection:
@@ -140,7 +148,7 @@ class Connections:
     async def send(self, request: Request) -> RawResponse:
         """Send the request and return the response, whatever its status."""
         shared_slot = _AllServices.current().slots.one() if current_caller.get() else nullcontext()
-        try:
+        with self._translating_errors(request):
             async with self._slots.one(), shared_slot:
                 connection = await self._acquire(request)
                 try:
@@ -149,10 +157,34 @@ class Connections:
                     if not (request.read_only and connection.reused):
                         raise
                 return await self._exchange(self._new_connection(), request)
-        except (httpx.InvalidURL, UnicodeEncodeError) as error:
-            raise ToolError(f"The URL cannot be used: {redact(str(error))}") from None
-        except (httpx.TransportError, OSError) as error:
-            raise self._translate_error(error, request) from None
+
+    @asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[StreamedResponse]:
+        """Send the request, and yield the response before its body has arrived. The body is not decoded.
+
+        A stream may stay open for long, so it takes none of the slots of `send`: the caller limits their
+        number. Leaving the block before the body has ended closes the connection, which cancels the request.
+        """
+        idle, connection = self._idle, None
+        try:
+            with self._translating_errors(request):
+                connection = await self._acquire(request)
+                try:
+                    response = await connection.send(request, self._tls.server_name)
+                except (httpx.NetworkError, httpx.RemoteProtocolError):
+                    if not (request.read_only and connection.reused):
+                        raise
+                    await connection.close()
+                    connection = self._new_connection()
+                    response = await connection.send(request, self._tls.server_name)
+            async with aclosing(self._chunks(response, request)) as chunks:
+                yield StreamedResponse(response.status_code, response.headers, chunks)
+            if response.is_closed:
+                await self._put_back(connection, idle)
+                connection = None
+        finally:
+            if connection:
+                await connection.close()
 
     async def close(self) -> None:
         """Close the idle connections now, and the busy ones when their requests end."""
@@ -185,12 +217,31 @@ class Connections:
         except BaseException:
             await connection.close()
             raise
+        await self._put_back(connection, idle)
+        return RawResponse(response.status_code, response.headers, content, response.charset_encoding)
+
+    async def _put_back(self, connection: _Connection, idle: list[_Connection]) -> None:
         if idle is self._idle:
             connection.idle_since = time.monotonic()
             idle.append(connection)
         else:
             await connection.close()
-        return RawResponse(response.status_code, response.headers, content, response.charset_encoding)
+
+    async def _chunks(self, response: httpx.Response, request: Request) -> AsyncGenerator[bytes, None]:
+        with self._translating_errors(request):
+            async for chunk in response.aiter_raw():
+                if response.num_bytes_downloaded > self._max_bytes:
+                    raise request.failure(f"The reply to {request} is larger than {self._max_bytes:,} bytes.")
+                yield chunk
+
+    @contextmanager
+    def _translating_errors(self, request: Request) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.InvalidURL, UnicodeEncodeError) as error:
+            raise ToolError(f"The URL cannot be used: {redact(str(error))}") from None
+        except (httpx.TransportError, OSError) as error:
+            raise self._translate_error(error, request) from None
 
     async def _read(self, response: httpx.Response, request: Request) -> bytes:
         coding = response.headers.get("content-encoding", "")

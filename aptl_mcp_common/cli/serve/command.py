@@ -8,29 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from ...dispatch.limits import Limits
 from ...record import switches
 from ...shell.limits import DEFAULT_MAX_SHELLS, SHELLS
 from ..demo.command import require_posix
 from ..options import (
-    access_file_option,
+    EXISTING_FILE,
     demo_option,
     env_file_option,
+    http_options,
+    limit_option,
     no_target,
     patterns_option,
     read_only_option,
+    require_http_for,
     tool_option,
 )
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-def _limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:
-    return click.option(
-        flag, type=click.IntRange(1), metavar="N", default=default, show_default=True, help=meaning
-    )
 
 
 def _check_caller_option(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
@@ -50,7 +44,7 @@ def _check_caller_option(context: click.Context, option: click.Parameter, name: 
 @read_only_option
 @tool_option
 @patterns_option("--approve", "approve", "Make calls to tools that match wait for `aptl-mcp approvals`.")
-@click.option("--exercise", type=_FILE, help="Give the teams of this exercise file their tools.")
+@click.option("--exercise", type=EXISTING_FILE, help="Give the teams of this exercise file their tools.")
 @click.option(
     "--caller",
     metavar="NAME",
@@ -64,19 +58,11 @@ def _check_caller_option(context: click.Context, option: click.Parameter, name: 
 @click.option(
     "--http", "address", metavar="HOST:PORT", help="Serve over HTTP, at /mcp. The flags below need this."
 )
-@access_file_option(required=False)
-@click.option(
-    "--allow-host", multiple=True, metavar="NAME", help="Accept this name in the Host header. Repeatable."
-)
-@click.option(
-    "--allow-origin", multiple=True, metavar="URL", help="Let web pages of this origin call. Repeatable."
-)
-@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
-@click.option("--tls-key", type=_FILE, help="The certificate's key, if it is in a separate file.")
-@_limit_option("--max-calls", Limits.calls, "The most calls that a caller may have running.")
-@_limit_option("--max-rate", Limits.rate, "The most calls per second for a caller.")
-@_limit_option("--max-shells", DEFAULT_MAX_SHELLS, "The most sessions and running commands for a caller.")
-@_limit_option("--max-body", Limits.body, "The most bytes in a request.")
+@http_options
+@limit_option("--max-calls", Limits.calls, "The most calls that a caller may have running.")
+@limit_option("--max-rate", Limits.rate, "The most calls per second for a caller.")
+@limit_option("--max-shells", DEFAULT_MAX_SHELLS, "The most sessions and running commands for a caller.")
+@limit_option("--max-body", Limits.body, "The most bytes in a request.")
 def serve(
     targets: tuple[str, ...],
     env_file: str | None,
@@ -131,10 +117,7 @@ def serve(
             raise click.UsageError("Over HTTP, a caller's name comes from its token. Leave out --caller.")
         run(_http_front_end(address, read_only, http))
         return
-    for name in http:
-        # Ignoring an HTTP flag would let the operator trust a protection that is not in force.
-        if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"--{name.replace('_', '-')} needs --http.")
+    require_http_for(http)
     from ...frontends.mcp.stdio import serve_stdio
     from ...tool import LOCAL_CALLER
 

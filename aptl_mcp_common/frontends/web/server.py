@@ -12,10 +12,11 @@ from pathlib import Path
 
 import uvicorn
 
-from ...access.authenticator import Authenticator, token_from_environment
+from ...access.authenticator import TOKEN_VARIABLE, Authenticator
 from ...access.control import Control
 from ...access.instructor_tools import NAMING_CONFIG, instructor_toolset
 from ...access.members import Lab
+from ...config.variables import command_variables
 from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits
 from ...errors import ConfigError, ToolError
@@ -43,7 +44,8 @@ class HttpSettings:
 
     address: str
     token: str | None = field(default=None, repr=False)
-    """A token for all tools. By default, the value of `APTL_MCP_TOKEN`, if that is set."""
+    """A token for all tools. By default, the value of `token_variable`, if that is set."""
+    token_variable: str = TOKEN_VARIABLE
     access_file: Path | None = None
     allow_hosts: Sequence[str] = ()
     allow_origins: Sequence[str] = ()
@@ -75,7 +77,9 @@ class HttpServer:
         self._runtime = runtime
         self._addresses = Addresses(settings.address, settings.allow_hosts, settings.allow_origins)
         self._tls = _tls_context(settings.tls_cert, settings.tls_key)
-        token = token_from_environment(runtime.env_file) if settings.token is None else settings.token
+        token = settings.token
+        if token is None:
+            token = command_variables(runtime.env_file).get(settings.token_variable)
         if token:
             runtime.secrets.add(token.strip())
         lab = Lab(
@@ -88,6 +92,7 @@ class HttpServer:
         self._authenticator = Authenticator(
             lab,
             token=token,
+            token_variable=settings.token_variable,
             file=settings.access_file,
             read_only=settings.read_only,
             limits=settings.limits,

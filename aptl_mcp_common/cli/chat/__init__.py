@@ -1,0 +1,1 @@
+"""The `aptl-mcp chat` command."""

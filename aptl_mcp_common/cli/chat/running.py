@@ -1,0 +1,102 @@
+"""Builds the agent for `chat`, and serves it or asks it one question."""
+
+import asyncio
+import gc
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+import click
+
+from ...config.variables import command_variables
+from ...dispatch.callers import Caller
+from ...dispatch.limits import Limits
+from ...errors import ConfigError
+from ...frontends.chat.agent import Agent, Chat
+from ...frontends.chat.settings import KEY_VARIABLE, ChatSettings
+from ...runtime import Runtime
+from ...util.signals import cancel_on_stop_signal
+from ...util.text import printable
+from ..output import say
+
+# One key may stand for a whole class, and each chat may run several calls at once.
+_CALLS_AT_ONCE = 256
+_CALLS_PER_SECOND = 1000
+
+
+def run_agent(
+    use: Callable[[Agent], Awaitable[None]],
+    targets: Sequence[str],
+    env_file: str | None,
+    *,
+    only_tools: Sequence[str],
+    approve: Sequence[str],
+    allow_writes: bool,
+) -> None:
+    """Call `use` with an agent for the targets, or for the remote MCP server if there are none."""
+    settings = ChatSettings.read(command_variables(env_file))
+    if bool(targets) == bool(settings.mcp_url):
+        raise ConfigError("Give either targets, such as knowledge or wazuh, or the variable MCP_URL.")
+
+    async def main() -> None:
+        with cancel_on_stop_signal():
+            async with AsyncExitStack() as stack:
+                build = partial(Runtime, env_file=env_file, only_tools=only_tools, approve=approve)
+                if targets:
+                    runtime = build(*targets)
+                else:
+                    from ...frontends.chat.remote import RemoteServer
+
+                    stack.push_async_callback((server := RemoteServer(settings)).close)
+                    remote = await server.discover()
+                    runtime = build(remote.config, tools=remote.tools)
+                await use(Agent(runtime, settings, allow_writes=allow_writes))
+
+    try:
+        asyncio.run(main())
+    except asyncio.CancelledError:
+        raise click.Abort from None
+
+
+async def serve(agent: Agent, address: str, flags: Mapping[str, Any]) -> None:
+    """Serve the agent over HTTP until a signal asks to stop."""
+    from ...frontends.chat.http import ChatFrontEnd
+    from ...frontends.web.server import HttpServer, HttpSettings
+
+    settings = HttpSettings(
+        address=address,
+        token_variable=KEY_VARIABLE,
+        access_file=flags["access_file"],
+        allow_hosts=flags["allow_host"],
+        allow_origins=flags["allow_origin"],
+        tls_cert=flags["tls_cert"],
+        tls_key=flags["tls_key"],
+        limits=Limits(calls=_CALLS_AT_ONCE, rate=_CALLS_PER_SECOND, body=flags["max_body"]),
+    )
+    front_end = partial(ChatFrontEnd, agent=agent, chats_per_second=flags["max_rate"])
+    server = HttpServer(agent.runtime, settings, [front_end])
+    gc.freeze()  # see `start_server`
+    await server.serve()
+
+
+async def ask(agent: Agent, question: str) -> None:
+    """Print the answer to stdout as it arrives, and the tools' activity to stderr."""
+    agent.runtime.require_writable_record()
+    try:
+        async with agent.runtime:
+            await Chat(agent, Caller(), _Terminal(), {"stream": True}).answer(
+                [{"role": "user", "content": question}]
+            )
+    finally:
+        await agent.provider.close()
+    say("")
+
+
+class _Terminal:
+    async def text(self, piece: str) -> None:
+        click.echo(printable(piece).encode(), nl=False)
+
+    async def activity(self, description: str, *, done: bool) -> None:
+        if not done:
+            say(f"[{description}]", err=True)

@@ -1,0 +1,1 @@
+"""The chat service: an OpenAI-compatible API that answers questions with a runtime's tools."""

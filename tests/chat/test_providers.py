@@ -1,0 +1,179 @@
+"""The ways in which providers differ, played by a scripted one."""
+
+import asyncio
+import json
+
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aptl_mcp_common.frontends.chat.images import ImageFilter, without_images
+from aptl_mcp_common.frontends.chat.turns import Turn
+from support.chat import PROVIDER_KEY, call_delta, calls, chat_service, chunk, in_turn, results, says, stream
+from support.https import HANG_UP, Answer
+
+A, B = '{"text": "a"}', '{"text": "b"}'
+SIGNED = {"google": {"thought_signature": "abc"}}
+TWO_CALLS = {
+    "pieces that take turns": [
+        call_delta("f", "", index=0, id="1"),
+        call_delta("f", B[:5], index=1, id="2"),
+        call_delta(None, A, index=0),
+        call_delta(None, B[5:], index=1),
+    ],
+    "no index": [call_delta("f", A[:5], id="1"), call_delta(None, A[5:]), call_delta("f", B, id="2")],
+    "no index and empty ids": [call_delta("f", A, id=""), call_delta("f", B, id="")],
+    "always index 0, and objects": [
+        call_delta("f", {"text": "a"}, index=0, id="1"),
+        call_delta("f", {"text": "b"}, index=0, id="2"),
+    ],
+    "one id for both": [call_delta("f", A, index=0, id="1"), call_delta("f", B, index=1, id="1")],
+    "the id and name in every delta": [
+        call_delta("f", piece, index=n, id=str(n))
+        for n, text in enumerate([A, B])
+        for piece in (text[:5], text[5:], "")
+    ],
+}
+
+
+@pytest.mark.parametrize("chunks", TWO_CALLS.values(), ids=TWO_CALLS)
+def test_streamed_calls_are_put_together(chunks):
+    turn = Turn()
+    for one in chunks:
+        turn.add(one)
+    turn.give_unique_ids(ids := set())
+
+    assert [(call.name, call.arguments()) for call in turn.calls] == [
+        ("f", {"text": "a"}),
+        ("f", {"text": "b"}),
+    ]
+    assert len(ids - {""}) == 2
+
+
+@pytest.mark.parametrize("signature", [call_delta(extra_content=SIGNED), chunk(extra_content=SIGNED)])
+async def test_a_providers_own_keys_are_sent_back(signature):
+    thinking = [chunk(reasoning_content="Let me "), chunk(reasoning_content="think.", reasoning="Hm.")]
+    first = stream(*thinking, call_delta("lab_echo", "", id=""), signature, chunk("stop"))
+    async with chat_service(in_turn(first, says("Done."))) as service:
+        assert (await service.streamed()).startswith("Done.")
+
+    assistant, result = service.provider.last.json["messages"][-2:]
+    (call,) = assistant["tool_calls"]
+    assert (assistant["reasoning_content"], assistant["reasoning"]) == ("Let me think.", "Hm.")
+    assert (call["extra_content"], call["function"]["arguments"], call["id"]) == (
+        SIGNED,
+        "{}",
+        result["tool_call_id"],
+    )
+    assert service.tools.ran == [{}]
+
+
+@pytest.mark.parametrize("arguments", ['{"text": ', "[1]", '{"text": NaN}', "[" * 5000])
+async def test_broken_arguments_get_an_error_and_stay_out_of_the_history(arguments):
+    async with chat_service(in_turn(calls("lab_echo", arguments=arguments), says("Sorry."))) as service:
+        await service.ask()
+
+    assert "not a valid JSON object" in results(service.provider.last)[0]["error"]
+    assert service.provider.last.json["messages"][-2]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert service.tools.ran == []
+
+
+async def test_no_call_is_run_after_the_model_was_cut_off():
+    async with chat_service(stream(call_delta("lab_echo", "{}", id="1"), chunk("length"))) as service:
+        assert "cut off" in await service.streamed()
+
+    assert service.tools.ran == []
+
+
+async def test_calls_past_the_limit_of_a_round_are_answered_but_not_run():
+    async with chat_service(in_turn(calls(*["lab_echo"] * 17), says("Done."))) as service:
+        await service.ask()
+
+    assert [reply["success"] for reply in results(service.provider.last)] == [True] * 16 + [False]
+
+
+async def test_a_busy_provider_is_asked_again_and_no_tool_runs_twice():
+    gemini = Answer([{"error": {"message": "Slow down", "details": [{"retryDelay": "0.01s"}]}}], 429)
+    busy = Answer(status=503, headers={"retry-after": "0.01"})
+    async with chat_service(in_turn(calls("lab_echo"), gemini, busy, says("Done."))) as service:
+        assert (await service.ask()).startswith("Done.")
+
+    assert (len(service.provider.requests), service.tools.ran) == (4, [{}])
+
+
+async def test_a_connection_that_the_provider_closed_is_replaced():
+    async with chat_service(in_turn(calls("lab_echo"), HANG_UP, says("Done."))) as service:
+        assert (await service.ask()).startswith("Done.")
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "cause"),
+    [
+        (Answer({"error": {"message": f"Wrong key {PROVIDER_KEY[:12]}***"}}, 401), 502, "LLM_API_KEY"),
+        (Answer({"error": {"message": "No money", "code": "insufficient_quota"}}, 429), 429, "No money"),
+        (Answer([{"error": {"message": "Later", "details": [{"retryDelay": "390s"}]}}], 429), 429, "Later"),
+        (Answer({"error": {"message": f"Too long for {PROVIDER_KEY}"}}, 400), 400, "Too long"),
+        (Answer(status=302, headers={"location": "https://elsewhere.invalid"}), 502, "302"),
+        ({"error": f"No model, says {PROVIDER_KEY}"}, 502, "No model"),
+        ("<html>", 502, "not a chat completion"),
+        ({"choices": []}, 502, "no answer"),
+        ({"choices": [{"message": {"tool_calls": [1]}}]}, 502, "not a chat completion"),
+    ],
+)
+async def test_a_failure_is_an_error_without_the_key_and_the_client_does_not_repeat_it(
+    failure, status, cause
+):
+    async with chat_service(in_turn(calls("lab_echo"), failure)) as service:
+        with pytest.raises(openai.APIStatusError) as raised:
+            await service.ask()
+
+    assert (raised.value.status_code, service.tools.ran, len(service.provider.requests)) == (status, [{}], 2)
+    assert cause in raised.value.body["message"]
+    assert PROVIDER_KEY[:12] not in raised.value.response.text
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"), [([{"error": {"message": "Overloaded"}}], "Overloaded"), ([], "ended before")]
+)
+async def test_a_stream_that_fails_keeps_its_text_and_runs_no_call(ending, cause):
+    script = stream(chunk(content="So far"), call_delta("lab_echo", "{}", id="1"), *ending, done=False)
+    async with chat_service(script) as service:
+        response = await service.http.post(
+            "chat/completions", json={"messages": [{"role": "user", "content": "Hi"}], "stream": True}
+        )
+
+    *_, text, error, done = [event.removeprefix("data: ") for event in response.text.strip().split("\n\n")]
+    assert json.loads(text)["choices"][0]["delta"] == {"content": "So far"}
+    assert cause in json.loads(error)["error"]["message"]
+    assert (done, service.tools.ran, len(service.provider.requests)) == ("[DONE]", [], 1)
+
+
+async def test_events_may_be_cut_anywhere_and_the_stream_may_stay_open():
+    event = (
+        f": ping\r\n\r\ndata:{json.dumps(chunk(content='é'), ensure_ascii=False)}\r\n\r\ndata: [DONE]\r\n\r\n"
+    )
+    pieces = [bytes([byte]) for byte in event.encode()]
+    async with chat_service(stream(*pieces, asyncio.Event().wait)) as service:
+        assert await service.streamed() == "é"
+
+
+async def test_a_provider_that_never_answers_times_out():
+    async with chat_service(
+        lambda request: asyncio.Event().wait(), variables={"REQUEST_TIMEOUT_MS": "200"}
+    ) as service:
+        with pytest.raises(openai.APIStatusError, match="REQUEST_TIMEOUT_MS") as raised:
+            await service.streamed()
+
+    assert raised.value.status_code == 504
+
+
+@given(st.lists(st.sampled_from(["!", "[", "<", "i", "mg", "IMG", "pic", "ture", "x", " "]) | st.just("!![")))
+def test_the_filter_gives_the_same_text_however_it_is_cut(pieces):
+    images = ImageFilter()
+
+    shown = "".join(map(images.feed, pieces)) + images.flush()
+
+    assert shown == without_images("".join(pieces))
+    assert "![" not in shown
+    assert "<img" not in shown.lower()
