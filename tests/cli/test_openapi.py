@@ -289,3 +289,11 @@ def test_a_spec_with_wazuhs_login_points_to_that_auth_type():
 
     assert "--auth wazuh-jwt" in imported(spec).stdout
     assert "wazuh-jwt" not in imported(spec, "--auth", "wazuh-jwt", "--output", "other.json").stdout
+
+
+def test_a_pattern_for_a_file_is_named():
+    schema = {"properties": {"scan": {**TEXT, "format": "binary", "pattern": "xml$"}}}
+
+    result = imported(spec_with({"requestBody": {"content": {"multipart/form-data": {"schema": schema}}}}))
+
+    assert "its file scan has a pattern that only the service will check" in result.stdout

@@ -102,6 +102,8 @@ class BodyBuilder:
         for key in dict.fromkeys([*schema["properties"], *needed]):
             field = schema["properties"].get(key, {})
             is_file = _is_file(field)
+            if is_file and "pattern" in field:  # Specs use it for the file's name as well as for its content.
+                self.notes.append(f"its file {key} has a pattern that only the service will check")
             if is_file:
                 field = {
                     "type": "string",
