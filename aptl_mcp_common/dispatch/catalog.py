@@ -11,7 +11,7 @@ from ..blocks import kinds_in
 from ..config.models import Config
 from ..errors import ConfigError, Problem, UnusableToolsError, suggestion
 from ..tool import LimitedResource, Tool, Toolset
-from ..util.logs import log_fault
+from ..util.logs import log_fault, logger
 from ..util.waiting import in_background
 from ..validation.arguments import Arguments
 
@@ -133,8 +133,9 @@ class Catalog:
     def add_built_in(self, config: Config, toolset: Toolset) -> None:
         """Add a toolset that holds nothing, in place of one that was added with the same config before."""
         self.entries = {name: entry for name, entry in self.entries.items() if entry.config is not config}
-        if problems := list(self._add(config, [(tool, toolset) for tool in toolset.tools])):
-            raise UnusableToolsError(Problem(config.server.name, problem) for problem in problems)
+        # A config that has one of the names keeps it, since the operator did not ask for these tools.
+        for problem in self._add(config, [(tool, toolset) for tool in toolset.tools]):
+            logger.warning("%s: %s", config.server.name, problem)
 
     def require_matches(self, patterns: Iterable[str]) -> None:
         """Raise `ConfigError` for a pattern that matches no tool, since it is probably a typo."""
