@@ -58,7 +58,8 @@ def simple_commands(line: str) -> Iterator[SimpleCommand]:
 
 def pieces_of(line: str) -> list[str]:
     """Return the text between a line's unquoted `;`, `|`, `&`, `&&` and `||`, as it was typed."""
-    pieces, start = [], 0
+    pieces: list[str] = []
+    start = 0
     for token in _TOKEN.finditer(line):
         if token.lastgroup == "operator" and token[0][0] in ";|&" and len(pieces) < _MAX_PIECES - 1:
             pieces.append(line[start : token.start()])
