@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from ...channels.base import Channel
+from ...channels.markers import MarkerScanner, new_token, number_in
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
@@ -13,7 +14,6 @@ from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
-from ..output.markers import MarkerScanner, new_token, number_in
 from .base import START_TIMEOUT
 from .encoding import Transcoder, as_target_bytes
 from .process_table import ChannelProcesses

@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 from ...channels.base import Channel
+from ...channels.markers import MarkerScanner, new_token
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
@@ -21,7 +22,6 @@ from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
-from ..output.markers import MarkerScanner, new_token
 from .base import START_TIMEOUT, OutputSinks, Shell
 from .encoding import Transcoder
 from .process_table import ChannelProcesses

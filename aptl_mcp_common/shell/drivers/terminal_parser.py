@@ -18,10 +18,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...channels.markers import MarkerScanner, new_token, number_in
 from ...channels.sinks import Sink, discard
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
-from ..output.markers import MarkerScanner, new_token, number_in
 from .base import OutputSinks
 
 _END_MESSAGE = re.compile(rb"[EX](\d{1,3}) (\w+) (.*)", re.DOTALL)

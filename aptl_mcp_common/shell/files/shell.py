@@ -15,6 +15,7 @@ from importlib.resources import files
 
 from ...channels.base import Channel, Transport
 from ...channels.filesystem import MAX_ENTRIES, NO_REASON_GIVEN, Status
+from ...channels.markers import MarkerScanner, new_token
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import NoFileAccessError
@@ -23,7 +24,6 @@ from ...util.waiting import ChangeNotifier
 from ..dialects.login import in_sh
 from ..machine import Machine
 from ..output.capture import Tail
-from ..output.markers import MarkerScanner, new_token
 
 _FIELDS = rb"([0-9a-f]+) (\d+) (-?\d+) (\d+) (\d+)"
 _ENTRY = re.compile(_FIELDS + rb" \./([^/]+)/\n")  # a file name may contain anything but a slash
