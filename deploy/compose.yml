@@ -6,7 +6,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    command: [serve, red, wazuh, --http, "0.0.0.0:8000", --allow-host, "localhost,127.0.0.1", --record-sessions]
+    command: [serve, red, wazuh, --http, "0.0.0.0:8000", --allow-host, "localhost,127.0.0.1,mcp", --record-sessions]
     environment:
       APTL_MCP_ACCESS_FILE: /state/access.json
       RED_SSH_HOST: ${RED_SSH_HOST:?the name or address of Kali on the lab's network}
@@ -25,7 +25,7 @@ services:
     secrets: [lab_key]
     volumes:
       - state:/state
-    healthcheck:
+    healthcheck: &ready
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/ready', timeout=3)"]
       interval: 15s
     read_only: true
@@ -34,6 +34,50 @@ services:
     security_opt: ["no-new-privileges:true"]
     sysctls:
       net.ipv4.ip_forward: 0 # the container is on both teams' networks, and must not route between them
+    restart: unless-stopped
+
+  # These two start only with `--profile chat`.
+  chat:
+    profiles: [chat]
+    image: aptl-mcp:0.1.0
+    command: [chat, --http, "0.0.0.0:8000", --allow-host, chat]
+    environment:
+      MCP_URL: http://mcp:8000/mcp
+      MCP_SERVER_TOKEN:
+      AGENT_API_KEY:
+      AGENT_MODEL_ID:
+      LLM_BASE_URL:
+      LLM_API_KEY:
+      LLM_MODEL:
+      MAX_TOOL_ROUNDS:
+      REQUEST_TIMEOUT_MS:
+    depends_on:
+      mcp: {condition: service_healthy}
+    volumes:
+      - chat-state:/state
+    healthcheck: *ready
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+
+  open-webui:
+    profiles: [chat]
+    image: ghcr.io/open-webui/open-webui:v0.12.4
+    environment:
+      OPENAI_API_BASE_URL: http://chat:8000/v1
+      OPENAI_API_KEY: ${AGENT_API_KEY:-}
+      # Names its requests for titles and tags, so that they get no tools.
+      OPENAI_API_CONFIGS: '{"0":{"headers":{"X-Task":"{{TASK}}"}}}'
+      ENABLE_OLLAMA_API: "false"
+      OFFLINE_MODE: "true"
+    depends_on:
+      chat: {condition: service_healthy}
+    ports:
+      - 127.0.0.1:3000:8080
+    volumes:
+      - open-webui:/app/backend/data
     restart: unless-stopped
 
 networks:
@@ -50,3 +94,5 @@ secrets:
 
 volumes:
   state:
+  chat-state:
+  open-webui:

@@ -11,6 +11,7 @@ import yaml
 from aptl_mcp_common import __version__
 from aptl_mcp_common.cli import main
 from aptl_mcp_common.config.shipped import shipped_configs
+from aptl_mcp_common.frontends.chat.settings import KEY_VARIABLE, ChatSettings
 from support.outside import PROJECT, program
 from support.pages import examples
 from support.shared_lab import IDLE_API, TOKEN, add_caller, bearer, shared_lab
@@ -116,3 +117,36 @@ def test_the_image_and_compose_agree_with_the_program():
     assert re.findall("^USER (.+)", (PROJECT / "deploy/Dockerfile").read_text(), re.MULTILINE) == [
         "10001:10001"
     ]
+
+
+def test_the_chart_runs_the_chat_service_with_flags_that_it_takes():
+    chat = {"targets": ["wazuh", "red"], "tools": ["kali_read_*"], "allowWrites": True}
+    values = {
+        **AUTH,
+        "recordSessions": True,
+        "limits": {"shells": 3},
+        "ingress": {"domain": "lab.example", "tlsSecret": "tls"},
+    }
+    objects = rendered({**values, "servers": {"ask": {"chat": chat}, "remote": {"chat": {}, "replicas": 3}}})
+    (container,) = pod_of(objects, "ask")["containers"]
+    name, *words = container["args"]
+
+    given = main.commands[name].make_context(name, words).params
+
+    assert (name, given["targets"], given["only_tools"]) == ("chat", ("wazuh", "red"), ["kali_read_*"])
+    assert given["allow_writes"]
+    assert "AGENT_API_KEY" in [variable["name"] for variable in container["env"]]
+    assert objects["Ingress", "lab-ask"]["spec"]["rules"][0]["http"]["paths"][0]["path"] == "/v1"
+    assert pod_of(objects, "remote")["containers"][0]["args"][:2] == ["chat", "--http=0.0.0.0:8000"]
+    assert "one replica" in helm({**AUTH, "servers": {"ask": {"chat": chat, "replicas": 2}}}).stderr
+
+
+def test_compose_joins_open_webui_to_the_chat_service_and_that_to_the_mcp_server():
+    services = yaml.safe_load((PROJECT / "deploy/compose.yml").read_text())["services"]
+    name, *words = services["chat"]["command"]
+    known = {field.alias for field in ChatSettings.model_fields.values()} | {KEY_VARIABLE}
+
+    assert main.commands[name].make_context(name, words).params["allow_host"] == ("chat",)
+    assert services["chat"]["environment"].keys() <= known
+    assert "localhost,127.0.0.1,mcp" in services["mcp"]["command"]
+    assert re.search(r":v\d+\.\d+\.\d+$", services["open-webui"]["image"])

@@ -19,6 +19,10 @@ auth:
 #   envSecret   a Secret of further variables, such as passwords
 #   filesSecret a Secret of keys and CA files, which appear in /etc/aptl-mcp/files
 #   resources   overrides the resources below
+#   chat        run the chat service instead of an MCP server, with these keys:
+#     targets     the shipped servers whose tools it uses, beside any `config`. With neither, set MCP_URL in `env`
+#     tools       patterns, as in --tool. With targets that have shells, it can have only one replica
+#     allowWrites also offer the tools that write
 servers:
   red:
     replicas: 1
@@ -28,7 +32,7 @@ servers:
 env: {} # variables for every server, such as OTEL_EXPORTER_OTLP_ENDPOINT
 allowOrigins: []
 allowHosts: [] # in addition to the host names of each server's Service and Ingress
-recordSessions: false
+recordSessions: false # this and the limits are for MCP servers, not for the chat service
 limits: {} # any of calls, rate, shells and body, as in --max-calls
 
 # Each replica keeps its record and host keys on a volume that outlives it.

@@ -14,10 +14,22 @@ app.kubernetes.io/component: {{ .name | quote }}
 {{ kindIs "string" .server.config | ternary .server.config (toJson .server.config) }}
 {{- end }}
 
+{{/* The names of the shipped servers that the entry runs, as a JSON list. */}}
+{{- define "aptl.shipped" -}}
+{{- if hasKey .server "chat" }}
+{{- .server.chat.targets | default list | toJson }}
+{{- else }}
+{{- empty .server.config | ternary (list .name) list | toJson }}
+{{- end }}
+{{- end }}
+
 {{- define "aptl.replicas" -}}
-{{- $hasShells := has .name (list "blue" "red" "reverse") }}
+{{- $hasShells := false }}
+{{- range include "aptl.shipped" . | mustFromJson }}
+{{- $hasShells = or $hasShells (has . (list "blue" "red" "reverse")) }}
+{{- end }}
 {{- if .server.config }}
-{{- $hasShells = not (empty (include "aptl.config" . | mustFromJson).containers) }}
+{{- $hasShells = or $hasShells (not (empty (include "aptl.config" . | mustFromJson).containers)) }}
 {{- end }}
 {{- $replicas := dig "replicas" 1 .server | int }}
 {{- if and $hasShells (gt $replicas 1) }}

@@ -30,7 +30,7 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
-          - path: /mcp
+          - path: {{ hasKey $server "chat" | ternary "/v1" "/mcp" }}
             pathType: Prefix
             backend:
               service:

@@ -1,6 +1,7 @@
 {{- range $name, $server := .Values.servers }}
 {{- $this := dict "root" $ "name" $name "server" $server }}
 {{- $auth := $.Values.auth }}
+{{- $isChat := hasKey $server "chat" }}
 ---
 # Even a server without shells is a StatefulSet, because each replica's record must outlive it.
 apiVersion: apps/v1
@@ -40,18 +41,31 @@ spec:
         - name: aptl-mcp
           image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
           args:
-            - serve
-            - {{ empty $server.config | ternary $name "/etc/aptl-mcp/config/config.json" | quote }}
+            - {{ $isChat | ternary "chat" "serve" }}
+            {{- range include "aptl.shipped" $this | mustFromJson }}
+            - {{ quote . }}
+            {{- end }}
+            {{- if $server.config }}
+            - /etc/aptl-mcp/config/config.json
+            {{- end }}
             - --http=0.0.0.0:8000
             - {{ include "aptl.hosts" $this | print "--allow-host=" | quote }}
             {{- range $.Values.allowOrigins }}
             - {{ print "--allow-origin=" . | quote }}
             {{- end }}
-            {{- range $limit, $value := $.Values.limits }}
-            - --max-{{ $limit }}={{ int $value }}
-            {{- end }}
             {{- if $auth.accessSecret }}
             - --access-file=/etc/aptl-mcp/access/access.json
+            {{- end }}
+            {{- if $isChat }}
+            {{- range $server.chat.tools }}
+            - {{ print "--tool=" . | quote }}
+            {{- end }}
+            {{- if and $server.chat.allowWrites (not $server.readOnly) }}
+            - --allow-writes
+            {{- end }}
+            {{- else }}
+            {{- range $limit, $value := $.Values.limits }}
+            - --max-{{ $limit }}={{ int $value }}
             {{- end }}
             {{- if $server.readOnly }}
             - --read-only
@@ -59,11 +73,12 @@ spec:
             {{- if $.Values.recordSessions }}
             - --record-sessions
             {{- end }}
+            {{- end }}
           env:
             - name: APTL_STATE_DIR
               value: /state
             {{- if or $auth.token $auth.tokenSecret }}
-            - name: APTL_MCP_TOKEN
+            - name: {{ $isChat | ternary "AGENT_API_KEY" "APTL_MCP_TOKEN" }}
               valueFrom:
                 secretKeyRef:
                   name: {{ $auth.tokenSecret | default (print $.Release.Name "-token") | quote }}
