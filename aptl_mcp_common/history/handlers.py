@@ -6,7 +6,7 @@ import re
 from ..config.history import History, Upstream
 from ..errors import ToolError
 from ..tool import CallContext, Reply
-from ..util.catalogue_ids import parse_id
+from ..util.catalogue_ids import cves_in, parse_id, without_cves
 from . import offline, proxy
 from .arguments import ContextArguments, LeadsArguments, SearchArguments, VulnerabilityArguments
 from .reader import HistoryReader
@@ -17,6 +17,7 @@ from .view import Fix, View
 _UPSTREAM_HITS = 50
 """The service is always asked for this many, so that a short reply does not show that some were withheld."""
 _LOOKUPS_AT_ONCE = 8
+_NO_HITS_NOTE = "Nothing matches, or Security Context's answer could not be read."
 
 
 class Handlers:
@@ -71,11 +72,12 @@ class Handlers:
             return await self._reader.run(
                 arguments.ref, lambda view: offline.search(self._reader, view, query, most, limit)
             )
-        records = await _look_up(self._upstream, await self._upstream.search(query, _UPSTREAM_HITS))
+        records = await _look_up(self._upstream, await _hits(self._upstream, query))
 
         def reply(view: View) -> Json:
             shown = filter(None, (self._filtered(record, view) for record in records))
-            return offline.search_reply(query, [*map(proxy.search_row, shown)][:most], limit)
+            rows = [*map(proxy.search_row, shown)][:most]
+            return offline.search_reply(query, rows, limit, **({} if rows else {"note": _NO_HITS_NOTE}))
 
         return await self._reader.run(arguments.ref, reply)
 
@@ -109,8 +111,18 @@ def _fixes(view: View, listed: Context | None) -> list[Fix]:
     return proxy.fixes_with(listed, view) if listed else [*view.fixes.values()]
 
 
+async def _hits(upstream: UpstreamClient, query: str) -> list[str]:
+    """Return the CVE ids in a query, and then the service's hits for its other words.
+
+    An id is not searched for, as that would find the records that mention a withheld CVE.
+    """
+    words = without_cves(query).strip()
+    found = await upstream.search(words, _UPSTREAM_HITS) if words else []
+    return list(dict.fromkeys([*cves_in(query), *found]))
+
+
 async def _look_up(upstream: UpstreamClient, ids: list[str]) -> list[Json | None]:
-    """Fetch each hit's record. If one look-up fails, so does the search, as it would be incomplete."""
+    """Fetch each hit's record. If the service cannot be reached for one of them, the search fails."""
     slots = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
 
     async def look_up(record_id: str) -> Json | None:

@@ -1,7 +1,6 @@
 """Filters what Security Context says through a view, so that it shows no more than the clone would."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ..knowledge.records import without_empty
 from ..knowledge.snapshot.product import Product
@@ -29,9 +28,9 @@ def fixes_with(context: Context, view: View) -> list[Fix]:
             listed -= ancestors_among(commit_links(" ".join(cve.references or ()).lower()))
     for cve_id in view.withheld:
         listed -= view.project.advisories[cve_id].cited
-    known = (view.fixes.get(sha) or Fix(graph.commits[sha], set()) for sha in listed)
-    confirmed = view.listable(replace(fix, found_by={*fix.found_by, "upstream"}) for fix in known)
-    return [*(view.fixes | confirmed).values()]
+    # The view's own fixes are not marked as the service's, since a missing mark would point at such a commit.
+    added = view.listable(Fix(graph.commits[sha], {"upstream"}) for sha in listed - view.fixes.keys())
+    return [*view.fixes.values(), *added.values()]
 
 
 def filtered_record(record: Json, view: View, product: Product) -> Json | None:

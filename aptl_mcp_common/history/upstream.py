@@ -85,7 +85,10 @@ class UpstreamClient:
         try:
             return Context.model_validate_json(response.text, strict=True)
         except ValidationError:
-            raise _unknown_shape() from None
+            raise ToolError(
+                "Security Context answered in a form that this server cannot filter, so nothing is shown. "
+                "Tell the operator."
+            ) from None
 
     async def prepare(self, tool: str, repo: str, wait: int) -> None:
         """Have the service build its context. Its reply describes today's code, so it is dropped."""
@@ -97,15 +100,25 @@ class UpstreamClient:
         return record if record and record["id"].lower() == record_id.lower() else None
 
     async def search(self, query: str, limit: int) -> list[str]:
-        """Return the ids that the service finds, in its order."""
+        """Return the ids that the service finds, in its order. A reply in an unknown form gives none.
+
+        That may be how the service says that nothing matches, which must look like hits that are withheld.
+        """
         text = await self._call("search_vulnerabilities", query=query, limit=limit) or ""
         showing, ids = _SHOWING.findall(text), _HIT.findall(text)
         if showing != [str(len(ids))]:
-            raise _unknown_shape()
+            logger.warning("history.upstream answered a search in an unknown form, so no hit is shown.")
+            return []
         return list(dict.fromkeys(ids))[:limit]
 
     async def _call(self, tool: str, **arguments: object) -> str | None:
-        """Call a tool in a new MCP session, and return its text, or `None` if the tool failed."""
+        """Call a tool in a new MCP session, and return its text, or `None` if the call failed in any way.
+
+        The service may report an unknown id by any kind of failure, and a withheld id must look the same.
+
+        Raises:
+            ToolError: No session could be started, which does not depend on the arguments.
+        """
         headers = {"accept": "application/json, text/event-stream"}
 
         async def post(**message: object) -> Response:
@@ -114,13 +127,14 @@ class UpstreamClient:
         if session := (await post(id=1, method="initialize", params=_HELLO)).headers.get("mcp-session-id"):
             headers["mcp-session-id"] = session
         await post(method="notifications/initialized")
-        response = await post(id=2, method="tools/call", params={"name": tool, "arguments": arguments})
         try:
+            response = await post(id=2, method="tools/call", params={"name": tool, "arguments": arguments})
             result = _last_message(response)["result"]
             texts = [block["text"] for block in result["content"] if block["type"] == "text"]
             return None if result.get("isError") else "\n\n".join(texts)
-        except (LookupError, TypeError, ValueError, RecursionError):
-            raise _unknown_shape() from None
+        except (ToolError, LookupError, TypeError, ValueError, RecursionError):
+            logger.warning("history.upstream gave no result for %s.", tool)
+            return None
 
 
 async def _request(client: HTTPClient, method: str, path: str, **options: Any) -> Response:
@@ -131,13 +145,6 @@ async def _request(client: HTTPClient, method: str, path: str, **options: Any) -
         raise ToolError(
             "Security Context did not answer, or refused. Try again later; the server's log has the reason."
         ) from None
-
-
-def _unknown_shape() -> ToolError:
-    return ToolError(
-        "Security Context answered in a form that this server cannot filter, so nothing is shown. "
-        "Tell the operator."
-    )
 
 
 def _last_message(response: Response) -> Any:
@@ -153,12 +160,10 @@ def _parse_record(markdown: str) -> Json | None:
     """Read the known fields of a record. One that lacks its id, products or description gives `None`."""
     top, *parts = re.split(r"^## (.*)$", markdown.strip(), flags=re.MULTILINE)
     sections = {name.strip(): text for name, text in zip(parts[::2], parts[1::2], strict=True)}
-    first, *lines = map(clean_text, top.split("\n")[:20])
+    first, *lines = (clean_text(line[:_MAX_SECTION_CHARS]) for line in top.split("\n", 20)[:20])
 
     def field(pattern: str) -> str:
-        return next(
-            (found[1] for line in lines if (found := re.match(pattern, line[:_MAX_SECTION_CHARS]))), ""
-        )
+        return next((found[1] for line in lines if (found := re.match(pattern, line))), "")
 
     heading, affected = _RECORD_HEADING.fullmatch(first), field(r"\*\*Affected:\*\* (.+)")
     if not (heading and affected and sections.get("Description", "").strip()):

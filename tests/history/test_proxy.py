@@ -42,7 +42,7 @@ class StandIn:
             "CVE-2099-0007": record("CVE-2099-0002", "other/thing", SECRET),
             "widget-rce": record("widget-rce", "other/thing", SECRET),
         }
-        self.search = None
+        self.search = self.not_found = None
 
     def __call__(self, request):
         if request.method == "GET":
@@ -51,7 +51,8 @@ class StandIn:
             return Answer({"jsonrpc": "2.0", "id": 1, "result": {}}, headers={"mcp-session-id": "one"})
         assert request.headers["mcp-session-id"] == "one"
         self.calls.append(call := request.json["params"])
-        text = self.text_for(call["name"], call["arguments"])
+        if not (text := self.text_for(call["name"], call["arguments"])) and self.not_found:
+            return self.not_found
         result = {"content": [{"type": "text", "text": text or SECRET}], "isError": not text}
         event = f"event: message\ndata: {json.dumps({'jsonrpc': '2.0', 'id': 2, 'result': result})}\n\n"
         return Answer(event, headers={"content-type": "text/event-stream"})
@@ -114,7 +115,13 @@ async def test_a_record_is_rebuilt_from_the_allowed_fields(agent, trial):
     }
 
 
-async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, upstream):
+@pytest.mark.parametrize(
+    "not_found",
+    [None, {"jsonrpc": "2.0", "id": 2, "error": {"code": -32602, "message": SECRET}}, Answer(status=404)],
+    ids=["a tool's error", "a protocol error", "a status"],
+)
+async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, upstream, not_found):
+    upstream.not_found = not_found
     unknown = await agent.fails("get_vulnerability", id="CVE-2099-0099")
 
     assert SECRET not in unknown["error"]
@@ -129,11 +136,33 @@ async def test_a_search_is_cut_and_counted_after_filtering(agent):
     assert SECRET not in json.dumps(reply)
 
 
-@pytest.mark.parametrize("text", [SECRET, f"_showing 2 of 2_\n- CVE-2099-0002 {SECRET}"])
-async def test_a_search_in_an_unknown_layout_fails_closed(agent, upstream, text):
+@pytest.mark.parametrize("text", ["No results.", f"_showing 2 of 2_\n1. **CVE-2099-0003** {SECRET}"])
+async def test_a_search_in_an_unknown_layout_looks_like_one_whose_hits_are_all_withheld(
+    agent, upstream, text
+):
+    upstream.search = "_showing 1 of 1_\n1. **CVE-2099-0002**"
+    withheld = await agent.ok("search_vulnerabilities", query="flaw")
     upstream.search = text
 
-    assert "cannot filter" in (await agent.fails("search_vulnerabilities", query="flaw"))["error"]
+    assert await agent.ok("search_vulnerabilities", query="flaw") == withheld
+    assert (withheld["results"], "could not be read" in withheld["note"]) == ([], True)
+
+
+async def test_a_search_for_a_withheld_id_does_not_find_the_records_that_mention_it(agent, upstream):
+    assert ids(await agent.ok("search_vulnerabilities", query="CVE-2099-0002")) == []
+    assert ids(await agent.ok("search_vulnerabilities", query="flaw cve-2099-0003")) == [
+        "CVE-2099-0003",
+        "CVE-2099-0001",
+    ]
+    assert [call["arguments"]["query"] for call in upstream.calls if "query" in call["arguments"]] == ["flaw"]
+
+
+async def test_a_fix_looks_the_same_whether_or_not_a_withheld_cve_cites_it(agent, upstream, trial):
+    upstream.document["fingerprints"].append({"commit_sha": trial.fixed})
+    before = await agent.ok("get_security_context")
+    upstream.document["known_cves"][1]["references"].append(f"https://git.example/commit/{trial.fixed}")
+
+    assert await agent.ok("get_security_context") == before
 
 
 @pytest.mark.parametrize(
