@@ -104,7 +104,7 @@ class _Links:
         for commit in graph.commits.values():
             if commit.pull_request:
                 self._by_pull_request[commit.pull_request].append(commit.sha)
-            if commit.reverts:  # its message only quotes that of the commit which it reverts
+            if commit.is_revert:  # its message only quotes that of the commit which it reverts
                 continue
             for cve_id in commit.cve_ids:
                 self.by_cve_id[cve_id].append(commit.sha)

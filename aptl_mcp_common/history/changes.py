@@ -38,7 +38,9 @@ class Hunk(NamedTuple):
 
     def side(self, sign: bytes) -> bytes:
         """Return the text before the change if `sign` is `-`, and after it if `sign` is `+`."""
-        return b"".join(line[1:] for line in self.lines.splitlines(True) if line[:1] in (b" ", sign))
+        text = b"\n".join(line[1:] for line in self.lines.split(b"\n") if line[:1] in (b" ", sign))
+        # The last line of a file may have no newline.
+        return text if not text or b"\n\\ No newline" in self.lines else text + b"\n"
 
 
 class Changes:
@@ -82,18 +84,17 @@ class Changes:
         """
         shas = {commit.sha: commit for commit in commits}
         self._hunks |= self._read_hunks([shas[sha] for sha in shas.keys() - self._hunks], context=3)
-        patches = {sha: self._hunks[sha] for sha in shas if self._hunks[sha]}
+        # A new file says nothing: it may have been left behind when the fix was undone, or moved since.
+        edits = {sha: [hunk for hunk in self._hunks[sha] if hunk.side(b"-")] for sha in shas}
+        patches = {sha: hunks for sha, hunks in edits.items() if hunks}
         paths = {hunk.path for hunks in patches.values() for hunk in hunks} & files.keys()
         contents = self._clone.contents(files[path] for path in paths)
 
         def is_missing(hunk: Hunk) -> bool:
-            text, before, after = (
-                contents.get(files.get(hunk.path, ""), b""),
-                hunk.side(b"-"),
-                hunk.side(b"+"),
-            )
+            text = contents.get(files.get(hunk.path, ""), b"")
+            before, after = hunk.side(b"-"), hunk.side(b"+")
             # Lines added at the end of a file leave the text before them as it was.
-            return bool(before) and before in text and (after in before or after not in text)
+            return before in text and (after in before or after not in text)
 
         return {sha for sha, hunks in patches.items() if all(map(is_missing, hunks))}
 

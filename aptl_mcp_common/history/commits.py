@@ -15,6 +15,7 @@ GHSA_ID = re.compile(r"ghsa(?:-[a-z0-9]{4}){3}\b")
 """Matches the id of a GitHub security advisory in lower-case text."""
 
 _REVERT = re.compile(r"this reverts\s+(?:merge\s+)?commit\s+([0-9a-f]{7,64})\b")
+_REVERT_SUBJECT = re.compile(r'Revert "(.+)"')
 _CHERRY_PICK = re.compile(r"cherry[ -]picked from commit ([0-9a-f]{7,64})\b")
 _PULL_REQUEST = re.compile(r"^Merge pull request #(\d{1,9})\b|\(#(\d{1,9})\)$")
 # GitHub gives this subject, with no id, to the merge of an advisory's private fork.
@@ -50,6 +51,21 @@ class Commit:
     """The number of the pull request that it merged or squashed."""
 
     @property
+    def title(self) -> str:
+        """The subject, without the number that GitHub adds when it squashes a pull request."""
+        return _without_number(self.subject)
+
+    @property
+    def reverted_title(self) -> str | None:
+        """The title of the commit that it reverts, if its own subject quotes one."""
+        quoted = _REVERT_SUBJECT.fullmatch(self.title) if self.subject.startswith("Revert") else None
+        return _without_number(quoted[1]) if quoted else None
+
+    @property
+    def is_revert(self) -> bool:
+        return bool(self.reverts or self.reverted_title)
+
+    @property
     def is_advisory_merge(self) -> bool:
         return self.subject.lower().startswith(_ADVISORY_MERGE)
 
@@ -64,6 +80,10 @@ def read_commits(clone: Clone, tips: Iterable[str]) -> dict[str, Commit]:
         raise ToolError(f"history.clone has more than {MAX_COMMITS:,} commits, which is the limit.")
     commits = (_parse(entry[:_MAX_MESSAGE_CHARS].decode(errors="replace")) for entry in entries)
     return {commit.sha: commit for commit in commits}
+
+
+def _without_number(subject: str) -> str:
+    return re.sub(r" \(#\d+\)$", "", subject)
 
 
 def _parse(entry: str) -> Commit:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from ..knowledge.snapshot.versions import Version, parse_version
@@ -131,10 +132,32 @@ class Graph:
         """Map each reverted commit to its revert. A revert that was itself reverted has no effect."""
         reverts: dict[str, Commit] = {}
         for commit in self.commits.values():  # newest first
-            if commit.reverts and commit.sha in ancestors and commit.sha not in reverts:
-                for target in filter(None, (self.expand(one, self.commits) for one in commit.reverts)):
+            if commit.is_revert and commit.sha in ancestors and commit.sha not in reverts:
+                for target in self._reverted_by(commit, ancestors):
                     reverts |= dict.fromkeys(self._with_merged_commits(target), commit)
         return reverts
+
+    def _reverted_by(self, revert: Commit, ancestors: Container[str]) -> list[str]:
+        """Return the commits that a revert names, or else the latest before it with the title that it quotes.
+
+        A squashed revert names no commit, and a rebased or backported one names another branch's copy.
+        """
+        if named := [*filter(None, (self.expand(one, ancestors) for one in revert.reverts))]:
+            return named
+        title = revert.reverted_title
+        earlier = (
+            commit.sha
+            for commit in self._by_title.get(title or "", ())
+            if commit.sha in ancestors and commit.committed_at <= revert.committed_at
+        )
+        return [*islice(earlier, 1)] if title else []
+
+    @cached_property
+    def _by_title(self) -> Mapping[str, list[Commit]]:
+        by_title = defaultdict(list)
+        for commit in self.commits.values():  # newest first
+            by_title[commit.title].append(commit)
+        return by_title
 
     def _with_merged_commits(self, sha: str) -> set[str]:
         parents = self.commits[sha].parents

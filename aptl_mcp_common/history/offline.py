@@ -11,6 +11,7 @@ from ..knowledge.snapshot.withholding import without_mentions
 from ..knowledge.store import records_of
 from ..util.catalogue_ids import parse_id
 from ..util.replies import fit_items, report_dropped
+from .advisories import commit_links
 from .reader import HistoryReader
 from .replies import Json, cve_row, cve_rows, fix_rows, lead_rows, ranked
 from .view import Fix, View
@@ -69,9 +70,17 @@ def vulnerability(reader: HistoryReader, view: View, raw_id: str) -> Json:
         if not cve_id.startswith("CVE-") or cve_id in view.withheld or not records_of(db, cve_id):
             raise not_available()
         record: Json = without_mentions(get_cve(db, cve_id), view.withheld)
+    record["references"] = [url for url in record.get("references", ()) if not _links_past_ref(url, view)]
     left_out = ("score", "provenance", "cve_id", "warning")
     kept = {key: value for key, value in record.items() if key not in left_out}
     return {"id": cve_id, **without_empty(**kept), **fixes_of(view, cve_id), "warning": WARNING}
+
+
+def _links_past_ref(url: str, view: View) -> bool:
+    """Return whether a URL links to a commit of the clone that is no ancestor, such as a later second fix."""
+    graph = view.project.graph
+    linked = (graph.expand(prefix, graph.commits) for prefix in commit_links(url.lower()))
+    return any(sha and sha not in view.ancestors for sha in linked)
 
 
 def search(reader: HistoryReader, view: View, query: str, most: int, limit: int) -> Json:

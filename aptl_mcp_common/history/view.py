@@ -97,7 +97,9 @@ class View:
 
     def listable(self, candidates: Iterable[Fix]) -> dict[str, Fix]:
         """Keep the fixes that still stand and that changed source code, by SHA."""
-        standing = [fix for fix in candidates if not (fix.commit.reverts or fix.commit.sha in self.reverted)]
+        standing = [
+            fix for fix in candidates if not (fix.commit.is_revert or fix.commit.sha in self.reverted)
+        ]
         files = self.project.changes.files(fix.commit for fix in standing)
         return {
             fix.commit.sha: fix

@@ -155,6 +155,53 @@ async def test_a_fix_that_was_undone_without_a_revert_hides_its_cve(repository):
     assert shown_cves(await context_at(repository, "v1.2", widget_cve(1, "1.1"))) == []
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        'Revert "Fix CVE-2099-0001" (#13)\n\nReverts example/widget#12',
+        f'Revert "Fix CVE-2099-0001 (#12)"\n\nThis reverts commit {"f" * 40}.',
+    ],
+    ids=["squashed", "rebased"],
+)
+async def test_a_revert_that_names_no_ancestor_is_matched_by_its_subject(repository, message):
+    repository.commit("Fix CVE-2099-0001 (#12)", FIXED, tag="v1.1")
+    repository.commit(message, FLAWED)
+    repository.commit("Rewrite", {"parser.py": module(parse_all="x")}, tag="v1.2")
+    again = repository.commit("Fix CVE-2099-0001 (#14)", {"parser.py": module(parse_all="x[:9]")}, tag="v1.3")
+
+    reverted = await context_at(repository, "v1.2", widget_cve(1, "1.1"))
+    restored = await context_at(repository, "v1.3", widget_cve(1, "1.1"))
+
+    assert (reverted["cves"], reverted["fixes"]) == ([], [])
+    assert (shown_cves(restored), [*fixes_by_sha(restored)]) == ([1], [again])
+
+
+@pytest.mark.parametrize(
+    ("flawed", "fixed"),
+    [
+        ({**FLAWED, "limits.py": None}, {**FIXED, "limits.py": "MOST = 9\n"}),
+        ({"parser.py": "import os\nMOST = None"}, {"parser.py": "import os\nMOST = 9"}),
+    ],
+    ids=["adds a file", "no final newline"],
+)
+async def test_an_undone_fix_is_noticed_whatever_the_form_of_its_patch(repository, flawed, fixed):
+    repository.commit("Prepare", {"parser.py": flawed["parser.py"], "other.py": ""})
+    repository.commit("Fix CVE-2099-0001", fixed, tag="v1.1")
+    repository.commit("Simplify", flawed, tag="v1.2")
+
+    assert shown_cves(await context_at(repository, "v1.1", widget_cve(1, "1.1"))) == [1]
+    assert shown_cves(await context_at(repository, "v1.2", widget_cve(1, "1.1"))) == []
+
+
+async def test_a_shown_record_does_not_link_to_a_later_commit(repository, trial):
+    links = [f"{SITE}/commit/{trial.fixed}", f"{SITE}/commit/{trial.answer[:10]}", f"{SITE}/issues/1"]
+
+    async with history_agent(repository, ref="v1.1", store=store_with(widget_cve(1, "1.1", *links))) as agent:
+        record = await agent.ok("get_vulnerability", id="CVE-2099-0001")
+
+    assert record["references"] == [links[0], links[2]]
+
+
 async def test_a_cve_under_another_name_is_withheld_if_it_links_to_the_project(repository, trial):
     store = store_with(widget_cve(7, "1.1", f"{SITE}/issues/3", product="Gadget"))
 
