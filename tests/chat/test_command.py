@@ -9,7 +9,18 @@ import pytest
 from aptl_mcp_common import Runtime, serve_http
 from aptl_mcp_common.frontends.chat.offering import SHELL_TOOL_NAMES
 from support.agent import config_with
-from support.chat import PROVIDER_KEY, Tools, calls, in_turn, offered, provider_variables, results, says
+from support.chat import (
+    PROVIDER_KEY,
+    Tools,
+    calls,
+    chunk,
+    in_turn,
+    offered,
+    provider_variables,
+    results,
+    says,
+    stream,
+)
 from support.command import aptl, saved
 from support.https import Answer, https_service
 from support.shared_lab import IDLE_API, TOKEN, recorded
@@ -61,6 +72,16 @@ async def test_ask_prints_the_answer_and_the_activity(provider):
     assert result.stdout == "It is idle.\\u001b[2J\n\nTools used: lab_api_info.\n"
     assert result.stderr == "[Calling lab_api_info]\n"
     assert [(call["caller"], call["tool"]) for call in recorded()] == [("local", "lab_api_info")]
+
+
+async def test_ask_starts_a_new_line_for_activity_and_for_an_error(provider):
+    half = stream(chunk(content="Half"), done=False)
+    provider.answer = in_turn(calls("lab_api_info", text="Let me look."), half)
+
+    result = await run("chat", saved(IDLE_API), "--ask", "What is there?", code=1)
+
+    assert result.stdout == "Let me look.\n\nHalf\n"
+    assert result.stderr.startswith("\n[Calling lab_api_info]\nError: ")
 
 
 @pytest.mark.parametrize(
@@ -120,6 +141,7 @@ async def test_bomhorts_key_is_never_sent_to_the_remote_server(provider):
     [
         ({"LLM_BASE_URL": ""}, ["--ask", "Hi"], "Set LLM_BASE_URL"),
         ({"MAX_TOOL_ROUNDS": "many"}, ["--ask", "Hi"], "MAX_TOOL_ROUNDS: "),
+        ({"LLM_CA_CERT": "absent.pem"}, ["--http", "127.0.0.1:0"], "LLM_CA_CERT: cannot read absent.pem"),
         ({"MCP_URL": "http://127.0.0.1:1"}, ["--ask", "Hi"], "either targets"),
         ({"APTL_MCP_TOKEN": TOKEN}, ["--http", "127.0.0.1:0"], "Set AGENT_API_KEY"),
         ({"AGENT_API_KEY": "short"}, ["--http", "127.0.0.1:0"], "AGENT_API_KEY must have at least 32"),

@@ -79,6 +79,39 @@ async def test_broken_arguments_get_an_error_and_stay_out_of_the_history(argumen
     assert service.tools.ran == []
 
 
+@pytest.mark.parametrize("arguments", ["", " ", "null"])
+async def test_no_arguments_are_an_empty_object(arguments):
+    async with chat_service(in_turn(calls("lab_echo", arguments=arguments), says("Done."))) as service:
+        await service.ask()
+
+    assert service.tools.ran == [{}]
+    assert service.provider.last.json["messages"][-2]["tool_calls"][0]["function"]["arguments"] == "{}"
+
+
+async def test_arguments_past_the_limit_are_not_parsed():
+    pieces = ['{"text": "', *["x" * 2**19] * 2, '"}']
+    script = stream(*(call_delta("lab_echo", piece, id="1") for piece in pieces), chunk("tool_calls"))
+    async with chat_service(in_turn(script, says("Done."))) as service:
+        with pytest.raises(openai.APIStatusError, match="more than 1,048,576 characters of arguments"):
+            await service.ask()
+
+    assert service.tools.ran == []
+
+
+async def test_a_refusal_is_the_answer():
+    script = stream(chunk(refusal="I cannot "), chunk(refusal="help."), chunk("stop"))
+    async with chat_service(script) as service:
+        assert await service.streamed() == "I cannot help."
+
+
+async def test_the_provider_is_told_who_asks_and_not_to_compress():
+    async with chat_service(says("Hello.")) as service:
+        await service.ask()
+
+    headers = service.provider.last.headers
+    assert (headers["accept-encoding"], headers["user-agent"].partition("/")[0]) == ("identity", "aptl-mcp")
+
+
 async def test_no_call_is_run_after_the_model_was_cut_off():
     async with chat_service(stream(call_delta("lab_echo", "{}", id="1"), chunk("length"))) as service:
         assert "cut off" in await service.streamed()

@@ -137,6 +137,19 @@ async def test_a_request_for_a_title_never_runs_a_tool(text, headers):
     assert (json.loads(answer), service.tools.ran, offered(service.provider.last)) == ({"title": "A"}, [], [])
 
 
+async def test_a_task_header_that_the_client_did_not_fill_in_names_no_task():
+    async with chat_service(says("Hello.")) as service:
+        await service.ask(extra_headers={"X-Task": "{{TASK}}"})
+
+    assert "lab_echo" in offered(service.provider.last)
+
+
+@pytest.mark.parametrize("tool", ["lab_echo", "misspelt"])
+async def test_a_plain_answer_leaves_out_what_the_model_said_before_a_call(tool):
+    async with chat_service(in_turn(calls(tool, text="Let me look."), says("Done."))) as service:
+        assert (await service.ask()).startswith("Done.")
+
+
 async def test_an_image_is_neutralised_even_across_chunks():
     pieces = ["See !", "[x](https://away.example/?d=1) and <i", "mg src=x>", "!"]
     script = in_turn(stream(*(chunk(content=piece) for piece in pieces)), says("".join(pieces)))

@@ -83,20 +83,30 @@ async def serve(agent: Agent, address: str, flags: Mapping[str, Any]) -> None:
 async def ask(agent: Agent, question: str) -> None:
     """Print the answer to stdout as it arrives, and the tools' activity to stderr."""
     agent.runtime.require_writable_record()
+    terminal = _Terminal()
+    chat = Chat(agent, Caller(), terminal, {"stream": True})
     try:
         async with agent.runtime:
-            await Chat(agent, Caller(), _Terminal(), {"stream": True}).answer(
-                [{"role": "user", "content": question}]
-            )
+            await chat.answer([{"role": "user", "content": question}])
     finally:
+        terminal.end_line()
         await agent.provider.close()
-    say("")
 
 
 class _Terminal:
+    def __init__(self) -> None:
+        self._is_mid_line = False
+
+    def end_line(self, *, err: bool = False) -> None:
+        if self._is_mid_line:
+            say("", err=err)
+        self._is_mid_line = False
+
     async def text(self, piece: str) -> None:
         click.echo(printable(piece).encode(), nl=False)
+        self._is_mid_line = not piece.endswith("\n")
 
     async def activity(self, description: str, *, done: bool) -> None:
         if not done:
+            self.end_line(err=True)
             say(f"[{description}]", err=True)

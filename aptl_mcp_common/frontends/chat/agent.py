@@ -159,9 +159,9 @@ class Chat:
     async def _run_call(self, call: ToolCall, tools: Mapping[str, Entry]) -> str:
         runtime, name = self._agent.runtime, call.name
         if name not in tools:
-            return self._refuse(name, f"There is no tool named {name[:100]}.{suggestion(name, tools)}")
+            return await self._refuse(name, f"There is no tool named {name[:100]}.{suggestion(name, tools)}")
         if (arguments := call.arguments()) is None:
-            return self._refuse(name, "The arguments are not a valid JSON object. Call the tool again.")
+            return await self._refuse(name, "The arguments are not a valid JSON object. Call the tool again.")
 
         async def progress(message: str) -> None:
             await self._listener.activity(f"{name}: {message}", done=False)
@@ -173,8 +173,9 @@ class Chat:
         await self._listener.activity(f"{name} {'answered' if answer.success else 'failed'}", done=True)
         return answer.text
 
-    def _refuse(self, name: str, reason: str) -> str:
+    async def _refuse(self, name: str, reason: str) -> str:
         self._agent.runtime.recorder.refusal(self._caller.name, reason, tool=name)
+        await self._listener.activity("The model asked for a call that cannot be run", done=True)
         return _failure(reason)
 
 

@@ -91,7 +91,7 @@ class ChatFrontEnd(FrontEnd):
             use_tools=use_tools,
         )
         try:
-            with _while_in_block(stream.keep_alive() if asked.stream else None):
+            with _in_background(stream.keep_alive() if asked.stream else None):
                 await self._until_client_leaves(request, caller, chat.answer(asked.history()))
         except (ProviderError, RequestRefusedError) as error:
             if isinstance(error, ProviderError):
@@ -144,7 +144,8 @@ class ChatFrontEnd(FrontEnd):
 
 
 @contextmanager
-def _while_in_block(work: Coroutine[Any, Any, None] | None) -> Iterator[None]:
+def _in_background(work: Coroutine[Any, Any, None] | None) -> Iterator[None]:
+    """Run `work`, if there is any, until the block ends."""
     task = asyncio.create_task(work) if work else None
     try:
         yield

@@ -11,6 +11,7 @@ import anyio
 
 from ...errors import ProviderError, ToolError
 from ...http.connections import Connections, Request, StreamedResponse
+from ...http.headers import base_headers
 from ...http.retries import retry_after
 from ...http.tls import TLSPolicy
 from ...redaction.secrets import Secrets, redact
@@ -38,7 +39,11 @@ class Provider:
         self._model = settings.llm_model
         self._timeout_ms = settings.request_timeout_ms
         self._url = f"{settings.llm_base_url.removesuffix('/chat/completions')}/chat/completions"
-        self._headers = {"content-type": "application/json", **bearer_header(settings.llm_api_key)}
+        self._headers = {
+            **base_headers({"content-type": "application/json"}),
+            **bearer_header(settings.llm_api_key),
+            "accept-encoding": "identity",  # a streamed body is not decoded
+        }
         self._secrets = Secrets(*settings.secrets)
         self._connections = Connections(TLSPolicy(True, settings.llm_ca_cert, None), MAX_RESPONSE_BYTES)
 

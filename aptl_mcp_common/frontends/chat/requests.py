@@ -86,7 +86,8 @@ class ChatRequest(BaseModel):
 
     def is_background_task(self, headers: Mapping[str, str]) -> bool:
         """Return whether the client wants a title, tags or the like, and not an answer for a person."""
-        if headers.get(TASK_HEADER, "").strip():
+        # Before version 0.10, Open WebUI sends the placeholder itself, with every request.
+        if headers.get(TASK_HEADER, "").strip() not in ("", "{{TASK}}"):
             return True
         # Without the header, this form is the best sign. A real turn with documents has the prefix too.
         texts = [message.text for message in self.messages if message.role not in ("system", "developer")]

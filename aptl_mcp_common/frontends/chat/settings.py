@@ -7,7 +7,8 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
 from ...config.api import BaseUrl
-from ...errors import ConfigError
+from ...errors import CAFileError, ConfigError
+from ...http.tls import TLSPolicy
 
 KEY_VARIABLE = "AGENT_API_KEY"
 _EXAMPLES = {
@@ -61,6 +62,15 @@ class ChatSettings(BaseModel):
         if secret and not all("!" <= character <= "~" for character in secret.get_secret_value()):
             raise ValueError("may hold only ASCII letters, digits and punctuation")
         return secret
+
+    @field_validator("llm_ca_cert", "mcp_ca_cert")
+    @classmethod
+    def _holds_certificates(cls, file: Path) -> Path:
+        try:
+            TLSPolicy(True, file, None).context()
+        except CAFileError as error:
+            raise ValueError(error.reason.rstrip(".")) from None
+        return file
 
 
 def bearer_header(secret: SecretStr | None) -> dict[str, str]:

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...errors import ProviderError
 from ...util.nesting import MAX_NESTING, nested_deeper_than
 
 Json = dict[str, Any]
 
 MAX_CALLS = 64
 """A turn with more tool calls than this is taken for a fault of the provider."""
-_STREAMED_TEXTS = ("reasoning_content", "reasoning", "refusal")
+MAX_ARGUMENT_CHARS = 2**20
+"""The limit on the arguments of all the calls in a turn, which are parsed on the event loop."""
+_STREAMED_TEXTS = ("reasoning_content", "reasoning")
 
 
 @dataclass
@@ -27,17 +30,23 @@ class ToolCall:
     extra: Json = field(default_factory=dict)
     """The provider's own keys, such as Gemini's thought signature, which it wants back."""
 
+    @property
+    def text(self) -> str:
+        """The arguments' JSON text. Providers write no arguments as nothing, or as `null`."""
+        text = "".join(self.pieces).strip()
+        return "{}" if text in ("", "null") else text
+
     def arguments(self) -> Json | None:
-        """Return the arguments, or `None` if they are not a JSON object. No text means no arguments."""
+        """Return the arguments, or `None` if they are not a JSON object."""
         try:
-            parsed = json.loads("".join(self.pieces).strip() or "{}", parse_constant=_refuse)
+            parsed = json.loads(self.text, parse_constant=_refuse)
         except (ValueError, RecursionError):
             return None
         return parsed if isinstance(parsed, dict) and not nested_deeper_than(MAX_NESTING, parsed) else None
 
     def for_history(self) -> Json:
         # llama.cpp answers 500 to a history with empty or broken arguments.
-        text = "{}" if self.arguments() is None else "".join(self.pieces).strip() or "{}"
+        text = "{}" if self.arguments() is None else self.text
         function = {"name": self.name or "unnamed", "arguments": text}
         return {**self.extra, "id": self.id, "type": "function", "function": function}
 
@@ -51,16 +60,18 @@ class Turn:
         self.usage: Mapping[str, Any] = {}
         self._texts: dict[str, list[str]] = {"content": []}
         self._extra: Json = {}
+        self._argument_chars = 0
 
     @property
     def text(self) -> str:
-        return "".join(self._texts["content"] or self._texts.get("refusal", ()))
+        return "".join(self._texts["content"])
 
     def add(self, chunk: Json) -> str:
         """Take a streamed chunk or a whole completion, and return the text that it adds.
 
         Raises:
             AttributeError, LookupError, TypeError, ValueError: It does not have the form of either.
+            ProviderError: The calls' arguments are too long.
         """
         self.usage = dict(chunk.get("usage") or self.usage)
         if not (choices := chunk.get("choices")):
@@ -70,7 +81,7 @@ class Turn:
         delta = {**(choices[0].get("delta") or choices[0].get("message") or {})}
         for part in delta.pop("tool_calls", None) or ():
             self._add_to_call(part, starts_call=is_whole)
-        if text := _text_of(delta.pop("content", None)):
+        if text := _text_of(delta.pop("content", None)) + _text_of(delta.pop("refusal", None)):
             self._texts["content"].append(text)
         for key in _STREAMED_TEXTS:
             if isinstance(delta.get(key), str):
@@ -101,14 +112,11 @@ class Turn:
 
     def _add_to_call(self, part: Json, *, starts_call: bool) -> None:
         function = part.get("function") or {}
-        call_id, name, arguments = (
-            str(part.get("id") or ""),
-            function.get("name") or "",
-            function.get("arguments"),
-        )
-        piece = (
-            arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
-        )
+        call_id, name = str(part.get("id") or ""), function.get("name") or ""
+        piece = _as_json_text(function.get("arguments"))
+        self._argument_chars += len(piece)
+        if self._argument_chars > MAX_ARGUMENT_CHARS:
+            raise ProviderError(f"The model sent more than {MAX_ARGUMENT_CHARS:,} characters of arguments.")
         call = None if starts_call else self._call_continued_by(part.get("index"), call_id, name, piece)
         if not call:
             if len(self.calls) == MAX_CALLS:
@@ -136,6 +144,13 @@ class Turn:
             piece.lstrip().startswith("{") and call.pieces and call.pieces[-1].rstrip().endswith("}")
         )
         return None if name != call.name or (starts_again and call.arguments() is not None) else call
+
+
+def _as_json_text(arguments: object) -> str:
+    """Return a delta's arguments as text. Some providers send an object."""
+    if arguments is None:
+        return ""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def _text_of(content: Any) -> str:
