@@ -5,7 +5,7 @@ Only the part that is kept is searched for secrets, because the search holds up 
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -64,21 +64,21 @@ def _fields_within(arguments: dict[str, Any], room: int) -> dict[str, Any]:
     return fields | {"truncated": [_redact_path(cut) for cut in cuts]} if cuts else fields
 
 
-def redacted_start(text: str, length: int) -> str:
+def redacted_start(text: str, length: int, redact: Callable[[str], str] = redact_text) -> str:
     """Return at most `length` characters from the start of the text, redacted."""
     if len(text) <= length + MAX_SECRET_LENGTH:
-        return redact_text(text)[:length]
-    return redact_text(text[: length + MAX_SECRET_LENGTH])[:-MAX_SECRET_LENGTH][:length]
+        return redact(text)[:length]
+    return redact(text[: length + MAX_SECRET_LENGTH])[:-MAX_SECRET_LENGTH][:length]
 
 
-def redacted_ends(text: str, room: int) -> str:
+def redacted_ends(text: str, room: int, redact: Callable[[str], str] = redact_text) -> str:
     """Return the text redacted, and without its middle if it has more than `room` characters."""
     if len(text) <= room:
-        return redact_text(text)
+        return redact(text)
     half = room // 2
     searched = text[-half - MAX_SECRET_LENGTH :]
-    end = redact_text(searched)[0 if len(searched) == len(text) else MAX_SECRET_LENGTH :]
-    return redacted_start(text, half) + gap(len(text) - 2 * half) + end[-half:]
+    end = redact(searched)[0 if len(searched) == len(text) else MAX_SECRET_LENGTH :]
+    return redacted_start(text, half, redact) + gap(len(text) - 2 * half) + end[-half:]
 
 
 class _RedactingCutter(Cutter):

@@ -129,6 +129,7 @@ class Job:
         self.failure = failure
         self.finished = self.stdout.complete = self.stderr.complete = True
         self._cancel_timer()
+        self.on_output = discard  # a stored job must not keep its session's buffers in memory
         while self.on_finish:
             self.on_finish.pop()()
         self.changes.notify()
@@ -184,6 +185,7 @@ class Job:
     def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None
 
 
 def _check_command(command: str) -> None:

@@ -11,6 +11,7 @@ from ..errors import ToolError
 from ..redaction.secrets import redact
 from ..util.logs import log_fault, logger
 from ..util.waiting import ChangeNotifier, in_background
+from ..util.workers import run_on_loop
 from .drivers.base import OutputSinks, Shell
 from .drivers.selection import new_shell
 from .job import DEFAULT_TIMEOUT, CommandResult, Job
@@ -56,9 +57,10 @@ class PersistentSession:
         self.jobs: deque[Job] = deque()
         """The running job, followed by the queued ones."""
         self.end_reason: str | None = None
+        self.on_end: list[Callable[[str], object]] = [on_end]
+        """Each is called once, with the reason why the session ended."""
         self._machine = machine
         self._idle_timeout = idle_timeout
-        self._on_end = on_end
         self._shell: Shell | None = None
         self._closing_shells: set[Shell] = set()
         """The shells that have been given up, until their processes are confirmed to have ended."""
@@ -163,7 +165,8 @@ class PersistentSession:
             if self.cast:
                 self.cast.close()
             self._closing = in_background(self._close_shell())
-            self._on_end(reason)
+            while self.on_end:
+                self.on_end.pop()(reason)
         return self._closing
 
     def _refusal(self) -> ToolError | None:
@@ -191,6 +194,7 @@ class PersistentSession:
     async def _run_job(self, job: Job) -> ToolError | None:
         """Run a job, in a new shell if the last one has ended. Return its failure, if any."""
         try:
+            shown = await run_on_loop(self.cast.redacted, job.command) if self.cast else ""
             while not (job.started or job.finished):
                 shell = self._shell
                 if not shell or shell.ended:
@@ -200,6 +204,8 @@ class PersistentSession:
                     if promised and shell.folder != promised:
                         self._fail_jobs_after_move(promised)
                         break
+                if self.cast:
+                    self.cast.redacted_command(shown)
                 await self._run_in_shell(shell, job)
         except ToolError as failure:
             if job.started:  # the queued jobs rely on shell state that is now lost
@@ -229,8 +235,6 @@ class PersistentSession:
 
     async def _run_in_shell(self, shell: Shell, job: Job) -> None:
         self.screen.clear()
-        if self.cast:
-            self.cast.command(job.command)
         try:
             await shell.run(job)
         finally:

@@ -4,6 +4,7 @@ import errno
 import gc
 import io
 import tempfile
+import weakref
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from aptl_mcp_common.shell.output import capture, search, storage, store
 from aptl_mcp_common.shell.output.asciicast import Cast
 from aptl_mcp_common.shell.output.capture import Capture
 from aptl_mcp_common.shell.output.storage import BLOCK_BYTES, MIB, Storage
+from aptl_mcp_common.shell.session import PersistentSession
 from aptl_mcp_common.shell.tools import session_commands
 from aptl_mcp_common.util.budgets import current_caller
 from support.agent import agent_for, config_with
@@ -180,3 +182,19 @@ async def test_a_search_finds_text_that_spans_slices(lines, wanted):
         patch.setattr(search, "_SLICE_BYTES", 64)
         matches = await search.find_lines(output, wanted.encode(), 0, 100)
     assert [match.line.decode() for match in matches] == [line for line in lines if wanted in line]
+
+
+@pytest.mark.parametrize("command", ["true", "seq 30000", "sleep 60"])
+async def test_a_closed_session_is_freed_though_its_output_is_stored(agent, monkeypatch, command):
+    opened = weakref.WeakSet()
+    monkeypatch.setattr(PersistentSession, "touch", lambda session: opened.add(session))
+    await agent.ok("background_session", session_id="b")
+    ran = await agent.ok("session_command", session_id="b", command=command)
+    await agent.ok("session_command", session_id="s", command="seq 30000")
+    assert len(opened) == 2
+
+    await agent.ok("close_all_sessions")
+    await agent.ok("run_command", command="true")  # the channels have closed by the end of this
+    gc.collect()
+    assert not opened
+    assert "output" in await agent.ok("read_output", output_id=ran["output_id"])

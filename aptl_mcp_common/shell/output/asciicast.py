@@ -13,6 +13,7 @@ from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...record import switches
 from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, redacted_ends
+from ...redaction.commands import redact_text
 from ...redaction.secrets import Secrets, active_secrets
 from ...tool import RecordingPosition
 from ...util.budgets import RateLimit
@@ -23,8 +24,12 @@ MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_CALLER_BYTES = 2**30
 MAX_PROCESS_BYTES = 8 * 2**30
 """How much output all recordings may take at once. This allowance and each caller's refill in a day."""
+# All output is searched for each line of secret input, and that blocks the event loop.
+MAX_SECRET_LINES = 200
 MAX_SECRET_CHARACTERS = 8192
-"""Limits secret input, because all output is searched for each line of it, and that blocks the event loop."""
+MAX_SECRETS_PER_READ = 5000
+
+_TOO_MUCH_SECRET_INPUT = "The recording cannot redact so much secret input."
 
 
 def _daily_allowance(size: int) -> RateLimit:
@@ -81,11 +86,20 @@ class Cast:
         """Return the present place in the recording. Whatever is recorded next comes after it."""
         return RecordingPosition(self._name, self._seconds())
 
+    def redacted(self, command: str) -> str:
+        """Return a command as the recording shows it. Only the part that is kept is searched for secrets."""
+        with self._credentials.activate():
+            return redacted_ends(
+                command, MAX_ARGUMENT_CHARACTERS, lambda part: redact_text(self._secret_input.redact(part))
+            )
+
     def command(self, text: str) -> None:
         """Record a command, as if it had been typed at a prompt."""
+        self.redacted_command(self.redacted(text))
+
+    def redacted_command(self, redacted: str) -> None:
+        """Record a command that `redacted` has returned."""
         self._flush_pending()
-        with self._credentials.activate():
-            redacted = redacted_ends(self._secret_input.redact(text), MAX_ARGUMENT_CHARACTERS)
         lines = redacted.rstrip("\n").split("\n")
         # Control characters are escaped, since a command could otherwise erase itself from the replay.
         shown = (re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], one) for one in lines)
@@ -95,7 +109,11 @@ class Cast:
         """Record output from a terminal, with any secret input redacted."""
         if not self._records_output:
             return
-        text = self._secret_input.redact(self._pending + self._decode(data))
+        text = self._pending + self._decode(data)
+        if sum(map(text.count, self._secret_lines)) > MAX_SECRETS_PER_READ:
+            self._stop_recording_output(_TOO_MUCH_SECRET_INPUT)
+            return
+        text = self._secret_input.redact(text)
         # Text that may be the start of a secret is held back, as the rest may arrive in the next read.
         cut = min((_partial_secret_start(line, text) for line in self._secret_lines), default=len(text))
         self._pending = text[cut:]
@@ -112,11 +130,11 @@ class Cast:
     def add_secret_input(self, typed: str) -> None:
         """Redact this input from the recording if a program prints it."""
         lines = self._secret_lines.union(filter(str.strip, typed.splitlines()))
-        if sum(map(len, lines)) <= MAX_SECRET_CHARACTERS:
+        if len(lines) <= MAX_SECRET_LINES and sum(map(len, lines)) <= MAX_SECRET_CHARACTERS:
             self._secret_lines = lines
             self._secret_input.add(*lines)
         elif self._records_output:
-            self._stop_recording_output("The recording cannot redact so much secret input.")
+            self._stop_recording_output(_TOO_MUCH_SECRET_INPUT)
 
     def close(self) -> None:
         self._flush_pending()

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
-from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
@@ -49,7 +48,8 @@ class ShellContext:
         self.config = config
         self.store = OutputStore()
         self.harvester = Harvester()
-        self.states: WeakKeyDictionary[PersistentSession, SessionState] = WeakKeyDictionary()
+        self.states: dict[PersistentSession, SessionState] = {}
+        """The state of each session that has started and not yet ended."""
         self._containers = config.served_containers
         self._targets: dict[str, Target] = {}
 

@@ -49,6 +49,7 @@ def session_tools(shells: ShellContext) -> list[Tool]:
             context.facts.recording = session.cast.position()
         context.facts.session = session.id
         shells.states[session] = state = SessionState(kind, raw, shells.container(arguments).max_wait / 1000)
+        session.on_end.append(lambda reason: shells.states.pop(session))
         return _describe_session(session, state) | ({"notes": session.notes} if session.notes else {})
 
     async def interactive_session(arguments: OpenSession, context: CallContext) -> Reply:
