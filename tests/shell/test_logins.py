@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 
 from aptl_mcp_common import ToolError
+from aptl_mcp_common.redaction.secrets import Secrets
 from aptl_mcp_common.shell.drivers import oneshot, terminal_login
 from aptl_mcp_common.shell.job import Job
 from support.account import program_for_account
@@ -198,3 +199,13 @@ async def test_a_change_of_folder_that_no_call_saw_fails_the_next_call(session):
     with pytest.raises(ToolError, match="could not enter"):
         await session.run("touch ran")
     assert (await session.run("test -e ran")).exit_code == 1
+
+
+async def test_a_failed_login_is_not_quoted_from_the_middle_of_a_secret(manager):
+    secret = "zq-" * 1000
+    with (
+        ssh_server(settings=[f"ForceCommand echo {secret} go away"]) as server,
+        Secrets(secret).activate(),
+        pytest.raises(ToolError, match=r"printed: \[hidden\] go away$"),
+    ):
+        await manager.run(server.target(), "true")

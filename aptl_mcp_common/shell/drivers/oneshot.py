@@ -8,11 +8,10 @@ from ...channels.markers import MarkerScanner, new_token, number_in
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
-from ...redaction.secrets import redact
 from ..dialects.oneshot import command_line
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
-from ..output.capture import Tail
+from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end
 from ..output.escapes import EscapeFilter
 from .base import START_TIMEOUT
 from .encoding import Transcoder, as_target_bytes
@@ -33,7 +32,7 @@ class _Stream:
     """Stdout or stderr. Text before the first marker comes from the login, so it is kept apart."""
 
     def __init__(self, token: str, encoding: str, sink: Sink, on_message: Callable[[bytes], None]) -> None:
-        self.preamble = Tail(2000)
+        self.preamble = Tail(QUOTABLE_BYTES)
         self._sink = sink
         self._on_message = on_message
         self._filter: EscapeFilter | None = None
@@ -204,7 +203,7 @@ class OneShot:
             job.exit_code, job.signal = channel.exit_code, channel.signal
 
     def _not_run_error(self) -> ToolError:
-        printed = (self._stdout.preamble.take() + self._stderr.preamble.take()).decode(errors="replace")
+        printed = [quoted_end(one.preamble.take(), 2000) for one in (self._stdout, self._stderr)]
         outcome = "did not run the command"
         if self._not_loaded:
             cause = "Its shell could not read the command, which needs the program head."
@@ -214,7 +213,7 @@ class OneShot:
                 "can limit that to interactive ones: `case $- in *i*) exec fish ;; esac`. Or use a session."
             )
         else:
-            if not printed:  # a start-up file may have hidden all of its output
+            if not any(printed):  # a start-up file may have hidden all of its output
                 outcome = "gave no sign of running the command"
             cause = (
                 "Its login ended first. Check the account's login shell, its start-up files and any forced "
@@ -222,7 +221,7 @@ class OneShot:
             )
         return ToolError(
             f"{self._machine.target.address} {outcome}. {cause} "
-            f"It printed: {redact(printed).strip() or 'nothing'}",
+            f"It printed: {' '.join(printed).strip() or 'nothing'}",
             step="shell",
             config_key="shell",
         )

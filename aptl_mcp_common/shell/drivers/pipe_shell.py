@@ -15,12 +15,11 @@ from ...channels.markers import MarkerScanner, new_token
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
-from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.base import ShellFormatter
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
-from ..output.capture import Tail
+from ..output.capture import Tail, quoted_end
 from ..output.escapes import EscapeFilter
 from .base import START_TIMEOUT, OutputSinks, Shell
 from .encoding import Transcoder
@@ -110,7 +109,7 @@ class PipeShell(Shell):
             )
             if self._idle and not self.ended:
                 break
-            printed += [_last_text(stream.preamble) for stream in self._streams]
+            printed += [quoted_end(stream.preamble.take()) for stream in self._streams]
             if not answered or self._exit_marker_seen or start_command == self._start_commands[-1]:
                 raise self._start_error(
                     "ended" if answered else f"did not answer in {START_TIMEOUT} s", printed
@@ -239,11 +238,7 @@ class PipeShell(Shell):
         return ToolError(
             f"{self._name} on {self._machine.target.address} {problem} before it was ready. Is it installed "
             "there, and is the config's shell key right? "
-            f"The target printed: {redact(' '.join(printed)).strip() or 'nothing'}",
+            f"The target printed: {' '.join(printed).strip() or 'nothing'}",
             step="shell",
             config_key="shell",
         )
-
-
-def _last_text(tail: Tail) -> str:
-    return tail.take()[-500:].decode(errors="replace").strip()

@@ -23,7 +23,7 @@ from ...redaction.secrets import redact
 from ...util.waiting import ChangeNotifier
 from ..dialects.login import in_sh
 from ..machine import Machine
-from ..output.capture import Tail
+from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end
 
 _FIELDS = rb"([0-9a-f]+) (\d+) (-?\d+) (\d+) (\d+)"
 _ENTRY = re.compile(_FIELDS + rb" \./([^/]+)/\n")  # a file name may contain anything but a slash
@@ -73,7 +73,7 @@ class ShellFileSystem:
     def __init__(self) -> None:
         self._token = new_token()
         self._changes = ChangeNotifier()
-        self._preamble = Tail(500)
+        self._preamble = Tail(QUOTABLE_BYTES)
         self._ready = False
         self._is_filling = False
         """The script is reading a draft's content, or has exited as that failed. It takes no request."""
@@ -89,7 +89,7 @@ class ShellFileSystem:
         if self._channel.lost:
             raise ConnectionResetError
         if not self._ready:
-            printed = redact(self._preamble.take().decode(errors="replace")).strip() or "nothing"
+            printed = quoted_end(self._preamble.take()) or "nothing"
             raise NoFileAccessError(
                 f"Files cannot be reached through the target's shell. It printed: {printed}"
             )

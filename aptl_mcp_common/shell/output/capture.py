@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from ...redaction.secrets import redact
 from ...tool import LOCAL_CALLER
 from ...util.budgets import current_caller
 from ...util.replies import json_size, longest_end, longest_start
@@ -18,6 +19,8 @@ MAX_CHARACTER_BYTES = 4
 """The size of the longest character in UTF-8."""
 LARGEST_OFFSET = 2**63
 """Stands in for an offset or a size that is not known yet, when a reply is measured."""
+QUOTABLE_BYTES = 2**14
+"""The size of a `Tail` that an error may quote. It leaves room for a whole secret before the quoted part."""
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -175,6 +178,11 @@ def without_incomplete_end(data: bytes) -> bytes:
     """Return `data` without its last character, if only the first bytes of that character are there."""
     end = data[-MAX_CHARACTER_BYTES:]
     return data[: len(data) - len(end) + codecs.utf_8_decode(end, "surrogateescape", False)[1]]
+
+
+def quoted_end(printed: bytes, length: int = 500) -> str:
+    """Return the end of a target's output, for an error. It is redacted first, so no cut splits a secret."""
+    return redact(printed[-QUOTABLE_BYTES:].decode(errors="replace")).strip()[-length:]
 
 
 def _omission_notice(size: int) -> str:
