@@ -12,6 +12,10 @@ from .secrets import REDACTED, TOKEN_PREFIX, redact
 _VALUE = re.compile(r"""[^\s"'`$;&|<>()\\]+""")
 # In double quotes, `$` and backticks still run commands.
 _QUOTED = re.compile(r"""\\.|(?P<literal>'[^'\n]*'|"[^"\n$`\\]*")|"(?:[^"\n\\]|\\.)*+"?""")
+# A command that is given to another shell has quotes of its own. Inside double quotes, they look like this.
+_QUOTED_IN_DOUBLE_QUOTES = re.compile(
+    r"""'((?:[^'\n$`\\]|\\.)*+)'|'[^']*+'?|\\"([^\n$`\\]*+)\\"|\\"(?:[^\\]|\\[^"])*+(?:\\")?|\\."""
+)
 _MAX_QUOTED_LENGTH = 200
 
 _NAME = rf"{CREDENTIAL_WORDS}|(?<![a-z])(?:ssh)?pass(?=[ =])|_pwd"
@@ -65,7 +69,7 @@ def redact_text(text: str) -> str:
 
 def _values_after(introductions: list[re.Match[str]], text: str) -> Iterator[tuple[int, int]]:
     """Yield the span of each value. One that the shell would take as a quoted literal may hold any text."""
-    closing_quotes = {one.start(): one.end() - 1 for one in _QUOTED.finditer(text) if one["literal"]}
+    closing_quotes = dict(_quoted_literals(text, 0, len(text)))
     covered = range(0)
     for introduction in sorted(introductions, key=re.Match.end):
         if (start := introduction.end()) in covered:
@@ -77,6 +81,23 @@ def _values_after(introductions: list[re.Match[str]], text: str) -> Iterator[tup
             end = value.end() if (value := _VALUE.match(text, start)) else start
         if covered := range(start, end):
             yield start, end
+
+
+def _quoted_literals(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Yield where each quoted literal opens and closes, also within a quoted word as in `sh -c "..."`."""
+    for quoted in _QUOTED.finditer(text, start, end):
+        opening, closing = quoted.start(), quoted.end() - 1
+        if quoted["literal"]:
+            yield opening, closing
+        # Quotes that are joined to other text can pair up differently for the second shell.
+        if not text.endswith(" ", start, opening):
+            continue
+        if text[opening] == "'":
+            yield from _quoted_literals(text, opening + 1, closing)
+        elif text[opening] == '"':
+            for inner in _QUOTED_IN_DOUBLE_QUOTES.finditer(text, opening + 1, closing):
+                if group := inner.lastindex:
+                    yield inner.start(group) - 1, inner.end(group)
 
 
 def _introduces_a_credential(name: re.Match[str]) -> bool:

@@ -32,6 +32,8 @@ def recorded(value):
         ),
         *("nmap -p 22 h", "mysql -u root -p shop", "curl -u admin http://h:80/", "sshpass -f f ssh -p 22 h"),
         *("curl h; sort -u a:b", 'sshpass -p "$PW" ssh h', "echo id | sudo su", "net user bob /delete"),
+        *(r"""sh -c "X='token=' reboot ''" """, r"""sh -c "token='$(reboot)'" """),
+        *(r'sh -c "X=\"$Y token=\" reboot \"\""', r"""sh -c \"'token="; reboot; : "'\" """),
         *("X='token=' reboot ''", 'token="$(reboot)"', "echo 'sshpass -p ';reboot;echo ''", "echo $PWD pass"),
     ],
 )
@@ -50,6 +52,8 @@ def test_a_command_without_a_credential_is_recorded_as_typed(command):
             "sshpass -p «x» ssh h mysql -p«y»",
             "/usr/bin/mysql -uroot -p«x» db",
         ),
+        *("bash -c \"sshpass -p'«two words»' ssh h\"", "sh -c 'sshpass -p \"«two words»\" ssh h'"),
+        *(r'ssh h "mysql -p\"«two words»\" $DB"', r"""ssh $H "cd $D; DB_PASS='«a\$ b;c»' run" -v"""),
         *("hydra -l kali -p «x» h; nmap -p 22 h", "smbclient -U 'me%«x»' //h/s", "redis-cli -a «x» ping"),
         *("ldapsearch -x -w «x»", "xfreerdp /u:me /p:«x»", "docker login -u me -p «x»", "unzip -P «x» f"),
         *("impacket-psexec lab/me:«x»@h", "net user bob «x» /add", "openssl enc -pass pass:«x»"),
