@@ -14,7 +14,14 @@ from ..redaction.secrets import Secrets
 from ..util.file_watch import FileWatch
 from ..util.logs import logger
 from .grants import Grant
-from .values import env_file_path, own_configs, own_values, warn_of_unused
+from .values import (
+    env_file_path,
+    make_transfer_folders,
+    own_configs,
+    own_values,
+    require_no_secret,
+    warn_of_unused,
+)
 
 _PAUSED = "Your access is paused by the instructor. Your shells stay open. Call again later."
 _UNUSABLE_VALUES = "Your own settings on this server cannot be used. The operator finds the cause in its log."
@@ -84,12 +91,14 @@ class Member:
         values = own_values(self.grant.values, self._env_file.path if self._env_file else None)
         drafts = {server: draft for server, draft in lab.drafts.items() if server in servers}
         configs = own_configs(name, values, drafts)
+        require_no_secret(self.grant.values, values, drafts.values())
         if values == self._values:  # the configs that it has are kept, and its shells with them
             configs = {server: self._own_configs.get(server, new) for server, new in configs.items()}
         else:
             warn_of_unused(name, values, drafts.values())
         for config in configs.values():
             lab.secrets.include(config.secrets)
+            make_transfer_folders(config)
         lab.catalog.set_own_configs(name, configs)
         self._values, self._own_configs = values, configs
 

@@ -101,6 +101,42 @@ async def test_each_has_a_transfer_folder_that_no_other_caller_reaches(box, shel
                     await other.fails("upload_file", path="stolen", local_path=name)
 
 
+async def test_a_users_own_folder_named_per_caller_stays_usable(box, shells):
+    Path("per-caller").mkdir()
+    Path("per-caller/notes").write_text("mine")
+    token = add("shared")
+    async with classroom(shells) as lab, lab.agent(token) as agent:
+        await agent.ok("upload_file", path="notes", local_path="per-caller/notes")
+        await agent.ok("download_file", path="notes", local_path="per-caller/a/copy")
+
+    assert Path("per-caller/a/copy").read_text() == "mine"
+
+
+async def test_a_callers_folder_is_reserved_before_its_first_transfer_and_after_its_revocation(box, shells):
+    add("a", *values_for(box))
+    token = add("shared")
+
+    async def refusal():
+        async with classroom(shells) as lab, lab.agent(token) as other:
+            reply = await other.fails("download_file", path="/etc/passwd", local_path="per-caller/a/planted")
+            return reply["error"]
+
+    assert "kept for other callers" in await refusal()
+    access("revoke", "a")
+    assert "kept for other callers" in await refusal()
+
+
+async def test_the_server_refuses_a_secret_that_the_command_could_not_recognise(caplog):
+    auth = {"type": "bearer", "token": "${SIEM_LOGIN:-shared-secret}"}
+    config = config_with(api={"baseUrl": "https://127.0.0.1:1", "auth": auth})
+    token = add("blue-1", "--set", "SIEM_LOGIN=hunter22")
+    async with classroom(config) as lab, lab.agent(token) as blue:
+        assert "cannot be used" in (await blue.fails("api_info"))["error"]
+
+    assert "SIEM_LOGIN is a secret" in caplog.text
+    assert "hunter22" not in caplog.text
+
+
 async def test_an_env_file_holds_a_callers_secrets_and_is_read_again_when_it_changes(caplog):
     sent = []
 

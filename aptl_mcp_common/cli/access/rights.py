@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ...access.values import env_file_path, own_configs, own_values, warn_of_unused
-from ...config.base import secrets_within
+from ...access.values import env_file_path, own_configs, own_values, require_no_secret, warn_of_unused
 from ...config.files import absolute
 from ...config.loading import Draft
 from ...config.shipped import shipped_configs
@@ -88,12 +87,7 @@ class RightsReader:
         if drafts.keys() == set(entry["servers"]):
             warn_of_unused(name, values, drafts.values())
         own_configs(name, values, drafts)
-        for variable, value in plain.items():
-            if any(_becomes_a_secret(variable, value, values, draft) for draft in drafts.values()):
-                raise ConfigError(
-                    f"{variable} is a secret, and the access file and the record would show it. "
-                    "Put it in an env file for this caller."
-                )
+        require_no_secret(plain, values, drafts.values())
 
 
 def split_at_commas(options: Iterable[str]) -> list[str]:
@@ -110,19 +104,6 @@ def warn_of_typos(servers: Iterable[str]) -> None:
     for name in dict.fromkeys(servers):
         if name not in shipped_configs() and (guess := suggestion(name.lower(), shipped_configs())):
             logger.warning("%r is not a shipped server, so it must be a config's server.name.%s", name, guess)
-
-
-def _becomes_a_secret(variable: str, value: str, values: Mapping[str, str], draft: Draft) -> bool:
-    """Tell whether the config's secrets depend on this variable. A user's name may equal its password."""
-    if variable not in draft.variables:
-        return False
-    secrets = set(secrets_within(draft.with_values(values).validate()))
-    if not any(value in secret for secret in secrets):
-        return False
-    try:
-        return secrets != set(secrets_within(draft.with_values({**values, variable: value + "0"}).validate()))
-    except ConfigError:  # a secret may be any text, so this is a port or the like
-        return False
 
 
 def _assignment(text: str) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from ...channels.sinks import Sink
 from ...errors import ToolError
 from ...util.files import copy_owner_and_mode
 from ..output.slices import run_slice
-from . import OWN_TRANSFER_FOLDERS
+from .own_folders import PARENT_NAME, is_reserved, make_own_folder
 from .remote import as_tool_error, require_file_type, require_listable_size, temporary_name
 
 _BLOCK_BYTES = 2**20
@@ -30,9 +30,9 @@ class LocalFile:
     def __init__(self, folder: Path, name: str) -> None:
         if "\0" in name:
             raise ToolError("A path cannot contain a NUL character. Remove it.")
-        if folder.parent.name == OWN_TRANSFER_FOLDERS and folder.parent.parent.is_dir():
-            with as_tool_error("create", "your transfer folder"):
-                folder.mkdir(parents=True, exist_ok=True)
+        with as_tool_error("create", "your transfer folder"):
+            if folder.parent.name == PARENT_NAME and not folder.exists():
+                make_own_folder(folder)
         folder = Path(os.path.realpath(folder))
         self._path = Path(os.path.realpath(folder / name))
         # realpath stops at a loop of links and leaves any later links unresolved, so it is checked again.
@@ -41,8 +41,9 @@ class LocalFile:
         with as_tool_error("use the transfer_folder", str(folder)):
             require_file_type("folder", folder.stat().st_mode)
         self.name = self._path.relative_to(folder).as_posix()
-        if self.name.partition("/")[0].casefold() == OWN_TRANSFER_FOLDERS:
-            raise ToolError(f"{OWN_TRANSFER_FOLDERS} is kept for other callers' files. Choose another path.")
+        with self._as_tool_error("use"):
+            if is_reserved(self._path, folder):
+                raise ToolError(f"{PARENT_NAME} is kept for other callers' files. Choose another path.")
 
     @contextmanager
     def reading(self) -> Iterator[Iterator[bytes]]:
