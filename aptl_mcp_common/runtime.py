@@ -75,11 +75,9 @@ class Runtime:
         redact_in_logs(self.secrets)
         extra = [with_facts_from_reply(tool) for tool in tools]
         built_in = [self.exercise.toolset()] if self.exercise else []
-        self.catalog = Catalog(configs, extra, built_in=built_in, only=self.only_tools)
+        self.catalog = Catalog(configs, extra, built_in=built_in, only=self.only_tools, approve=approve)
         self.recorder = Recorder(self.secrets, keeps_files=record)
-        self.catalog.require_matches(approve)
-        gated_tools = self.catalog.gated_by(approve)
-        self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call, gated_tools)
+        self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call)
         self._users = 0
 
     def require_writable_record(self) -> None:

@@ -39,7 +39,7 @@ class Entry:
 
     def matches(self, pattern: str) -> bool:
         """Return whether a pattern such as `kali_*` matches the name, with or without its prefix."""
-        return fnmatchcase(self.name, pattern) or fnmatchcase(self.tool.name, pattern)
+        return _matches(pattern, self.name, self.tool.name)
 
     def target(self, arguments: Mapping[str, Any], caller: str) -> str:
         """Name the machine or service that a call goes to, for the record."""
@@ -62,6 +62,7 @@ class Catalog:
         extra: Further tools, which get the prefix of the first config.
         built_in: Toolsets that come from no block, each with a config that only names it.
         only: If there are any patterns here, the tools that match none of them are left out.
+        approve: Patterns for the tools that need a person's approval, whoever calls them.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Catalog:
         extra: Sequence[Tool] = (),
         built_in: Sequence[tuple[Config, Toolset]] = (),
         only: Sequence[str] = (),
+        approve: Sequence[str] = (),
     ) -> None:
         self.configs = configs
         self._toolsets = [(config, kind.toolset(config)) for config in configs for kind in kinds_in(config)]
@@ -87,6 +89,10 @@ class Catalog:
             raise UnusableToolsError(dict.fromkeys(problems))
         if only:
             self._keep_only(only)
+        self.require_matches(pattern for pattern in approve if not self.gated_by([pattern]))
+        self._approve = approve
+        self.gated_tools = self.gated_by(approve)
+        """The full names of the tools that every caller needs approval for."""
 
     @property
     def keeps_state(self) -> bool:
@@ -136,6 +142,7 @@ class Catalog:
         # A config that has one of the names keeps it, since the operator did not ask for these tools.
         for problem in self._add(config, [(tool, toolset) for tool in toolset.tools]):
             logger.warning("%s: %s", config.server.name, problem)
+        self.gated_tools = self.gated_by(self._approve)
 
     def require_matches(self, patterns: Iterable[str]) -> None:
         """Raise `ConfigError` for a pattern that matches no tool, since it is probably a typo."""
@@ -148,12 +155,14 @@ class Catalog:
 
     def gated_by(self, patterns: Sequence[str]) -> set[str]:
         """Return the full names of the tools that need approval if those that match the patterns do."""
-        gated = set()
-        for entry in self.entries.values():
-            if any(map(entry.matches, patterns)):
-                others = entry.toolset.gated_with.get(entry.tool.name, ())
-                gated |= {entry.name, *(f"{entry.config.server.tool_prefix}_{name}" for name in others)}
-        return gated
+        gated = {name for name, entry in self.entries.items() if any(map(entry.matches, patterns))}
+        # A tool that is not offered counts too, or leaving it out would open the other ways to do the same.
+        for config, toolset in self._toolsets:
+            prefix = config.server.tool_prefix
+            for name, others in toolset.gated_with.items():
+                if any(_matches(pattern, f"{prefix}_{name}", name) for pattern in patterns):
+                    gated |= {f"{prefix}_{other}" for other in others}
+        return gated & self.entries.keys()
 
     def sessions_of(self, caller: str) -> list[tuple[str, Any]]:
         """Return the caller's open shell sessions, each after the name of its server."""
@@ -220,6 +229,10 @@ class Catalog:
             )
         if name in self.entries:
             raise ValueError(f"{self.entries[name].config.server.name} already has one of that name")
+
+
+def _matches(pattern: str, *names: str) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names)
 
 
 def _own_entry(shared: Entry, tool: Tool, config: Config, toolset: Toolset) -> Entry:

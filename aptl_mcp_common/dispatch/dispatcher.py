@@ -49,6 +49,11 @@ class _Call:
         self._started = started
         self.facts = CallFacts()
         self.later_end: LaterEnd | None = None
+        self.has_begun_to_run = False
+
+    @property
+    def outcome_on_error(self) -> Outcome:
+        return "failed" if self.has_begun_to_run else "refused"
 
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
@@ -83,10 +88,7 @@ class _Call:
 
 
 class Dispatcher:
-    """Runs and records the calls to a catalog's tools, whichever front end received them.
-
-    Every caller's calls to the `gated_tools` wait for a person's approval.
-    """
+    """Runs and records the calls to a catalog's tools, whichever front end received them."""
 
     def __init__(
         self,
@@ -94,12 +96,10 @@ class Dispatcher:
         recorder: Recorder,
         secrets: Secrets,
         after_call: Hook | None = None,
-        gated_tools: Set[str] = frozenset(),
     ) -> None:
         self._catalog = catalog
         self._recorder = recorder
         self._secrets = secrets
-        self._gated_tools = gated_tools
         self._hook = HookRunner(after_call) if after_call else None
 
     async def call(
@@ -128,10 +128,11 @@ class Dispatcher:
         caller.last_call = LastCall(call.recorded.call_id, call.recorded.tool or "", time.time())
         if (replies := self._recorder.replies) and entry and entry.tool.conceal:
             replies.note_concealed(caller.name, arguments, call.recorded.arguments)
-        result = _CANCELLED
+        result = None
         try:
             result = await self._check_and_run(name, arguments, caller, progress, call)
         finally:
+            result = result or (_CANCELLED if call.has_begun_to_run else _CANCELLED_BEFORE_RUNNING)
             duration = call.elapsed()
             answer = self._record_result(call, result)
             self._recorder.end(call.recorded, span)
@@ -164,7 +165,6 @@ class Dispatcher:
         self, name: str, arguments: Mapping[str, Any], caller: Caller, progress: Progress, call: _Call
     ) -> _Result:
         limit = DEFAULT_REPLY_LIMIT
-        outcome_on_error: Outcome = "refused"
         try:
             await call.recorded.prepare()
             entry = caller.authorise(name, self._catalog)
@@ -172,14 +172,14 @@ class Dispatcher:
                 raise ToolError(_ACCESS_CHANGED)
             limit, max_wait = entry.config.server.max_reply_chars, math.inf
             parsed = await self._parse(entry, arguments, caller)
-            if name in self._gated_tools or name in caller.gated_tools:
+            if name in self._catalog.gated_tools or name in caller.gated_tools:
                 max_wait = await self._await_approval(entry, arguments, caller, progress, call)
             if caller.has_limits:
                 self._recorder.require_budget(call.recorded)
             if not entry.tool.read_only:
                 self._record_intent(call)
             # Nothing has waited since the caller's rights and counts were checked, so they still hold.
-            outcome_on_error = "failed"
+            call.has_begun_to_run = True
             context = CallContext(
                 caller=caller.name,
                 reply_limit=limit,
@@ -192,13 +192,13 @@ class Dispatcher:
         except ToolError as error:
             if isinstance(status := error.details.get("status"), int):  # a service's HTTP status
                 call.facts.status = status
-            return await _detailed_failure(outcome_on_error, error, limit)
+            return await _detailed_failure(call.outcome_on_error, error, limit)
         except AptlError as error:
-            return _failure(outcome_on_error, str(error), limit)
+            return _failure(call.outcome_on_error, str(error), limit)
         except Exception as error:
             log_fault(f"{name} failed unexpectedly.", error)
             message = f"{name} failed unexpectedly: {type(error).__name__}: {redact(str(error))}"
-            return _failure(outcome_on_error, message, limit)
+            return _failure(call.outcome_on_error, message, limit)
 
     async def _parse(self, entry: Entry, arguments: Mapping[str, Any], caller: Caller) -> Any:
         if entry.arguments.is_quick(arguments):
@@ -307,4 +307,5 @@ async def _detailed_failure(outcome: Outcome, error: ToolError, limit: int) -> _
 
 _ACCESS_CHANGED = "The call was interrupted: your access has changed, or the server is stopping."
 _CANCELLED = _failure("cancelled", "The call was cancelled.", DEFAULT_REPLY_LIMIT)
+_CANCELLED_BEFORE_RUNNING = _failure("refused", "The call was cancelled before it ran.", DEFAULT_REPLY_LIMIT)
 _WITHDRAWN = _failure("cancelled", _ACCESS_CHANGED, DEFAULT_REPLY_LIMIT)

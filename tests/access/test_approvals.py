@@ -155,6 +155,29 @@ def test_gating_a_command_tool_gates_every_way_to_run_a_command(box, pattern):
     }
 
 
+def test_gating_a_command_tool_that_is_not_offered_still_gates_the_other_ways(box):
+    runtime = Runtime(shells(box), only_tools=["*session*"], approve=["run_command"])
+
+    assert runtime.catalog.gated_tools == {"lab_session_command", "lab_session_input"}
+
+
+async def test_the_servers_patterns_gate_an_instructors_tools_too(monkeypatch):
+    monkeypatch.setattr(approval_wait, "_max_wait", lambda config, arguments: 0)
+    token = add("teacher", "--instructor")
+    async with classroom(IDLE_API, approve=["*"]) as lab, lab.agent(token, prefix="instructor") as teacher:
+        assert (await teacher.fails("end_session", caller="red-1", session_id="s"))["approval"] == "pending"
+
+
+async def test_a_call_that_is_cancelled_while_it_waits_is_recorded_as_never_run(box):
+    async with Runtime(shells(box, LONG_WAIT), approve=["run_command"]) as runtime:
+        call = asyncio.create_task(runtime.dispatcher.call("lab_run_command", {"command": "id"}, Caller()))
+        await first_request()
+        call.cancel()
+        await asyncio.wait([call])
+
+    assert [line["outcome"] for line in recorded() if line["tool"]] == ["refused"]
+
+
 def test_a_pattern_that_gates_nothing_stops_the_server():
     with pytest.raises(ConfigError, match="Did you mean api_call"):
         Runtime(IDLE_API, approve=["api_cal"])
