@@ -41,6 +41,8 @@ class CallFacts:
     """Why the work failed. Set it only for `ends_later`: a call's own error is taken from its reply."""
     recording: RecordingPosition | None = None
     """Set by the shell tools, if sessions are recorded."""
+    timed_out: bool = False
+    """Whether the command started, and was then stopped at its timeout."""
 
     def fill_from(self, reply: Reply) -> None:
         """Fill each empty field from the reply key that `docs/library.md` gives for it."""

@@ -59,6 +59,7 @@ class RecordedCall:
     recording: RecordingPosition | None = None
     reply: str | None = None
     """An excerpt that is already redacted."""
+    timed_out: bool = False
 
     def __post_init__(self) -> None:
         self.session = _session_name(self.arguments.get("session_id"))
@@ -81,6 +82,7 @@ class RecordedCall:
         self.session = self.session or _session_name(facts.session)
         self.exit_code = _int_or_none(facts.exit_code)
         self.status = _int_or_none(facts.status)
+        self.timed_out = facts.timed_out is True
         if isinstance(facts.recording, RecordingPosition):
             self.recording = facts.recording
         if isinstance(facts.error, str) and not self.may_quote_a_secret():
@@ -99,6 +101,8 @@ class RecordedCall:
         line["status"] = self.status
         line["duration_ms"] = None if self.duration is None else round(self.duration * 1000, 3)
         line["error"] = self.error
+        if self.timed_out:
+            line["timed_out"] = True
         if self.recording:
             line["recording"] = self.recording._asdict()
         if self.reply is not None:

@@ -103,8 +103,10 @@ async def test_what_a_real_shell_records():
     """A command that timed out did run, and a line typed into a nested shell is an action of its own."""
     with ssh_server("bash") as server:
         async with agent_for(config_with(containers={"box": server.container()})) as agent:
-            await agent.fails("run_command", command="sleep 30; portcheck web1 23", timeout=200)
             session = {"session_id": (await agent.ok("interactive_session"))["session_id"]}
+            await agent.fails(
+                "session_command", command="sleep 30; portcheck web1 23", timeout=500, **session
+            )
             await agent.ok("session_command", command="sh", raw=True, **session)
             await agent.ok("session_input", text="touch marker-4711", **session)
     lab = Lab()

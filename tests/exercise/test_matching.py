@@ -134,15 +134,38 @@ def test_reds_alert_with_no_action_is_listed_and_time_alone_does_not_count(lab):
 
 
 @pytest.mark.parametrize(
-    ("runs", "strays", "verdict"), [(2, 0, "possible"), (3, 0, "detected"), (3, 3, "possible")]
+    ("starts", "verdict"),
+    [
+        ([10, 100, 400], "detected"),
+        ([10, 400], "possible"),
+        pytest.param([10, 310, 610, 910], "possible", id="in step with a scheduled job"),
+        pytest.param([10, 15, 30], "possible", id="during a burst of noise"),
+    ],
 )
-def test_a_script_is_detected_once_its_alert_recurs_and_is_otherwise_rare(lab, runs, strays, verdict):
-    for number in range(runs):
-        lab.run(10 + 20 * number, "./job.sh")
-        lab.network(10.1 + 20 * number, f"/{number}")
-    for number in range(strays):
-        lab.network(500 + number, "/stray")
-    assert lab.verdicts() == [verdict] * runs
+def test_a_script_is_detected_only_if_chance_cannot_explain_that_its_alert_recurs(lab, starts, verdict):
+    for start in starts:
+        lab.run(start, "./job.sh")
+        lab.network(start + 0.1, "/hidden")
+    assert lab.verdicts() == [verdict] * len(starts)
+
+
+def test_periodic_noise_from_red_is_not_credited_to_a_script_that_runs_most_of_the_time(lab):
+    for start in (10, 75, 170):
+        lab.run(start, "./job.sh", duration_ms=60_000)
+    for time in range(12, 230, 20):
+        lab.network(time, "/health")
+    assert lab.verdicts() == ["possible"] * 3
+
+
+@pytest.mark.parametrize("other", ["a stray alert", "an alert during a scan", "another rule"])
+def test_a_script_is_not_detected_unless_one_rule_fires_with_it_and_never_else(lab, other):
+    for start in (10, 100, 400):
+        lab.run(start, "./job.sh")
+        lab.network(start + 0.1, "/health", rule=start if other == "another rule" else 1)
+    if other == "an alert during a scan":
+        lab.run(500, "nmap web1", duration_ms=60_000)
+    lab.network(510, "/health")
+    assert lab.verdicts()[:3] == ["possible"] * 3
 
 
 @pytest.mark.parametrize(
@@ -246,6 +269,26 @@ def test_only_reds_calls_that_ran_during_the_exercise_are_graded(lab):
     report = lab.report()
     assert [one.verdict for one in report.actions] == ["unknown"]
     assert [one.rpartition(": ")[2] for one in report.warnings] == ["guest.", "red-both."]
+
+
+@pytest.mark.parametrize(
+    ("tool", "fields", "verdict"),
+    [
+        ("run_command", {"outcome": "failed", "timed_out": True}, "missed"),
+        ("run_command", {"outcome": "failed", "error": "it timed out after 9 ms, waiting"}, "unknown"),
+        ("run_command", {"outcome": "cancelled"}, "unknown"),
+        ("session_input", {"outcome": "failed", "exit_code": 0}, "unknown"),
+    ],
+)
+def test_only_a_command_that_is_known_to_have_run_is_missed(lab, tool, fields, verdict):
+    lab.call(10, f"kali_{tool}", {"command": "curl web1", "text": "curl web1"}, **fields)
+    assert lab.verdicts() == [verdict]
+
+
+def test_the_last_step_of_an_earlier_exercise_labels_nothing(lab):
+    lab.call(-600, "exercise_set_step", {"technique": "T1110", "note": "Last lesson"})
+    lab.run(10, "curl web1")
+    assert lab.report().actions[0].step is None
 
 
 def test_without_reds_addresses_only_content_counts(lab):

@@ -44,8 +44,8 @@ class Action:
     may_run_until: float
     """Later than `end` if the work can outlast the call, as a background job does."""
     is_running: bool
-    has_failed: bool
-    """Whether the call failed with no exit code, so that the command may never have started."""
+    may_not_have_run: bool
+    """Whether the call failed or was cancelled, with nothing to show that its command started."""
     exit_code: int | None
     ran_on: frozenset[str]
     """The machines other than red's own on which it runs, or is thought to."""
@@ -140,7 +140,8 @@ class _ActivityReader:
 
     def _read_red(self, line: Line, caller: str, tool: str, time: float) -> None:
         key = (caller, str(line.get("server")), str(line.get("session")))
-        if tool == STEP_TOOL and line.get("outcome") == "ok":
+        # An earlier step belongs to an earlier exercise.
+        if tool == STEP_TOOL and line.get("outcome") == "ok" and time >= self._start:
             with suppress(ValidationError):
                 self._steps[caller] = Step.model_validate(line["arguments"])
         elif tool.endswith(_SESSION_OPENERS) and line.get("outcome") == "ok":
@@ -186,7 +187,7 @@ class _ActivityReader:
             end=end,
             may_run_until=math.inf if is_running or is_typed or command.is_background else end,
             is_running=is_running,
-            has_failed=line.get("outcome") == "failed" and exit_code is None and not _timed_out(line),
+            may_not_have_run=_may_not_have_run(line),
             exit_code=exit_code if isinstance(exit_code, int) else None,
             ran_on=frozenset(filter(None, [shell_host, *command.remote_hosts])),
             step=self._steps.get(line["caller"]),
@@ -207,9 +208,11 @@ class _ActivityReader:
         return host if self._hosts.is_listed(host) and not is_own else None
 
 
-def _timed_out(line: Line) -> bool:
-    """The record has no field for a command that ran until its timeout, so its error must tell."""
-    return "it timed out after" in str(line.get("error"))
+def _may_not_have_run(line: Line) -> bool:
+    if line.get("outcome") not in ("failed", "cancelled") or line.get("timed_out"):
+        return False
+    # The exit code in a call of `session_input` is that of the program for which the input was meant.
+    return line.get("exit_code") is None or line["tool"].endswith(_INPUT_TOOL)
 
 
 def _follow_session(session: _Session, action: Action, *, is_typed: bool, has_ended: bool) -> None:

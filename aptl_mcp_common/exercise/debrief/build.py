@@ -15,7 +15,8 @@ from .events import Event
 from .findings import FindingJudge
 from .hosts import Hosts
 from .linking import Linker
-from .matching import Matcher, Matches, confirm_repeats
+from .matching import Matcher, Matches
+from .repeats import confirm_repeats
 from .report import Report, Sensor, SourceSummary, UnmatchedAlerts
 from .sources import Source, SourceStatus
 from .spool import KeyedEvent, Spool

@@ -48,7 +48,7 @@ EXPLANATIONS = {
     Evidence.PROGRAM: "It names the command's program, on the host where that ran",
     Evidence.PORT: "It is from red's address to the command's host and port",
     Evidence.HOST: "It is from red's address to the command's host",
-    Evidence.REPEATED: "It is from red's address, and such an alert came run after run of this command",
+    Evidence.REPEATED: "It is from red's address, and such an alert came only with runs of this command",
     Evidence.AMBIGUOUS: "It fits another action equally well",
     Evidence.EARLY: "It holds part of the command, but is stamped before the command began",
     Evidence.UNSURE_SOURCE: "It fits the command, but is not known to be from red",

@@ -65,7 +65,7 @@ class Linker:
             self._add(action)
         keys = self._by_content.known_keys
         self._has_folders = any(kind == "folder" for kind, _ in keys)
-        self._words = {word for kind, word in keys if kind == "word"}
+        self._words = {str(word) for kind, word in keys if kind == "word"}
         self._programs = {one.program for action in activity.actions for one in action.command.invocations}
 
     def route(self, event: Event) -> Route:

@@ -18,7 +18,6 @@ MAX_SAMPLES = 10
 """How many events are kept for each action and verdict. The earliest are kept, and all are counted."""
 
 _TIE_SECONDS = 0.05
-_MIN_REPEATS = 3
 
 Origin = Literal["action", "red", "baseline", "login", "other"]
 """What explains an event: an action, red without a known action, routine noise, our own login, or nothing."""
@@ -76,6 +75,8 @@ class Matches:
     logged: defaultdict[Action, Tally] = field(default_factory=lambda: defaultdict(Tally))
     unexplained: defaultdict[tuple[str, str], Tally] = field(default_factory=lambda: defaultdict(Tally))
     """The alerts from red's addresses that found no action, by rule and host."""
+    unidentified: Counter[str] = field(default_factory=Counter)
+    """How many alerts of each rule came from red, were not routine, and held no part of any command."""
     origins: Counter[Origin] = field(default_factory=Counter)
     """How many of the exercise's alerts have each origin."""
     other_times: "array[float]" = field(default_factory=lambda: array("d"))
@@ -133,6 +134,9 @@ class Matcher:
             is_during = self._start - SLACK_SECONDS <= time <= self._end
             if event.is_alert and (action.is_in_exercise if action else is_during):
                 matches.origins[origin] += 1
+                holds_a_part = any(link.evidence.is_content for link in links)
+                if route.is_from_red and origin in ("action", "red") and not holds_a_part:
+                    matches.unidentified[event.rule] += 1
                 if not action:
                     matches.other_times.append(time)
                 if origin == "red":
@@ -239,36 +243,6 @@ class Matcher:
             for one in {winner, *tied}:
                 evidence = Evidence.AMBIGUOUS if contest.evidence.is_sure else contest.evidence
                 self._credit(one, hit._replace(evidence=evidence), count)
-
-
-def confirm_repeats(matches: Matches, actions: Iterable[Action]) -> None:
-    """Count a script as detected if an alert from red that nothing else explains came on most of its runs.
-
-    One such alert may be chance. It is not, if it recurs and such alerts are rare at other times.
-    """
-    runs = defaultdict(list)
-    for action in actions:
-        if action.command.hides_target and action.may_run_until == action.end:
-            runs[action.command.signature].append(action)
-    unexplained: Counter[str] = Counter()
-    for (rule, _), tally in matches.unexplained.items():
-        unexplained[rule] += tally.total
-    for repeats in runs.values():
-        alerted = [one for one in repeats if _has_only_hidden_target_alerts(matches, one)]
-        rules = {rule for one in alerted for rule in matches.possible[one].counts}
-        first_alerts = {matches.possible[one].samples[0].event for one in alerted}
-        is_usual = len(first_alerts) >= _MIN_REPEATS and 3 * len(first_alerts) >= 2 * len(repeats)
-        if not is_usual or sum(unexplained[rule] for rule in rules) >= len(first_alerts):
-            continue
-        for action in alerted:
-            tally = matches.sure[action] = matches.possible.pop(action)
-            tally.samples = [hit._replace(evidence=Evidence.REPEATED) for hit in tally.samples]
-
-
-def _has_only_hidden_target_alerts(matches: Matches, action: Action) -> bool:
-    if action in matches.sure or action not in matches.possible:
-        return False
-    return all(hit.evidence is Evidence.HIDDEN_TARGET for hit in matches.possible[action].samples)
 
 
 def _kind_of(event: Event, route: Route) -> Hashable:

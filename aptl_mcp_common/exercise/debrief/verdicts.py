@@ -92,8 +92,8 @@ class Grader:
         is_final = horizon.is_live and horizon.now >= self._exercise_end()
         if horizon.latest_event < action.end and not is_final:
             return "pending", "The sources hold no later event, so they may not have caught up."
-        if action.has_failed:
-            return "unknown", "The call failed, so the command may not have run."
+        if action.may_not_have_run:
+            return "unknown", "The call failed or was cancelled, so the command may not have run."
         return "missed", "No alert or log record fits it."
 
     def _exercise_end(self) -> float:

@@ -8,7 +8,7 @@ from ..job import DEFAULT_TIMEOUT, Job
 from ..output.asciicast import Cast, sessions_are_recorded
 from ..output.store import shorten
 from .context import Arguments, LastState, Milliseconds, ShellContext
-from .reports import note_if_timed_out, record_when_finished, report_job, wait_for_job
+from .reports import note_if_timed_out, record_result, report_job, wait_for_job
 from .session_state import Offsets
 
 _TIMEOUT_NOTE = "For a long job, pass a longer timeout or use background_session."
@@ -47,9 +47,7 @@ def command_tools(shells: ShellContext) -> list[Tool]:
             job.on_finish.append(lambda: shells.harvester.add(sidecar, recordings))
         note_if_timed_out(job, arguments.timeout, _TIMEOUT_NOTE)
         await wait_for_job(job, shells.container(arguments).max_wait / 1000, context)
-        if not job.finished:
-            record_when_finished(job, context)
-        context.facts.exit_code = job.exit_code
+        record_result(job, context)
         output = {
             "stdout": "",
             "stderr": "",

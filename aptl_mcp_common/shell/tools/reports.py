@@ -75,12 +75,21 @@ async def wait_for_job(job: Job, timeout: float, context: CallContext) -> None:
             await job.wait()
 
 
+def record_result(job: Job, context: CallContext) -> None:
+    """Have the job's result recorded: with this call if the job has finished, and otherwise when it does."""
+    if not job.finished:
+        record_when_finished(job, context)
+    context.facts.exit_code = job.exit_code
+    context.facts.timed_out = job.timed_out and job.started
+
+
 def record_when_finished(job: Job, context: CallContext) -> None:
     """Have the job's result recorded when it finishes. Use this if the reply will not have its exit code."""
     result = asyncio.Future[CallFacts]()
 
     def set_result() -> None:
-        result.set_result(CallFacts(exit_code=job.exit_code, error=str(job.failure) if job.failure else None))
+        error, timed_out = str(job.failure) if job.failure else None, job.timed_out and job.started
+        result.set_result(CallFacts(exit_code=job.exit_code, error=error, timed_out=timed_out))
 
     when_finished(job, set_result)
     context.ends_later(result)

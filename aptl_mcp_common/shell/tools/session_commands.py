@@ -20,6 +20,7 @@ from .reports import (
     draw_screen,
     note_if_timed_out,
     output_reserved,
+    record_result,
     record_when_finished,
     report_job,
     unit_notes,
@@ -147,9 +148,7 @@ class _SessionCall:
             await wait_for_job(job, min(wait, _BEHIND_RAW_WAIT_SECONDS), self._context)
         if not self._is_behind_raw_program(job):
             await wait_for_job(job, reply_at - time.monotonic(), self._context)
-        if not job.finished:
-            record_when_finished(job, self._context)
-        self._context.facts.exit_code = job.exit_code
+        record_result(job, self._context)
         notes = unit_notes(arguments.timeout) if arguments.keep_running and not job.finished else []
         return await self._reply(job, self._command_keys(arguments, "normal"), notes)
 
