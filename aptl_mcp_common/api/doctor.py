@@ -173,7 +173,7 @@ async def _check_login(report: Report, config: Config, api: Api, route: Route) -
 
 async def _try_query(config: Config, name: str) -> ToolError | None:
     services = Services(config)
-    tool = QueryTool(name, config.queries[name], services).tool()
+    tool = QueryTool(name, config.queries, services).tool()
     try:
         await tool.handler(Arguments(tool.arguments).parse({}), CallContext())
     except ToolError as error:

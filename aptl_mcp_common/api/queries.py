@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import Any
 
 from ..config.queries import Query
+from ..errors import ToolError
 from ..http import urls
 from ..tool import CallContext, Reply, Tool
 from ..util.workers import run_in_worker
@@ -25,9 +27,10 @@ PARAMS_SCHEMA = {"type": "object", "description": "Values for the query string."
 class QueryTool:
     """Builds the tool for one query, and handles its calls."""
 
-    def __init__(self, name: str, query: Query, services: Services) -> None:
+    def __init__(self, name: str, queries: Mapping[str, Query], services: Services) -> None:
         self._name = name
-        self._query = query
+        self._query = query = queries[name]
+        self._parent = QueryTool(query.parent, queries, services) if query.parent else None
         self._services = services
         self._endpoint = services.endpoint(query.endpoint)
         self._argument_schemas = {name: one.as_schema() for name, one in (query.arguments or {}).items()}
@@ -73,6 +76,22 @@ class QueryTool:
         return {"properties": {**properties, "params": params, "body": body}}
 
     async def _run(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:
+        reply = await self._send(arguments, context)
+        if self._parent and reply.get("data") == [] and "cursor" not in arguments:
+            await self._parent.require_found(arguments, context)
+        context.facts.status = reply.get("status")
+        return reply
+
+    async def require_found(self, arguments: Mapping[str, Any], context: CallContext) -> None:
+        """Send the query with those of the arguments that it takes, and raise its error if that is a 404."""
+        own = {name: value for name, value in arguments.items() if name in self._argument_schemas}
+        try:
+            await self._send(own, context)
+        except ToolError as error:
+            if error.details.get("status") == HTTPStatus.NOT_FOUND:
+                raise
+
+    async def _send(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:
         query = self._query
         service, base_url, template = self._services.locate(query)
         call, page, payload = await self._prepare(arguments)
@@ -95,9 +114,7 @@ class QueryTool:
             limit=context.reply_limit,
         )
         hide = [*self._endpoint.hide, *query.hide]
-        reply = await service.fetch_reply(request, hide, query_reply.make, context.reply_limit)
-        context.facts.status = reply.get("status")
-        return reply
+        return await service.fetch_reply(request, hide, query_reply.make, context.reply_limit)
 
     async def _prepare(self, arguments: Mapping[str, Any]) -> "_Prepared":
         if self._builder.is_quick(arguments):

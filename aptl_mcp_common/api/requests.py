@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from ..config.base import Block
+from ..config.conversions.general import text
 from ..config.placeholders import Placeholder, names_in
 from ..config.queries import FORM, MULTIPART, SHAPED, Query
 from ..errors import ToolError
@@ -19,11 +20,11 @@ _DROPPED: Any = object()
 
 
 class Payload(Block):
-    """The query parameters and body of a request, with all placeholders filled."""
+    """The query parameters, headers and body of a request, with all placeholders filled."""
 
     params: dict[str, Any]
     body: Any
-    headers: dict[str, str] | None = None
+    headers: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class RequestBuilder:
             name for name in dict.fromkeys(url_arguments + query.required) if name not in defaults
         ]
         self._ranges = Ranges(query)
+        self._headers = _compile(query.headers)
         self._params, self._body = query.params, query.body
         if query.has_placeholders:
             self._params = {name: Placeholder(name) for name in in_url} | _compile(query.params)
@@ -107,7 +109,11 @@ class RequestBuilder:
             body = self._body if call.body is None else call.body
         shaped = {SHAPED: True} if self._query.shape and not call.is_raw else {}
         filler = _TemplateFiller({**call.values, **position, **shaped}, now, self._query.send_empty)
-        payload = Payload.model_construct(params=filler.fill_root(params), body=filler.fill_root(body))
+        payload = Payload.model_construct(
+            params=filler.fill_root(params),
+            body=filler.fill_root(body),
+            headers={name: text(value) for name, value in filler.fill_root(self._headers).items()},
+        )
         self._check_arguments(call, filler.names_seen)
         if mistake := self._ranges.mistake_in(call.values, now):
             _raise_invalid(mistake)
@@ -122,7 +128,7 @@ class RequestBuilder:
             # An argument that only has its default was not given, and does not call for a body.
             given = (name for name, one in call.values.items() if one != self._defaults.get(name, _DROPPED))
             if names_in(query.body).isdisjoint(given):
-                return Payload.model_construct(params=payload.params, body=None)
+                return payload.model_copy(update={"body": None})
             if missing := [name for name in query.required_with_body if name not in call.values]:
                 _raise_invalid(" ".join(f"{name} is required." for name in missing))
         if body is None or not (content_type := query.content_type):
@@ -132,9 +138,8 @@ class RequestBuilder:
                 body, content_type = encode_form(body, content_type, query.files)
             except ValueError:
                 _raise_invalid("A form cannot hold infinity, or half of a character.")
-        return Payload.model_construct(
-            params=payload.params, body=body, headers={"content-type": content_type}
-        )
+        headers = payload.headers | {"content-type": content_type}
+        return payload.model_copy(update={"body": body, "headers": headers})
 
     def _extract_aliases(self, raw: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
         """Move each key of `raw` that stands for a typed argument into `values`, and return the rest."""

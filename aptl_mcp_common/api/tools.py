@@ -38,7 +38,7 @@ def api_toolset(config: Config) -> Toolset:
     for api in config.api, *config.endpoints.values():
         if api and api.setup_warning:
             logger.warning("%s", api.setup_warning)
-    tools = [QueryTool(name, query, services).tool() for name, query in config.queries.items()]
+    tools = [QueryTool(name, config.queries, services).tool() for name in config.queries]
     with config.secrets.activate():  # a factory's error may quote a secret
         tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
     tools = tools or [_api_call(config, services), _api_info(config, services)]

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from pydantic.alias_generators import to_camel
 
 from ..errors import suggestion
-from .api import AuthAndTLS, Method, Positive, ReplyRules, ResponseType, Url
+from .api import AuthAndTLS, HeaderName, Method, Positive, ReplyRules, ResponseType, Url
 from .base import Block, Deferred
 from .expressions import Expression, arguments_read_by
 from .placeholders import IN_URL, names_in, texts_in
@@ -115,6 +115,8 @@ class Query(AuthAndTLS, ReplyRules):
     """The arguments whose `""`, `[]` or `null` is sent, as to clear a field. Others' count as left out."""
     params: dict[str, Any] = {}
     """Parameters for the query string, and values for each `{name}` in the URL."""
+    headers: dict[HeaderName, str] = {}
+    """Headers whose values are arguments, such as `{"X-Scan-Type": "{scan_type}"}`."""
     body: Deferred[dict[str, Any] | list[Any] | str | None] = None
     """The request body. An object or array is sent as JSON, and a string is sent unchanged."""
     content_type: Annotated[str, Field(pattern=r"^[\w.+-]+/[ -~]+$")] | None = None
@@ -134,6 +136,8 @@ class Query(AuthAndTLS, ReplyRules):
     flat: bool = False
     """Whether to put the keys that `shape` gives at the top level of the reply, instead of under `data`."""
     paging: Paging | None = None
+    parent: str | None = None
+    """The query that reads the thing whose items this one lists. An empty list fails if that gets a 404."""
     read_only: bool = False
     """Whether the request changes nothing. This is not inferred, since some services act on a GET."""
     destructive: bool = True
@@ -154,9 +158,9 @@ class Query(AuthAndTLS, ReplyRules):
 
     @cached_property
     def placeholder_names(self) -> set[str]:
-        """The names of the placeholders in the URL, `params` and `body`."""
+        """The names of the placeholders in the URL, `params`, `headers` and `body`."""
         from_url = {name for name in self.url_names if name not in self.params}
-        return names_in(self.params, self.body) | from_url if self.has_placeholders else set()
+        return names_in(self.params, self.headers, self.body) | from_url if self.has_placeholders else set()
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -182,6 +186,9 @@ class Query(AuthAndTLS, ReplyRules):
         for text in texts_in([self.params, self.body]):
             if known.intersection(re.findall(r"\{(\w+)[|}]", text)) and not names_in(text):
                 yield f"a placeholder must be a whole value, not part of a string as in {text[:60]!r}"
+        for name, value in self.headers.items():
+            if not (self.has_placeholders and names_in(value)):
+                yield f"the header {name} must be a placeholder; put a fixed value in default_headers"
         if self.paging and bool(self.paging.after or self.paging.next) != ("after" in self.placeholder_names):
             yield '"{after}" in the request must be used together with paging.after or paging.next'
         if self.paging and self.placeholder_names & {*PAGING_VALUES} == {"limit"}:
@@ -227,10 +234,25 @@ def _merge_with_base(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any
         elif key in base:
             merged.setdefault(key, inherited)
     if isinstance(arguments := merged.get("arguments"), dict) and isinstance(base.get("arguments"), dict):
-        used = names_in(merged.get("params"), merged.get("body")) | {*IN_URL.findall(str(own.get("url")))}
+        used = names_in(merged.get("params"), own.get("headers"), merged.get("body"))
+        used |= {*IN_URL.findall(str(own.get("url")))}
         kept = used | set(own.get("arguments", ()))
         merged["arguments"] = {name: schema for name, schema in arguments.items() if name in kept}
     return merged
 
 
-Queries = Annotated[dict[str, Query], BeforeValidator(_resolve_extends)]
+def _check_parents(queries: dict[str, Query]) -> dict[str, Query]:
+    for name, query in queries.items():
+        if query.parent is None:
+            continue
+        if not (parent := queries.get(query.parent)):
+            nearest = suggestion(query.parent, queries)
+            raise ValueError(f"the parent of {name}, {query.parent}, is not a query.{nearest}")
+        if not parent.read_only or parent.paging or parent.parent:
+            raise ValueError(f"the parent of {name} must be read_only, with no paging or parent of its own")
+        if missing := sorted({*(parent.arguments or ())} - {*(query.arguments or ())}):
+            raise ValueError(f"{name} needs the arguments of its parent: {', '.join(missing)}")
+    return queries
+
+
+Queries = Annotated[dict[str, Query], BeforeValidator(_resolve_extends), AfterValidator(_check_parents)]

@@ -15,7 +15,7 @@ _FRAMING = {"accept-encoding", "content-length", "transfer-encoding"}
 _CONNECTION = {"connection", "expect", "keep-alive", "proxy-connection", "te", "trailer", "upgrade"}
 _ROUTING = {"host", "forwarded", "x-forwarded-host"}
 _CREDENTIALS = {"authorization", "cookie", "proxy-authorization"}
-_NOT_FOR_CALLERS = _FRAMING | _CONNECTION | _ROUTING | _CREDENTIALS
+NOT_FOR_CALLERS = _FRAMING | _CONNECTION | _ROUTING | _CREDENTIALS
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -36,7 +36,7 @@ def caller_headers(headers: Mapping[str, str], credential_headers: Collection[st
     for name in headers:
         if not HEADER_NAME.fullmatch(name):
             raise ToolError(f"{name[:100]!r} is not a valid name for a header.")
-        if name.lower() in _NOT_FOR_CALLERS or name.lower() in credential_headers:
+        if name.lower() in NOT_FOR_CALLERS or name.lower() in credential_headers:
             raise ToolError(f"A call cannot set the header {name}. Leave it out.")
     return {name.lower(): value for name, value in headers.items()}
 

@@ -33,7 +33,7 @@ class Search(BaseModel):
     """The arguments that both searches share."""
 
     query: str = Field(min_length=1, max_length=500, description="Plain words or ids, with no operators.")
-    top_k: int = Field(10, ge=1, le=50)
+    top_k: int = Field(10, ge=1, le=50, description="Most results to return.")
     brief: bool | None = Field(None, description="Short rows.")
 
 
@@ -42,7 +42,7 @@ class SearchCves(Search):
 
     product: str | None = Field(None, max_length=200, description="Product, vendor or package name.")
     min_score: Score | None = Field(None, description="Lowest CVSS score. Omits unscored CVEs.")
-    max_score: Score | None = None
+    max_score: Score | None = Field(None, description="Highest CVSS score.")
     kev: bool | None = Field(None, description="Whether CISA lists it as exploited.")
 
     @model_validator(mode="after")
@@ -75,13 +75,13 @@ class GetEntry(BaseModel):
 class SyncCves(BaseModel):
     """The arguments of `sync_cves`."""
 
-    limit: int = Field(50, ge=1, le=1000)
+    limit: int = Field(50, ge=1, le=1000, description="Most CVEs to download.")
 
 
 class BackfillCves(BaseModel):
     """The arguments of `backfill_cves`."""
 
-    limit: int = Field(500, ge=1, le=10_000)
+    limit: int = Field(500, ge=1, le=10_000, description="Most CVEs to download.")
     verbose: bool = Field(False, description="List each failed download and its cause.")
 
 

@@ -75,8 +75,8 @@ class VulnerabilitySearch(Paged, Scope):
     vendor_name: Text | None = Field(None, description="Partial match.")
     severity: Annotated[Literal["critical", "high", "medium", "low"], AnyCase] | None = None
     status: Annotated[Literal["open", "patched"], AnyCase] | None = None
-    min_cvss: Score | None = None
-    max_cvss: Score | None = None
+    min_cvss: Score | None = Field(None, description="Lowest CVSS score, from 0 to 10.")
+    max_cvss: Score | None = Field(None, description="Highest CVSS score, from 0 to 10.")
     sort_by: Literal["published", "cvss_score", "severity", "cve_id"] = "published"
     sort_order: Annotated[Literal["asc", "desc"], AnyCase] = "desc"
 

@@ -30,7 +30,13 @@ _FINDINGS_DESCRIPTION = (
 _GET_PROJECT = {
     "properties": {
         "name": {"type": "string", "minLength": 1, "description": "A name from list_projects."},
-        "max_versions": {"type": "integer", "minimum": 0, "maximum": 500, "default": 10},
+        "max_versions": {
+            "type": "integer",
+            "minimum": 0,
+            "maximum": 500,
+            "default": 10,
+            "description": "Most versions to list.",
+        },
     },
     "required": ["name"],
 }
@@ -42,7 +48,7 @@ _LIST_VULNERABILITIES = {
             "enum": ["root", "direct", "transitive", "unknown"],
             "description": "How the package is depended on. BOMHort 0.6.1 ignores it.",
         },
-        "page": {"type": "integer", "minimum": 1, "default": 1},
+        "page": {"type": "integer", "minimum": 1, "default": 1, "description": "Page number, from 1."},
         "page_size": {
             "type": "integer",
             "minimum": 1,

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from aptl_mcp_common import ConfigError, load_config
 from support.agent import agent_for, config_with
 from support.https import Answer, api_agent, https_service
 
@@ -120,3 +121,19 @@ async def test_a_named_endpoint_has_its_own_url_auth_and_tls_and_inherits_nothin
 
     assert not first.requests
     assert not {"authorization", "a"} & set(second.last.headers)
+
+
+@pytest.mark.parametrize(
+    ("query", "other", "reason"),
+    [
+        ({"parent": "tickt"}, {}, "is not a query. Did you mean ticket"),
+        ({"parent": "ticket"}, {"read_only": False}, "must be read_only"),
+        ({"parent": "ticket"}, {"url": "/{id}", "arguments": {"id": {"type": "string"}}}, "its parent: id"),
+        ({"headers": {"X-Kind": "fixed"}}, {}, "default_headers"),
+    ],
+)
+def test_a_parent_or_header_that_cannot_work_is_refused(query, other, reason):
+    queries = {"notes": {"url": "/notes", **query}, "ticket": {"url": "/", "read_only": True, **other}}
+
+    with pytest.raises(ConfigError, match=reason):
+        load_config(config_with(api={"baseUrl": "https://desk.invalid"}, queries=queries))

@@ -127,3 +127,30 @@ async def test_a_swagger_form_with_a_file_is_multipart():
         [("scan.xml", "é\r\n--".encode()), (None, b"n")],
         [(None, b"n")],
     ]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+async def test_a_required_header_is_an_argument_unless_it_is_a_credential(version):
+    schemas = {
+        "X-Kind": TEXT,
+        "X-Count": {"type": "integer"},
+        "X-Ids": TEXTS,
+        "X-Api-Key": TEXT,
+        "Host": TEXT,
+    }
+    headers = [
+        {"in": "header", "name": name, "required": True, **(one if version == 2 else {"schema": one})}
+        for name, one in schemas.items()
+    ]
+    spec = swagger(*headers) if version == 2 else openapi({"properties": {"a": TEXT}, "required": ["a"]})
+    if version == 3:
+        spec["paths"]["/things"]["parameters"] = headers
+    given = {"X-Kind": "full", "X-Count": 2, "X-Ids": ["a", "b"]}
+
+    async with serving(spec) as (agent, service):
+        assert (await agent.tools())["act"].input_schema["required"] == list(given)
+        assert "line break" in (await agent.fails("act", **given | {"X-Kind": "a\r\nb"}))["error"]
+        await agent.ok("act", **given)
+
+    (request,) = service.requests
+    assert [request.headers[name.lower()] for name in given] == ["full", "2", "a,b"]

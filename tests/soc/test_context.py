@@ -44,3 +44,17 @@ async def test_an_amount_of_time_or_data_has_its_unit(server):
         and not UNIT.search(argument.get("description", ""))
     ]
     assert without_unit == []
+
+
+@pytest.mark.parametrize("server", shipped_configs())
+async def test_every_number_is_described(server):
+    async with agent_for(server) as agent:
+        tools = await agent.tools()
+
+    undescribed = [
+        (tool, name)
+        for tool, one in tools.items()
+        for name, argument in one.input_schema["properties"].items()
+        if argument.get("type") in ("integer", "number") and not argument.get("description")
+    ]
+    assert undescribed == []

@@ -161,10 +161,10 @@ async def test_the_id_of_an_alert_or_task_is_taken_with_or_without_its_tilde(giv
         await agent.ok("alert_to_case", alert_id=given)
         service.answer.next_answer = {"_id": "~12"}
         await agent.ok("get_alert", alert_id=given)
-        await agent.ok("list_alert_observables", alert_id=given)
+        await agent.fails("list_alert_observables", alert_id=given)
 
-    *by_path, query = service.requests
-    assert [one.path.split("/")[4] for one in by_path] == ["~12"] * 3
+    *by_path, query, lookup = service.requests
+    assert [one.path.split("/")[4] for one in (*by_path, lookup)] == ["~12"] * 4
     assert query.json["query"][0] == {"_name": "getAlert", "idOrName": "~12"}
 
 
@@ -221,6 +221,37 @@ async def test_each_value_that_misp_returns_finds_itself_alone(monkeypatch):
         assert await found_by("1&&a-20b") == ["1", "a-20b"]
         assert await found_by("a%20b%") == ["a-20b", "a%20b"]
         assert await found_by("0") == ["!a.exe|0"]
+
+
+async def test_events_found_by_half_of_a_value_come_with_a_warning(monkeypatch):
+    async with soc_agent("threatintel", monkeypatch) as (agent, _):
+        assert "only the part before |" in (await agent.ok("get_events", value="192.0.2.1|80"))["warning"]
+        assert "warning" not in await agent.ok("get_events", value="192.0.2.1")
+        assert "warning" not in await agent.ok("get_events")
+
+
+@pytest.mark.parametrize(
+    ("create", "tool", "arguments"),
+    [
+        ("create_case", "list_case_items", {"case_id": 1, "kind": "tasks"}),
+        ("create_alert", "list_alert_observables", {"alert_id": "~1"}),
+    ],
+)
+async def test_only_a_case_or_alert_that_exists_has_no_items(create, tool, arguments, monkeypatch):
+    async with soc_agent("casemgmt", monkeypatch) as (agent, _):
+        assert "not found" in (await agent.fails(tool, **arguments))["error"]
+        await agent.ok(create, title="T", description="D")
+        assert (await agent.ok(tool, **arguments))["data"] == []
+
+
+async def test_a_raw_body_may_still_be_text_or_a_list_though_it_is_listed_as_an_object(monkeypatch):
+    query = [{"_name": "listCase"}, {"_name": "page", "from": 0, "to": 1}]
+    async with soc_agent("casemgmt", monkeypatch) as (agent, service):
+        for body in json.dumps({"query": query}), query:
+            service.answer.spec, service.answer.next_answer = None, []
+            await agent.ok("list_cases", body=body)
+
+    assert [one.json for one in service.requests] == [{"query": query}, query]
 
 
 async def test_indicators_are_filtered_by_either_flag_and_events_come_newest_first(monkeypatch):

@@ -282,7 +282,10 @@ class TheHive(StandIn):
 
     @route("GET", "/api/v1/(case|alert)/~?(.+)")
     def read(self, request, kind, number):
-        return self.lists[f"list{kind.title()}"][int(number) - 1]
+        records = self.lists[f"list{kind.title()}"]
+        if int(number) > len(records):
+            return Answer({"type": "NotFoundError", "message": f"{kind.title()} not found"}, 404)
+        return records[int(number) - 1]
 
     @route("POST", "/api/v1/case/[^/]+/(observable|comment|task)")
     def add(self, request, kind):

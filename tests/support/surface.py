@@ -148,12 +148,8 @@ def _schema(path, schema, definitions):
     yield from ((*path, name, REQUIRED) for name in schema.get("required", ()))
     for name, child in schema.get("properties", {}).items():
         yield from _schema((*path, name), child, definitions)
-    if (
-        schema.get("type") == "object"
-        and schema.get("properties") == {}
-        and "additionalProperties" not in schema
-    ):
-        yield (*path, "*")  # an object that takes any keys
+    if path[0] == "tool" and path[3:] == ("body",) and schema.get("properties") == {}:
+        yield (*path, "*")  # a raw body is listed as an open object, and still accepts a list
     members = [schema.get("items"), schema.get("additionalProperties")]
     for child in [*members, *schema.get("patternProperties", {}).values()]:
         if isinstance(child, dict) and child:

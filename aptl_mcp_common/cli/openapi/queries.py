@@ -6,9 +6,12 @@ from collections.abc import Container, Iterator, Sequence
 
 from pydantic import ValidationError
 
+from ...config.api import HEADER_NAME
 from ...config.problems import model_problems
 from ...config.queries import Query
 from ...errors import ConfigError, InexpressibleError
+from ...http.headers import NOT_FOR_CALLERS
+from ...redaction.names import is_credential_name
 from ...validation.schemas import types_of
 from .bodies import JSON, BodyBuilder, list_conversion
 from .inlining import Inliner
@@ -70,6 +73,12 @@ def _first_few(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
+def _caller_may_set(header: str) -> bool:
+    """Return whether a header can be an argument. A credential belongs in the config, not with the agent."""
+    is_reserved = header.lower() in NOT_FOR_CALLERS or is_credential_name(header)
+    return bool(HEADER_NAME.fullmatch(header)) and not is_reserved
+
+
 def _unique_name(name: str, taken: Container[str], longest: int) -> str:
     suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
     candidates = (name[: longest - len(suffix)].rstrip("_") + suffix for suffix in suffixes)
@@ -86,6 +95,7 @@ class _QueryBuilder:
         self._arguments: dict[str, Node] = {}
         self._required: list[str] = []
         self._params: dict[str, str] = {}
+        self._headers: dict[str, str] = {}
         self._send_empty: list[str] = []
         self._notes: list[str] = []
 
@@ -108,6 +118,7 @@ class _QueryBuilder:
         optional = {
             "required": self._required,
             "params": self._params,
+            "headers": self._headers,
             **body_keys,
             "send_empty": [*self._send_empty, *body_keys.get("send_empty", ())],
             "response_type": self._response_type(),
@@ -158,7 +169,7 @@ class _QueryBuilder:
         return name
 
     def _place_parameters(self) -> str:
-        """Declare the parameters of the path and the query string, and return the URL."""
+        """Declare the parameters of the path, the query string and the headers, and return the URL."""
         operation = self._operation
         parameters = self._spec.parameters_of(operation)
         query_keys = {name for where, name in parameters if where == "query"}
@@ -174,7 +185,11 @@ class _QueryBuilder:
         for (where, key), parameter in parameters.items():
             if where == "query":
                 self._place_in_query(key, parameter)
-            elif where != "path" and key.lower() not in _SET_BY_THE_CLIENT:
+            elif where == "path" or key.lower() in _SET_BY_THE_CLIENT:
+                continue
+            elif where == "header" and parameter.get("required") is True and _caller_may_set(key):
+                self._place_in_header(key, parameter)
+            else:
                 kind = "required" if parameter.get("required") is True else "optional"
                 self._notes.append(
                     f"its {kind} {where} {key} is not an argument; set it in api.default_headers"
@@ -196,6 +211,15 @@ class _QueryBuilder:
         self._params[key] = f"{{{name}{conversion}}}"
         if types_of(schema) == ["string"] and (parameter.get("required") or parameter.get("allowEmptyValue")):
             self._send_empty.append(name)
+
+    def _place_in_header(self, key: str, parameter: Node) -> None:
+        schema = self._schema_of(parameter, key)
+        style = parameter.get("style", "simple")
+        if "content" not in parameter and ("object" in types_of(schema) or style != "simple"):
+            raise InexpressibleError(f"its header {key} is an object, or a list that is not joined by commas")
+        name = self._declare(key, schema, required=True)
+        is_list = "array" in types_of(schema) and "content" not in parameter
+        self._headers[key] = f"{{{name}|commas}}" if is_list else f"{{{name}}}"
 
     def _schema_of(self, parameter: Node, place: str) -> Node:
         holder = as_object(next(iter(as_object(parameter.get("content")).values()), parameter))

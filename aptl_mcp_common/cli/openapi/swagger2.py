@@ -35,7 +35,7 @@ def _parameter(parameter: Node) -> Node:
         schema |= {"type": "string", "format": "binary"}
     listing = str(parameter.get("collectionFormat", "csv"))
     style = _STYLES.get(listing, listing)
-    if parameter.get("in") == "path" and listing == "csv":
+    if parameter.get("in") in ("path", "header") and listing == "csv":
         style = "simple"
     return parameter | {"schema": schema, "style": style, "explode": listing == "multi"}
 
