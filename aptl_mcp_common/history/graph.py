@@ -34,7 +34,7 @@ class Graph:
         """`also` is a SHA to include even if no ref reaches it."""
         refs = clone.refs()
         tips = {*refs.values()}
-        if also and _SHA.fullmatch(also):
+        if also and _SHA.fullmatch(also.lower()):
             check = clone.run("cat-file", "--batch-check=%(objectname) %(objecttype)", lines=[also])
             tips.update(re.findall(r"(\w+) commit", check.decode()))
         self.commits = read_commits(clone, tips)

@@ -63,7 +63,7 @@ def fix_rows(view: View, fixes: Collection[Fix]) -> list[Json]:
         rows.append(
             {
                 "sha": sha,
-                "date": f"{datetime.fromtimestamp(fix.commit.committed_at, UTC):%Y-%m-%d}",
+                "date": _date(fix.commit.committed_at),
                 "subject": fix.commit.subject,
                 "found_by": sorted(fix.found_by, key=_STRONGEST_FIRST.index),
                 **without_empty(cves=fix.cve_ids),
@@ -123,6 +123,14 @@ def _paths_now(paths: Collection[str], files: Collection[str]) -> dict[str, str]
         if path in files or len(moved) == 1:
             paths_now[path] = path if path in files else moved[0]
     return paths_now
+
+
+def _date(timestamp: int) -> str | None:
+    """Return a commit's date, or `None` if a wrong clock gave it one that no calendar has."""
+    try:
+        return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d}"
+    except (ValueError, OverflowError, OSError):
+        return None
 
 
 def _listed(key: str, items: list[str]) -> Json:

@@ -67,11 +67,18 @@ async def test_unusual_paths_and_a_commit_that_no_ref_reaches_are_read(repositor
     last = repository.head
     repository.git("reset", "-q", "--hard", "v1.0")
 
-    async with history_agent(repository, ref=last) as agent:
+    async with history_agent(repository, ref=last.upper()) as agent:
         fixes = fixes_by_sha(await agent.ok("get_security_context"))
 
     assert fixes[fix]["files"] == ["my sources/päth.py"]
     assert fixes[last]["functions"] == ["parse"]
+
+
+async def test_a_commit_with_an_impossible_date_is_listed_without_one(repository):
+    fix = repository.commit("Fix an overflow", {"parser.py": module(parse="1")}, tag="v1.1", day=10**7)
+
+    async with history_agent(repository, ref="v1.1") as agent:
+        assert fixes_by_sha(await agent.ok("get_security_context"))[fix]["date"] is None
 
 
 async def test_a_missing_store_is_an_error_and_not_an_empty_answer(repository):

@@ -236,13 +236,15 @@ async def test_a_change_of_the_store_is_filtered_too(repository, trial):
 
 
 def test_doctor_tells_the_operator_what_is_shown_and_withheld(repository, trial):
-    config = saved(history_config(repository, ref="v1.1", store=store_with(trial.past, trial.live)))
+    similar = widget_cve(3, "1.2", product="libwidget")
+    config = saved(history_config(repository, ref="v1.1", store=store_with(trial.past, trial.live, similar)))
 
     report = aptl("doctor", config).stdout
 
     assert "widget, version 1.1" in report
     assert "shown        CVE-2099-0001\n" in report
     assert "This version is not provably past it: CVE-2099-0002" in report
+    assert "libwidget. Their CVEs are shown as other products'" in report
     assert "no fair trial" in aptl("doctor", saved(history_config(repository))).stdout
     assert (
         "Look at history.ref" in aptl("doctor", saved(history_config(repository, ref="main")), code=1).stdout

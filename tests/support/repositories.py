@@ -22,7 +22,7 @@ class Repository:
 
     def git(self, *arguments, day=None):
         self.day += 1
-        date = f"{1_600_000_000 + (day or self.day) * 86_400} +0000"
+        date = f"@{1_600_000_000 + (day or self.day) * 86_400} +0000"
         identity = {"NAME": "Tester", "EMAIL": "tester@example.org", "DATE": date}
         variables = {
             f"GIT_{role}_{key}": identity[key] for role in ("AUTHOR", "COMMITTER") for key in identity

@@ -155,12 +155,8 @@ def _snapshot_report(db: Database, rule: SnapshotRule) -> dict[str, list[str]]:
     for cve_id, records in rule.candidates(db):
         if rule.concerns(records):
             (withheld if rule.withholds(records) else shown).append(cve_id)
-            continue
-        entries = (
-            entry for record in records.values() for entry in record.details.get("affected", [record.details])
-        )
-        names = {entry.get(key, "") for entry in entries for key in ("product", "package")}
-        similar.update(sorted(filter(rule.product.resembles, names)))
+        else:
+            similar.update(rule.similar_names(records))
     return {
         "withheld": sorted(withheld),
         "shown": sorted(shown),

@@ -70,6 +70,14 @@ class SnapshotRule:
         """Return the CVE's `affected` entries that have the product's own version numbers."""
         return [entry for entry in cve.details.get("affected", []) if self.product.has_own_versions_in(entry)]
 
+    def similar_names(self, records: Mapping[Source, Record]) -> list[str]:
+        """Return the names in another product's CVE that contain this product's, and so may be aliases."""
+        entries = (
+            entry for record in records.values() for entry in record.details.get("affected", [record.details])
+        )
+        names = {entry.get(key, "") for entry in entries for key in ("product", "package")}
+        return sorted(filter(self.product.resembles, names))
+
     def candidates(self, db: Database) -> Iterator[tuple[str, dict[Source, Record]]]:
         """Yield every CVE that may be about the product. Some of them will not be."""
         for cve_id in unique(
