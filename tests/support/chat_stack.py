@@ -37,7 +37,7 @@ GGUF_SETTINGS = {
 
 
 async def install_llama():
-    specs = ["llama.cpp=*=cpu*"]
+    specs = ["llama.cpp * cpu*"]
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, LLAMA_SERVER.parents[1], show_progress=False)
 
