@@ -5,6 +5,7 @@ The shapes are those that an existing proxy expects. The real service has not be
 
 import json
 import re
+from collections.abc import Container
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -21,6 +22,7 @@ from .replies import SEVERITIES, Json
 
 _MAX_RESPONSE_BYTES = 4 * 2**20
 _TIMEOUT_SECONDS = 90  # the service may wait for up to 60 s before it answers
+_NOT_FOUND_STATUSES = (400, 404, 410, 422)
 _HELLO = {
     "protocolVersion": "2024-11-05",
     "capabilities": {},
@@ -112,35 +114,42 @@ class UpstreamClient:
         return list(dict.fromkeys(ids))[:limit]
 
     async def _call(self, tool: str, **arguments: object) -> str | None:
-        """Call a tool in a new MCP session, and return its text, or `None` if the call failed in any way.
+        """Call a tool in a new MCP session, and return its text, or `None` if the service had no result.
 
-        The service may report an unknown id by any kind of failure, and a withheld id must look the same.
+        The service may report an unknown id by any kind of refusal, and a withheld id must look the same.
 
         Raises:
-            ToolError: No session could be started, which does not depend on the arguments.
+            ToolError: The service is down or busy, which says nothing about the arguments.
         """
         headers = {"accept": "application/json, text/event-stream"}
 
-        async def post(**message: object) -> Response:
-            return await _request(self._mcp, "POST", "", body={"jsonrpc": "2.0", **message}, headers=headers)
+        async def post(refusals: Container[int] = (), **message: object) -> Response:
+            body = {"jsonrpc": "2.0", **message}
+            return await _request(self._mcp, "POST", "", refusals, body=body, headers=headers)
 
         if session := (await post(id=1, method="initialize", params=_HELLO)).headers.get("mcp-session-id"):
             headers["mcp-session-id"] = session
         await post(method="notifications/initialized")
+        call = {"name": tool, "arguments": arguments}
+        response = await post(_NOT_FOUND_STATUSES, id=2, method="tools/call", params=call)
         try:
-            response = await post(id=2, method="tools/call", params={"name": tool, "arguments": arguments})
             result = _last_message(response)["result"]
             texts = [block["text"] for block in result["content"] if block["type"] == "text"]
             return None if result.get("isError") else "\n\n".join(texts)
-        except (ToolError, LookupError, TypeError, ValueError, RecursionError):
+        except (LookupError, TypeError, ValueError, RecursionError):
             logger.warning("history.upstream gave no result for %s.", tool)
             return None
 
 
-async def _request(client: HTTPClient, method: str, path: str, **options: Any) -> Response:
+async def _request(
+    client: HTTPClient, method: str, path: str, refusals: Container[int] = (), **options: Any
+) -> Response:
+    """Send a request. A status in `refusals` gives an empty response, and any other failure an error."""
     try:
         return await client.request(method, path, read_only=True, **options)
     except ToolError as error:
+        if isinstance(status := error.details.get("status"), int) and status in refusals:
+            return Response(status, {}, "")
         logger.warning("history.upstream failed: %s", error)
         raise ToolError(
             "Security Context did not answer, or refused. Try again later; the server's log has the reason."

@@ -129,6 +129,16 @@ async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, up
         assert await agent.fails("get_vulnerability", id=name) == unknown
 
 
+async def test_a_service_that_fails_is_not_read_as_having_no_record(agent, upstream):
+    upstream.not_found = Answer(SECRET, status=500)
+
+    for tool, arguments in (
+        ("get_vulnerability", {"id": "x"}),
+        ("search_vulnerabilities", {"query": "CVE-2099-0099"}),
+    ):
+        assert "did not answer" in (await agent.fails(tool, **arguments))["error"]
+
+
 async def test_a_search_is_cut_and_counted_after_filtering(agent):
     reply = await agent.ok("search_vulnerabilities", query="flaw", limit=2)
 
