@@ -49,6 +49,8 @@ def describe_model_error(error: Mapping[str, Any], schema: Schema) -> str:
         wanted = _wanted_form({**_schema_at(error["loc"], schema), "pattern": error["ctx"]["pattern"]})
     else:
         wanted = f"{error['msg'].removeprefix('Value error, ').rstrip('.')}."
+    if error["type"].endswith(("_type", "_parsing", "_from_float")):  # the description has the unit or form
+        wanted += _description(_schema_at(error["loc"], schema))
     return _path_prefix(error["loc"]) + wanted
 
 

@@ -100,3 +100,15 @@ async def test_only_new_output_repeats_nothing_and_misses_nothing(agent):
     )
     await agent.ok("session_command", session_id="s", command="echo next")
     assert (await new("s"))[0].startswith("unseen\n")
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "advice"),
+    [
+        ("run_command", {"command": "true", "timeout": "30s"}, "Milliseconds"),
+        ("run_command", {"command": "true", "timeout": 0.5}, "Milliseconds"),
+        ("write_file", {"path": "a", "content": "", "mode": 755}, '"755"'),
+    ],
+)
+async def test_a_value_of_the_wrong_type_is_answered_with_its_unit_or_form(agent, tool, arguments, advice):
+    assert advice in (await agent.fails(tool, **arguments))["error"]

@@ -8,6 +8,7 @@ import pytest
 from aptl_mcp_common import ToolError
 from aptl_mcp_common.redaction.secrets import Secrets
 from aptl_mcp_common.shell.drivers import oneshot, terminal_login
+from aptl_mcp_common.shell.drivers.base import NO_BASH_NOTE
 from aptl_mcp_common.shell.job import Job
 from support.account import program_for_account
 from support.agent import agent_for, config_with
@@ -209,3 +210,16 @@ async def test_a_failed_login_is_not_quoted_from_the_middle_of_a_secret(manager)
         pytest.raises(ToolError, match=r"printed: \[hidden\] go away$"),
     ):
         await manager.run(server.target(), "true")
+
+
+@pytest.mark.parametrize("login", ["bash", "zsh", "dash"])
+async def test_a_one_shot_command_has_no_note_if_bash_is_there(manager, login_of, login):
+    assert not (await manager.run(login_of(login).target(shell="bash"), "true")).notes
+
+
+@pytest.mark.parametrize(("shell", "notes"), [("bash", [NO_BASH_NOTE]), ("sh", [])])
+async def test_a_one_shot_command_says_that_sh_stood_in_for_bash(manager, shell, notes):
+    with ssh_server("dash", settings=["SetEnv PATH=/nonexistent"]) as server:
+        result = await manager.run(server.target(shell=shell), "echo fine")
+        assert (result.stdout, list(result.notes)) == ("fine\n", notes)
+        await manager.close()

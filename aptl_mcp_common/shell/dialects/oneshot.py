@@ -1,7 +1,8 @@
 """Builds the command line that runs a one-shot command on a POSIX target.
 
 The shell first prints a marker with its pid, so that the command can be stopped. Behind a wrapper, it
-also prints the marker `E<status>` after the command. The marker `N` says that it could not read the command.
+also prints the marker `E<status>` after the command. The marker `N` says that it could not read the command,
+and the marker `S` that sh stands in for a missing bash.
 """
 
 import shlex
@@ -20,11 +21,11 @@ def command_line(command: str, token: str, shell: str, *, through_sh: bool) -> t
     """
     load = one_line_assignment("__aptl", command[: _MAX_INLINE_COMMAND_BYTES + 1])
     if not through_sh and len(load.encode()) <= _MAX_INLINE_COMMAND_BYTES:
-        script = _script(token)
+        script = _script(token, shell)
         restart = _restart_if_needed(shell, f"__aptl=$1; shift; {script}", '"$__aptl"')
         return _only_for_posix(f"{load}; {restart}; {script}"), b""
     stdin = f"__aptl={Sh().quote(command)}\n".encode()
-    script = _script(token, input_lines=stdin.count(b"\n"))
+    script = _script(token, shell, input_lines=stdin.count(b"\n"))
     line = f"{_restart_if_needed(shell, script, through_sh=through_sh)}; {script}"
     return in_sh(line) if through_sh else _only_for_posix(line), stdin
 
@@ -37,7 +38,7 @@ def _only_for_posix(line: str) -> str:
     return f"case x in x) {line} ;; esac"
 
 
-def _script(token: str, *, input_lines: int = 0) -> str:
+def _script(token: str, shell: str, *, input_lines: int = 0) -> str:
     """Return a script that runs the command in `$__aptl`. It first reads that from `input_lines` lines."""
     run = 'eval "$__aptl" </dev/null'
     # The pagers are first set in a subshell, since a read-only variable would end the shell.
@@ -47,6 +48,8 @@ def _script(token: str, *, input_lines: int = 0) -> str:
     wrapped = f"{no_pagers}; set -m; (set +m; {run}); {marker_command(token, 'E$?')}"
     plain = f"{marker_command(token, '')} >&2; {run}"
     start = marker_command(token, "$$")
+    if shell == "bash":
+        start += f'; [ -n "${{BASH_VERSION-}}${{ZSH_VERSION-}}" ] || {marker_command(token, "S")}'
     if input_lines:
         check = f'[ -n "${{__aptl+set}}" ] || {{ {marker_command(token, "N")}; exit 1; }}'
         start = f'[ -t 0 ] && stty -echo; {start}; eval "$(head -n {input_lines})"; {check}'

@@ -10,6 +10,7 @@ from ...util.waiting import in_background
 from ..job import Job
 from ..machine import Machine
 
+NO_BASH_NOTE = "bash is not installed there, so commands must be written for sh."
 START_TIMEOUT = 20
 
 

@@ -13,7 +13,7 @@ from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end
 from ..output.escapes import EscapeFilter
-from .base import START_TIMEOUT
+from .base import NO_BASH_NOTE, START_TIMEOUT
 from .encoding import Transcoder, as_target_bytes
 from .process_table import ChannelProcesses
 
@@ -162,6 +162,8 @@ class OneShot:
                 self._channel.send(self._stdin)
         elif message == b"N":
             self._not_loaded = True
+        elif message == b"S":
+            self._job.notes.append(NO_BASH_NOTE)
         self._job.changes.notify()
 
     async def _drain(self) -> None:

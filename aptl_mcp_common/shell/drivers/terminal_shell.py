@@ -17,7 +17,7 @@ from ..dialects.zsh import Zsh
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.escapes import without_escapes
-from .base import START_TIMEOUT, OutputSinks, Shell
+from .base import NO_BASH_NOTE, START_TIMEOUT, OutputSinks, Shell
 from .encoding import Transcoder, as_target_bytes, encode_for_target
 from .process_table import ChannelProcesses, JobProcesses
 from .terminal_login import TerminalLogin
@@ -35,7 +35,6 @@ _NO_SHELL_NOTE = "The account's interactive login gave no shell, so one was star
 _REPLACED_NOTE = (
     "The session runs {}, with the account's environment variables but not its aliases or functions."
 )
-_NO_BASH_NOTE = "bash is not installed there, so commands must be written for sh."
 _SHARED_TERMINAL_NOTE = "A job that an earlier command left in the background may have printed some of this."
 
 
@@ -153,7 +152,7 @@ class TerminalShell(Shell):
             cause = _NO_SHELL_NOTE if command else _OTHER_SHELL_NOTE
             has_dialect = login.is_configured_dialect or target.shell == "sh"
             self.notes.append(
-                f"{cause} {_REPLACED_NOTE.format(target.shell)}" if has_dialect else _NO_BASH_NOTE
+                f"{cause} {_REPLACED_NOTE.format(target.shell)}" if has_dialect else NO_BASH_NOTE
             )
         return True
 
