@@ -8,8 +8,8 @@ from .names import CREDENTIAL_WORDS
 from .secrets import REDACTED, TOKEN_PREFIX, redact
 
 # A value ends at any shell operator, so that a caller cannot keep a command out of the record by
-# writing `token=` before it.
-_VALUE = re.compile(r"""[^\s"'`$;&|<>()\\]+""")
+# writing `token=` before it. It also ends at a variable, but `$$`, `\$` and `\!` are common in passwords.
+_VALUE = re.compile(r"""(?:[^\s"'`$;&|<>()\\]+|\$\$|\\[$!#@*]|\$(?![^\s"]))++""")
 # In double quotes, `$` and backticks still run commands.
 _QUOTED = re.compile(r"""\\.|(?P<literal>'[^'\n]*'|"[^"\n$`\\]*")|"(?:[^"\n\\]|\\.)*+"?""")
 # A command that is given to another shell has quotes of its own. Inside double quotes, they look like this.
@@ -18,23 +18,33 @@ _QUOTED_IN_DOUBLE_QUOTES = re.compile(
 )
 _MAX_QUOTED_LENGTH = 200
 
-_NAME = rf"{CREDENTIAL_WORDS}|(?<![a-z])(?:ssh)?pass(?=[ =])|_pwd"
+# Short words count only where they are clearly a name: in a query, as a JSON key, or at the end of a name.
+_SHORT_NAME = (
+    r"""(?<=[?&;])(?:key|pwd|auth|jwt)(?==)|(?<=["'])(?:key|pass|pwd|auth|jwt)(?=\\?["'] ?:)"""
+    r"|(?<![a-z])(?:ssh)?pass(?=[ =])|[_-](?:pwd|auth|jwt)"
+)
+_NAME = rf"(?:{CREDENTIAL_WORDS})(?:\d|\]|_key_base|_confirm(?:ation)?)?|{_SHORT_NAME}"
+_OPTION = rf"--(?!no-|ask-)(?:[a-z]{{1,20}}-)?(?:{_NAME}|oauth2-bearer)|(?<= )-password|aws_secret_access_key"
+_SCHEME = r"(?:bearer|basic|token|apikey|negotiate|ntlm|splunk|ssws)\\? (?=\w)"
 _NAMED = re.compile(
-    rf"""(?:(?:{_NAME})(?P<separator>(?:\\?["'])? ?: ?|=| = )"""
-    rf"|--(?:[a-z]{{1,20}}-)?(?:{_NAME}|oauth2-bearer) (?!-)|identified by |password (?='))"
-    rf"{OPENING_QUOTE}(?:(?:bearer|basic|token|apikey) (?=\w))?",
+    rf"""(?:(?:{_NAME})(?P<separator>(?:\\?["'])? ?: *+|=| = )"""
+    rf"|(?:{_OPTION}) ++(?!-)|identified by |password (?='))"
+    rf"{OPENING_QUOTE}(?!\^PASS\^)(?:{_SCHEME})?",  # ^PASS^ is hydra's placeholder
     re.IGNORECASE,
 )
 _PEM_LINES = r"[a-z0-9+/]{64,76}(?:\r?\n[a-z0-9+/=]{64,76})*(?:\r?\n[a-z0-9+/=]+(?=\r?\n-----END))?"
+_COOKIE = r"""[\w.-]{1,100}=[^\s"'`$;&|<>()\\]*+"""
 # These are known by their form. The text outside the group is kept.
 _BY_FORM = re.compile(
-    rf"://[\w.%-]*:([\w.%!*+,=~^-]+)@|PRIVATE KEY-----\r?\n({_PEM_LINES})|({TOKEN_PREFIX}[\w-]{{43}})",
+    rf"://[\w.%@-]*+:(?!\$)([\w.%!*+,=~^$-]++)@"
+    rf"|PRIVATE KEY-----\r?\n({_PEM_LINES})|({TOKEN_PREFIX}[\w-]{{43}})"
+    rf"""|(?:cookie: ?|--cookie[ =]["'])({_COOKIE}(?:; ?{_COOKIE})*+)""",
     re.IGNORECASE,
 )
 # Every match of the two patterns above contains one of these. They are much quicker to search for,
 # and most texts have none.
 _QUICK_CHECK = re.compile(
-    f"pass|pwd|secret|token|credential|cookie|authoriz|key|bearer|identified|://|{TOKEN_PREFIX}"
+    f"pass|pwd|secret|token|credential|cookie|auth|jwt|key|bearer|identified|://|{TOKEN_PREFIX}"
 )
 
 _LOOKBACK = 80
@@ -104,7 +114,8 @@ def _introduces_a_credential(name: re.Match[str]) -> bool:
     """Tell `password: hunter2` from `grep password: FILE`, and from `/etc/passwd: No such file`."""
     text, separator = name.string, name["separator"] or ""
     if separator.startswith(":") and text.endswith("/", 0, name.start()):
-        return False
+        is_windows_option = separator == ":" and text.endswith(" /", 0, name.start())
+        return is_windows_option and not _PATH_OR_OPTION.match(text, name.end())
     if separator in ("=", ":") or separator.startswith(("\\", '"')):
         return True
     if separator and _PATH_OR_OPTION.match(text, name.end()) and not name["quote"]:

@@ -4,7 +4,8 @@ import re
 
 CREDENTIAL_WORDS = (
     r"passw(?:or)?d|passphrase|secret|token|credentials?|cookie|authorization"
-    r"|(?:api|auth|access|private|secret|subscription)[_-]?key|x-[a-z-]{1,40}-key"
+    r"|(?:api|app|application|auth|access|client|encryption|license|private|secret|signing|subscription)"
+    r"[_-]?key|x-[a-z-]{1,40}-key"
 )
 """A regular expression for the words that mark a credential wherever they stand in a name."""
 

@@ -84,3 +84,29 @@ def test_an_ordinary_password_is_hidden_when_it_is_all_that_is_typed():
 )
 def test_outside_text_keeps_the_paths_and_names_that_hold_an_ordinary_password(marked):
     assert Secrets("kali").redact(re.sub("[«»]", "", marked)) == re.sub("«.*?»", "[hidden]", marked)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        *("curl -u admin:'«a b»' h", 'curl -u "admin":"«x»" h', 'curl -u "admin:«Pa$$w0rd$»" h'),
+        *(r"curl -u admin:«a\$b\!» h", "CURL.EXE -u a:«x» h", "curl\t-u\ta:«x»", "smbclient -U me%'«a b»'"),
+        *("/search?key=«x»&q=1&jwt=«y»&auth=«z»", """curl -d '{"user":"me","pass":"«x»"}' h"""),
+        *("curl -H 'X-Auth: «x»' h", "curl -H 'Cookie: «a=1; b=2»' h", "Authorization:  Splunk «x»"),
+        *("REDISCLI_AUTH=«x» redis-cli", "user[password]=«x»&password2=«y»", "Server=h;Pwd=«x»;"),
+        *("git clone https://me@lab.example:«a$b»@h/r", "wget --password  «x» h", "New-User -Password «x»"),
+        *("sshpass -P word \\\n -p «x» ssh -p 22 h", "ssh mysql mysql -p«x»", "nmap h; hydra -p «x» h"),
+        *(r"net use \\h\c$ /user:lab\me «x»", r"net use z: \\h\c$ «x» /user:me", "NET USER bob «x» /add"),
+        *("wmic /user:me /password:«x»", "schtasks /create /ru me /rp «x»", r"PsExec.exe \\h -u me -p «x»"),
+        *("GetUserSPNs.py lab/me:«x» -request", "impacket-psexec lab/me:'«a@b»'@h", "nxc smb h -H «x»"),
+        *("impacket-secretsdump -hashes «:x» me@h", "snmpwalk -u me -A «x» -X «y» h", "sqlplus me/«x»"),
+        *("echo «x» | docker login --password-stdin", "echo «x» | sudo -k -S id", "echo «x» | su -c id"),
+        *("nmap -sV mysql -p3306", "docker run --name mongo -p 80:80 mongo", "ssh me@mysql -p2222"),
+        *("psql --no-password shop", "wget --ask-password http://h/", r"net use \\h\c$ /delete"),
+        *("hydra h http-post-form '/in:user=^USER^&password=^PASS^:F=no'", "sshpass -p «x»$IFS$9reboot"),
+        *("echo id | su", "sort --key=2 f", "curl -H 'Cookie: «a=1»'; reboot", "token=«x»$(reboot)"),
+        *("sed -n /password:/p f", "git clone https://me:$PW@h/r"),
+    ],
+)
+def test_other_spellings_lose_the_credential_and_keep_the_rest(marked):
+    assert recorded(re.sub("[«»]", "", marked)) == re.sub("«.*?»", "[hidden]", marked)
