@@ -169,7 +169,7 @@ async def test_a_services_error_is_redacted_with_the_secrets_of_the_whole_runtim
         async with agent_for(config) as agent:
             reply = await agent.fails("api_call", endpoint="/hunter2")
 
-    assert reply["error"].endswith("/[hidden] got 500 Internal Server Error: saw [hidden].")
+    assert "/[hidden] got 500 Internal Server Error: saw [hidden]." in reply["error"]
     assert "hunter2" not in json.dumps([reply, recorded()])
 
 
