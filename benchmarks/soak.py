@@ -20,8 +20,8 @@ from load import Client, expect
 CALLERS = 50
 DEFAULT_ROUNDS = 8
 MAX_GROWTH = 1.1
-LONG_COMMANDS = 25
-"""In one round. The server keeps each caller's last 100 long outputs, so its use grows for four rounds."""
+LONG_COMMANDS = 34
+"""In one round. The server keeps each caller's last 100 long outputs, so its use grows for three rounds."""
 REPLY_LIMIT = 2000
 
 
