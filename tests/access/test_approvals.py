@@ -183,6 +183,14 @@ def test_a_pattern_that_gates_nothing_stops_the_server():
         Runtime(IDLE_API, approve=["api_cal"])
 
 
+def test_the_access_command_warns_of_a_pattern_that_gates_nothing(caplog):
+    add("red-1", "--approve", "run_comand,query_alerts,kali_*", server="red,wazuh")
+
+    (warning,) = caplog.messages
+    assert "run_comand" in warning
+    assert "Did you mean run_command?" in warning
+
+
 async def test_requests_are_private_and_bounded_for_each_caller(box):
     dispatcher = Runtime(shells(box), approve=["run_command"]).dispatcher
 

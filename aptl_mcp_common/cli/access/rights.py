@@ -10,6 +10,7 @@ from ...access.values import env_file_path, own_configs, own_values, require_no_
 from ...config.files import absolute
 from ...config.loading import Draft
 from ...config.shipped import shipped_configs
+from ...dispatch.catalog import Catalog
 from ...errors import ConfigError, suggestion
 from ...util.logs import logger
 from ...util.times import parse_deadline
@@ -25,6 +26,7 @@ class RightsReader:
         self._names: dict[str, str] = {}
         """The name that the file stores, for each value of `--server` so far."""
         self._drafts: dict[str, Draft] = {}
+        self._catalogs: dict[str, Catalog] = {}
 
     def changed(self, name: str, entry: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
         """Return a caller's entry with the flags applied. A flag that is `None` or `()` was not given."""
@@ -45,6 +47,8 @@ class RightsReader:
             changed["values"] = {variable: value for variable, value in values.items() if value}
         if given.keys() & {"servers", "values", "env_file"}:
             self._check_values(name, changed)
+        if given.keys() & {"servers", "approve"}:
+            self._check_approve(name, changed)
         return changed
 
     def variables_of(self, servers: Iterable[str]) -> set[str] | None:
@@ -88,6 +92,21 @@ class RightsReader:
             warn_of_unused(name, values, drafts.values())
         own_configs(name, values, drafts)
         require_no_secret(plain, values, drafts.values())
+
+    def _check_approve(self, name: str, entry: Mapping[str, Any]) -> None:
+        """Warn of a pattern that gates nothing, since a typo would let the calls run without approval."""
+        patterns, drafts = entry.get("approve"), self._drafts_at_hand(entry["servers"])
+        # An instructor has further tools, which only the server knows.
+        if not patterns or drafts.keys() != set(entry["servers"]) or entry.get("instructor"):
+            return
+        for server in drafts.keys() - self._catalogs.keys():
+            self._catalogs[server] = Catalog([drafts[server].validate()])
+        catalogs = [self._catalogs[server] for server in drafts]
+        for pattern in patterns:
+            if not any(catalog.gated_by([pattern]) for catalog in catalogs):
+                tools = (one.tool.name for catalog in catalogs for one in catalog.entries.values())
+                message = "%s needs approval for %s, but no tool of its servers matches that.%s"
+                logger.warning(message, name, pattern, suggestion(pattern, tools))
 
 
 def split_at_commas(options: Iterable[str]) -> list[str]:
