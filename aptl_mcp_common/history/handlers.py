@@ -1,7 +1,8 @@
 """The handlers of the history tools, offline or through Security Context."""
 
-import asyncio
 import re
+
+import anyio
 
 from ..config.history import History, Upstream
 from ..errors import ToolError
@@ -123,15 +124,18 @@ async def _hits(upstream: UpstreamClient, query: str) -> list[str]:
 
 async def _look_up(upstream: UpstreamClient, ids: list[str]) -> list[Json | None]:
     """Fetch each hit's record. If the service cannot be reached for one of them, the search fails."""
-    slots = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
+    slots = anyio.Semaphore(_LOOKUPS_AT_ONCE)
+    records: dict[str, Json | None] = dict.fromkeys(ids)
 
-    async def look_up(record_id: str) -> Json | None:
+    async def look_up(record_id: str) -> None:
         async with slots:
-            return await upstream.record(record_id)
+            records[record_id] = await upstream.record(record_id)
 
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(look_up(record_id)) for record_id in ids]
+        # On Python 3.11, asyncio's own group leaves this task marked as cancelled after a child fails.
+        async with anyio.create_task_group() as group:
+            for record_id in ids:
+                group.start_soon(look_up, record_id)
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-    return [task.result() for task in tasks]
+    return [*records.values()]
