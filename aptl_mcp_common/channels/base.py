@@ -130,9 +130,9 @@ class Channel:
         self._input = channel_input
 
     def detach(self) -> None:
-        """Undo a start that the target refused, so that the channel can be started again."""
+        """Undo a start that failed, so that the channel can be started again."""
         self._input = None
-        self.closed = False
+        self.closed = self.lost = False
 
     def set_input_full(self, full: bool) -> None:
         self.input_full = full

@@ -1,6 +1,7 @@
 """A pool of SSH connections to one target.
 
 A server limits the channels on each connection, so the pool opens as many connections as are needed.
+Each connection keeps one channel open and ready, which saves the next program a round trip.
 """
 
 import asyncio
@@ -10,14 +11,26 @@ from contextlib import asynccontextmanager
 import asyncssh
 
 from ...errors import ToolError
-from ...util.waiting import ChangeNotifier
+from ...util.waiting import ChangeNotifier, in_background
 from .connecting import connect
+from .internals import check_if_in_doubt
+from .session import ChannelSession
 from .target import SSHTarget
 
 MAX_CONNECTIONS = 32
+MAX_DROPBEAR_CONNECTIONS = 128  # each has only one channel
 _DEFAULT_MAX_SESSIONS = 10  # OpenSSH's default limit on the channels of one connection
 _MAX_CONCURRENT_LOGINS = 4  # by default, OpenSSH starts to drop logins when ten are in progress
 _SPARE_CONNECTION_IDLE_SECONDS = 60
+
+
+class ChannelNotOpenedError(Exception):
+    """The server opened no channel, so it was sent no command. The message is the reason."""
+
+    def __init__(self, reason: str, *, lost: bool) -> None:
+        super().__init__(reason)
+        self.lost = lost
+        """The connection broke. Otherwise the server refused."""
 
 
 class PooledConnection:
@@ -28,7 +41,9 @@ class PooledConnection:
         self.reserved = 0
         """The number of channels that are open or about to be opened."""
         self.open = 0
-        """The number of channels that are open now."""
+        """The number of channels that are open now, with the ready one."""
+        self.ready: asyncio.Task[ChannelSession | None] | None = None
+        """Opens the channel for the next program. It is not in `reserved`: it takes that program's slot."""
         self.refusing = False
         """It refused a channel or stalled. It gets no new channel until one of its own closes."""
         self.idle_timer: asyncio.TimerHandle | None = None
@@ -41,6 +56,24 @@ class PooledConnection:
     @property
     def dead(self) -> bool:
         return self.connecting.done() and (not self.connection or self.connection.is_closed())
+
+    async def take_ready(self) -> ChannelSession | None:
+        """Return the ready channel, unless there is none or it has closed."""
+        opening, self.ready = self.ready, None
+        if not (opening and self.connection):
+            return None
+        try:
+            if opening.done():  # otherwise the server's reply will show that the connection works
+                await check_if_in_doubt(self.connection)
+            session = await opening
+        except asyncio.CancelledError:
+            if opening.done() and not opening.cancelled() and (unused := opening.result()):
+                unused.abort()
+            raise
+        if session and not session.is_open:
+            session.abort()
+            return None
+        return session
 
     def close(self) -> None:
         self.connecting.cancel()
@@ -55,20 +88,76 @@ class ConnectionPool:
 
     Each connection keeps one slot free for urgent channels, so that a job can be stopped however
     busy the target is.
+
+    Dropbear gets one channel on each connection, and no ready one. Whenever a program ends, Dropbear closes
+    the connection's channels that have no program yet. If our request crosses that on its way, Dropbear
+    runs it without an answer, and crashes at its first output.
     """
 
     def __init__(self, target: SSHTarget) -> None:
         self._target = target
         self._connections: list[PooledConnection] = []
         self._channel_limit = _DEFAULT_MAX_SESSIONS
+        self._is_dropbear = False
         self._most_channels_seen = 1
         """The most channels that have been open on one connection at once."""
         self._logins = asyncio.Semaphore(_MAX_CONCURRENT_LOGINS)
         self._changes = ChangeNotifier()
         self._closed = False
 
-    async def reserve(self, *, urgent: bool) -> tuple[PooledConnection, asyncssh.SSHClientConnection]:
-        """Wait for a slot for one channel. The caller frees it with `release` or `channel_closed`."""
+    async def open_session(self, *, urgent: bool) -> tuple[PooledConnection, ChannelSession]:
+        """Return an open session that has no program yet. It holds a slot until it closes.
+
+        Raises:
+            ChannelNotOpenedError: The connection gave no channel. Another attempt may succeed.
+        """
+        pooled, connection = await self._reserve(urgent=urgent)
+        try:
+            session = await pooled.take_ready() or await self._open(pooled, connection)
+        except (asyncssh.Error, OSError) as error:
+            lost = pooled.dead
+            if isinstance(error, asyncssh.ChannelOpenError) and not lost:
+                pooled.refusing = True
+                self._lower_channel_limit()
+            self._release(pooled)
+            raise ChannelNotOpenedError(str(error), lost=lost) from None
+        except BaseException:
+            pooled.refusing = True  # it may have stalled, so later calls avoid it
+            self._release(pooled)
+            raise
+        session.on_close.append(lambda: self._session_closed(pooled))
+        return pooled, session
+
+    def keep_channel_ready(self, pooled: PooledConnection) -> None:
+        """Start to open the connection's ready channel, if it has none and has room for one."""
+        if pooled.ready or pooled.refusing or pooled.dead or self._is_dropbear:
+            return
+        if pooled.connection and pooled.reserved < self._channel_limit and pooled in self._connections:
+            pooled.ready = in_background(self._open_ready(pooled, pooled.connection))
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[asyncssh.SSHClientConnection]:
+        """Lend a connection that has a slot for one channel, which the caller opens itself."""
+        pooled, connection = await self._reserve(urgent=False)
+        try:
+            # The ready channel might be the last that the server allows.
+            if ready := await pooled.take_ready():
+                ready.abort()
+                await ready.wait_closed()
+            yield connection
+        finally:
+            self._release(pooled)
+
+    async def close(self) -> None:
+        self._closed = True
+        closing, self._connections = self._connections, []
+        for pooled in closing:
+            pooled.close()
+        await asyncio.gather(*(pooled.connecting for pooled in closing), return_exceptions=True)
+        await asyncio.gather(*(pooled.connection.wait_closed() for pooled in closing if pooled.connection))
+
+    async def _reserve(self, *, urgent: bool) -> tuple[PooledConnection, asyncssh.SSHClientConnection]:
+        """Wait for a slot for one channel. The caller frees it with `_release`."""
         while not (pooled := self._find_or_add_connection(urgent)):
             await self._changes.wait_until(lambda: self._find_or_add_connection(urgent))
         pooled.reserved += 1
@@ -80,12 +169,16 @@ class ConnectionPool:
                 await asyncio.wait([pooled.connecting])
             if pooled.connecting.cancelled():
                 raise self._closed_error()
-            return pooled, pooled.connecting.result()
+            connection = pooled.connecting.result()
         except BaseException:
-            self.release(pooled)
+            self._release(pooled)
             raise
+        if self._is_dropbear and pooled.reserved > 1:  # it was shared out before the login showed the server
+            self._release(pooled)
+            return await self._reserve(urgent=urgent)
+        return pooled, connection
 
-    def release(self, pooled: PooledConnection) -> None:
+    def _release(self, pooled: PooledConnection) -> None:
         """Free a slot. A connection that is left idle is closed after a while, unless it is the first."""
         pooled.reserved -= 1
         if not pooled.reserved and pooled in self._connections:
@@ -96,42 +189,52 @@ class ConnectionPool:
                 pooled.idle_timer = loop.call_later(_SPARE_CONNECTION_IDLE_SECONDS, self._remove, pooled)
         self._changes.notify()
 
-    @asynccontextmanager
-    async def connection(self) -> AsyncIterator[asyncssh.SSHClientConnection]:
-        """Lend a connection that has a slot for one channel, which the caller opens itself."""
-        pooled, connection = await self.reserve(urgent=False)
-        try:
-            yield connection
-        finally:
-            self.release(pooled)
+    async def _open(
+        self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection
+    ) -> ChannelSession:
+        def count_as_closed() -> None:
+            pooled.open -= 1
 
-    def channel_opened(self, pooled: PooledConnection) -> None:
+        session = ChannelSession(connection)
+        await session.open()
+        if not session.is_open:
+            session.abort()
+            raise ConnectionResetError("it closed the channel at once")
+        session.on_close.append(count_as_closed)
         pooled.open += 1
         self._most_channels_seen = max(self._most_channels_seen, pooled.open)
+        return session
 
-    def channel_closed(self, pooled: PooledConnection) -> None:
-        pooled.open -= 1
+    async def _open_ready(
+        self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection
+    ) -> ChannelSession | None:
+        this_task = asyncio.current_task()
+
+        def forget() -> None:
+            if pooled.ready is this_task:
+                pooled.ready = None
+
+        try:
+            session = await self._open(pooled, connection)
+        except (asyncssh.Error, OSError) as error:
+            if isinstance(error, asyncssh.ChannelOpenError) and not pooled.dead:
+                self._lower_channel_limit()
+            forget()
+            return None
+        session.on_close.append(forget)
+        return session
+
+    def _session_closed(self, pooled: PooledConnection) -> None:
         pooled.refusing = False
-        self.release(pooled)
+        self._release(pooled)
+        self.keep_channel_ready(pooled)
 
-    def channel_refused(self, pooled: PooledConnection) -> None:
-        """Lower the channel limit to a number that is known to work.
+    def _lower_channel_limit(self) -> None:
+        """After a refusal, lower the channel limit to a number that is known to work.
 
         Either the server allows fewer channels than the default, or it has not yet freed a closed one.
         """
-        if not pooled.dead:
-            pooled.refusing = True
-            self._channel_limit = self._most_channels_seen
-            if not pooled.reserved:
-                self._remove(pooled)
-
-    async def close(self) -> None:
-        self._closed = True
-        closing, self._connections = self._connections, []
-        for pooled in closing:
-            pooled.close()
-        await asyncio.gather(*(pooled.connecting for pooled in closing), return_exceptions=True)
-        await asyncio.gather(*(pooled.connection.wait_closed() for pooled in closing if pooled.connection))
+        self._channel_limit = self._most_channels_seen
 
     def _find_or_add_connection(self, urgent: bool) -> PooledConnection | None:
         """Return a connection with a free slot, or `None` if the pool is full."""
@@ -139,17 +242,22 @@ class ConnectionPool:
             raise self._closed_error()
         self._connections = [pooled for pooled in self._connections if not pooled.dead]
         slots = self._channel_limit if urgent else max(1, self._channel_limit - 1)
+        slots, most_connections = (
+            (1, MAX_DROPBEAR_CONNECTIONS) if self._is_dropbear else (slots, MAX_CONNECTIONS)
+        )
         for pooled in self._connections:
             if pooled.reserved < slots and not pooled.refusing:
                 return pooled
-        if len(self._connections) >= MAX_CONNECTIONS and not urgent:
+        if len(self._connections) >= most_connections and not urgent:
             return None
         self._connections.append(PooledConnection(asyncio.create_task(self._connect())))
         return self._connections[-1]
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         async with self._logins:
-            return await connect(self._target)
+            connection = await connect(self._target)
+        self._is_dropbear = "dropbear" in connection.get_extra_info("server_version").lower()
+        return connection
 
     def _remove(self, pooled: PooledConnection) -> None:
         pooled.close()

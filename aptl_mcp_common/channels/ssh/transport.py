@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
 
 import asyncssh
 
@@ -14,15 +13,12 @@ from ..base import POSIX_SHELLS, Channel, Transport
 from ..filesystem import FileSystem, FileSystemOpener
 from ..recording_ids import recording_variables
 from .diagnosis import diagnose
-from .pool import ConnectionPool, PooledConnection
-from .session import ChannelSession
+from .pool import ChannelNotOpenedError, ConnectionPool
 from .sftp_channels import SFTPChannels, speaks_sftp
 from .target import SSHTarget
 
 _MAX_START_ATTEMPTS = 8
-_REFUSED_CHANNEL_CLOSE_SECONDS = 1
 _SFTP_PROBE_SECONDS = 2  # a short wait is safe: a slower server is merely treated as having no SFTP
-_TERMINAL_MODES = {asyncssh.PTY_ECHO: 0, asyncssh.PTY_IXON: 0}
 
 
 class SSHTransport(Transport):
@@ -48,35 +44,35 @@ class SSHTransport(Transport):
         urgent: bool = False,
         before_send: Callable[[], None] = lambda: None,
     ) -> None:
-        options: dict[str, Any] = {"env": recording_variables(recording_id), "request_pty": terminal}
-        if terminal:
-            size = (self.target.columns, self.target.rows)
-            options |= {"term_type": "dumb", "term_size": size, "term_modes": _TERMINAL_MODES}
-
-        def on_channel_open() -> ChannelSession:
-            before_send()
-            return session
-
-        for attempts_left in reversed(range(_MAX_START_ATTEMPTS)):
-            pooled, connection = await self._pool.reserve(urgent=urgent)
-            session = ChannelSession(channel)
+        variables = recording_variables(recording_id)
+        size = (self.target.columns, self.target.rows) if terminal else None
+        for _ in range(_MAX_START_ATTEMPTS):
             try:
-                await connection.create_session(on_channel_open, command, encoding=None, **options)
-            except (asyncssh.Error, OSError) as error:
-                self._pool.release(pooled)
-                if not session.opened:
-                    self._pool.channel_refused(pooled)
-                if not attempts_left or (session.opened and not await _was_refused(channel, pooled)):
-                    raise self._start_error(error, pooled, session) from None
-                channel.detach()
+                pooled, session = await self._pool.open_session(urgent=urgent)
+            except ChannelNotOpenedError as error:
+                failure = self._lost_error("never started") if error.lost else self._refusal(str(error))
+                continue
+            try:
+                before_send()
+                started, has_terminal = session.start(channel, command, variables, size)
+                self._pool.keep_channel_ready(pooled)
+                if (agreed := await started) is False:
+                    raise self._refusal("it declined the request")
+                if agreed and has_terminal and not await has_terminal:
+                    raise self._refusal("it gives no terminal")
             except BaseException:
                 channel.close()
-                pooled.refusing |= not session.opened  # it may have stalled, so later calls avoid it
-                self._pool.release(pooled)
+                session.abort()
                 raise
-            else:
-                self._hold_slot_until_closed(pooled, session, channel)
+            if agreed:
                 return
+            # The channel closed without an answer. A server may run a request that crossed its own closing
+            # of the channel, as Dropbear does. So only a login, which holds no command, is tried again.
+            if command:
+                raise self._lost_error("may have started", what="connection" if pooled.dead else "channel")
+            failure = self._lost_error("never started")
+            channel.detach()
+        raise failure
 
     @asynccontextmanager
     async def open_files(self, fallback: FileSystemOpener) -> AsyncIterator[FileSystem]:
@@ -107,21 +103,11 @@ class SSHTransport(Transport):
     async def close(self) -> None:
         await self._pool.close()
 
-    def _hold_slot_until_closed(
-        self, pooled: PooledConnection, session: ChannelSession, channel: Channel
-    ) -> None:
-        self._pool.channel_opened(pooled)
-        if channel.closed:
-            self._pool.channel_closed(pooled)
-        else:
-            session.on_close = lambda: self._pool.channel_closed(pooled)
+    def _lost_error(self, outcome: str, what: str = "connection") -> ToolError:
+        return ToolError(f"The {what} to {self.target.address} was lost. The command {outcome}.")
 
-    def _start_error(self, error: Exception, pooled: PooledConnection, session: ChannelSession) -> ToolError:
-        if pooled.dead:
-            outcome = "may have started" if session.opened else "never started"
-            return ToolError(f"The connection to {self.target.address} was lost. The command {outcome}.")
-        reason = redact(str(error))
-        return ToolError(f"{self.target.address} refused to start a shell: {reason}.", step="shell")
+    def _refusal(self, reason: str) -> ToolError:
+        return ToolError(f"{self.target.address} refused to start a shell: {redact(reason)}.", step="shell")
 
     async def _try_sftp(self, stack: AsyncExitStack) -> FileSystem | None:
         has_fallback = self.target.shell in POSIX_SHELLS
@@ -138,16 +124,3 @@ class SSHTransport(Transport):
             if has_fallback:
                 return None
             raise
-
-
-async def _was_refused(channel: Channel, pooled: PooledConnection) -> bool:
-    """Return whether the server opened the channel but certainly did not run the command.
-
-    Dropbear closes a new channel if another channel's program ends at that moment. If the connection
-    is still up, the server has declined the command, and a retry is safe. If the connection is gone,
-    the command may have run.
-    """
-    if pooled.dead:
-        return False
-    closed = await channel.changes.wait_until(lambda: channel.closed, _REFUSED_CHANNEL_CLOSE_SECONDS)
-    return closed and not channel.lost and not channel.exited

@@ -1,0 +1,97 @@
+"""The only module that uses asyncssh's private interface. pyproject.toml pins the minor version for it.
+
+asyncssh opens a channel and starts its program in one call, and waits for each reply before it sends the
+next request. This module separates those steps, so that they need not cost a round trip each.
+"""
+
+import asyncio
+import selectors
+from collections.abc import Mapping
+from typing import cast
+
+import asyncssh
+from asyncssh.misc import lookup_env
+from asyncssh.packet import Byte, SSHPacket, String, UInt32
+
+Reply = asyncio.Future[bool | None]
+"""Whether the server agreed to a request, or `None` if the channel closed without an answer."""
+
+
+class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
+    """A session channel that is opened first, and is given its program later.
+
+    Each `request_` method sends at once, and returns the future reply.
+    """
+
+    def __init__(
+        self, connection: asyncssh.SSHClientConnection, session: asyncssh.SSHClientSession[bytes]
+    ) -> None:
+        options = connection._options
+        connection._update_recv_pktlen(options.max_pktsize)
+        loop = asyncio.get_running_loop()
+        super().__init__(connection, loop, "replace", None, "strict", options.window, options.max_pktsize)
+        self._session = session
+        self._recv_paused = False
+        self._variables_to_forward = options.send_env or ()
+
+    async def open(self) -> None:
+        """Open the channel. This starts nothing on the server."""
+        try:
+            await self._open(b"session")
+        except asyncio.CancelledError:
+            self.abort()
+            raise
+
+    def send_variables(self, variables: Mapping[str, str]) -> None:
+        """Send these environment variables, and those that an ssh_config names under `SendEnv`."""
+        ours = [(name.encode(), value.encode()) for name, value in variables.items()]
+        for name, value in [*lookup_env(self._variables_to_forward), *ours]:
+            self._send_request(b"env", String(name), String(value))
+
+    def request_terminal(self, kind: str, columns: int, rows: int, modes: Mapping[int, int]) -> Reply:
+        size = UInt32(columns) + UInt32(rows) + UInt32(0) + UInt32(0)  # the size in pixels is not given
+        encoded_modes = b"".join(Byte(mode) + UInt32(value) for mode, value in modes.items()) + Byte(0)
+        return self._request(b"pty-req", String(kind), size, String(encoded_modes))
+
+    def request_program(self, command: str | None) -> Reply:
+        return self._request(b"exec", String(command)) if command else self._request(b"shell")
+
+    def process_open_confirmation(
+        self, send_chan: int, send_window: int, send_pktsize: int, packet: SSHPacket
+    ) -> None:
+        abandoned = self._open_waiter and self._open_waiter.cancelled()
+        super().process_open_confirmation(send_chan, send_window, send_pktsize, packet)
+        if abandoned:  # it would otherwise count against the server's limit for ever
+            self.abort()
+
+    def _cleanup(self, exc: Exception | None = None) -> None:
+        # asyncssh would report these as refused, although the server may have carried them out.
+        while self._request_waiters:
+            if not (reply := cast(Reply, self._request_waiters.pop())).done():
+                reply.set_result(None)
+        super()._cleanup(exc)
+
+    def _request(self, name: bytes, *arguments: bytes) -> Reply:
+        reply: Reply = self._loop.create_future()
+        self._request_waiters.append(cast(asyncio.Future[bool], reply))
+        self._send_request(name, *arguments, want_reply=True)
+        return reply
+
+
+async def check_if_in_doubt(connection: asyncssh.SSHClientConnection) -> None:
+    """If there is a sign that the connection has broken, wait until the server answers or it closes.
+
+    The signs are a keepalive that has not been answered, and unread input, which may be the end of file.
+    """
+    if not connection.is_closed() and (connection._keepalive_count or _has_unread_input(connection)):
+        await connection._make_global_request(b"keepalive@openssh.com")
+
+
+def _has_unread_input(connection: asyncssh.SSHClientConnection) -> bool:
+    if (socket := connection.get_extra_info("socket")) is None:  # as with a ProxyCommand
+        return False
+    if socket.fileno() < 0:
+        return True
+    with selectors.DefaultSelector() as selector:
+        selector.register(socket.fileno(), selectors.EVENT_READ)
+        return bool(selector.select(0))
