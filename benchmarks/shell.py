@@ -1,32 +1,39 @@
-"""Measures shell speed over stdio, beside npm's ssh-mcp and bare asyncssh, on one loopback sshd.
+"""Measures shell speed over stdio, beside npm's ssh-mcp, bare asyncssh and a bare MCP SDK server.
 
     npm install --prefix /tmp/peer ssh-mcp@2.11.0
-    python benchmarks/shell.py /tmp/peer/node_modules/.bin/ssh-mcp
+    python benchmarks/shell.py /tmp/peer/node_modules/.bin/ssh-mcp [--only link | --only loopback]
 
-The three take turns, so that a change in machine load affects them all equally. Figures are medians.
+All use one sshd on loopback. The link part reaches it through a proxy that adds 100 ms to each round trip.
+The contenders take turns, so that a change in machine load affects them all equally. Figures are medians.
 """
 
+import argparse
 import asyncio
 import getpass
 import json
 import os
+import runpy
 import shutil
 import socket
 import statistics
 import subprocess
 import sys
 import time
-from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import asyncssh
-import psutil
+from shell_contenders import AptlMcp, BareAsyncssh, Contender, SshMcp, StdioServer, started
 
+BENCHMARKS = Path(__file__).absolute().parent
+ROUND_TRIP_MS = 100
+THINKING_SECONDS = 1  # how long a client waits between the list of tools and its first call
 TURNS = 5
+ECHO_SERVER = [sys.executable, str(BENCHMARKS / "sdk_echo.py")]
 
 
 class Sshd(NamedTuple):
@@ -51,6 +58,7 @@ def loopback_sshd() -> Iterator[Sshd]:
             f"HostKey {name}/key",
             f"AuthorizedKeysFile {name}/key.pub",
             f"SetEnv HOME={name}",
+            "Subsystem sftp internal-sftp",
             "PidFile none",
             "StrictModes no",
         ]
@@ -70,226 +78,182 @@ def loopback_sshd() -> Iterator[Sshd]:
                 process.terminate()
 
 
-class Contender(ABC):
-    """One implementation under test, which can open and close sessions and run commands."""
+class Lab:
+    """Starts the contenders, which reach the sshd through `port`."""
 
-    @abstractmethod
-    async def open(self, name: str) -> None: ...
+    def __init__(self, sshd: Sshd, port: int, peer_program: str) -> None:
+        self.home, self._port, self._key = sshd.folder, port, str(sshd.folder / "key")
+        user = getpass.getuser()
+        container = {"container_ip": "127.0.0.1", "ssh_port": port, "ssh_user": user, "ssh_key": self._key}
+        config = {"server": {"name": "lab", "toolPrefix": "lab"}, "containers": {"box": container}}
+        (self.home / "lab.json").write_text(json.dumps(config))
+        ours = [sys.executable, "-m", "aptl_mcp_common", "serve", "lab.json"]
+        flags = ["--host=127.0.0.1", f"--port={port}", f"--user={user}", f"--key={self._key}"]
+        peer = [peer_program, *flags, "--group=dev", "--disableApproval"]
+        self.start_ours = partial(started, AptlMcp, ours, self.home)
+        self.start_peer = partial(started, SshMcp, peer, self.home)
+        self.start_echo = partial(started, StdioServer, ECHO_SERVER, self.home)
 
-    @abstractmethod
-    async def close(self, name: str) -> None: ...
-
-    @abstractmethod
-    async def run(self, command: str, session: str | None) -> str: ...
-
-
-class StdioServer(Contender):
-    """An MCP server driven with raw JSON lines, so that no client library's cost is counted."""
-
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin
-        assert process.stdout
-        self._input, self._output = process.stdin, process.stdout
-        self.process = psutil.Process(process.pid)
-
-    async def initialize(self) -> None:
-        client = {"name": "benchmark", "version": "1"}
-        await self._request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
-        self._input.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
-        await self._request("tools/list")
-
-    async def call(self, tool: str, /, **arguments: object) -> str:
-        given = {key: value for key, value in arguments.items() if value is not None}
-        result = await self._request("tools/call", name=tool, arguments=given)
-        if result.get("isError"):
-            sys.exit(f"{tool} failed: {result}")
-        return str(result["content"][0]["text"])
-
-    async def _request(self, method: str, **params: object) -> Any:
-        request = {"jsonrpc": "2.0", "id": time.monotonic_ns() % 2**50, "method": method, "params": params}
-        self._input.write(json.dumps(request).encode() + b"\n")
-        while "id" not in (answer := json.loads(await self._output.readline())):
-            pass
-        return answer["result"]
-
-
-class AptlMcp(StdioServer):
-    """aptl-mcp, over stdio."""
-
-    async def open(self, name: str) -> None:
-        await self.call("lab_interactive_session", session_id=name)
-
-    async def close(self, name: str) -> None:
-        await self.call("lab_close_session", session_id=name)
-
-    async def run(self, command: str, session: str | None) -> str:
-        tool = "lab_session_command" if session else "lab_run_command"
-        reply = json.loads(await self.call(tool, command=command, session_id=session, timeout=50_000))
-        return str(reply["output"] if session else reply["output"]["stdout"])
-
-
-class SshMcp(StdioServer):
-    """npm's ssh-mcp, over stdio."""
-
-    async def open(self, name: str) -> None:
-        await self.call("open-session", name=name)
-
-    async def close(self, name: str) -> None:
-        await self.call("close-session", name=name)
-
-    async def run(self, command: str, session: str | None) -> str:
-        return await self.call("run-command", command=command, session=session)
-
-
-class BareAsyncssh(Contender):
-    """The baseline: asyncssh alone in this process, with no MCP, no checks and a fixed end marker."""
-
-    def __init__(self, connection: asyncssh.SSHClientConnection) -> None:
-        self._connection = connection
-        self._shells: dict[str, asyncssh.SSHClientProcess[str]] = {}
-
-    async def open(self, name: str) -> None:
-        self._shells[name] = await self._connection.create_process(
-            term_type="dumb", term_modes={asyncssh.PTY_ECHO: 0}
-        )
-        await self.run("PS1=", name)
-
-    async def close(self, name: str) -> None:
-        self._shells.pop(name).close()
-
-    async def run(self, command: str, session: str | None) -> str:
-        if not session:
-            return str((await self._connection.run(command)).stdout)
-        shell, pieces = self._shells[session], [""]
-        shell.stdin.write(f"{command}; echo EN''D\n")
-        while "END" not in "".join(pieces[-2:]):
-            pieces.append(await shell.stdout.read(2**20))
-        return "".join(pieces)
-
-
-@asynccontextmanager
-async def started(kind: type[AptlMcp | SshMcp], command: list[str], home: Path) -> AsyncIterator[StdioServer]:
-    variables = {"PATH": os.environ["PATH"], "HOME": str(home), "APTL_STATE_DIR": str(home / "state")}
-    pipe, devnull = subprocess.PIPE, subprocess.DEVNULL
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=pipe, stdout=pipe, stderr=devnull, env=variables, cwd=home, limit=2**26
-    )
-    try:
-        server = kind(process)
-        await server.initialize()
-        yield server
-    finally:
-        process.terminate()
-        await process.communicate()
+    @asynccontextmanager
+    async def contenders(self, session: str | None) -> AsyncIterator[tuple[AptlMcp, BareAsyncssh, SshMcp]]:
+        """Connect all three afresh, since sshd tunes a connection for the type of its first channel."""
+        async with (
+            self.start_ours() as ours,
+            self.start_peer() as peer,
+            asyncssh.connect(
+                "127.0.0.1", self._port, client_keys=self._key, known_hosts=None, config=None, agent_path=None
+            ) as connection,
+        ):
+            everyone = (ours, BareAsyncssh(connection), peer)
+            await asyncio.gather(
+                *(one.open(session) if session else one.run("true", None) for one in everyone)
+            )
+            yield everyone
 
 
 Measure = Callable[[Contender], Awaitable[float]]
+"""Makes one call, and returns how many milliseconds it took."""
 
 
-def command_time(command: str, session: str | None, expected: str) -> Measure:
-    async def measure(contender: Contender) -> float:
-        began = time.perf_counter()
-        output = await contender.run(command, session)
-        elapsed = time.perf_counter() - began
-        if expected not in output:
-            sys.exit(f"{type(contender).__name__} answered {command} with {output[-200:]!r}")
-        return elapsed
+async def timed(call: Awaitable[object], expected: str = "") -> float:
+    """Return the milliseconds that the call takes, or exit if its answer lacks `expected`."""
+    began = time.perf_counter()
+    answer = await call
+    elapsed = time.perf_counter() - began
+    if expected not in str(answer):
+        sys.exit(f"An answer lacks {expected!r}: {str(answer)[-200:]!r}")
+    return elapsed * 1000
 
-    return measure
+
+def echo_time(session: str | None) -> Measure:
+    return lambda contender: timed(contender.run("echo hello", session), "hello")
 
 
 def large_output_time(megabytes: int, session: str | None) -> Measure:
-    return command_time(f"seq -f %099g {megabytes * 10_000}", session, "0" * 90)
+    return lambda contender: timed(contender.run(f"seq -f %099g {megabytes * 10_000}", session), "0" * 90)
 
 
 async def opening_time(contender: Contender) -> float:
     name = f"s{time.monotonic_ns()}"
-    began = time.perf_counter()
-    await contender.open(name)
-    elapsed = time.perf_counter() - began
+    elapsed = await timed(contender.open(name))
     await contender.close(name)
     return elapsed
 
 
-async def compare(label: str, contenders: Sequence[Contender], measure: Measure, repeats: int) -> None:
-    samples: list[list[float]] = [[] for _ in contenders]
-    for _ in range(TURNS):
-        for contender, times in zip(contenders, samples, strict=True):
-            times += [await measure(contender) * 1000 for _ in range(repeats)]
-    row(label, "ms", *map(statistics.median, samples))
+async def medians(
+    measures: Sequence[Callable[[], Awaitable[float]]], repeats: int = 1, turns: int = TURNS
+) -> list[float]:
+    samples: list[list[float]] = [[] for _ in measures]
+    for _ in range(turns):
+        for measure, times in zip(measures, samples, strict=True):
+            times += [await measure() for _ in range(repeats)]
+    return [statistics.median(times) for times in samples]
 
 
-def row(label: str, unit: str, ours: float, baseline: float | None, peer: float | None = None) -> None:
-    cells = ["" if value is None else f"{value:.1f} {unit}" for value in (ours, baseline, peer)]
-    print(
-        f"{label:32}", *(f"{cell:>12}" for cell in cells), f"{peer / ours:7.1f}x" if peer else "", flush=True
-    )
+def heading(title: str, *columns: str) -> None:
+    print(f"\n{title:32}", *(f"{column:>12}" for column in columns))
 
 
-async def large_output_memory(server: StdioServer) -> float:
+def row(label: str, unit: str, values: Sequence[float | None], remark: str = "") -> None:
+    cells = [
+        "" if value is None else f"{value:.{2 if value < 20 else 0}f} {unit}".strip() for value in values
+    ]
+    print(f"{label:32}", *(f"{cell:>12}" for cell in cells), f"  {remark}", flush=True)
+
+
+async def measure_link(lab: Lab) -> None:
+    """Print how many round trips each kind of call takes, once a first call has connected."""
+    small, links = lab.home / "small", lab.home / "links"
+    small.mkdir()
+    links.mkdir()
+    (small / "note").write_text("hello")
+    for number in range(300):
+        (links / f"link{number:03}").symlink_to(small / "note")
+    measures: dict[str, Measure] = {
+        "Command in a session": echo_time("main"),
+        "One-shot command": echo_time(None),
+        "Open a session": opening_time,
+        "Read a small file": lambda one: timed(one.read(f"{small}/note"), "hello"),
+        "List a small folder": lambda one: timed(one.list_folder(str(small)), "note"),
+        "Replace a small file": lambda one: timed(one.write(f"{small}/note", "hello")),
+        "List 300 links": lambda one: timed(one.list_folder(str(links)), "link"),
+    }
+    heading(f"Round trips of {ROUND_TRIP_MS} ms", "aptl-mcp", "asyncssh", "ssh-mcp")
+    async with lab.contenders("main") as everyone:
+        await asyncio.gather(*(one.read(f"{small}/note") for one in everyone))
+        for label, measure in measures.items():
+            times = await medians([partial(measure, one) for one in everyone], turns=3)
+            row(label, "", [milliseconds / ROUND_TRIP_MS for milliseconds in times])
+
+
+async def measure_start(lab: Lab) -> None:
+    async def start_time(start: Callable[[], AbstractAsyncContextManager[StdioServer]]) -> float:
+        began = time.perf_counter()
+        async with start():
+            return (time.perf_counter() - began) * 1000
+
+    async def first_command_time() -> float:
+        async with lab.start_ours() as server:
+            await asyncio.sleep(THINKING_SECONDS)
+            return await echo_time(None)(server)
+
+    starts = (lab.start_ours, lab.start_peer, lab.start_echo)
+    ours, peer, echo = await medians([partial(start_time, start) for start in starts])
+    row("Start, to the list of tools", "ms", [ours, None, peer, echo], f"{ours / echo:.2f} times the SDK")
+    row("First command, with its login", "ms", await medians([first_command_time], turns=3))
+
+
+async def measure_loopback(lab: Lab) -> None:
+    async def compare(
+        label: str, contenders: Sequence[Contender], measure: Measure, repeats: int = 1
+    ) -> None:
+        row(label, "ms", await medians([partial(measure, one) for one in contenders], repeats))
+
+    heading("On loopback", "aptl-mcp", "asyncssh", "ssh-mcp", "SDK echo")
+    await measure_start(lab)
+    async with lab.contenders(None) as everyone:
+        await compare("One-shot command", everyone, echo_time(None), 10)
+        await compare("3 MB of output, one-shot", everyone, large_output_time(3, None))
+    async with lab.contenders("main") as everyone, lab.start_echo() as echo:
+        ours, baseline, peer = everyone
+        commands = [partial(echo_time("main"), one) for one in everyone]
+        times = await medians([*commands, lambda: timed(echo.call("echo", text="hello"), "hello")], 10, 15)
+        ratio = times[0] / (times[1] + times[3])
+        row("Command in a session", "ms", times, f"{ratio:.2f} times asyncssh plus the SDK")
+        await compare("Open a session", everyone, opening_time)
+        row("Memory", "MB", [megabytes_of(ours), None, megabytes_of(peer)])
+        await compare("3 MB of output in a session", everyone, large_output_time(3, "main"))
+        await compare("30 MB of output in a session", (ours, baseline), large_output_time(30, "main"))
+        row("Memory added by 300 MB", "MB", [await large_output_memory(ours)])
+
+
+def megabytes_of(server: StdioServer) -> float:
+    return float(server.process.memory_info().rss / 1e6)
+
+
+async def large_output_memory(server: AptlMcp) -> float:
     """Return the peak memory that 300 MB of output adds to the server, in megabytes."""
-    before = peak = server.process.memory_info().rss
+    before = peak = megabytes_of(server)
     command = asyncio.ensure_future(large_output_time(300, "main")(server))
     while not (await asyncio.wait([command], timeout=0.02))[0]:
-        peak = max(peak, server.process.memory_info().rss)
+        peak = max(peak, megabytes_of(server))
     await command
-    return (peak - before) / 1e6
+    return peak - before
 
 
-async def main(sshd: Sshd, peer_program: str) -> None:
-    home, user, key = sshd.folder, getpass.getuser(), str(sshd.folder / "key")
-    container = {"container_ip": "127.0.0.1", "ssh_port": sshd.port, "ssh_user": user, "ssh_key": key}
-    config = {"server": {"name": "lab", "toolPrefix": "lab"}, "containers": {"box": container}}
-    (home / "lab.json").write_text(json.dumps(config))
-    flags = ["--host=127.0.0.1", f"--port={sshd.port}", f"--user={user}", f"--key={key}"]
-    commands: dict[type[AptlMcp | SshMcp], list[str]] = {
-        AptlMcp: [sys.executable, "-m", "aptl_mcp_common", "serve", "lab.json"],
-        SshMcp: [peer_program, *flags, "--group=dev", "--disableApproval"],
-    }
-    print(f"{'':32}", *(f"{name:>12}" for name in ("aptl-mcp", "asyncssh", "ssh-mcp")), "   ratio")
-    starts: dict[type[AptlMcp | SshMcp], list[float]] = {AptlMcp: [], SshMcp: []}
-    for kind in [*commands] * TURNS:
-        began = time.perf_counter()
-        async with started(kind, commands[kind], home):
-            starts[kind].append((time.perf_counter() - began) * 1000)
-    row(
-        "Start, to the list of tools",
-        "ms",
-        statistics.median(starts[AptlMcp]),
-        None,
-        statistics.median(starts[SshMcp]),
-    )
-
-    @asynccontextmanager
-    async def contenders(session: str | None) -> AsyncIterator[tuple[StdioServer, BareAsyncssh, StdioServer]]:
-        """Connect all three afresh, since sshd tunes a connection for the type of its first channel."""
-        async with (
-            started(AptlMcp, commands[AptlMcp], home) as ours,
-            started(SshMcp, commands[SshMcp], home) as peer,
-            asyncssh.connect(
-                "127.0.0.1", sshd.port, client_keys=key, known_hosts=None, config=None, agent_path=None
-            ) as connection,
-        ):
-            everyone = (ours, BareAsyncssh(connection), peer)
-            for contender in everyone:
-                await (contender.open(session) if session else contender.run("true", None))
-            yield everyone
-
-    async with contenders(None) as everyone:
-        await compare("One-shot command", everyone, command_time("echo hello", None, "hello"), 20)
-        await compare("3 MB of output, one-shot", everyone, large_output_time(3, None), 1)
-    async with contenders("main") as everyone:
-        await compare("Command in a session", everyone, command_time("echo hello", "main", "hello"), 40)
-        await compare("Open a session", everyone, opening_time, 1)
-        ours, baseline, peer = everyone
-        row("Memory", "MB", ours.process.memory_info().rss / 1e6, None, peer.process.memory_info().rss / 1e6)
-        await compare("3 MB of output in a session", everyone, large_output_time(3, "main"), 1)
-        await compare("30 MB of output in a session", (ours, baseline), large_output_time(30, "main"), 1)
-        row("Memory added by 300 MB", "MB", await large_output_memory(ours), None)
+async def main(sshd: Sshd, peer_program: str, only: str | None) -> None:
+    if only != "loopback":
+        slow_link = runpy.run_path(str(BENCHMARKS.parent / "tests/support/slow_link.py"))["slow_link"]
+        async with slow_link(sshd.port, delay=ROUND_TRIP_MS / 2000) as link:
+            await measure_link(Lab(sshd, link.port, peer_program))
+    if only != "link":
+        await measure_loopback(Lab(sshd, sshd.port, peer_program))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("ssh_mcp", type=Path, help="the program of npm's ssh-mcp")
+    parser.add_argument("--only", choices=["link", "loopback"], help="run only this part")
+    options = parser.parse_args()
     with loopback_sshd() as server:
-        asyncio.run(main(server, str(Path(sys.argv[1]).absolute())))
+        asyncio.run(main(server, str(options.ssh_mcp.absolute()), options.only))
