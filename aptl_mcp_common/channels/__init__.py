@@ -1,4 +1,4 @@
 """The ways to start a program on a target, on a terminal or on pipes.
 
-`base` defines the interface, `ssh` implements it, and `targets` picks the implementation for a config.
+`base` defines the interface, `ssh` and `exec` implement it, and `targets` picks one of them for a config.
 """

@@ -2,10 +2,11 @@
 
 from ..config.containers import Container
 from .base import Target
+from .exec.target import exec_target_of
 from .ssh.target import ssh_target_of
 
 
 def target_of(container: Container) -> Target:
     """Return the container's target, or raise `ToolError` if a variable that it needs is not set."""
     container.require_variables()
-    return ssh_target_of(container)
+    return exec_target_of(container, container.exec) if container.exec else ssh_target_of(container)

@@ -1,20 +1,39 @@
-"""The `containers` block: machines that are reached over SSH."""
+"""The `containers` block: machines that are reached over SSH, or with `docker exec` and its like."""
 
 import codecs
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticKnownError
 
 from .base import Blank, Block, Deferred, LocalPath, Secret
+from .problems import Place, raise_conflicts
+from .variables import Unset
 
 ShellName = Literal["bash", "sh", "powershell", "cmd"]
+ExecProgram = Literal["docker", "podman", "kubectl"]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Name = Annotated[str, Field(min_length=1)]
 Fingerprint = Annotated[str, Field(pattern=r"^SHA256:[A-Za-z0-9+/]{43}=?$")]
+OptionalName = Deferred[Annotated[str | None, Blank]]
 OptionalPath = Deferred[Annotated[LocalPath | None, Blank]]
 OptionalSecret = Deferred[Annotated[Secret | None, Blank]]
+
+# A name never starts with a dash, which would make it an option. Nor does it hold a slash: kubectl would
+# take `deployment/web` for any of several pods, and a signal could go to another one than its command did.
+_EXEC_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_EXEC_USER = re.compile(r"\w[\w.$-]*(:\w[\w.-]*)?", re.ASCII)
 
 # This holds the sequences with which some encodings, such as UTF-7 and ISO-2022, switch away from ASCII.
 _ASCII_SAMPLE = bytes(range(128)).decode() + "\\u0041 +AEE- ~{ \x1b$B"
@@ -57,10 +76,17 @@ def _bare_host(host: str) -> str:
     return host
 
 
+Host = Deferred[Annotated[Name, AfterValidator(_bare_host)]]
+
+
+class _Absent(str):
+    """The empty value of a key that the config leaves out."""
+
+
 class Login(Block):
     """The address of an SSH server, the credentials to log in with, and the host key to expect."""
 
-    container_ip: Deferred[Annotated[Name, AfterValidator(_bare_host)]]
+    container_ip: Host
     """The IP address or host name."""
     ssh_port: Deferred[Port] = 22
     ssh_user: Deferred[Name]
@@ -78,11 +104,57 @@ class Login(Block):
     """Trust only the host keys in this file. Without it or a fingerprint, a key is trusted on first use."""
 
 
-class Container(Login):
+class ExecAccess(Block):
+    """The keys that reach a container through a local program instead of SSH."""
+
+    exec: Deferred[Annotated[ExecProgram | None, Blank]] = None
+    """Reach the container with this program's `exec` command instead of SSH. It then needs no sshd."""
+    container_name: Deferred[str] = ""
+    """For `exec`: the container's name, or with kubectl the pod's."""
+    exec_user: OptionalName = None
+    """For docker and podman: the account to run as. The default is `ssh_user`, or the container's own."""
+    namespace: OptionalName = None
+    """For kubectl: the pod's namespace, if not that of the current context."""
+    pod_container: OptionalName = None
+    """For kubectl: which container of the pod, if not its default one."""
+
+    @model_validator(mode="after")
+    def _check_exec_keys(self) -> Self:
+        if self.exec and not isinstance(self.exec, Unset):
+            raise_conflicts(self._exec_conflicts())
+        return self
+
+    def _exec_conflicts(self) -> Iterator[tuple[Place, str]]:
+        if not self.container_name:
+            yield ("container_name",), "exec needs a container_name"
+        unusable = ("exec_user",) if self.exec == "kubectl" else ("namespace", "pod_container")
+        for key in ("container_name", "exec_user", "namespace", "pod_container"):
+            value = getattr(self, key)
+            pattern = _EXEC_USER if key == "exec_user" else _EXEC_NAME
+            if value and key in unusable:
+                yield (key,), f"{self.exec} exec has no such setting, so remove it"
+            elif value and not isinstance(value, Unset) and not pattern.fullmatch(value):
+                yield (
+                    (key,),
+                    "should be a name of letters, digits, _, . and -, that does not start with . or -",
+                )
+
+
+class Container(Login, ExecAccess):
     """One machine of the lab, in which agents run commands."""
 
-    container_name: str = ""
-    """Ignored."""
+    model_config = ConfigDict(
+        json_schema_extra={
+            "if": {"required": ["exec"]},
+            "then": {"required": ["container_name"]},
+            "else": {"required": ["container_ip", "ssh_user"]},
+        }
+    )
+
+    container_ip: Host = Field(default_factory=_Absent, validate_default=True)
+    """The IP address or host name. It is required for SSH."""
+    ssh_user: Deferred[Name] = Field(default_factory=_Absent, validate_default=True)
+    """The account to log in to. It is required for SSH."""
     enabled: Deferred[bool] = True
     """If false, a call to this container fails and says that it is switched off."""
     shell: Deferred[ShellName] = "bash"
@@ -98,6 +170,39 @@ class Container(Login):
     transfer_folder: OptionalPath = None
     """The only local folder that files may be uploaded from and downloaded to."""
     connection_hint: str = ""
-    """Advice to add to the error when the container cannot be reached."""
+    """Advice to add to the error when the container cannot be reached over SSH."""
     capture_container_name: str | None = None
-    """The Docker container in which APTL captures this machine's shells. If set, captures are harvested."""
+    """The Docker container in which APTL captures this machine's SSH shells. If set, they are harvested."""
+
+    @field_validator("container_ip", "ssh_user", mode="wrap")
+    @classmethod
+    def _required_for_ssh(
+        cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        if not isinstance(value, _Absent):
+            return validate(value)
+        if info.data.get("exec", "invalid") is None:
+            raise PydanticKnownError("missing")
+        return ""
+
+    @field_validator("shell")
+    @classmethod
+    def _no_cmd_with_exec(cls, shell: ShellName, info: ValidationInfo) -> ShellName:
+        if shell == "cmd" and info.data.get("exec"):
+            raise ValueError("cannot be cmd with exec, which needs /bin/sh in the container")
+        return shell
+
+    @field_validator("capture_container_name")
+    @classmethod
+    def _no_captures_with_exec(cls, name: str | None, info: ValidationInfo) -> str | None:
+        """APTL captures shells through the container's sshd, so with exec there is nothing to harvest."""
+        return None if info.data.get("exec") else name
+
+    def _unset_texts(self, prefix: str) -> Iterator[tuple[str, Unset]]:
+        """Leave out the keys of the way in that is not used."""
+        unused = {*Login.model_fields, "jump_host"} if self.exec else {*ExecAccess.model_fields}
+        if self.exec != "kubectl" and not self.exec_user:
+            unused.discard("ssh_user")
+        for key, text in super()._unset_texts(prefix):
+            if key.removeprefix(prefix).partition(".")[0] not in unused:
+                yield key, text

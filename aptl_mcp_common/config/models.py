@@ -67,7 +67,7 @@ class Config(Block):
     lab: Lab = Field(default_factory=Lab)
     """What `info` and `api_info` tell the agent about the lab."""
     containers: Annotated[dict[str, Container], YIELDS_TOOLS] = {}
-    """Machines that are reached over SSH, by name. Provides the shell tools."""
+    """Machines that are reached over SSH or with `exec`, by name. Provides the shell tools."""
     api: Annotated[Api | None, YIELDS_TOOLS] = None
     """An HTTP service. Without `queries` or `tools`, it provides the tools `api_call` and `api_info`."""
     endpoints: dict[str, Api] = {}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import __version__
 from ..record.reading import Filter, Line
+from ..record.targets import shell_target
 from ..redaction.commands import redact_text
 from .debrief.commands import Command, parse_command
 from .debrief.endpoints import Endpoint
@@ -121,7 +122,7 @@ def _event(call: Line, piece: str, number: int, *, is_last: bool) -> Event:
     status_id, status = _status(call) if is_last else _UNKNOWN
     start = round(datetime.fromisoformat(call["time"]).timestamp() * 1000)
     duration = round(call.get("duration_ms") or 0)
-    user, _, address = str(call.get("target")).rpartition("@")
+    user, host, _ = shell_target(call.get("target")) or ("", str(call.get("target")), False)
     uid = f"{call['call_id']}-{number}"
     attack = {"technique": {"uid": activity.technique}, "tactic": {"name": activity.tactic}}
     aptl = {
@@ -150,7 +151,7 @@ def _event(call: Line, piece: str, number: int, *, is_last: bool) -> Event:
                 "correlation_uid": call.get("trace_id"),
             },
             "actor": {"user": {"name": call.get("caller") or "unknown"}},
-            "device": {"type_id": 0, "name": call.get("server"), **_host_fields(address.rsplit(":", 1)[0])},
+            "device": {"type_id": 0, "name": call.get("server"), **_host_fields(host)},
             "process": {"uid": uid, "cmd_line": piece, "user": {"name": user or None}},
             "attacks": [attack] if activity.technique else None,
             "unmapped": {

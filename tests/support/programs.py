@@ -75,6 +75,7 @@ PACKAGES = [
     Package("opensearch", "opensearch", conda="opensearch=2.19.1 openjdk=21", needs_outside_data=True),
     Package("openssh", "sshd sftp-server ssh-add ssh-agent ssh-keygen", conda="openssh=10"),
     Package("openssl", "openssl", conda="openssl"),
+    Package("podman", "podman runc newuidmap", debian="podman runc uidmap"),
     Package("pwsh", "pwsh", conda="powershell=7"),
     Package("suricata", "suricata", backport="suricata", needs_outside_data=True),
     Package("tcsh", "tcsh", conda="tcsh"),

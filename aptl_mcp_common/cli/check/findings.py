@@ -1,6 +1,7 @@
 """Finds everything that is wrong with a config, without connecting to its target."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...config.base import Block
-from ...config.containers import Login
+from ...config.containers import Container, Login
 from ...config.files import is_file
 from ...config.loading import Draft
 from ...config.models import Config
@@ -90,6 +91,10 @@ def _valid_part(draft: Draft) -> tuple[Config | None, list[Problem]]:
 def _unusable_files(block: Block, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield the key and the fault of each file that a call would read and could not use."""
     if getattr(block, "enabled", True) is False:
+        return
+    if isinstance(block, Container) and block.exec:  # its SSH files are never read
+        if "exec" not in block.unset and not shutil.which(block.exec):
+            yield f"{prefix}exec", f"there is no program {block.exec} on PATH."
         return
     for key, value in block:
         if key == "ca_cert_path" and getattr(block, "verify_ssl", True) is False:

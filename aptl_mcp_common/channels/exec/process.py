@@ -1,0 +1,139 @@
+"""A local process whose stdin and stdout are pipes or a terminal, and whose output goes to sinks."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from ..sinks import Sink
+
+# After the process has exited, how long its output may stay open, as a daemon that it started can hold it.
+_LAST_OUTPUT_SECONDS = 1
+
+
+class LocalProcess(asyncio.SubprocessProtocol):
+    """One run of a local program. Its stderr is always a pipe, so its own messages stay apart."""
+
+    def __init__(self, stdout: Sink, stderr: Sink, on_change: Callable[[], None]) -> None:
+        self._sinks = {1: stdout, 2: stderr}
+        self._on_change = on_change
+        self._process: asyncio.SubprocessTransport | None = None
+        self._stdin: asyncio.WriteTransport | None = None
+        self._terminal: asyncio.ReadTransport | None = None
+        self._open_outputs = {1, 2}
+        self._last_output_timer: asyncio.TimerHandle | None = None
+        self.returncode: int | None = None
+        self.input_full = False
+
+    @property
+    def ended(self) -> bool:
+        """Whether the process never started, or has exited and all of its output has been passed on."""
+        return not self._process or (self.returncode is not None and not self._open_outputs)
+
+    async def start_on_pipes(self, arguments: Sequence[str]) -> None:
+        await self._start(arguments)
+
+    async def start_on_terminal(self, arguments: Sequence[str], rows: int, columns: int) -> None:
+        """Start the program on a raw terminal, which passes every byte through unchanged."""
+        if sys.platform == "win32":
+            raise OSError("a session needs a local terminal, which Windows does not have")
+        import termios
+        import tty
+
+        loop = asyncio.get_running_loop()
+        ours, theirs = os.openpty()
+        with os.fdopen(theirs, "wb") as terminal:
+            self._terminal, _ = await loop.connect_read_pipe(lambda: _Terminal(self), os.fdopen(ours, "rb"))
+            writer = os.fdopen(os.dup(ours), "wb")
+            self._stdin, _ = await loop.connect_write_pipe(lambda: _Terminal(self), writer)
+            tty.setraw(theirs)
+            termios.tcsetwinsize(theirs, (rows, columns))
+            await self._start(arguments, stdin=terminal, stdout=terminal)
+
+    def write(self, data: bytes) -> None:
+        if self._stdin and not self._stdin.is_closing():
+            self._stdin.write(data)
+
+    def close_input(self) -> None:
+        if self._stdin:
+            self._stdin.close()
+
+    def kill(self) -> None:
+        """End the process. That does not end what it started in a container."""
+        if not self._process:
+            self._release()
+        elif self.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                if sys.platform == "win32":
+                    self._process.kill()
+                else:  # rootless podman does its work in a child process
+                    os.killpg(self._process.get_pid(), signal.SIGKILL)
+
+    async def _start(self, arguments: Sequence[str], **streams: Any) -> None:
+        # In a session of its own, the process is not hit by a Ctrl-C that is meant for the server.
+        loop = asyncio.get_running_loop()
+        await loop.subprocess_exec(lambda: self, *arguments, start_new_session=True, **streams)
+
+    def _release(self) -> None:
+        if self._last_output_timer:
+            self._last_output_timer.cancel()
+        if self._stdin and (not self._stdin.is_closing() or self._stdin.get_write_buffer_size()):
+            self._stdin.abort()
+        for transport in filter(None, [self._terminal, self._process]):
+            transport.close()
+
+    def _changed(self) -> None:
+        if self.ended:
+            self._release()
+        self._on_change()
+
+    # asyncio calls the methods below.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = self._stdin or cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._sinks[fd](data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._open_outputs.discard(fd)
+        self._changed()
+
+    def process_exited(self) -> None:
+        self.returncode = self._process.get_returncode() if self._process else None
+        self._last_output_timer = asyncio.get_running_loop().call_later(_LAST_OUTPUT_SECONDS, self._release)
+        self._changed()
+
+    def pause_writing(self) -> None:
+        self.input_full = True
+        self._on_change()
+
+    def resume_writing(self) -> None:
+        self.input_full = False
+        self._on_change()
+
+
+class _Terminal(asyncio.Protocol):
+    """Reports the events of our end of a terminal as those of the process's stdin and stdout."""
+
+    def __init__(self, process: LocalProcess) -> None:
+        self._process = process
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._descriptor = 1 if isinstance(transport, asyncio.ReadTransport) else 0
+
+    def data_received(self, data: bytes) -> None:
+        self._process.pipe_data_received(1, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._process.pipe_connection_lost(self._descriptor, exc)
+
+    def pause_writing(self) -> None:
+        self._process.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._process.resume_writing()

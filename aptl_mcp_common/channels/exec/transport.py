@@ -1,0 +1,139 @@
+"""Starts programs in a container, through the `exec` command of docker, podman or kubectl."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...diagnostics.report import Report
+from ...diagnostics.steps import STEP_SECONDS
+from ...errors import StepFailedError, ToolError
+from ...util.waiting import ChangeNotifier
+from ..base import Channel, Transport
+from ..recording_ids import fresh_id, recording_variables
+from . import scripts
+from .client import CONNECT_TIMEOUT, Client
+from .pool import ClientPool
+from .programs import client_complained, locate, unreachable
+from .target import ExecTarget
+
+_KILLED_EXIT_CODE = 128 + 9
+_HANGUP_SECONDS = 1
+_NEEDED_PROGRAMS = ("cat", "head", "id", "sort", "stty", "tty", "xargs")
+
+
+class ExecTransport(Transport):
+    """Runs each program through a client that has just answered, so a failure before that ran nothing."""
+
+    target: ExecTarget
+
+    def __init__(self, target: ExecTarget) -> None:
+        super().__init__(target)
+        self._pool = ClientPool(target)
+
+    async def start(
+        self,
+        channel: Channel,
+        command: str | None,
+        *,
+        recording_id: str,
+        terminal: bool = False,
+        urgent: bool = False,
+        before_send: Callable[[], None] = lambda: None,
+    ) -> None:
+        script = scripts.on_terminal if terminal else scripts.on_pipes
+        line = script(self.target, command, recording_variables(recording_id))
+        client = await self._pool.take(terminal=terminal, urgent=urgent)
+        try:
+            before_send()
+        except BaseException:
+            self._pool.give_back(client)
+            raise
+        client.on_program_end = lambda: self._on_program_end(client)
+        client.run(channel, line)
+        if not urgent:
+            self._pool.prepare_spare()
+        if terminal:
+            await self._wait_for_terminal(client)
+
+    async def diagnose(self, report: Report) -> None:
+        step = "program"
+        try:
+            report.note(step, locate(self.target))
+            step = "container"
+            lacking = " ".join(f"command -v {one} >/dev/null || echo {one};" for one in _NEEDED_PROGRAMS)
+            user, *missing = (await self._run(f'echo "${{USER:-$(id -u)}}"; {lacking}')).split() or [""]
+        except ToolError as error:
+            raise StepFailedError(step, str(error), f"{report.block}.{error.details['config_key']}") from None
+        finally:
+            await self.close()
+        if missing or not user:
+            detail = f"It lacks {', '.join(missing or ['cat'])}. Install coreutils and findutils, or BusyBox."
+            raise StepFailedError(step, detail, f"{report.block}.container_name")
+        report.note(step, f"is running, and commands run as {user}")
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def _wait_for_terminal(self, client: Client) -> None:
+        """Wait until the terminal's echo is off, so that the caller's first input is not printed back."""
+        try:
+            if not await client.changes.wait_until(lambda: client.pid or client.ended, CONNECT_TIMEOUT):
+                raise unreachable(self.target, f"its terminal was not ready within {CONNECT_TIMEOUT} s.")
+        except BaseException:
+            client.abort()
+            raise
+
+    def _on_program_end(self, client: Client) -> None:
+        channel = client.detach()
+        if not client.terminal:
+            self._pool.give_back(client)
+            if channel:
+                channel.set_closed(connection_broke=True)  # it counts as lost only without an exit code
+        elif channel:
+            self._pool.in_background(self._close_terminal(client, channel))
+        else:
+            self._pool.in_background(self._hang_up(client))
+
+    async def _close_terminal(self, client: Client, channel: Channel) -> None:
+        """Close the channel of a client that has ended. Without an exit code, the channel is lost."""
+        self._pool.give_back(client)
+        try:
+            if await self._exited_with_programs_code(client):
+                channel.set_exit_status(code=client.returncode)
+        finally:
+            channel.set_closed(connection_broke=True)
+
+    async def _exited_with_programs_code(self, client: Client) -> bool:
+        """Return whether a terminal's client reported its program's exit, and not a failure of its own.
+
+        When a container is stopped, its clients exit silently, just as if their programs had been killed.
+        """
+        if client.returncode is None or client.returncode < 0 or client_complained(client.printed):
+            return False
+        if survivor := await self._pool.take_idle():
+            self._pool.give_back(survivor)
+            return True
+        if client.returncode == _KILLED_EXIT_CODE:
+            return False  # a new exec would prove nothing, since the container may have restarted
+        try:
+            self._pool.give_back(await self._pool.take(terminal=False, urgent=True))
+        except ToolError:
+            return False
+        return True
+
+    async def _hang_up(self, client: Client) -> None:
+        """End the program of a closed terminal, as sshd would. Ending its client would leave it running."""
+        if not await client.wait_for_end(_HANGUP_SECONDS) and client.pid:
+            with suppress(ToolError):
+                await self._run(f"kill -HUP -{client.pid} {client.pid}")
+        self._pool.give_back(client)
+
+    async def _run(self, command: str) -> str:
+        """Run a short command of our own, and return its stdout."""
+        output = bytearray()
+        channel = Channel(ChangeNotifier(), output.extend)
+        try:
+            await self.start(channel, command, recording_id=fresh_id("exec"), urgent=True)
+            await channel.changes.wait_until(lambda: channel.closed, STEP_SECONDS)
+        finally:
+            channel.close()
+        return output.decode(errors="replace")
