@@ -20,6 +20,7 @@ MAX_JSON_NESTING = 100
 
 _REASON_KEYS = ("root_cause", "detail", "reason", "error_description", "message", "error", "title")
 _MAX_REASON_LENGTH = 600
+_COST_OF_HIDING = 4  # a response takes about this many times as long if fields are removed from it
 _NEXT_STEPS = {
     401: "The operator should check the credentials in the config.",
     403: "If this should be allowed, the operator should check the account's rights.",
@@ -56,10 +57,10 @@ class RawResponse(NamedTuple):
     content: bytes
     charset: str | None = None
 
-    @property
-    def is_small(self) -> bool:
+    def is_small(self, hide: Collection[str]) -> bool:
         """Whether it is small enough to be parsed, redacted and shaped on the event loop."""
-        return len(self.content) <= 2**18 and count_separators(self.content) <= 10_000
+        cost = _COST_OF_HIDING if hide else 1
+        return len(self.content) * cost <= 2**18 and count_separators(self.content) * cost <= 10_000
 
     def decoded(self) -> Response:
         try:

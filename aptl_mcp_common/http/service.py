@@ -113,7 +113,7 @@ class Service:
     ) -> Response:
         """Send a request, and return its response once `check`, which must suit pickle, has passed it."""
         async with self._received(request) as raw:
-            if raw.is_small or current_caller.get() is None:  # outside a call, no other caller is waiting
+            if raw.is_small(hide) or current_caller.get() is None:  # outside a call, nobody else is waiting
                 return await run_on_loop(
                     _read, raw, str(request), self._advice, hide, partial(_checked, check)
                 )
@@ -130,7 +130,7 @@ class Service:
         """
         async with self._received(request) as raw:
             read = partial(_read, raw, str(request), self._advice, hide, make_reply)
-            if raw.is_small:
+            if raw.is_small(hide):
                 return await run_on_loop(read)
             return await _in_worker(request, partial(call_and_cut, limit, read))
 

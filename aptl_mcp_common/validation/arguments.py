@@ -84,6 +84,8 @@ class Arguments:
 
     def _coerced(self, given: Mapping[str, Any]) -> dict[str, Any]:
         properties = self.schema["properties"]
+        if len(given) > len(properties) + _MAX_MISTAKES_READ and self.schema["additionalProperties"] is False:
+            raise _invalid_arguments([f"There are {len(given):,} of them.", self._known_arguments()])
         # Some clients send null for every argument that the model left out.
         kept = self.schema.get(KEEPS_NULL, ())
         values = {name: value for name, value in given.items() if value is not None or name in kept}
@@ -101,8 +103,11 @@ class Arguments:
                 f"{name[:100]} is not an argument.{suggestion(name, known)}"
                 for name in unknown[: _MAX_LISTED_MISTAKES // 2]
             ]
-            mistakes.append(f"This tool takes: {', '.join(known) or 'nothing'}.")
+            mistakes.append(self._known_arguments())
         return mistakes
+
+    def _known_arguments(self) -> str:
+        return f"This tool takes: {', '.join(self.schema['properties']) or 'nothing'}."
 
     @cached_property
     def _validator(self) -> Any:

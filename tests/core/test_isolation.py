@@ -155,7 +155,7 @@ async def test_a_worker_gives_the_same_reply_as_the_event_loop(query, status, mo
         with monkeypatch.context() as patch:
             patch.setattr(RawResponse, "decoded", lambda self: pytest.fail("It was decoded on the loop."))
             from_worker = await agent.call("find")
-        monkeypatch.setattr(RawResponse, "is_small", True)
+        monkeypatch.setattr(RawResponse, "is_small", lambda self, hide: True)
         from_loop = await agent.call("find")
 
     assert bool(from_worker.pop("next_cursor", None)) is bool(from_loop.pop("next_cursor", None))
@@ -258,3 +258,15 @@ async def test_idle_connections_are_limited_across_services(monkeypatch):
             await client.request("GET", "/", read_only=True)
 
     assert [request.connection for request in service.requests] == [1, 2, 3, 2, 4]
+
+
+async def test_fields_are_removed_from_a_response_of_medium_size_in_a_worker(monkeypatch):
+    queries = {"find": {"url": "/a", "hide": ["key"], "shape": "[0]"}}
+    async with api_agent(Answer(json.dumps(ALERTS[:2000]).encode()), queries) as (agent, _):
+        monkeypatch.setattr(RawResponse, "decoded", lambda self: pytest.fail("It was decoded on the loop."))
+        assert (await agent.ok("find"))["data"] == {"id": 0, "text": "saw hunter2 é"}
+
+
+def test_thousands_of_unknown_arguments_are_refused_by_their_number():
+    with pytest.raises(ToolError, match=r"There are 90,000 of them\. This tool takes: a\."):
+        Arguments({"properties": {"a": {}}}).parse(dict.fromkeys(map(str, range(90_000)), 1))

@@ -9,6 +9,7 @@ from pydantic import Field
 from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
 from ...util.replies import fit_items, room_left
+from ...util.workers import run_on_loop
 from ..job import DEFAULT_TIMEOUT, Job
 from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, Capture, fitting_end, without_incomplete_end
 from ..output.redraws import has_many_redraws, last_states
@@ -81,11 +82,22 @@ def output_tools(shells: ShellContext) -> list[Tool]:
         if arguments.screen:
             reply["screen"], notes = await draw_screen(session.screen, deadline)
             reply = with_notes(reply, notes)
-        reply |= _describe_jobs(session, state, context.reply_limit // 4, only_new=arguments.only_new)
+        # Many waits can end at once, and each reply searches the whole transcript.
+        return await run_on_loop(finish_reply, reply, session, state, arguments, context.reply_limit)
+
+    def finish_reply(
+        reply: dict[str, Any],
+        session: "PersistentSession",
+        state: SessionState,
+        arguments: GetSessionOutput,
+        limit: int,
+    ) -> Reply:
+        """Add the session's commands and output to the reply, and note that the agent has seen them."""
+        reply |= _describe_jobs(session, state, limit // 4, only_new=arguments.only_new)
         if arguments.screen:
             reply |= {"output": "", "lines_returned": 0}
         else:
-            reply = _with_transcript(reply, session, state, arguments, context.reply_limit)
+            reply = _with_transcript(reply, session, state, arguments, limit)
         session.late_output.take()  # the transcript includes it
         state.last_seen_running = session.running
         if job := session.running:
