@@ -13,12 +13,14 @@ from ..config.files import read_text
 from ..errors import Problem, UnusableFileError
 from ..util.catalogue_ids import parse_id
 from ..util.text import clean_text
+from ..util.workers import with_pauses
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
 SEVERITIES = ("critical", "high", "medium", "low")
 STATUSES = ("open", "patched")
 
 _MAX_PROBLEMS_LISTED = 20
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)?")
 _DIRECTIVE = re.compile(r"#\s*(metadata$|(?:format|version)(?=\s*:))\s*:?\s*(.*)", re.IGNORECASE)
 
 Row = dict[str, Any]
@@ -116,7 +118,7 @@ def read_tables(vendors_file: Path, vulnerabilities_file: Path) -> Tables:
         for line, row in rows
         if row["vendor_id"].casefold() not in vendors
     )
-    for _, row in rows:
+    for _, row in with_pauses(rows):
         vendor = vendors[row["vendor_id"].casefold()]
         row |= {"vendor_id": vendor["id"], "vendor_name": vendor["name"]}
     return Tables(vendors, {row["cve_id"]: row for _, row in rows})
@@ -136,7 +138,9 @@ class _FileParser:
         self._path = path
         self._columns = columns
         self._first_seen: dict[str, dict[str, int]] = {column: {} for column in unique}
-        lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path, MAX_FILE_BYTES))), 1)
+        # Splitting a large file in one step would hold the GIL, and so stop the event loop.
+        matches = with_pauses(_LINE.finditer(read_text(path, MAX_FILE_BYTES)))
+        lines = enumerate((match[0].strip() for match in matches), 1)
         self._lines = [(number, line) for number, line in lines if line.strip("| ")]
         self._column_order: list[str] = []
         self.version = ""
@@ -144,7 +148,7 @@ class _FileParser:
 
     def check_metadata(self) -> Iterator[Problem]:
         found: dict[str, tuple[int, str]] = {}
-        for number, line in self._lines:
+        for number, line in with_pauses(self._lines):
             if directive := _DIRECTIVE.fullmatch(line):
                 if (name := directive[1].upper()) in found:
                     yield self._problem(
@@ -179,7 +183,7 @@ class _FileParser:
                 yield self._problem(number, f"FORMAT lacks the column {column}.{hint}")
 
     def parse_version_1(self) -> Iterator[Problem]:
-        for number, line in self._lines:
+        for number, line in with_pauses(self._lines):
             if line.startswith("#"):
                 continue
             if len(fields := line.split("|")) != len(self._column_order):

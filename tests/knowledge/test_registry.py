@@ -1,12 +1,15 @@
+import asyncio
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from aptl_mcp_common import ConfigError, create_mcp_server
+from aptl_mcp_common import ConfigError, create_mcp_server, load_config
 from aptl_mcp_common.config.registry import Registry
 from aptl_mcp_common.registry import reloading
 from aptl_mcp_common.registry.reloading import SAMPLE
+from aptl_mcp_common.util import workers
 from support.agent import agent_for, config_with
 from support.command import aptl, aptl_json, saved
 
@@ -213,3 +216,15 @@ def test_the_shipped_server_has_a_sample_and_reads_two_variables(monkeypatch):
     monkeypatch.setenv("VULNERABILITIES_DB_PATH", "lab/flaws.db")
     assert "warning" not in aptl_json("call", "registry", "search_vendors")
     assert "4 vendors, 8 vulnerabilities" in aptl("doctor", "registry").stdout
+
+
+def test_a_reload_stops_with_its_call_and_the_next_call_finishes_it(monkeypatch):
+    watched = reloading.WatchedTables(load_config(registry()).registry)
+    saved(FLAWS.replace("CVE-2099-0001", "CVE-2099-77777").encode(), "lab/flaws.db")
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "_SECONDS_BETWEEN_PAUSES", -1)
+        patch.setattr("anyio.from_thread.check_cancelled", Mock(side_effect=asyncio.CancelledError))
+        with pytest.raises(asyncio.CancelledError):
+            watched.current()
+
+    assert "CVE-2099-77777" in watched.current()[0].vulnerabilities
