@@ -1,16 +1,15 @@
 """The tool with which an instructor reads the debrief of the exercise that is being served."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..config.models import Config
-from ..errors import ConfigError, ToolError, suggestion
-from ..exercise.debrief.siem import Siem
+from ..errors import ToolError, suggestion
+from ..exercise.debrief.siem import Siem, siems_among
 from ..exercise.model import Exercise, Verdict
 from ..exercise.tools import ServedExercise
 from ..record.files import record_folder
@@ -38,7 +37,7 @@ class ReadDebrief(BaseModel):
 
 def debrief_tool(served: ServedExercise, configs: Iterable[Config]) -> Tool:
     """Return the tool, which reads the alerts through one of these configs."""
-    siems = {config.server.name: config for config in _siems_among(configs)}
+    siems = {config.server.name: config for config in siems_among(configs)}
 
     async def debrief(arguments: ReadDebrief, context: CallContext) -> Reply:
         if not siems:
@@ -56,13 +55,6 @@ def debrief_tool(served: ServedExercise, configs: Iterable[Config]) -> Tool:
 
     description = "Read the exercise's debrief so far: what red did, what was detected, and blue's findings."
     return Tool("debrief", description, debrief, arguments=ReadDebrief, read_only=True)
-
-
-def _siems_among(configs: Iterable[Config]) -> Iterator[Config]:
-    for config in configs:
-        with suppress(ConfigError):
-            Siem(config)
-            yield config
 
 
 def _reply(exercise: Exercise, record: Path, siem: Config, arguments: ReadDebrief, limit: int) -> Reply:

@@ -16,6 +16,7 @@ from .call.command import call
 from .chat.command import chat
 from .check.command import check
 from .client_config.command import client_config
+from .console import console
 from .debrief import debrief
 from .demo.command import demo
 from .doctor.command import doctor
@@ -48,6 +49,7 @@ class _ErrorReportingGroup(click.Group):
         chat,
         check,
         client_config,
+        console,
         debrief,
         demo,
         doctor,

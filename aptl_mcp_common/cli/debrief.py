@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ..errors import ConfigError
-from .options import env_file_option, json_option
+from .options import alerts_option, env_file_option, json_option
 from .output import say
 
 _INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -22,13 +22,7 @@ _OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
     metavar="TARGET",
     help="Read alerts from the indexer that this server searches, such as wazuh. Repeatable.",
 )
-@click.option(
-    "--alerts",
-    "alert_files",
-    multiple=True,
-    type=_INPUT_FILE,
-    help="Read Wazuh alerts or Suricata EVE from this file of JSON Lines, plain or gzipped. Repeatable.",
-)
+@alerts_option
 @click.option(
     "--record",
     type=click.Path(exists=True, file_okay=False, path_type=Path),

@@ -21,6 +21,13 @@ demo_option = click.option(
 read_only_option = click.option(
     "--read-only", is_flag=True, help="Offer only the tools that read, and refuse all others."
 )
+alerts_option = click.option(
+    "--alerts",
+    "alert_files",
+    multiple=True,
+    type=EXISTING_FILE,
+    help="Read Wazuh alerts or Suricata EVE from this file of JSON Lines, plain or gzipped. Repeatable.",
+)
 targets_argument = click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
 
 

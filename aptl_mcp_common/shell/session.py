@@ -18,6 +18,7 @@ from .job import DEFAULT_TIMEOUT, CommandResult, Job
 from .machine import Machine
 from .output.asciicast import Cast
 from .output.capture import Tail
+from .output.mirror import Mirror
 from .output.screen import Screen
 
 DEFAULT_IDLE_TIMEOUT = 600.0
@@ -51,6 +52,7 @@ class PersistentSession:
         self.late_output = Tail(_LATE_OUTPUT_BYTES)
         """The most recent output that was printed while no command was running."""
         self.screen = Screen(self.target.columns, self.target.rows)
+        self.mirror = Mirror(self.target.secrets)
         self.cast = cast
         """The session's asciicast recording, if sessions are recorded."""
         self.changes = ChangeNotifier()
@@ -195,6 +197,7 @@ class PersistentSession:
         """Run a job, in a new shell if the last one has ended. Return its failure, if any."""
         try:
             shown = await run_on_loop(self.cast.redacted, job.command) if self.cast else ""
+            mirrored = await run_on_loop(self.mirror.redacted, shown or job.command)
             while not (job.started or job.finished):
                 shell = self._shell
                 if not shell or shell.ended:
@@ -204,6 +207,7 @@ class PersistentSession:
                     if promised and shell.folder != promised:
                         self._fail_jobs_after_move(promised)
                         break
+                self.mirror.redacted_command(mirrored)
                 if self.cast:
                     self.cast.redacted_command(shown)
                 await self._run_in_shell(shell, job)
@@ -308,11 +312,13 @@ class PersistentSession:
     def _on_late_output(self, data: bytes) -> None:
         self.late_output.write(data)
         self._on_output(data)
+        self.mirror.stream.write(data.replace(b"\n", b"\r\n"))
         if self.cast:
             self.cast.plain_output(data)
 
     def _on_terminal_output(self, data: bytes) -> None:
         self.screen.write(data)
+        self.mirror.stream.write(data)
         if self.cast:
             self.cast.output(data)
 

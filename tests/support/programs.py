@@ -61,6 +61,7 @@ PACKAGES = [
     Package("bash", "bash", conda="bash"),
     Package("busybox", "busybox", debian="busybox"),
     Package("checkers", "conformance mcp-inspector", npm=_CHECKERS),
+    Package("chromium", "chromium", debian="chromium"),
     Package("curl", "curl", debian="curl"),
     Package("dash", "dash", debian="dash"),  # conda-forge's `dash` is a web framework
     Package("dropbear", "dropbear dropbearkey", debian="dropbear-bin"),

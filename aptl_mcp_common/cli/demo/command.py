@@ -8,12 +8,20 @@ from ...errors import ConfigError
 
 
 @click.command(epilog="Example: aptl-mcp demo")
-def demo() -> None:
+@click.option(
+    "--console", is_flag=True, help="Run a small class instead, and serve the instructor's console."
+)
+def demo(console: bool) -> None:
     """Watch an MCP client use a small embedded lab.
 
     It needs no Docker, root, network or settings, and leaves nothing behind.
     """
     require_posix()
+    if console:
+        from .classroom import run_classroom
+
+        run_classroom()
+        return
     from .tour import run_tour
 
     run_tour(click.echo)

@@ -32,7 +32,7 @@ class DemoExercise:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._events = folder / "eve.json"
+        self.alerts = folder / "eve.json"
         self.file = folder / "exercise.json"
         red = {"callers": [CALLER], "addresses": [_HOST]}
         create_exercise(self.file, {"name": "demo", "red": red, "settle_seconds": 0})
@@ -55,7 +55,7 @@ class DemoExercise:
 
     def debrief(self) -> str:
         """Return what `aptl-mcp debrief` prints for the record and the sensor's alerts."""
-        sources = [AlertFile(self._events)]
+        sources = [AlertFile(self.alerts)]
         return as_summary(build_report(load_exercise(self.file), self._folder / "record", sources))
 
     def _set_to_now(self, key: str) -> None:
@@ -82,5 +82,5 @@ class DemoExercise:
                     "alert": {"signature_id": rule_id, "signature": title},
                     "http": {"url": path},
                 }
-                with self._events.open("a") as file:
+                with self.alerts.open("a") as file:
                     file.write(json.dumps(event) + "\n")

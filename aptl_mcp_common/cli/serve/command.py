@@ -15,6 +15,7 @@ from ...shell.limits import DEFAULT_MAX_SHELLS, SHELLS
 from ..demo.command import require_posix
 from ..options import (
     EXISTING_FILE,
+    alerts_option,
     demo_option,
     env_file_option,
     http_options,
@@ -59,6 +60,8 @@ def _check_caller_option(context: click.Context, option: click.Parameter, name: 
     "--http", "address", metavar="HOST:PORT", help="Serve over HTTP, at /mcp. The flags below need this."
 )
 @http_options
+@click.option("--console", is_flag=True, help="Also serve the instructor's console, at /console.")
+@alerts_option
 @limit_option("--max-calls", Limits.calls, "The most calls that a caller may have running.")
 @limit_option("--max-rate", Limits.rate, "The most calls per second for a caller.")
 @limit_option("--max-shells", DEFAULT_MAX_SHELLS, "The most sessions and running commands for a caller.")
@@ -86,6 +89,8 @@ def serve(
     """
     if not (targets or demo):
         raise no_target()
+    if http["alert_files"] and not http["console"]:
+        raise click.UsageError("--alerts is for the console's debrief, so it needs --console.")
     if demo:
         require_posix()
     if no_record and (record_replies or record_secret_input):
@@ -125,7 +130,8 @@ def serve(
 
 
 def _http_front_end(address: str, read_only: bool, flags: dict[str, Any]) -> Callable[[Any], Awaitable[None]]:
-    from ...frontends.mcp.http import serve_http
+    from ...frontends.mcp.http import McpFrontEnd
+    from ...frontends.web.server import HttpServer, HttpSettings
 
     limits = Limits(
         calls=flags["max_calls"],
@@ -133,8 +139,7 @@ def _http_front_end(address: str, read_only: bool, flags: dict[str, Any]) -> Cal
         body=flags["max_body"],
         resources={SHELLS: flags["max_shells"]},
     )
-    return partial(
-        serve_http,
+    settings = HttpSettings(
         address=address,
         access_file=flags["access_file"],
         allow_hosts=flags["allow_host"],
@@ -144,3 +149,14 @@ def _http_front_end(address: str, read_only: bool, flags: dict[str, Any]) -> Cal
         read_only=read_only,
         limits=limits,
     )
+    if not flags["console"]:
+        return lambda runtime: HttpServer(runtime, settings, [McpFrontEnd]).serve()
+    if not settings.access_file:
+        raise click.UsageError(
+            "--console needs --access-file, with a caller that was added with --instructor."
+        )
+    from ...frontends.console.front_end import server_with_console
+    from ...frontends.console.state import ConsoleSettings
+
+    console = ConsoleSettings(alert_files=flags["alert_files"])
+    return lambda runtime: server_with_console(runtime, settings, console, [McpFrontEnd])[0].serve()

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ...api.services import Services
@@ -128,3 +129,11 @@ async def _fetch_page(services: Services, query: Query, body: dict[str, Any]) ->
 def _period(since: float, until: float) -> dict[str, Any]:
     bounds = {"gte": int(since * 1000), "lte": int(until * 1000), "format": "epoch_millis"}
     return {"range": {"@timestamp": bounds}}
+
+
+def siems_among(configs: Iterable[Config]) -> Iterator[Config]:
+    """Yield the configs from which a `Siem` can read alerts."""
+    for config in configs:
+        with suppress(ConfigError):
+            Siem(config)
+            yield config

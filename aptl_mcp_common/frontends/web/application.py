@@ -32,11 +32,12 @@ class Application:
             gate.check_host(request)
             if response := await front_end.answer_without_token(request):
                 return await response(request.scope, request.receive, send)
-            if origin := gate.check_origin(request):
+            caller = front_end.logged_in_caller(request)
+            if not caller and (origin := gate.check_origin(request)):
                 send = _with_cors_headers(origin, send)
                 if request.method == "OPTIONS":  # a browser sends its preflight request without the token
                     return await _preflight_response(request)(request.scope, request.receive, send)
-            caller = gate.authenticate(request)
+            caller = caller or gate.authenticate(request)
             with gate.count_open_request(request, caller):
                 await front_end.handle(request, caller, send)
         except RequestRefusedError as refusal:

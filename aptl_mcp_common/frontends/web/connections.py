@@ -10,6 +10,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 CALLER = "aptl_mcp.caller"
 """The key in a request's scope for the name of its authenticated caller."""
+ABORT = "aptl_mcp.abort"
+"""The key in a request's `state` for a function that drops its connection, with any unsent data."""
 
 _MAX_CONNECTIONS = 10_000
 _MAX_CHUNKS_PER_READ = 1000
@@ -34,6 +36,7 @@ class LimitedProtocol(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.app_state = {ABORT: transport.abort}
         self._last_active = self.loop.time()
         if len(self.connections) > max_connections():
             closed = self._least_needed_connection()

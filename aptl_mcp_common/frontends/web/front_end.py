@@ -36,6 +36,10 @@ class FrontEnd(ABC):
         """Answer a request that needs no token, or return `None`. Only its Host has been checked."""
         return None
 
+    def logged_in_caller(self, request: Request) -> Caller | None:
+        """Return the caller, if this front end has logins of its own. It must then check Origin itself."""
+        return None
+
     @abstractmethod
     async def handle(self, request: Request, caller: Caller, send: Send) -> None:
         """Answer a request from an authenticated caller. Read its body with `gate.read_body`."""

@@ -4,7 +4,6 @@ import codecs
 import errno
 import json
 import os
-import re
 import time
 from collections import defaultdict
 
@@ -19,6 +18,7 @@ from ...tool import RecordingPosition
 from ...util.budgets import RateLimit
 from ...util.files import create_private, state_folder
 from ...util.logs import logger
+from .mirror import after_prompt
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_CALLER_BYTES = 2**30
@@ -100,10 +100,7 @@ class Cast:
     def redacted_command(self, redacted: str) -> None:
         """Record a command that `redacted` has returned."""
         self._flush_pending()
-        lines = redacted.rstrip("\n").split("\n")
-        # Control characters are escaped, since a command could otherwise erase itself from the replay.
-        shown = (re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], one) for one in lines)
-        self._write_output(("" if self._at_line_start else "\r\n") + "$ " + "\r\n> ".join(shown) + "\r\n")
+        self._write_output(("" if self._at_line_start else "\r\n") + after_prompt(redacted) + "\r\n")
 
     def output(self, data: bytes) -> None:
         """Record output from a terminal, with any secret input redacted."""

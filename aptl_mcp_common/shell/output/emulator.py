@@ -1,6 +1,7 @@
 """A terminal emulator whose work is bounded, whatever a program prints."""
 
 import codecs
+import re
 import time
 
 from avt import Vt  # type: ignore[attr-defined]  # the package has no __all__
@@ -10,6 +11,8 @@ SLICE_SECONDS = 0.002
 _MAX_STEP_BYTES = 32
 _STEP_BYTES_TIMES_CELLS = _MAX_STEP_BYTES * 200 * 50
 _REPEAT_END = b"b"  # ends the sequence that repeats a character up to 65,535 times, so it also ends a step
+_PLAIN = "\x1b[0m"
+_RUST_ESCAPE = re.compile(r"\\u\{([0-9a-f]+)\}|\\(.)")
 
 
 class Emulator:
@@ -40,3 +43,22 @@ class Emulator:
     def text(self) -> str:
         """Return what the screen shows, without the blanks at the end of each row and of the screen."""
         return "\n".join(row.text.rstrip() for row in self._terminal.view()).rstrip("\n")
+
+    def styled_rows(self) -> list[str]:
+        """Return each row's text, with an SGR sequence such as `ESC[0;31;1m` wherever its style changes.
+
+        Each sequence gives the whole style. A row holds no other control character.
+        """
+        # A row's repr is `Line("...")`, with this very text as a Rust literal. It is 70 times faster
+        # than reading the style of each cell.
+        return [_styled_row(repr(row)[len('Line("') : -len('")')]) for row in self._terminal.view()]
+
+
+def _styled_row(literal: str) -> str:
+    if "\\\\" not in literal:  # with no escaped backslash, this commonest escape is unambiguous
+        literal = literal.replace("\\u{1b}", "\x1b")
+    text = _RUST_ESCAPE.sub(lambda escape: escape[2] or chr(int(escape[1], 16)), literal)
+    # Blanks at the end can be seen only if they have a style.
+    if text.rfind(_PLAIN) == text.rfind("\x1b"):
+        text = text.rstrip(" ")
+    return text.removeprefix(_PLAIN).removesuffix(_PLAIN)

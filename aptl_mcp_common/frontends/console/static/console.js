@@ -1,0 +1,152 @@
+// What every page does: it follows the server's events, and sends forms without leaving the page.
+
+import { morph } from "./morph.js";
+import { applyChanges, showRows } from "./terminal.js";
+
+const RETRY_MS = 1500;
+const SILENCE_MS = 15_000; // the server sends an event at least every 5 seconds
+const SETTLE_MS = 600;
+const UNITS = { day: 86_400, hour: 3600, minute: 60, second: 1 };
+
+const byId = (id) => document.getElementById(id);
+const title = document.title;
+const relativeTime = new Intl.RelativeTimeFormat("en", { style: "short", numeric: "auto" });
+let events, timer, toastTimer, heldRows;
+let movedAt = -Infinity;
+
+function connect() {
+  disconnect();
+  // A browser allows six streams to one host, so a hidden tab gives up its own.
+  if (document.hidden) return;
+  const rows = new Map();
+  events = new EventSource(location.href);
+  events.onerror = reportLoss;
+  events.onmessage = ({ data }) => {
+    clearTimeout(timer);
+    timer = setTimeout(reportLoss, SILENCE_MS);
+    showConnection("live", "Live");
+    update(JSON.parse(data), rows);
+  };
+}
+
+function disconnect() {
+  events?.close();
+  clearTimeout(timer);
+}
+
+/** An EventSource does not say why it failed, so an ordinary request finds out. */
+async function reportLoss() {
+  disconnect();
+  const request = { method: "HEAD", redirect: "manual", signal: AbortSignal.timeout(3000) };
+  const response = await fetch("/console", request).catch(() => null);
+  if ([401, 403].includes(response?.status)) return showConnection("logged-out", "Logged out");
+  showConnection("offline", "Disconnected");
+  timer = setTimeout(connect, RETRY_MS);
+}
+
+function showConnection(state, label) {
+  if (document.body.dataset.connection === state) return;
+  document.body.dataset.connection = state;
+  byId("connection").textContent = label;
+  for (const id of ["offline", "logged-out"]) byId(id).hidden = id !== state;
+}
+
+function update({ parts = {}, screens = {}, waiting }, rows) {
+  if (parts.live) showLivePart(parts.live);
+  if (parts.waiting) {
+    morph(byId("waiting"), parts.waiting);
+    byId("waiting-count")?.replaceChildren(waiting || "");
+    document.title = (waiting ? `(${waiting}) ` : "") + title;
+  }
+  for (const [id, changes] of Object.entries(screens)) {
+    rows.set(id, applyChanges(rows.get(id), changes));
+    if (byId(id)) showRows(byId(id), rows.get(id));
+  }
+}
+
+function showLivePart(html) {
+  if (byId("hold")?.ariaPressed === "true") {
+    heldRows = html;
+    return;
+  }
+  const forms = [...document.querySelectorAll("form[data-moves]")];
+  const tops = forms.map((form) => form.getBoundingClientRect().top);
+  morph(byId("live"), html);
+  if (forms.some((form, index) => form.getBoundingClientRect().top !== tops[index])) movedAt = performance.now();
+  showRelativeTimes();
+}
+
+function showRelativeTimes() {
+  for (const time of document.querySelectorAll("time[data-relative]")) {
+    const seconds = (Date.parse(time.dateTime) - Date.now()) / 1000;
+    const unit = Object.keys(UNITS).find((name) => Math.abs(seconds) >= UNITS[name]) ?? "second";
+    time.textContent = relativeTime.format(Math.trunc(seconds / UNITS[unit]), unit);
+  }
+}
+
+export function toast(message, isError = false) {
+  byId("toast").textContent = message;
+  byId("toast").className = isError ? "bad" : "";
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), isError ? 10_000 : 4000);
+}
+
+async function send(form, button) {
+  const action = button?.getAttribute("formaction") ?? form.getAttribute("action");
+  const body = new URLSearchParams(new FormData(form, button));
+  try {
+    const response = await fetch(action, { method: "POST", body, headers: { accept: "application/json" } });
+    const isJson = response.headers.get("content-type") === "application/json";
+    const message = isJson ? (await response.json()).message : "That was refused. Reload the page, and try again.";
+    toast(message, !response.ok);
+    connect(); // a new stream begins with the present state
+  } catch {
+    toast("The server did not answer, so that may not have been done.", true);
+  }
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method === "get") {
+    // Empty filters are left out of the URL.
+    event.preventDefault();
+    document.body.classList.add("leaving");
+    location.search = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+  } else if (!("leaves" in form.dataset)) {
+    event.preventDefault();
+    // When one request goes, the next slides under the pointer. A click then was meant for the first.
+    if ("moves" in form.dataset && performance.now() - movedAt < SETTLE_MS) {
+      toast("The list has just changed, so nothing was decided. Read it again.", true);
+    } else if (!form.dataset.confirm || confirm(form.dataset.confirm)) {
+      send(form, event.submitter);
+    }
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, select")) {
+    event.preventDefault();
+    search.select();
+  }
+});
+
+byId("theme").addEventListener("click", () => {
+  const root = document.documentElement;
+  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem("aptl-theme", root.dataset.theme);
+});
+
+byId("hold")?.addEventListener("click", ({ target }) => {
+  target.ariaPressed = String(target.ariaPressed !== "true");
+  if (heldRows) showLivePart(heldRows);
+  heldRows = null;
+});
+
+document.addEventListener("visibilitychange", connect);
+addEventListener("pagehide", disconnect);
+addEventListener("pageshow", () => document.body.classList.remove("leaving"));
+setInterval(showRelativeTimes, 1000);
+showRelativeTimes();
+connect();

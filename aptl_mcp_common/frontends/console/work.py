@@ -1,0 +1,28 @@
+"""Runs the console's heavy work in worker processes, where it delays no agent."""
+
+from collections.abc import Callable
+from typing import Literal, TypeVar, TypeVarTuple
+
+from ...errors import ToolError
+from ...util.budgets import current_caller
+from ...util.workers import run_in_worker
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+MAX_SECONDS = 120
+
+
+async def in_worker(
+    queue: Literal["pages", "reports"], function: Callable[[*Arguments], T], *arguments: *Arguments
+) -> T:
+    """Return `function(*arguments)`. Each queue has one worker, so a long report holds up no other page."""
+    token = current_caller.set(f"console {queue}")
+    try:
+        return await run_in_worker(function, *arguments, seconds=MAX_SECONDS)
+    except TimeoutError:
+        raise ToolError(
+            f"This takes more than {MAX_SECONDS} s. Narrow it down, or use the command line."
+        ) from None
+    finally:
+        current_caller.reset(token)

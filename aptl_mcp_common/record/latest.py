@@ -1,0 +1,150 @@
+"""Finds the latest calls in the record. It reads each file from its end, and no further than it must."""
+
+import heapq
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import ConfigError
+from .calls import FORMAT_VERSION
+from .reading import Filter, Line, lines_from_end, record_files
+
+Position = tuple[datetime, str]
+"""When a call began, and its id. Calls are ordered by this."""
+
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+_WRITE_DELAY = timedelta(seconds=1)
+"""How long after a call's end its line may be written."""
+_LINES_BETWEEN_CHECKS = 1000
+_TIME = re.compile(rb'"time":"([-0-9]{10}T[:0-9]{8})\.\d{6}Z"')
+_WRITTEN_AS_IT_IS = re.compile(r"[A-Za-z0-9_.:/@ -]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Which calls to find."""
+
+    filter: Filter
+    limit: int
+    before: Position | None = None
+    """Only calls that began before this one."""
+    call_id: str | None = None
+    recording: str | None = None
+    """Only calls to the shell that has this recording."""
+    words: tuple[str, ...] = ()
+    """Texts that the last line of each match is known to hold. Other lines are skipped without parsing."""
+
+
+class _Parsed(NamedTuple):
+    position: Position
+    ended: datetime | None
+    line: Line
+
+
+def latest_calls(folder: Path, search: Search) -> list[Line]:
+    """Return the last line of each of the latest calls that match, newest first."""
+    finder = _Finder(search)
+    try:
+        # A call's later line counts, so the file that was written last is read first.
+        for path in sorted(record_files(folder), key=_last_written, reverse=True):
+            finder.read(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return [line for _, line in sorted(finder.found, reverse=True)]
+
+
+class _Finder:
+    """Keeps the latest matches, as files are read from the newest to the oldest."""
+
+    def __init__(self, search: Search) -> None:
+        self.found: list[tuple[Position, Line]] = []
+        """A heap, with the oldest match first."""
+        self._search = search
+        self._found_ids: set[str] = set()
+        self._superseded: set[str] = set()
+        """The calls whose last line was read, and whose first line was not."""
+        words = filter(None, (*search.words, search.call_id, search.recording))
+        self._words = [part.lower().encode() for word in words for part in _WRITTEN_AS_IT_IS.findall(word)]
+        ends = filter(None, (search.filter.until, search.before and search.before[0]))
+        self._last_second = min(
+            (f"{end.astimezone(UTC):%Y-%m-%dT%H:%M:%S}" for end in ends), default=""
+        ).encode()
+
+    def read(self, path: Path) -> None:
+        for number, raw in enumerate(_lines(path)):
+            may_match = self._may_match(raw)
+            if not may_match and number % _LINES_BETWEEN_CHECKS:
+                continue
+            if parsed := _parse(raw, path):
+                # Lines are written as calls end, so all the calls above this line began before it ended.
+                if parsed.ended and parsed.ended + _WRITE_DELAY < self._oldest_wanted():
+                    return
+                if may_match:
+                    self._consider(parsed)
+
+    def _may_match(self, raw: bytes) -> bool:
+        if self._last_second and (time := _TIME.search(raw, 0, 80)) and time[1] > self._last_second:
+            return False
+        if self._words:
+            return all(map(raw.lower().__contains__, self._words))
+        return True
+
+    def _oldest_wanted(self) -> datetime:
+        if len(self.found) == self._search.limit:
+            return self.found[0][0][0]
+        return self._search.filter.since or _EARLIEST
+
+    def _consider(self, parsed: _Parsed) -> None:
+        (time, call_id), line = parsed.position, parsed.line
+        is_superseded = call_id in self._superseded or call_id in self._found_ids
+        if line.get("outcome") == "started":
+            self._superseded.discard(call_id)
+        else:
+            self._superseded.add(call_id)
+        search = self._search
+        if (
+            not is_superseded
+            and (not search.before or parsed.position < search.before)
+            and search.call_id in (None, call_id)
+            and search.recording in (None, recording_of(line)[0])
+            and search.filter.matches(line, time)
+        ):
+            self._found_ids.add(call_id)
+            heapq.heappush(self.found, (parsed.position, line))
+            if len(self.found) > search.limit:
+                self._found_ids.remove(heapq.heappop(self.found)[0][1])
+
+
+def recording_of(line: Line) -> tuple[str | None, float]:
+    """Return the name of a call's recording, if it has one, and how many seconds into it the call came."""
+    match line.get("recording"):
+        case {"file": str(name), "seconds": int(seconds) | float(seconds)}:
+            return name, seconds
+    return None, 0
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    with suppress(FileNotFoundError):  # it was moved away after the folder was listed
+        yield from lines_from_end(path)
+
+
+def _last_written(path: Path) -> datetime:
+    last = next(filter(None, (_parse(raw, path) for raw in _lines(path))), None)
+    return (last.ended or last.position[0]) if last else _EARLIEST
+
+
+def _parse(raw: bytes, path: Path) -> _Parsed | None:
+    try:
+        line = json.loads(raw)
+        if line["version"] > FORMAT_VERSION:
+            raise ConfigError(f"{path} has format version {line['version']}, which needs a later aptl-mcp.")
+        began, duration = datetime.fromisoformat(line["time"]).astimezone(UTC), line.get("duration_ms")
+        ended = None if duration is None else began + timedelta(milliseconds=duration)
+        return _Parsed((began, str(line["call_id"])), ended, line)
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return None
