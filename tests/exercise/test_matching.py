@@ -204,6 +204,16 @@ def test_our_own_login_is_not_a_detection(lab):
     assert (report.actions[0].verdict, report.alert_origins) == ("missed", {"login": 2})
 
 
+@pytest.mark.parametrize("target", ["root@docker://web1", "(default)@kubectl://web1.class/nginx"])
+def test_a_command_sent_through_exec_runs_on_its_container_and_explains_no_login(lab, target):
+    lab.run(10, "ls docs", target=target)
+    lab.host(10.1, "bash: ran ls docs")
+    lab.host(10.1, "sshd[1]: session opened for user root", program="sshd", dstuser="root(uid=0)")
+    report = lab.report()
+    assert report.actions[0].verdict == "detected"
+    assert "login" not in report.alert_origins
+
+
 def test_lines_typed_into_a_nested_shell_run_on_its_host(lab):
     lab.call(
         10, "kali_session_command", {"command": "ssh web1"}, session="s", duration_ms=90_000, exit_code=0

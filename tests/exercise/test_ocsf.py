@@ -114,6 +114,12 @@ def test_only_commands_that_ran_are_exported_and_an_exercise_narrows_them_to_red
     assert [one["process"]["cmd_line"] for one in exported("--exercise", file)] == ["one"]
 
 
+def test_the_device_of_an_exec_is_its_container():
+    write(call("id", target="kali@docker://aptl-kali"))
+    (event,) = exported()
+    assert (event["device"]["hostname"], event["process"]["user"]["name"]) == ("aptl-kali", "kali")
+
+
 def test_following_gives_each_command_once():
     write(call("one", outcome="running"), call("two", call_id="b", outcome="started"))
     command = [sys.executable, "-m", "aptl_mcp_common", "audit", "--follow", "--ocsf"]

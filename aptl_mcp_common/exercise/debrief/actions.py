@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...record.reading import Filter, Line, RecordReader
+from ...record.targets import shell_target
 from ...redaction.secrets import REDACTED
 from ..entries import FINDING_TOOL, STEP_TOOL, Finding, Step
 from ..model import Exercise
@@ -123,8 +124,8 @@ class _ActivityReader:
         caller, tool = str(line.get("caller") or ""), str(line.get("tool"))
         teams = self._exercise.teams_of(caller)
         is_in_exercise = self._start <= time <= self._end
-        if login := self._login_of(line):
-            self.activity.logins.add(login)
+        if (target := shell_target(line.get("target"))) and target.over_ssh:  # an exec is no login
+            self.activity.logins.add((target.user, self._hosts.name(target.host)))
         if teams == ["red"]:
             self._read_red(line, caller, tool, time)
         elif not is_in_exercise:
@@ -197,13 +198,10 @@ class _ActivityReader:
         _follow_session(session, action, is_typed=is_typed, has_ended=has_ended)
         return action
 
-    def _login_of(self, line: Line) -> tuple[str, str] | None:
-        user, at, address = str(line.get("target")).rpartition("@")
-        return (user, self._hosts.name(address.rpartition(":")[0])) if at else None
-
     def _lab_host_of(self, line: Line) -> str | None:
         """Return the host of a call's shell, if that is one of the lab's machines and not red's own."""
-        _, host = self._login_of(line) or ("", self._hosts.name(str(line.get("target"))))
+        target = shell_target(line.get("target"))
+        host = self._hosts.name(target.host if target else str(line.get("target")))
         is_own = host in self._hosts.red or self._hosts.is_loopback(host)
         return host if self._hosts.is_listed(host) and not is_own else None
 
