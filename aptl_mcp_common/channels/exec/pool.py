@@ -41,15 +41,19 @@ class ClientPool:
         """Return a client whose loop has just answered. Raise `ToolError` if the container has none."""
         if not urgent:
             self._limit_held_open()
-        if not terminal and (client := await self.take_idle()):
+        # The last idle client is kept for stopping a session's command.
+        keep = 0 if urgent else int(any(one.terminal and one.channel for one in self._clients))
+        if not terminal and (client := await self.take_idle(keep)):
             return client
         async with nullcontext() if urgent else self._connecting:
             # Another call may have finished while this one waited for its turn.
-            return (None if terminal else await self.take_idle()) or await self._connect(terminal=terminal)
+            if not terminal and (client := await self.take_idle(keep)):
+                return client
+            return await self._connect(terminal=terminal)
 
-    async def take_idle(self) -> Client | None:
-        """Return an idle client that still answers, if there is one."""
-        while self._idle:
+    async def take_idle(self, keep: int = 0) -> Client | None:
+        """Return an idle client that still answers, if there are more than `keep`."""
+        while len(self._idle) > keep:
             client = self._idle.pop()
             try:
                 if await client.ping():
