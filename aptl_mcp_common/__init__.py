@@ -90,7 +90,10 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
 
     def __getattr__(name: str) -> object:
+        from .util.startup import collection_paused
+
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module, _, name_in_module = _MODULES[name].partition(":")
-        return getattr(import_module(f".{module}", __name__), name_in_module or name)
+        with collection_paused():
+            return getattr(import_module(f".{module}", __name__), name_in_module or name)

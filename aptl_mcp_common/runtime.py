@@ -1,7 +1,9 @@
 """The application behind every front end: its tools, its call path and its record."""
 
 import asyncio
+import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -14,7 +16,7 @@ from .config.shipped import shipped_configs
 from .dispatch.catalog import Catalog
 from .dispatch.dispatcher import Dispatcher
 from .dispatch.hooks import Hook
-from .errors import ConfigError
+from .errors import AptlError, ConfigError
 from .record.files import require_record_folder
 from .record.recorder import Recorder
 from .redaction.secrets import Secrets
@@ -24,6 +26,8 @@ from .util.workers import stop_idle_workers
 
 if TYPE_CHECKING:
     from .exercise.tools import ServedExercise
+
+_PRELOAD_DELAY_SECONDS = 0.1  # a client that is already waiting gets its list of tools first
 
 
 class Runtime:
@@ -84,6 +88,18 @@ class Runtime:
         """Raise `ConfigError` now if the record cannot be written, as every call would then be refused."""
         if self.keeps_record:
             require_record_folder()
+
+    def preload_soon(self) -> None:
+        """Import in the background what first calls will need, such as asyncssh. A server calls this once."""
+        preloads = {entry.toolset.preload for entry in self.catalog.entries.values()}
+
+        def preload_all() -> None:
+            for preload in filter(None, preloads):
+                with suppress(AptlError):  # the first call will meet the same error, and report it
+                    preload()
+
+        thread = threading.Thread(target=preload_all, name="preload")
+        asyncio.get_running_loop().call_later(_PRELOAD_DELAY_SECONDS, thread.start)
 
     def configs_by_name(self) -> dict[str, Config]:
         """Return the configs under the names that an access file may use for them.

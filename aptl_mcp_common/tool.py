@@ -165,6 +165,8 @@ class Toolset:
     """Names a call's target for the record, from the tool's name, its raw arguments and the caller."""
     release: Callable[[str], None] | None = None
     """Takes a caller's name, and ends and forgets everything that is held for that caller."""
+    preload: Callable[[], None] | None = None
+    """Imports what a first call would have to wait for. It runs in a thread, and connects to nothing."""
     resource: LimitedResource | None = None
     is_offered: Callable[[str, str], bool] | None = None
     """Takes a tool's name and a caller's. If set, it decides who has these tools, and grants do not."""

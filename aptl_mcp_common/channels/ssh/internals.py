@@ -6,7 +6,8 @@ next request. This module separates those steps, so that they need not cost a ro
 
 import asyncio
 import selectors
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import cast
 
 import asyncssh
@@ -76,6 +77,21 @@ class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
         self._request_waiters.append(cast(asyncio.Future[bool], reply))
         self._send_request(name, *arguments, want_reply=True)
         return reply
+
+
+@contextmanager
+def in_one_write(connection: asyncssh.SSHClientConnection) -> Iterator[None]:
+    """Collect the packets that the block sends, and write them together. The block must not await.
+
+    asyncssh writes each packet by itself, and a filler packet before it. Each write wakes the server.
+    """
+    packets: list[bytes] = []
+    vars(connection)["_send"] = packets.append
+    try:
+        yield
+    finally:
+        del vars(connection)["_send"]
+        connection._send(b"".join(packets))
 
 
 async def check_if_in_doubt(connection: asyncssh.SSHClientConnection) -> None:

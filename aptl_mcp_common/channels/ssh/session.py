@@ -7,7 +7,7 @@ import asyncssh
 from ...util.waiting import ChangeNotifier
 from ..base import Channel
 from ..sinks import discard
-from .internals import Reply, SteppedChannel
+from .internals import Reply, SteppedChannel, in_one_write
 
 _TERMINAL_MODES = {asyncssh.PTY_ECHO: 0, asyncssh.PTY_IXON: 0}
 
@@ -45,13 +45,15 @@ class ChannelSession(asyncssh.SSHClientSession[bytes]):
         """
         self._channel = channel
         channel.attach(self)
-        self._ssh.send_variables(variables)
-        terminal = terminal_size and self._ssh.request_terminal("dumb", *terminal_size, _TERMINAL_MODES)
-        return self._ssh.request_program(command), terminal
+        with in_one_write(self._connection):
+            self._ssh.send_variables(variables)
+            terminal = terminal_size and self._ssh.request_terminal("dumb", *terminal_size, _TERMINAL_MODES)
+            return self._ssh.request_program(command), terminal
 
     def write(self, data: bytes) -> None:
         if not self._ssh.is_closing():
-            self._ssh.write(data)
+            with in_one_write(self._connection):
+                self._ssh.write(data)
 
     def write_eof(self) -> None:
         if not self._ssh.is_closing():

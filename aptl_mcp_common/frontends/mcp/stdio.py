@@ -60,6 +60,7 @@ async def serve_stdio(runtime: Runtime, *, read_only: bool = False, caller: str 
     if runtime.exercise:
         runtime.exercise.check_only_caller(caller)
     server = local_server(runtime, read_only=read_only, caller=caller)
+    runtime.preload_soon()
     with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):
         async with (
             standard_pipes(on_client_gone=serving.cancel) as (stdin, stdout),

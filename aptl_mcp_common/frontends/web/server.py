@@ -117,6 +117,7 @@ class HttpServer:
         stopping = asyncio.Event()
         with self._addresses.listen() as listener, on_stop_signal(stopping.set):
             self._runtime.require_writable_record()
+            self._runtime.preload_soon()
             async with self._runtime:
                 web = _Uvicorn(Application(self._gate, self._front_ends, self._is_ready), self._tls)
                 serving = asyncio.create_task(web.serve([listener]))

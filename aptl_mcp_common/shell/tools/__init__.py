@@ -37,6 +37,7 @@ def shell_toolset(config: Config) -> Toolset:
         shells.close,
         target=shells.target_of_call,
         release=shells.release,
+        preload=shells.preload,
         gated_with=dict.fromkeys(_COMMAND_TOOLS, _WAYS_TO_RUN_A_COMMAND),
         sessions=lambda caller: shells.manager.sessions(caller=caller),
         resource=LimitedResource(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
@@ -58,6 +59,13 @@ class ShellContext:
         from ..manager import ShellManager  # listing tools does not need the engine
 
         return ShellManager()
+
+    def preload(self) -> None:
+        """Import the engine, and the libraries that reach the containers."""
+        import_module("..manager", __package__)
+        for container in self._containers.values():
+            if container.enabled and not container.unset:
+                target_of(container).transport()  # making one imports its library, and opens nothing
 
     @property
     def shortest_max_wait(self) -> float:
