@@ -1,5 +1,6 @@
 """The flags and help of `aptl-mcp serve`."""
 
+import gc
 import os
 import re
 from collections.abc import Awaitable, Callable
@@ -12,6 +13,7 @@ import click
 from ...dispatch.limits import Limits
 from ...record import switches
 from ...shell.limits import DEFAULT_MAX_SHELLS, SHELLS
+from ...util.startup import collection_paused
 from ..demo.command import require_posix
 from ..options import (
     EXISTING_FILE,
@@ -104,7 +106,12 @@ def serve(
     }
     # Entry points have no such flags, so the setting is kept where they can be given it too.
     os.environ.update({variable: "true" for variable, is_on in recorded.items() if is_on})
-    from .running import run_server
+    with collection_paused():
+        from ...frontends.mcp.stdio import serve_stdio
+        from ...tool import LOCAL_CALLER
+        from .running import run_server
+
+        gc.freeze()  # see `start_server`
 
     run = partial(
         run_server,
@@ -123,9 +130,6 @@ def serve(
         run(_http_front_end(address, read_only, http))
         return
     require_http_for(http)
-    from ...frontends.mcp.stdio import serve_stdio
-    from ...tool import LOCAL_CALLER
-
     run(partial(serve_stdio, read_only=read_only, caller=caller or LOCAL_CALLER), record=not no_record)
 
 

@@ -13,9 +13,11 @@ import stat
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, Self, cast
 
 import anyio
+from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 from mcp.types import INVALID_REQUEST
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
@@ -34,17 +36,22 @@ _ID_AT_END = re.compile(rf",\s*{_ID}(?:\s*,\s*{_SCALAR_MEMBER})*\s*\}}\s*\Z")
 
 
 @asynccontextmanager
-async def standard_pipes(on_client_gone: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
-    """Yield a stdin and a stdout for the SDK. On Windows both are `None`, and the SDK opens its own."""
+async def standard_streams(on_client_gone: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
+    """Yield the streams of incoming and outgoing messages, for `Server.run`. Windows gets the SDK's own."""
     if sys.platform == "win32":
-        yield None, None
+        async with stdio_server() as streams:
+            yield streams
         return
     with ExitStack() as stack:
         devnull = stack.enter_context(open(os.devnull, "rb"))  # noqa: ASYNC230, PTH123
         incoming = stack.enter_context(_take_over(0, replacement=devnull.fileno()))
         outgoing = stack.enter_context(_take_over(1, replacement=2))
         output = _Output(outgoing, on_client_gone)
-        yield _lines(await _reader_of(incoming, stack), output.write), output
+        stdin: Any = _lines(await _reader_of(incoming, stack), output.write)
+        # The SDK parses the input, and answers what is malformed. Other messages skip its writing task.
+        async with stdio_server(stdin, cast(Any, output)) as (messages, sdk_output), sdk_output:
+            yield messages, output
+        await output.flush()
 
 
 @contextmanager
@@ -107,26 +114,41 @@ def _too_large_error(start_and_end: str) -> str:
 
 
 class _Output:
-    """A non-blocking stdout, with the methods that the SDK calls."""
+    """A non-blocking stdout. It serves the SDK both as a file and as a stream of messages.
+
+    Text is queued whole, so a writer that is cancelled cannot leave half a message before the next one.
+    """
 
     def __init__(self, descriptor: int, on_client_gone: Callable[[], None]) -> None:
         self._descriptor = descriptor
         self._on_client_gone = on_client_gone
-        self._lock = asyncio.Lock()  # keeps an error from being written in the middle of a reply
+        self._unsent = bytearray()
+        self._waiting = asyncio.Lock()  # only one task may wait on a descriptor
+
+    async def send(self, item: SessionMessage) -> None:
+        await self.write(item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
 
     async def write(self, text: str) -> None:
-        async with self._lock:
-            await self._send(memoryview(text.encode()))
-
-    async def _send(self, unsent: memoryview) -> None:
-        while unsent:
-            try:
-                unsent = unsent[os.write(self._descriptor, unsent) :]
-            except BlockingIOError:
-                await anyio.wait_writable(self._descriptor)
-            except OSError:
-                self._on_client_gone()
-                return
+        self._unsent += text.encode()
+        await self.flush()
 
     async def flush(self) -> None:
-        """Do nothing, since `write` does not buffer."""
+        while self._unsent:
+            try:
+                del self._unsent[: os.write(self._descriptor, self._unsent)]
+            except BlockingIOError:
+                async with self._waiting:
+                    if self._unsent:
+                        await anyio.wait_writable(self._descriptor)
+            except OSError:
+                self._unsent.clear()
+                self._on_client_gone()
+
+    async def aclose(self) -> None:
+        """Do nothing, since `standard_streams` closes the descriptor."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from os import PathLike
 
 import anyio
-from mcp.server.stdio import stdio_server
 
 from ...config.loading import ConfigSource
 from ...dispatch.hooks import Hook
@@ -17,7 +16,7 @@ from ...runtime import Runtime
 from ...tool import LOCAL_CALLER, Tool
 from ...util.logs import log_to_stderr
 from ...util.signals import on_stop_signal
-from .pipes import standard_pipes
+from .pipes import standard_streams
 from .server import local_server
 
 
@@ -62,10 +61,7 @@ async def serve_stdio(runtime: Runtime, *, read_only: bool = False, caller: str 
     server = local_server(runtime, read_only=read_only, caller=caller)
     runtime.preload_soon()
     with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):
-        async with (
-            standard_pipes(on_client_gone=serving.cancel) as (stdin, stdout),
-            stdio_server(stdin, stdout) as (incoming, outgoing),
-        ):
+        async with standard_streams(on_client_gone=serving.cancel) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
 

@@ -145,6 +145,8 @@ class Capture:
 
     def excerpt(self, room: int, start: int = 0) -> Excerpt:
         """Return the text from `start`, with its middle cut out if it exceeds `room` characters."""
+        if self.size == start:
+            return Excerpt("", range(0), start)
         if self.size - start <= room * MAX_CHARACTER_BYTES:
             whole = self.page(start, room)
             rest = self.read(start + whole.size, MAX_CHARACTER_BYTES)
