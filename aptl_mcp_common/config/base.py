@@ -12,12 +12,14 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetJsonSchemaHandler,
     SecretStr,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
 )
+from pydantic_core import CoreSchema
 
 from ..errors import ToolError
 from .problems import UnknownKey
@@ -74,9 +76,21 @@ class Block(BaseModel):
         frozen=True,
         extra="forbid",
         hide_input_in_errors=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Describe each key with its field's docstring."""
+        from .docstrings import field_docstrings
+
+        schema = handler(core)
+        keys = handler.resolve_ref_schema(schema)["properties"]
+        for model in cls.__mro__[: cls.__mro__.index(Block)]:
+            for name, text in field_docstrings(model).items():
+                if (field := cls.model_fields.get(name)) and (key := field.alias or name) in keys:
+                    keys[key].setdefault("description", text)
+        return schema
 
     @model_validator(mode="before")
     @classmethod
