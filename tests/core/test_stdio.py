@@ -136,3 +136,23 @@ def test_an_oversized_message_gets_one_error_and_the_next_is_served():
             assert (reply["id"], reply["error"]["code"]) == (number, -32600)
             assert str(MAX_MESSAGE_BYTES) in reply["error"]["message"]
         assert ask(server, request(9, "ping")) == {"jsonrpc": "2.0", "id": 9, "result": {}}
+
+
+def test_large_replies_stay_whole_while_the_client_is_not_reading():
+    with greeted() as server:
+        send(server, "".join(request(number, "tools/call", name="lab_noisy") for number in (1, 2, 3)))
+        assert [server.stderr.readline() for _ in range(6)].count("stray child\n") == 3
+        replies = [json.loads(server.stdout.readline()) for _ in range(3)]
+    assert sorted(reply["id"] for reply in replies) == [1, 2, 3]
+
+
+def test_a_shell_server_imports_asyncssh_before_any_call():
+    box = {"container_ip": "127.0.0.1", "ssh_user": "nobody", "ssh_key": "unused"}
+    config = {"server": {"name": "lab", "toolPrefix": "lab"}, "containers": {"box": box}}
+    program = f"from aptl_mcp_common import start_server; start_server({config})"
+    command = [sys.executable, "-X", "importtime", "-c", program]
+    with subprocess.Popen(command, stdin=PIPE, stderr=PIPE, text=True) as server:
+        try:
+            assert any(line.endswith(" asyncssh\n") for line in server.stderr)
+        finally:
+            server.kill()
