@@ -242,7 +242,9 @@ def test_styled_rows_have_colours_and_cannot_be_faked_by_text():
 
 
 @given(
-    st.lists(st.sampled_from(["\x1b[31m", "\x1b[m", "\r\n", "\\", '"', "'", "u{1b}", "漢", "\u202e", "a"]))
+    st.lists(
+        st.sampled_from(["\x1b[31m", "\x1b[m", "\r\n", "\\", '"', "'", "u{1b}", "漢", "⏎", "\u202e", "a"])
+    )
 )
 def test_styled_rows_hold_the_screens_text(parts):
     emulator = drawn("".join(parts).encode())

@@ -4,7 +4,7 @@ import codecs
 import re
 import time
 
-from avt import Vt  # type: ignore[attr-defined]  # the package has no __all__
+from avt import Line, Vt  # type: ignore[attr-defined]  # the package has no __all__
 
 SLICE_SECONDS = 0.002
 # Some sequences rewrite every cell of the screen. One step holds only a few of those.
@@ -12,6 +12,7 @@ _MAX_STEP_BYTES = 32
 _STEP_BYTES_TIMES_CELLS = _MAX_STEP_BYTES * 200 * 50
 _REPEAT_END = b"b"  # ends the sequence that repeats a character up to 65,535 times, so it also ends a step
 _PLAIN = "\x1b[0m"
+_WRAPPED = "\N{RETURN SYMBOL}"  # ends the repr of a row whose text goes on in the next
 _RUST_ESCAPE = re.compile(r"\\u\{([0-9a-f]+)\}|\\(.)")
 
 
@@ -49,12 +50,15 @@ class Emulator:
 
         Each sequence gives the whole style. A row holds no other control character.
         """
-        # A row's repr is `Line("...")`, with this very text as a Rust literal. It is 70 times faster
-        # than reading the style of each cell.
-        return [_styled_row(repr(row)[len('Line("') : -len('")')]) for row in self._terminal.view()]
+        return list(map(_styled_row, self._terminal.view()))
 
 
-def _styled_row(literal: str) -> str:
+def _styled_row(row: Line) -> str:
+    # A row's repr is `Line("...")`, with the styled text as a Rust literal. Reading that is many times
+    # faster than reading the style of each cell.
+    literal = repr(row)[len('Line("') : -len('")')]
+    if _WRAPPED in literal and literal.count(_WRAPPED) > row.text.count(_WRAPPED):
+        literal = literal.removesuffix(_WRAPPED)
     if "\\\\" not in literal:  # with no escaped backslash, this commonest escape is unambiguous
         literal = literal.replace("\\u{1b}", "\x1b")
     text = _RUST_ESCAPE.sub(lambda escape: escape[2] or chr(int(escape[1], 16)), literal)
