@@ -127,12 +127,14 @@ async def test_every_response_has_a_strict_content_security_policy(lab):
         assert response.headers["cache-control"] == "no-store"
 
 
-@pytest.mark.parametrize("ending", ["revoke", "pause", "logout", "expiry"])
+@pytest.mark.parametrize("ending", ["revoke", "pause", "logout", "expiry", "damaged file"])
 async def test_the_end_of_a_login_ends_its_streams(lab, ending, monkeypatch):
     async with logged_in(lab, lab.teacher) as client, client.events("/sessions") as stream:
         cookies = dict(client.cookies)
         if ending == "logout":
             await client.submit("/logout")
+        elif ending == "damaged file":
+            Path("access.json").write_text("{")
         elif ending == "expiry":
             monkeypatch.setattr(logins, "time", type("Later", (), {"time": lambda: 2**40}))
         else:
@@ -144,7 +146,7 @@ async def test_the_end_of_a_login_ends_its_streams(lab, ending, monkeypatch):
             access("resume", "teacher")
 
     async with ConsoleClient(lab.origin, cookies=cookies) as client:
-        assert (await client.get("/class")).status_code == 401
+        assert (await client.get("/class")).status_code == (503 if ending == "damaged file" else 401)
 
 
 async def test_stopping_the_server_ends_streams_cleanly(caplog):

@@ -4,11 +4,12 @@ import asyncio
 import itertools
 import os
 import shlex
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ...access.authenticator import TOKEN_VARIABLE
 from ...access.file import add_caller, editing
 from ...config.loading import load_config
 from ...dispatch.callers import Caller
@@ -30,14 +31,19 @@ _STEPS = {
     "red-3": ("T1595", "Read the public pages", ["/robots.txt", "/backup/", "/team"]),
 }
 """Each red student's technique, its note, and the pages that it requests."""
-_READ_ALERTS = """sleep 2; tail -n 2 eve.json | grep --color -oE '"(signature|url)": "[^"]*"'"""
+_DEFINE_COLOUR = r"""colour() {
+  tr -d '\r' | awk 'NF { printf "\033[%dm%s\033[0m\n", /OK/ ? 32 : /signature/ ? 33 : 36, $0 }'
+}"""
+_READ_ALERTS = "sleep 2; tail -n 2 eve.json | grep -o 'signature_id[^}]*' | colour"
 
 
 def run_classroom() -> None:
     """Serve the console until a signal asks to stop. Everything is kept in a temporary folder."""
     with TemporaryDirectory(prefix="aptl-mcp-state-") as name, suppress(asyncio.CancelledError):
         os.environ.update({"APTL_STATE_DIR": name, switches.SESSIONS: "true"})
-        asyncio.run(_serve(Path(name)))
+        os.environ.pop(TOKEN_VARIABLE, None)
+        with chdir(name):  # so that the user's .env file cannot affect the demo
+            asyncio.run(_serve(Path(name)))
 
 
 async def _serve(folder: Path) -> None:
@@ -82,7 +88,7 @@ class _Student:
         technique, note, paths = _STEPS[self._caller.name]
         await self._call("exercise_set_step", technique=technique, note=note)
         for path in itertools.cycle(paths):
-            await self._type(f"curl -si {url}{path} | grep --color -C3 -e 200 -e page")
+            await self._type(f"curl -si {url}{path} | colour")
             await asyncio.sleep(_PAUSE_SECONDS * len(path) / 8)
 
     async def play_blue(self, alerts: Path) -> None:
@@ -104,6 +110,7 @@ class _Student:
         """Run a command in the student's session, which is opened again if the instructor has ended it."""
         if not any(self._runtime.catalog.sessions_of(self._caller.name)):
             await self._call("demo_interactive_session", session_id=_SESSION)
+            await self._call("demo_session_command", session_id=_SESSION, command=_DEFINE_COLOUR)
         await self._call("demo_session_command", session_id=_SESSION, command=command)
 
     async def _call(self, tool: str, **arguments: Any) -> None:

@@ -59,6 +59,8 @@ class ConsoleFrontEnd(FrontEnd):
 
     async def answer_without_token(self, request: Request) -> Response | None:
         refuse_other_origins(request)
+        if self.gate.is_closing:
+            return self.refusal_response(RequestRefusedError(503, "The server is stopping."))
         path = _path_of(request)
         if static := _static_files().get(path):
             return _secured(Response(static, media_type=_MEDIA_TYPES[path.rpartition(".")[2]]))
@@ -82,15 +84,16 @@ class ConsoleFrontEnd(FrontEnd):
         login = request.scope.get(_LOGIN) or self._logins.from_header(caller)
         is_change = request.method not in ("GET", "HEAD")
         values = await self._read_form(request, caller) if is_change else _fields(request.url.query)
+        csrf_token = values.pop("csrf", "")
         visit = Visit(console=self._console, login=login, path=_path_of(request), values=values)
         with self.runtime.secrets.activate():
             if is_change:
-                require_own_form(request, login, values.get("csrf", ""))
+                require_own_form(request, login, csrf_token)
                 response = await self._change(visit, request)
             elif "text/event-stream" in request.headers.get("accept", ""):
                 visit.is_stream = True
                 page = self._pages.get(visit.path)
-                await stream_page(page, visit, self._logins, request, _securing(send))
+                await stream_page(page, visit, self._logins, self.gate, request, _securing(send))
                 return
             else:
                 response = await self._show(visit)

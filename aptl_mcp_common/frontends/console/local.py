@@ -1,11 +1,11 @@
 """A console for the person at this machine: it listens on loopback, and a link logs them in."""
 
+import getpass
 from pathlib import Path
 
 from ...access.grants import new_token
 from ...dispatch.callers import Caller
 from ...runtime import Runtime
-from ...tool import LOCAL_CALLER
 from ..web.server import HttpSettings
 from .front_end import server_with_console
 from .state import ConsoleSettings
@@ -24,7 +24,7 @@ class LocalConsole:
 
     async def serve(self) -> None:
         """Print the link, and serve until a signal asks to stop."""
-        person = Caller(LOCAL_CALLER, tools=set())
+        person = Caller(_account_name(), tools=set())
         person.is_instructor = True
 
         def print_link(url: str) -> None:
@@ -32,3 +32,10 @@ class LocalConsole:
             print(f"Open this link, which logs in once. Ctrl-C stops the console.\n\n  {link}\n", flush=True)
 
         await self._server.serve(print_link)
+
+
+def _account_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user id may have no name
+        return "instructor"

@@ -15,6 +15,7 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from ..web.connections import ABORT
+from ..web.gate import Gate
 from .logins import Logins
 from .pages import Page, context_of, frame_context
 from .rendering import render_block
@@ -29,10 +30,12 @@ _GOODBYE_SECONDS = 0.5
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
 
-async def stream_page(page: Page | None, visit: Visit, logins: Logins, request: Request, send: Send) -> None:
+async def stream_page(
+    page: Page | None, visit: Visit, logins: Logins, gate: Gate, request: Request, send: Send
+) -> None:
     """Send a page's changes until the browser leaves or the login ends, as it does when the server stops."""
     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-    sending = asyncio.create_task(_send_events(page, visit, send))
+    sending = asyncio.create_task(_send_events(page, visit, gate, send))
     leaving = asyncio.create_task(_until_disconnected(request))
     ending = asyncio.create_task(logins.changes.wait_until(lambda: visit.login.was_ended))
     tasks: list[asyncio.Task[Any]] = [sending, leaving, ending]
@@ -57,11 +60,11 @@ async def _until_disconnected(request: Request) -> None:
         pass
 
 
-async def _send_events(page: Page | None, visit: Visit, send: Send) -> None:
+async def _send_events(page: Page | None, visit: Visit, gate: Gate, send: Send) -> None:
     sent_at = 0.0
     async with aclosing(_changes(page, visit)) as changes:
         async for change in changes:
-            if not visit.login.is_valid:
+            if not visit.login.is_valid or gate.authenticator.file_error:
                 return
             if change or time.monotonic() - sent_at > HEARTBEAT_SECONDS:
                 body = f"data: {json.dumps(change, separators=(',', ':'))}\n\n".encode()
@@ -84,8 +87,12 @@ async def _changes(page: Page | None, visit: Visit) -> AsyncGenerator[dict[str, 
                 loading = asyncio.create_task(context_of(page, visit))
             if page and loading and (await asyncio.wait([loading], timeout=0.1))[0]:
                 context, loading = loading.result(), None
-                template = "problem.html" if "problem" in context else page.template
-                parts["live"] = render_block(template, "live", context)
+                if context.get("version") is None or context["version"] != view.version:
+                    template = "problem.html" if "problem" in context else page.template
+                    parts["live"], view.version = (
+                        render_block(template, "live", context),
+                        context.get("version"),
+                    )
                 watched, load_at = context.get("screens", {}), time.monotonic() + page.refresh_seconds
             waiting = (await frame_context(visit))["waiting"]
             if waiting != view.waiting:
@@ -107,7 +114,8 @@ class _BrowserView:
     """What one browser has been sent."""
 
     def __init__(self) -> None:
-        self.waiting: object = None
+        self.waiting: int | None = None
+        self.version: object = None
         self._parts: dict[str, str] = {}
         self._rows: dict[str, list[str]] = {}
 

@@ -11,7 +11,11 @@ from . import approvals, classroom, debrief, knowledge, replay, timeline
 
 
 class Page(NamedTuple):
-    """A page, and the function that loads what its template shows."""
+    """A page, and the function that loads what its template shows.
+
+    Two keys of what it loads are for the page's stream. `screens` has the terminals to keep up to date, by
+    the id of their element. `version` spares the rendering for as long as its value stays the same.
+    """
 
     template: str
     load: Callable[[Visit], Awaitable[dict[str, Any]]]
@@ -27,7 +31,7 @@ _LIVE_LAB = {
 }
 _APPROVALS = {"/approvals": Page("approvals.html", approvals.load, 0.2, "Approvals")}
 _STORED = {
-    "/timeline": Page("timeline.html", timeline.load, 0.5, "Timeline"),
+    "/timeline": Page("timeline.html", timeline.load, 1, "Timeline"),
     "/timeline/call": Page("call.html", timeline.load_call, 1),
     "/replay": Page("recordings.html", replay.load_list, 3, "Replay"),
     "/replay/play": Page("player.html", replay.load_player),

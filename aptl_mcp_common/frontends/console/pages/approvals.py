@@ -28,7 +28,13 @@ async def load(visit: Visit) -> dict[str, Any]:
         elif chosen:
             arguments[request.id] = await in_worker("pages", _revealed, request.arguments)
     visit.memory = arguments
-    return {"requests": requests, "arguments": arguments, "left_out": len(waiting) - len(requests)}
+    left_out = len(waiting) - len(requests)
+    return {
+        "requests": requests,
+        "arguments": arguments,
+        "left_out": left_out,
+        "version": [*arguments, left_out],
+    }
 
 
 async def allow(visit: Visit) -> str:

@@ -27,6 +27,7 @@ async def load(visit: Visit) -> dict[str, Any]:
         "exercise": served.current() if served else None,
         "has_sources": debriefs.has_sources,
         "view": view,
+        "version": view and view.report.generated,
         "chart": _chart(view.progress) if view and len(view.progress) > 1 else None,
         "verdicts": get_args(Verdict),
         "downloads": {kind: label for kind, (label, _, _) in DOWNLOADS.items()},

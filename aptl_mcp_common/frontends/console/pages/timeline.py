@@ -38,14 +38,17 @@ async def load(visit: Visit) -> dict[str, Any]:
         "is_filtered": any(key in visit.values for key in FILTERS),
         "outcomes": get_args(Outcome),
         "error": error,
+        "version": (calls, error),
     }
 
 
 async def load_call(visit: Visit) -> dict[str, Any]:
-    calls = await _followed(visit, Search(filter=Filter(), limit=1, call_id=visit.required("id")))
+    calls = visit.memory.get("calls")
+    if not calls or calls[0].get("outcome") in ("started", "running"):
+        calls = await _followed(visit, Search(filter=Filter(), limit=1, call_id=visit.required("id")))
     if not calls:
         raise ToolError("The record has no call with this id. Look for it in the timeline.")
-    return {"call": calls[0]}
+    return {"call": calls[0], "version": calls}
 
 
 async def export(visit: Visit) -> Response:
