@@ -207,12 +207,12 @@ async def measure_loopback(lab: Lab) -> None:
     async def compare(
         label: str, contenders: Sequence[Contender], measure: Measure, repeats: int = 1
     ) -> None:
-        row(label, "ms", await medians([partial(measure, one) for one in contenders], repeats))
+        row(label, "ms", await medians([partial(measure, one) for one in contenders], repeats, turns=3))
 
     heading("On loopback", "aptl-mcp", "asyncssh", "ssh-mcp", "SDK echo")
     await measure_start(lab)
     async with lab.contenders(None) as everyone:
-        await compare("One-shot command", everyone, echo_time(None), 10)
+        await compare("One-shot command", everyone, echo_time(None), 20)
         await compare("3 MB of output, one-shot", everyone, large_output_time(3, None))
     async with lab.contenders("main") as everyone, lab.start_echo() as echo:
         ours, baseline, peer = everyone
@@ -220,7 +220,7 @@ async def measure_loopback(lab: Lab) -> None:
         times = await medians([*commands, lambda: timed(echo.call("echo", text="hello"), "hello")], 10, 15)
         ratio = times[0] / (times[1] + times[3])
         row("Command in a session", "ms", times, f"{ratio:.2f} times asyncssh plus the SDK")
-        await compare("Open a session", everyone, opening_time)
+        await compare("Open a session", everyone, opening_time, 3)
         row("Memory", "MB", [megabytes_of(ours), None, megabytes_of(peer)])
         await compare("3 MB of output in a session", everyone, large_output_time(3, "main"))
         await compare("30 MB of output in a session", (ours, baseline), large_output_time(30, "main"))
