@@ -34,6 +34,7 @@ OptionalSecret = Deferred[Annotated[Secret | None, Blank]]
 # take `deployment/web` for any of several pods, and a signal could go to another one than its command did.
 _EXEC_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _EXEC_USER = re.compile(r"\w[\w.$-]*(:\w[\w.-]*)?", re.ASCII)
+_NOT_A_NAME = "should be a name of letters, digits, _, . and -, that does not start with . or -"
 
 # This holds the sequences with which some encodings, such as UTF-7 and ISO-2022, switch away from ASCII.
 _ASCII_SAMPLE = bytes(range(128)).decode() + "\\u0041 +AEE- ~{ \x1b$B"
@@ -134,10 +135,7 @@ class ExecAccess(Block):
             if value and key in unusable:
                 yield (key,), f"{self.exec} exec has no such setting, so remove it"
             elif value and not isinstance(value, Unset) and not pattern.fullmatch(value):
-                yield (
-                    (key,),
-                    "should be a name of letters, digits, _, . and -, that does not start with . or -",
-                )
+                yield (key,), _NOT_A_NAME
 
 
 class Container(Login, ExecAccess):
@@ -198,10 +196,20 @@ class Container(Login, ExecAccess):
         """APTL captures shells through the container's sshd, so with exec there is nothing to harvest."""
         return None if info.data.get("exec") else name
 
+    def _exec_conflicts(self) -> Iterator[tuple[Place, str]]:
+        yield from super()._exec_conflicts()
+        user = self.ssh_user if self._execs_as_ssh_user else ""
+        if user and not isinstance(user, Unset) and not _EXEC_USER.fullmatch(user):
+            yield ("ssh_user",), _NOT_A_NAME
+
+    @property
+    def _execs_as_ssh_user(self) -> bool:
+        return bool(self.exec) and self.exec != "kubectl" and not self.exec_user
+
     def _unset_texts(self, prefix: str) -> Iterator[tuple[str, Unset]]:
-        """Leave out the keys of the way in that is not used."""
+        """Leave out the keys of SSH if `exec` is used, and those of `exec` if it is not."""
         unused = {*Login.model_fields, "jump_host"} if self.exec else {*ExecAccess.model_fields}
-        if self.exec != "kubectl" and not self.exec_user:
+        if self._execs_as_ssh_user:
             unused.discard("ssh_user")
         for key, text in super()._unset_texts(prefix):
             if key.removeprefix(prefix).partition(".")[0] not in unused:

@@ -25,6 +25,7 @@ def config_of(**keys):
         ({"exec": "kubectl", "container_name": "deployment/web"}, "container_name: should be a name"),
         ({"exec": "kubectl", "container_name": "a", "namespace": "-A"}, "namespace: should be a name"),
         ({"exec": "podman", "container_name": "a", "exec_user": "-l"}, "exec_user: should be a name"),
+        ({"exec": "podman", "container_name": "a", "ssh_user": "-l"}, "ssh_user: should be a name"),
         ({"exec": "kubectl", "container_name": "a", "exec_user": "b"}, "exec_user: kubectl exec has no such"),
         ({"exec": "docker", "container_name": "a", "namespace": "b"}, "namespace: docker exec has no such"),
         ({"exec": "docker", "container_name": "a", "shell": "cmd"}, "shell: cannot be cmd"),

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from aptl_mcp_common.channels.base import Channel
-from aptl_mcp_common.channels.exec import pool
+from aptl_mcp_common.channels.exec import pool, transport
 from aptl_mcp_common.channels.exec.target import ExecTarget
 from aptl_mcp_common.channels.sinks import discard
 from aptl_mcp_common.errors import ToolError
@@ -142,6 +142,18 @@ async def test_idle_clients_are_reused_and_then_ended(manager, monkeypatch):
     monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
     await manager.run(LAB, "true")
     await eventually(lambda: not clients())
+
+
+async def test_idle_clients_end_after_a_long_command_that_leaves_its_output_open(manager, monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.01)
+    first, left_behind = unique_sleep(), unique_sleep()
+    command = asyncio.ensure_future(manager.run(LAB, f"{first}; {left_behind} &"))
+    await eventually(lambda: running(first))
+    await manager.run(LAB, "sleep 1")  # this leaves an idle client
+    await asyncio.sleep(2 * pool.IDLE_SECONDS)
+    end(first)
+    await command
+    await eventually(lambda: len(clients()) == 1)
 
 
 async def test_background_processes_hold_only_so_many_clients(manager, monkeypatch):
@@ -278,6 +290,13 @@ def test_blue_switches_to_exec_with_two_variables_and_the_record_shows_it(monkey
         == "analyst\n"
     )
     assert {line["target"] for line in recorded()} == {"analyst@docker://lab"}
+
+
+def test_doctor_does_not_take_a_slow_container_for_one_that_lacks_programs(monkeypatch):
+    monkeypatch.setenv("BLUE_EXEC", "podman")
+    monkeypatch.setenv("BLUE_CONTAINER", "lab")
+    monkeypatch.setattr(transport, "STEP_SECONDS", 0)
+    assert "a short command did not end within 0 s" in aptl("doctor", "blue", code=1).stdout
 
 
 async def test_each_caller_can_have_a_container_account_of_its_own():

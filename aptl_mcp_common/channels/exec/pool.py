@@ -1,7 +1,8 @@
 """The clients of one container, of which a few idle ones are kept.
 
-An exec takes some tenths of a second, and a line to a running loop a few milliseconds. Stopping a command
-depends on that: its shell must be signalled before Ctrl-C is pressed.
+A client is one local `exec` process, with a loop in the container that runs what it is sent. Starting one
+takes some tenths of a second, while an idle one answers in a few milliseconds. Stopping a command needs
+that speed, because its shell must be signalled before Ctrl-C is pressed.
 """
 
 import asyncio
@@ -38,11 +39,12 @@ class ClientPool:
         self._idle_timer: asyncio.TimerHandle | None = None
 
     async def take(self, *, terminal: bool, urgent: bool = False) -> Client:
-        """Return a client whose loop has just answered. Raise `ToolError` if the container has none."""
+        """Return a client whose loop has just answered. Raise `ToolError` if none can be started."""
         if not urgent:
             self._limit_held_open()
         # The last idle client is kept for stopping a session's command.
-        keep = 0 if urgent else int(any(one.terminal and one.channel for one in self._clients))
+        has_session = any(one.terminal and one.channel for one in self._clients)
+        keep = 1 if has_session and not urgent else 0
         if not terminal and (client := await self.take_idle(keep)):
             return client
         async with nullcontext() if urgent else self._connecting:
@@ -130,8 +132,8 @@ class ClientPool:
     def _limit_held_open(self) -> None:
         """Close the oldest clients that background processes hold open, to leave room for one more."""
         held_open = [one for one in self._clients if one.channel and one.channel.exited]
-        for client in held_open[::-1][MAX_HELD_OPEN - 1 :]:
-            client.abort()
+        while len(held_open) >= MAX_HELD_OPEN:
+            held_open.pop(0).abort()
 
     def _restart_idle_timer(self) -> None:
         if self._idle_timer:
@@ -139,6 +141,9 @@ class ClientPool:
         self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._dismiss_idle)
 
     def _dismiss_idle(self) -> None:
-        if not any(one.channel and not one.channel.exited for one in self._clients):
-            while self._idle:
-                self._dismiss(self._idle.pop())
+        if any(one.channel and not one.channel.exited for one in self._clients):
+            # A program that leaves its output open does not give its client back, so we must look again.
+            self._restart_idle_timer()
+            return
+        while self._idle:
+            self._dismiss(self._idle.pop())

@@ -17,11 +17,14 @@ from .target import ExecTarget
 
 _KILLED_EXIT_CODE = 128 + 9
 _HANGUP_SECONDS = 1
-_NEEDED_PROGRAMS = ("cat", "head", "id", "sort", "stty", "tty", "xargs")
+_PRINT_USER_AND_MISSING_PROGRAMS = (
+    'echo "${USER:-$(id -u || echo unknown)}"; '
+    "for one in head id sort stty tty xargs; do command -v $one >/dev/null || echo $one; done"
+)
 
 
 class ExecTransport(Transport):
-    """Runs each program through a client that has just answered, so a failure before that ran nothing."""
+    """Runs each program through a client that has just answered. If none answers, nothing has run."""
 
     target: ExecTarget
 
@@ -59,14 +62,15 @@ class ExecTransport(Transport):
         try:
             report.note(step, locate(self.target))
             step = "container"
-            lacking = " ".join(f"command -v {one} >/dev/null || echo {one};" for one in _NEEDED_PROGRAMS)
-            user, *missing = (await self._run(f'echo "${{USER:-$(id -u)}}"; {lacking}')).split() or [""]
+            printed = await self._run(_PRINT_USER_AND_MISSING_PROGRAMS)
         except ToolError as error:
             raise StepFailedError(step, str(error), f"{report.block}.{error.details['config_key']}") from None
         finally:
             await self.close()
-        if missing or not user:
-            detail = f"It lacks {', '.join(missing or ['cat'])}. Install coreutils and findutils, or BusyBox."
+        # All output passes through `cat`, so there is none if that is missing.
+        user, *missing = printed.split() or ["", "cat"]
+        if missing:
+            detail = f"It lacks {', '.join(missing)}. Install coreutils and findutils, or BusyBox."
             raise StepFailedError(step, detail, f"{report.block}.container_name")
         report.note(step, f"is running, and commands run as {user}")
 
@@ -133,7 +137,8 @@ class ExecTransport(Transport):
         channel = Channel(ChangeNotifier(), output.extend)
         try:
             await self.start(channel, command, recording_id=fresh_id("exec"), urgent=True)
-            await channel.changes.wait_until(lambda: channel.closed, STEP_SECONDS)
+            if not await channel.changes.wait_until(lambda: channel.closed, STEP_SECONDS):
+                raise unreachable(self.target, f"a short command did not end within {STEP_SECONDS} s.")
         finally:
             channel.close()
         return output.decode(errors="replace")
