@@ -1,11 +1,14 @@
 """Options and arguments that several commands share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
+
+if TYPE_CHECKING:
+    from ..frontends.web.server import HttpSettings
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -84,6 +87,21 @@ def http_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def http_settings(address: str, flags: Mapping[str, Any], **more: Any) -> "HttpSettings":
+    """Return a server's settings from the flags of `http_options`, and `more` of its fields."""
+    from ..frontends.web.server import HttpSettings
+
+    return HttpSettings(
+        address=address,
+        access_file=flags["access_file"],
+        allow_hosts=flags["allow_host"],
+        allow_origins=flags["allow_origin"],
+        tls_cert=flags["tls_cert"],
+        tls_key=flags["tls_key"],
+        **more,
+    )
 
 
 def limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:

@@ -18,6 +18,7 @@ from ...frontends.chat.settings import KEY_VARIABLE, ChatSettings
 from ...runtime import Runtime
 from ...util.signals import cancel_on_stop_signal
 from ...util.text import printable
+from ..options import http_settings
 from ..output import say
 
 # One key may stand for a whole class, and each chat may run several calls at once.
@@ -62,18 +63,10 @@ def run_agent(
 async def serve(agent: Agent, address: str, flags: Mapping[str, Any]) -> None:
     """Serve the agent over HTTP until a signal asks to stop."""
     from ...frontends.chat.http import ChatFrontEnd
-    from ...frontends.web.server import HttpServer, HttpSettings
+    from ...frontends.web.server import HttpServer
 
-    settings = HttpSettings(
-        address=address,
-        token_variable=KEY_VARIABLE,
-        access_file=flags["access_file"],
-        allow_hosts=flags["allow_host"],
-        allow_origins=flags["allow_origin"],
-        tls_cert=flags["tls_cert"],
-        tls_key=flags["tls_key"],
-        limits=Limits(calls=_CALLS_AT_ONCE, rate=_CALLS_PER_SECOND, body=flags["max_body"]),
-    )
+    limits = Limits(calls=_CALLS_AT_ONCE, rate=_CALLS_PER_SECOND, body=flags["max_body"])
+    settings = http_settings(address, flags, token_variable=KEY_VARIABLE, limits=limits)
     front_end = partial(ChatFrontEnd, agent=agent, chats_per_second=flags["max_rate"])
     server = HttpServer(agent.runtime, settings, [front_end])
     gc.freeze()  # see `start_server`

@@ -21,6 +21,7 @@ from ..options import (
     demo_option,
     env_file_option,
     http_options,
+    http_settings,
     limit_option,
     no_target,
     patterns_option,
@@ -135,7 +136,7 @@ def serve(
 
 def _http_front_end(address: str, read_only: bool, flags: dict[str, Any]) -> Callable[[Any], Awaitable[None]]:
     from ...frontends.mcp.http import McpFrontEnd
-    from ...frontends.web.server import HttpServer, HttpSettings
+    from ...frontends.web.server import HttpServer
 
     limits = Limits(
         calls=flags["max_calls"],
@@ -143,16 +144,7 @@ def _http_front_end(address: str, read_only: bool, flags: dict[str, Any]) -> Cal
         body=flags["max_body"],
         resources={SHELLS: flags["max_shells"]},
     )
-    settings = HttpSettings(
-        address=address,
-        access_file=flags["access_file"],
-        allow_hosts=flags["allow_host"],
-        allow_origins=flags["allow_origin"],
-        tls_cert=flags["tls_cert"],
-        tls_key=flags["tls_key"],
-        read_only=read_only,
-        limits=limits,
-    )
+    settings = http_settings(address, flags, read_only=read_only, limits=limits)
     if not flags["console"]:
         return lambda runtime: HttpServer(runtime, settings, [McpFrontEnd]).serve()
     if not settings.access_file:
