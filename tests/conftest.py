@@ -10,7 +10,8 @@ pytest_plugins = ["support.skips"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# When a script starts pytest with `&`, these signals are ignored, and programs under test would inherit that.
+# Under `&` or nohup these signals are ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
