@@ -13,10 +13,11 @@ import socket
 import statistics
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from load import Client, Served, expect, serving
 from shell import loopback_sshd
@@ -31,6 +32,14 @@ CALLERS, ROUNDS, ROUND_SECONDS, SAMPLES, DEAD_BROWSERS = 30, 5, 2, 20, 5
 RECORDED_CALLS = 1_000_000
 MAX_DELAY, MAX_SLOWDOWN, MAX_OPENING_SECONDS = 0.3, 0.1, 1
 BUSY = r"printf '\033[32m%s\033[0m a line of a scan, with a port and a service\n' $RANDOM-{1..20}"
+
+
+class Round(NamedTuple):
+    """The calls per second of one round, the server's CPU milliseconds per call, and its memory in MB."""
+
+    rate: float
+    cpu: float
+    megabytes: float
 
 
 @dataclass
@@ -123,29 +132,37 @@ async def measure_delay(browser: Browser, clients: list[Client]) -> bool:
     return max(statistics.median(quiet), statistics.median(busy)) < MAX_DELAY
 
 
+async def run_round(served: Served) -> Round:
+    used, calls = sum(served.process.cpu_times()[:2]), sum(client.calls for client in served.clients)
+    rate = await calls_per_second(served.clients)
+    calls = sum(client.calls for client in served.clients) - calls
+    cpu = (sum(served.process.cpu_times()[:2]) - used) / calls * 1e3
+    return Round(rate, cpu, served.process.memory_info().rss / 1e6)
+
+
 async def measure_slowdown(browser: Browser, served: Served) -> bool:
     alone, watched, with_dead = [], [], []
-    before, peak = served.process.memory_info().rss, 0
     for _ in range(ROUNDS):
-        alone.append(await calls_per_second(served.clients))
+        await asyncio.sleep(0.5)  # drawing goes on briefly after a page is closed
+        alone.append(await run_round(served))
         async with browser.watching():
-            watched.append(await calls_per_second(served.clients))
-        async with AsyncExitStack() as stack:
+            watched.append(await run_round(served))
+        with ExitStack() as stack:
             for _ in range(DEAD_BROWSERS):
                 stack.enter_context(browser.dead())
-            with_dead.append(await calls_per_second(served.clients))
-            peak = max(peak, served.process.memory_info().rss)
-    print(f"{'No page open':32} {statistics.median(alone):.0f} calls a second")
+            with_dead.append(await run_round(served))
     slowdowns = []
-    for label, rates in (
+    for label, rounds in [
+        ("No page open", alone),
         (f"{CALLERS} sessions watched", watched),
         (f"{DEAD_BROWSERS} dead browsers", with_dead),
-    ):
-        slowdowns.append(statistics.median(base / rate - 1 for base, rate in zip(alone, rates, strict=True)))
-        print(f"{label:32} {statistics.median(rates):.0f} calls a second, {slowdowns[-1]:+.1%} time per call")
-    print(
-        f"{'Growth of memory meanwhile':32} {(peak - before) / 1e6:.0f} MB, the sessions' own output included"
-    )
+    ]:
+        rate, cpu, megabytes = map(statistics.median, zip(*rounds, strict=True))
+        slowdowns.append(
+            statistics.median(base.rate / one.rate - 1 for base, one in zip(alone, rounds, strict=True))
+        )
+        cost = f"{cpu:.2f} ms of CPU a call, {megabytes:.0f} MB"
+        print(f"{label:32} {rate:.0f} calls/s ({slowdowns[-1]:+.1%} time), {cost}")
     return max(slowdowns) < MAX_SLOWDOWN
 
 

@@ -33,6 +33,7 @@ class LiveScreen:
         self.cost = 0.0
         """How many seconds the last frame took."""
         self._stream = session.mirror.stream
+        self.session = session
         self._height = session.target.rows
         self._emulator = Emulator(session.target.columns, session.target.rows)
         self._offset = 0
@@ -58,13 +59,15 @@ class Screens:
         self.frame = 0
         """Grows whenever screens were drawn."""
         self._changes = ChangeNotifier()
+        self._awaited_until = 0.0
         self._screens: dict[PersistentSession, LiveScreen] = {}
         self._drawing: asyncio.Task[None] | None = None
 
     async def watch(self, session: "PersistentSession") -> LiveScreen:
         """Return a session's screen, which is kept up to date for as long as this is called again."""
-        if not (screen := self._screens.get(session)):
-            screen = self._screens[session] = LiveScreen(session)
+        is_new = session not in self._screens
+        screen = self._screens[session] = LiveScreen(session) if is_new else self._screens[session]
+        if is_new or (screen.is_behind and not self._is_awaited):
             screen.draw()
             await asyncio.sleep(screen.cost)
         screen.watched_at = time.monotonic()
@@ -73,6 +76,7 @@ class Screens:
         return screen
 
     async def wait_for_frame_after(self, frame: int, timeout: float) -> None:
+        self._awaited_until = time.monotonic() + timeout + FRAME_SECONDS
         await self._changes.wait_until(lambda: self.frame > frame, timeout)
 
     async def close(self) -> None:
@@ -80,6 +84,11 @@ class Screens:
             self._drawing.cancel()
             with suppress(asyncio.CancelledError):
                 await self._drawing
+
+    @property
+    def _is_awaited(self) -> bool:
+        """Whether a page is ready for another frame. One that is closed or has stalled is not."""
+        return time.monotonic() < self._awaited_until
 
     async def _draw_while_watched(self) -> None:
         while self._screens:
@@ -90,12 +99,15 @@ class Screens:
                 for session, screen in self._screens.items()
                 if now - screen.watched_at < _UNWATCHED_SECONDS
             }
+            if not self._is_awaited:
+                continue
             behind = [screen for screen in self._screens.values() if screen.is_behind]
             # A screen that is costly to draw waits longer, so a flood delays no other session.
             due = [one for one in behind if now - one.drawn_at >= one.cost * len(behind) / LOOP_SHARE]
-            for screen in due:
-                screen.draw()
-                await asyncio.sleep(0)
+            began = time.thread_time()
+            for screen in sorted(due, key=lambda one: one.drawn_at):
+                if time.thread_time() - began < _MAX_SECONDS_PER_FRAME:  # the others are first next time
+                    screen.draw()
             if due:
                 self.frame += 1
                 self._changes.notify()

@@ -116,6 +116,7 @@ class _BrowserView:
     def __init__(self) -> None:
         self.waiting: int | None = None
         self.version: object = None
+        self._busy: list[str] = []
         self._parts: dict[str, str] = {}
         self._rows: dict[str, list[str]] = {}
 
@@ -128,5 +129,7 @@ class _BrowserView:
             if screen.rows is not self._rows.get(key)
         }
         self._rows = {key: screen.rows for key, screen in screens.items()}
-        change = {"parts": new_parts, "screens": new_rows}
-        return {**change, "waiting": self.waiting} if new_parts or new_rows else {}
+        before, self._busy = self._busy, [key for key, screen in screens.items() if screen.session.running]
+        if not (new_parts or new_rows or before != self._busy):
+            return {}
+        return {"parts": new_parts, "screens": new_rows, "busy": self._busy, "waiting": self.waiting}

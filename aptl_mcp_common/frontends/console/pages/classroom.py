@@ -39,10 +39,12 @@ async def load_sessions(visit: Visit) -> dict[str, Any]:
         visit.record("console.watch", name=values.get("caller"), session_id=values.get("session"))
     shown = {_element_id(one): one for one in chosen[:MAX_WATCHED]}
     screens = {key: await console.screens.watch(one.session) for key, one in shown.items()}
+    callers = list(dict.fromkeys(one.caller for one in everyone))
     return {
+        "version": (list(shown), callers, len(chosen)),
         "shown": shown,
         "left_out": len(chosen) - len(shown),
-        "callers": list(dict.fromkeys(one.caller for one in everyone)),
+        "callers": callers,
         "picked": values["caller"].split(",") if "caller" in values else [],
         "screens": screens,
         # A stream sends the rows by themselves, in colour.

@@ -51,7 +51,7 @@ function showConnection(state, label) {
   for (const id of ["offline", "logged-out"]) byId(id).hidden = id !== state;
 }
 
-function update({ parts = {}, screens = {}, waiting }, rows) {
+function update({ parts = {}, screens = {}, busy, waiting }, rows) {
   if (parts.live) showLivePart(parts.live);
   if (parts.waiting) {
     morph(byId("waiting"), parts.waiting);
@@ -61,6 +61,9 @@ function update({ parts = {}, screens = {}, waiting }, rows) {
   for (const [id, changes] of Object.entries(screens)) {
     rows.set(id, applyChanges(rows.get(id), changes));
     if (byId(id)) showRows(byId(id), rows.get(id));
+  }
+  for (const screen of busy ? document.querySelectorAll(".terminals .screen") : []) {
+    screen.parentElement.querySelector(".dot").classList.toggle("busy", busy.includes(screen.id));
   }
 }
 
