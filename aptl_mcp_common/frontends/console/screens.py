@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from ...shell.session import PersistentSession
 
 FRAME_SECONDS = 0.1
-LOOP_SHARE = 0.04
+LOOP_SHARE = 0.025
 """The most of the event loop's time that drawing takes. Sessions that have new output share it equally."""
+_SAVED_SECONDS = 0.5
+"""How much of its share a quiet screen saves up, so that a command and its output are both drawn at once."""
 _UNWATCHED_SECONDS = 5
 _MAX_SECONDS_PER_FRAME = 0.01
 _STYLE = re.compile("\x1b\\[[0-9;:]*m")
@@ -29,7 +31,7 @@ class LiveScreen:
         self.rows: list[str] = []
         """Each frame is a new list, of the rows that `Emulator.styled_rows` describes."""
         self.watched_at = time.monotonic()
-        self.drawn_at = 0.0
+        self.drawn_at = self.due_at = 0.0
         self.cost = 0.0
         """How many seconds the last frame took."""
         self._stream = session.mirror.stream
@@ -67,7 +69,8 @@ class Screens:
         """Return a session's screen, which is kept up to date for as long as this is called again."""
         is_new = session not in self._screens
         screen = self._screens[session] = LiveScreen(session) if is_new else self._screens[session]
-        if is_new or (screen.is_behind and not self._is_awaited):
+        is_stale = screen.is_behind and not self._is_awaited and time.monotonic() - screen.drawn_at > 1
+        if is_new or is_stale:
             screen.draw()
             await asyncio.sleep(screen.cost)
         screen.watched_at = time.monotonic()
@@ -102,12 +105,14 @@ class Screens:
             if not self._is_awaited:
                 continue
             behind = [screen for screen in self._screens.values() if screen.is_behind]
-            # A screen that is costly to draw waits longer, so a flood delays no other session.
-            due = [one for one in behind if now - one.drawn_at >= one.cost * len(behind) / LOOP_SHARE]
+            due = [screen for screen in behind if screen.due_at <= now]
             began = time.thread_time()
             for screen in sorted(due, key=lambda one: one.drawn_at):
                 if time.thread_time() - began < _MAX_SECONDS_PER_FRAME:  # the others are first next time
                     screen.draw()
+                    # A screen that is costly to draw waits longer, so a flood delays no other session.
+                    wait = screen.cost * len(behind) / LOOP_SHARE
+                    screen.due_at = max(screen.due_at, now - _SAVED_SECONDS) + wait
             if due:
                 self.frame += 1
                 self._changes.notify()
