@@ -86,7 +86,29 @@ async def print_after_the_call(lab: Lab) -> None:
     await asyncio.gather(*(one(f"late-{number}") for number in range(6)))
 
 
+def flood(text: str, *, sessions: int, waits: int = 0) -> Noise:
+    """Return noise in which sessions print `text` for 2 s, while calls wait for other text in the first."""
+
+    async def noise(lab: Lab) -> None:
+        names = [f"flood-{number}" for number in range(sessions)]
+        for name in names:
+            await call(lab, "box_background_session", session_id=name)
+        for name in names:
+            await call(lab, "box_session_command", session_id=name, command=f"timeout 2 yes {text}")
+        missing = "a" * 190 + "b"
+        await calls(
+            "box_get_session_output", '"found":false', at_once=waits, session_id=names[0], wait_for=missing
+        )(lab)
+        for name in names:
+            reply = await call(lab, "box_get_session_output", session_id=name, wait=True, lines=1)
+            expect(reply["finished"][0]["exit_code"] == 124, reply)
+        await call(lab, "box_close_all_sessions")
+
+    return noise
+
+
 BOTH_STREAMS = "seq 15000; seq 15000 >&2"
+MANY_KEYS: dict[str, Any] = {f"k{number}": 1 for number in range(29_900)}
 NOISES: dict[str, Noise] = {
     "Nothing (the baseline)": nothing,
     "Searches output that a full disk lost": search_output_that_was_not_kept,
@@ -95,12 +117,17 @@ NOISES: dict[str, Noise] = {
         "box_run_command", OK, at_once=10, rounds=10, command=BOTH_STREAMS
     ),
     "Has six commands print 128 MiB each after their calls": print_after_the_call,
+    "Floods 16 sessions with escape sequences": flood("$'" + r"\e[m" * 7 + "'", sessions=16),
+    "Floods a session on which 50 calls wait for a text": flood("a" * 4000, sessions=1, waits=50),
     "Sends a title that makes a pattern backtrack": calls(
         "siem_create", "does not match", at_once=50, rounds=4, title=TITLE
     ),
     "Does the same with a lookahead in the pattern": calls("siem_create", "too long to check", name=TITLE),
-    "Sends 30,000 objects that must be unique": calls(
-        "siem_create", "non-unique", at_once=2, tags=[{"n": number % 29_999} for number in range(30_000)]
+    "Sends 14,000 objects that must be unique": calls(
+        "siem_create", "non-unique", at_once=2, tags=[{"n": number % 13_999} for number in range(14_000)]
+    ),
+    "Sends four requests of 29,900 keys, near the limit": calls(
+        "box_run_command", "Invalid arguments", at_once=4, **MANY_KEYS
     ),
     "Sends six requests of 4 MiB at once": calls(
         "siem_create", "does not match", at_once=6, title="a" * 4_000_000 + "!"

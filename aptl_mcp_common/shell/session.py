@@ -49,6 +49,8 @@ class PersistentSession:
         self.command_count = 0
         self.transcript = Tail(_TRANSCRIPT_BYTES)
         """The most recent output of the whole session."""
+        self.on_transcript: list[Callable[[], None]] = []
+        """Each is called as soon as the transcript has grown."""
         self.late_output = Tail(_LATE_OUTPUT_BYTES)
         """The most recent output that was printed while no command was running."""
         self.screen = Screen(self.target.columns, self.target.rows)
@@ -307,6 +309,8 @@ class PersistentSession:
 
     def _on_output(self, data: bytes) -> None:
         self.transcript.write(data)
+        for listener in self.on_transcript:
+            listener()
         self.changes.notify()
 
     def _on_late_output(self, data: bytes) -> None:

@@ -1,7 +1,7 @@
 """Judges the size of JSON from outside, in far less time than it takes to parse or encode it."""
 
 MAX_VALUES = 100_000
-"""The most values in a request's JSON, or in an argument that holds JSON as text."""
+"""The most values in an argument that holds JSON as text."""
 
 
 def is_within(value: object, *, values: int, characters: int) -> bool:
@@ -19,13 +19,13 @@ def is_within(value: object, *, values: int, characters: int) -> bool:
     return characters >= 0
 
 
-def count_values(document: bytes) -> int:
-    """Return about how many values a JSON document has. Above `MAX_VALUES`, the number may be too low."""
-    if (count := count_separators(document)) <= MAX_VALUES // 100:
+def count_values(document: bytes, limit: int = MAX_VALUES) -> int:
+    """Return about how many values a JSON document has. Above `limit`, the number may be too low."""
+    if (count := count_separators(document)) <= limit // 100:
         return count
     unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 4 * MAX_VALUES:  # a key and its string have four quotes
-        return MAX_VALUES + 1
+    if unescaped.count(b'"') > 4 * limit:  # a key and its string have four quotes
+        return limit + 1
     outside_strings = b"".join(unescaped.split(b'"')[::2])
     return count_separators(outside_strings)
 

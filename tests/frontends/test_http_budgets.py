@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from aptl_mcp_common.util.sizes import MAX_VALUES
+from aptl_mcp_common.frontends.web.gate import MAX_BODY_VALUES
 from support.shared_lab import IDLE_API, INITIALIZE, add_caller, bearer, shared_lab
 
 DESCRIPTORS = 100
@@ -48,11 +48,11 @@ def test_idle_connections_cannot_use_up_the_descriptors(lab, connect):
 
 def test_a_request_with_too_many_values_is_refused_before_it_is_parsed(lab):
     headers = bearer(lab.tokens["quiet"])
-    refusal = lab.post(headers, INITIALIZE | {"extra": [0] * MAX_VALUES})
+    refusal = lab.post(headers, INITIALIZE | {"extra": [0] * MAX_BODY_VALUES})
 
     assert refusal.status_code == 413
-    assert "100,000 JSON values" in refusal.json()["error"]["message"]
-    assert lab.post(headers, INITIALIZE | {"extra": json.dumps([0] * MAX_VALUES)}).status_code == 200
+    assert "30,000 JSON values" in refusal.json()["error"]["message"]
+    assert lab.post(headers, INITIALIZE | {"extra": json.dumps([0] * MAX_BODY_VALUES)}).status_code == 200
 
 
 def test_a_caller_whose_requests_hold_too_much_memory_is_refused_alone(lab, connect):

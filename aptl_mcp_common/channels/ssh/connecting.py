@@ -12,6 +12,7 @@ from ...redaction.secrets import redact
 from .algorithms import AlgorithmSettings, mismatch_error, read_algorithm_settings
 from .credentials import credentials_of, local_path
 from .hostkeys import HostKeyCheck
+from .internals import fit_reads
 from .target import SSHTarget
 
 CONNECT_TIMEOUT = 20
@@ -52,13 +53,15 @@ async def connect(target: SSHTarget) -> asyncssh.SSHClientConnection:
         check = HostKeyCheck(target)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                return await _log_in(target, credentials, check, tunnel)
+                connection = await _log_in(target, credentials, check, tunnel)
         except BaseException as error:
             if tunnel:
                 tunnel.abort()
             if isinstance(error, OSError | ValueError | asyncssh.Error):
                 raise check.refusal or _connection_error(error, target, check.passed) from None
             raise
+        fit_reads(connection)
+        return connection
 
 
 async def _connect_to_jump_host(jump: SSHTarget) -> asyncssh.SSHClientConnection:

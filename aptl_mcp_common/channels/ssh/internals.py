@@ -14,6 +14,8 @@ import asyncssh
 from asyncssh.misc import lookup_env
 from asyncssh.packet import Byte, SSHPacket, String, UInt32
 
+from .read_size import SizedReader, with_fitted_reads
+
 Reply = asyncio.Future[bool | None]
 """Whether the server agreed to a request, or `None` if the channel closed without an answer."""
 
@@ -92,6 +94,15 @@ def in_one_write(connection: asyncssh.SSHClientConnection) -> Iterator[None]:
     finally:
         del vars(connection)["_send"]
         connection._send(b"".join(packets))
+
+
+def fit_reads(connection: asyncssh.SSHClientConnection) -> None:
+    """Make the connection read less at a time while its output is slow to handle.
+
+    Behind a jump host it has no socket, and the jump host's connection does this for it.
+    """
+    if isinstance(reader := connection._transport, SizedReader):
+        vars(connection)["data_received"] = with_fitted_reads(reader, connection.data_received)
 
 
 async def check_if_in_doubt(connection: asyncssh.SSHClientConnection) -> None:

@@ -13,11 +13,13 @@ from ...dispatch.limits import Limits
 from ...errors import RequestRefusedError
 from ...record.recorder import Recorder
 from ...util.budgets import Budget, RateLimit
-from ...util.sizes import MAX_VALUES, count_values
+from ...util.sizes import count_values
 from .addresses import Addresses
 from .connections import CALLER, max_connections
 
 BODY_TIMEOUT_SECONDS = 60
+MAX_BODY_VALUES = 30_000
+"""The most JSON values in a body. The SDK parses and checks them all without a pause."""
 SPARE_REQUESTS = 64
 """Open requests that a caller may have beyond its limit on calls, so that it can still list and cancel."""
 
@@ -29,7 +31,7 @@ _MEMORY_PER_VALUE = 100  # in bytes, once it is parsed
 # A request's body is parsed on the event loop, by the SDK. A caller's requests are therefore spaced out by
 # these times, each a few times what the loop needs, so that other callers get most of it.
 _SECONDS_PER_BYTE = 0.06 / _MIB
-_SECONDS_PER_VALUE = 0.4 / MAX_VALUES
+_SECONDS_PER_VALUE = 1 / 250_000
 _UNSPACED_SECONDS = 0.03
 _UNSPACED_VALUES = 500
 _UNSPACED_REQUESTS = 4
@@ -129,8 +131,8 @@ class Gate:
             ) from None
         name = caller.name if caller else ""
         await self._wait_for_turn(name, len(body) * _SECONDS_PER_BYTE)
-        if (values := count_values(whole := bytes(body))) > MAX_VALUES:
-            raise RequestRefusedError(413, f"A request may have at most {MAX_VALUES:,} JSON values.")
+        if (values := count_values(whole := bytes(body), MAX_BODY_VALUES)) > MAX_BODY_VALUES:
+            raise RequestRefusedError(413, f"A request may have at most {MAX_BODY_VALUES:,} JSON values.")
         _take_memory(request, values * _MEMORY_PER_VALUE)
         if values > _UNSPACED_VALUES:
             await self._wait_for_turn(f"{name} values", values * _SECONDS_PER_VALUE)

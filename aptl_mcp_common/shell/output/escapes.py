@@ -30,7 +30,9 @@ class EscapeFilter:
     def write(self, data: bytes) -> None:
         data = self._pending + data
         cut = len(data)
-        if b"\x1b" in data and (unfinished := _UNFINISHED.search(data, max(0, cut - _MAX_SEQUENCE_BYTES))):
+        # After its first byte, an unfinished sequence can have an ESC only as its last.
+        earliest = max(0, cut - _MAX_SEQUENCE_BYTES, data.rfind(b"\x1b", 0, -1))
+        if b"\x1b" in data and (unfinished := _UNFINISHED.search(data, earliest)):
             cut = unfinished.start()
         elif self._crlf and data.endswith(b"\r"):
             cut -= 1

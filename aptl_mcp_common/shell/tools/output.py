@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 SearchText = Annotated[str, Field(min_length=1, max_length=1000)]
 
 _MAX_MATCHES = 100
+_MAX_UNSEARCHED_BYTES = 32 * 2**10
 
 
 class GetSessionOutput(InSession):
@@ -164,19 +165,31 @@ async def _wait_in_session(
     # If the session is idle from the start, the text can still come from a job in its background.
     stop_when_idle = arguments.wait or not wanted or any(not job.finished for job in session.jobs)
 
-    def is_done() -> bool:
+    def search() -> None:
         nonlocal search_from, found
         if wanted and not found:
             found = wanted in session.transcript.since(search_from)
             search_from = max(search_from, session.transcript.size - len(wanted) + 1)
+
+    def search_if_behind() -> None:
+        # This runs as output arrives, so a connection counts its time, and reads less for many waits.
+        if session.transcript.size - search_from > _MAX_UNSEARCHED_BYTES:
+            search()
+
+    def is_done() -> bool:
+        search()
         idle = all(job.finished for job in session.jobs)
         return found or bool(session.end_reason) or (stop_when_idle and idle)
 
     notes = []
     if arguments.wait or wanted:
         timeout = min(arguments.timeout / 1000, state.max_wait)
-        if not await wait_with_progress(session.changes, is_done, timeout, context):
-            notes = unit_notes(arguments.timeout)
+        session.on_transcript.append(search_if_behind)
+        try:
+            if not await wait_with_progress(session.changes, is_done, timeout, context):
+                notes = unit_notes(arguments.timeout)
+        finally:
+            session.on_transcript.remove(search_if_behind)
         session.touch()
     return with_notes({"found": found} if wanted else {}, notes)
 
