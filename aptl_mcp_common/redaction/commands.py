@@ -69,6 +69,8 @@ def redact_text(text: str) -> str:
         spans = [match.span(match.lastindex or 0) for match in _BY_FORM.finditer(text)]
     if introductions:
         spans += _values_after(introductions, text)
+    if not spans:
+        return text
     kept, position = [], 0
     for start, end in sorted(spans):
         if start >= position:

@@ -78,7 +78,8 @@ class Secrets:
     def activate(self) -> Iterator[None]:
         """Add this set to the active secrets, in the `with` block and in the tasks that it starts."""
         outer = _active.get()
-        token = _active.set(Secrets.union([outer, self]) if outer else self)
+        covers_outer = outer is None or outer is self or self in outer._included_by
+        token = _active.set(Secrets.union([outer, self]) if outer and not covers_outer else self)
         try:
             yield
         finally:
