@@ -72,6 +72,8 @@ function showLivePart(html) {
     heldRows = html;
     return;
   }
+  // New rows would push the form out of sight, or off the page. The first update after it is left catches up.
+  if (document.activeElement.closest("form[data-holds]")) return;
   const forms = [...document.querySelectorAll("form[data-moves]")];
   const tops = forms.map((form) => form.getBoundingClientRect().top);
   morph(byId("live"), html);
@@ -102,6 +104,10 @@ async function send(form, button) {
     const isJson = response.headers.get("content-type") === "application/json";
     const message = isJson ? (await response.json()).message : "That was refused. Reload the page, and try again.";
     toast(message, !response.ok);
+    if (response.ok && "holds" in form.dataset) {
+      form.reset();
+      form.closest("details").querySelector("summary").focus();
+    }
     connect(); // a new stream begins with the present state
   } catch {
     toast("The server did not answer, so that may not have been done.", true);
