@@ -207,6 +207,14 @@ async def test_a_snapshot_withholds_from_every_knowledge_page():
         assert 'href="javascript' not in entry
 
 
+async def test_a_wrong_offset_is_explained_on_every_page_that_has_one():
+    recorded_exercise()
+    config = config_with(knowledge={"store": str(store_with(cve(1)))})
+    async with console(config, exercise="exercise.json", alert_files=[Path("alerts.json")]) as (_, client):
+        for view in "/knowledge?q=parser&", "/knowledge?source=cve&", "/replay?", "/debrief?":
+            assert "offset must be a number" in (await client.get(f"{view}offset=-1")).text
+
+
 async def test_only_recordings_in_the_state_folder_can_be_read():
     write_lines(
         state_folder() / "outside.cast", [{"version": 2, "width": 9, "height": 2}, [0, "o", "private"]]

@@ -29,11 +29,11 @@ async def load(visit: Visit) -> dict[str, Any]:
         return {"status": None}
     text = visit.values.get("q", "")[:MAX_QUERY_CHARACTERS]
     source = next((source for source in LABELS if source == visit.values.get("source")), None)
-    found = None
+    found, offset = None, int(visit.number("offset"))
     if text:
         found = await base.run_query(_search, text, source)
     elif source:
-        found = await base.run_query(list_entries, source, int(visit.number("offset")), PAGE_ROWS + 1)
+        found = await base.run_query(list_entries, source, offset, PAGE_ROWS + 1)
     return {
         "status": await base.run_query(queries.index_status),
         "how_to_fill": base.how_to_fill,
