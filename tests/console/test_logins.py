@@ -127,7 +127,7 @@ async def test_every_response_has_a_strict_content_security_policy(lab):
         assert response.headers["cache-control"] == "no-store"
 
 
-@pytest.mark.parametrize("ending", ["revoke", "pause", "logout", "expiry", "damaged file"])
+@pytest.mark.parametrize("ending", ["revoke", "pause", "logout", "expiry", "damaged file", "new token"])
 async def test_the_end_of_a_login_ends_its_streams(lab, ending, monkeypatch):
     async with logged_in(lab, lab.teacher) as client, client.events("/sessions") as stream:
         cookies = dict(client.cookies)
@@ -135,6 +135,9 @@ async def test_the_end_of_a_login_ends_its_streams(lab, ending, monkeypatch):
             await client.submit("/logout")
         elif ending == "damaged file":
             Path("access.json").write_text("{")
+        elif ending == "new token":
+            access("revoke", "teacher")
+            add_instructor()
         elif ending == "expiry":
             monkeypatch.setattr(logins, "time", type("Later", (), {"time": lambda: 2**40}))
         else:
