@@ -9,12 +9,12 @@ from .secrets import REDACTED, TOKEN_PREFIX, redact
 
 # A value ends at any shell operator, so that a caller cannot keep a command out of the record by
 # writing `token=` before it. It also ends at a variable, but `$$`, `\$` and `\!` are common in passwords.
-_VALUE = re.compile(r"""(?:[^\s"'`$;&|<>()\\]+|\$\$|\\[$!#@*]|\$(?![^\s"]))++""")
+_VALUE = re.compile(r"""(?>(?:[^\s"'`$;&|<>()\\]+|\$\$|\\[$!#@*]|\$(?![^\s"]))+)""")
 # In double quotes, `$` and backticks still run commands.
-_QUOTED = re.compile(r"""\\.|(?P<literal>'[^'\n]*'|"[^"\n$`\\]*")|"(?:[^"\n\\]|\\.)*+"?""")
+_QUOTED = re.compile(r"""\\.|(?P<literal>'[^'\n]*'|"[^"\n$`\\]*")|"(?>(?:[^"\n\\]|\\.)*)"?""")
 # A command that is given to another shell has quotes of its own. Inside double quotes, they look like this.
 _QUOTED_IN_DOUBLE_QUOTES = re.compile(
-    r"""'((?:[^'\n$`\\]|\\.)*+)'|'[^']*+'?|\\"([^\n$`\\]*+)\\"|\\"(?:[^\\]|\\[^"])*+(?:\\")?|\\."""
+    r"""'((?>(?:[^'\n$`\\]|\\.)*))'|'[^']*+'?|\\"([^\n$`\\]*+)\\"|\\"(?>(?:[^\\]|\\[^"])*)(?:\\")?|\\."""
 )
 _MAX_QUOTED_LENGTH = 200
 
@@ -38,7 +38,7 @@ _COOKIE = r"""[\w.-]{1,100}=[^\s"'`$;&|<>()\\]*+"""
 _BY_FORM = re.compile(
     rf"://[\w.%@-]*+:(?!\$)([\w.%!*+,=~^$-]++)@"
     rf"|PRIVATE KEY-----\r?\n({_PEM_LINES})|({TOKEN_PREFIX}[\w-]{{43}})"
-    rf"""|(?:cookie: ?|--cookie[ =]["'])({_COOKIE}(?:; ?{_COOKIE})*+)""",
+    rf"""|(?:cookie: ?|--cookie[ =]["'])({_COOKIE}(?>(?:; ?{_COOKIE})*))""",
     re.IGNORECASE,
 )
 # Every match of the two patterns above contains one of these. They are much quicker to search for,

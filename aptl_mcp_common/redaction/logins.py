@@ -12,7 +12,7 @@ If it looks ahead to a group named `value`, the credential ends with that group.
 _USER = r"""[^\s"':%;&|]{0,100}"""
 _ACCOUNT = r"[\w./\\$-]{1,100}"
 _DOMAIN_ACCOUNT = rf"[\w.-]{{1,100}}+/{_ACCOUNT}"
-_REST_OF_COMMAND = r"""(?:[^;&|\n"'\\]|\\.|'[^'\n]*'|"[^"\n]*"|["'])*+"""
+_REST_OF_COMMAND = r"""(?>(?:[^;&|\n"'\\]|\\.|'[^'\n]*'|"[^"\n]*"|["'])*)"""
 _ECHO = r"\b(?:echo|printf)(?: -[ne]+| '%s(?:\\n)?')? ++"
 _ECHOED_WORD = r"""[^|\n]{1,200}\| *+(?:sudo ++)?"""
 _SUDO_READS_STDIN = r"sudo(?: -[a-zA-Z]{1,5}){0,3} -[a-zA-Z]{0,5}S"
@@ -41,7 +41,7 @@ _BY_PROGRAM = {
     "https?|xh": _option("a", "auth") + _user_and(":"),
     "sqlmap": rf"\s--(?:auth|proxy)-cred[ =]{_user_and(':')}",
     "lftp": rf"{_option('u')}{OPENING_QUOTE}[\w.@-]{{1,100}},",
-    "sshpass": rf"(?<=sshpass)(?:[\s\\]++-(?:v|P *+\S++))*+[\s\\]++-p *{OPENING_QUOTE}",
+    "sshpass": rf"(?<=sshpass)(?>(?:[\s\\]++-(?:v|P *+\S++))*)[\s\\]++-p *{OPENING_QUOTE}",
     "hydra|medusa|nxc|netexec|crackmapexec|cme|evil-winrm|smbmap|enum4linux(?:-ng)?|bloodhound-python|certipy"
     "|rdesktop|mongo(?:sh|dump|restore)?|(?:docker|podman|registry|az|oc) login|useradd|usermod"
     "|cqlsh|(?i:psexec(?:64)?)": (rf"\s-p *(?!-){OPENING_QUOTE}"),

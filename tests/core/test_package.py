@@ -1,4 +1,5 @@
 import inspect
+import re
 import shutil
 import subprocess
 import sys
@@ -67,3 +68,10 @@ def test_the_wheel_holds_every_source_file_under_the_one_package(tmp_path):
     with ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
     assert {"aptl_mcp_common/configs/red.json", "aptl_mcp_common/servers/red.py"} <= expected
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python 3.11.2, which Debian 12 has, matches those wrongly. An atomic group does the same job."""
+    sources = (PROJECT / "aptl_mcp_common").rglob("*.py")
+
+    assert [path.name for path in sources if re.search(r"(?<!\\)\)[*+?]\+", path.read_text())] == []

@@ -18,7 +18,8 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)=(.*)", re.DOTALL)
 _EXPANDED = re.compile(r"^~|\*")
 _DURATION = re.compile(r"[\d.]+[smhd]?")
 _SHELL_COMMAND_FLAG = re.compile(r"-[a-z]*c")
-_WORD = re.compile(r"(?=[\w./\\$-]{4})[\w/\\$-]++(?:\.++[\w/\\$-]++)*+")  # without a sentence's full stop
+# A word leaves out a sentence's full stop.
+_WORD = re.compile(r"(?=[\w./\\$-]{4})[\w/\\$-]++(?>(?:\.++[\w/\\$-]++)*)")
 _SYSTEM_PATH = re.compile(r"/(dev|proc|bin|sbin|usr/s?bin)/")
 _LETTER = re.compile(r"[A-Za-z]")
 _DIGIT_OR_JOINER = re.compile(r"[\d_.-]")

@@ -21,7 +21,7 @@ _EMBEDDED_URL = re.compile(rf"""{_URL}(?P<path>[/?][^\s#'"]*+)?""", re.IGNORECAS
 _BARE_HOST = re.compile(
     rf"(?://|\\\\|/dev/(?:tcp|udp)/|(?P<user>[^\s@]*+)@)?{_HOST}{_PORT}(?P<path>[:/\\].*)?"
 )
-_DOMAIN = re.compile(r"(?:[a-z0-9-]++\.)++(?:com|net|org|io|local|lab|lan|internal|corp|test|example)")
+_DOMAIN = re.compile(r"(?>(?:[a-z0-9-]++\.)+)(?:com|net|org|io|local|lab|lan|internal|corp|test|example)")
 _OCTET_RANGE = re.compile(r"(\d++\.\d++\.\d++\.)(?:(\d++)-(\d++)|\*)")
 _PORT_RANGE = re.compile(r"(?:[TU]:)?(\d{1,5})(?:-(\d{1,5}))?")
 _QUERY_FLAGS = frozenset({"-G", "--get", "--url-query"})

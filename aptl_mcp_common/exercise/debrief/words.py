@@ -12,12 +12,12 @@ WILDCARD = "\0"
 
 _MAX_EXPANSIONS = 32
 _MAX_PIECES = 100
-_QUOTED = r"""'[^']*+'|"(?:[^"\\]|\\.)*+\""""
+_QUOTED = r"""'[^']*+'|"(?>(?:[^"\\]|\\.)*)\""""
 _TOKEN = re.compile(
     rf"""(?P<comment>\#[^\n]*+)
       | (?P<redirect>[0-9]?[<>]&[0-9-]|&?[0-9]?[<>]++&?)
       | (?P<operator>&&|\|[|&]?|[;&\n()])
-      | (?P<word>(?:{_QUOTED}|\$\([^()]*+\)|`[^`]*+`|\\.|[^\s;&|()<>])++)""",
+      | (?P<word>(?>(?:{_QUOTED}|\$\([^()]*+\)|`[^`]*+`|\\.|[^\s;&|()<>])+))""",
     re.VERBOSE | re.DOTALL,
 )
 _QUOTING = re.compile(rf"""{_QUOTED}|\\[\s'"$&;|()<>?*]""", re.DOTALL)

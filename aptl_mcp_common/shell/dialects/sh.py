@@ -17,7 +17,7 @@ ESCAPED_BYTES = {code: code for code in [*range(0x20), 0x7F, *b"\\'"]} | {
 }
 """The characters to write as octal escapes, with the byte of each. A surrogate stands for a raw byte."""
 _PRINTF_ESCAPES = {code: f"\\0{byte:03o}" for code, byte in ESCAPED_BYTES.items()}
-_ONLY_COMMENTS = re.compile(r"(?:[ \t\n]|#[^\n]*+)*+")
+_ONLY_COMMENTS = re.compile(r"(?>(?:[ \t\n]++|#[^\n]*+)*)")
 
 _DISCARD_OUTPUT = ">/dev/null 2>&1"
 END_PROBE = f'{{ \\__aptl_end "$?"; }} {_DISCARD_OUTPUT}'
