@@ -34,7 +34,10 @@ def test_list_names_each_shipped_server_whatever_the_env_file_holds():
     servers = {one["name"]: one for one in aptl_json("list")}
 
     assert list(servers) == list(shipped_configs())
-    assert servers["red"]["variables"] == ["RED_SSH_HOST", "RED_SSH_PORT", "RED_SSH_USER", "RED_SSH_KEY"]
+    assert servers["red"]["variables"] == [
+        *["RED_EXEC", "RED_CONTAINER", "RED_EXEC_USER", "RED_NAMESPACE", "RED_POD_CONTAINER"],
+        *["RED_SSH_HOST", "RED_SSH_PORT", "RED_SSH_USER", "RED_SSH_KEY"],
+    ]
     assert [line.split()[0] for line in aptl("list").stdout.splitlines()[1:]] == list(servers)
 
 
