@@ -28,7 +28,7 @@ from aptl_mcp_common.record.chain import chained, new_chain
 from aptl_mcp_common.record.files import MAX_FILE_BYTES, record_folder
 from aptl_mcp_common.tool import CallFacts
 
-CALLERS, ROUNDS, ROUND_SECONDS, SAMPLES, DEAD_BROWSERS = 30, 5, 2, 20, 5
+CALLERS, ROUNDS, ROUND_SECONDS, SAMPLES, DEAD_BROWSERS = 30, 9, 2, 20, 5
 RECORDED_CALLS = 1_000_000
 MAX_DELAY, MAX_SLOWDOWN, MAX_OPENING_SECONDS = 0.3, 0.1, 1
 BUSY = r"printf '\033[32m%s\033[0m a line of a scan, with a port and a service\n' $RANDOM-{1..20}"
@@ -124,8 +124,9 @@ async def delays(browser: Browser, client: Client) -> list[float]:
 
 async def measure_delay(browser: Browser, clients: list[Client]) -> bool:
     quiet = await delays(browser, clients[0])
-    others = asyncio.create_task(calls_per_second(clients[1:], SAMPLES * MAX_DELAY))
+    others = asyncio.create_task(calls_per_second(clients[1:], SAMPLES * 3 * MAX_DELAY))
     busy = await delays(browser, clients[0])
+    expect(not others.done(), "the other callers stopped before the last sample")
     await others
     for label, times in (("Output, the others idle", quiet), ("Output, the others busy", busy)):
         print(f"{label:32} median {statistics.median(times):.2f} s, longest {max(times):.2f} s")

@@ -277,7 +277,8 @@ async def compare(ours: Served, bare: Served) -> None:
     show(f"aptl-mcp, {MIXED_CALLS:,} mixed calls", [await measure(ours, watched, MIXED_CALLS)])
     print("MB after each tenth:", *(f"{size:.1f}" for size in sizes))
 
-    lines = list(RecordReader(record_folder(), Filter()).new_calls())
+    # Adding the callers left lines too, which name no tool.
+    lines = [line for line in RecordReader(record_folder(), Filter()).new_calls() if line["tool"]]
     made = {client.name: client.calls for client in ours.clients}
     expect(
         Counter(line["caller"] for line in lines if line["outcome"] != "started") == made,
