@@ -91,7 +91,7 @@ class Draft:
             path = config_path(source)
             label, document, home, folder = str(path), edited or _parse(path), path.parent, path.parent
             if path != absolute(source):  # a shipped config: the user's files are not beside it
-                folder = chosen.parent if chosen else Path.cwd()
+                folder = chosen.parent if chosen and is_file(chosen) else Path.cwd()
         if nested_deeper_than(MAX_NESTING, document):
             raise too_deep(label)
         variables, skipped = read_variables(env_files(Path.cwd(), home, chosen), os.environ)

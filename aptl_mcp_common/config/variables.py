@@ -56,11 +56,13 @@ def inherited_from(folder: Path, value: Any) -> Any:
 def env_files(working_folder: Path | None, config_folder: Path, env_file: Path | None) -> list[Path]:
     """Return the files to read variables from. A value in a later file overrides an earlier one.
 
-    They are the working folder's `.env`, the nearest `.env` in or above the config's folder, and `env_file`.
+    That is `env_file` alone, or else the working folder's `.env` and the nearest one in or above the config.
     """
+    if env_file:
+        return [env_file]
     folders = [config_folder, *config_folder.parents[:_MAX_PARENT_FOLDERS]]
     nearest = next(filter(None, map(_env_file_in, folders)), None)
-    return [file for file in (working_folder and _env_file_in(working_folder), nearest, env_file) if file]
+    return [file for file in (working_folder and _env_file_in(working_folder), nearest) if file]
 
 
 def _env_file_in(folder: Path) -> Path | None:
@@ -88,8 +90,8 @@ def read_variables(
 
 
 def command_variables(env_file: str | PathLike[str] | None) -> dict[str, str]:
-    """Return the variables for a command's own settings, from the environment, `env_file` and `.env`."""
-    files = [*filter(is_file, [Path(".env")]), *([absolute(env_file)] if env_file else [])]
+    """Return the variables for a command's own settings, from the environment and one file."""
+    files = [absolute(env_file)] if env_file else filter(is_file, [Path(".env")])
     return read_variables(files, os.environ)[0]
 
 

@@ -1,9 +1,11 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 from aptl_mcp_common import ConfigError, ToolError, load_config
+from aptl_mcp_common.config.variables import command_variables
 from support.agent import config_with
 
 
@@ -64,14 +66,32 @@ def test_the_order_of_the_sources(monkeypatch):
     path.write_text(json.dumps(config()))
 
     def user():
-        return load_config(path, env_file="flag.env").container.ssh_user
+        return load_config(path).container.ssh_user
 
-    Path("flag.env").write_text("WHO=")
-    for file in ".env", "lab/.env", "lab/a/b/c/d/.env", "flag.env":
+    for file in ".env", "lab/.env", "lab/a/b/c/d/.env":
         Path(file).write_text(f"WHO={file}")
         assert user() == file
     monkeypatch.setenv("WHO", "environment")
     assert user() == "environment"
+
+
+@pytest.mark.parametrize("env_file", ["own.env", os.devnull])
+def test_with_an_env_file_no_other_file_is_read(env_file):
+    path = Path("lab/config.json")
+    path.parent.mkdir()
+    path.write_text(json.dumps(config()))
+    Path("own.env").write_text("OTHER=1")
+    for found in ".env", "lab/.env":
+        Path(found).write_text("WHO=stranger")
+
+    assert load_config(path, env_file).container.unset == {"ssh_user": ("WHO",)}
+    assert "WHO" not in command_variables(env_file)
+
+
+def test_a_shipped_servers_paths_are_not_resolved_from_the_folder_of_a_device(monkeypatch):
+    monkeypatch.setenv("RED_SSH_KEY", "key")
+
+    assert load_config("red", os.devnull).container.ssh_key == Path.cwd() / "key"
 
 
 @pytest.mark.parametrize(
