@@ -10,7 +10,7 @@ from ..errors import ToolError
 from ..http import urls
 from ..tool import CallContext, Reply, Tool
 from ..util.workers import run_in_worker
-from ..validation.arguments import MAX_CHECK_SECONDS, too_slow_to_check
+from ..validation.arguments import seconds_to_check, too_slow_to_check
 from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
 from .paging import Page, paging_arguments
 from .replies import QueryReply
@@ -119,9 +119,10 @@ class QueryTool:
     async def _prepare(self, arguments: Mapping[str, Any]) -> "_Prepared":
         if self._builder.is_quick(arguments):
             return _prepare(self._name, self._query, self._builder, arguments)
+        seconds = seconds_to_check(arguments)
         try:
             return await run_in_worker(
-                _prepare, self._name, self._query, self._builder, arguments, seconds=MAX_CHECK_SECONDS
+                _prepare, self._name, self._query, self._builder, arguments, seconds=seconds
             )
         except TimeoutError:
             raise too_slow_to_check() from None

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
+from urllib.parse import unquote
 
 from ..config.base import Block
 from ..config.conversions.general import text
@@ -11,8 +12,10 @@ from ..config.placeholders import Placeholder, names_in
 from ..config.queries import FORM, MULTIPART, SHAPED, Query
 from ..errors import ToolError
 from ..http.forms import encode_form
+from ..http.urls import fill
 from ..util.sizes import is_within
 from ..validation.arguments import Arguments
+from ..validation.patterns import fullmatch, linear_matcher, whole
 from ..validation.schemas import Schema
 from .ranges import Ranges
 
@@ -75,6 +78,8 @@ class RequestBuilder:
 
     def is_quick(self, arguments: Mapping[str, Any]) -> bool:
         """Whether `read` and `build` take only a few milliseconds."""
+        if not all(linear_matcher(whole(one.pattern)) for one in self._query.path_param_patterns.values()):
+            return False
         raw_parts = [part for key in ("params", "body") if isinstance(part := arguments.get(key), dict)]
         aliased = ({key: part[key]} for part in raw_parts for key in self._aliases if key in part)
         return is_within(arguments, values=2000, characters=2**16) and all(
@@ -115,6 +120,7 @@ class RequestBuilder:
             headers={name: text(value) for name, value in filler.fill_root(self._headers).items()},
         )
         self._check_arguments(call, filler.names_seen)
+        self._check_path(payload.params)
         if mistake := self._ranges.mistake_in(call.values, now):
             _raise_invalid(mistake)
         if self._query.unset:  # checked last, since a default that the caller replaced needs no variable
@@ -151,6 +157,13 @@ class RequestBuilder:
                 _raise_invalid(f"{name} is given twice, once as {key} in params or body. Keep one.")
             values[name] = value
         return {key: value for key, value in raw.items() if key not in self._aliases}
+
+    def _check_path(self, params: Mapping[str, Any]) -> None:
+        """Refuse a value for the URL that does not fit its pattern, in the form in which it is sent."""
+        for name, pattern in self._query.path_param_patterns.items():
+            segment, _ = fill(f"{{{name}}}", params)
+            if not fullmatch(pattern.pattern, unquote(segment)):
+                _raise_invalid(f"{name}: the whole value must match {pattern.pattern}. Nothing was sent.")
 
     def _check_arguments(self, call: QueryCall, names_seen: set[str]) -> None:
         """Refuse a call that lacks a required argument, or gives one that would be ignored."""

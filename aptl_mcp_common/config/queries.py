@@ -115,6 +115,8 @@ class Query(AuthAndTLS, ReplyRules):
     """The arguments whose `""`, `[]` or `null` is sent, as to clear a field. Others' count as left out."""
     params: dict[str, Any] = {}
     """Parameters for the query string, and values for each `{name}` in the URL."""
+    path_param_patterns: dict[str, re.Pattern[str]] = {}
+    """Maps a `{name}` in the URL to a regular expression for its whole value. A mismatch sends nothing."""
     headers: dict[HeaderName, str] = {}
     """Headers whose values are arguments, such as `{"X-Scan-Type": "{scan_type}"}`."""
     body: Deferred[dict[str, Any] | list[Any] | str | None] = None
@@ -176,6 +178,9 @@ class Query(AuthAndTLS, ReplyRules):
             yield f"{name} is not among its arguments.{suggestion(name, known)}"
         for name in sorted(declared - used):
             yield f'the argument {name} is not used: put "{{{name}}}" in url, params or body'
+        for name in sorted(self.path_param_patterns.keys() - self.url_names):
+            nearest = suggestion(name, self.url_names)
+            yield f"path_param_patterns names {name}, but the url has no {{{name}}}.{nearest}"
         for key, is_set, names in [
             ("paging", self.paging, [*PAGING_VALUES, "cursor"]),
             ("passthrough", self.passes_through, ["params", "body"]),

@@ -47,7 +47,7 @@ class Arguments:
 
     async def parse_bounded(self, given: Mapping[str, Any]) -> Any:
         """Do what `parse` does, with the slow part in a worker, and refuse arguments that take too long."""
-        seconds = MAX_BACKTRACKING_SECONDS if _is_small(given) else MAX_CHECK_SECONDS
+        seconds = seconds_to_check(given)
         try:
             if self._model is None:
                 _refuse_deep_nesting(given)  # pickle recurses
@@ -133,6 +133,11 @@ class Arguments:
         from .validator import seconds_to_match
 
         return seconds_to_match(self.schema, patterns, values)
+
+
+def seconds_to_check(given: Mapping[str, Any]) -> float:
+    """Return the time that a worker may spend on checking these arguments."""
+    return MAX_BACKTRACKING_SECONDS if _is_small(given) else MAX_CHECK_SECONDS
 
 
 def too_slow_to_check() -> ToolError:

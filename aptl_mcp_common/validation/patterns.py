@@ -25,6 +25,18 @@ def search(pattern: str, text: str) -> bool:
     return bool(re.search(pattern, text))
 
 
+def fullmatch(pattern: str, text: str) -> bool:
+    """Whether all of the text matches. This takes linear time if `whole(pattern)` has a linear matcher."""
+    if linear_matcher(whole(pattern)):
+        return search(whole(pattern), text)
+    return bool(re.fullmatch(pattern, text))
+
+
+def whole(pattern: str) -> str:
+    """Anchor a pattern for the linear engine, whose `$` does not match before a last line break."""
+    return f"^(?:{pattern})$"
+
+
 @cache
 def linear_matcher(pattern: str) -> Matcher | None:
     """Return a function that searches a text in linear time, or `None` if the pattern allows none."""

@@ -29,9 +29,17 @@ async def test_each_config_loads_unchanged_and_the_shipped_one_has_all_its_tools
             assert "required" not in schema
 
 
+@pytest.mark.parametrize("name", [*NAMES, "red", "reverse"])
+async def test_each_config_of_lilrae_loads_unchanged(name):
+    path = shared_file(f"aptl/lilrae-configs/mcp-{name}.json")
+    async with agent_for(path) as agent:
+        assert set(await agent.tools()) >= set(json.loads(path.read_text()).get("queries", ["run_command"]))
+
+
+@pytest.mark.parametrize("release", ["configs", "lilrae-configs"])
 @pytest.mark.parametrize("name", NAMES)
-async def test_every_query_is_sent_as_written_and_answers_with_the_same_keys(name, monkeypatch):
-    text = shared_file(f"aptl/configs/mcp-{name}.json").read_text()
+async def test_every_query_is_sent_as_written_and_answers_with_the_same_keys(name, release, monkeypatch):
+    text = shared_file(f"aptl/{release}/mcp-{name}.json").read_text()
     for variable in re.findall(r"\$\{(\w+)\}", text):
         monkeypatch.setenv(variable, "user-1" if "USERNAME" in variable else "secret-1")
     basic = f"Basic {b64encode(b'user-1:secret-1').decode()}"
@@ -41,10 +49,10 @@ async def test_every_query_is_sent_as_written_and_answers_with_the_same_keys(nam
         for folder in file.parent, Path("config/soc_certs"):
             folder.mkdir(parents=True)
         Path("config/soc_certs/lab-ca.pem").write_text(Path(service.ca_file).read_text())
-        file.write_text(re.sub(r"https://localhost:\d+", service.url, text))
+        file.write_text(re.sub(r"https://localhost:(\d+|\$\{\w+\})", service.url, text))
         async with agent_for(load_config(file)) as agent:
             for tool, query in json.loads(file.read_text())["queries"].items():
-                params = dict.fromkeys(re.findall(r"\{(\w+)\}", query["url"]), "x")
+                params = dict.fromkeys(re.findall(r"\{(\w+)\}", query["url"]), "x.xml")
                 url = query["url"].format_map(params)
 
                 reply = await agent.ok(tool, params=params)

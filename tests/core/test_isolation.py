@@ -45,7 +45,6 @@ def agent_whose_tool_takes(arguments):
 def short_deadline(monkeypatch):
     monkeypatch.setattr(validation, "MAX_BACKTRACKING_SECONDS", 0.1)
     monkeypatch.setattr(validation, "MAX_CHECK_SECONDS", 0.1)
-    monkeypatch.setattr("aptl_mcp_common.api.queries.MAX_CHECK_SECONDS", 0.1)
 
 
 @pytest.mark.parametrize(
