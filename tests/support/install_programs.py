@@ -25,7 +25,7 @@ TIMEOUT_SECONDS = 600
 def is_wanted(package):
     if package.needs_outside_data and not SHARED.exists():
         return False
-    if package.npm or package.backport or "=" in package.conda:
+    if package.npm or package.unpacked or "=" in package.conda:
         return True
     return bool(package.conda) and not all(map(on_system, package.programs.split()))
 
@@ -36,6 +36,8 @@ def receipt_of(package):
 
 
 def is_installed(package):
+    if package.pip and "==" not in package.pip:
+        return False  # there may be a newer release
     receipt = receipt_of(package)
     return receipt.exists() and receipt.read_text() == package.download
 
@@ -48,6 +50,11 @@ async def install_from_conda(package, gateway):
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, package.folder, cache_dir=DOWNLOADS / "packages", show_progress=False)
+    if package.pip:
+        python = [package.folder / "bin/python", "-I"]  # -I hides the packages of the user's own Python
+        await run(
+            *python, "-m", "pip", "install", "-q", "--cache-dir", DOWNLOADS / "pip", *package.pip.split()
+        )
 
 
 async def install_from_npm(package):
@@ -60,8 +67,8 @@ async def install_from_npm(package):
     )
 
 
-async def unpack_backport(package):
-    """Download a package and the libraries that this machine lacks, with package lists of our own."""
+async def unpack_from_debian(package):
+    """Download packages and the libraries that this machine lacks, with package lists of our own."""
     system = platform.freedesktop_os_release()
     if system["ID"] != "debian":
         raise RuntimeError("it is downloaded only on Debian; install it with your own package manager")
@@ -73,7 +80,8 @@ async def unpack_backport(package):
         for part in ("lists/partial", "cache/archives/partial"):
             (folder / part).mkdir(parents=True)
         sources = folder / "sources.list"
-        sources.write_text(f"deb {mirror} {release} main\ndeb {mirror} {release}-backports main\n")
+        suites = [release, f"{release}-backports"] if package.from_backports else [release]
+        sources.write_text("".join(f"deb {mirror} {suite} main\n" for suite in suites))
         settings = {
             "Dir::Etc::sourcelist": sources,
             "Dir::Etc::sourceparts": "-",
@@ -83,8 +91,8 @@ async def unpack_backport(package):
         }
         apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
         await run(*apt, "update")
-        options = ["--download-only", "--reinstall", "--no-install-recommends", "-t", f"{release}-backports"]
-        await run(*apt, "install", *options, package.backport)
+        options = ["--download-only", "--reinstall", "--no-install-recommends", "-t", suites[-1]]
+        await run(*apt, "install", *options, *package.unpacked.split())
         for archive in folder.glob("cache/archives/*.deb"):
             await run("dpkg", "--extract", archive, package.folder)
 
@@ -111,7 +119,7 @@ async def install(package, gateway):
             if package.conda:
                 await install_from_conda(package, gateway)
             else:
-                await (install_from_npm(package) if package.npm else unpack_backport(package))
+                await (install_from_npm(package) if package.npm else unpack_from_debian(package))
     except Exception as error:  # rattler's errors share no base class
         shutil.rmtree(package.folder, ignore_errors=True)
         reason = str(error).strip().partition("\n")[0] or type(error).__name__

@@ -18,7 +18,7 @@ from .account import GID, IS_ROOT, UID, give_to_account
 from .outside import program
 from .programs import on_system
 
-_LIFETIME_SECONDS = 1800  # a container ends by itself if the tests are killed
+LIFETIME_SECONDS = 1800  # a container ends by itself if the tests are killed
 _PASSWD = "root:x:0:0::/root:/bin/bash\nanalyst:x:1000:1000::/home/analyst:/bin/bash\n"
 _GROUP = "root:x:0:\nanalyst:x:1000:\n"
 
@@ -38,7 +38,7 @@ class Podman:
 
     def run_container(self, name, *, check=True):
         options = ["--name", name, "--network", "none", "--env", "FROM_IMAGE=kept", "--rootfs", self.root]
-        return self("run", "--detach", *options, "sleep", str(_LIFETIME_SECONDS), check=check)
+        return self("run", "--detach", *options, "sleep", str(LIFETIME_SECONDS), check=check)
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def rootless_podman():
     podman = Podman(Path(tempfile.mkdtemp(prefix="aptl-podman-", dir="/tmp")))
     try:
         _write_programs(podman)
-        _write_root_filesystem(podman.root)
+        write_root_filesystem(podman.root)
         give_to_account(podman.folder)
         if (started := podman.run_container("lab", check=False)).returncode:
             pytest.skip(f"rootless podman cannot run a container here: {started.stderr.strip()[-300:]}")
@@ -95,7 +95,7 @@ def _write_programs(podman):
         (podman.bin / name).chmod(0o755)
 
 
-def _write_root_filesystem(root):
+def write_root_filesystem(root):
     """Copy BusyBox, bash and git, with their libraries. /bin/sh is dash, as on Debian and Kali."""
     for name in "bin", "etc", "root", "home/analyst", "tmp", "usr":
         (root / name).mkdir(parents=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("APTL_TEST_TOOLS") or _CACHE_HOME / "aptl-mcp-test").absolute()
 
-_CACHE_FOLDERS = ["bin", "sbin", "lib", "libexec", "node_modules/.bin", "usr/bin"]
+_CACHE_FOLDERS = ["bin", "sbin", "lib", "libexec", "node_modules/.bin", "usr/bin", "usr/sbin"]
 _SYSTEM_FOLDERS = [
     "/usr/local/sbin",
     "/usr/sbin",
@@ -38,10 +38,13 @@ class Package:
 
     Without a version, it is installed only where the machine lacks one of the programs.
     """
+    pip: str = ""
+    """It goes into the Python that `conda` names. Without a version, the newest is installed each time."""
     npm: str = ""
     debian: str = ""
-    backport: str = ""
-    """A package of Debian's backports. It is unpacked into the cache, as installing it starts a service."""
+    unpacked: str = ""
+    """Debian's packages that are unpacked into the cache, as installing them would start a service."""
+    from_backports: bool = False
     needs_outside_data: bool = False
     """Its tests all skip without the outside data, so it is not downloaded then."""
 
@@ -52,10 +55,15 @@ class Package:
     @property
     def download(self):
         """What `tox -e programs` downloads for it, if anything."""
-        return self.conda or self.npm or self.backport
+        return " ".join(filter(None, [self.conda, self.pip, self.npm, self.unpacked]))
 
 
 _CHECKERS = "@modelcontextprotocol/conformance@0.2.0-alpha.12 @modelcontextprotocol/inspector@2.12.0"
+_LILRAE, _LILRAE_RELEASE = (
+    ("lilrae-latest", "lilrae")
+    if os.environ.get("APTL_TEST_LILRAE") == "latest"
+    else ("lilrae", "lilrae==8.1.0")
+)
 
 PACKAGES = [
     Package("bash", "bash", conda="bash"),
@@ -64,21 +72,23 @@ PACKAGES = [
     Package("chromium", "chromium", debian="chromium"),
     Package("curl", "curl", debian="curl"),
     Package("dash", "dash", debian="dash"),  # conda-forge's `dash` is a web framework
+    Package("docker", "docker dockerd containerd", unpacked="docker.io containerd runc"),
     Package("dropbear", "dropbear dropbearkey", debian="dropbear-bin"),
     Package("fish", "fish", conda="fish"),
     Package("git", "git", conda="git"),
     Package("helm", "helm", conda="kubernetes-helm=4"),
     Package("iproute2", "ip", debian="iproute2"),
+    Package(_LILRAE, "aptl python3.12", conda="python=3.12 pip", pip=_LILRAE_RELEASE),
     Package("nginx", "nginx", conda="nginx=1"),
     Package("node", "node npm", conda="nodejs=22"),  # the conformance suite crashes on Node 20
     Package("nss_wrapper", "libnss_wrapper.so", conda="nss_wrapper=1"),
     # OpenSearch 2.19 cannot start on a later Java.
     Package("opensearch", "opensearch", conda="opensearch=2.19.1 openjdk=21", needs_outside_data=True),
-    Package("openssh", "sshd sftp-server ssh-add ssh-agent ssh-keygen", conda="openssh=10"),
+    Package("openssh", "sshd sftp-server ssh ssh-add ssh-agent ssh-keygen", conda="openssh=10"),
     Package("openssl", "openssl", conda="openssl"),
     Package("podman", "podman runc newuidmap", debian="podman runc uidmap"),
     Package("pwsh", "pwsh", conda="powershell=7"),
-    Package("suricata", "suricata", backport="suricata", needs_outside_data=True),
+    Package("suricata", "suricata", unpacked="suricata", from_backports=True, needs_outside_data=True),
     Package("tcsh", "tcsh", conda="tcsh"),
     Package("util-linux", "mount script setarch setpriv unshare", conda="util-linux"),
     Package("wine", "wine64 wineserver", debian="wine wine64"),
