@@ -14,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from ..redaction.arguments import TOO_DEEP
 from ..redaction.secrets import REDACTED
 from ..tool import CallFacts, RecordingPosition
+from ..util.forks import reset_after_fork
 from ..util.sizes import is_within
 from .excerpts import argument_fields, bounded_argument_fields, redacted_start
 
@@ -25,6 +26,7 @@ Outcome = Literal["started", "ok", "running", "failed", "refused", "cancelled"]
 
 # A generator of our own, because a host program may give the shared one a fixed seed.
 _random = random.Random()
+reset_after_fork(_random.seed)
 
 
 def random_id(digits: int) -> str:
@@ -87,6 +89,9 @@ class RecordedCall:
             self.recording = facts.recording
         if isinstance(facts.error, str) and not self.may_quote_a_secret():
             self.error = redacted_start(facts.error, _MAX_ERROR_LENGTH)
+
+    def seconds_since_start(self) -> float:
+        return max(0, time.time_ns() - self.began_ns) / 10**9
 
     def may_quote_a_secret(self) -> bool:
         """Tell whether the target's error may quote a secret argument, in a form that we do not recognise."""

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import tempfile
 import threading
 import time
@@ -11,12 +12,16 @@ from pathlib import Path
 
 from ..errors import ConfigError
 from ..util.files import create_private, make_private_folder, state_folder
+from ..util.forks import reset_after_fork
 from ..util.logs import logger
+from .budget import LOW_DISK_BYTES
 from .chain import chained, new_chain
 
 MAX_FILE_BYTES = 32 * 2**20
 SYNC_SECONDS = 1.0
 _MAX_FINAL_SYNC_SECONDS = 0.2
+_PROBE_BYTES = 4096
+"""A whole block, since a full disk still takes the few bytes that fit in the file's last block."""
 CHAINED_FILE_NAME = re.compile(r"calls-\d{8}T\d{6}Z-(?P<chain>[0-9a-f]{16})-(?P<number>\d{6,})\.jsonl")
 """Matches the names that `RecordFiles` gives. A file of format 1 has an id of 8 digits instead."""
 
@@ -46,14 +51,9 @@ class RecordFiles:
 
     def __init__(self) -> None:
         self.folder = record_folder()
-        self._last_link = new_chain()
-        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._last_link.chain}"
-        self._files_opened = 0
         self._descriptor: int | None = None
-        self._path = Path()
-        self._size = 0
-        self._last_write_failed = False
-        self._sync: _SyncThread | None = None
+        self._start_chain()
+        reset_after_fork(self._start_chain)
 
     def append(self, line: bytes) -> None:
         """Append a line of JSON to the chain. Raise `OSError` unless the whole line is written."""
@@ -64,26 +64,43 @@ class RecordFiles:
             self._sync = _SyncThread(self._path)
 
     def check(self) -> None:
-        """Raise `OSError` if no file can be opened, or if the last write failed and writing still fails."""
-        self._open_file()
-        if self._last_write_failed:
-            self._write(b"\n")
+        """Raise `OSError` if a line could not be written now."""
+        descriptor = self._open_file()
+        if self._failed_bytes or shutil.disk_usage(self.folder).free < LOW_DISK_BYTES:
+            self._write(b" " * max(self._failed_bytes, _PROBE_BYTES))
+            self._undo_write(descriptor)
 
     def close(self) -> None:
-        """Flush and close the current file. A later line opens a new one."""
+        """Flush and close the current file, or remove it if it is empty. A later line opens a new one."""
+        is_empty = self._descriptor is not None and not os.fstat(self._descriptor).st_size
         if sync := self._close_file():
             sync.join(_MAX_FINAL_SYNC_SECONDS)
+        if is_empty:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def _start_chain(self) -> None:
+        """Begin a chain in files of its own. A forked process must not continue that of its parent."""
+        self._sync: _SyncThread | None = None
+        self._close_file()
+        self._last_link = new_chain()
+        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._last_link.chain}"
+        self._files_opened = 0
+        self._path = Path()
+        self._size = 0
+        self._failed_bytes = 0
+        """The size of the last write, if it failed."""
 
     def _write(self, data: bytes) -> None:
         descriptor = self._open_file()
-        self._last_write_failed = True
+        self._failed_bytes = len(data)
         if os.write(descriptor, data) < len(data):
-            self._remove_partial_line(descriptor)
+            self._undo_write(descriptor)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._last_write_failed = False
+        self._failed_bytes = 0
 
-    def _remove_partial_line(self, descriptor: int) -> None:
-        """Undo a write that stopped halfway, which would otherwise look like a changed line."""
+    def _undo_write(self, descriptor: int) -> None:
+        """Remove what the last write added, so that it does not become the start of the next line."""
         try:
             os.ftruncate(descriptor, self._size)
         except OSError:  # the file is append-only, so the next line starts a new one

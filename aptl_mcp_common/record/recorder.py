@@ -4,15 +4,16 @@ import asyncio
 import math
 import os
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ToolError
+from ..errors import AptlError, ToolError
 from ..redaction.secrets import Secrets
 from ..tool import LOCAL_CALLER, CallFacts
 from ..util.logs import logger
 from . import switches
+from .backlog import backlog_of
 from .budget import RecordBudget
 from .calls import Outcome, RecordedCall, random_id, short_name
 from .files import RecordFiles, record_folder
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 COUNT_SECONDS = 10
 """How often the refusals that got no line of their own are recorded as a count."""
+RETRY_SECONDS = 1.0
+"""How often a server tries to write the lines that are waiting."""
 
 
 class Recorder:
@@ -35,6 +38,8 @@ class Recorder:
         self._secrets = secrets
         self._files = RecordFiles() if keeps_files else None
         self._budget = RecordBudget(record_folder())
+        self._backlog = backlog_of(record_folder())
+        self._retry: asyncio.TimerHandle | None = None
         self._unrecorded_refusals: Counter[str] = Counter()
         self.replies = ReplyExcerpts() if keeps_files and switches.is_on(switches.REPLIES) else None
         """Makes the excerpts of replies, if they are recorded."""
@@ -58,10 +63,14 @@ class Recorder:
                 retry_after_ms=math.ceil(wait * 1000),
             )
 
-    def write(self, call: RecordedCall) -> None:
-        """Append a line with the call's present state. Raise `ToolError` if it cannot be written.
+    def write(self, call: RecordedCall, *, essential: bool = False) -> None:
+        """Append a line with the call's present state.
 
-        A refused call is only counted once its caller's refusals are over their budget.
+        If that fails, the line of an essential call, or of one that is already in the record, is written
+        as soon as it can be. A refused call is only counted once its caller's refusals are over their budget.
+
+        Raises:
+            ToolError: The line cannot be written, and is not kept for later.
         """
         if not self._files:
             return
@@ -71,7 +80,7 @@ class Recorder:
                 asyncio.get_running_loop().call_later(COUNT_SECONDS, self._write_refusal_counts)
             self._unrecorded_refusals[call.caller] += 1
             return
-        size = self._append(call)
+        size = self._append_or_keep(call, essential=essential)
         if call.caller:
             self._budget.charge(call.caller, size, is_refusal=is_refusal)
 
@@ -94,27 +103,58 @@ class Recorder:
         self.end(call, span)
 
     def event(
-        self, name: str, caller: str | None, details: Mapping[str, Any], *, outcome: Outcome = "ok"
+        self,
+        name: str,
+        caller: str | None,
+        details: Mapping[str, Any],
+        *,
+        outcome: Outcome = "ok",
+        essential: bool = False,
     ) -> None:
-        """Record something that is not a tool call. Raise `ToolError` if it cannot be written.
+        """Record something that has happened, and is not a tool call.
 
         Args:
-            name: What happened, such as `access.add`.
+            name: What happened, such as `access.expire`.
             caller: Who did it.
             details: The line's `arguments`, which are cut and redacted as a call's are.
             outcome: How it ended.
+            essential: If the line cannot be written now, write it later instead of raising `ToolError`.
         """
-        if self._files:
+        with self._secrets.activate():
+            line = self._new_event(name, caller, details)
+            line.conclude(outcome, CallFacts(), 0)
+            self._append_or_keep(line, essential=essential)
+
+    @contextmanager
+    def action(
+        self, name: str, caller: str | None, details: Mapping[str, Any], *, essential: bool = False
+    ) -> Iterator[None]:
+        """Record an event as started, run the `with` block that does it, and record how that ended.
+
+        If the first line cannot be written, `ToolError` is raised and the block is not run, unless the
+        action is essential. The other arguments are those of `event`.
+        """
+        with self._secrets.activate():
+            line = self._new_event(name, caller, details)
+            self._append_or_keep(line, essential=essential)
+        outcome: Outcome = "cancelled"
+        facts = CallFacts()
+        try:
+            yield
+            outcome = "ok"
+        except Exception as error:
+            outcome, facts.error = "failed", _reason(error)
+            raise
+        finally:
             with self._secrets.activate():
-                trace_id = _trace_id(self._trace_context.read(), None)
-                line = RecordedCall(caller=caller, trace_id=trace_id, event=name, arguments=details)
-                line.conclude(outcome, CallFacts(), 0)
-                self._append(line)
+                line.conclude(outcome, facts, line.seconds_since_start())
+                self._append_or_keep(line, essential=True)
 
     def check(self) -> None:
-        """Raise `ToolError` if a line could not be written now."""
+        """Raise `ToolError` if a line could not be written now. This takes a few system calls."""
         if self._files:
             try:
+                self._backlog.write_with(self._append_line)
                 self._files.check()
             except OSError as error:
                 raise self._write_error(error) from None
@@ -123,6 +163,8 @@ class Recorder:
         """Flush the record. A later line opens a new file."""
         if self._files:
             self._write_refusal_counts()
+            self._write_backlog()
+            self._cancel_retry()
             self._files.close()
 
     async def close(self) -> None:
@@ -131,17 +173,54 @@ class Recorder:
         if self._telemetry:
             await self._telemetry.flush()
 
-    def _append(self, call: RecordedCall) -> int:
-        """Append the call's line, and return its size."""
+    def _new_event(self, name: str, caller: str | None, details: Mapping[str, Any]) -> RecordedCall:
+        trace_id = _trace_id(self._trace_context.read(), None)
+        return RecordedCall(caller=caller, trace_id=trace_id, event=name, arguments=details)
+
+    def _append_or_keep(self, call: RecordedCall, *, essential: bool) -> int:
+        """Append the call's line after those that are waiting, and return the size that was written."""
+        if not self._files:
+            return 0
+        try:
+            if self._backlog:
+                self._backlog.write_with(self._append_line)
+            return self._append_line(call)
+        except OSError as error:
+            refusal = self._write_error(error)
+        self._retry_later()
+        if not (essential or call.is_written):
+            if call.outcome != "started":  # such a call is refused, and that is counted
+                self._backlog.count_lost()
+            raise refusal
+        self._backlog.keep(call)
+        if essential and call.outcome != "started":  # the process may end before there is room
+            logger.warning("This line is not yet in the record: %s", call.line().decode().rstrip())
+        return 0
+
+    def _append_line(self, call: RecordedCall) -> int:
         assert self._files
         line = call.line()
-        try:
-            self._files.append(line)
-        except OSError as error:
-            raise self._write_error(error) from None
+        self._files.append(line)
         self._last_write_error = None
         call.is_written = True
         return len(line)
+
+    def _retry_later(self) -> None:
+        with suppress(RuntimeError):  # without a loop, the next line or `close_files` tries again
+            loop = asyncio.get_running_loop()
+            self._retry = self._retry or loop.call_later(RETRY_SECONDS, self._write_backlog)
+
+    def _cancel_retry(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+            self._retry = None
+
+    def _write_backlog(self) -> None:
+        self._cancel_retry()
+        try:
+            self._backlog.write_with(self._append_line)
+        except OSError:
+            self._retry_later()
 
     def _write_refusal_counts(self) -> None:
         counts, self._unrecorded_refusals = self._unrecorded_refusals, Counter()
@@ -151,8 +230,7 @@ class Recorder:
                 f"{count} more refused calls were not recorded, as this caller's refusals are over budget."
             )
             call.conclude("refused", CallFacts(error=reason), 0)
-            with suppress(ToolError):  # the error is logged
-                self._append(call)
+            self._append_or_keep(call, essential=True)
 
     def _write_error(self, error: OSError) -> ToolError:
         """Return the error for the caller. The cause is logged once, and not again for each call."""
@@ -166,13 +244,36 @@ class Recorder:
         )
 
 
-def record_event(name: str, details: Mapping[str, Any], *, caller: str = LOCAL_CALLER) -> None:
-    """Record what a command or a person did. Raise `ToolError` if it cannot be written."""
+def record_event(
+    name: str, details: Mapping[str, Any], *, caller: str | None = LOCAL_CALLER, essential: bool = False
+) -> None:
+    """Do what `Recorder.event` does, where there is no runtime."""
+    with _own_recorder() as recorder:
+        recorder.event(name, caller, details, essential=essential)
+
+
+@contextmanager
+def recorded_action(
+    name: str, details: Mapping[str, Any], *, caller: str | None = LOCAL_CALLER, essential: bool = False
+) -> Iterator[None]:
+    """Do what `Recorder.action` does, where there is no runtime."""
+    with _own_recorder() as recorder, recorder.action(name, caller, details, essential=essential):
+        yield
+
+
+@contextmanager
+def _own_recorder() -> Iterator[Recorder]:
     recorder = Recorder(Secrets())
     try:
-        recorder.event(name, caller, details)
+        yield recorder
     finally:
         recorder.close_files()
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}."
+    return str(error) if isinstance(error, AptlError) else f"{type(error).__name__}: {error}"
 
 
 def _trace_id(exercise: Mapping[str, Any], span: "Span | None") -> str:
