@@ -110,6 +110,7 @@ class Authenticator:
         for member in self._members.values():
             if member.env_file_changed():
                 self._update(member, member.grant)
+                self._hold_queued_work()
             if member.caller.refusal or self.file_error:  # it cannot use its sessions, so they are not idle
                 for _, session in self._lab.catalog.sessions_of(member.caller.name):
                     session.restart_idle_timer()
@@ -126,6 +127,7 @@ class Authenticator:
             if self.file_error != str(error):
                 logger.error("The access file's callers are refused until it is fixed. %s", error)
             self.file_error = str(error)
+            self._hold_queued_work()
             return
         self.file_error = None
         if grants != self.grants and not is_recorded(grants):
@@ -145,10 +147,17 @@ class Authenticator:
             if name not in self._members:
                 assert self.file
                 caller = Caller(name, tools=set(), limits=self._limits)
+                caller.pause.refresh = self.refresh
                 self._members[name] = Member(caller, grant, self._lab, self.file)
                 self._update(self._members[name], grant)
             elif grant != self._members[name].grant:
                 self._update(self._members[name], grant)
+        self._hold_queued_work()
+
+    def _hold_queued_work(self) -> None:
+        """Hold back the queued work of each caller whose calls are refused, and let the others' go on."""
+        for member in self._members.values():
+            member.caller.pause.switch(bool(member.caller.refusal or self.file_error))
 
     def _update(self, member: Member, grant: Grant) -> None:
         self._on_change(member.caller, member.apply(grant, read_only=self._read_only))
@@ -157,6 +166,7 @@ class Authenticator:
         caller = member.caller
         self._on_change(caller, caller.revoke(self._lab.catalog))
         self._lab.catalog.set_own_configs(caller.name, {})
+        caller.pause.switch(False)  # its work is stopped, and must not wait for ever to find that out
         del self._members[caller.name]
         if has_expired:
             with suppress(ToolError):  # the access ends either way, and the recorder logs its failure

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
+import anyio
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..config.models import Config
@@ -49,9 +50,10 @@ def debrief_tool(served: ServedExercise, configs: Iterable[Config]) -> Tool:
             raise ToolError(f"siem must be one of: {', '.join(siems)}.{suggestion(name, siems)}")
         work = (served.current(), record_folder(), siems[name], arguments, context.reply_limit)
         try:
-            return await run_in_worker(_reply, *work, seconds=_MAX_SECONDS)
+            with anyio.fail_after(_MAX_SECONDS):  # the wait behind other debriefs counts too
+                return await run_in_worker(_reply, *work, seconds=_MAX_SECONDS, lane="long")
         except TimeoutError:
-            raise ToolError(f"The debrief takes more than {_MAX_SECONDS} s. Run aptl-mcp debrief.") from None
+            raise ToolError(f"The debrief was not ready in {_MAX_SECONDS} s. Run aptl-mcp debrief.") from None
 
     description = "Read the exercise's debrief so far: what red did, what was detected, and blue's findings."
     return Tool("debrief", description, debrief, arguments=ReadDebrief, read_only=True)

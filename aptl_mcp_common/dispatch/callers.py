@@ -10,6 +10,7 @@ import anyio
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
 from ..util.budgets import RateLimit
+from ..util.pauses import Pause, current_pause
 from .catalog import Catalog, Entry
 from .limits import BURST_SECONDS, Limits
 
@@ -45,6 +46,8 @@ class Caller:
         self.is_instructor = False
         self.refusal: str | None = None
         """If set, each of its calls is refused with this message. It keeps its shells."""
+        self.pause = Pause()
+        """Holds back the work that it has queued, while its calls are refused."""
         self.gated_tools: Set[str] = frozenset()
         """The full names of the tools that it needs approval for, beyond those that all callers do."""
         self.identity: object = None
@@ -65,9 +68,11 @@ class Caller:
         """Count the block as a running call. If the caller loses that tool, the block ends early."""
         with anyio.CancelScope() as scope:
             self.running[scope] = tool
+            token = current_pause.set(self.pause)
             try:
                 yield
             finally:
+                current_pause.reset(token)
                 del self.running[scope]
 
     def allowed_tools(self, catalog: Catalog) -> dict[str, Entry]:

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 import anyio
 import anyio.from_thread
@@ -28,7 +28,15 @@ from .budgets import RateLimit, Slots, current_caller
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
+Lane = Literal["quick", "usual", "long"]
+"""Each lane has workers of its own, so that no work waits behind work of a slower kind.
+
+`quick` is for work that never takes more than a moment, whatever its input, and that small calls need.
+`long` is for work that reads a whole record or catalogue.
+"""
+
 MAX_WORKERS = 4
+WORKERS_BY_LANE: dict[Lane, int] = {"quick": 2, "usual": MAX_WORKERS, "long": 2}
 MAX_THREADS = 3
 DEFAULT_SECONDS = 60
 IDLE_SECONDS = 120
@@ -38,37 +46,40 @@ _START_SECONDS = 60
 _SECONDS_BETWEEN_PAUSES = 0.001
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.worker_process import serve; serve()"
 
-_slots: RunVar[Slots] = RunVar("worker_slots")
+_slots: dict[Lane, RunVar[Slots]] = {lane: RunVar(f"{lane}_worker_slots") for lane in WORKERS_BY_LANE}
 _thread_slots: RunVar[Slots] = RunVar("thread_slots")
-_idle: list["_Worker"] = []
+_idle: dict[Lane, list["_Worker"]] = {lane: [] for lane in WORKERS_BY_LANE}
 # These threads only move pickles through pipes. Pickle releases the GIL after each 64 KiB that it moves.
-_threads = ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="worker-pipe")
+_threads = ThreadPoolExecutor(sum(WORKERS_BY_LANE.values()), thread_name_prefix="worker-pipe")
 _loop_time: defaultdict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=0.5, burst=0.02))
 
 
 async def run_in_worker(
-    function: Callable[[*Arguments], T], *arguments: *Arguments, seconds: float = DEFAULT_SECONDS
+    function: Callable[[*Arguments], T],
+    *arguments: *Arguments,
+    seconds: float = DEFAULT_SECONDS,
+    lane: Lane = "usual",
 ) -> T:
     """Return `function(*arguments)` from a worker process, or raise what it raised.
 
     The function must be importable, and its arguments and result must suit pickle. The active secrets
-    are active there too. A caller has one worker at a time, which is killed if this task is cancelled.
+    are active there too. A caller has one worker of a lane at a time. It is killed if this task is cancelled.
 
     Raises:
         TimeoutError: The function ran for more than `seconds`. Waiting for a worker does not count.
         ToolError: No worker could be started, or it died.
     """
-    if not (slots := _slots.get(None)):
-        _slots.set(slots := Slots(per_caller=1, total=MAX_WORKERS))
+    if not (slots := _slots[lane].get(None)):
+        _slots[lane].set(slots := Slots(per_caller=1, total=WORKERS_BY_LANE[lane]))
     async with slots.one():
-        worker = _take_worker()
+        worker = _take_worker(lane)
         try:
             result, error = await worker.run((function, arguments, active_secrets(), seconds), seconds)
         except BaseException:
             worker.stop()
             raise
-        worker.idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, _stop_if_idle, worker)
-        _idle.append(worker)
+        worker.idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, _stop_if_idle, worker, lane)
+        _idle[lane].append(worker)
     if error:
         raise error
     return cast(T, result)
@@ -121,8 +132,9 @@ def with_pauses(items: Iterable[T]) -> Iterator[T]:
 @atexit.register
 def stop_idle_workers() -> None:
     """Stop the workers that have nothing to do. Later work starts new ones."""
-    while _idle:
-        _idle.pop().stop()
+    for idle in _idle.values():
+        while idle:
+            idle.pop().stop()
 
 
 class _Worker:
@@ -172,9 +184,9 @@ class _Worker:
             pass
 
 
-def _take_worker() -> _Worker:
-    while _idle:
-        worker = _idle.pop()
+def _take_worker(lane: Lane) -> _Worker:
+    while _idle[lane]:
+        worker = _idle[lane].pop()
         if worker.idle_timer:
             worker.idle_timer.cancel()
         if worker.process.poll() is None:
@@ -186,7 +198,7 @@ def _take_worker() -> _Worker:
         raise ToolError(f"The server cannot start a worker process ({error.strerror}).") from None
 
 
-def _stop_if_idle(worker: _Worker) -> None:
-    if worker in _idle:
-        _idle.remove(worker)
+def _stop_if_idle(worker: _Worker, lane: Lane) -> None:
+    if worker in _idle[lane]:
+        _idle[lane].remove(worker)
         worker.stop()

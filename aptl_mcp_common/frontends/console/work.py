@@ -5,7 +5,7 @@ from typing import Literal, TypeVar, TypeVarTuple
 
 from ...errors import ToolError
 from ...util.budgets import current_caller
-from ...util.workers import run_in_worker
+from ...util.workers import Lane, run_in_worker
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -19,7 +19,8 @@ async def in_worker(
     """Return `function(*arguments)`. Each queue has one worker, so a long report holds up no other page."""
     token = current_caller.set(f"console {queue}")
     try:
-        return await run_in_worker(function, *arguments, seconds=MAX_SECONDS)
+        lane: Lane = "long" if queue == "reports" else "usual"
+        return await run_in_worker(function, *arguments, seconds=MAX_SECONDS, lane=lane)
     except TimeoutError:
         raise ToolError(
             f"This takes more than {MAX_SECONDS} s. Narrow it down, or use the command line."
