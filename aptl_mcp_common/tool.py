@@ -4,7 +4,7 @@ import math
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pydantic import BaseModel
 
@@ -112,6 +112,13 @@ class Tool:
     """Whether a successful reply is also sent as MCP structured content."""
     conceal: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     """Redacts a call's arguments for the record and the hook. It gets them before they are validated."""
+    sends: Sequence[str] | None = None
+    """The requests of a config's Python tool, as `PUT /rules/{id}` or `PUT manager:/rules/{id}`.
+
+    The tool needs approval if another that sends one of them does. If this is not set, it may send any.
+    """
+    only_stops: bool = False
+    """Whether all that the tool does is to stop something. It then runs even if it cannot be recorded."""
 
 
 def with_facts_from_reply(tool: Tool) -> Tool:
@@ -152,6 +159,13 @@ class LimitedResource:
     """The error message for a caller that is at its limit. `{limit}` stands for the number."""
 
 
+class Effect(Protocol):
+    """Something that a tool can do, such as sending a certain request."""
+
+    def can_do(self, gated: object) -> bool:
+        """Return whether this is a way to have the effect `gated`, which may be of any other class."""
+
+
 @dataclass(frozen=True)
 class Toolset:
     """The tools that one block of a config provides, and how to release what they hold."""
@@ -174,5 +188,7 @@ class Toolset:
     """Takes a caller's name before its call to any tool of the server, and may raise `ToolError`."""
     gated_with: Mapping[str, Collection[str]] = field(default_factory=dict)
     """If the tool of a key needs approval, so do the tools of its value, since they can do the same."""
+    effects: Callable[[], Mapping[str, Sequence[Effect]]] = dict
+    """Returns the effects of its tools, by name. A gate on one tool holds for all that can do the same."""
     sessions: Callable[[str], Sequence[Any]] | None = None
     """Takes a caller's name, and returns its open shell sessions, for an instructor to see."""

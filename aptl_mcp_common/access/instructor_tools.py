@@ -80,6 +80,7 @@ def instructor_toolset(
             end_session,
             arguments=EndSession,
             idempotent=True,
+            only_stops=True,
         ),
     ]
     if exercise:

@@ -77,7 +77,8 @@ class Member:
         caller.tools = {entry.name for entry in granted if any(map(entry.matches, grant.tools))}
         caller.read_only = grant.read_only or read_only
         caller.is_instructor = grant.instructor
-        caller.gated_tools = catalog.gated_by(grant.approve)
+        # On its own targets, the server's patterns may cover other tools than on the shared ones.
+        caller.gated_tools = catalog.gated_by([*catalog.approve, *grant.approve], caller.name)
         caller.identity = [grant.token_sha256, self._values]
         self._warn_of_mistakes()
         after = caller.allowed_tools(catalog)
@@ -108,7 +109,7 @@ class Member:
         warnings = {
             f"{name} needs approval for {pattern}, but no tool here matches that."
             for pattern in self.grant.approve
-            if not catalog.gated_by([pattern])
+            if not catalog.gated_by([pattern], name)
         }
         if not (self.caller.tools or self.grant.instructor):
             warnings.add(f"{name} has no tool here. The servers are: {', '.join(self._lab.servers)}.")

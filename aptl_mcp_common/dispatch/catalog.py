@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ..blocks import kinds_in
 from ..config.models import Config
 from ..errors import ConfigError, Problem, UnusableToolsError, suggestion
-from ..tool import LimitedResource, Tool, Toolset
+from ..tool import Effect, LimitedResource, Tool, Toolset
 from ..util.logs import log_fault, logger
 from ..util.waiting import in_background
 from ..validation.arguments import Arguments
@@ -90,7 +91,8 @@ class Catalog:
         if only:
             self._keep_only(only)
         self.require_matches(pattern for pattern in approve if not self.gated_by([pattern]))
-        self._approve = approve
+        self.approve = approve
+        """The patterns for the tools that every caller needs approval for."""
         self.gated_tools = self.gated_by(approve)
         """The full names of the tools that every caller needs approval for."""
 
@@ -142,7 +144,7 @@ class Catalog:
         # A config that has one of the names keeps it, since the operator did not ask for these tools.
         for problem in self._add(config, [(tool, toolset) for tool in toolset.tools]):
             logger.warning("%s: %s", config.server.name, problem)
-        self.gated_tools = self.gated_by(self._approve)
+        self.gated_tools = self.gated_by(self.approve)
 
     def require_matches(self, patterns: Iterable[str]) -> None:
         """Raise `ConfigError` for a pattern that matches no tool, since it is probably a typo."""
@@ -153,15 +155,29 @@ class Catalog:
                 hint = suggestion(pattern, names) or " `aptl-mcp tools` lists them."
                 raise ConfigError(f"No tool matches {pattern!r}.{hint}")
 
-    def gated_by(self, patterns: Sequence[str]) -> set[str]:
-        """Return the full names of the tools that need approval if those that match the patterns do."""
+    def gated_by(self, patterns: Sequence[str], caller: str | None = None) -> set[str]:
+        """Return the full names of the tools that need approval if those that match the patterns do.
+
+        Those are also the tools that can do the same: on the caller's own targets, if one is named.
+        """
+        if not patterns:
+            return set()
         gated = {name for name, entry in self.entries.items() if any(map(entry.matches, patterns))}
         # A tool that is not offered counts too, or leaving it out would open the other ways to do the same.
-        for config, toolset in self._toolsets:
-            prefix = config.server.tool_prefix
+        effects: dict[str, Sequence[Effect]] = {}
+        gated_effects: dict[str, Sequence[Effect]] = {}
+        for config, toolset in self._toolsets_of(caller):  # a caller's own come last, and so replace others
+            for tool, its_effects in toolset.effects().items():
+                effects[name := _full_name(config, tool)] = its_effects
+                if any(_matches(pattern, name, tool) for pattern in patterns):
+                    gated_effects[name] = its_effects
             for name, others in toolset.gated_with.items():
-                if any(_matches(pattern, f"{prefix}_{name}", name) for pattern in patterns):
-                    gated |= {f"{prefix}_{other}" for other in others}
+                if any(_matches(pattern, _full_name(config, name), name) for pattern in patterns):
+                    gated |= {_full_name(config, other) for other in others}
+        wanted = list(chain.from_iterable(gated_effects.values()))
+        for name in effects.keys() - gated:
+            if any(effect.can_do(other) for effect in effects[name] for other in wanted):
+                gated.add(name)
         return gated & self.entries.keys()
 
     def sessions_of(self, caller: str) -> list[tuple[str, Any]]:
@@ -190,15 +206,14 @@ class Catalog:
         own = [pair for tools in self._own.values() for pair in tools.toolsets]
         await asyncio.gather(_close([toolset for _, toolset in (*self._toolsets, *own)]), *self._closing)
 
-    def _toolsets_of(self, caller: str) -> list[tuple[Config, Toolset]]:
+    def _toolsets_of(self, caller: str | None) -> list[tuple[Config, Toolset]]:
         return self._toolsets + self._own[caller].toolsets if caller in self._own else self._toolsets
 
     def _add(self, config: Config, tools: Sequence[tuple[Tool, Toolset]]) -> Iterator[str]:
         """Add the config's tools, except those that it disables, and yield each problem found."""
         disabled, names = set(config.server.disabled_tools), set()
         for tool, toolset in tools:
-            # The tools of a remote server have no prefix of ours.
-            name = "_".join(filter(None, [config.server.tool_prefix, tool.name]))
+            name = _full_name(config, tool.name)
             names |= {name, tool.name}
             if name in disabled or tool.name in disabled:
                 continue
@@ -229,6 +244,10 @@ class Catalog:
             )
         if name in self.entries:
             raise ValueError(f"{self.entries[name].config.server.name} already has one of that name")
+
+
+def _full_name(config: Config, tool: str) -> str:
+    return "_".join(filter(None, [config.server.tool_prefix, tool]))  # a remote server has no prefix of ours
 
 
 def _matches(pattern: str, *names: str) -> bool:
