@@ -6,7 +6,9 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    command: [serve, red, wazuh, --http, "0.0.0.0:8000", --allow-host, "localhost,127.0.0.1,mcp", --record-sessions]
+    # --protected-network states that no token crosses a network that others can read. Clients come through the port
+    # below or from the `default` network, and never over the lab's.
+    command: [serve, red, wazuh, --http, "0.0.0.0:8000", --protected-network, --allow-host, "localhost,127.0.0.1,mcp", --record-sessions]
     environment:
       APTL_MCP_ACCESS_FILE: /state/access.json
       RED_SSH_HOST: ${RED_SSH_HOST:?the name or address of Kali on the lab's network}
@@ -40,7 +42,8 @@ services:
   chat:
     profiles: [chat]
     image: aptl-mcp:0.1.0
-    command: [chat, --http, "0.0.0.0:8000", --allow-host, chat]
+    # It publishes no port, and only Open WebUI and the server share its network.
+    command: [chat, --http, "0.0.0.0:8000", --protected-network, --allow-host, chat]
     environment:
       MCP_URL: http://mcp:8000/mcp
       MCP_SERVER_TOKEN:

@@ -83,6 +83,11 @@ def http_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--tls-key", type=EXISTING_FILE, help="The certificate's key, if it is in a separate file."
         ),
+        click.option(
+            "--protected-network",
+            is_flag=True,
+            help="State that a proxy or the network protects plain HTTP, to serve it beyond loopback.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -100,6 +105,7 @@ def http_settings(address: str, flags: Mapping[str, Any], **more: Any) -> "HttpS
         allow_origins=flags["allow_origin"],
         tls_cert=flags["tls_cert"],
         tls_key=flags["tls_key"],
+        protected_network=flags["protected_network"],
         **more,
     )
 

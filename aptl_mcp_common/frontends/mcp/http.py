@@ -37,6 +37,7 @@ async def serve_http(
     allow_origins: Sequence[str] = (),
     tls_cert: str | PathLike[str] | None = None,
     tls_key: str | PathLike[str] | None = None,
+    protected_network: bool = False,
     read_only: bool = False,
     limits: Limits | None = None,
     on_listening: Callable[[str], object] = print_url,
@@ -54,6 +55,8 @@ async def serve_http(
         allow_origins: Origins of web pages that may call it.
         tls_cert: A PEM certificate chain, to serve HTTPS.
         tls_key: The certificate's key, unless `tls_cert` holds it.
+        protected_network: State that a proxy or the network protects plain HTTP. Without this or
+            `tls_cert`, only a loopback address is served.
         read_only: Offer only the tools that read, and refuse a call to any other.
         limits: The limits for each caller.
         on_listening: Gets the server's URL once clients can connect. By default it is printed to stderr.
@@ -69,6 +72,7 @@ async def serve_http(
         allow_origins=allow_origins,
         tls_cert=Path(tls_cert) if tls_cert else None,
         tls_key=Path(tls_key) if tls_key else None,
+        protected_network=protected_network,
         read_only=read_only,
         limits=limits or Limits(),
     )

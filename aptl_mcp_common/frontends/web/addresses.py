@@ -2,7 +2,8 @@
 
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from ipaddress import ip_address
 from typing import NamedTuple, Self
 
@@ -39,15 +40,24 @@ class Addresses:
         if not bound or bound.port is None:
             raise ConfigError(f"--http takes HOST:PORT, such as 127.0.0.1:8000 or [::1]:8000, not {address}.")
         self.bound = bound
+        self._family = socket.AF_INET6 if ":" in bound.host else socket.AF_INET
         self.origins = {_parse_origin(one) for one in _split_at_commas(origins)}
         self._hosts = {_parse_host(one) for one in _split_at_commas(hosts)}
 
+    def require_loopback(self) -> None:
+        """Raise `ConfigError` if another machine could connect, because the server has no TLS."""
+        with self._as_config_error():
+            found = socket.getaddrinfo(*self.bound, self._family, socket.SOCK_STREAM)
+        if not all(ip_address(address[0]).is_loopback for *_, address in found):
+            raise ConfigError(
+                f"On {self.bound}, tokens would cross the network in the clear. Give --tls-cert and "
+                f"--tls-key, or listen on 127.0.0.1:{self.bound.port}. If a proxy with TLS, a VPN or the "
+                "network itself protects this port, say so with --protected-network."
+            )
+
     def listen(self) -> socket.socket:
-        family = socket.AF_INET6 if ":" in self.bound.host else socket.AF_INET
-        try:
-            listener = socket.create_server(self.bound, family=family, backlog=2048)
-        except (OSError, UnicodeError) as error:
-            raise ConfigError(f"Cannot listen on {self.bound}: {error}.") from None
+        with self._as_config_error():
+            listener = socket.create_server(self.bound, family=self._family, backlog=2048)
         # Accepted connections inherit this option. Without it, a body is sent 40 ms after its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
@@ -66,6 +76,13 @@ class Addresses:
         if given.host == "localhost" and ip_address(local_ip).is_loopback:
             return True
         return given in self._hosts or (given.host, None) in self._hosts
+
+    @contextmanager
+    def _as_config_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f"Cannot listen on {self.bound}: {error}.") from None
 
 
 def _split_at_commas(options: Iterable[str]) -> list[str]:

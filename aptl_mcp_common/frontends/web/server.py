@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
@@ -21,7 +20,6 @@ from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits
 from ...errors import ConfigError, ToolError
 from ...runtime import Runtime
-from ...util.logs import logger
 from ...util.signals import on_stop_signal
 from .addresses import Addresses
 from .application import Application
@@ -51,6 +49,7 @@ class HttpSettings:
     allow_origins: Sequence[str] = ()
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    protected_network: bool = False
     read_only: bool = False
     limits: Limits = field(default_factory=Limits)
 
@@ -77,6 +76,8 @@ class HttpServer:
         self._runtime = runtime
         self._addresses = Addresses(settings.address, settings.allow_hosts, settings.allow_origins)
         self._tls = _tls_context(settings.tls_cert, settings.tls_key)
+        if not (self._tls or settings.protected_network):
+            self._addresses.require_loopback()
         token = settings.token
         if token is None:
             token = command_variables(runtime.env_file).get(settings.token_variable)
@@ -155,9 +156,7 @@ class HttpServer:
                     await asyncio.sleep(0.02)
 
     def _announce(self, listener: socket.socket, on_listening: Callable[[str], object]) -> None:
-        host, port = listener.getsockname()[:2]
-        if not (self._tls or ip_address(host).is_loopback):
-            logger.warning("Tokens cross the network in the clear, unless a proxy adds TLS. See --tls-cert.")
+        port = listener.getsockname()[1]
         origin = f"{'https' if self._tls else 'http'}://{self._addresses.bound._replace(port=port)}"
         for front_end in self._front_ends:
             on_listening(origin + front_end.path)

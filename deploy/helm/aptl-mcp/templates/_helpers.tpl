@@ -1,7 +1,16 @@
 {{/* Each helper takes a dict: root is the chart's context, and name and server are one entry of servers. */}}
 
+{{/*
+A Service's name must start with a letter and hold no dot, which a release's name need not.
+The digest keeps lab.v2 apart from lab-v2.
+*/}}
 {{- define "aptl.name" -}}
-{{ .root.Release.Name | trunc 30 | trimSuffix "-" }}-{{ .name }}
+{{- $release := .root.Release.Name }}
+{{- $prefix := $release | trunc 30 | trimSuffix "-" }}
+{{- if not (regexMatch "^[a-z][a-z0-9-]*$" $prefix) }}
+{{- $prefix = printf "aptl-%s-%s" ($release | replace "." "-" | trunc 19) ($release | sha256sum | trunc 5) }}
+{{- end }}
+{{- $prefix }}-{{ .name }}
 {{- end }}
 
 {{- define "aptl.labels" -}}

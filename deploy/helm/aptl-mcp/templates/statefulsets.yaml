@@ -49,6 +49,8 @@ spec:
             - /etc/aptl-mcp/config/config.json
             {{- end }}
             - --http=0.0.0.0:8000
+            # The Service is of the type ClusterIP, and an Ingress must have TLS.
+            - --protected-network
             - {{ include "aptl.hosts" $this | print "--allow-host=" | quote }}
             {{- range $.Values.allowOrigins }}
             - {{ print "--allow-origin=" . | quote }}
