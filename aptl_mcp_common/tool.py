@@ -117,8 +117,6 @@ class Tool:
 
     The tool needs approval if another that sends one of them does. If this is not set, it may send any.
     """
-    only_stops: bool = False
-    """Whether all that the tool does is to stop something. It then runs even if it cannot be recorded."""
 
 
 def with_facts_from_reply(tool: Tool) -> Tool:
@@ -190,5 +188,7 @@ class Toolset:
     """If the tool of a key needs approval, so do the tools of its value, since they can do the same."""
     effects: Callable[[], Mapping[str, Sequence[Effect]]] = dict
     """Returns the effects of its tools, by name. A gate on one tool holds for all that can do the same."""
+    essential: Collection[str] = ()
+    """Names of the tools that run even while the record cannot be written. Their lines are written later."""
     sessions: Callable[[str], Sequence[Any]] | None = None
     """Takes a caller's name, and returns its open shell sessions, for an instructor to see."""

@@ -80,7 +80,6 @@ def instructor_toolset(
             end_session,
             arguments=EndSession,
             idempotent=True,
-            only_stops=True,
         ),
     ]
     if exercise:
@@ -93,4 +92,4 @@ def instructor_toolset(
         is_withheld = tool == "debrief" and exercise and exercise.current().teams_of(caller)
         return is_instructor(caller) and not is_withheld
 
-    return Toolset(tools, is_offered=is_offered)
+    return Toolset(tools, is_offered=is_offered, essential=("list_sessions", "end_session"))
