@@ -14,6 +14,7 @@ from ..diagnostics.report import Report
 from ..redaction.secrets import Secrets
 from ..util.waiting import ChangeNotifier
 from .filesystem import FileSystem, FileSystemOpener
+from .recording_ids import reserve_recording_id
 from .sinks import Sink, discard
 
 POSIX_SHELLS = ("bash", "sh")
@@ -182,6 +183,10 @@ class Transport(ABC):
             ToolError: The target cannot be reached, or refused to start the program.
         """
 
+    def recording_id_for(self, session_id: str) -> str:
+        """Return the id under which a session's new shell is recorded. It never overwrites a recording."""
+        return reserve_recording_id(session_id)
+
     def open_files(self, fallback: FileSystemOpener) -> AbstractAsyncContextManager[FileSystem]:
         """Open the target's files. A transport with a file protocol of its own overrides this.
 
@@ -199,6 +204,9 @@ class Transport(ABC):
         Raises:
             StepFailedError: A step failed.
         """
+
+    async def settle(self) -> None:  # noqa: B027 - few transports have anything to wait for
+        """Wait for what must follow the end of the last program, before `close` cuts the connections."""
 
     @abstractmethod
     async def close(self) -> None:
