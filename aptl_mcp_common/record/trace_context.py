@@ -7,6 +7,13 @@ from typing import Any
 
 from ..util.file_watch import FileWatch
 
+GIVEN_TRACE = "APTL_MCP_ADMITTED_RUN_ID"
+
+
+def given_trace_id() -> str | None:
+    """Return the trace id that the environment gives. It outranks the file, which is then never written."""
+    return os.environ.get(GIVEN_TRACE) or None
+
 
 def trace_context_path() -> Path:
     return Path(os.environ.get("APTL_STATE_DIR") or ".aptl", "trace-context.json").expanduser()
@@ -27,9 +34,12 @@ class TraceContextFile:
     def __init__(self) -> None:
         self._watch = FileWatch(trace_context_path().absolute())
         self._context: dict[str, Any] = {}
+        self._given = given_trace_id()
 
     def read(self) -> dict[str, Any]:
         """Return its content. The file is parsed again only if it has changed."""
+        if self._given:
+            return {"trace_id": self._given}
         if self._watch.changed():
             self._context = read_trace_context(self._watch.path)
         return self._context
