@@ -297,3 +297,28 @@ async def test_a_config_with_several_containers_serves_them_all(server_of):
 async def test_a_container_that_is_switched_off_says_so(server):
     async with agent_for(config_with(containers={"box": server.container(enabled=False)})) as agent:
         assert "containers.box.enabled" in (await agent.fails("run_command", command="true"))["error"]
+
+
+@on_bash
+@pytest.mark.parametrize("shown", [{}, {"screen": True}, {"lines": 1}], ids=["output", "screen", "lines"])
+async def test_waiting_for_new_output_does_not_match_what_was_reported(agent, gate, shown):
+    async def found(timeout=30_000):
+        arguments = {"wait_for": "READY", "only_new": True, "timeout": timeout, **shown}
+        return (await agent.ok("get_session_output", session_id="b", **arguments))["found"]
+
+    await agent.ok("background_session", session_id="b")
+    # The second match begins in output that has been returned, and ends in new output.
+    command = f"printf 'READY REA'; {gate.wait}; printf DY; read line"
+    await agent.ok("session_command", session_id="b", command=command)
+    assert [await found(), await found(timeout=50)] == [True, False]
+    gate.open()
+    assert [await found(), await found(timeout=50)] == [True, False]
+    assert (await agent.ok("get_session_output", session_id="b", wait_for="READY"))["found"]
+
+
+@on_bash
+async def test_a_wait_says_when_its_text_may_have_left_the_buffer(agent):
+    await agent.ok("session_command", session_id="s", command="echo READY; seq 200000")
+    reply = await agent.ok("get_session_output", session_id="s", wait_for="READY", wait=True, lines=1)
+    assert not reply["found"]
+    assert "were not searched" in reply["notes"][0]

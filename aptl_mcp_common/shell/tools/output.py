@@ -38,6 +38,10 @@ SearchText = Annotated[str, Field(min_length=1, max_length=1000)]
 
 _MAX_MATCHES = 100
 _MAX_UNSEARCHED_BYTES = 32 * 2**10
+_UNSEARCHED_NOTE = (
+    "{} bytes of earlier output were no longer in the session's buffer, so they were not searched. "
+    "To search all of a command's output, pass search to read_output."
+)
 
 
 class GetSessionOutput(InSession):
@@ -55,7 +59,7 @@ class GetSessionOutput(InSession):
     """Maximum wait in milliseconds. No command is stopped."""
     screen: ShowScreen = False
     only_new: bool = False
-    """Skip output already returned."""
+    """Skip output already returned, in wait_for too."""
     last_state: LastState = False
 
 
@@ -162,6 +166,11 @@ async def _wait_in_session(
 ) -> Reply:
     """Wait as `wait` and `wait_for` ask, and return the reply's keys about that wait."""
     wanted, search_from, found = (arguments.wait_for or "").encode(), state.search_from, False
+    if arguments.only_new:  # a match may begin in old output, as long as it ends in new output
+        search_from = max(search_from, max(state.read_up_to, state.found_up_to) - len(wanted) + 1)
+    unsearched = session.transcript.start - max(
+        search_from, session.transcript.start - session.transcript.dropped
+    )
     # If the session is idle from the start, the text can still come from a job in its background.
     stop_when_idle = arguments.wait or not wanted or any(not job.finished for job in session.jobs)
 
@@ -191,6 +200,10 @@ async def _wait_in_session(
         finally:
             session.on_transcript.remove(search_if_behind)
         session.touch()
+    if found:
+        state.found_up_to = session.transcript.size
+    elif wanted and unsearched > 0:
+        notes.append(_UNSEARCHED_NOTE.format(unsearched))
     return with_notes({"found": found} if wanted else {}, notes)
 
 

@@ -30,6 +30,8 @@ class SessionState:
     """The transcript offset at which `wait_for` starts to search. Earlier output belongs to earlier calls."""
     read_up_to: int = 0
     """The transcript offset up to which replies have returned the output. What follows it is new."""
+    found_up_to: int = 0
+    """The transcript offset up to which `wait_for` has reported a match, even in a reply with no output."""
     last_seen_running: Job | None = None
     """The job that was running, according to the latest reply."""
     tracked_jobs: list[tuple[str, Job]] = field(default_factory=list)
