@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from ..channels.base import Target
 from ..channels.sinks import Sink, discard
 from ..errors import ToolError
+from ..util.pauses import is_paused, wait_while_paused
 from ..util.waiting import ChangeNotifier
 from .drivers.process_table import ChannelProcesses
 from .output.capture import Capture
@@ -18,6 +19,10 @@ MAX_COMMAND_BYTES = 4 * 2**20
 UNCONFIRMED = "It could not be confirmed that all of its processes ended."
 _STOP_TIMEOUT = 5  # this many seconds after a stop, the job finishes even if the target does not answer
 _MAX_RESULT_CHARACTERS = 2**21
+
+
+class CallerPausedError(Exception):
+    """A job was about to start during its caller's pause. Nothing was sent, so it can be tried again."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +78,11 @@ class Job:
         """What a one-shot command may have left running, once it has ended without being stopped."""
         self._timer: asyncio.TimerHandle | None = None
         self._preparation: asyncio.Timeout | None = None
+        self._timeout = timeout
+        self.deadline: float | None = None
+        """When the job times out, on the event loop's clock."""
         if timeout is not None:
-            self._timer = asyncio.get_running_loop().call_later(timeout, self._time_out, timeout)
+            self._time_out_after(timeout)
 
     @asynccontextmanager
     async def preparing(self) -> AsyncIterator[None]:
@@ -88,10 +96,29 @@ class Job:
             self._preparation = None
 
     def start(self) -> None:
-        """Mark the job as started, just before its command is sent. This raises if it has already failed."""
+        """Mark the job as started, just before its command is sent.
+
+        This raises the job's failure if it has one, and `CallerPausedError` if it must not start yet.
+        """
         if self.failure:
             raise self.failure
+        if not self.started and is_paused():
+            raise CallerPausedError
         self.started = True
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Keep the time that the block takes from counting towards the timeout."""
+        if self.deadline is None or self.finished or self.stop_reason:
+            yield
+            return
+        left = self.deadline - asyncio.get_running_loop().time()
+        self._cancel_timer()
+        try:
+            yield
+        finally:
+            if not (self.finished or self.stop_reason):
+                self._time_out_after(left)
 
     def write_stdout(self, data: bytes) -> None:
         self._write(self.stdout, data)
@@ -173,6 +200,11 @@ class Job:
             self.last_output_at = time.monotonic()
             self.on_output(data)
 
+    def _time_out_after(self, seconds: float) -> None:
+        assert self._timeout is not None
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._time_out, self._timeout)
+        self.deadline = self._timer.when()
+
     def _time_out(self, timeout: float) -> None:
         self.timed_out = True
         waiting = "" if self.started else ", waiting for a connection or for an earlier command"
@@ -186,6 +218,14 @@ class Job:
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+
+async def sit_out_pause(*jobs: Job) -> None:
+    """Wait until the caller's pause is over. The wait uses up none of these jobs' timeouts."""
+    with ExitStack() as clocks:
+        for job in jobs:
+            clocks.enter_context(job.clock_stopped())
+        await wait_while_paused()
 
 
 def _check_command(command: str) -> None:

@@ -15,7 +15,7 @@ from ..util.logs import log_fault, logger, redact_in_logs
 from ..util.waiting import in_background
 from .drivers.process_table import ChannelProcesses
 from .drivers.selection import run_once
-from .job import DEFAULT_TIMEOUT, UNCONFIRMED, CommandResult, Job
+from .job import DEFAULT_TIMEOUT, UNCONFIRMED, CallerPausedError, CommandResult, Job, sit_out_pause
 from .machine import Machine
 from .output.asciicast import Cast, sessions_are_recorded
 from .session import DEFAULT_IDLE_TIMEOUT, PersistentSession
@@ -142,6 +142,7 @@ class ShellManager:
         self._log_unfinished("Could not end")
         machines, self._machines = self._machines.values(), {}
         if machines:
+            await asyncio.gather(*(one.transport.settle() for one in machines))
             await asyncio.wait([in_background(one.close()) for one in machines], timeout=_DISCONNECT_TIMEOUT)
 
     def machine(self, target: Target) -> Machine:
@@ -176,7 +177,7 @@ class ShellManager:
     ) -> None:
         self._running[recording_id] = machine
         try:
-            await _run_and_finish(runner(machine, job, recording_id), job)
+            await _run_and_finish(_run_unless_paused(runner, machine, job, recording_id), job)
         finally:
             self._running.pop(recording_id, None)
         if job.leftovers and job in self._abandoned:  # it ended by itself just as it was stopped
@@ -228,6 +229,17 @@ class ShellManager:
         """Make `close` wait for this task."""
         self._pending_tasks.add(task)
         task.add_done_callback(self._pending_tasks.discard)
+
+
+async def _run_unless_paused(runner: Runner, machine: Machine, job: Job, recording_id: str) -> None:
+    """Run a job. If its caller was paused while it waited for the target, try again after the pause."""
+    attempt_id = recording_id
+    while True:
+        with suppress(CallerPausedError):
+            return await runner(machine, job, attempt_id)
+        async with job.preparing():
+            await sit_out_pause(job)
+        attempt_id = fresh_id(recording_id)  # the first attempt may have started a shell
 
 
 async def _run_and_finish(running: Coroutine[Any, Any, None], job: Job) -> None:

@@ -4,17 +4,18 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
-from ..channels.recording_ids import reserve_recording_id
 from ..errors import ToolError
 from ..redaction.secrets import redact
 from ..util.logs import log_fault, logger
+from ..util.pauses import is_paused
 from ..util.waiting import ChangeNotifier, in_background
 from ..util.workers import run_on_loop
 from .drivers.base import OutputSinks, Shell
 from .drivers.selection import new_shell
-from .job import DEFAULT_TIMEOUT, CommandResult, Job
+from .job import DEFAULT_TIMEOUT, CallerPausedError, CommandResult, Job, sit_out_pause
 from .machine import Machine
 from .output.asciicast import Cast
 from .output.capture import Tail
@@ -209,10 +210,15 @@ class PersistentSession:
                     if promised and shell.folder != promised:
                         self._fail_jobs_after_move(promised)
                         break
+                if is_paused():
+                    async with job.preparing():
+                        await sit_out_pause(*self.jobs)
+                    continue
                 self.mirror.redacted_command(mirrored)
                 if self.cast:
                     self.cast.redacted_command(shown)
-                await self._run_in_shell(shell, job)
+                with suppress(CallerPausedError):
+                    await self._run_in_shell(shell, job)
         except ToolError as failure:
             if job.started:  # the queued jobs rely on shell state that is now lost
                 for waiting in list(self.jobs)[1:]:
@@ -278,7 +284,7 @@ class PersistentSession:
             self._machine, OutputSinks(late=self._on_late_output, terminal=self._on_terminal_output)
         )
         try:
-            await shell.start(reserve_recording_id(self.id), self._folder)
+            await shell.start(self._machine.transport.recording_id_for(self.id), self._folder)
         except BaseException:
             self._retire(shell)
             raise

@@ -9,7 +9,8 @@ from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...util.budgets import Slots
 from ...util.logs import logger
-from ..job import Job
+from ...util.pauses import is_paused
+from ..job import Job, sit_out_pause
 from ..machine import Machine
 from ..manager import ShellManager
 from .names import path_to_text
@@ -73,7 +74,7 @@ class FileOperation:
         for may_retry in (True, False):
             files = None
             try:
-                async with self._slots.one() if self._slots else nullcontext(), self._open(machine) as files:
+                async with self._turn(), self._open(machine) as files:
                     try:
                         return await self._work(files)
                     finally:
@@ -85,6 +86,16 @@ class FileOperation:
                     break
         self._was_interrupted = True
         raise ToolError(f"The connection to {machine.target.address} was lost. The next call reconnects.")
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Wait for a slot, and for the end of any pause. A paused caller holds no slot."""
+        while True:
+            async with self._slots.one() if self._slots else nullcontext():
+                if not is_paused():
+                    yield
+                    return
+            await sit_out_pause(self.job)
 
     @asynccontextmanager
     async def _open(self, machine: Machine) -> AsyncIterator[RemoteFiles]:
