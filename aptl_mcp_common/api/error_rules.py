@@ -11,7 +11,9 @@ from ..config.queries import Query
 from ..errors import ToolError
 from ..http.responses import Response, redacted_data, shortened
 from ..redaction.secrets import active_secrets
+from ..tool import Reply
 from ..util.replies import to_json
+from .known_faults import failure_in, gaps_in
 
 _PAGE_OR_BROKEN_JSON = re.compile(r"\s*(<!doctype html|<html|<head|<body|[{\[])", re.IGNORECASE)
 _TEXT_TYPE = re.compile("text/plain|csv|xml|yaml", re.IGNORECASE)
@@ -27,8 +29,10 @@ def apply_error_rules(
     """
     evaluator = Evaluator(response.data, arguments, response.headers)
     try:
-        failure = _first_reason([one.error for one in rules], evaluator)
-        warning = " ".join(filter(None, (_first_reason([one.partial], evaluator) for one in rules)))
+        failures = (evaluator.value_of(one.error) for one in rules if one.error)
+        failure = _message(next(filter(None, failures), None) or failure_in(response.data))
+        warnings = [evaluator.value_of(one.partial) for one in rules if one.partial]
+        warning = _warning([*warnings, gaps_in(response.data)])
     except ToolError as error:
         raise error_with_response(str(error), response) from None
     if failure:
@@ -91,14 +95,30 @@ def _why_no_answer(query: Query, response: Response, warning: str) -> str:
     return f"{said} {advice}; if this lasts, the operator should check the service and its URL in the config."
 
 
-def _first_reason(expressions: list[str | None], evaluator: Evaluator) -> str:
-    """Return a message made from the first expression that gives a value, or else an empty string."""
-    for expression in filter(None, expressions):
-        if found := evaluator.value_of(expression):
-            # Redacted before it is cut, as half a secret would not be recognised.
-            sentences = dict.fromkeys(_sentences(active_secrets().redact_within(found)))
-            return shortened(" ".join(sentences)) or "No reason was given."
-    return ""
+def _message(reason: Any) -> str:
+    """Return a message made from what a rule gave, or an empty string if it gave nothing."""
+    if not reason:
+        return ""
+    # Redacted before it is cut, as half a secret would not be recognised.
+    sentences = dict.fromkeys(_sentences(active_secrets().redact_within(reason)))
+    return shortened(" ".join(sentences)) or "No reason was given."
+
+
+def _warning(reasons: list[Any]) -> str:
+    """Join the messages. A config's rule may say what is also found without it, which is then said once."""
+    return " ".join(dict.fromkeys(filter(None, map(_message, reasons))))
+
+
+def with_warning(reply: Reply, warning: str) -> Reply:
+    """Return the reply marked as partial. The warning comes before the data, where a cut does not reach."""
+    joined = " ".join(filter(None, [reply.get("warning"), warning]))
+    head = {key: value for key, value in reply.items() if key not in ("data", "warning")}
+    return {
+        **head,
+        "partial": True,
+        "warning": joined,
+        **({"data": reply["data"]} if "data" in reply else {}),
+    }
 
 
 def _sentences(reason: Any) -> Iterator[str]:

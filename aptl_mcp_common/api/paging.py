@@ -104,7 +104,7 @@ class Page:
         limit: int,
     ) -> dict[str, Any]:
         """Return `head` with the items that fit in `limit`, and a cursor to the first one left out."""
-        total = self._total(response)
+        total = self.total(response)
         # Go encodes an empty list as null.
         if items is None and (total == 0 or response.value_of("@") is None):
             items = []
@@ -135,7 +135,8 @@ class Page:
             return {"partial": True, "warning": warning}
         return {"next_cursor": str(cursor)} if cursor else {}
 
-    def _total(self, response: Evaluator) -> int | None:
+    def total(self, response: Evaluator) -> int | None:
+        """Return the number of items on all pages, if the service gives it."""
         total = str(response.value_of(self._paging.total)) if self._paging.total else ""
         return int(total) if total.isdecimal() else None
 

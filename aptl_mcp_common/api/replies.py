@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config.api import ReplyRules, ResponseType
-from ..config.expressions import Evaluator
 from ..config.queries import Query
+from ..config.shape_names import ShapeEvaluator
 from ..errors import ToolError
 from ..http.responses import Response, holds_secrets, redacted_data
 from ..redaction.secrets import Secrets
 from ..tool import Reply
-from .error_rules import apply_error_rules, error_with_response
+from .error_rules import apply_error_rules, error_with_response, with_warning
 from .paging import Page
 from .requests import QueryCall
 
@@ -47,10 +47,11 @@ class QueryReply:
             raise error_with_response(
                 "The service's response is not JSON. Check its URL in the config.", response
             )
-        evaluator = Evaluator(response.data, self.call.values, response.headers)
+        evaluator = ShapeEvaluator(response.data, self.call.values, response.headers)
         redact = secrets.redact_within if holds_secrets(secrets, response) else lambda value: value
         try:
             data = evaluator.value_of(shape) if shape else response.data
+            head = self._with_names_checked(head, data, evaluator)
             if self.query.flat:
                 return head | _check_flat(redact(data))
             if self.page:
@@ -58,6 +59,22 @@ class QueryReply:
             return head | {"data": redact(data)}
         except ToolError as error:
             raise error_with_response(str(error), response) from None
+
+    def _with_names_checked(
+        self, head: dict[str, Any], data: Any, evaluator: ShapeEvaluator
+    ) -> dict[str, Any]:
+        """Refuse a result that a misspelt name has left empty, and warn if one has cost it a column."""
+        query = self.query
+        # A service that counts no matches may leave out its empty list.
+        if not query.shape or (self.page and self.page.total(evaluator) == 0):
+            return head
+        if not (misspelling := evaluator.misspelling_in(query.shape, data)):
+            return head
+        message = self.secrets.redact(misspelling.message)
+        # A request that may have changed something has succeeded, whatever becomes of its reply.
+        if misspelling.loses_all and (query.read_only or query.paging or query.method == "GET"):
+            raise ToolError(message)
+        return dict(with_warning(head, message))
 
 
 def api_call_reply(

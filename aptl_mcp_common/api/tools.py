@@ -7,7 +7,9 @@ from typing import Any
 from ..config.models import Config
 from ..tool import CallContext, Reply, Tool, Toolset
 from ..util.logs import logger
+from .effects import requests_of
 from .factories import tools_from
+from .known_faults import with_manager_advice
 from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool
 from .replies import api_call_reply
 from .requests import raw_body
@@ -41,9 +43,14 @@ def api_toolset(config: Config) -> Toolset:
     tools = [QueryTool(name, config.queries, services).tool() for name in config.queries]
     with config.secrets.activate():  # a factory's error may quote a secret
         tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
-    tools = tools or [_api_call(config, services), _api_info(config, services)]
+    tools = [*map(with_manager_advice, tools or [_api_call(config, services), _api_info(config, services)])]
     origins = {tool.name: origin_of(config, tool.name) for tool in tools}
-    return Toolset(tools, close=services.close, target=lambda tool, arguments, caller: origins[tool])
+    return Toolset(
+        tools,
+        close=services.close,
+        target=lambda tool, arguments, caller: origins[tool],
+        effects=partial(requests_of, config, tools),
+    )
 
 
 def _api_call(config: Config, services: Services) -> Tool:

@@ -63,7 +63,7 @@ class Evaluator(TreeInterpreter):
 
     def value_of(self, expression: str) -> Any:
         try:
-            return self.visit(_parse(expression), self._data)
+            return self.visit(parse(expression), self._data)
         except (ValueError, TypeError, OverflowError):  # the library's message quotes the whole value
             raise ToolError("The service's response is not in the form that the config expects.") from None
 
@@ -71,12 +71,15 @@ class Evaluator(TreeInterpreter):
         """Evaluate a node. Path steps are the most common, so they are handled here to save three calls."""
         kind = node["type"]
         if kind == "field":
-            return value.get(node["value"]) if isinstance(value, dict) else None
+            return self.field(node, value) if isinstance(value, dict) else None
         if kind == "subexpression":
             for step in node["children"]:
                 value = self.visit(step, value)
             return value
         return getattr(self, "visit_" + kind)(node, value)
+
+    def field(self, node: Any, value: dict[str, Any]) -> Any:
+        return value.get(node["value"])
 
     def visit_multi_select_dict(self, node: Any, value: Any) -> Any:
         """Build an object without its null values, which would only use up the agent's context."""
@@ -90,7 +93,8 @@ class Evaluator(TreeInterpreter):
 
 
 @cache
-def _parse(expression: str) -> Any:
+def parse(expression: str) -> Any:
+    """Return the expression's syntax tree, which is the same object each time."""
     return jmespath.compile(expression).parsed
 
 
@@ -104,14 +108,14 @@ def _calls_in(node: Any) -> Iterator[Any]:
 
 def arguments_read_by(*expressions: str | None) -> set[str]:
     """Return the names that the expressions pass to `arg()`."""
-    calls = [call for expression in expressions if expression for call in _calls_in(_parse(expression))]
+    calls = [call for expression in expressions if expression for call in _calls_in(parse(expression))]
     names = [call["children"][0] for call in calls if call["value"] == "arg"]
     return {str(name["value"]) for name in names if name["type"] == "literal"}
 
 
 def _validate(expression: str) -> str:
     try:
-        calls = list(_calls_in(_parse(expression)))
+        calls = list(_calls_in(parse(expression)))
     except JMESPathError as error:
         place = getattr(error, "lex_position", 0)
         raise ValueError(

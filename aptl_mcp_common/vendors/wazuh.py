@@ -73,7 +73,16 @@ def create_detection_rule(client: ServerClient) -> list[Tool]:
 def test_log(client: ServerClient) -> list[Tool]:
     """Return the tool that runs a log line through the manager's rules."""
     description = "Show how the rule files decode and match one log line. Needs no restart; raises no alert."
-    return [Tool("test_log", description, _LogTester(client).run, arguments=_TEST_ARGUMENTS, read_only=True)]
+    return [
+        Tool(
+            "test_log",
+            description,
+            _LogTester(client).run,
+            arguments=_TEST_ARGUMENTS,
+            read_only=True,
+            sends=["PUT manager:/logtest"],
+        )
+    ]
 
 
 def _rule_writer(name: str, next_step: str, client: ServerClient) -> Tool:
@@ -96,7 +105,9 @@ def _rule_writer(name: str, next_step: str, client: ServerClient) -> Tool:
         "Write detection rules, to a new file unless filename is given. To change a rule, overwrite its "
         f"file: a second file does not replace it. {next_step}"
     )
-    return Tool(name, description, run, arguments=_WRITE_ARGUMENTS)
+    return Tool(
+        name, description, run, arguments=_WRITE_ARGUMENTS, sends=["PUT manager:/rules/files/{filename}"]
+    )
 
 
 async def _upload(client: ServerClient, params: dict[str, Any], xml: str) -> Response:

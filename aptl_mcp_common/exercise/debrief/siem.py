@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from ...api.known_faults import gaps_in_search
 from ...api.services import Services
 from ...config.models import Config
 from ...config.queries import Query
@@ -119,10 +120,8 @@ async def _fetch_page(services: Services, query: Query, body: dict[str, Any]) ->
                 raise
             body["size"] = max(1, body["size"] // 4)
             continue
-        if page.get("timed_out") or page.get("terminated_early"):
-            raise ToolError("It timed out, so results are missing.")
-        if page["_shards"].get("failed"):
-            raise ToolError("Some shards failed, so results are missing.")
+        if gaps := list(gaps_in_search(page)):
+            raise ToolError(f"{services.secrets.redact(' '.join(gaps)).rstrip('.:')}.")
         return page
 
 

@@ -1,0 +1,92 @@
+"""Finds the faults that OpenSearch and Wazuh's manager report in their own ways, whatever the config says.
+
+Each service is known by the keys of its response, so that a lab's own config needs no rule for them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..errors import ToolError
+from ..http.responses import next_step
+from ..tool import CallContext, Reply, Tool
+
+_NO_RESTART = (
+    "The manager was not restarted, and waiting will not help: wazuh-execd takes no commands, as active "
+    "response is disabled in the manager's ossec.conf or that daemon has stopped. The operator restarts it "
+    "with `/var/ossec/bin/wazuh-control restart`, and sets <disabled>no</disabled> in <active-response>."
+)
+_MANAGER_ADVICE = {
+    1017: "If the manager is restarting, which takes up to 90 seconds, try again after that. If this lasts, "
+    "the operator should read /var/ossec/logs/ossec.log.",
+    1901: _NO_RESTART,
+    1902: _NO_RESTART,
+    3021: "The manager gave up waiting, but the work may still finish. Check that before you repeat it.",
+}
+
+
+def failure_in(data: Any) -> list[Any]:
+    """Return the reasons why Wazuh's manager did nothing of what was asked, if that is what it says."""
+    return _manager_reasons(data, outcome=1)
+
+
+def gaps_in(data: Any) -> list[Any]:
+    """Return the reasons why a response holds only part of what was asked for."""
+    return [*gaps_in_search(data), *_manager_reasons(data, outcome=2)]
+
+
+def gaps_in_search(data: Any) -> Iterator[str]:
+    """Yield the reasons why OpenSearch's answer to a search or a count does not cover all its records."""
+    if not isinstance(data, dict):
+        return
+    if "took" in data and isinstance(answers := data.get("responses"), list):
+        for answer in answers:
+            yield from gaps_in_search(answer)
+    # The answer to a write also has `_shards`, where one that is missing is only a replica.
+    if not (isinstance(data.get("hits"), dict) or ("count" in data and "_shards" in data)):
+        return
+    if data.get("timed_out") is True or data.get("terminated_early") is True:
+        yield "The search timed out or was cut short, so results are missing. Narrow it and try again"
+    match data.get("_shards"):
+        case {"failed": int(failed)} as shards if failed:
+            yield "Some shards failed, so results are missing:"
+            match shards.get("failures"):
+                case [{"reason": {"reason": str(reason)}}, *_]:
+                    yield reason
+        # A shard that no node holds, as after a restart, is counted as neither successful nor failed.
+        case {"total": int(total), "successful": int(answered)} if answered < total:
+            yield (
+                f"Only {answered} of {total} shards answered, so results are missing. After a restart of the "
+                "indexer, try again in a minute. If this lasts, the operator should check /_cluster/health"
+            )
+    match data.get("_clusters"):
+        case {"skipped": int(skipped)} if skipped:
+            yield "A remote cluster did not answer, so results are missing"
+
+
+def _manager_reasons(data: Any, outcome: int) -> list[Any]:
+    match data:
+        case {"error": int(code), "data": {"affected_items": list(), "failed_items": list(failed)}}:
+            errors = [one.get("error") for one in failed if isinstance(one, dict)]
+            reasons = [
+                [one.get("message"), one.get("remediation")] for one in errors if isinstance(one, dict)
+            ]
+            return [data.get("message"), *reasons] if code == outcome else []
+    return []
+
+
+def with_manager_advice(tool: Tool) -> Tool:
+    """Wrap a tool, so that an error 500 of Wazuh's manager ends with the next step for its own cause."""
+
+    async def run(arguments: Any, context: CallContext) -> Reply:
+        try:
+            return await tool.handler(arguments, context)
+        except ToolError as error:
+            match error.details:
+                case {"status": 500, "data": {"title": str(), "error": int(code)}} if code in _MANAGER_ADVICE:
+                    error.args = (
+                        str(error).removesuffix(next_step(500)).rstrip() + f" {_MANAGER_ADVICE[code]}",
+                    )
+            raise
+
+    return replace(tool, handler=run)
