@@ -134,11 +134,13 @@ class AuthAndTLS(Block):
     auth: Annotated[Auth, Field(discriminator="type")] | None = None
     """How to authenticate to the service."""
     verify_ssl: Deferred[bool | Literal["if_ca_given"]] = True
-    """Whether to verify the service's certificate. `if_ca_given` does so only if `ca_cert_path` is set."""
+    """Whether to verify the service's certificate. Without a CA file, `if_ca_given` pins the first one."""
     ca_cert_path: Deferred[Annotated[LocalPath | None, Blank]] = None
     """A PEM file with the only certificates to trust. By default, the system's CAs are trusted."""
     tls_server_name: Deferred[Annotated[str | None, Blank]] = None
     """The name to expect in the service's certificate. By default, the URL's host."""
+    protected_network: Deferred[bool] = False
+    """States that a tunnel or a private network protects `http://` traffic, so credentials may be in it."""
 
 
 class ReplyRules(Block):
@@ -153,7 +155,7 @@ class ReplyRules(Block):
 
 
 class SetupWarning(Block):
-    """A warning for the operator, given at the start and by `doctor` if one value is set without another."""
+    """Two values of which the first must not be set without the second, such as a key and its address."""
 
     if_set: Annotated[Secret | None, Blank]
     """A value such as `${API_KEY:-}`. It is never shown."""
@@ -178,10 +180,12 @@ class Api(AuthAndTLS, ReplyRules):
     """Milliseconds that a call may take, from waiting for a connection to the response's last byte."""
     max_response_bytes: Deferred[Positive] = DEFAULT_MAX_RESPONSE_BYTES
     """The largest response to accept, before and after decompression. A larger one fails the call."""
+    pin_file: Deferred[Annotated[LocalPath | None, Blank]] = None
+    """The file of the certificates that `if_ca_given` pins. By default, one in the state folder."""
     advice: dict[Annotated[str, Field(pattern=r"^[45][0-9][0-9]$")], str] = {}
     """Maps an HTTP status to the next step that its error names, in place of the general advice."""
     warning: SetupWarning | None = None
-    """A warning that the credentials may go to the wrong service. While it applies, `doctor` sends none."""
+    """Says when the credentials may go to the wrong service. While it applies, calls fail with its text."""
 
     @property
     def setup_warning(self) -> str | None:

@@ -80,19 +80,23 @@ class _Connection:
     connection gets its own pool. Using the transport directly also rules out cookies, redirects and proxies.
     """
 
-    def __init__(self, context: ssl.SSLContext) -> None:
+    def __init__(self, tls: TLSPolicy, context: ssl.SSLContext) -> None:
+        self._tls = tls
         limits = httpx.Limits(max_connections=1, keepalive_expiry=None)
         self._transport = httpx.AsyncHTTPTransport(verify=context, trust_env=False, limits=limits)
         self._socket: Any = None
         self.idle_since = 0.0
         self.reused = False
 
-    async def send(self, request: Request, server_name: str | None) -> httpx.Response:
+    async def send(self, request: Request) -> httpx.Response:
         async def trace(event: str, info: Mapping[str, Any]) -> None:
             if event == "connection.connect_tcp.started":
                 self.reused = False
             elif event == "connection.connect_tcp.complete":
                 self._socket = info["return_value"]
+            elif event == "connection.start_tls.complete" and self._tls.pins:
+                peer = info["return_value"].get_extra_info("ssl_object")
+                await self._tls.check_pin(request.url, peer.getpeercert(True))
             elif event == "http11.send_request_headers.started":
                 request.sent = True
 
@@ -102,7 +106,7 @@ class _Connection:
             request.url,
             headers=encode_headers(request.headers),
             content=request.content,
-            extensions={"trace": trace, "sni_hostname": server_name},
+            extensions={"trace": trace, "sni_hostname": self._tls.server_name},
         )
         return await self._transport.handle_async_request(outgoing)
 
@@ -142,6 +146,7 @@ class Connections:
         self._tls = tls
         self._max_bytes = max_response_bytes
         self._context: ssl.SSLContext | None = None
+        self._loading = anyio.Lock(fast_acquire=True)
         self._slots = _new_slots()
         self._idle: list[_Connection] = []
 
@@ -156,7 +161,7 @@ class Connections:
                 except (httpx.NetworkError, httpx.RemoteProtocolError):
                     if not (request.read_only and connection.reused):
                         raise
-                return await self._exchange(self._new_connection(), request)
+                return await self._exchange(await self._new_connection(), request)
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[StreamedResponse]:
@@ -170,13 +175,13 @@ class Connections:
             with self._translating_errors(request):
                 connection = await self._acquire(request)
                 try:
-                    response = await connection.send(request, self._tls.server_name)
+                    response = await connection.send(request)
                 except (httpx.NetworkError, httpx.RemoteProtocolError):
                     if not (request.read_only and connection.reused):
                         raise
                     await connection.close()
-                    connection = self._new_connection()
-                    response = await connection.send(request, self._tls.server_name)
+                    connection = await self._new_connection()
+                    response = await connection.send(request)
             async with aclosing(self._chunks(response, request)) as chunks:
                 yield StreamedResponse(response.status_code, response.headers, chunks)
             if response.is_closed:
@@ -203,16 +208,18 @@ class Connections:
         everything = _AllServices.current()
         everything.services.add(self)
         await everything.close_surplus()
-        return self._new_connection()
+        return await self._new_connection()
 
-    def _new_connection(self) -> _Connection:
-        self._context = self._context or self._tls.context()
-        return _Connection(self._context)
+    async def _new_connection(self) -> _Connection:
+        async with self._loading:  # the system's CAs take long to read, so that is done once, off the loop
+            context = self._context or await anyio.to_thread.run_sync(self._tls.context)
+            self._context = context
+        return _Connection(self._tls, context)
 
     async def _exchange(self, connection: _Connection, request: Request) -> RawResponse:
         idle = self._idle  # `close` replaces this list, which is how a busy connection learns of it
         try:
-            response = await connection.send(request, self._tls.server_name)
+            response = await connection.send(request)
             content = await self._read(response, request)
         except BaseException:
             await connection.close()
