@@ -15,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from aptl_mcp_common.cli.inventory import arguments_of, effect_of, listing_of
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.shipped import shipped_configs
-from aptl_mcp_common.config.variables import substitute
+from aptl_mcp_common.config.variables import Variables
 from aptl_mcp_common.runtime import Runtime
 
 PROJECT = Path(__file__).parents[1]
@@ -114,7 +114,7 @@ def tool_reference() -> str:
     first_described: dict[tuple[str, ...], str] = {}
     for name, path in shipped_configs().items():
         # No variables are set, so that the page is the same on every machine.
-        config = Config.model_validate(substitute(json.loads(path.read_text(encoding="utf-8")), {}))
+        config = Config.model_validate(Variables({}).substitute(json.loads(path.read_text(encoding="utf-8"))))
         listing, prefix = (
             asyncio.run(listing_of(Runtime(config, record=False))),
             f"{config.server.tool_prefix}_",

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import anyio
 from anyio.abc import SocketStream
-from anyio.streams.tls import TLSStream
+from anyio.streams.tls import TLSAttribute, TLSStream
 
 from ..config.api import Api, AuthAndTLS
 from ..config.models import Config
@@ -19,6 +19,7 @@ from ..config.variables import Unset
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import STEP_SECONDS, reach, require_variables
 from ..errors import StepFailedError, ToolError
+from ..http.headers import without_credentials
 from ..http.service import Service
 from ..http.tls import TLSPolicy
 from ..http.urls import split_origin
@@ -26,7 +27,7 @@ from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext
 from ..validation.arguments import Arguments
 from .queries import QueryTool
-from .services import Services
+from .services import Services, is_at_origin
 
 _REFUSED = (401, 403)
 
@@ -84,10 +85,11 @@ def _route_of(block: str, query: Query, shared: Route) -> Route:
     fields = {key: getattr(query, key) for key in overrides}
     if isinstance(query.url, Unset):
         overrides["baseUrl"], fields["base_url"] = "url", query.url
-    elif not (query.url.startswith("/") or shared.api.unset.get("baseUrl")):
-        origin, _ = split_origin(query.url)
-        if origin != split_origin(shared.api.base_url)[0]:
-            overrides["baseUrl"], fields["base_url"] = "url", origin
+    elif not (
+        query.url.startswith("/") or "baseUrl" in shared.api.unset or is_at_origin(shared.api, query.url)
+    ):
+        overrides["baseUrl"], fields["base_url"] = "url", split_origin(query.url)[0]
+        fields["default_headers"] = without_credentials(shared.api.default_headers)
     return Route(block, _with_fields(shared.api, **fields), shared.block, overrides)
 
 
@@ -109,8 +111,6 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
         detail = "The query's url is not at the origin of baseUrl, so the query needs its own auth."
         raise StepFailedError("login", detail, f"{route.block}.auth")
     report.address, url = redact(api.base_url), urlsplit(api.base_url)
-    if api.setup_warning:
-        report.note("url", api.setup_warning, "warning")
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     async with await reach(
         report, host, port, host_config_key=route.key("baseUrl"), port_config_key=route.key("baseUrl")
@@ -119,10 +119,7 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
             await _check_certificate(report, stream, host, TLSPolicy.of(api), route)
         else:
             report.note("certificate", "none, as the URL is http", "skipped")
-    if api.setup_warning:
-        report.note("login", "not tried, as this may be the wrong service", "skipped")
-    else:
-        await _check_login(report, config, api, route)
+    await _check_login(report, config, api, route)
 
 
 async def _check_certificate(
@@ -130,7 +127,10 @@ async def _check_certificate(
 ) -> None:
     try:
         async with asyncio.timeout(STEP_SECONDS):
-            await TLSStream.wrap(stream, hostname=policy.server_name or host, ssl_context=policy.context())
+            name = policy.server_name or host
+            secured = await TLSStream.wrap(stream, hostname=name, ssl_context=policy.context())
+            certificate = secured.extra(TLSAttribute.peer_certificate_binary)
+            pinned = policy.pins and await policy.check_pin(route.api.base_url, certificate)
     except ToolError as error:
         raise StepFailedError("certificate", str(error), route.key("ca_cert_path")) from None
     except ssl.SSLCertVerificationError as error:
@@ -140,7 +140,9 @@ async def _check_certificate(
     except (OSError, ValueError, anyio.BrokenResourceError, anyio.EndOfStream):
         detail = "There was no TLS handshake. If the service speaks plain HTTP, use http://."
         raise StepFailedError("certificate", detail, route.key("baseUrl")) from None
-    if policy.verify:
+    if pinned:
+        report.note("certificate", f"{pinned}, trusted on first use")
+    elif policy.verify:
         report.note(
             "certificate", f"trusted by {policy.ca_file}" if policy.ca_file else "trusted by the system"
         )

@@ -10,6 +10,7 @@ from ..config.queries import Query
 from ..config.variables import Unset
 from ..errors import ToolError
 from ..http.auth import secrets_among, secrets_of
+from ..http.headers import without_credentials
 from ..http.urls import split_origin
 from ..redaction.secrets import Secrets
 
@@ -96,10 +97,20 @@ class Services:
 
             fields: dict[str, Any] = {key: getattr(shared, key) for key in Api.model_fields}
             fields.update(settings, base_url=base_url)
+            if not is_at_origin(shared, base_url):
+                fields["default_headers"] = without_credentials(shared.default_headers)
+            if settings["verify_ssl"] != "if_ca_given":
+                fields["pin_file"] = None
             api = Api.model_construct(**fields)
             api.require_variables()
             self._services[identity] = Service(api, self.secrets)
         return self._services[identity]
+
+
+def is_at_origin(endpoint: Api, url: str) -> bool:
+    """Whether a URL is at the origin of the endpoint, which alone gets the endpoint's credentials."""
+    known = not isinstance(endpoint.base_url, Unset)
+    return known and split_origin(url)[0] == split_origin(endpoint.base_url)[0]
 
 
 def _uses_tls(base_url: str, auth: object) -> bool:

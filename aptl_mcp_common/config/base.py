@@ -23,7 +23,7 @@ from pydantic_core import CoreSchema
 
 from ..errors import ToolError
 from .problems import UnknownKey
-from .variables import Inherited, Unset, unset_within
+from .variables import Inherited, Sourced, Unset, unset_within
 
 T = TypeVar("T")
 
@@ -34,6 +34,8 @@ def _keep_unset(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     valid = validate(value)
     if isinstance(value, bool) and not isinstance(valid, bool):  # pydantic would read true as 1
         raise ValueError("should be a number")
+    if isinstance(value, Sourced):  # pydantic has made a plain string of it
+        return SecretStr(value) if isinstance(valid, SecretStr) else value
     return valid
 
 
@@ -105,14 +107,21 @@ class Block(BaseModel):
         """The names of the unset variables, by the key that needs them. Maps of blocks are not searched."""
         return {key: text.names for key, text in self._unset_texts("")}
 
+    @property
+    def refusal(self) -> tuple[str, str] | None:
+        """The first key whose value may not be used, with the reason, if there is such a key."""
+        return next(((key, text.refusal) for key, text in self._unset_texts("") if text.refusal), None)
+
     def _unset_texts(self, prefix: str) -> Iterator[tuple[str, Unset]]:
         for name, field in type(self).model_fields.items():
             key, value = prefix + (field.alias or name), getattr(self, name)
             yield from value._unset_texts(f"{key}.") if isinstance(value, Block) else unset_within(value, key)
 
     def require_variables(self) -> None:
-        """Raise `ToolError` if this block needs a variable that is not set."""
+        """Raise `ToolError` if this block needs a variable that is not set, or has a refused value."""
         if self.unset:
+            if refusal := self.refusal:
+                raise ToolError(refusal[1])
             needs = "; ".join(f"{key} needs {', '.join(names)}" for key, names in self.unset.items())
             raise ToolError(
                 f"A variable is not set: {needs}. The operator sets it in the environment or in a "

@@ -14,20 +14,14 @@ from ..errors import Problem, UnusableFileError, suggestion
 from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
 from ..util.nesting import MAX_NESTING, nested_deeper_than
+from .credentials import guarded
 from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems, too_deep
 from .models import Config
 from .problems import UnknownKeyProblem, model_problems
+from .routes import routes_in
 from .shipped import shipped_configs
-from .variables import (
-    env_files,
-    inherited_from,
-    read_variables,
-    substitute,
-    texts_within,
-    unset_within,
-    variables_in,
-)
+from .variables import Variables, found_env_files, inherited_from, texts_within, unset_within, variables_in
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
 MAX_BASES = 8
@@ -65,9 +59,7 @@ class Draft:
     folder: Path
     """The folder that its relative paths are resolved against."""
     repeated_keys: list[Problem]
-    skipped_lines: list[Problem]
-    """The lines of `.env` files that could not be read."""
-    _values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    values: Variables = field(repr=False)
     """The values that its variables were filled in from."""
     _secrets: Secrets = field(default_factory=Secrets)
     """The secrets that validation has seen so far."""
@@ -94,18 +86,21 @@ class Draft:
                 folder = chosen.parent if chosen and is_file(chosen) else Path.cwd()
         if nested_deeper_than(MAX_NESTING, document):
             raise too_deep(label)
-        variables, skipped = read_variables(env_files(Path.cwd(), home, chosen), os.environ)
+        values = Variables.read(chosen, found_env_files(Path.cwd(), home), os.environ)
         repeated = repeated_key_problems(label, document)
         document = _with_bases(label, document, home, repeated)
-        try:
-            return cls(label, document, substitute(document, variables), folder, repeated, skipped, variables)
-        except ValueError as error:
-            raise UnusableFileError([Problem(label, f"{error}.")]) from None
+        return cls(label, document, _filled(label, document, values), folder, repeated, values)
 
     def with_values(self, values: Mapping[str, str]) -> Self:
         """Return the same config with these values above all others. No file is read again."""
-        merged = {**self._values, **values}
-        return replace(self, document=substitute(self.written, merged), _values=merged, _secrets=Secrets())
+        merged = self.values.with_values(values)
+        document = _filled(self.label, self.written, merged)
+        return replace(self, document=document, values=merged, _secrets=Secrets())
+
+    @property
+    def skipped_lines(self) -> list[Problem]:
+        """The lines of `.env` files that could not be read."""
+        return list(self.values.skipped)
 
     @property
     def validation_context(self) -> dict[str, Any]:
@@ -113,10 +108,10 @@ class Draft:
         return {"folder": self.folder, "secrets": self._secrets}
 
     def unset_variables(self) -> list[Problem]:
-        """Return a problem for each key that needs a variable that is not set."""
+        """Return a problem for each key that needs a variable that is not set, or whose value is refused."""
         fix = "is not set. Set it in the environment or a .env file."
         return [
-            Problem(self.label, f"the variable {' or '.join(text.names)} {fix}", key)
+            Problem(self.label, text.refusal or f"the variable {' or '.join(text.names)} {fix}", key)
             for key, text in unset_within(self.document)
         ]
 
@@ -124,6 +119,12 @@ class Draft:
     def variables(self) -> list[str]:
         """The names of all the variables that the config refers to."""
         return list(dict.fromkeys(name for _, text in self._templates for name in variables_in(text)))
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """The names of the variables that the config's credentials come from."""
+        texts = (text for route in routes_in(self.written, self.values) for text in route.credentials)
+        return list(dict.fromkeys(name for text in texts for name in variables_in(text)))
 
     def variables_at(self, key: str) -> list[str]:
         """Return the variables that this key, or any key within it, gets its value from."""
@@ -164,6 +165,13 @@ class Draft:
             raise UnusableFileError(self.repeated_keys)
         redact_in_logs(config.secrets)
         return config
+
+
+def _filled(label: str, written: Any, values: Variables) -> Any:
+    try:
+        return guarded(written, values)
+    except ValueError as error:
+        raise UnusableFileError([Problem(label, f"{error}.")]) from None
 
 
 def _with_bases(label: str, document: Any, folder: Path, repeated: list[Problem]) -> Any:

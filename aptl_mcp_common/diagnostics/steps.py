@@ -18,6 +18,9 @@ STEP_SECONDS = 10
 
 def require_variables(block: Block, key_of: Callable[[str], str]) -> None:
     """Fail if the block needs an unset variable. `key_of` turns a key of the block into its full path."""
+    if refusal := block.refusal:
+        key, reason = refusal
+        raise StepFailedError("variables", reason, key_of(key))
     if block.unset:
         names = dict.fromkeys(name for needed in block.unset.values() for name in needed)
         detail = f"Set {', '.join(names)} in the environment or a .env file."

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from pydantic import SecretStr
 
 from ..config.api import ApiKeyAuth, Auth, BasicAuth, BearerAuth, CustomAuth, WazuhJwtAuth
-from ..config.variables import Unset
+from ..config.variables import Sourced, Unset
 from ..errors import ToolError
 from ..redaction.names import is_credential_name
 from ..redaction.secrets import Secrets
@@ -58,6 +58,15 @@ def secrets_among(values: Mapping[str, Any], url: str = "") -> Iterator[str]:
             yield _without_scheme(value)
 
 
+def credential_variables(auth: Auth | None, headers: Mapping[str, str]) -> str:
+    """Return the variables that the credentials came from, as "A and B". It is empty if there are none."""
+    values = [value for _, value in auth or ()]
+    values += [value for name, value in headers.items() if is_credential_name(name)]
+    texts = (value.get_secret_value() if isinstance(value, SecretStr) else value for value in values)
+    names = (name for text in texts if isinstance(text, Sourced) for name in text.names)
+    return " and ".join(dict.fromkeys(names))
+
+
 def _without_scheme(credentials: str) -> str:
     credentials = credentials.strip()
     scheme = _SCHEME.match(credentials)
@@ -67,10 +76,12 @@ def _without_scheme(credentials: str) -> str:
 class SharedLogin:
     """A login whose token is shared by any number of requests. When it expires, they share one renewal."""
 
-    def __init__(self, log_in: Callable[[], Awaitable[Response]]) -> None:
+    def __init__(self, log_in: Callable[[], Awaitable[Response]], advice: str = "") -> None:
         self.secrets = Secrets()
         """The latest tokens."""
         self._log_in = log_in
+        self._advice = advice
+        """What to do if the login is refused."""
         self._tokens: deque[str] = deque(maxlen=TOKENS_REDACTED)
         self._latest: _Login | None = None
 
@@ -101,8 +112,7 @@ class SharedLogin:
         except ToolError as error:
             return error
         if not 200 <= response.status < 300:
-            advice = "Check auth.username and auth.password." if response.status == 401 else ""
-            return status_error("The login", response, advice)
+            return status_error("The login", response, self._advice if response.status == 401 else "")
         match response.data:
             case {"data": {"token": str(token)}} if token:
                 self._tokens.append(token)

@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping
 
 from .. import __version__
 from ..config.api import HEADER_NAME
+from ..config.routes import is_secret_variable
 from ..errors import ToolError
+from ..redaction.names import is_credential_name
 from ..util.sizes import is_within
 
 MAX_HEADERS = 200
@@ -25,6 +27,15 @@ def base_headers(default_headers: Mapping[str, str]) -> dict[str, str]:
     given = {name.lower(): value.strip() for name, value in default_headers.items()}
     kept = {name: value for name, value in given.items() if value and name not in _FRAMING}
     return {"user-agent": f"aptl-mcp/{__version__}", "accept-encoding": "gzip", **kept}
+
+
+def without_credentials(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return those of an endpoint's headers that may go to another origin."""
+    return {
+        name: value
+        for name, value in headers.items()
+        if not is_credential_name(name) and not any(map(is_secret_variable, getattr(value, "names", ())))
+    }
 
 
 def caller_headers(headers: Mapping[str, str], credential_headers: Collection[str]) -> dict[str, str]:

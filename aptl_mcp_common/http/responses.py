@@ -22,7 +22,6 @@ _REASON_KEYS = ("root_cause", "detail", "reason", "error_description", "message"
 _MAX_REASON_LENGTH = 600
 _COST_OF_HIDING = 4  # a response takes about this many times as long if fields are removed from it
 _NEXT_STEPS = {
-    401: "The operator should check the credentials in the config.",
     403: "If this should be allowed, the operator should check the account's rights.",
     404: "Check the id, name or path, for instance against a list or a search.",
     413: "Send less in one call.",

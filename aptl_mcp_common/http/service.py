@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import anyio
 
 from ..config.api import Api, WazuhJwtAuth
+from ..config.credentials import crosses_network_in_clear, in_clear_refusal
 from ..errors import ToolError
 from ..redaction.names import is_credential_name
 from ..redaction.secrets import Secrets, redact
@@ -18,10 +19,10 @@ from ..util.large_replies import call_and_cut
 from ..util.replies import to_json
 from ..util.workers import DEFAULT_SECONDS, run_in_worker, run_on_loop
 from . import urls
-from .auth import SharedLogin, auth_header, secrets_among, secrets_of
+from .auth import SharedLogin, auth_header, credential_variables, secrets_among, secrets_of
 from .bodies import holding_memory
 from .connections import Connections, Request
-from .headers import base_headers, caller_headers
+from .headers import base_headers, caller_headers, without_credentials
 from .responses import RawResponse, Response, next_step, status_error, without_fields
 from .retries import retry_delay
 from .tls import TLSPolicy
@@ -43,15 +44,21 @@ class Service:
         self._secrets = secrets
         self._base_url = api.base_url
         self._timeout_ms = api.timeout
-        self._advice = api.advice
+        variables = credential_variables(api.auth, api.default_headers)
+        check_login = f"The operator should check {variables or 'the credentials in the config'}."
+        self._advice = {"401": check_login, **api.advice}
+        self._is_protected = api.protected_network
         self._defaults = base_headers(api.default_headers)
         self._credentials = dict([auth_header(api.auth)] if api.auth else [])
         self._credential_headers = {*self._credentials, *filter(is_credential_name, self._defaults)}
+        self._is_exposed = not api.protected_network and crosses_network_in_clear(api.base_url)
         self._login = None
         if isinstance(api.auth, WazuhJwtAuth):
             url = api.auth.auth_url
             login_url = api.base_url + url if url.startswith("/") else url
-            self._login = SharedLogin(partial(self._log_in, login_url))
+            is_same_origin = urls.split_origin(login_url)[0] == urls.split_origin(api.base_url)[0]
+            headers = api.default_headers if is_same_origin else without_credentials(api.default_headers)
+            self._login = SharedLogin(partial(self._log_in, login_url, base_headers(headers)), check_login)
             secrets.include(self._login.secrets)
         self._connections = Connections(TLSPolicy.of(api), api.max_response_bytes)
 
@@ -152,6 +159,8 @@ class Service:
     @asynccontextmanager
     async def _received(self, request: Request) -> AsyncIterator[RawResponse]:
         """Yield the response. Until the block ends, its memory is counted and our secrets are active."""
+        if self._is_exposed and (self._credentials or any(map(is_credential_name, request.headers))):
+            raise _in_clear(request.url)
         send = self._send_with_retries if request.read_only else self._send
         with self._secrets.activate(), holding_memory() as request.take_memory:
             yield await self._send_with_timeout(request, send)
@@ -194,10 +203,16 @@ class Service:
 
         return await (self._login.send(send_with_token) if self._login else self._connections.send(request))
 
-    async def _log_in(self, url: str) -> Response:
-        headers = {"accept": _JSON, **self._defaults, **self._credentials}
+    async def _log_in(self, url: str, defaults: Mapping[str, str]) -> Response:
+        if not self._is_protected and crosses_network_in_clear(url):
+            raise _in_clear(url)
+        headers = {"accept": _JSON, **defaults, **self._credentials}
         request = Request("POST", url, headers, read_only=True)
         return _start_of(await self._send_with_timeout(request, self._connections.send))
+
+
+def _in_clear(url: str) -> ToolError:
+    return ToolError(in_clear_refusal(url, "protected_network set to true"))
 
 
 def _start_of(raw: RawResponse) -> Response:

@@ -43,7 +43,7 @@ def test_each_client_gets_its_format_with_absolute_paths_and_no_secret(client, t
 
 def test_the_entry_starts_the_server_in_another_folder_with_this_folders_values(tmp_path):
     path = saved(SITE, tmp_path / "elsewhere/site.json")
-    Path(".env").write_text("SITE_URL=https://site.invalid")
+    Path(".env").write_text("SITE_URL=https://site.invalid\nSITE_TOKEN=hunter2")
     (entry,) = json.loads(aptl("client-config", path, "--client", "claude-desktop").stdout)[
         "mcpServers"
     ].values()
@@ -53,6 +53,33 @@ def test_the_entry_starts_the_server_in_another_folder_with_this_folders_values(
             return json.loads((await client.call_tool("lab_api_info", {})).content[0].text)["api_base_url"]
 
     assert asyncio.run(base_url()) == "https://site.invalid"
+
+
+@pytest.mark.parametrize("token", ["hunter2", ""], ids=["in the environment", "set later"])
+def test_a_found_file_is_not_named_if_that_would_trust_it_with_anothers_secret(token, monkeypatch):
+    monkeypatch.setenv("SITE_TOKEN", token)
+    Path(".env").write_text("SITE_URL=https://site.invalid")
+    command = "client-config", saved(SITE), "--client", "cursor"
+
+    assert "they trust it with: --env-file" in aptl(*command, code=1).stderr
+    assert "--env-file" in aptl(*command, "--env-file", ".env").stdout
+
+
+def test_an_unused_file_is_not_named_since_it_would_hide_the_one_beside_the_config():
+    Path(".env").write_text("OTHER=1")
+    saved(b"SITE_URL=https://site.invalid\nSITE_TOKEN=hunter2", "lab/.env")
+
+    result = aptl("client-config", saved(SITE, "lab/site.json"), "--client", "cursor")
+
+    assert "--env-file" not in result.output
+
+
+def test_no_entry_sends_a_token_in_clear_unless_the_network_is_protected():
+    command = "client-config", "--client", "cursor", "--url"
+
+    assert "--protected-network" in aptl(*command, "http://lab.invalid", code=1).stderr
+    assert "http://lab.invalid/mcp" in aptl(*command, "http://lab.invalid", "--protected-network").stdout
+    assert "http://localhost:8000/mcp" in aptl(*command, "http://localhost:8000").stdout
 
 
 def test_values_that_the_client_will_lack_are_named(monkeypatch):

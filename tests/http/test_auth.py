@@ -138,7 +138,7 @@ async def test_a_bad_password_causes_one_login_and_no_loop():
         replies = await ten_at_once(agent.fails)
 
     assert len(service.requests) == 1
-    assert all("Invalid credentials. Check auth.username" in reply["error"] for reply in replies)
+    assert all("Invalid credentials. The operator should check the" in reply["error"] for reply in replies)
 
 
 async def test_a_route_that_refuses_every_token_is_tried_twice():

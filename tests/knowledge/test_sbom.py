@@ -3,17 +3,16 @@
 BOMHort publishes no OpenAPI file.
 """
 
-import re
+import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
 
-from aptl_mcp_common import create_mcp_server, load_config
-from aptl_mcp_common.api.doctor import checks
+from aptl_mcp_common import create_mcp_server
 from aptl_mcp_common.config.loading import config_path
-from aptl_mcp_common.diagnostics.report import Report
 from aptl_mcp_common.errors import ConfigError
 from support.agent import agent_for, config_with
+from support.command import aptl, saved
 from support.https import Answer, https_service
 
 SBOM = "0f8fad5b-d9cb-469f-a165-70867728950e"
@@ -162,16 +161,44 @@ def test_a_key_without_a_url_is_warned_of_at_the_start(key, url, warns, monkeypa
     assert ("Set MCP_API_BASE_URL" in caplog.text) is warns
 
 
-async def test_doctor_warns_of_a_key_without_a_url_and_does_not_send_it(monkeypatch, tmp_path):
-    monkeypatch.setenv("MCP_API_KEY", "key-canary")
+@pytest.fixture
+async def at_the_default_address():
+    """Yields a service, and writes a copy of the shipped config whose default address is that service's."""
     async with https_service(bomhort, tls=False) as service:
-        copy = config_path("sbom").read_text().replace("http://localhost:8080", service.url)
-        (tmp_path / "sbom.json").write_text(copy)
-        (check,), report = checks(load_config(tmp_path / "sbom.json")), Report("sbom", "api")
-        await check.run(report)
+        saved(
+            config_path("sbom").read_text().replace("http://localhost:8080", service.url).encode(),
+            "sbom.json",
+        )
+        yield service
 
-    assert re.search("warning .*Set MCP_API_BASE_URL", str(report))
-    assert not service.requests
+
+async def test_a_key_is_not_sent_to_the_default_address(at_the_default_address, monkeypatch):
+    async with agent_for("sbom.json") as agent:
+        await agent.ok("list_projects")
+    monkeypatch.setenv("MCP_API_KEY", "key-canary")
+
+    async with agent_for("sbom.json") as agent:
+        said = [
+            (await agent.fails("list_projects"))["error"],
+            (await agent.fails("get_project", name="a"))["error"],
+        ]
+    for command in "check", "doctor":
+        said.append((await asyncio.to_thread(aptl, command, "sbom.json", code=1)).stdout)
+    assert all("Set MCP_API_BASE_URL" in text for text in said)
+
+    saved(f"MCP_API_BASE_URL={at_the_default_address.url}".encode(), ".env")
+    async with agent_for("sbom.json") as agent:
+        assert "--env-file" in (await agent.fails("list_projects"))["error"]
+    assert at_the_default_address.connections == 1
+
+
+async def test_a_config_that_extends_it_with_an_address_sends_the_key(at_the_default_address, monkeypatch):
+    monkeypatch.setenv("MCP_API_KEY", "key-canary")
+
+    async with agent_for({"extends": "sbom", "api": {"baseUrl": at_the_default_address.url}}) as agent:
+        await agent.ok("list_projects")
+
+    assert at_the_default_address.last.headers["x-api-key"] == "key-canary"
 
 
 def flat_query(url, **keys):

@@ -16,10 +16,18 @@ CLIENTS = tuple(FORMATS)
 @click.argument("targets", metavar="TARGET...", nargs=-1)
 @click.option("--client", required=True, type=click.Choice(CLIENTS), help="The MCP client to print it for.")
 @click.option("--url", help="Connect to the shared lab at this URL, instead of starting servers.")
+@click.option(
+    "--protected-network", is_flag=True, help="State that a tunnel or the network protects an http:// --url."
+)
 @env_file_option
 @demo_option
 def client_config(
-    targets: tuple[str, ...], client: str, url: str | None, env_file: str | None, demo: bool
+    targets: tuple[str, ...],
+    client: str,
+    url: str | None,
+    protected_network: bool,
+    env_file: str | None,
+    demo: bool,
 ) -> None:
     """Print the config entry that makes an MCP client start these servers, or use a shared lab.
 
@@ -34,6 +42,8 @@ def client_config(
     if url is None:
         text, notes = entries.build_entry(targets, client, env_file=env_file, demo=demo)
     else:
+        if not protected_network:
+            entries.require_protected(url)
         text, notes = entries.shared_lab_entry(url, client)
     say(text)
     say("\n".join(notes), err=True)

@@ -1,6 +1,5 @@
 """Builds the entry in an MCP client's config file that starts our servers, or connects to a shared lab."""
 
-import os
 import re
 import shutil
 import sys
@@ -10,11 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
-from ...config.files import absolute, is_file
+from ...config.credentials import crosses_network_in_clear, in_clear_refusal, require_trusted_with_secrets
+from ...config.files import absolute
 from ...config.loading import Draft, config_path
 from ...config.models import Config
 from ...config.shipped import shipped_configs
-from ...config.variables import env_files, read_variables
+from ...config.variables import Variables, found_env_files
 from ...dispatch.catalog import Catalog
 from ...dispatch.instructions import CLIENT_LIMIT, instructions_for
 from ...errors import ConfigError
@@ -22,7 +22,6 @@ from ...util.files import state_folder
 from .formats import FORMATS
 
 _TOKEN_VARIABLE = "APTL_MCP_TOKEN"
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CALL_TIMEOUT_SECONDS = 600  # Gemini CLI's default. Codex's is 60, which a download or a search can exceed.
 _TIMEOUT_MARGIN_SECONDS = 60
 
@@ -34,9 +33,9 @@ def build_entry(
 
     One entry serves all targets, unless the client would then cut off their instructions.
     """
-    # The client starts the server in another folder, so a .env in this one must be named explicitly.
-    env_path = absolute(env_file or ".env") if env_file or is_file(Path(".env")) else None
-    drafts = [Draft.read(target, env_path) for target in targets]
+    here = [Draft.read(target, env_file) for target in targets]
+    env_path = absolute(env_file) if env_file else _working_env_file(here)
+    drafts = [Draft.read(target, env_path) for target in targets] if env_path and not env_file else here
     configs = [draft.validate() for draft in drafts]
     if configs:
         Catalog(configs)  # refuses targets that cannot share a process
@@ -50,9 +49,29 @@ def build_entry(
         entry = _local_entry(group, client, env_path, demo=demo and not entries)
         entries[f"{name}-{len(entries) + 1}" if name in entries else name] = entry
     notes = [_where_it_goes(client), *(_instruction_notes(groups) if client == "claude-code" else ())]
-    notes += _variable_notes(targets, drafts, env_path, implied=not env_file)
+    notes += _variable_notes(targets, here, env_path)
     notes += [str(problem) for draft in drafts for problem in draft.unset_variables()]
     return FORMATS[client].render(entries), notes
+
+
+def _working_env_file(drafts: Sequence[Draft]) -> Path | None:
+    """Return this folder's `.env` if the configs use it, as the client starts the server in another folder.
+
+    Raises:
+        ConfigError: The file sets the address for a secret that it lacks. To name it would be to trust it.
+    """
+    file = Path.cwd() / ".env"
+    if not any(draft.values.found_in(name) == file for draft in drafts for name in draft.variables):
+        return None
+    for draft in drafts:
+        require_trusted_with_secrets(draft.written, draft.values, file)
+    return file
+
+
+def require_protected(url: str) -> None:
+    """Raise `ConfigError` if a client would send its token to this lab in clear."""
+    if crosses_network_in_clear(_lab_address(url).geturl()):
+        raise ConfigError(in_clear_refusal(url, "--protected-network"))
 
 
 def shared_lab_entry(url: str, client: str, token: str | None = None) -> tuple[str, list[str]]:
@@ -64,13 +83,14 @@ def shared_lab_entry(url: str, client: str, token: str | None = None) -> tuple[s
         ConfigError: The URL is not that of a lab.
     """
     address, client_format = _lab_address(url), FORMATS[client]
-    is_exposed = address.scheme == "http" and address.hostname not in _LOOPBACK
+    # mcp-remote allows plain HTTP only to these names, unless it is told otherwise.
+    is_plain = address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1")
     notes = [_where_it_goes(client)]
     entry: dict[str, Any]
     if client_format.url_key is None:
         # The header is in a variable because Claude Desktop on Windows splits arguments at spaces.
         arguments = ["-y", "mcp-remote", address.geturl(), "--header", "Authorization:${AUTH_HEADER}"]
-        arguments += ["--transport", "http-only", *["--allow-http"] * is_exposed]
+        arguments += ["--transport", "http-only", *["--allow-http"] * is_plain]
         entry = {"command": "npx", "args": arguments, "env": {"AUTH_HEADER": f"Bearer {token or 'TOKEN'}"}}
         notes.append("This client reaches the lab through the mcp-remote package, which needs Node.js.")
         notes += [] if token else ["Replace TOKEN with your token."]
@@ -79,7 +99,7 @@ def shared_lab_entry(url: str, client: str, token: str | None = None) -> tuple[s
         entry |= {client_format.url_key: address.geturl(), **_credentials(client, token)}
         entry |= _timeout_setting(client, [])
         notes += [] if token else [f"Set {_TOKEN_VARIABLE} to your token, in the client's environment."]
-    if is_exposed:
+    if crosses_network_in_clear(address.geturl()):
         notes.append("This URL is not https, so anyone on the network can read the token.")
     return client_format.render({"aptl": entry}), notes
 
@@ -172,16 +192,12 @@ def _program() -> list[str]:
     return [script] if script else [sys.executable, "-P", "-m", "aptl_mcp_common"]
 
 
-def _variable_notes(
-    targets: Sequence[str], drafts: Sequence[Draft], env_path: Path | None, *, implied: bool
-) -> Iterator[str]:
+def _variable_notes(targets: Sequence[str], drafts: Sequence[Draft], env_path: Path | None) -> Iterator[str]:
     """Yield a note about any variables whose values will differ when the client starts the server."""
     names: dict[str, None] = {}
     for path, draft in zip(map(config_path, targets), drafts, strict=True):
-        files_here = env_files(Path.cwd(), path.parent, None if implied else env_path)
-        here, _ = read_variables(files_here, os.environ)
-        there, _ = read_variables(env_files(None, path.parent, env_path), {})
-        names |= {name: None for name in draft.variables if here.get(name) != there.get(name)}
+        there = Variables.read(env_path, found_env_files(None, path.parent), {})
+        names |= {name: None for name in draft.variables if draft.values.get(name) != there.get(name)}
     if names:
         where = env_path or "a file, and name it with --env-file"
         yield f"The client will not have this shell's values of {', '.join(names)}. Put them in {where}."

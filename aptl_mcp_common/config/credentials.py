@@ -1,0 +1,163 @@
+"""Decides whether a credential may be sent to its address.
+
+It may not if a `.env` file that we found by ourselves chose the address for a secret from elsewhere, if it
+would cross the network in clear, or if the config says that the address is only a guess.
+"""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..errors import ConfigError
+from .routes import Route, routes_in
+from .variables import Sourced, Unset, Variables, variables_in
+
+_LOGIN_KEYS = ("username", "password", "token", "apiKey")
+
+
+def guarded(written: Any, variables: Variables) -> Any:
+    """Return a config with its variables filled in, in which each address that may not be used is `Unset`.
+
+    Raises:
+        ValueError: As for `Variables.substitute`.
+    """
+    document = variables.substitute(written)
+    for route in routes_in(written, variables):
+        *parents, key = route.place
+        if reason := _refusal(route, variables):
+            block, as_written = _at(document, parents), _at(written, parents)
+            if isinstance(block.get(key), str) and not isinstance(block[key], Unset):
+                block[key] = Unset.of(as_written[key], [], reason)
+    _note_sources(document, written, variables)
+    return document
+
+
+def require_safe_to_send(
+    variables: Mapping[str, str], *, secret: str, url: str, ca_cert: str, protected_network: str
+) -> None:
+    """Raise `ConfigError` unless a command may send its secret. Each keyword gives a variable's name."""
+    known = variables if isinstance(variables, Variables) else Variables(variables)
+    credential, address, ca, statement = _templates([secret, url, ca_cert, protected_network])
+    if reason := _refusal(Route((), [credential], [address, ca, statement], (address,), statement), known):
+        raise ConfigError(reason)
+
+
+def require_trusted(variables: Variables, setting: str, secrets: Iterable[str]) -> None:
+    """Raise `ConfigError` if a found file sets the variable `setting` but lacks one of these `secrets`."""
+    if reason := _found_file_refusal(Route((), _templates(secrets), _templates([setting])), variables):
+        raise ConfigError(reason)
+
+
+def require_trusted_with_secrets(written: Any, variables: Variables, file: Path) -> None:
+    """Raise `ConfigError` if a found file sets the address for a secret that it lacks, even an unset one."""
+    for route in routes_in(written, variables):
+        needed = (text for text in map(variables.expand, route.credentials) if isinstance(text, Unset))
+        later = variables.with_values({name: "set later" for text in needed for name in text.names})
+        if reason := _refusal_of_file(route, later, file):
+            raise ConfigError(reason)
+
+
+def crosses_network_in_clear(url: str) -> bool:
+    """Whether a URL is plain HTTP to another machine. No name is resolved, as DNS could give any answer."""
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:
+        return False
+    if parts.scheme != "http" or parts.hostname in (None, "localhost"):
+        return False
+    with suppress(ValueError):
+        address = ip_address(parts.hostname or "")
+        address = getattr(address, "ipv4_mapped", None) or address
+        return not (address.is_loopback or address.is_unspecified)
+    return True
+
+
+def in_clear_refusal(url: str, statement: str) -> str:
+    """Return why no credential goes to this URL. `statement` is what the operator may set to allow it."""
+    host = urlsplit(url.strip()).netloc.rpartition("@")[2]
+    return (
+        f"Credentials are not sent to http://{host}, as they would cross the network in clear. The operator "
+        "should use an https:// address. If a tunnel or a private network protects this one, they say so "
+        f"with {statement}."
+    )
+
+
+def _refusal(route: Route, variables: Variables) -> str | None:
+    rules = _found_file_refusal, _clear_text_refusal, _guessed_address_refusal
+    return next(filter(None, (rule(route, variables) for rule in rules)), None)
+
+
+def _found_file_refusal(route: Route, variables: Variables) -> str | None:
+    return next(filter(None, (_refusal_of_file(route, variables, file) for file in variables.found)), None)
+
+
+def _refusal_of_file(route: Route, variables: Variables, file: Path) -> str | None:
+    changed = (text for text in route.settings if variables.expand(text) != variables.chosen.expand(text))
+    used = dict.fromkeys(name for text in changed for name in variables.used_in(text))
+    if not (deciding := [name for name in used if variables.found_in(name) == file]):
+        return None
+    for credential in route.credentials:
+        sources, value = variables.used_in(credential), variables.expand(credential)
+        # Whoever wrote a file that holds the secret too learns nothing from being sent it.
+        foreign = [name for name in sources if variables.found[file].get(name) != variables[name]]
+        if value and not isinstance(value, Unset) and (foreign or not sources):
+            return (
+                f"{file} sets {', '.join(deciding)}, but {', '.join(foreign) or 'a secret in the config'} is "
+                "not from that file. A file that nobody named may not decide where such a secret is used. If "
+                f"it is the operator's own, they trust it with: --env-file {shlex.quote(str(file))}"
+            )
+    return None
+
+
+def _clear_text_refusal(route: Route, variables: Variables) -> str | None:
+    urls = (url for url in map(variables.expand, route.urls) if not isinstance(url, Unset))
+    exposed = next(filter(crosses_network_in_clear, urls), None)
+    if not exposed or not any(map(variables.expand, route.credentials)):
+        return None
+    stated = route.protected_network
+    with suppress(ValidationError):
+        if TypeAdapter(bool).validate_python(variables.substitute(stated)):
+            return None
+    names = variables_in(stated) if isinstance(stated, str) else []
+    return in_clear_refusal(
+        exposed, f"{names[0]}=true" if names else '"protected_network": true in the config'
+    )
+
+
+def _guessed_address_refusal(route: Route, variables: Variables) -> str | None:
+    warning = variables.substitute(route.warning)
+    applies = warning.get("if_set") and not warning.get("unless_set")
+    return str(warning.get("text")) if applies else None
+
+
+def _note_sources(document: Any, written: Any, variables: Variables) -> None:
+    """Let each user name, secret and header remember its variables, so that a refused login can name them."""
+    if not isinstance(document, dict):
+        return
+    places = [["api"]]
+    for kind in "endpoints", "queries":
+        places += [[kind, name] for name in _at(document, [kind])]
+    for place in places:
+        for part in "auth", "default_headers":
+            block, as_written = _at(document, [*place, part]), _at(written, [*place, part])
+            for key, value in block.items():
+                is_filled = isinstance(value, str) and not isinstance(value, Unset)
+                if is_filled and (part != "auth" or key in _LOGIN_KEYS):
+                    block[key] = Sourced.of(value, variables.used_in(as_written[key]))
+
+
+def _at(document: Any, place: Iterable[str]) -> Any:
+    """Return the object at a place in a document, or an empty one if there is none."""
+    for key in place:
+        document = document.get(key) if isinstance(document, Mapping) else None
+    return document if isinstance(document, Mapping) else {}
+
+
+def _templates(names: Iterable[str]) -> list[str]:
+    return [f"${{{name}:-}}" for name in names]

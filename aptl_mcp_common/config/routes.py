@@ -1,0 +1,135 @@
+"""Finds, in a config as it was written, each way by which credentials leave this machine."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from ..redaction.names import is_credential_name
+from .api import AuthAndTLS
+from .placeholders import IN_URL
+from .variables import Variables, texts_within, variables_in
+
+_SECRET_KEYS = ("password", "token", "apiKey")
+_CONNECTION_KEYS = ("base_path", "pin_file", *(key for key in AuthAndTLS.model_fields if key != "auth"))
+_SSH_KEYS = ("container_ip", "ssh_port", "ssh_config", "host_key_fingerprint", "known_hosts")
+
+Json = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Route:
+    """Some credentials, and the settings that decide who gets them. All are templates, as written."""
+
+    place: tuple[str, ...]
+    """The key that holds the address."""
+    credentials: list[str]
+    settings: list[str]
+    """The addresses, and the settings for the certificate or host key to expect there."""
+    urls: tuple[str, ...] = ()
+    """The URLs that get the credentials."""
+    protected_network: object = False
+    warning: Json = field(default_factory=dict)
+
+
+def routes_in(config: object, variables: Variables) -> Iterator[Route]:
+    """Yield a route for each SSH login, endpoint and query. The config need not be valid."""
+    config = _object(config)
+    for name, container in _object(config.get("containers")).items():
+        jump_host = _object(_object(container).get("jump_host"))
+        yield _ssh_route(("containers", name, "jump_host"), jump_host, {})
+        yield _ssh_route(("containers", name), _object(container), jump_host)
+    endpoints: dict[str | None, object] = {None: config.get("api")}
+    endpoints.update(_object(config.get("endpoints")).items())
+    for name, api in endpoints.items():
+        place = ("api",) if name is None else ("endpoints", name)
+        yield _http_route((*place, "baseUrl"), _object(api), _object(api).get("baseUrl"), [])
+    queries = _object(config.get("queries"))
+    for name, query in queries.items():
+        query = _object(query)
+        endpoint = query.get("endpoint")
+        api = _object(endpoints.get(endpoint if isinstance(endpoint, str) else None))
+        url = query.get("url")
+        if not isinstance(url, str):
+            continue
+        own = [*_credentials_in_url(url), *_credentials_in_request(query, queries)]
+        settings = {**api, **{key: query[key] for key in AuthAndTLS.model_fields if key in query}}
+        if not variables.expand(url).startswith("/"):
+            if _host_of(url, variables) != _host_of(api.get("baseUrl"), variables):
+                settings |= {"default_headers": {}, "warning": {}}  # no credential of these goes there
+            yield _http_route(("queries", name, "url"), settings, url, own)
+        elif own or settings != api:
+            yield _http_route(("queries", name, "url"), settings, api.get("baseUrl"), own)
+
+
+def is_secret_variable(name: str) -> bool:
+    """Whether a variable's name marks it as a credential. `API_TOKEN` is one, and `TOKEN_URL` is not."""
+    return is_credential_name(name) and is_credential_name(name.rpartition("_")[2])
+
+
+def _ssh_route(place: tuple[str, ...], login: Json, jump_host: Json) -> Route:
+    # A key is never sent, so one that the config names may be used with any address. One that a variable
+    # names is the operator's choice for the address that they expect.
+    keys = [f"${{{name}:-}}" for key in _texts(login.get("ssh_key")) for name in variables_in(key)]
+    settings = _texts(*(one.get(key) for one in (login, jump_host) for key in _SSH_KEYS))
+    return Route((*place, "container_ip"), [*_texts(login.get("ssh_password")), *keys], settings)
+
+
+def _http_route(place: tuple[str, ...], api: Json, url: object, more_credentials: list[str]) -> Route:
+    auth, headers = _object(api.get("auth")), _object(api.get("default_headers"))
+    credentials = [*_texts(*map(auth.get, _SECRET_KEYS)), *_credentials_among(headers), *more_credentials]
+    urls = _texts(url, auth.get("auth_url"))
+    credentials += _credential_variables(urls)
+    hosts = [value for name, value in headers.items() if name.lower() == "host"]
+    warning = _object(api.get("warning"))
+    settings = _texts(*urls, *hosts, warning.get("unless_set"), *map(api.get, _CONNECTION_KEYS))
+    return Route(place, credentials, settings, tuple(urls), api.get("protected_network"), warning)
+
+
+def _host_of(url: object, variables: Variables) -> str | None:
+    with suppress(ValueError):
+        return urlsplit(variables.expand(url).strip()).hostname if isinstance(url, str) else None
+    return None
+
+
+def _credentials_in_url(url: str) -> Iterator[str]:
+    yield from _credential_variables(url)
+    yield from _credentials_among(dict(parse_qsl(url.partition("?")[2])))
+
+
+def _credentials_in_request(query: Json, queries: Json) -> Iterator[str]:
+    """Yield the credentials in the `params` and `body` of a query, and of those that it extends."""
+    seen = set()
+    while query:
+        for part in query.get("params"), query.get("body"):
+            yield from _credentials_among(part)
+        base = query.get("extends")
+        if not isinstance(base, str) or base in seen:
+            return
+        seen.add(base)
+        query = _object(queries.get(base))
+
+
+def _credentials_among(values: object) -> Iterator[str]:
+    """Yield each value whose key, and each variable whose name, marks it as a credential."""
+    for name, value in _object(values).items():
+        is_setting = not isinstance(value, str) or IN_URL.match(value) or value.lower() in ("true", "false")
+        if not is_setting and is_credential_name(name):
+            yield value
+    yield from _credential_variables(values)
+
+
+def _credential_variables(value: object) -> Iterator[str]:
+    for _, text in texts_within(value):
+        for name in variables_in(text) if "${" in text else ():
+            if is_secret_variable(name):
+                yield f"${{{name}:-}}"
+
+
+def _object(value: object) -> Json:
+    return value if isinstance(value, Mapping) else {}
+
+
+def _texts(*values: object) -> list[str]:
+    return [value for value in values if isinstance(value, str)]
