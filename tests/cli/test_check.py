@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from aptl_mcp_common.config.shipped import shipped_configs
 from support.agent import config_with
 from support.command import aptl, aptl_json, saved
 from support.sshd import write_key
@@ -187,7 +188,28 @@ def test_a_file_of_the_wrong_kind_is_named_with_its_variable(monkeypatch):
     )
 
     assert "it is a public key" in key["message"]
-    assert ca["message"].endswith("holds no certificate in PEM form. Its value comes from CA.")
+    assert "holds no certificate in PEM form" in ca["message"]
+    assert ca["message"].endswith("Its value comes from CA.")
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_server_can_be_checked_without_its_secrets(name):
+    (findings,) = aptl_json("check", name, "--no-secrets")
+
+    assert findings["tools"] > 0
+
+
+def test_without_secrets_what_is_absent_is_listed_and_other_faults_still_fail():
+    api = {**API, "auth": {"type": "bearer", "token": "${TOKEN}"}, "ca_cert_path": "ca.pem"}
+    config = config_with(api=api, containers={"box": {**BOX, "ssh_key": "key"}})
+
+    lines = aptl("check", saved(config), "--no-secrets").stdout.splitlines()
+    assert lines[1] == "  Not checked: api.auth.token, containers.box.ssh_key, api.ca_cert_path"
+
+    Path("ca.pem").write_text("no certificate")
+    api |= {"timeout": "soon", "baseUrl": "http://siem.invalid"}
+    (findings,) = aptl_json("check", saved(config), "--no-secrets", code=1)
+    assert {one["key"] for one in findings["problems"]} == {"api.timeout", "api.baseUrl", "api.ca_cert_path"}
 
 
 def test_an_entry_point_is_not_taken_for_its_config():

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ...config.files import is_file
 from ...config.loading import Draft
 from ...config.models import Config
 from ...config.problems import model_problems
+from ...config.variables import unset_within
 from ...dispatch.catalog import Catalog
 from ...errors import CAFileError, ConfigError, Problem, ToolError, UnusableFileError, UnusableToolsError
 from .partial_config import PartialConfig
@@ -30,6 +31,8 @@ class Findings:
     problems: list[Problem]
     tools: int | None = None
     """How many tools the config yields. None if its problems prevent a count."""
+    not_checked: list[str] = field(default_factory=list)
+    """The keys that need a variable, a file or a program that is not here, if that was allowed."""
 
     @property
     def ok(self) -> bool:
@@ -39,19 +42,24 @@ class Findings:
         return {"ok": self.ok, **asdict(self)}
 
     def __str__(self) -> str:
-        if self.ok:
-            return f"{self.target}: ok, {counted(self.tools or 0, 'tool')}"
-        return "\n  ".join(
-            [f"{self.target}: {counted(len(self.problems), 'problem')}", *map(str, self.problems)]
-        )
+        if not self.ok:
+            verdict = counted(len(self.problems), "problem")
+        else:
+            verdict = "ok" if self.tools is None else f"ok, {counted(self.tools, 'tool')}"
+        left_out = [f"Not checked: {', '.join(self.not_checked)}"] if self.not_checked else []
+        return "\n  ".join([f"{self.target}: {verdict}", *map(str, self.problems), *left_out])
+
+
+class _Absence(Problem):
+    """A key names a file or a program that this machine does not have."""
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def check(target: str, env_file: str | None) -> Findings:
-    """Find every problem of one config."""
+def check(target: str, env_file: str | None, *, no_secrets: bool = False) -> Findings:
+    """Find every problem of one config. With `no_secrets`, what this machine lacks is no problem."""
     try:
         draft = Draft.read(target, env_file)
     except UnusableFileError as error:
@@ -60,7 +68,7 @@ def check(target: str, env_file: str | None) -> Findings:
     problems = [*draft.skipped_lines, *draft.unset_variables(), *draft.repeated_keys, *invalid]
     tools = None
     if config:
-        problems += draft.explain(Problem(draft.label, why, key) for key, why in _unusable_files(config))
+        problems += draft.explain(_unusable_files(draft.label, config))
         try:
             entries = Catalog([config]).entries
             tools = None if invalid else len(entries)
@@ -70,7 +78,16 @@ def check(target: str, env_file: str | None) -> Findings:
             problems += [Problem(draft.label, one.message) for one in error.problems]
         except ConfigError as error:
             problems.append(Problem(draft.label, str(error)))
-    return Findings(target, list(dict.fromkeys(problems)), tools)
+    absent = _absences(draft, problems) if no_secrets else {}
+    problems = [problem for problem in dict.fromkeys(problems) if problem not in absent]
+    return Findings(target, problems, tools, [problem.key for problem in absent if problem.key])
+
+
+def _absences(draft: Draft, problems: list[Problem]) -> dict[Problem, None]:
+    """Return those problems that a machine with the variables, files and programs would not have."""
+    unset = {key for key, text in unset_within(draft.document) if not text.refusal}
+    variables = [problem for problem in draft.unset_variables() if problem.key in unset]
+    return dict.fromkeys([*variables, *(problem for problem in problems if isinstance(problem, _Absence))])
 
 
 def _valid_part(draft: Draft) -> tuple[Config | None, list[Problem]]:
@@ -88,32 +105,32 @@ def _valid_part(draft: Draft) -> tuple[Config | None, list[Problem]]:
     return config, list(draft.explain(problems))
 
 
-def _unusable_files(block: Block, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Yield the key and the fault of each file that a call would read and could not use."""
+def _unusable_files(label: str, block: Block, prefix: str = "") -> Iterator[Problem]:
+    """Yield a problem for each file that a call would read and could not use."""
     if getattr(block, "enabled", True) is False:
         return
     if isinstance(block, Container) and block.exec:  # its SSH files are never read
         if "exec" not in block.unset and not shutil.which(block.exec):
-            yield f"{prefix}exec", f"there is no program {block.exec} on PATH."
+            yield _Absence(label, f"there is no program {block.exec} on PATH.", f"{prefix}exec")
         return
     for key, value in block:
         if key == "ca_cert_path" and getattr(block, "verify_ssl", True) is False:
             continue
         if key in _FILES_TO_READ and isinstance(value, Path):
-            if fault := _file_fault(block, key, value):
-                yield prefix + key, fault
+            if not (is_file(value) and os.access(value, os.R_OK)):
+                yield _Absence(label, f"there is no readable file {value}.", prefix + key)
+            elif fault := _file_fault(block, key, value):
+                yield Problem(label, fault, prefix + key)
         elif isinstance(value, Block):
-            yield from _unusable_files(value, f"{prefix}{key}.")
+            yield from _unusable_files(label, value, f"{prefix}{key}.")
         elif isinstance(value, dict):
             for name, item in value.items():
                 if isinstance(item, Block):
-                    yield from _unusable_files(item, f"{prefix}{key}.{name}.")
+                    yield from _unusable_files(label, item, f"{prefix}{key}.{name}.")
 
 
 def _file_fault(block: Block, key: str, path: Path) -> str | None:
     """Read the file as a call would, and return what is wrong with it, if anything."""
-    if not (is_file(path) and os.access(path, os.R_OK)):
-        return f"there is no readable file {path}."
     try:
         if key == "ca_cert_path":
             from ...http.tls import TLSPolicy
