@@ -43,14 +43,10 @@ def require_safe_to_send(
 ) -> None:
     """Raise `ConfigError` unless a command may send its secret. Each keyword gives a variable's name."""
     known = variables if isinstance(variables, Variables) else Variables(variables)
-    credential, address, ca, statement = _templates([secret, url, ca_cert, protected_network])
+    credential, address, ca, statement = (
+        f"${{{name}:-}}" for name in (secret, url, ca_cert, protected_network)
+    )
     if reason := _refusal(Route((), [credential], [address, ca, statement], (address,), statement), known):
-        raise ConfigError(reason)
-
-
-def require_trusted(variables: Variables, setting: str, secrets: Iterable[str]) -> None:
-    """Raise `ConfigError` if a found file sets the variable `setting` but lacks one of these `secrets`."""
-    if reason := _found_file_refusal(Route((), _templates(secrets), _templates([setting])), variables):
         raise ConfigError(reason)
 
 
@@ -157,7 +153,3 @@ def _at(document: Any, place: Iterable[str]) -> Any:
     for key in place:
         document = document.get(key) if isinstance(document, Mapping) else None
     return document if isinstance(document, Mapping) else {}
-
-
-def _templates(names: Iterable[str]) -> list[str]:
-    return [f"${{{name}:-}}" for name in names]

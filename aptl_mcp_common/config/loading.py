@@ -19,7 +19,6 @@ from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems, too_deep
 from .models import Config
 from .problems import UnknownKeyProblem, model_problems
-from .routes import routes_in
 from .shipped import shipped_configs
 from .variables import Variables, found_env_files, inherited_from, texts_within, unset_within, variables_in
 
@@ -119,12 +118,6 @@ class Draft:
     def variables(self) -> list[str]:
         """The names of all the variables that the config refers to."""
         return list(dict.fromkeys(name for _, text in self._templates for name in variables_in(text)))
-
-    @property
-    def secret_variables(self) -> list[str]:
-        """The names of the variables that the config's credentials come from."""
-        texts = (text for route in routes_in(self.written, self.values) for text in route.credentials)
-        return list(dict.fromkeys(name for text in texts for name in variables_in(text)))
 
     def variables_at(self, key: str) -> list[str]:
         """Return the variables that this key, or any key within it, gets its value from."""
