@@ -56,8 +56,8 @@ class Changes:
     def files(self, commits: Iterable[Commit]) -> Mapping[str, list[str]]:
         """Return, by SHA, the source files that each commit changed. Documents and tests are left out."""
         if unread := [commit for commit in commits if commit.sha not in self._files]:
-            self._files |= {commit.sha: [] for commit in unread}
             fields = iter(self._diff(unread, "--raw", "-z").decode(errors="replace").split("\0"))
+            self._files |= {commit.sha: [] for commit in unread}
             paths: list[str] = []
             for field in fields:  # a SHA, or a file's status followed by its path
                 if not field.startswith(":"):

@@ -7,15 +7,24 @@ read in the clone itself. Every other command runs in an empty repository that b
 import os
 import re
 import subprocess
+import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+
+import psutil
 
 from ..errors import ToolError
 from ..util.logs import logger
 
 TIMEOUT_SECONDS = 60
 """How long one git command may take."""
+MAX_OUTPUT_BYTES = 256 * 2**20
+"""How much one git command may print. A small clone can expand to any size, as it is compressed."""
+MAX_FILE_BYTES = 16 * 2**20
+_MAX_MEMORY_BYTES = 2 * 2**30
 
 # These make git name the enclosing function in the header of each hunk.
 _DIFF_DRIVERS = {
@@ -82,8 +91,11 @@ class Clone:
         return {path: sha for _, kind, sha, path in rows if kind == "blob"}
 
     def contents(self, blobs: Iterable[str]) -> dict[str, bytes]:
-        """Return the content of each blob, by SHA."""
-        output, position, contents = self.run("cat-file", "--batch", lines=set(blobs)), 0, {}
+        """Return the content of each blob, by SHA. One too large to be source code is taken as empty."""
+        contents = dict.fromkeys(blobs, b"")
+        sizes = self.run("cat-file", "--batch-check=%(objectname) %(objectsize)", lines=contents).decode()
+        large = {sha for sha, size in re.findall(r"(\w+) ([0-9]+)", sizes) if int(size) > MAX_FILE_BYTES}
+        output, position = self.run("cat-file", "--batch", lines=contents.keys() - large), 0
         while position < len(output):
             start = output.index(b"\n", position) + 1
             sha, _, size = output[position:start].decode().partition(" blob ")
@@ -125,16 +137,49 @@ def _git(
         "GIT_NO_REPLACE_OBJECTS": "1",
         **(variables or {}),
     }
+    with TemporaryFile() as given, TemporaryFile() as errors:
+        given.write(stdin)
+        given.seek(0)
+        try:
+            process = subprocess.Popen(
+                ["git", *arguments], stdin=given, stdout=subprocess.PIPE, stderr=errors, env=environment
+            )
+        except FileNotFoundError:
+            raise ToolError("The git program is not on PATH. The operator installs it.") from None
+        output = _output_of(process)
+        if process.returncode:
+            # git's words may name the clone's path or a later commit, so they are for the operator alone.
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 500))
+            logger.warning("%s: %s", failure, errors.read().decode(errors="replace").strip())
+            raise ToolError(f"{failure}. The server's log has git's reason.")
+    return output
+
+
+def _output_of(process: subprocess.Popen[bytes]) -> bytes:
+    """Return all that git prints, and end it if it passes the limit on time, memory or output."""
+    assert process.stdout
+    if hasattr(psutil, "RLIMIT_DATA"):
+        with suppress(psutil.Error, OSError, ValueError):  # it has ended, or has a lower limit already
+            psutil.Process(process.pid).rlimit(psutil.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+    is_late = threading.Event()
+
+    def end_for_time() -> None:
+        is_late.set()
+        process.kill()
+
+    (timer := threading.Timer(TIMEOUT_SECONDS, end_for_time)).start()
+    output = BytesIO()
     try:
-        result = subprocess.run(
-            ["git", *arguments], input=stdin, capture_output=True, env=environment, timeout=TIMEOUT_SECONDS
-        )
-    except FileNotFoundError:
-        raise ToolError("The git program is not on PATH. The operator installs it.") from None
-    except subprocess.TimeoutExpired:
-        raise ToolError(f"git took more than {TIMEOUT_SECONDS} s to read history.clone.") from None
-    if result.returncode:
-        # git's words may name the clone's path or a later commit, so they are for the operator alone.
-        logger.warning("%s: %s", failure, result.stderr[-500:].decode(errors="replace").strip())
-        raise ToolError(f"{failure}. The server's log has git's reason.")
-    return result.stdout
+        with process:
+            while output.write(process.stdout.read(2**20)):
+                if output.tell() > MAX_OUTPUT_BYTES:
+                    process.kill()
+                    raise ToolError(
+                        f"history.clone expands to more than the limit of {MAX_OUTPUT_BYTES:,} bytes of "
+                        "messages, paths or changes."
+                    )
+    finally:
+        timer.cancel()
+    if is_late.is_set():
+        raise ToolError(f"git took more than {TIMEOUT_SECONDS} s to read history.clone.")
+    return output.getvalue()

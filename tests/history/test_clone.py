@@ -86,3 +86,21 @@ async def test_a_missing_store_is_an_error_and_not_an_empty_answer(repository):
         assert "history.store" in (await agent.fails("get_security_context"))["error"]
     async with history_agent(repository, ref="v1.0") as agent:
         assert "history.store" in (await agent.fails("search_vulnerabilities", query="x"))["error"]
+
+
+async def test_a_clone_that_expands_past_the_limit_is_refused(repository, monkeypatch):
+    monkeypatch.setattr("aptl_mcp_common.history.git.MAX_OUTPUT_BYTES", 50_000)
+    repository.commit("Fix an overflow\n\n" + "x" * 100_000, {"parser.py": ""}, tag="v1.1")
+
+    async with history_agent(repository, ref="v1.1") as agent:
+        assert "limit of 50,000 bytes" in (await agent.fails("get_security_context"))["error"]
+
+
+async def test_a_file_too_large_to_be_source_is_not_read(repository, monkeypatch):
+    monkeypatch.setattr("aptl_mcp_common.history.git.MAX_OUTPUT_BYTES", 50_000)
+    monkeypatch.setattr("aptl_mcp_common.history.git.MAX_FILE_BYTES", 10_000)
+    repository.commit("Fix an overflow", {"parser.py": module(parse="1")})
+    repository.commit("Add a table", {"parser.py": "x" * 100_000}, tag="v1.1")
+
+    async with history_agent(repository, ref="v1.1") as agent:
+        assert (await agent.ok("get_vulnerability_leads"))["total"] == 1
