@@ -2,8 +2,8 @@
 
     python benchmarks/history.py urllib3/urllib3=../urllib3 pallets/jinja=../jinja
 
-The truth is `data/vulns/fix-commits.json` in the folder of outside data. A CVE's record is taken from the
-sample of real records if it is there. Otherwise one is made from the truth's versions and references.
+The truth is each `data/vulns/fix-commits*.json` in the folder of outside data. A CVE's real record is taken
+from the sample or from `fix-records.json` there. Otherwise one is made from the truth's versions and links.
 With no clone, only the speed on a made-up repository is measured.
 """
 
@@ -12,11 +12,11 @@ import asyncio
 import gzip
 import json
 import random
+import re
 import statistics
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,7 +28,6 @@ from aptl_mcp_common.config.history import History
 from aptl_mcp_common.history.reader import HistoryReader
 from aptl_mcp_common.history.view import View
 from aptl_mcp_common.knowledge.importer import import_files
-from aptl_mcp_common.knowledge.snapshot.versions import Version, parse_version
 
 Json = dict[str, Any]
 CALLS = {
@@ -59,20 +58,14 @@ def made_record(repo: str, truth: Json) -> Json:
     return {"dataType": "CVE_RECORD", "cveMetadata": metadata, "containers": {"cna": cna}}
 
 
-def releases(clone: Path) -> Iterator[tuple[str, Version]]:
-    for tag in git(clone, "tag").split():
-        if version := parse_version(
-            tag.removeprefix("R_").replace("_", ".") if "." in tag or "R_" in tag else ""
-        ):
-            yield tag, version
-
-
 async def measure_filter(repo: str, clone: Path, store: Path, cves: list[Json]) -> Counter[str]:
     """Count leaks and wrongly hidden CVEs over every release tag, and what is found at the last commit."""
     counts: Counter[str] = Counter(cves=len(cves))
     # With no ref in the config, each tag gets the view that it would have as the operator's ref.
     reader = HistoryReader(History(repo=repo, clone=clone, store=store))
-    for tag, _ in releases(clone):
+    for tag in git(clone, "tag").split():
+        if not re.search(r"[0-9][._][0-9]", tag):
+            continue
         ancestors = set(git(clone, "rev-list", tag).split())
         shown, listed = await reader.run(tag, lambda view: (set(view.cves), set(view.fixes)))
         counts["leaked commits"] += len(listed - ancestors)
@@ -140,17 +133,23 @@ async def measure_speed(name: str, block: Json) -> None:
             print(f"  {tool:24} first {times[0]:.2f} s, then {statistics.median(times[1:]) * 1e3:.0f} ms")
 
 
-async def main(clones: dict[str, Path], data: Path, folder: Path) -> None:
-    truth = json.loads((data / "fix-commits.json").read_text())["repos"]
-    sample = data / "cve5-sample.jsonl.gz"
-    real = {
-        json.loads(line)["cveMetadata"]["cveId"] for line in gzip.decompress(sample.read_bytes()).splitlines()
-    }
+def fill(store: Path, data: Path, folder: Path) -> Json:
+    """Fill the store, and return the truth about each project."""
+    lists = (json.loads(file.read_text())["repos"] for file in data.glob("fix-commits*.json"))
+    truth = {repo: facts for repos in lists for repo, facts in repos.items()}
+    sample, more = data / "cve5-sample.jsonl.gz", [*data.glob("fix-records.json")]
+    records = [*map(json.loads, gzip.decompress(sample.read_bytes()).splitlines())]
+    records += [record for file in more for record in json.loads(file.read_text())]
+    real = {record["cveMetadata"]["cveId"] for record in records}
     made = [made_record(repo, one) for repo in truth for one in truth[repo]["cves"] if one["cve"] not in real]
     (folder / "made.json").write_text(json.dumps(made))
-    import_files(store := folder / "store.db", [sample, folder / "made.json"])
+    import_files(store, [sample, *more, folder / "made.json"])
     print(f"{len(made)} CVE records were made from the truth; the other {len(real):,} in the store are real.")
+    return truth
 
+
+async def main(clones: dict[str, Path], data: Path, folder: Path) -> None:
+    truth = fill(store := folder / "store.db", data, folder)
     total: Counter[str] = Counter()
     for repo, clone in clones.items():
         counts = await measure_filter(repo, clone, store, truth[repo]["cves"])
@@ -160,7 +159,7 @@ async def main(clones: dict[str, Path], data: Path, folder: Path) -> None:
 
     made_up_clone(folder / "made-up", 10_000)
     for repo, clone in {"example/widget": folder / "made-up", **clones}.items():
-        ref = max(releases(clone), key=lambda release: release[1])[0]
+        ref = git(clone, "tag", "--sort=-creatordate").split()[0]
         await measure_speed(repo, {"repo": repo, "clone": str(clone), "ref": ref, "store": str(store)})
 
 

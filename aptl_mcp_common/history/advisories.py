@@ -5,17 +5,19 @@ Everything here is the whole truth, later commits included. `view.py` decides wh
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..knowledge.records import Record, Source
-from ..knowledge.snapshot.versions import is_past_any_range
+from ..knowledge.snapshot.ranges import Affected, bound_positions, described_in, listed_in
+from ..knowledge.snapshot.versions import compare
 from ..knowledge.snapshot.withholding import SnapshotRule
 from ..knowledge.store import Database, records_of, text_of
 from .changes import Changes
-from .commits import GHSA_ID, Commit
+from .commits import GHSA_ID
 from .graph import Graph
+from .releases import Release
 
 Evidence = Literal[
     "cve_id",
@@ -31,6 +33,8 @@ Evidence = Literal[
 
 # Old links use a project's old names, so a commit link counts on any site if the clone has that commit.
 _COMMIT_LINK = re.compile(r"(?:/commits?/|[?;&](?:id|h)=)([0-9a-f]{7,64})\b")
+_MAX_PARTS = 50
+"""A merge of more commits than this joins two branches, and is not looked for as its parts."""
 
 
 @dataclass
@@ -39,12 +43,26 @@ class Advisory:
 
     records: Mapping[Source, Record]
     """Its records in the store. There are none if only a commit's message names it."""
-    names_product: bool = False
+    is_ours: bool = False
+    """Whether it names the product, or links to the project and has the project's versions."""
     links_to_project: bool = False
+    affected: Affected = field(default_factory=Affected)
+    fixing_release: Release | None = None
+    """The lowest release that is past every affected version."""
     fixes: dict[str, set[Evidence]] = field(default_factory=dict)
     """The commits that fix it, by SHA, with how each was found."""
+    parts: dict[str, list[set[str]]] = field(default_factory=dict)
+    """For each fix, the changes that it consists of, each as all its copies. A merge may have several."""
     cited: set[str] = field(default_factory=set)
     """Every commit that is connected with it, even one that brought the flaw in."""
+
+    def fixes_among(self, commits: Set[str]) -> dict[str, set[Evidence]]:
+        """Return its fixes among some commits. Where a merge is missing, all that it merged will do."""
+        found = {sha: evidence for sha, evidence in self.fixes.items() if sha in commits}
+        for sha, parts in self.parts.items():
+            if sha not in commits and all(part & commits for part in parts):
+                found = {copy: {"backport"} for part in parts for copy in part & commits} | found
+        return found
 
 
 def find_advisories(
@@ -56,22 +74,28 @@ def find_advisories(
     advisories = {}
     for cve_id in sorted(cve_ids):
         records = records_of(db, cve_id) if db else {}
-        references = " ".join(records["cve"].details.get("references", [])) if "cve" in records else ""
-        advisory = Advisory(records, rule.concerns(records), links.point_here(references.lower()))
-        for commit, evidence in links.commits_of(cve_id, references.lower()):
+        urls = " ".join(records["cve"].details.get("references", [])).lower() if "cve" in records else ""
+        advisory = Advisory(records, rule.concerns(records), links.point_here(urls))
+        for commit, evidence in links.commits_of(cve_id, urls):
             advisory.fixes.setdefault(commit, set()).add(evidence)
         for copy in {copy for sha in advisory.fixes for copy in graph.copies.get(sha, ())}:
             advisory.fixes.setdefault(copy, {"backport"})
         advisory.cited = set(advisory.fixes)
-        if advisory.names_product or advisory.links_to_project or advisory.cited:
+        if advisory.is_ours:
+            advisory = _with_versions(advisory, rule.affected(records), graph)
+        if advisory.links_to_project and not advisory.affected.ranges:
+            advisory = _with_confirmed_versions(advisory, graph, links.is_published_here(urls)) or advisory
+        if advisory.is_ours or advisory.links_to_project or advisory.cited:
             advisories[cve_id] = advisory
     files = changes.files(graph.commits[sha] for advisory in advisories.values() for sha in advisory.cited)
     for advisory in advisories.values():
         advisory.fixes = {
             sha: evidence
             for sha, evidence in advisory.fixes.items()
-            if files[sha] and _may_be_fix(graph.commits[sha], advisory, graph, rule)
+            if files[sha] and _may_be_fix(sha, advisory.affected, graph)
         }
+        if advisory.is_ours:
+            advisory.parts = {sha: _parts_of(sha, graph, changes) for sha in advisory.fixes}
     return advisories
 
 
@@ -80,15 +104,49 @@ def commit_links(text: str) -> list[str]:
     return _COMMIT_LINK.findall(text)
 
 
-def _may_be_fix(commit: Commit, advisory: Advisory, graph: Graph, rule: SnapshotRule) -> bool:
-    """Rule out a commit that was released in a version that is still affected.
+def _with_versions(advisory: Advisory, affected: Affected, graph: Graph) -> Advisory:
+    passing = (release for release in graph.final_releases if affected.is_passed_by(release.parsed))
+    return replace(advisory, is_ours=True, affected=affected, fixing_release=next(passing, None))
+
+
+def _with_confirmed_versions(advisory: Advisory, graph: Graph, is_published_here: bool) -> Advisory | None:
+    """Take a record's versions for the project's under whatever name, if the clone bears them out.
+
+    A product that only uses the project may link to it too, and has versions of its own. So the record's
+    fixed version must be a release, and either the first with a linked commit or in the project's advisory.
+    """
+    cve = advisory.records["cve"]
+    affected = listed_in(cve.details.get("affected", []), cve.description)
+    if not affected.ranges:
+        affected = described_in(cve.description, bound_positions(cve.description))
+    claimed = _with_versions(advisory, affected, graph)
+    if not (release := claimed.fixing_release):
+        return None
+    is_named = any(one.fixed_in and compare(one.fixed_in, release.parsed) == 0 for one in affected.ranges)
+    has_fix = any(graph.first_releases.get(sha) == release for sha in advisory.cited)
+    return claimed if is_named and (has_fix or is_published_here) else None
+
+
+def _may_be_fix(sha: str, affected: Affected, graph: Graph) -> bool:
+    """Rule out a commit that was released in a version that is still affected, unless it is a backport.
 
     Some records cite the commit that brought the flaw in, or an earlier fix that was incomplete.
     """
-    release, cve = graph.first_releases.get(commit.sha), advisory.records.get("cve")
-    if not (release and cve and advisory.names_product):
+    if not (affected.ranges and (release := graph.first_releases.get(sha))):
         return True
-    return is_past_any_range(release, rule.own_entries(cve))
+    if any(one.is_passed_by(release.parsed) for one in affected.ranges):
+        return True
+    originals = filter(None, map(graph.first_releases.get, graph.copies.get(sha, ())))
+    fixed = (one for one in originals if affected.is_passed_by(one.parsed))
+    return any(not graph.is_older(release.sha, one.sha) for one in fixed)
+
+
+def _parts_of(sha: str, graph: Graph, changes: Changes) -> list[set[str]]:
+    merged = [graph.commits[one] for one in graph.with_merged_commits(sha)]
+    edits = [commit for commit in merged if len(commit.parents) < 2 and not commit.is_release]
+    files = changes.files(edits) if len(edits) <= _MAX_PARTS else {}
+    parts = [commit.sha for commit in edits if files.get(commit.sha)] or [sha]
+    return [{one, *graph.copies.get(one, ())} for one in parts]
 
 
 class _Links:
@@ -98,6 +156,7 @@ class _Links:
         self._graph = graph
         self._repo_link = re.compile(rf"github\.com/{re.escape(repo.lower())}(?:\.git)?(?![\w.-])")
         self._pull_link = re.compile(rf"{self._repo_link.pattern}/pull/([0-9]{{1,9}})")
+        self._advisory_link = re.compile(rf"{self._repo_link.pattern}/security/advisories/")
         self.by_cve_id: defaultdict[str, list[str]] = defaultdict(list)
         self._by_ghsa_id: defaultdict[str, list[str]] = defaultdict(list)
         self._by_pull_request: defaultdict[int, list[str]] = defaultdict(list)
@@ -114,6 +173,10 @@ class _Links:
     def point_here(self, text: str) -> bool:
         """Return whether a lower-case text links to the repository or to one of its commits."""
         return bool(self._repo_link.search(text) or self._linked_commits(text))
+
+    def is_published_here(self, text: str) -> bool:
+        """Return whether a lower-case text links to one of the repository's own security advisories."""
+        return bool(self._advisory_link.search(text))
 
     def commits_of(self, cve_id: str, references: str) -> Iterator[tuple[str, Evidence]]:
         yield from ((sha, "cve_id") for sha in self.by_cve_id.get(cve_id, ()))

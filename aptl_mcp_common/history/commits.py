@@ -20,6 +20,7 @@ _CHERRY_PICK = re.compile(r"cherry[ -]picked from commit ([0-9a-f]{7,64})\b")
 _PULL_REQUEST = re.compile(r"^Merge pull request #(\d{1,9})\b|\(#(\d{1,9})\)$")
 # GitHub gives this subject, with no id, to the merge of an advisory's private fork.
 _ADVISORY_MERGE = "merge commit from fork"
+_RELEASE = re.compile(r"(?:(?:release|start|prepare|bump|version|to|for):? )*v?[0-9]+\.[0-9]\S*", re.I)
 _SECURITY_WORDS = re.compile(
     r"""\b(?:security|vulnerab|exploit|insecure|sandbox|overflow|underflow|injection|smuggl|traversal
       | out.of.bounds|use.after.free|double.free|over.?read|null.(?:pointer.)?deref|denial.of.service
@@ -64,6 +65,11 @@ class Commit:
     @property
     def is_revert(self) -> bool:
         return bool(self.reverts or self.reverted_title)
+
+    @property
+    def is_release(self) -> bool:
+        """Whether its subject says only that it sets the project's version."""
+        return bool(_RELEASE.fullmatch(self.title))
 
     @property
     def is_advisory_merge(self) -> bool:

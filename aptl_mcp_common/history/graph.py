@@ -6,25 +6,14 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
-from ..knowledge.snapshot.versions import Version, parse_version
 from .commits import Commit, read_commits
 from .git import Clone
+from .releases import Release, in_order, releases_among
 
 _MAX_COPIES = 20
 """More commits than this with one subject and date come from an import or a bot, not from backports."""
 _SHA = re.compile(r"[0-9a-f]{7,64}")
-# A version needs two numbers, so that a tag named after a date, such as V20000512, is no release.
-_VERSION_IN_TAG = re.compile(r"(?:^|[-_/@])v?([0-9]+(?:[._][0-9]+)+[^/]*)$", re.IGNORECASE)
-
-
-class Release(NamedTuple):
-    """A tag whose name holds a version. Releases sort by version."""
-
-    parsed: Version
-    version: str
-    sha: str
 
 
 class Graph:
@@ -44,8 +33,7 @@ class Graph:
             for name, sha in refs.items()
             if name.startswith("refs/tags/") and sha in self.commits
         }
-        named = ((name, _release(name, sha)) for name, sha in self._tags.items())
-        self._releases = {name: release for name, release in named if release}
+        self._releases = releases_among(self._tags)
 
     def resolve(self, ref: str, among: Container[str]) -> str | None:
         """Return the commit that a tag or a SHA names, as if the clone had only the commits in `among`."""
@@ -79,16 +67,23 @@ class Graph:
         releases = [release for release in self._releases.values() if release.sha in ancestors]
         # A release that a later one contains does not count, as a project may have restarted its numbering.
         superseded = self.ancestors(parent for one in releases for parent in self.commits[one.sha].parents)
-        latest = max((release for release in releases if release.sha not in superseded), default=None)
-        return latest.version if latest else None
+        latest = in_order(release for release in releases if release.sha not in superseded)
+        return latest[-1].version if latest else None
+
+    def is_older(self, sha: str, other: str) -> bool:
+        return self.commits[sha].committed_at < self.commits[other].committed_at
 
     @cached_property
-    def first_releases(self) -> Mapping[str, Version]:
+    def final_releases(self) -> list[Release]:
+        """The releases that are no pre-releases, from the lowest version."""
+        return in_order(one for one in self._releases.values() if not one.parsed.is_prerelease)
+
+    @cached_property
+    def first_releases(self) -> Mapping[str, Release]:
         """The lowest final release that contains each commit. An unreleased commit has none."""
-        first: dict[str, Version] = {}
-        for release in sorted(self._releases.values()):
-            if not release.parsed.is_prerelease:
-                first |= dict.fromkeys(self.ancestors([release.sha], skip=first), release.parsed)
+        first: dict[str, Release] = {}
+        for release in self.final_releases:
+            first |= dict.fromkeys(self.ancestors([release.sha], skip=first), release)
         return first
 
     @cached_property
@@ -134,7 +129,7 @@ class Graph:
         for commit in self.commits.values():  # newest first
             if commit.is_revert and commit.sha in ancestors and commit.sha not in reverts:
                 for target in self._reverted_by(commit, ancestors):
-                    reverts |= dict.fromkeys(self._with_merged_commits(target), commit)
+                    reverts |= dict.fromkeys(self.with_merged_commits(target), commit)
         return reverts
 
     def _reverted_by(self, revert: Commit, ancestors: Container[str]) -> list[str]:
@@ -159,14 +154,7 @@ class Graph:
             by_title[commit.title].append(commit)
         return by_title
 
-    def _with_merged_commits(self, sha: str) -> set[str]:
+    def with_merged_commits(self, sha: str) -> set[str]:
+        """Return a commit and, if it is a merge, the commits that it brought in."""
         parents = self.commits[sha].parents
         return self.ancestors([sha], skip=self.ancestors(parents[:1])) if len(parents) > 1 else {sha}
-
-
-def _release(tag: str, sha: str) -> Release | None:
-    """Read a version from a tag such as 1.25.2, v2.0.0rc1 or R_2_6_0."""
-    if not (found := _VERSION_IN_TAG.search(tag)):
-        return None
-    version = found[1].replace("_", ".")
-    return Release(parsed, version, sha) if (parsed := parse_version(version)) else None

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from ..knowledge.snapshot.versions import Version
 from ..knowledge.snapshot.withholding import SnapshotRule
 from .advisories import Advisory, Evidence
 from .changes import MAX_FILES, Changes
 from .commits import Commit
 from .git import Clone
 from .graph import Graph
+from .releases import Release
 
 
 @dataclass
@@ -54,7 +56,7 @@ class View:
         self.withheld: dict[str, str] = {**(ceiling.withheld if ceiling else {})}
         """The reason that each withheld CVE is withheld, for the operator."""
         for cve_id, advisory in project.advisories.items():
-            if reason := self._reason_to_withhold(advisory, rule):
+            if reason := self._reason_to_withhold(advisory, rule.parsed_version):
                 self.withheld[cve_id] = reason
         for cve_id, absent in self._absent_fixes().items():
             self.withheld[cve_id] = "its fix is not in the code"
@@ -71,7 +73,7 @@ class View:
         return {
             cve_id: advisory
             for cve_id, advisory in self.project.advisories.items()
-            if advisory.names_product and cve_id not in self.withheld and "cve" in advisory.records
+            if advisory.is_ours and cve_id not in self.withheld and "cve" in advisory.records
         }
 
     @cached_property
@@ -84,9 +86,9 @@ class View:
             if (evidence := set(_evidence_in_message(commits[sha])))
         }
         for cve_id, advisory in self.cves.items():
-            for sha in advisory.fixes.keys() & self.ancestors:
+            for sha, found_by in advisory.fixes_among(self.ancestors).items():
                 fix = fixes.setdefault(sha, Fix(commits[sha], set()))
-                fix.found_by |= advisory.fixes[sha]
+                fix.found_by |= found_by
                 fix.cve_ids.append(cve_id)
         return self.listable(fixes.values())
 
@@ -107,14 +109,15 @@ class View:
             if (count := len(files[fix.commit.sha])) and (count <= MAX_FILES or fix.cve_ids)
         }
 
-    def _reason_to_withhold(self, advisory: Advisory, rule: SnapshotRule) -> str | None:
-        if advisory.names_product and rule.withholds(advisory.records):
+    def _reason_to_withhold(self, advisory: Advisory, version: Version | None) -> str | None:
+        if advisory.is_ours and not (version and self._is_past(advisory, version)):
             return "this version is not provably past it"
-        if advisory.links_to_project and not advisory.names_product:
-            return "it links to the project under another product's name"
-        fixes = [self.project.graph.commits[sha] for sha in advisory.fixes]
-        landed = [fix for fix in fixes if fix.sha in self.ancestors]
-        if fixes and not landed and all(fix.committed_at > self.commit.committed_at for fix in fixes):
+        if advisory.links_to_project and not advisory.is_ours:
+            return "it links to the project, but its versions may be another product's"
+        commits = self.project.graph.commits
+        landed = [commits[sha] for sha in advisory.fixes_among(self.ancestors)]
+        dates = [commits[sha].committed_at for sha in advisory.fixes]
+        if dates and not landed and min(dates) > self.commit.committed_at:
             return "all its known fixes are later"
         if reverts := [self._reverts[fix.sha].sha for fix in landed if fix.sha in self._reverts]:
             # A fix that was made again after the reverts still counts.
@@ -123,12 +126,42 @@ class View:
                 return "its fix was reverted"
         return None
 
+    def _is_past(self, advisory: Advisory, version: Version) -> bool:
+        graph, fixing = self.project.graph, advisory.fixing_release
+        if not advisory.affected.is_passed_by(version):
+            return bool(fixing and self._has_backport(advisory, version, fixing))
+        if advisory.fixes_among(self.ancestors):
+            return True
+        # A higher version may be older than the fix, as 3.0a1 is if 2.11.3 came a year after it.
+        if fixing and fixing.sha not in self.ancestors and graph.is_older(self.commit.sha, fixing.sha):
+            return False
+        return not advisory.affected.may_go_on
+
+    def _has_backport(self, advisory: Advisory, version: Version, fixing: Release) -> bool:
+        """Return whether this is an older branch that was given the fix in a release of its own."""
+        graph, affected = self.project.graph, advisory.affected
+        if affected.is_fixed_on_branch_of(version):
+            # On the way to the later fix, the flaw may have come back.
+            return self.commit.sha not in graph.ancestors([fixing.sha])
+        if affected.names_branch_of(version):
+            return False
+
+        # The record may be older than the backport. An earlier release may have had only part of the fix.
+        def is_released_since(sha: str) -> bool:
+            release = graph.first_releases.get(sha)
+            if not (release and release.sha in self.ancestors):
+                return False
+            return not graph.is_older(release.sha, fixing.sha)
+
+        parts = [part for parts in advisory.parts.values() for part in parts]
+        return bool(parts) and all(any(map(is_released_since, part)) for part in parts)
+
     def _absent_fixes(self) -> dict[str, set[str]]:
         """Find, by CVE, the fixes that were undone without a revert, or that never reached this branch."""
         fixes_of = {
-            cve_id: (advisory.fixes.keys() & self.ancestors or advisory.fixes.keys()) - self._reverts.keys()
+            cve_id: (advisory.fixes_among(self.ancestors) or advisory.fixes).keys() - self._reverts.keys()
             for cve_id, advisory in self.project.advisories.items()
-            if advisory.names_product and cve_id not in self.withheld
+            if advisory.is_ours and cve_id not in self.withheld
         }
         commits = [self.project.graph.commits[sha] for shas in fixes_of.values() for sha in shas]
         absent = self.project.changes.absent(commits, self.files) if commits else set()

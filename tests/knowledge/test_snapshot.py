@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import random
@@ -9,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common.knowledge.snapshot.product import Product
-from aptl_mcp_common.knowledge.snapshot.versions import is_past, parse_version
+from aptl_mcp_common.knowledge.snapshot.ranges import listed_in
+from aptl_mcp_common.knowledge.snapshot.versions import compare, parse_version
 from support.catalogues import cve, ids, kev, knowledge_agent, store_with
 
 SNAPSHOT = {"product": "anvil", "version": "5.6.0"}
@@ -21,6 +23,10 @@ def span(version, status="affected", **keys):
 
 def affecting(product, *versions, **keys):
     return [{"product": product, "versions": list(versions), **keys}]
+
+
+def is_past(version, entries, description):
+    return listed_in(entries, description).is_passed_by(version)
 
 
 def changes(**statuses):
@@ -43,6 +49,10 @@ def changes(**statuses):
         ([span(">= 3.0.0, < 3.0.5"), span("< 2.3.3")], "2.3.3", "3.0.5"),
         ([span("4.0 - 2.4")], "3.0", "4.1"),
         ([span(">= 32.0, < 3.0.5")], "9.7p1", "32.1"),
+        ([span("0", lessThan="4.1.44.Final")], "4.1.44.CR1", "4.1.44"),
+        ([span("0", lessThan="5.2.3")], "5.2.2.RELEASE", "5.2.3.RELEASE"),
+        ([span("0", lessThan="1.2.3-hotfix1")], "1.2.3", "1.2.3-hotfix2"),
+        ([span("0", lessThan="V2.0 SP1")], "2.0", "2.0-sp1"),
         ([span("1.0.2zx")], "1.0.2zx", "1.0.2zy"),
         ([span("<= 1.4.2")], "1.4.2", "1.4.3"),
         ([span("All versions < V4.1")], "4.0", "4.1"),
@@ -71,7 +81,7 @@ def test_a_range_is_passed_at_its_end(versions, last_withheld, first_shown):
         affecting("anvil"),
         *(
             affecting("anvil", span(text))
-            for text in ("n/a", "all", "*", "0", ">= 1.0", "1.0 and later", "1.0+")
+            for text in ("n/a", "all", "*", "0", ">= 1.0", "1.0 and later", "1.0+", "1.0-latest", "4d5e6f")
         ),
         affecting("anvil", span("1.0", lessThan="*")),
         affecting("anvil", span("1.0", lessThan="unspecified")),
@@ -89,6 +99,73 @@ def test_an_unknown_range_is_never_passed(entries):
 @pytest.mark.parametrize("prose", ["Anvil through 2.0.0 has", "before version 2.1", "2.0.0 and earlier"])
 def test_a_description_that_names_a_later_version_extends_the_range(prose):
     assert not is_past(parse_version("2.0.0"), affecting("anvil", span("0", lessThan="2.0.0")), prose)
+
+
+@pytest.mark.parametrize(
+    "ascending",
+    [
+        "1.2.3.Alpha1 1.2.3.Beta2 1.2.3.M1 1.2.3.CR1 1.2.3-SNAPSHOT 1.2.3.Final 1.2.3.SP1 1.2.10.Final",
+        "5.0.0.BUILD-SNAPSHOT 5.0.0.RELEASE 5.0.0.SP2",
+        "9.4.44.RC1 9.4.44 9.4.44.v20210927 9.4.44.v20211001",
+        "2.0.dev1 2.0a1 2.0rc1.dev2 2.0rc1 2.0 2.0+local 2.0.post1 2.0.post10",
+        "1.0.0-alpha.2 1.0.0-alpha.10 1.0.0-alpha.beta 1.0.0-canary.3 1.0.0-rc.1 1.0.0",
+        "1.0.2-beta1 1.0.2 1.0.2a 1.0.2z 1.0.2za",
+        "9.7rc1 9.7 9.7p2 9.7p10",
+        "1.2~rc1 1.2 1.2-1ubuntu2 1.2-1ubuntu2.1",
+        "7.0.10-7 7.0.10-45 7.0.11-0",
+    ],
+)
+def test_versions_compare_as_their_ecosystem_compares_them(ascending):
+    versions = [*map(parse_version, ascending.split())]
+
+    for lower, higher in itertools.combinations(versions, 2):
+        assert (compare(lower, higher), compare(higher, lower)) == (-1, 1), (lower, higher)
+
+
+@pytest.mark.parametrize("other", ["1.2.3-4", "1.2.3-jre", "1.2.3-hotfix1"])
+def test_a_suffix_that_ecosystems_order_differently_proves_nothing(other):
+    assert compare(parse_version("1.2.3"), parse_version(other)) is None
+
+
+async def is_shown(text, version):
+    store = store_with(cve(1, text, affected=affecting("n/a", span("n/a"))))
+    async with knowledge_agent(store, snapshot={"product": "anvil", "version": version}) as agent:
+        return (await agent.call("get_cve", cve_id="CVE-2099-0001"))["success"]
+
+
+@pytest.mark.parametrize(
+    ("text", "last_withheld", "first_shown"),
+    [
+        ("The Anvil package before 2.20.0 for Python mishandles HTTP/3.0.", "2.19.1", "2.20.0"),
+        ("A flaw in libforge (aka Anvil) before 2.4.3. Version 2.4.3 has a patch.", "2.4.2", "2.4.3"),
+        ("Anvil 1.x through 1.9 and 2.x before 2.3 has a flaw.", "2.2", "2.3"),
+        ("Anvil before 3.3.0 SR4 has a flaw.", "3.3.0", "3.3.1"),
+        ("Anvil before 2.0.0-rc.2 has a flaw.", "2.0.0-rc.1", "2.0.0-rc.2"),
+        ("Anvil before 1.2 has a flaw. Version 2.0 is also affected.", "2.0.5", "2.1"),
+        ("Anvil before 1.2, as used in Rocket before 7.0, has a flaw.", "6.9", "7.0"),
+    ],
+)
+async def test_a_record_with_no_ranges_is_read_from_its_words(text, last_withheld, first_shown):
+    assert not await is_shown(text, last_withheld)
+    assert await is_shown(text, first_shown)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Anvil through 2.5 has a flaw.",
+        "Anvil 2.5 and below has a flaw.",
+        "Anvil 2.5, as used in Rocket before 3.0, has a flaw.",
+        "Anvil before 1.2, and 2.x, has a flaw.",
+        "Anvil before 1.2 and 7 has a flaw.",
+        "Anvil before 1.2, and possibly other versions, has a flaw.",
+        "Anvil before 1.2 has a flaw, as do 2.0 and later.",
+        "Anvil before 2019-05-01 has a flaw.",
+        "The Gallery plugin for Anvil before 1.2 has a flaw.",
+    ],
+)
+async def test_words_that_name_no_last_fix_of_the_product_show_nothing(text):
+    assert not await is_shown(text, "99999.0")
 
 
 @pytest.mark.parametrize(

@@ -23,10 +23,13 @@ _EDITION = re.compile(rf"v?\d\w*|{_EDITION_WORDS}")
 _NUMBERED = re.compile(r"(.{2,}[^\W\d])\d+")  # Log4j2, but not H2
 _ANY_FILLER = "|".join(_FILLERS)
 _BETWEEN_WORDS = rf"[\W_]{{0,2}}(?:(?:{_ANY_FILLER})[\W_]{{0,2}}){{0,3}}"
+_KINDS_OF_SOFTWARE = "package|library|module|gem|crate"
 _FOLLOWED_BY_VERSION = (
-    rf"(?:[ _-](?:{_ANY_FILLER}|{_EDITION_WORDS}|and)){{0,6}}(?: \([^()]{{0,40}}\))?,? \(?"
-    r"(?:before|through|prior|up to|versions? |<|v?\d+\.[\dx])"
+    rf"\)?(?:[ _-](?:{_ANY_FILLER}|{_EDITION_WORDS}|{_KINDS_OF_SOFTWARE}|and)){{0,6}}"
+    r"(?: \([^()]{0,40}\))?,? \(?(?=before|through|prior|up to|versions? |<|v?\d+\.[\dx])"
 )
+# In "the Gallery plugin for WordPress before 1.2", the version is the plugin's.
+_AS_PLATFORM = re.compile(r"\b(?:for|on|with) (?:\w+ )?$", re.IGNORECASE)
 
 
 def _words(name: str) -> Words:
@@ -114,6 +117,14 @@ class Product:
     def has_a_version_in(self, prose: str) -> bool:
         """Return whether the prose names the product and then a version: "OpenSSH before 9.6"."""
         return bool(self._with_version.search(prose))
+
+    def version_positions(self, prose: str) -> list[int]:
+        """Return where the product's own versions follow its name in the prose."""
+        return [
+            found.end()
+            for found in self._with_version.finditer(prose)
+            if not _AS_PLATFORM.search(prose, max(0, found.start() - 40), found.start())
+        ]
 
     def has_own_versions_in(self, entry: Json) -> bool:
         """Return whether an entry is about the product itself, so that its versions are the product's own."""

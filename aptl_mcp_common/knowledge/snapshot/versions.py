@@ -1,160 +1,119 @@
-"""Decides whether a version is provably later than every version that a CVE affects.
+"""Reads versions, and orders them as their ecosystems do. An order that cannot be proved is unknown.
 
-Whenever a range is missing, open-ended or unreadable, the answer is no.
+Every ecosystem orders the leading numbers alike. They differ in what follows, and the form of that suffix
+shows the ecosystem: `.Final` is Maven's, and `.post1` is Python's.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Json = Mapping[str, Any]
-
-_VERSION = re.compile(
-    r"""v?(?P<numbers>[0-9]{1,9}(?:\.[0-9]{1,9})*)(?:
-        [-._ ]?(?P<before>dev|alpha|beta|milestone|rc|pre|(?:a|b|m)(?=[0-9]))[-._]?(?P<attempt>[0-9]{0,9})
-      | [-._ ]?p(?P<patch>[0-9]{1,9})
-      | (?P<letters>z?[a-z])
-    )?""",
-    re.VERBOSE,
+_MAX_CHARS = 100
+SPACED_SUFFIX = (
+    r" (?:(?:alpha|beta|rc|milestone|patch|sp|update|build|hotfix|final) ?[0-9]+|alpha|beta|final"
+    r"|(?!v)[a-z]{1,3}[0-9]+)"
 )
-_STAGES = {"dev": 0, "a": 1, "alpha": 1, "b": 2, "beta": 2, "m": 3, "milestone": 3, "pre": 4, "rc": 5}
-_RELEASE, _PATCHED, _LETTERED = 6, 7, 8
+"""Matches a suffix that people write after a space, as in `2.0 SP1`."""
 
-_BRANCH = re.compile(r"(.+?)(?:\.?\*|(?<!z)\.?x)")  # 1.0.2zx is a version, and no branch
-_DOTTED_NUMBERS = re.compile(r"(?<![\w.])v?([0-9]{1,9}(?:\.[0-9]{1,9})+)")
-_ALL = r"(?:all )?(?:versions? )?"
-_BELOW = re.compile(rf"(?:>=? ?[^\s,<]+,? ?)?{_ALL}(?:<(?!=)|before |prior to |earlier than ) ?(.+)")
-_UP_TO = re.compile(rf"(?:>=? ?[^\s,<]+,? ?)?{_ALL}(?:<=|=|through |up to |\S+ (?:through|to|-) ) ?(.+)")
-_AND_EARLIER = re.compile(r"(.+?),? (?:and|or) (?:prior|earlier|below|before|older)(?: versions?)?")
-_DOTTED = r"(?:versions? )?(v?\d+(?:\.\d+)+(?:-?[a-z]+\d*)?)"
-_PROSE_UP_TO = re.compile(
-    rf"(?:through|up to,?(?: and including,?)?|<=) ?{_DOTTED}"
-    rf"|(?<![\d.]){_DOTTED} (?:and|or) (?:prior|earlier|below)"
-)
-_PROSE_BELOW = re.compile(rf"(?:before|prior to|earlier than) {_DOTTED}")
+_VERSION = re.compile(r"v?([0-9]{1,9}(?:\.[0-9]{1,9})*)(?![0-9])((?:[\w.+~-]*[a-z0-9])?)", re.ASCII)
+# These end a branch or a range, such as 1.0.x, 1.0-2.0 or 1.0-latest.
+_NOT_A_SUFFIX = re.compile(r"^x$|\.x\b|(?:-|~|to)v?[0-9]+\.[0-9]|late(?:r|st)|current|present|master|main")
+_SUFFIX_OF_ONE_NUMBER = re.compile(r"(?:[-._]?(?:alpha|beta|rc|p)[-._]?[0-9]*|[a-z])?")
+
+_MAVEN_WORD = r"(?:alpha|beta|milestone|rc|cr|snapshot|final|ga|sp|[abm](?=[0-9]))"
+_ECOSYSTEMS = [
+    (name, re.compile(f"(?:{suffix})?"))
+    for name, suffix in [
+        ("DebianVersion", r"z?[a-z]"),  # OpenSSL's 1.0.1g
+        ("DebianVersion", r"p[0-9]+"),  # OpenSSH's 9.7p1
+        (
+            "PypiVersion",
+            r"(?:[-._]?(?:alpha|beta|rc|[abc](?=[-._]?[0-9]))[-._]?[0-9]*)?"
+            r"(?:[-._]?post[0-9]*)?(?:[-._]?dev[-._]?[0-9]*)?(?:\+[a-z0-9.]+)?",
+        ),
+        ("MavenVersion", rf"-{_MAVEN_WORD}(?:[-.]?[0-9]+)?(?:-redhat-[0-9]+)?|\.v[0-9]{{8}}"),
+        ("SemverVersion", r"-(?:alpha|beta|rc|pre|dev|canary|next|nightly|insider)[a-z0-9.+-]*"),
+        ("DebianVersion", r".*(?:~|deb|dfsg|ubuntu).*"),
+        ("RpmVersion", r"-.*\.(?:el|fc)[0-9].*"),
+    ]
+]
+_RESPELLINGS = [
+    (re.compile(r"^[-._]p(?=[0-9]+$)"), "p"),
+    (re.compile(r"^[._]?pre"), "-pre"),
+    (re.compile(rf"^[._]?(?={_MAVEN_WORD})"), "-"),
+    (re.compile(r"^[-.]release$"), "-final"),
+    (re.compile(r"^[-.]build-snapshot$"), "-snapshot"),
+]
 
 
 class Version(NamedTuple):
-    """A parsed version. 2.0-rc3 has the numbers (2, 0), the stage `rc`, and step 3 within that stage."""
+    """A parsed version. 2.0-rc3 has the numbers (2, 0) and the suffix `-rc3`. Order two with `compare`."""
 
     numbers: tuple[int, ...]
-    stage: int
-    step: tuple[int, str]
+    suffix: str = ""
+
+    @property
+    def branch(self) -> tuple[int, ...]:
+        """The first two numbers, which a release shares with its patches."""
+        return (*self.numbers, 0)[:2]
 
     @property
     def is_prerelease(self) -> bool:
-        return self.stage < _RELEASE
+        return _against_release(self.suffix) == -1
+
+    @property
+    def has_known_form(self) -> bool:
+        """Whether it is plain, or has a suffix that some ecosystem defines."""
+        return _against_release(self.suffix) is not None
 
 
 def parse_version(text: str) -> Version | None:
-    """Parse a version such as 2.0, 2.0-rc1, 9.7p1 or 1.0.1g. Returns None for any other form."""
-    if not (found := _VERSION.fullmatch(text.strip().lower())):
+    """Parse a version such as 2.0, 2.0-rc1, 9.7p1 or 1.2.3.Final. Returns None for anything else."""
+    if len(text := text.strip().lower()) > _MAX_CHARS:
         return None
-    numbers = tuple(map(int, found["numbers"].split(".")))
-    if found["before"]:
-        return Version(numbers, _STAGES[found["before"]], (int(found["attempt"] or 0), ""))
-    if found["patch"]:
-        return Version(numbers, _PATCHED, (int(found["patch"]), ""))
-    if letters := found["letters"]:
-        return Version(numbers, _LETTERED, (len(letters), letters))
-    return Version(numbers, _RELEASE, (0, ""))
+    joined = re.sub(SPACED_SUFFIX, lambda words: f"-{words[0].replace(' ', '')}", text)
+    if not (found := _VERSION.fullmatch(joined)) or _NOT_A_SUFFIX.search(suffix := found[2]):
+        return None
+    # One number before an arbitrary suffix is more likely a date or a commit.
+    if "." not in found[1] and not _SUFFIX_OF_ONE_NUMBER.fullmatch(suffix):
+        return None
+    for spelling, usual in _RESPELLINGS:
+        suffix = spelling.sub(usual, suffix)
+    return Version(tuple(map(int, found[1].split("."))), suffix)
 
 
-def _compare(version: Version, other: Version) -> int | None:
+def compare(version: Version, other: Version) -> int | None:
     """Return -1, 0 or 1 if `version` is before, equal to or after `other`, and None if that is unknown."""
     for left, right in zip_longest(version.numbers, other.numbers, fillvalue=0):
         if left != right:
             return 1 if left > right else -1
-    if {version.stage, other.stage} == {_PATCHED, _LETTERED}:
-        return None
-    return (version[1:] > other[1:]) - (version[1:] < other[1:])
+    if version.suffix == other.suffix:
+        return 0
+    # In any ecosystem, a pre-release comes before a patch.
+    ours, theirs = _against_release(version.suffix), _against_release(other.suffix)
+    if ours is not None and theirs is not None and ours != theirs:
+        return 1 if ours > theirs else -1
+    return _compare_suffixes(version.suffix, other.suffix)
 
 
-def is_at_or_after(version: Version, bound: str) -> bool:
-    """Return whether `version` is `bound` or later, where `bound` is the first fixed version."""
-    parsed = parse_version(bound) if not _BRANCH.fullmatch(bound) else None
-    if not parsed:
-        return is_after(version, bound)
-    return any(parsed.numbers) and _compare(version, parsed) in (0, 1)
+def _against_release(suffix: str) -> int | None:
+    return _compare_suffixes(suffix, "")
 
 
-def is_after(version: Version, bound: str) -> bool:
-    """Return whether `version` is later than `bound`, the last affected version. 6.1 is read as 6.1.*."""
-    branch = _BRANCH.fullmatch(bound)
-    if not (parsed := parse_version(branch[1] if branch else bound)) or not any(parsed.numbers):
-        return False
-    is_within = parsed.stage == _RELEASE and version.numbers[: len(parsed.numbers)] == parsed.numbers
-    return not is_within and _compare(version, parsed) == 1
+@lru_cache(maxsize=4096)
+def _compare_suffixes(suffix: str, other: str) -> int | None:
+    ours, theirs = re.split("([0-9]+)", suffix), re.split("([0-9]+)", other)
+    if ours[::2] == theirs[::2]:  # only their numbers differ, as in -hotfix2 and -hotfix10
+        left, right = [*map(int, ours[1::2])], [*map(int, theirs[1::2])]
+        return (left > right) - (left < right)
+    from univers import versions
 
-
-def is_past(version: Version, entries: Sequence[Json], description: str) -> bool:
-    """Return whether `version` is past every affected range, in both the entries and the description.
-
-    `entries` are a CVE's `affected` entries for one product.
-    """
-    results = [result for entry in entries for result in _range_results(version, entry)]
-    # Some descriptions name later affected versions than the record's ranges do.
-    prose = description.lower()
-    return (
-        bool(results)
-        and all(results)
-        and all(is_after(version, first or second) for first, second in _PROSE_UP_TO.findall(prose))
-        and all(is_at_or_after(version, bound) for bound in _PROSE_BELOW.findall(prose))
-    )
-
-
-def is_past_any_range(version: Version, entries: Sequence[Json]) -> bool:
-    """Return whether `version` is past at least one affected range, as a release with a backport is."""
-    return any(result for entry in entries for result in _range_results(version, entry))
-
-
-def _range_results(version: Version, entry: Json) -> Iterator[bool]:
-    """Yield, for each affected range of an entry, whether `version` is past it."""
-    listed = entry.get("versions", [])
-    # Git commits cannot be ordered, so they are skipped and any ranges of releases decide.
-    ranges = [span for span in listed if span.get("versionType") != "git"]
-    if entry.get("defaultStatus") == "affected":
-        yield any(_is_in_open_unaffected_range(version, span) for span in ranges)
-    elif not listed and entry.get("defaultStatus") != "unaffected":
-        yield False
-    for span in ranges:
-        statuses = {span.get("status"), *(change["status"] for change in span.get("changes", []))}
-        if statuses != {"unaffected"}:
-            yield _is_past_range(version, span)
-
-
-def _is_in_open_unaffected_range(version: Version, span: Json) -> bool:
-    is_open = "*" in (span.get("lessThan"), span.get("lessThanOrEqual"))
-    return span.get("status") == "unaffected" and is_open and is_at_or_after(version, span.get("version", ""))
-
-
-def _is_past_range(version: Version, span: Json) -> bool:
-    start = span.get("version", "").lower()
-    if (lower := parse_version(start)) and _compare(version, lower) in (-1, None):
-        return False
-    # A range in words may have its ends swapped, as in "4.0 - 2.4".
-    named = () if lower else filter(None, map(parse_version, _DOTTED_NUMBERS.findall(start)))
-    if any(_compare(version._replace(stage=_RELEASE, step=(0, "")), one) == -1 for one in named):
-        return False
-    if (fixed := _last_fix(span.get("changes", []))) and is_at_or_after(version, fixed):
-        return True
-    if (below := span.get("lessThan", "").lower()) and below != start:
-        return is_at_or_after(version, below)
-    if last := span.get("lessThanOrEqual", "").lower() or below:
-        return is_after(version, last)
-    if found := _BELOW.fullmatch(start):
-        return is_at_or_after(version, found[1])
-    found = _UP_TO.fullmatch(start) or _AND_EARLIER.fullmatch(start)
-    return is_after(version, found[1] if found else start)
-
-
-def _last_fix(changes: Iterable[Json]) -> str | None:
-    """Return the version of the latest status change, if that change is a fix. Changes come in any order."""
-    last: tuple[Version, Json] | None = None
-    for change in changes:
-        if not (at := parse_version(change["at"])):
-            return None
-        if not last or _compare(at, last[0]) == 1:
-            last = at, change
-    return last[1]["at"].lower() if last and last[1]["status"] == "unaffected" else None
+    for name, form in _ECOSYSTEMS:
+        if form.fullmatch(suffix) and form.fullmatch(other):
+            try:
+                first, second = (getattr(versions, name)(f"1.1.1{one}") for one in (suffix, other))
+            except ValueError:
+                continue
+            return int(first > second) - int(first < second)
+    return None

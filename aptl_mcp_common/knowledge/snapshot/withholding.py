@@ -17,7 +17,8 @@ from ..records import Record, Source, unique
 from ..store import Database, decode_record, generation, open_for_reading, private_copy, records_of, text_of
 from ..writer import open_writer
 from .product import Product
-from .versions import is_past, parse_version
+from .ranges import Affected, described_in, listed_in
+from .versions import parse_version
 
 T = TypeVar("T")
 
@@ -33,8 +34,8 @@ class SnapshotRule:
     def __init__(self, snapshot: Snapshot) -> None:
         snapshot.require_variables()
         self.product = Product([snapshot.product, *snapshot.aliases])
-        self._version = parse_version(snapshot.version)
-        self.version = snapshot.version if self._version else None
+        self.parsed_version = parse_version(snapshot.version)
+        self.version = snapshot.version if self.parsed_version else None
         """The version, if it can be compared. Otherwise every CVE of the product is withheld."""
 
     def concerns(self, records: Mapping[Source, Record]) -> bool:
@@ -62,13 +63,18 @@ class SnapshotRule:
         """Return whether a CVE is about the product, and is not provably fixed in the snapshot's version."""
         if not self.concerns(records):
             return False
-        if not (self._version and (cve := records.get("cve"))):
-            return True
-        return not is_past(self._version, self.own_entries(cve), cve.description)
+        affected = self.affected(records)
+        return not self.parsed_version or affected.may_go_on or not affected.is_passed_by(self.parsed_version)
 
-    def own_entries(self, cve: Record) -> list[Mapping[str, Any]]:
-        """Return the CVE's `affected` entries that have the product's own version numbers."""
-        return [entry for entry in cve.details.get("affected", []) if self.product.has_own_versions_in(entry)]
+    def affected(self, records: Mapping[Source, Record]) -> Affected:
+        """Return the product's versions that a CVE affects, from its entries or else from its description."""
+        if not (cve := records.get("cve")):
+            return Affected()
+        own = filter(self.product.has_own_versions_in, cve.details.get("affected", []))
+        listed = listed_in(own, cve.description)
+        if listed.ranges:
+            return listed
+        return described_in(cve.description, self.product.version_positions(cve.description))
 
     def similar_names(self, records: Mapping[Source, Record]) -> list[str]:
         """Return the names in another product's CVE that contain this product's, and so may be aliases."""
