@@ -14,7 +14,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import Send
 
-from ..web.connections import ABORT
+from ..web.connections import CONNECTION
 from ..web.gate import Gate
 from .logins import Logins
 from .pages import Page, context_of, frame_context
@@ -46,7 +46,7 @@ async def stream_page(
             async with asyncio.timeout(_GOODBYE_SECONDS):
                 await send({"type": "http.response.body"})
         except TimeoutError:  # closing would wait for the browser to read what is unsent
-            request.scope["state"][ABORT]()
+            request.scope["state"][CONNECTION].drop()
             await leaving
         with suppress(asyncio.CancelledError, TimeoutError):
             await sending

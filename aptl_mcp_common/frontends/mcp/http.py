@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from os import PathLike
@@ -20,9 +21,9 @@ from ...runtime import Runtime
 from ..web.front_end import FrontEnd
 from ..web.gate import Gate
 from ..web.server import HttpServer, HttpSettings, print_url
+from .protocol_sessions import ProtocolSessions
 from .server import CALL_IS_RECORDED, CallerView
 
-MAX_PROTOCOL_SESSIONS = 1000
 # Calls that were interrupted get this long to send their answer, before their streams are closed.
 _CLOSE_DELAY_SECONDS = 0.2
 
@@ -87,6 +88,7 @@ class McpFrontEnd(FrontEnd):
     def __init__(self, runtime: Runtime, gate: Gate) -> None:
         super().__init__(runtime, gate)
         self._endpoints: dict[Caller, _Endpoint] = {}
+        self._session_memory: Counter[ProtocolSessions] = Counter()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def serves(self, path: str) -> bool:
@@ -94,10 +96,6 @@ class McpFrontEnd(FrontEnd):
 
     async def handle(self, request: Request, caller: Caller, send: Send) -> None:
         body = await self.gate.read_body(request, caller)
-        unread: list[Message] = [{"type": "http.request", "body": body}]
-
-        async def receive() -> Message:
-            return unread.pop() if unread else await request.receive()
 
         async def send_and_record_refusal(message: Message) -> None:
             if message.get("status", 0) >= 400 and CALL_IS_RECORDED not in request.scope:
@@ -106,7 +104,7 @@ class McpFrontEnd(FrontEnd):
 
         endpoint = self._endpoints.get(caller) or self._start_endpoint(caller)
         await endpoint.started.wait()
-        await endpoint.manager.handle_request(request.scope, receive, send_and_record_refusal)
+        await endpoint.sessions.handle(request.scope, body, request.receive, send_and_record_refusal)
 
     def refusal_response(self, refusal: RequestRefusedError) -> Response:
         """Return the refusal as a JSON-RPC error, because MCP clients show such an error's message."""
@@ -126,7 +124,9 @@ class McpFrontEnd(FrontEnd):
         await asyncio.gather(*self._tasks)
 
     def _start_endpoint(self, caller: Caller) -> "_Endpoint":
-        endpoint = self._endpoints[caller] = _Endpoint(self.runtime, caller, self.gate.limits)
+        endpoint = self._endpoints[caller] = _Endpoint(
+            self.runtime, caller, self.gate.limits, self._session_memory
+        )
         task = asyncio.create_task(endpoint.run())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -145,21 +145,24 @@ class McpFrontEnd(FrontEnd):
 class _Endpoint:
     """The SDK's server and session manager for one caller."""
 
-    def __init__(self, runtime: Runtime, caller: Caller, limits: Limits) -> None:
+    def __init__(
+        self, runtime: Runtime, caller: Caller, limits: Limits, session_memory: Counter[ProtocolSessions]
+    ) -> None:
         self.view = CallerView(runtime, caller)
-        self.manager = StreamableHTTPSessionManager(
+        self._manager = StreamableHTTPSessionManager(
             self.view.server,
             # In older MCP revisions, a client needs a protocol session to cancel a call. If the tools
             # keep no state, we give that up and use no sessions, so that any replica can answer.
             stateless=not runtime.catalog.keeps_state,
             max_request_body_size=limits.body,
-            max_sessions=MAX_PROTOCOL_SESSIONS,
         )
+        self.sessions = ProtocolSessions(self._manager, session_memory)
         self.started = asyncio.Event()
         self.closing = asyncio.Event()
 
     async def run(self) -> None:
-        async with self.manager.run():
+        async with self._manager.run():
             self.started.set()
             await self.closing.wait()
             await asyncio.sleep(_CLOSE_DELAY_SECONDS)
+            self.sessions.close()

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from ...errors import RequestRefusedError
 from .front_end import FrontEnd
-from .gate import Gate
+from .gate import WRONG_TOKEN, Gate
+
+_OAUTH_PATHS = ("/register", "/authorize", "/token")
+"""After a 401, an MCP client that finds no OAuth metadata tries these, and shows their error to its user."""
 
 
 class Application:
@@ -47,6 +50,9 @@ class Application:
             pass
 
     def _own_response(self, path: str) -> Response:
+        if path in _OAUTH_PATHS:
+            reason = f"{WRONG_TOKEN} This server has no OAuth: send the header Authorization: Bearer TOKEN."
+            return JSONResponse({"error": "access_denied", "error_description": reason}, 400)
         if path not in ("/health", "/ready"):
             served = ", ".join(front_end.path for front_end in self._front_ends)
             return PlainTextResponse(f"Not found. This server answers at {served}.\n", 404)

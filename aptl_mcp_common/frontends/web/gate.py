@@ -15,18 +15,23 @@ from ...record.recorder import Recorder
 from ...util.budgets import Budget, RateLimit
 from ...util.sizes import count_values
 from .addresses import Addresses
-from .connections import CALLER, max_connections
+from .connections import CONNECTION
+from .descriptors import max_connections
 
+WRONG_TOKEN = (
+    "The token is wrong, or was revoked or has expired. Ask the operator of the lab for a valid token."
+)
 BODY_TIMEOUT_SECONDS = 60
 MAX_BODY_VALUES = 30_000
 """The most JSON values in a body. The SDK parses and checks them all without a pause."""
+MEMORY_PER_VALUE = 100
+"""About how many bytes a JSON value takes once it is parsed."""
 SPARE_REQUESTS = 64
 """Open requests that a caller may have beyond its limit on calls, so that it can still list and cancel."""
 
 _MIB = 2**20
 _TAKE_MEMORY = "aptl_mcp.take_memory"
 _RETRY_SOON = {"retry-after": "1"}
-_MEMORY_PER_VALUE = 100  # in bytes, once it is parsed
 
 # A request's body is parsed on the event loop, by the SDK. A caller's requests are therefore spaced out by
 # these times, each a few times what the loop needs, so that other callers get most of it.
@@ -90,12 +95,15 @@ class Gate:
                 return caller
             if self.authenticator.file_error:
                 raise RequestRefusedError(503, "The server cannot check tokens now. Its log says why.")
-        raise _unauthorised()
+            raise _wrong_token()
+        reason = 'Send one valid token, as the header "Authorization: Bearer TOKEN" or "X-API-Key: TOKEN".'
+        raise RequestRefusedError(401, reason, {"www-authenticate": "Bearer"})
 
     @contextmanager
     def count_open_request(self, request: Request, caller: Caller) -> Iterator[None]:
         """Count a request, and the memory of its body, until the block ends. One too many is refused."""
-        request.scope[CALLER] = caller.name
+        if not request.scope["state"][CONNECTION].admit(caller.name):
+            raise RequestRefusedError(429, "The server has too many connections. Try again.", _RETRY_SOON)
         # A GET may be an event stream, which stays open with no work to do, so those are counted apart.
         holder = caller.name if request.method == "POST" else f"{caller.name} streams"
         with self._open_requests.holding(holder) as take, self._memory.holding(caller.name) as take_memory:
@@ -133,7 +141,7 @@ class Gate:
         await self._wait_for_turn(name, len(body) * _SECONDS_PER_BYTE)
         if (values := count_values(whole := bytes(body), MAX_BODY_VALUES)) > MAX_BODY_VALUES:
             raise RequestRefusedError(413, f"A request may have at most {MAX_BODY_VALUES:,} JSON values.")
-        _take_memory(request, values * _MEMORY_PER_VALUE)
+        _take_memory(request, values * MEMORY_PER_VALUE)
         if values > _UNSPACED_VALUES:
             await self._wait_for_turn(f"{name} values", values * _SECONDS_PER_VALUE)
         if self._open_requests.held_by(name) > _UNSPACED_REQUESTS:
@@ -142,7 +150,7 @@ class Gate:
         if self.is_closing:
             raise RequestRefusedError(503, "The server is stopping.", _RETRY_SOON)
         if caller and caller.is_revoked:
-            raise _unauthorised()
+            raise _wrong_token()
         return whole
 
     async def _wait_for_turn(self, queue: str, seconds: float) -> None:
@@ -173,9 +181,9 @@ def _take_memory(request: Request, size: int) -> None:
         raise RequestRefusedError(429, reason, _RETRY_SOON)
 
 
-def _unauthorised() -> RequestRefusedError:
-    reason = 'Send one valid token, as the header "Authorization: Bearer TOKEN" or "X-API-Key: TOKEN".'
-    return RequestRefusedError(401, reason, {"www-authenticate": "Bearer"})
+def _wrong_token() -> RequestRefusedError:
+    challenge = f'Bearer error="invalid_token", error_description="{WRONG_TOKEN}"'
+    return RequestRefusedError(401, WRONG_TOKEN, {"www-authenticate": challenge})
 
 
 def _too_large(limit: int) -> RequestRefusedError:

@@ -23,7 +23,8 @@ from ...runtime import Runtime
 from ...util.signals import on_stop_signal
 from .addresses import Addresses
 from .application import Application
-from .connections import LimitedProtocol
+from .connections import Connection, Connections
+from .descriptors import raise_soft_limit
 from .front_end import FrontEnd
 from .gate import Gate
 
@@ -32,8 +33,6 @@ DRAIN_SECONDS = 3
 _POLL_SECONDS = 0.25
 # This is longer than proxies keep an idle connection. Otherwise one might send a request as we close it.
 _KEEP_ALIVE_SECONDS = 95
-# asyncio accepts this many connections at a time, before we can close any that are over the limit.
-_BACKLOG = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +105,7 @@ class HttpServer:
                 self.control, self._authenticator.is_instructor, runtime.exercise, runtime.catalog.configs
             )
             runtime.catalog.add_built_in(NAMING_CONFIG, toolset)
+        raise_soft_limit()  # before the gate, whose limits follow from it
         self._gate = Gate(self._addresses, self._authenticator, runtime.recorder, settings.limits)
         self._front_ends = [make(runtime, self._gate) for make in front_ends]
         self._authenticator.start()
@@ -120,20 +120,26 @@ class HttpServer:
             self._runtime.require_writable_record()
             self._runtime.preload_soon()
             async with self._runtime:
-                web = _Uvicorn(Application(self._gate, self._front_ends, self._is_ready), self._tls)
-                serving = asyncio.create_task(web.serve([listener]))
+                web = _Uvicorn(Application(self._gate, self._front_ends, self._is_ready))
+                serving = asyncio.create_task(web.serve(sockets=[]))
+                accepting = asyncio.create_task(
+                    Connections(web.new_connection, self._tls).accept_from(listener)
+                )
                 try:
                     self._announce(listener, on_listening)
-                    while not (stopping.is_set() or serving.done()):
+                    while not (stopping.is_set() or serving.done() or accepting.done()):
                         # Polling applies a revocation even while no request arrives.
                         self._authenticator.poll()
                         await asyncio.sleep(_POLL_SECONDS)
                 finally:
+                    accepting.cancel()
                     web.should_exit = self._gate.is_closing = True
                     await self._wait_for_running_calls()
                     self._authenticator.revoke_all()
                     await asyncio.gather(*(front_end.close() for front_end in self._front_ends))
                     await serving
+                    if not accepting.cancelled():
+                        await accepting
 
     def _rights_changed(self, caller: Caller, lost_tools: Set[str]) -> None:
         self._runtime.dispatcher.withdraw(caller, lost_tools)
@@ -163,12 +169,13 @@ class HttpServer:
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, application: Application, tls: ssl.SSLContext | None) -> None:
+    """Runs requests on the connections that `Connections` accepts, and ends them when the server stops."""
+
+    def __init__(self, application: Application) -> None:
         config = uvicorn.Config(
             application,
             lifespan="off",
-            http=LimitedProtocol,
-            backlog=_BACKLOG,
+            http=Connection,
             ws="none",
             log_config=None,
             access_log=False,
@@ -178,8 +185,10 @@ class _Uvicorn(uvicorn.Server):
             timeout_graceful_shutdown=DRAIN_SECONDS + 2,
         )
         config.load()
-        config.ssl = tls
         super().__init__(config)
+
+    def new_connection(self) -> Connection:
+        return Connection(self.config, self.server_state, {})
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
