@@ -32,9 +32,13 @@ class Leftovers:
             del self._callers[command]
         return taken
 
+    def take_one(self, command: ChannelProcesses) -> list[ChannelProcesses]:
+        """Return and forget a command, unless it is forgotten already."""
+        return [] if self._callers.pop(command, None) is None else [command]
+
     async def _prune(self) -> None:
         commands = list(self._callers)
         table = await self._processes.table()
         keep = set(table.still_running(commands) if table.answered else commands[-_PRUNE_AFTER:])
         for command in set(commands) - keep:
-            self._callers.pop(command, None)
+            self._processes.journal.forget(self.take_one(command))

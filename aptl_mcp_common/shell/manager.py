@@ -1,7 +1,7 @@
 """The entry point of the shell engine, which owns the transports, sessions and one-shot jobs."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, Self
 from weakref import WeakSet
@@ -18,6 +18,7 @@ from .drivers.selection import run_once
 from .job import DEFAULT_TIMEOUT, UNCONFIRMED, CallerPausedError, CommandResult, Job, sit_out_pause
 from .machine import Machine
 from .output.asciicast import Cast, sessions_are_recorded
+from .recovery import Report, abandoned_journals
 from .session import DEFAULT_IDLE_TIMEOUT, PersistentSession
 
 _MAX_END_REASONS = 1000
@@ -25,6 +26,7 @@ _MAX_LOGGED = 20
 # How many seconds `close` waits for processes to end, and then for connections to close.
 _CLEANUP_TIMEOUT = 15
 _DISCONNECT_TIMEOUT = 0.2
+_RECOVERY_TIMEOUT = 1  # the next server goes on with what is unfinished
 # An MCP client may kill a server two seconds after it leaves, so what is unfinished is logged before that.
 _SLOW_CLEANUP_SECONDS = 1.5
 
@@ -51,6 +53,7 @@ class ShellManager:
         self._abandoned: WeakSet[Job] = WeakSet()
         """The jobs whose caller has gone, so that nothing of theirs may be left running."""
         self._pending_tasks: set[asyncio.Task[Any]] = set()
+        self._on_recovery: Report = lambda outcome: None
 
     async def __aenter__(self) -> Self:
         return self
@@ -83,8 +86,10 @@ class ShellManager:
         if key in self._sessions:
             raise ToolError(f"Session {session_id} is already open. Use it, close it, or choose another id.")
         cast = Cast(caller, session_id, target) if sessions_are_recorded() else None
+        machine = self.machine(target)
+        machine.journal.open()
         session = PersistentSession(
-            self.machine(target),
+            machine,
             session_id,
             idle_timeout,
             lambda reason: self._on_session_end(key, reason),
@@ -121,6 +126,7 @@ class ShellManager:
         for job in self.jobs(caller=caller):
             self._stop_with_leftovers(job, reason)
         for session in self.sessions(caller=caller):
+            session.was_taken_away = True
             session.end(reason)
         for machine in self._machines.values():
             self._end_processes(machine, machine.leftovers.take(caller))
@@ -133,24 +139,35 @@ class ShellManager:
         for job in list(self._jobs):
             self._stop_with_leftovers(job, "the server is closing")
         for session in list(self._sessions.values()):
+            session.was_taken_away = True
             session.end("the server closed")
         for machine in self._machines.values():
             self._end_processes(machine, [*machine.leftovers.take(), *machine.processes.due])
+            self._add_pending_task(in_background(machine.recovery.close(_RECOVERY_TIMEOUT)))
         if not await self._wait_for_pending_tasks(_SLOW_CLEANUP_SECONDS):
             self._log_unfinished("Still ending")
             await self._wait_for_pending_tasks(_CLEANUP_TIMEOUT - _SLOW_CLEANUP_SECONDS)
         self._log_unfinished("Could not end")
         machines, self._machines = self._machines.values(), {}
+        for machine in machines:
+            if not self._unfinished_on(machine):
+                machine.journal.remove()
         if machines:
             await asyncio.gather(*(one.transport.settle() for one in machines))
             await asyncio.wait([in_background(one.close()) for one in machines], timeout=_DISCONNECT_TIMEOUT)
 
     def machine(self, target: Target) -> Machine:
-        """Return the state that all work on a target shares."""
+        """Return the state that all work on a target shares. Making it ends what a crash has left there."""
         if target not in self._machines:
-            self._machines[target] = Machine(target)
+            self._machines[target] = Machine(target, lambda outcome: self._on_recovery(outcome))
             redact_in_logs(target.secrets)
         return self._machines[target]
+
+    def recover(self, targets: Iterable[Target], report: Report) -> None:
+        """Start to end what stopped servers have left on these targets, before their first use."""
+        self._on_recovery = report
+        for target in filter(abandoned_journals, targets):
+            self.machine(target)
 
     def start(
         self,
@@ -164,6 +181,7 @@ class ShellManager:
         self._jobs[job] = caller
         job.on_finish.append(lambda: self._jobs.__delitem__(job))
         machine = self.machine(target)
+        machine.journal.open()
         with target.secrets.activate():
             self._add_pending_task(in_background(self._run_job(machine, job, recording_id, caller, runner)))
         return job
@@ -182,8 +200,13 @@ class ShellManager:
             self._running.pop(recording_id, None)
         if job.leftovers and job in self._abandoned:  # it ended by itself just as it was stopped
             self._end_processes(machine, [job.leftovers])
-        elif job.leftovers:
-            machine.leftovers.add(job.leftovers, caller)
+        elif leftovers := job.leftovers:
+            machine.leftovers.add(leftovers, caller)
+            machine.journal.extend(leftovers.root, leftovers.opened_at)
+            if job.failure and job.deadline:  # its connection was lost, and its timeout still holds
+                asyncio.get_running_loop().call_at(
+                    job.deadline, lambda: self._end_processes(machine, machine.leftovers.take_one(leftovers))
+                )
         elif job in self._abandoned and UNCONFIRMED in job.notes:
             logger.warning("Command %s may still be running on %s.", recording_id, machine.target.address)
 
@@ -209,11 +232,13 @@ class ShellManager:
                     await asyncio.wait(self._pending_tasks)
         return not self._pending_tasks
 
+    def _unfinished_on(self, machine: Machine) -> list[str]:
+        names = [name for name, where in self._running.items() if where is machine]
+        return names + [f"shell {one.root}" for one in sorted(machine.processes.due)]
+
     def _log_unfinished(self, event: str) -> None:
         for machine in self._machines.values():
-            names = [name for name, where in self._running.items() if where is machine]
-            names += [f"shell {one.root}" for one in sorted(machine.processes.due)]
-            if names:
+            if names := self._unfinished_on(machine):
                 more = f" and {len(names) - _MAX_LOGGED} more" if len(names) > _MAX_LOGGED else ""
                 listed = ", ".join(names[:_MAX_LOGGED]) + more
                 logger.warning("%s the processes of %s on %s.", event, listed, machine.target.address)

@@ -62,6 +62,8 @@ class PersistentSession:
         self.jobs: deque[Job] = deque()
         """The running job, followed by the queued ones."""
         self.end_reason: str | None = None
+        self.was_taken_away = False
+        """The server has ended the session, for another reason than its caller's wish or idleness."""
         self.on_end: list[Callable[[str], object]] = [on_end]
         """Each is called once, with the reason why the session ended."""
         self._machine = machine

@@ -22,6 +22,7 @@ class LocalTarget:
     home: Path
     shell: str = "bash"
     host = address = "local"
+    route = ""
     user = "tester"
     encoding = "utf-8"
     columns, rows = 120, 40

@@ -5,6 +5,7 @@ from functools import partial
 
 from ...util.waiting import ChangeNotifier
 from ..base import Channel
+from ..identity import Birth
 from ..markers import MarkerScanner, new_token, number_in
 from .process import LocalProcess
 from .programs import exec_arguments, exec_error, unreachable
@@ -43,6 +44,7 @@ class Client:
         """Called when the program's output has closed, or its channel was aborted, or the client ended."""
         self.pid: int | None = None
         """The pid, in the container, of the program on the terminal."""
+        self.birth: Birth | None = None
         self.got_input = False
         """A program was sent input, and may have left some unread. The loop then takes no more lines."""
 
@@ -142,7 +144,8 @@ class Client:
                     self.on_program_end()
             case b"S":
                 # What came before is the terminal's echo of our line.
-                self.pid, self._program_streams, self._printed = number_in(message[1:]), {_STDOUT}, b""
+                self._program_streams, self._printed = {_STDOUT}, b""
+                self.pid, self.birth = number_in(message[1:].partition(b" ")[0]), Birth.find(message)
             case b"X" if self.channel:
                 self.channel.set_exit_status(code=number_in(message[1:]))
         self.changes.notify()

@@ -4,15 +4,17 @@ An exec always runs the same loop, which evaluates lines from its stdin. So no c
 one, is ever among the local program's arguments. The loop prints these markers:
 
     R         It is ready for a line. This comes on stdout and on stderr, after all output of the last line.
-    S pid     A terminal is set up, and the program that follows has this pid.
+    S pid b   A terminal is set up, and the program that follows has this pid and this birth.
     X code    A program on pipes has exited. A process that it left behind may still print.
 """
 
 import shlex
 from collections.abc import Mapping
 
+from ..identity import BIRTH, READ_BIRTH, tag
 from .target import ExecTarget
 
+GONE = "gone"
 _MARK = 'printf "\\036%s%s\\037\\n" "$1"'
 # A line must start with the token. Input that a program left unread therefore ends the loop, and never runs.
 _LOOP = (
@@ -23,8 +25,8 @@ _ESCAPES = {code: f"\\0{code:03o}" for code in [*range(0x20), *b"\\'", *range(0x
 
 
 def loop_command(token: str) -> list[str]:
-    """Return the command for the local program to exec."""
-    return ["/bin/sh", "-c", _LOOP, "aptl-mcp", token]
+    """Return the command for the local program to exec. Its tag lets the next server end it after a crash."""
+    return ["/bin/sh", "-c", _LOOP, "aptl-mcp", token, tag()]
 
 
 def on_pipes(target: ExecTarget, command: str | None, variables: Mapping[str, str]) -> str:
@@ -46,7 +48,14 @@ def on_terminal(target: ExecTarget, command: str | None, variables: Mapping[str,
     # The local program passes the size on too, but that can arrive late.
     modes = f"stty -echo -ixon; stty rows {target.rows} cols {target.columns}"
     environment = _environment(target, {**variables, "TERM": "dumb"})
-    return f'{modes}; {environment}; {_MARK} "S$$"; exec {_shell(command)}'
+    return (
+        f'{modes}; {environment}; export {tag()}; {READ_BIRTH}; {_MARK} "S$$ {BIRTH}"; exec {_shell(command)}'
+    )
+
+
+def look_for(pid: int) -> str:
+    """Return a command that prints its own birth, and then `GONE` if there is no process with this pid."""
+    return f'{READ_BIRTH}; echo "{BIRTH}"; [ -e /proc/{pid} ] || printf {GONE}'
 
 
 def _environment(target: ExecTarget, variables: Mapping[str, str]) -> str:

@@ -1,5 +1,6 @@
 """The target of the exec transport: a container, and the local program that reaches it."""
 
+import os
 from dataclasses import KW_ONLY, dataclass
 
 from ...config.containers import Container, ExecProgram, ShellName
@@ -7,6 +8,11 @@ from ...redaction.secrets import Secrets
 from ..base import Transport
 
 _DEFAULT_USER = "(default)"
+_ENGINE_VARIABLES = {
+    "docker": ("DOCKER_HOST", "DOCKER_CONTEXT"),
+    "podman": ("CONTAINER_HOST", "CONTAINER_CONNECTION"),
+    "kubectl": ("KUBECONFIG",),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,10 @@ class ExecTarget:
         namespace = f".{self.namespace}" if self.namespace else ""
         container = f"/{self.pod_container}" if self.pod_container else ""
         return f"{self.program}://{self.host}{namespace}{container}"
+
+    @property
+    def route(self) -> str:
+        return " ".join(os.environ.get(name, "") for name in _ENGINE_VARIABLES[self.program])
 
     @property
     def secrets(self) -> Secrets:

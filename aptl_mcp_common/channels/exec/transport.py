@@ -8,6 +8,7 @@ from ...diagnostics.steps import STEP_SECONDS
 from ...errors import StepFailedError, ToolError
 from ...util.waiting import ChangeNotifier
 from ..base import Channel, Transport
+from ..identity import Birth
 from ..recording_ids import fresh_id, recording_variables
 from . import scripts
 from .client import CONNECT_TIMEOUT, Client
@@ -15,7 +16,6 @@ from .pool import ClientPool
 from .programs import client_complained, locate, unreachable
 from .target import ExecTarget
 
-_KILLED_EXIT_CODE = 128 + 9
 _HANGUP_SECONDS = 1
 _PRINT_USER_AND_MISSING_PROGRAMS = (
     'echo "${USER:-$(id -u || echo unknown)}"; '
@@ -109,20 +109,19 @@ class ExecTransport(Transport):
     async def _exited_with_programs_code(self, client: Client) -> bool:
         """Return whether a terminal's client reported its program's exit, and not a failure of its own.
 
-        When a container is stopped, its clients exit silently, just as if their programs had been killed.
+        Its exit code does not tell. When a container is stopped, its clients exit silently, just as if their
+        programs had been killed. When the connection to the engine is cut, Docker's exits with 0, and the
+        program goes on. So the program must be gone, from a container that has not restarted.
         """
-        if client.returncode is None or client.returncode < 0 or client_complained(client.printed):
+        code = client.returncode
+        if code is None or code < 0 or client_complained(client.printed) or not (client.pid and client.birth):
             return False
-        if survivor := await self._pool.take_idle():
-            self._pool.give_back(survivor)
-            return True
-        if client.returncode == _KILLED_EXIT_CODE:
-            return False  # a new exec would prove nothing, since the container may have restarted
         try:
-            self._pool.give_back(await self._pool.take(terminal=False, urgent=True))
+            printed = await self._run(scripts.look_for(client.pid))
         except ToolError:
             return False
-        return True
+        now = Birth.find(printed.encode())
+        return bool(now and now.boot == client.birth.boot and printed.endswith(scripts.GONE))
 
     async def _hang_up(self, client: Client) -> None:
         """End the program of a closed terminal, as sshd would. Ending its client would leave it running."""

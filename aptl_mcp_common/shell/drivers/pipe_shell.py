@@ -116,6 +116,8 @@ class PipeShell(Shell):
                 )
             recording_id = fresh_id(recording_id)
             self._new_channel()
+        if processes := self._processes(time.monotonic()):
+            self._machine.journal.add(processes.root, self._opened_at, bytes(self._streams[0].preamble.data))
         if folder:
             self._send(self._frame(self._formatter.change_folder(folder)), discard, discard)
             await self._changes.wait_until(lambda: self._idle or self._channel.ended)
@@ -129,6 +131,8 @@ class PipeShell(Shell):
         self._channel.changes = self._changes = job.changes
         self._send(frame, self._also_on_screen(job.write_stdout), self._also_on_screen(job.write_stderr))
         await self._changes.wait_until(lambda: self._idle or self._channel.ended or job.stop_reason)
+        if processes := self._processes(time.monotonic()):
+            self._machine.journal.extend(processes.root, self._opened_at)
         if self._idle:
             job.exit_code = self._exit_code
         elif self._channel.ended:

@@ -2,18 +2,27 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import NamedTuple
 
+from ...channels.identity import BOOT_ID, BOOT_ID_FILE, TAG_VARIABLE, boot_name
+
 # echo starts a new line after anything that a start-up file printed. sort buffers the listing, so
 # that it arrives in few packets.
-LIST_COMMAND = "echo; printf '%s\\n' /proc/[0-9]*/stat | xargs cat 2>/dev/null | sort"
+LIST_COMMAND = f"echo; printf '%s\\n' {BOOT_ID_FILE} /proc/[0-9]*/stat | xargs cat 2>/dev/null | sort"
+LIST_TAGS_COMMAND = (
+    "echo; printf '%s\\n' /proc/[0-9]*/environ /proc/[0-9]*/cmdline "
+    f"| xargs grep -aosH '{TAG_VARIABLE}=[0-9a-f][0-9a-f]*:[0-9$]*'"
+)
+TICKS_PER_SECOND = 100
 
 _STAT = re.compile(rb"^(\d+) \((.*)\) [^ZX]((?: -?\d+){31,})", re.MULTILINE)  # skips dead processes
+_BOOT_ID = re.compile(rb"^%b" % BOOT_ID, re.MULTILINE)
+# In an environment, a tag has its shell's pid. In the shell's own command line, that is not yet expanded.
+_TAG = re.compile(rb"^/proc/(\d+)/(?:environ:\w+=(\w+):(\d{1,10})|cmdline:\w+=(\w+):\$\$)\r*$", re.MULTILINE)
 _START, _IGNORED, _CAUGHT = 18, 29, 30  # fields of /proc/PID/stat, where the parent's pid is field 0
-_TICKS_PER_SECOND = 100
 _CLOCK_TOLERANCE = 0.25
 _LISTING_DELAY = 10  # the most that a slow link is taken to add to a process's estimated start time
 _RECENT_PIDS = 10_000
@@ -41,6 +50,8 @@ class Process(NamedTuple):
     caught: Signals
     started_at: float
     """The start time on our own monotonic clock. It is an estimate that may be late, but never early."""
+    start_tick: int
+    """The start time on the target's own clock."""
 
     def started_since(self, moment: float) -> bool:
         return self.started_at >= moment - _CLOCK_TOLERANCE
@@ -65,20 +76,47 @@ class ChannelProcesses(NamedTuple):
     """When we stopped using the channel. If all its processes have ended since, the pid may be another's."""
 
 
+class ShellLife(NamedTuple):
+    """When a shell is known to have run, by its machine's own clock."""
+
+    pid: int
+    boot: str
+    first_tick: int
+    last_tick: int
+
+
+class Tag(NamedTuple):
+    """What a process says of its origin."""
+
+    pid: int
+    server: str
+    shell: int | None
+    """The pid of the shell that started it, or `None` if the tag is in its command line."""
+
+
 @dataclass(frozen=True)
 class ProcessTable:
     """A target's processes, by pid. It is empty if the target has no /proc or did not answer."""
 
     processes: dict[int, Process]
     answered: bool = True
+    boot: str = ""
+    """Names the present run of the machine."""
+    tags: list[Tag] = field(default_factory=list)
 
     @classmethod
     def parse(cls, listing: bytes) -> "ProcessTable":
         rows = [(int(pid), name, [*map(int, rest.split())]) for pid, name, rest in _STAT.findall(listing)]
         # The youngest process is the listing itself, which started just now. That relates the target's
         # clock to ours.
-        boot = time.monotonic() - max((row[_START] for *_, row in rows), default=0) / _TICKS_PER_SECOND
-        return cls({pid: _process(pid, name, row, boot) for pid, name, row in rows})
+        boot = time.monotonic() - max((row[_START] for *_, row in rows), default=0) / TICKS_PER_SECOND
+        processes = {pid: _process(pid, name, row, boot) for pid, name, row in rows}
+        boot_id, first = _BOOT_ID.search(listing), processes.get(1)
+        tags = [
+            Tag(int(pid), (server or own_server).decode(), int(shell) if shell else None)
+            for pid, server, shell, own_server in _TAG.findall(listing)
+        ]
+        return cls(processes, True, boot_name(boot_id and boot_id[0], first and first.start_tick), tags)
 
     def find(self, pid: int, opened_at: float) -> Process | None:
         """Return the process with this pid, unless it is older than the channel and so is unrelated."""
@@ -101,10 +139,7 @@ class ProcessTable:
         A pid is not reused while a session or group has it as its id. So a process that dates from the
         channel's time proves that all the others with that id belong to the channel too.
         """
-        members: dict[int, list[Process]] = {}
-        for process in self.processes.values():
-            for one_id in {process.pid, process.session, process.group}:
-                members.setdefault(one_id, []).append(process)
+        members = self._members()
         return [
             channel
             for channel in channels
@@ -114,6 +149,27 @@ class ProcessTable:
             )
         ]
 
+    def shells_alive(self, lives: Iterable[ShellLife]) -> set[int]:
+        """Do what `still_running` does for another server's shells, whose times are the target's own."""
+        members = self._members()
+        return {
+            life.pid
+            for life in lives
+            if life.boot == self.boot
+            and any(life.first_tick <= one.start_tick <= life.last_tick for one in members.get(life.pid, []))
+        }
+
+    def shells_tagged(self, servers: Collection[str]) -> set[int]:
+        """Return the pids of these servers' shells, where a tag proves that the pid has not been reused."""
+        shells = set()
+        for tag in self.tags:
+            if tag.server in servers and (process := self.processes.get(tag.pid)):
+                if tag.shell in (process.pid, process.session, process.group):
+                    shells.add(tag.shell)
+                elif tag.shell is None and process.pid == process.session:
+                    shells.add(process.pid)
+        return shells - {0, 1}
+
     def channel_processes(self, channel: ChannelProcesses) -> set[int]:
         """Return a channel's first process and all that it started, even if that process has exited."""
         root = channel.root
@@ -121,6 +177,14 @@ class ProcessTable:
             root,
             lambda one: root in (one.pid, one.session, one.group) and one.started_since(channel.opened_at),
         )
+
+    def _members(self) -> dict[int, list[Process]]:
+        """Return the processes under each id that they keep in use."""
+        members: dict[int, list[Process]] = {}
+        for process in self.processes.values():
+            for one_id in {process.pid, process.session, process.group}:
+                members.setdefault(one_id, []).append(process)
+        return members
 
     def _is_detached(self, process: Process, root: int) -> bool:
         """Return whether the user meant the process to outlive its command, using setsid or nohup."""
@@ -178,5 +242,5 @@ class JobProcesses:
 def _process(pid: int, name: bytes, row: list[int], boot: float) -> Process:
     parent, group, session, _, foreground_group = row[:5]
     signals = Signals(row[_IGNORED]), Signals(row[_CAUGHT])
-    started_at = boot + row[_START] / _TICKS_PER_SECOND
-    return Process(pid, name, parent, group, session, foreground_group, *signals, started_at)
+    started_at = boot + row[_START] / TICKS_PER_SECOND
+    return Process(pid, name, parent, group, session, foreground_group, *signals, started_at, row[_START])

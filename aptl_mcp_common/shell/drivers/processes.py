@@ -7,7 +7,7 @@ terminal's foreground process group.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from ...channels.base import Channel, Transport
@@ -15,10 +15,11 @@ from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.login import in_sh
-from .process_table import LIST_COMMAND, ChannelProcesses, ProcessTable
+from ..journal import Journal
+from .process_table import LIST_COMMAND, LIST_TAGS_COMMAND, ChannelProcesses, ProcessTable
 
 _BATCH_TIMEOUT = 10  # enough to log in again on a slow link
-_RETRY_SECONDS = (1, 2, 4, 8, 15, *[30] * 20)
+RETRY_SECONDS = (1, 2, 4, 8, 15, *[30] * 20)
 _SILENCE_SECONDS = 1
 _MAX_BLIND_HANGUP_SECONDS = 5
 _MAX_SIGNALS_PER_COMMAND = 800  # Dropbear limits a command line to 9,000 bytes
@@ -37,14 +38,17 @@ class RemoteProcesses:
         self._transport = transport
         self._signals_before_listing: list[tuple[str, int]] = []
         self._signals_after_listing: list[tuple[str, int]] = []
+        self._wants_tags = False
         self._next_batch: asyncio.Task[ProcessTable] | None = None
         self._batch_lock = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
         self._closed = False
         self.due: set[ChannelProcesses] = set()
         """The processes that are being ended, or that wait for the target to answer again."""
+        self.journal = Journal(transport.target)
 
-    async def table(self) -> ProcessTable:
+    async def table(self, *, tags: bool = False) -> ProcessTable:
+        self._wants_tags |= tags
         return await self.signal(_NO_SIGNAL, ())
 
     async def interrupt_shell(self, pid: int) -> ProcessTable:
@@ -69,24 +73,30 @@ class RemoteProcesses:
         self.due.update(channels)
         table = await self.table()
         if table.processes:
-            running = table.still_running(channels)
-            # Each shell is killed first. If it trapped TERM, it could go on to its next command.
-            shells = [one.root for one in running if table.find(one.root, one.opened_at)]
-            self._signals_before_listing += [("KILL", pid) for pid in shells]
-            confirmed, table = await self._escalate(
-                lambda table: set().union(*map(table.channel_processes, running)), table
-            )
+            running = [one for one in table.still_running(channels) if not self.journal.predates(one, table)]
+            confirmed, table = await self.end_listed(running, table)
         else:
             confirmed = False
             # Without /proc, nothing shows whether a pid has been reused. Only a recent one is safe.
             recent = [one for one in channels if time.monotonic() - one.closed_at < _MAX_BLIND_HANGUP_SECONDS]
             if table.answered and recent:
                 await self.signal("HUP", [pid for one in recent for pid in (-one.root, one.root)])
+        if confirmed:
+            self.journal.forget(channels)
         if table.answered:
             self.due.difference_update(channels)
         elif not self._closed and (not self._retrying or self._retrying.done()):
             self._retrying = in_background(self._retry())
         return confirmed
+
+    async def end_listed(
+        self, channels: Collection[ChannelProcesses], table: ProcessTable
+    ) -> tuple[bool, ProcessTable]:
+        """End channels that `table` has proved to be ours. Return whether they ended, and the last table."""
+        # Each shell is killed first. If it trapped TERM, it could go on to its next command.
+        shells = [one.root for one in channels if table.find(one.root, one.opened_at)]
+        self._signals_before_listing += [("KILL", pid) for pid in shells]
+        return await self._escalate(lambda table: set().union(*map(table.channel_processes, channels)), table)
 
     def close(self) -> None:
         """Stop trying to end the processes that are due."""
@@ -95,7 +105,7 @@ class RemoteProcesses:
             self._retrying.cancel()
 
     async def _retry(self) -> None:
-        for pause in _RETRY_SECONDS:
+        for pause in RETRY_SECONDS:
             await asyncio.sleep(pause)
             if not self.due:
                 return
@@ -128,12 +138,13 @@ class RemoteProcesses:
             before = [signal for signal in self._signals_before_listing if signal[0] != _NO_SIGNAL]
             after = self._signals_after_listing
             self._signals_before_listing, self._signals_after_listing = [], []
+            tags, self._wants_tags = f"{LIST_TAGS_COMMAND}; " * self._wants_tags, False
             with suppress(ToolError, TimeoutError):
                 async with asyncio.timeout(_BATCH_TIMEOUT):
                     while len(before) > _MAX_SIGNALS_PER_COMMAND:
                         await self._run_in_sh(_kill_commands(before[:_MAX_SIGNALS_PER_COMMAND]))
                         del before[:_MAX_SIGNALS_PER_COMMAND]
-                    command = f"{_kill_commands(before)}{LIST_COMMAND}; {_kill_commands(after)}"
+                    command = f"{_kill_commands(before)}{tags}{LIST_COMMAND}; {_kill_commands(after)}"
                     return ProcessTable.parse(await self._run_in_sh(command))
             return ProcessTable({}, answered=False)
 

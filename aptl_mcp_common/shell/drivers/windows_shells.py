@@ -1,5 +1,6 @@
 """The drivers for PowerShell and cmd."""
 
+from ...channels.identity import BOOT_ID_FILE, TAG_VARIABLE, server_id
 from ...config.containers import code_page_of
 from ...errors import ToolError
 from ..dialects.cmd import Cmd
@@ -9,6 +10,14 @@ from .base import OutputSinks
 from .pipe_shell import PipeShell
 from .process_table import ChannelProcesses
 from .windows_processes import end_tree, parse_listing
+
+# This does for PowerShell on Linux what `identify` does for a POSIX shell.
+_IDENTIFY = (
+    "if ($IsLinux) {{ & {{ $own, $boot, $first = '/proc/self/stat', '{boot_id}', '/proc/1/stat' | "
+    "ForEach-Object {{ try {{ [IO.File]::ReadAllText($_) }} catch {{ '' }} }}; "
+    "$env:{variable} = '{server}:' + ($own -split '\\) ')[-1].Split(' ')[3]; "
+    '[Console]::Out.Write("<$boot|$first|$own>") }} }}; '
+)
 
 
 class PowerShellOnPipes(PipeShell):
@@ -21,7 +30,8 @@ class PowerShellOnPipes(PipeShell):
     _formatter: PowerShell = PowerShell()
 
     def _setup_script(self) -> str:
-        return self._formatter.setup(self._token, self._machine.target.columns)
+        identify = _IDENTIFY.format(variable=TAG_VARIABLE, server=server_id(), boot_id=BOOT_ID_FILE)
+        return identify + self._formatter.setup(self._token, self._machine.target.columns)
 
     def _processes(self, closed_at: float) -> ChannelProcesses | None:
         # The whole process session counts: PowerShell may be the child of a login shell, and orphans can

@@ -1,7 +1,7 @@
 """The state and the argument types that all shell tools share."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -15,6 +15,7 @@ from ...config.models import Config
 from ...errors import ToolError
 from ...tool import CallContext
 from ..harvest import Harvester
+from ..lost_sessions import SessionNote
 from ..output.store import OutputStore
 from .session_state import SessionState
 
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 Milliseconds = Annotated[int, Field(ge=1, le=30 * 24 * 3_600_000)]
 LastState = Annotated[bool, Field(description="Only a progress bar's last state.")]
 ShowScreen = Annotated[bool, Field(description="Return the screen of a full-screen program.")]
+
+_LOST = (
+    "Session {} was lost in a restart of the server, with its variables and jobs. A command that it was "
+    "running may not have finished, and none is run again."
+)
 
 
 class Arguments(BaseModel):
@@ -63,9 +69,18 @@ class ShellContext:
     def preload(self) -> None:
         """Import the engine, and the libraries that reach the containers."""
         import_module("..manager", __package__)
-        for container in self._containers.values():
-            if container.enabled and not container.unset:
-                target_of(container).transport()  # making one imports its library, and opens nothing
+        for target in self._usable_targets():
+            target.transport()  # making one imports its library, and opens nothing
+
+    def recover(self, record: Callable[[str, Mapping[str, Any]], None]) -> None:
+        """Start to end what stopped servers have left on the containers, and record how that goes."""
+        from ..recovery import tidy_up_soon
+
+        self.manager.recover(self._usable_targets(), partial(record, "shell.recover"))
+        tidy_up_soon()
+
+    def note_of(self, session_id: str, caller: str) -> SessionNote:
+        return SessionNote(self.config.server.name, caller, session_id)
 
     @property
     def shortest_max_wait(self) -> float:
@@ -104,6 +119,8 @@ class ShellContext:
             session = self.manager.session(arguments.session_id, caller=context.caller)
         except ToolError as error:
             advice = "To open a session, call interactive_session or background_session."
+            if self.note_of(arguments.session_id, context.caller).was_lost:
+                raise ToolError(f"{_LOST.format(arguments.session_id)} {advice}", state_lost=True) from None
             raise ToolError(f"{error} {advice}", **error.details) from None
         if session.cast:
             context.facts.recording = session.cast.position()
@@ -154,6 +171,9 @@ class ShellContext:
     def _logins(self) -> dict[str, str]:
         targets = {name: target_of(one) for name, one in self._containers.items() if not one.unset}
         return {name: f"{target.user}@{target.address}" for name, target in targets.items()}
+
+    def _usable_targets(self) -> list[Target]:
+        return [target_of(one) for one in self._containers.values() if one.enabled and not one.unset]
 
     def _container_name(self, arguments: Arguments) -> str:
         return getattr(arguments, "container", None) or next(iter(self._containers))

@@ -7,6 +7,7 @@ from ...channels.recording_ids import collecting_recordings
 from ...tool import CallContext, Reply, Tool
 from ...util.times import iso
 from ..job import UNCONFIRMED
+from ..lost_sessions import SessionNote
 from .context import Arguments, InSession, Milliseconds, ShellContext
 from .session_state import SessionState, SessionType
 
@@ -50,6 +51,7 @@ def session_tools(shells: ShellContext) -> list[Tool]:
         context.facts.session = session.id
         shells.states[session] = state = SessionState(kind, raw, shells.container(arguments).max_wait / 1000)
         session.on_end.append(lambda reason: shells.states.pop(session))
+        _keep_note(session, shells.note_of(session.id, context.caller))
         return _describe_session(session, state) | ({"notes": session.notes} if session.notes else {})
 
     async def interactive_session(arguments: OpenSession, context: CallContext) -> Reply:
@@ -108,6 +110,17 @@ def session_tools(shells: ShellContext) -> list[Tool]:
         ),
         Tool("close_all_sessions", "Close all your sessions.", close_all_sessions, idempotent=True),
     ]
+
+
+def _keep_note(session: "PersistentSession", note: SessionNote) -> None:
+    """Write the session's note. It stays if the server ends the session, as it does when it stops."""
+
+    def on_end(reason: str) -> None:
+        if not session.was_taken_away:
+            note.remove()
+
+    note.write()
+    session.on_end.append(on_end)
 
 
 async def _end_of(session: "PersistentSession") -> None:

@@ -1,0 +1,147 @@
+"""Notes in the state folder which shells a server has on a target, so that the next server can end them.
+
+A journal's first line names the target, and each further line describes a shell. It is not synced to disk,
+as it need only outlast the process: if lines are lost with the power, the shells' tags still find them.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..channels.base import Target
+from ..channels.identity import Birth, server_id
+from ..util.files import create_private
+from ..util.logs import logger
+from .drivers.process_table import TICKS_PER_SECOND, ChannelProcesses, ProcessTable, ShellLife
+from .server_lock import hold_lock, running_folder
+
+JOURNAL_SUFFIX = ".jsonl"
+MAX_JOURNAL_BYTES = 16 * 2**20
+_SPARE_LINES = 2000
+_MARGIN_TICKS = TICKS_PER_SECOND  # with this, a quick command needs no second line
+
+
+class Journal:
+    """The shells of one target that may have processes left. A shell is known by its pid and `opened_at`."""
+
+    def __init__(self, target: Target) -> None:
+        self._login = login_of(target)
+        self._path = (
+            running_folder() / f"{key_of(target)}.{server_id()}.{secrets.token_hex(4)}{JOURNAL_SUFFIX}"
+        )
+        self._shells: dict[tuple[int, float], ShellLife] = {}
+        self._lines = 0
+        """How many lines the file has, or 0 if it has to be written anew."""
+        self._has_failed = False
+
+    def open(self) -> None:
+        """Make sure that the file exists. Call this before a shell starts, which may be the last we do."""
+        if not self._lines:
+            self._rewrite()
+
+    def add(self, pid: int, opened_at: float, report: bytes) -> None:
+        """Note a new shell. `report` is the text in which it has reported its birth."""
+        if birth := Birth.find(report):
+            self._shells[pid, opened_at] = ShellLife(pid, birth.boot, birth.tick, birth.tick)
+            self.extend(pid, opened_at)
+
+    def extend(self, pid: int, opened_at: float) -> None:
+        """Note that a shell has been running until now, so that all it has started so far is known as its."""
+        if life := self._shells.get((pid, opened_at)):
+            now = life.first_tick + int((time.monotonic() - opened_at) * TICKS_PER_SECOND)
+            if now >= life.last_tick:
+                self._shells[pid, opened_at] = life = life._replace(last_tick=now + _MARGIN_TICKS)
+                self._append(life)
+
+    def forget(self, channels: Iterable[ChannelProcesses]) -> None:
+        """Forget shells that have nothing left. Their lines do no harm, and go at the next rewrite."""
+        for channel in channels:
+            self._shells.pop((channel.root, channel.opened_at), None)
+
+    def predates(self, channel: ChannelProcesses, table: ProcessTable) -> bool:
+        """Return whether the machine has restarted since the shell began, so that its pid is another's."""
+        life = self._shells.get((channel.root, channel.opened_at))
+        return bool(life and life.boot != table.boot)
+
+    def remove(self) -> None:
+        """Remove the file, as there is nothing for the next server to end."""
+        self._shells.clear()
+        self._lines = 0
+        with suppress(OSError):
+            self._path.unlink()
+
+    def _append(self, life: ShellLife) -> None:
+        if 0 < self._lines < 2 * len(self._shells) + _SPARE_LINES:
+            # The file is opened each time, as a class may have more targets than descriptors to spare.
+            with suppress(OSError), os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "wb") as file:
+                file.write(_line(life))
+                file.flush()
+                self._lines += 1
+                return
+        self._rewrite()
+
+    def _rewrite(self) -> None:
+        draft, self._lines = self._path.with_suffix(".new"), 0
+        try:
+            hold_lock(self._path.parent)
+            draft.unlink(missing_ok=True)
+            with os.fdopen(create_private(draft), "wb") as file:
+                file.writelines(map(_line, [self._login, *self._shells.values()]))
+            draft.replace(self._path)
+        except OSError as error:
+            if not self._has_failed:
+                logger.warning(
+                    "Cannot write in %s (%s), so a crash could leave processes on %s.",
+                    *(self._path.parent, error.strerror, self._login),
+                )
+            self._has_failed = True
+        else:
+            self._lines, self._has_failed = 1 + len(self._shells), False
+
+
+class OldJournal(NamedTuple):
+    """A journal's file, as another server finds it."""
+
+    path: Path
+    key: str
+    server: str
+
+    @classmethod
+    def at(cls, path: Path) -> "OldJournal":
+        key, server, *_ = path.name.split(".")
+        return cls(path, key, server)
+
+    def login(self) -> str:
+        with suppress(OSError, ValueError), self.path.open("rb") as file:
+            return TypeAdapter(str).validate_json(file.readline(1000))
+        return "a target"
+
+    def shells(self) -> list[ShellLife]:
+        """Return its shells. A line that a crash has cut short is skipped."""
+        shells, adapter = [], TypeAdapter(ShellLife)
+        with suppress(OSError), self.path.open("rb") as file:
+            for line in file.readlines(MAX_JOURNAL_BYTES)[1:]:
+                with suppress(ValidationError):
+                    shells.append(adapter.validate_json(line))
+        return shells
+
+
+def login_of(target: Target) -> str:
+    return f"{target.user}@{target.address}"
+
+
+def key_of(target: Target) -> str:
+    """Return the part of a journal's name that is the same for every server with this target."""
+    return hashlib.sha256(_line(login_of(target))).hexdigest()[:16]
+
+
+def _line(value: object) -> bytes:
+    return f"{json.dumps(value)}\n".encode()
