@@ -7,7 +7,7 @@ from typing import Any
 
 from ..util.nesting import MAX_NESTING
 from .commands import redact_text
-from .names import is_credential_name
+from .names import is_credential_name, is_key_name
 from .secrets import REDACTED, redact
 
 TOO_DEEP = "[nested too deeply]"
@@ -39,7 +39,7 @@ def _redact_entry(key: str, value: Any, depth: int) -> Any:
 
 def is_credential(key: str, value: object) -> bool:
     """Tell whether this entry of an object is a credential. A flag such as `secret: true` is not."""
-    return not isinstance(value, bool | None) and is_credential_name(key)
+    return not isinstance(value, bool | None) and (is_credential_name(key) or is_key_name(key))
 
 
 def _redact_json_text(text: str, depth: int) -> str:

@@ -1,128 +1,115 @@
 """Redacts credentials inside a text, which is often a shell command, and keeps the rest as evidence."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from .logins import OPENING_QUOTE, login_passwords
-from .names import CREDENTIAL_WORDS
+from .logins import PROGRAMS, login_passwords, program_name
+from .named import NAME_HINTS, values_after, values_within
 from .secrets import REDACTED, TOKEN_PREFIX, redact
+from .urls import unquoted_url_credentials, url_credentials
+from .words import Command, Span, Word, commands_in
 
-# A value ends at any shell operator, so that a caller cannot keep a command out of the record by
-# writing `token=` before it. It also ends at a variable, but `$$`, `\$` and `\!` are common in passwords.
-_VALUE = re.compile(r"""(?>(?:[^\s"'`$;&|<>()\\]+|\$\$|\\[$!#@*]|\$(?![^\s"]))+)""")
-# In double quotes, `$` and backticks still run commands.
-_QUOTED = re.compile(r"""\\.|(?P<literal>'[^'\n]*'|"[^"\n$`\\]*")|"(?>(?:[^"\n\\]|\\.)*)"?""")
-# A command that is given to another shell has quotes of its own. Inside double quotes, they look like this.
-_QUOTED_IN_DOUBLE_QUOTES = re.compile(
-    r"""'((?>(?:[^'\n$`\\]|\\.)*))'|'[^']*+'?|\\"([^\n$`\\]*+)\\"|\\"(?>(?:[^\\]|\\[^"])*)(?:\\")?|\\."""
-)
-_MAX_QUOTED_LENGTH = 200
+MAX_DEPTH = 6
+"""How many times a quoted word is read as a text of its own, as in `ssh HOST "sh -c '…'"`."""
 
-# Short words count only where they are clearly a name: in a query, as a JSON key, or at the end of a name.
-_SHORT_NAME = (
-    r"""(?<=[?&;])(?:key|pwd|auth|jwt)(?==)|(?<=["'])(?:key|pass|pwd|auth|jwt)(?=\\?["'] ?:)"""
-    r"|(?<![a-z])(?:ssh)?pass(?=[ =])|[_-](?:pwd|auth|jwt)"
-)
-_NAME = rf"(?:{CREDENTIAL_WORDS})(?:\d|\]|_key_base|_confirm(?:ation)?)?|{_SHORT_NAME}"
-_OPTION = rf"--(?!no-|ask-)(?:[a-z]{{1,20}}-)?(?:{_NAME}|oauth2-bearer)|(?<= )-password|aws_secret_access_key"
-_SCHEME = r"(?:bearer|basic|token|apikey|negotiate|ntlm|splunk|ssws)\\? (?=\w)"
-_NAMED = re.compile(
-    rf"""(?:(?:{_NAME})(?P<separator>(?:\\?["'])? ?: *+|=| = )"""
-    rf"|(?:{_OPTION}) ++(?!-)|identified by |password (?='))"
-    rf"{OPENING_QUOTE}(?!\^PASS\^)(?:{_SCHEME})?",  # ^PASS^ is hydra's placeholder
-    re.IGNORECASE,
-)
-_PEM_LINES = r"[a-z0-9+/]{64,76}(?:\r?\n[a-z0-9+/=]{64,76})*(?:\r?\n[a-z0-9+/=]+(?=\r?\n-----END))?"
+_PEM_LINES = r"[A-Za-z0-9+/]{64,76}(?:\r?\n[A-Za-z0-9+/=]{64,76})*(?:\r?\n[A-Za-z0-9+/=]+(?=\r?\n-----END))?"
 _COOKIE = r"""[\w.-]{1,100}=[^\s"'`$;&|<>()\\]*+"""
-# These are known by their form. The text outside the group is kept.
+_ISSUED_TOKEN = r"(?:gh[opsu]_|github_pat_|glpat-|xox[abp]-|sk-(?:ant|proj)-|[sr]k_live_)[\w-]{20,}+"
+# These are known by their form, wherever they stand. The text outside the group is kept.
 _BY_FORM = re.compile(
-    rf"://[\w.%@-]*+:(?!\$)([\w.%!*+,=~^$-]++)@"
-    rf"|PRIVATE KEY-----\r?\n({_PEM_LINES})|({TOKEN_PREFIX}[\w-]{{43}})"
-    rf"""|(?:cookie: ?|--cookie[ =]["'])({_COOKIE}(?>(?:; ?{_COOKIE})*))""",
-    re.IGNORECASE,
+    rf"PRIVATE KEY-----\r?\n({_PEM_LINES})|({TOKEN_PREFIX}[\w-]{{43}}|{_ISSUED_TOKEN})"
+    rf"|(?i:cookie): ?({_COOKIE}(?>(?:; ?{_COOKIE})*))"
+    r"|<(?i:password|passwd|secret|token|api_?key)>([^<>\s;&|`$]++)</"
 )
-# Every match of the two patterns above contains one of these. They are much quicker to search for,
-# and most texts have none.
-_QUICK_CHECK = re.compile(
-    f"pass|pwd|secret|token|credential|cookie|auth|jwt|key|bearer|identified|://|{TOKEN_PREFIX}"
+_FORM_HINT = re.compile(rf"private key|{TOKEN_PREFIX}|gh[opsu]_|_pat_|glpat-|xox|sk-|k_live_|cookie:|</")
+# A name is followed by a separator, or is an option or a keyword that is followed by another word.
+_NAME_IN_USE = re.compile(rf"""(?:{NAME_HINTS})[\w\]"'\\-]{{0,100}}+(?:[=:]|\s++\S)""")
+_POSSIBLE_PROGRAM = re.compile(r"impacket|[\w-]++")
+_SEARCH_PROGRAMS = frozenset(
+    ["grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "findstr", "select-string", "sls"]
 )
+_SHELLS = frozenset(["sh", "bash", "dash", "ash", "zsh", "ksh", "su"])
 
 _LOOKBACK = 80
-_SEARCH_PROGRAM = re.compile(r"(?<![\w-])(?:[efz]?grep|rg|ag|ack|findstr|select-string|sls)\s", re.IGNORECASE)
 _FILE_PROGRAM = re.compile(r"(?<![\w-])(?:mkdir|rmdir|cp|chown|install|tar|scp|rsync|docker|[efz]?grep|ls)\s")
 _BEFORE_A_PASSWORD = re.compile(
     r"""(?:\s-[pPw] ?|\w[:%]|<<< ?|(?i:pass(?:word)?(?: is)? |send ))\\?["']?\Z"""
 )
 _ECHOED = re.compile(r"""\b(?:echo|printf) (?:-[ne]+ )?["']?\Z""")
 _PIPED = re.compile(r"""(?:\\n)?["']? *\|""")
-_PATH_OR_OPTION = re.compile(r"[.~]*/|--?\w|\*|\.(?!\S)")
 _REST_OF_A_NAME = re.compile(r"[\w/]|[.-]\w")
 
 
 def redact_text(text: str) -> str:
     """Redact the active secrets, and each value that stands where a credential does."""
     text = redact(text, _is_in_a_passwords_place)
-    introductions = list(login_passwords(text))
-    spans = []
-    if _QUICK_CHECK.search(text.lower()):
-        introductions += filter(_introduces_a_credential, _NAMED.finditer(text))
-        spans = [match.span(match.lastindex or 0) for match in _BY_FORM.finditer(text)]
-    if introductions:
-        spans += _values_after(introductions, text)
-    if not spans:
-        return text
     kept, position = [], 0
+    for start, end in _merged_spans(text):
+        kept += [text[position:start], REDACTED]
+        position = end
+    return "".join(kept) + text[position:] if kept else text
+
+
+def credentials_in(text: str) -> list[str]:
+    """Return each value that stands where a credential does, as it was typed."""
+    return [text[start:end] for start, end in _merged_spans(text)]
+
+
+def _merged_spans(text: str) -> list[Span]:
+    lowered = text.lower()
+    spans = list(_spans_in(text)) if _may_hold_a_credential(lowered) else []
+    if _FORM_HINT.search(lowered):
+        spans += (match.span(match.lastindex or 0) for match in _BY_FORM.finditer(text))
+    merged: list[Span] = []
     for start, end in sorted(spans):
-        if start >= position:
-            kept += [text[position:start], REDACTED]
-        position = max(position, end)
-    return "".join(kept) + text[position:]
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        elif start < end:
+            merged.append((start, end))
+    return merged
 
 
-def _values_after(introductions: list[re.Match[str]], text: str) -> Iterator[tuple[int, int]]:
-    """Yield the span of each value. One that the shell would take as a quoted literal may hold any text."""
-    closing_quotes = dict(_quoted_literals(text, 0, len(text)))
-    covered = range(0)
-    for introduction in sorted(introductions, key=re.Match.end):
-        if (start := introduction.end()) in covered:
-            continue
-        end = closing_quotes.get(introduction.start("quote"), start)
-        if "value" in introduction.re.groupindex:
-            end = introduction.end("value")
-        elif not start < end <= start + _MAX_QUOTED_LENGTH:
-            end = value.end() if (value := _VALUE.match(text, start)) else start
-        if covered := range(start, end):
-            yield start, end
-
-
-def _quoted_literals(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Yield where each quoted literal opens and closes, also within a quoted word as in `sh -c "..."`."""
-    for quoted in _QUOTED.finditer(text, start, end):
-        opening, closing = quoted.start(), quoted.end() - 1
-        if quoted["literal"]:
-            yield opening, closing
-        # Quotes that are joined to other text can pair up differently for the second shell.
-        if not text.endswith(" ", start, opening):
-            continue
-        if text[opening] == "'":
-            yield from _quoted_literals(text, opening + 1, closing)
-        elif text[opening] == '"':
-            for inner in _QUOTED_IN_DOUBLE_QUOTES.finditer(text, opening + 1, closing):
-                if group := inner.lastindex:
-                    yield inner.start(group) - 1, inner.end(group)
-
-
-def _introduces_a_credential(name: re.Match[str]) -> bool:
-    """Tell `password: hunter2` from `grep password: FILE`, and from `/etc/passwd: No such file`."""
-    text, separator = name.string, name["separator"] or ""
-    if separator.startswith(":") and text.endswith("/", 0, name.start()):
-        is_windows_option = separator == ":" and text.endswith(" /", 0, name.start())
-        return is_windows_option and not _PATH_OR_OPTION.match(text, name.end())
-    if separator in ("=", ":") or separator.startswith(("\\", '"')):
+def _may_hold_a_credential(lowered: str) -> bool:
+    """Tell whether a text is worth splitting into words. Most are not."""
+    if _NAME_IN_USE.search(lowered) or ("@" in lowered and "://" in lowered):
         return True
-    if separator and _PATH_OR_OPTION.match(text, name.end()) and not name["quote"]:
-        return False
-    return not _SEARCH_PROGRAM.search(_command_before(name))
+    return not PROGRAMS.isdisjoint(_POSSIBLE_PROGRAM.findall(lowered))
+
+
+def _spans_in(text: str, depth: int = 0, *, is_a_search: bool = False) -> Iterator[Span]:
+    """Yield the span of each credential. In what `grep` and its like are given, a name is only a pattern."""
+    has_url = "@" in text and "://" in text
+    if has_url:
+        yield from unquoted_url_credentials(text)
+    for command in commands_in(text):
+        names = list(map(program_name, command.words))
+        searches = is_a_search or not _SEARCH_PROGRAMS.isdisjoint(names)
+        yield from login_passwords(command, names)
+        if not searches:
+            yield from values_after(command.words)
+        for word, before, is_script in _each_word(command, names):
+            if not is_script:
+                yield from values_within(word, before, text)
+                if has_url and not re.search(r"\s", word.text):
+                    yield from (word.typed_span(*span) for span in url_credentials(word.text))
+            if depth < MAX_DEPTH and word.has_syntax and _is_worth_reading_again(word, text):
+                inner = _spans_in(word.text, depth + 1, is_a_search=searches)
+                yield from (word.typed_span(*span) for span in inner)
+
+
+def _each_word(command: Command, names: Sequence[str]) -> Iterator[tuple[Word, Word | None, bool]]:
+    """Yield each word with the one before it, and with whether a shell will run it as a script."""
+    before, has_shell, has_eval = None, False, False
+    for word, name in zip(command.words, names, strict=True):
+        follows_c = has_shell and before and before.text.startswith("-") and before.text.endswith("c")
+        yield word, before, bool(has_eval or follows_c) and word.has_syntax
+        before, has_shell, has_eval = word, has_shell or name in _SHELLS, has_eval or name == "eval"
+    for word in (*command.input, *command.others):
+        yield word, None, False
+
+
+def _is_worth_reading_again(word: Word, text: str) -> bool:
+    return word.length < len(text) and _may_hold_a_credential(word.text.lower())
 
 
 def _is_in_a_passwords_place(word: re.Match[str]) -> bool:

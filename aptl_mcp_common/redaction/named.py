@@ -1,0 +1,171 @@
+"""Finds the values that stand after a credential's name: `TOKEN=…`, `--password …` or `"secret": "…"`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from .names import CREDENTIAL_WORDS, is_credential_name, is_key_name
+from .values import SCHEME, value_span
+from .words import Span, Word
+
+NAME_HINTS = "pass|pw|secret|token|credential|cookie|auth|jwt|key|bearer|identified|sess|psk|_pat"
+"""A regular expression that matches within each name that this module looks for, in lower case."""
+
+_HINT = re.compile(NAME_HINTS)
+_NAME = r"(?<![\w.\[\]-])[\w.\[\]-]++"
+_NAME_AND_SEPARATOR = re.compile(rf"({_NAME})(=(?!=)|:(?!:))")
+_LAST_NAME = re.compile(rf"({_NAME})(:?)\Z")
+_SEPARATOR = re.compile(r"=>|:=|=(?!=)|:(?!:)")
+_MAX_NAME_LENGTH = 100
+
+_SUFFIX = r"(?:[_-]?\d+|_key_base|_confirm(?:ation)?)?\]?\Z"
+_CLEAR_NAME = re.compile(
+    rf"(?:{CREDENTIAL_WORDS}|[_.-](?:pw|pwd|auth|jwt|pat|psk)|(?<![a-z])(?:ssh|smb|db|user|admin|root|require)?pass"
+    rf"|oauth2-bearer|(?:php|j)sess(?:ion)?id){_SUFFIX}",
+    re.IGNORECASE,
+)
+_SHORT_NAMES = ("key", "pw", "pwd", "auth", "jwt", "psk")
+_SAYS_WHERE = re.compile(r"(?:FILE|PATH|DIR|UR[LI]|NAME|USER|ID|HOST|PORT|SOCK|TTL|^PWD)\Z")
+_FLAG = re.compile(r"--?(?:(?:no|ask|show|with|use|skip|prompt)-|auth\Z|pass\Z(?<!--pass))", re.IGNORECASE)
+_SETS_A_VARIABLE = ("set", "setg", "setx", "setenv", "-x", "-gx", "-ux")
+# After these, a quoted word is one datum. Any other may be a script for another shell.
+_TAKES_A_DATUM = re.compile(
+    r"-[a-z]{0,3}[dHF]|-e|--(?:env|build-arg|header|(?:post-)?data[a-z-]*|form[a-z-]*|set[a-z-]*|from-literal)"
+    r"|export|env|set|(?i:-body)"
+)
+_NEXT_FIELD = re.compile(r"&[\w.\[\]%-]{1,100}=|\Z")
+_PLAIN_VALUE = re.compile(r"(?>(?:[^\\]++|\\(?![nr]))*)")
+_JSON_NUMBER = re.compile(r"-?\d++")
+_NO_CREDENTIAL = re.compile(r"\^PASS\^|(?:true|false|null)[,}\]]*\Z|[{\[](?!hidden)", re.IGNORECASE)
+_PATH = re.compile(r"[.~]*/|[A-Za-z]:\\")
+_PATH_OR_OPTION = re.compile(r"[.~]*/|--?\w|\*|\.\Z")
+_LONG_KEY = re.compile(r"[\w+/=-]{16,}")
+
+
+def values_within(word: Word, before: Word | None, source: str) -> Iterator[Span]:
+    """Yield the values that follow their names in one word. `before` is the previous word."""
+    text, position = word.text, 0
+    if not _HINT.search(text.lower()):
+        return
+    has_syntax = word.has_syntax
+    is_datum = text.startswith("--") or bool(before and _TAKES_A_DATUM.fullmatch(before.text))
+    while found := _NAME_AND_SEPARATOR.search(text, position):
+        start = position = found.end()
+        if not _introduces_a_value(word, found, source):
+            continue
+        end = word.literal_end(start)
+        if start in word.quotes:
+            pass
+        elif has_syntax:
+            if not is_datum or text[found.start() - 1 : found.start()] not in "&?=":
+                continue  # it is found when the word is read as a text of its own
+            start = end - len(text[start:end].lstrip(" "))
+            if found[2] == "=" and not found[1].isupper():
+                end = _start_of(_NEXT_FIELD, text, start, end)
+        elif _NO_CREDENTIAL.match(text, start):
+            continue
+        else:
+            is_json = found[2] == ":" and word.is_quoted(found.start())
+            value = (is_json and _JSON_NUMBER.match(text, start)) or _PLAIN_VALUE.match(text, start, end)
+            end = value.end() if value and not SCHEME.fullmatch(text, start) else start
+        if not text.startswith("^PASS^", start):
+            yield value_span(word, _after_scheme(text, start, end), end)
+        position = max(position, end)
+
+
+def values_after(words: Sequence[Word]) -> Iterator[Span]:
+    """Yield the values that are in a later word than their names."""
+    for index, word in enumerate(words[:-1]):
+        if _HINT.search(word.text.lower()) and (place := _place_of_value(words, index)):
+            index, start = place
+            if index < len(words) - 1 and SCHEME.fullmatch(words[index].text, start):
+                index, start = index + 1, 0
+            if index < len(words):
+                yield value_span(words[index], _after_scheme(words[index].text, start, words[index].length))
+
+
+def _introduces_a_value(word: Word, found: re.Match[str], source: str) -> bool:
+    text, name, start = word.text, found[1], found.end()
+    preceding = text[found.start() - 1] if found.start() else source[word.start - 1 : word.start]
+    if found[2] == ":" and preceding == "/":  # the option `/password:…`, and not `/etc/passwd:…`
+        return found.start() == 1 and _is_clear(name) and not _PATH_OR_OPTION.match(text, start)
+    if _is_clear(name):
+        return not (name.endswith("-cookie") and "=" not in text[start : start + _MAX_NAME_LENGTH])
+    if name.lower() in _SHORT_NAMES:
+        if found[2] == ":":
+            return word.is_quoted(found.start()) and not word.is_quoted(start - 1)
+        return name != "PWD" and (name != "key" or preceding in ("?", "&", ";"))
+    return is_key_name(name[-_MAX_NAME_LENGTH:]) and not _PATH.match(text, start)
+
+
+def _place_of_value(words: Sequence[Word], index: int) -> tuple[int, int] | None:
+    """Return the index of the word that has the value of this word's name, and where in it that begins."""
+    word, following = words[index], words[index + 1]
+    text, lowered = word.text, word.text.lower()
+    if lowered == "identified":
+        by = next(
+            (at for at in range(index + 1, index + 4)[: len(words) - index - 1] if _is(words[at], "by")), 0
+        )
+        return (by + 1, 0) if by else None
+    name, colon, scheme = text.rpartition(":")
+    if colon and SCHEME.fullmatch(scheme) and _is_clear(name):
+        return index + 1, 0
+    if not (found := _LAST_NAME.search(text)) or text.endswith("/", 0, found.start()):
+        return None
+    name, is_quoted = found[1], word.is_quoted(found.start())
+    is_name = _is_clear(name) or is_key_name(name[-_MAX_NAME_LENGTH:])
+    is_name |= is_quoted and name.lower() in _SHORT_NAMES
+    if not is_name:
+        return None
+    if found[2]:
+        return (index + 1, 0) if not word.is_quoted(word.length - 1) and _may_be_a_value(following) else None
+    if separator := _SEPARATOR.match(following.text):
+        if separator.end() < following.length:
+            return index + 1, separator.end()
+        value = words[index + 2] if index + 2 < len(words) else None
+        # In PowerShell, an unquoted word after `$name =` is a command.
+        is_value = value and (value.quotes if text.startswith("$") else _may_be_a_value(value))
+        return (index + 2, 0) if is_value else None
+    return (index + 1, 0) if name == text and _takes_next_word(words, index) else None
+
+
+def _takes_next_word(words: Sequence[Word], index: int) -> bool:
+    """Tell whether a name that stands alone, with no separator, is followed by its value."""
+    name, value = words[index].text, words[index + 1]
+    if value.text.startswith("-") and not value.quotes:
+        return False
+    if name.startswith("-"):
+        if name.endswith("-cookie"):
+            return "=" in value.text  # otherwise it is a file
+        is_key = _is_clear(name) or (_LONG_KEY.fullmatch(value.text) and not _PATH.match(value.text))
+        return bool(is_key) and not _FLAG.match(name)
+    if index and words[index - 1].text.lower() in _SETS_A_VARIABLE:
+        return _is_clear(name) or not _PATH.match(value.text)
+    if name.lower() == "password":  # as in SQL
+        return 0 in value.quotes
+    return name.lower() in ("aws_secret_access_key", "requirepass") or (name == "PASS" and len(words) == 2)
+
+
+def _is_clear(name: str) -> bool:
+    """Tell whether a name marks a credential wherever it stands."""
+    name = name[-_MAX_NAME_LENGTH:]
+    if _CLEAR_NAME.search(name):
+        return True
+    return "_" in name and name.isupper() and is_credential_name(name) and not _SAYS_WHERE.search(name)
+
+
+def _may_be_a_value(word: Word) -> bool:
+    return 0 in word.quotes or not (_PATH_OR_OPTION.match(word.text) or _NO_CREDENTIAL.match(word.text))
+
+
+def _after_scheme(text: str, start: int, end: int) -> int:
+    scheme = SCHEME.match(text, start, end)
+    return scheme.end() if scheme and scheme.end() < end else start
+
+
+def _start_of(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:
+    found = pattern.search(text, start, end)
+    return found.start() if found else end
+
+
+def _is(word: Word, keyword: str) -> bool:
+    return word.text.lower() == keyword

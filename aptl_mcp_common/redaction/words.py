@@ -1,0 +1,314 @@
+"""Splits a text into simple commands and words, and remembers where each character of a word was typed.
+
+It reads the quoting of POSIX shells, and that of PowerShell and cmd where the two cannot be confused. The
+text may be no command at all, so nothing is an error. It takes one pass, with no recursion.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+Span = tuple[int, int]
+_Kind = Literal["plain", "'", '"', "variable", "kept"]
+"""What a piece of a word is. No value includes one that is `kept`, such as a command substitution."""
+
+_EXPANSIONS = r"""
+    (?P<kept>\$\{[^{}$`\n]*+\}?|\$IFS) | (?P<variable>\$(?:[A-Za-z_]\w*+|\d(?![\w$])))
+  | (?P<powershell_escape>`\$(?![^`"\s]*+\s[^`"]*+`)) | (?P<substitution>\$\(|`)
+  | (?P<continuation>\\\r?\n)
+"""
+_UNQUOTED = re.compile(
+    rf"""(?P<word>(?!\d[<>]|=>|\#)[^\s'"`$\\^;&|()<>]++)(?P<blank_after>[^\S\n]++)?
+      | (?P<blank>[^\S\n]++|[`^]\r?\n(?=[ \t]*+(?:-|/\w++(?!/))))
+      | (?P<operator>\|\||\|&?|\n|[;&]++(?!>)|[()]) | (?P<here_document><<-?(?![<=]))
+      | (?P<redirection><<<|[\d&]?[<>]++&?) | (?P<quote>\$?['"]) | {_EXPANSIONS}
+      | (?P<escape>\\[^\w\n]) | (?P<caret>\^[&|<>^]) | (?P<hash>\#) | (?P<other>=>|\$\$|.)""",
+    re.VERBOSE,
+)
+_IN_DOUBLE_QUOTES = re.compile(
+    rf"""(?P<end>") | {_EXPANSIONS} | (?P<escape>\\[$`"\\]) | (?P<other>[^"$`\\]++|\$\$|.)""", re.VERBOSE
+)
+_QUOTED = {
+    "'": re.compile(r"[^']*+(?=')"),
+    "$'": re.compile(r"(?>(?:[^'\\]++|\\.)*)(?=')", re.DOTALL),
+    '"': re.compile(r'(?>(?:[^"\\]++|\\.)*)(?=")', re.DOTALL),
+}
+_WINDOWS_FOLDER = re.compile(r'(?:[A-Za-z]:|\\)\\[^"\n`]*+(?<=\\)(?="(?:[\s;]|\Z))')
+_CMD_PROGRAM = re.compile(r"net|setx?|cmdkey|schtasks|wmic|.*\.exe", re.IGNORECASE)
+_HAS_SYNTAX = re.compile(r"""[\s'";&|()<>`]|\$[({]""")
+
+
+class _Piece(NamedTuple):
+    start: int
+    end: int
+    kind: _Kind
+
+
+class Word:
+    """One word, as the program would get it: without its quotes and escapes."""
+
+    __slots__ = ("_kept", "_offsets", "_pieces", "_source", "_texts", "length", "quotes", "text")
+
+    def __init__(self, source: str) -> None:
+        self.text = ""
+        self.length = 0
+        self.quotes: set[int] = set()
+        """The indexes at which a quote opens."""
+        self._source = source
+        self._texts: list[str] = []
+        self._pieces: list[_Piece] = []
+        self._offsets: list[int] = []
+        self._kept: list[int] = []
+
+    @property
+    def start(self) -> int:
+        """Where its first character was typed."""
+        return self._pieces[0].start if self._pieces else 0
+
+    @property
+    def has_syntax(self) -> bool:
+        """Whether another shell would find more than one plain word in it."""
+        return bool(_HAS_SYNTAX.search(self.text))
+
+    def is_quoted(self, index: int) -> bool:
+        return 0 <= index < self.length and self._piece_at(index)[0].kind in ("'", '"')
+
+    def literal_end(self, index: int) -> int:
+        """Return where the literal text from an index on ends. There is none at the start of a variable."""
+        if index >= self.length or self._piece_at(index)[0].kind == "variable":
+            return index
+        following = bisect_left(self._kept, index)
+        return self._kept[following] if following < len(self._kept) else self.length
+
+    def typed_span(self, start: int, end: int) -> Span:
+        """Return where the literal part of `text[start:end]` was typed. The span may be empty."""
+        if (end := min(end, self.literal_end(start))) <= start:
+            return 0, 0
+        (first, skipped), (last, taken) = self._piece_at(start), self._piece_at(end - 1)
+        # An escape is a piece of one character, which takes two as it is typed.
+        typed_start = first.start + skipped
+        typed_end = (
+            last.end if last.end - last.start <= 2 and self._ends_piece(end) else last.start + taken + 1
+        )
+        if first.kind != last.kind:  # take in a quote that would be left without its partner
+            is_one_quote = last.kind == "variable" and self._source.startswith(first.kind, typed_end)
+            typed_start -= not is_one_quote and self._source.endswith(first.kind, 0, typed_start)
+            typed_end += self._source.startswith(last.kind, typed_end) and len(last.kind) == 1
+        return typed_start, typed_end
+
+    def add(self, text: str, start: int, end: int, kind: _Kind) -> None:
+        if text:
+            if kind == "kept":
+                self._kept.append(self.length)
+            self._texts.append(text)
+            self._pieces.append(_Piece(start, end, kind))
+            self._offsets.append(self.length)
+            self.length += len(text)
+
+    def finish(self) -> "Word":
+        self.text = "".join(self._texts)
+        return self
+
+    def _piece_at(self, index: int) -> tuple[_Piece, int]:
+        number = bisect_right(self._offsets, index) - 1
+        return self._pieces[number], index - self._offsets[number]
+
+    def _ends_piece(self, index: int) -> bool:
+        return index == self.length or not self._piece_at(index)[1]
+
+
+class Command:
+    """The words between two operators."""
+
+    def __init__(self, piped_from: "Command | None" = None) -> None:
+        self.words: list[Word] = []
+        self.piped_from = piped_from
+        self.input: list[Word] = []
+        """Its here-strings and here-documents."""
+        self.others: list[Word] = []
+        """The files that it is redirected to, and its comment."""
+
+
+class _Frame:
+    """The state of the outer text, or of one command substitution in it."""
+
+    def __init__(self, closer: str) -> None:
+        self.closer = closer
+        self.command = Command()
+        self.word: Word | None = None
+        self.redirection = ""
+        self.in_double_quotes = False
+        self.parentheses = 0
+
+
+def commands_in(text: str) -> Iterator[Command]:
+    """Yield the simple commands of a text, including those of its command substitutions."""
+    return iter(_Splitter(text).split())
+
+
+class _Splitter:
+    """One pass over a text."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._position = 0
+        self._commands: list[Command] = []
+        self._frame = _Frame("")
+        self._outer_frames: list[_Frame] = []
+        self._here_documents: list[tuple[str, Command]] = []
+        self._finds_here_documents = True
+        self._comment_end = 0
+        self._last_backquote = text.rfind("`")
+
+    def split(self) -> list[Command]:
+        text = self._text
+        while self._position < len(text):
+            pattern = _IN_DOUBLE_QUOTES if self._frame.in_double_quotes else _UNQUOTED
+            token = pattern.match(text, self._position, self._limit())
+            assert token
+            self._position = token.end()
+            self._read(token)
+        while self._outer_frames:
+            self._close_substitution()
+        self._end_command()
+        return self._commands
+
+    def _limit(self) -> int:
+        """Return how far a token may reach. A quote that opens in a comment must also close there."""
+        return self._comment_end if self._position < self._comment_end else len(self._text)
+
+    def _read(self, token: re.Match[str]) -> None:
+        frame, (start, end) = self._frame, token.span()
+        literal: _Kind = '"' if frame.in_double_quotes else "plain"
+        match token.lastgroup:
+            case "word":
+                self._add_unquoted(start, end)
+            case "blank_after":
+                self._add_unquoted(*token.span("word"))
+                self._end_word()
+            case "blank":
+                self._end_word()
+            case "operator":
+                self._read_operator(token[0])
+            case "redirection" | "here_document":
+                self._end_word()
+                frame.redirection = token[0]
+            case "quote":
+                self._read_quote(token[0], start)
+            case "end":
+                frame.in_double_quotes = False
+            case "substitution":
+                self._read_substitution(token[0], start, literal)
+            case "kept":
+                self._word().add("\0", start, end, "kept")
+            case "variable":
+                self._word().add(token[0], start, end, "variable")
+            case "escape" | "powershell_escape":
+                self._word().add(token[0][1], start, end, literal)
+            case "caret":
+                self._read_caret(start)
+            case "hash" if not frame.word and start >= self._comment_end:
+                self._end_command()
+                self._comment_end = self._text.find("\n", start) % (len(self._text) + 1)
+            case "other" | "hash":
+                self._word().add(token[0], start, end, literal)
+
+    def _add_unquoted(self, start: int, end: int) -> None:
+        """Add plain text. The punctuation that follows a string in JSON or in code is no part of a value."""
+        text, word = self._text, self._word()
+        if word.quotes and text[start] in ",}]" and text[start - 1] in "'\"":
+            word.add(text[start], start, start + 1, "kept")
+            start += 1
+        word.add(text[start:end], start, end, "plain")
+
+    def _read_quote(self, quote: str, start: int) -> None:
+        text, inside, frame = self._text, self._position, self._frame
+        quote = quote if quote == "$'" else quote[-1]
+        folder = _WINDOWS_FOLDER.match(text, inside, self._limit()) if quote == '"' else None
+        quoted = folder or _QUOTED[quote].match(text, inside, self._limit())
+        # An apostrophe in prose must not turn the quoting of the later lines inside out.
+        if not quoted or (frame.word and text[start - 1] not in "=@\"'" and "\n" in quoted[0]):
+            self._word().add(text[start:inside], start, inside, "plain")
+            return
+        word = self._word()
+        word.quotes.add(word.length)
+        if quote == '"' and not folder:
+            frame.in_double_quotes = True
+        else:
+            word.add(quoted[0], inside, quoted.end(), '"' if folder else "'")
+            self._position = quoted.end() + 1
+
+    def _read_caret(self, start: int) -> None:
+        """Read `^`, which escapes an operator in cmd alone."""
+        words = self._frame.command.words
+        if words and words[0].length < 260 and _CMD_PROGRAM.fullmatch(words[0].text):
+            self._word().add(self._text[start + 1], start, start + 2, "plain")
+        else:
+            self._word().add("^", start, start + 1, "plain")
+            self._position = start + 1
+
+    def _read_substitution(self, opener: str, start: int, literal: _Kind) -> None:
+        if opener == self._frame.closer:
+            self._close_substitution()
+        elif opener == "`" and start == self._last_backquote:
+            self._word().add(opener, start, start + 1, literal)
+        else:
+            self._word().add("\0", start, start + 1, "kept")
+            self._outer_frames.append(self._frame)
+            self._frame = _Frame("`" if opener == "`" else ")")
+
+    def _close_substitution(self) -> None:
+        self._end_command()
+        self._frame = self._outer_frames.pop()
+
+    def _read_operator(self, operator: str) -> None:
+        frame = self._frame
+        if operator == frame.closer and not frame.parentheses:
+            self._close_substitution()
+            return
+        frame.parentheses = max(0, frame.parentheses + (operator == "(") - (operator == ")"))
+        self._end_command(is_piped=operator in ("|", "|&"))
+        if operator == "\n" and self._here_documents:
+            self._read_here_documents()
+
+    def _read_here_documents(self) -> None:
+        """Read each body up to its last line. If there is none, `<<` meant something else in this text."""
+        text, waiting, self._here_documents = self._text, self._here_documents, []
+        for last_line, command in waiting:
+            start = end = self._position
+            while (line_end := text.find("\n", end) % (len(text) + 1)) > end or end < len(text):
+                if text[end:line_end].strip() == last_line:
+                    break
+                end = min(line_end + 1, len(text))
+            else:
+                self._finds_here_documents = False
+                return
+            body = Word(text)
+            body.add(text[start:end], start, end, "plain")
+            command.input.append(body.finish())
+            self._position = min(line_end + 1, len(text))
+
+    def _word(self) -> Word:
+        if not (word := self._frame.word):
+            word = self._frame.word = Word(self._text)
+        return word
+
+    def _end_word(self) -> None:
+        frame = self._frame
+        if not (word := frame.word):
+            return
+        command, redirection = frame.command, frame.redirection
+        frame.word, frame.redirection = None, ""
+        place = command.input if redirection == "<<<" else command.others if redirection else command.words
+        place.append(word.finish())
+        if redirection in ("<<", "<<-") and self._finds_here_documents:
+            self._here_documents.append((word.text, command))
+
+    def _end_command(self, *, is_piped: bool = False) -> None:
+        self._end_word()
+        frame = self._frame
+        frame.redirection = ""
+        if (command := frame.command).words or command.others or command.input:
+            self._commands.append(command)
+            frame.command = Command(command if is_piped else None)
