@@ -1,23 +1,21 @@
 """Records a session as asciicast v2, which `asciinema play` replays."""
 
 import codecs
-import errno
-import json
-import os
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...record import switches
 from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, redacted_ends
-from ...redaction.commands import redact_text
+from ...redaction.commands import credentials_in, redact_text
 from ...redaction.secrets import Secrets, active_secrets
 from ...tool import RecordingPosition
 from ...util.budgets import RateLimit
-from ...util.files import create_private, state_folder
-from ...util.logs import logger
+from ...util.files import state_folder
+from .cast_file import CastFile
 from .mirror import after_prompt
 
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -28,6 +26,7 @@ MAX_PROCESS_BYTES = 8 * 2**30
 MAX_SECRET_LINES = 200
 MAX_SECRET_CHARACTERS = 8192
 MAX_SECRETS_PER_READ = 5000
+_MIN_TYPED_CREDENTIAL = 4  # a shorter one would match ordinary output
 
 _TOO_MUCH_SECRET_INPUT = "The recording cannot redact so much secret input."
 
@@ -48,20 +47,17 @@ class Cast:
     """The recording of one session, or of one command outside a session, in an asciicast file.
 
     It shows each command after a prompt, followed by its output. Input to a running command is not recorded.
-    The file is opened for each write, since a class can have more sessions than the process has descriptors.
     """
 
     def __init__(self, caller: str, session_id: str, target: Target) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._name = f"casts/{caller}/{stamp}-{fresh_id(session_id)}.cast"
-        self._path = state_folder() / self._name
         self._began = time.monotonic()
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._credentials = Secrets.union([active_secrets(), target.secrets])
         self._secret_input = Secrets()
         self._secret_lines: set[str] = set()
         self._pending = ""
-        self._size = 0
         self._allowances = (_caller_allowances[caller], _process_allowance)
         self._records_output = True
         self._at_line_start = True
@@ -74,8 +70,7 @@ class Cast:
         }
         self._ended = False
         try:
-            os.close(create_private(self._path))
-            self._write(header)
+            self._file = CastFile(state_folder() / self._name, header, self._seconds, self._allowances)
         except OSError as error:
             raise ToolError(
                 f"The shell cannot be recorded ({error.strerror}), so it was not started. Tell the "
@@ -115,7 +110,7 @@ class Cast:
         cut = min((_partial_secret_start(line, text) for line in self._secret_lines), default=len(text))
         self._pending = text[cut:]
         self._write_output(text[:cut])
-        if self._size > MAX_OUTPUT_BYTES:
+        if self._file.size > MAX_OUTPUT_BYTES:
             self._stop_recording_output(f"The recording has reached {MAX_OUTPUT_BYTES // 2**20} MiB.")
         elif any(allowance.available <= 0 for allowance in self._allowances):
             self._stop_recording_output("Recordings have used up their daily allowance.")
@@ -126,12 +121,13 @@ class Cast:
 
     def add_secret_input(self, typed: str) -> None:
         """Redact this input from the recording if a program prints it."""
-        lines = self._secret_lines.union(filter(str.strip, typed.splitlines()))
-        if len(lines) <= MAX_SECRET_LINES and sum(map(len, lines)) <= MAX_SECRET_CHARACTERS:
-            self._secret_lines = lines
-            self._secret_input.add(*lines)
-        elif self._records_output:
+        if not self._add_secrets(typed.splitlines()) and self._records_output:
             self._stop_recording_output(_TOO_MUCH_SECRET_INPUT)
+
+    def add_typed_input(self, typed: str) -> None:
+        """Redact the credentials in ordinary input from the recording, since a terminal echoes them."""
+        found = credentials_in(typed[:MAX_SECRET_CHARACTERS])
+        self._add_secrets(value for value in found if len(value) >= _MIN_TYPED_CREDENTIAL)
 
     def close(self) -> None:
         self._flush_pending()
@@ -139,6 +135,14 @@ class Cast:
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self._began, 6)
+
+    def _add_secrets(self, added: Iterable[str]) -> bool:
+        """Add lines that are redacted from the output, and return whether they fit within the limits."""
+        lines = self._secret_lines.union(filter(str.strip, added))
+        if fit := len(lines) <= MAX_SECRET_LINES and sum(map(len, lines)) <= MAX_SECRET_CHARACTERS:
+            self._secret_input.add(*lines - self._secret_lines)
+            self._secret_lines = lines
+        return fit
 
     def _stop_recording_output(self, reason: str) -> None:
         self._records_output, self._pending = False, ""
@@ -149,27 +153,10 @@ class Cast:
         self._write_output(pending)
 
     def _write_output(self, text: str) -> None:
-        if not text:
+        if not text or self._ended:
             return
         self._at_line_start = text.endswith("\n")
-        try:
-            self._write([self._seconds(), "o", text])
-        except OSError as error:
-            logger.error("The recording %s ends early: %s.", self._path, error.strerror)
-            self._ended = True
-
-    def _write(self, value: object) -> None:
-        if self._ended:
-            return
-        line = json.dumps(value).encode() + b"\n"
-        with self._path.open("r+b", buffering=0) as file:
-            file.seek(self._size)
-            if file.write(line) < len(line):
-                file.truncate(self._size)  # a player refuses a file whose last line is cut short
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._size += len(line)
-        for allowance in self._allowances:
-            allowance.spend(len(line))
+        self._file.write(text)
 
 
 def _partial_secret_start(secret: str, text: str) -> int:
