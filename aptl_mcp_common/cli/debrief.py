@@ -81,11 +81,13 @@ def debrief(
     report = build_report(exercise, record or record_folder(), sources, earlier=earlier)
     for warning in report.warnings:
         say(f"Warning: {' '.join(warning.split())}", err=True)
-    say((reports.as_json if as_json else reports.as_csv if as_csv else reports.as_summary)(report))
     files = [(html, reports.as_html), (navigator, reports.as_navigator_layer), (attire, reports.as_attire)]
-    for path, render in files:
-        if path:
-            _write(path, render(report))
+    try:
+        for path, render in files:
+            if path:
+                _write(path, render(report))
+    finally:  # last, so that a pager cannot hold up the files
+        say((reports.as_json if as_json else reports.as_csv if as_csv else reports.as_summary)(report))
 
 
 def _check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

@@ -98,11 +98,12 @@ def start(file: Path, join: bool, again: bool) -> None:
     A trace context that is running is never overwritten.
     """
     from ..exercise.lifecycle import start_exercise
-    from ..record.trace_context import trace_context_path
+    from ..record.trace_context import given_trace_id, trace_context_path
 
     started = start_exercise(file, again=again, join=join)
     say(f"{started.name} started at {started.start:%Y-%m-%dT%H:%M:%SZ}.")
-    say(f"Its trace id is {started.trace_id}, in {trace_context_path().absolute()}.")
+    place = "" if given_trace_id() else f", in {trace_context_path().absolute()}"
+    say(f"Its trace id is {started.trace_id}{place}.")
 
 
 @exercise.command(epilog="Example: aptl-mcp exercise stop week-3.json")
@@ -119,13 +120,14 @@ def stop(file: Path, record: Path | None) -> None:
     """
     from ..exercise.lifecycle import remove_trace_context, stop_exercise
     from ..record.files import record_folder
-    from ..record.trace_context import trace_context_path
+    from ..record.trace_context import given_trace_id, trace_context_path
 
     folder = record or record_folder()
     stopped = stop_exercise(file, folder)
+    was_removed = remove_trace_context(stopped)
     say(f"{stopped.name} ended at {stopped.end:%Y-%m-%dT%H:%M:%SZ}.")
     say(f"The heads of the record in {folder} are stored. Keep {file} out of the teams' reach.")
     path = trace_context_path().absolute()
-    if stopped.trace_id and not remove_trace_context(stopped):
+    if stopped.trace_id and not (was_removed or given_trace_id()):
         state = "was not written by this exercise, so it stays" if path.exists() else "is not there to remove"
         say(f"The trace context {path} {state}.", err=True)

@@ -50,6 +50,8 @@ class _Call:
         self.facts = CallFacts()
         self.later_end: LaterEnd | None = None
         self.has_begun_to_run = False
+        self.is_essential = bool(entry and entry.tool.name in entry.toolset.essential)
+        """Whether it runs even while the record cannot be written."""
 
     @property
     def outcome_on_error(self) -> Outcome:
@@ -174,7 +176,7 @@ class Dispatcher:
             parsed = await self._parse(entry, arguments, caller)
             if name in self._catalog.gated_tools or name in caller.gated_tools:
                 max_wait = await self._await_approval(entry, arguments, caller, progress, call)
-            if caller.has_limits:
+            if caller.has_limits and not call.is_essential:
                 self._recorder.require_budget(call.recorded)
             if not entry.tool.read_only:
                 self._record_intent(call)
@@ -232,7 +234,7 @@ class Dispatcher:
     def _record_intent(self, call: _Call) -> None:
         """Record a call before it runs, so that nothing can change the lab without leaving a line."""
         try:
-            self._recorder.write(call.recorded)
+            self._recorder.write(call.recorded, essential=call.is_essential)
         except ToolError as error:
             raise ToolError(f"The call was not run. {error}") from None
 
@@ -244,7 +246,7 @@ class Dispatcher:
         if call.later_end and call.recorded.outcome == "running":
             call.later_end.add_done_callback(lambda end: self._record_later_end(call, end))
         try:
-            self._recorder.write(call.recorded)
+            self._recorder.write(call.recorded, essential=call.is_essential and call.has_begun_to_run)
         except ToolError as error:
             # A read-only call has no earlier line in the record, so its reply is withheld. Any other
             # call was recorded before it ran, and its caller must learn that it happened.
@@ -261,7 +263,14 @@ class Dispatcher:
 async def _run_handler(entry: Entry, arguments: Any, context: CallContext, caller: Caller) -> _Result:
     with caller.running_call(entry.name):
         reply: Reply = {"success": True, **await entry.tool.handler(arguments, context)}
-        text = await render_any_size(reply, context.reply_limit)
+        try:
+            text = await render_any_size(reply, context.reply_limit)
+        except _UNWRITABLE as error:
+            if entry.tool.read_only:
+                raise
+            # If the call were reported as failed, its caller would do the work again.
+            note = f"The tool ran to its end, but its reply cannot be sent: {redact(str(error))}"
+            text = render({"success": bool(reply["success"]), "notes": [note]}, context.reply_limit)
         answer = Answer(bool(reply["success"]), text, entry.tool.structured)
         return _Result("ok" if answer.success else "failed", answer, reply.get("error"))
     return _WITHDRAWN  # reached only if `Dispatcher.withdraw` cancelled the scope
@@ -300,11 +309,13 @@ def _failure(outcome: Outcome, message: str, limit: int) -> _Result:
 async def _detailed_failure(outcome: Outcome, error: ToolError, limit: int) -> _Result:
     try:
         text = await render_any_size({"success": False, "error": str(error), **error.details}, limit)
-    except (ValueError, TypeError, RecursionError, TimeoutError, ToolError) as cause:
+    except _UNWRITABLE as cause:
         return _failure(outcome, f"{error} Its details failed unexpectedly: {redact(str(cause))}", limit)
     return _Result(outcome, Answer(False, text), str(error))
 
 
+_UNWRITABLE = (ValueError, TypeError, RecursionError, TimeoutError, ToolError)
+"""What writing a reply as JSON can raise."""
 _ACCESS_CHANGED = "The call was interrupted: your access has changed, or the server is stopping."
 _CANCELLED = _failure("cancelled", "The call was cancelled.", DEFAULT_REPLY_LIMIT)
 _CANCELLED_BEFORE_RUNNING = _failure("refused", "The call was cancelled before it ran.", DEFAULT_REPLY_LIMIT)

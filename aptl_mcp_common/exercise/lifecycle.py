@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 from ..errors import ConfigError
 from ..record.files import require_record_folder
 from ..record.heads import read_heads, store_heads
-from ..record.recorder import record_event
-from ..record.trace_context import read_trace_context, trace_context_path
+from ..record.recorder import recorded_action
+from ..record.trace_context import given_trace_id, read_trace_context, trace_context_path
 from ..util.files import create_private, make_private_folder
+from ..util.logs import logger
 from .file import editing_exercise, load_exercise, validate_exercise
 from .model import Exercise
 
@@ -21,8 +23,7 @@ def create_exercise(path: Path, document: dict[str, Any]) -> None:
     """Write a new exercise file. Only its owner can read it, since it holds both teams' briefings."""
     validate_exercise(str(path), document)
     try:
-        with os.fdopen(create_private(path), "w", encoding="utf-8") as file:
-            file.write(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+        _write_new(path, create_private(path), document)
     except FileExistsError:
         raise ConfigError(f"{path} already exists. Edit it, or choose another name.") from None
     except OSError as error:
@@ -30,7 +31,7 @@ def create_exercise(path: Path, document: dict[str, Any]) -> None:
 
 
 def start_exercise(path: Path, *, again: bool = False, join: bool = False) -> Exercise:
-    """Set the exercise's start to now, and write a trace context for it.
+    """Set the exercise's start to now, and write a trace context for it unless the environment gives one.
 
     Args:
         path: The exercise file.
@@ -38,41 +39,41 @@ def start_exercise(path: Path, *, again: bool = False, join: bool = False) -> Ex
         join: Use the trace context that is already there, as when APTL runs a scenario.
     """
     require_record_folder()
-    created = False
-    try:
+    # The event's last line follows the writing of the file, so that it says whether that worked.
+    with ExitStack() as undo, ExitStack() as event:
         with editing_exercise(path) as document:
             exercise = validate_exercise(str(path), document)
             _require_startable(exercise, again=again)
-            trace_id = _running_trace_id() if join else _create_trace_context(exercise.name)
-            created = not join
+            if not (trace_id := given_trace_id() or (join and _running_trace_id())):
+                trace_id = _create_trace_context(exercise.name)
+                undo.callback(trace_context_path().unlink, missing_ok=True)  # it would block the next attempt
             now = datetime.now(UTC)
             if exercise.record_heads or (exercise.end and exercise.end <= now):
                 document.pop("end", None)
             document.pop("record_heads", None)
             document.update(start=_format_time(now), trace_id=trace_id)
-            record_event("exercise.start", {"name": exercise.name})
-    except BaseException:
-        if created:  # it would block the next attempt
-            trace_context_path().unlink(missing_ok=True)
-        raise
+            event.enter_context(recorded_action("exercise.start", {"name": exercise.name}))
+        undo.pop_all()
     return load_exercise(path)
 
 
 def stop_exercise(path: Path, record_folder: Path) -> Exercise:
     """Set the exercise's end to now, unless that has passed, and store the heads of the record's chains."""
-    with editing_exercise(path) as document:
-        exercise = validate_exercise(str(path), document)
-        if exercise.record_heads:  # new heads would cover any change that was made since
-            raise ConfigError(f"{exercise.name} was already stopped.")
-        if not exercise.start or exercise.start > datetime.now(UTC):
-            raise ConfigError(f"{exercise.name} has not started. Start it with aptl-mcp exercise start.")
-        record_event("exercise.stop", {"name": exercise.name})
+    with ExitStack() as event, editing_exercise(path) as document:
+        exercise = _stoppable(path, document)
+        event.enter_context(recorded_action("exercise.stop", {"name": exercise.name}, essential=True))
         now = datetime.now(UTC)
-        if not exercise.end or exercise.end > now:
-            document["end"] = _format_time(now)
-        heads = read_heads(record_folder, exercise.start, now)
-        store_heads(record_folder, heads)
+        end = max(now, exercise.start or now)  # the clock may have been set back since the start
+        if not exercise.end or exercise.end > end:
+            document["end"] = _format_time(end)
+    # This is a second edit, so that the heads cover the line which says that the first one worked.
+    with editing_exercise(path) as document:
+        heads = read_heads(record_folder, _stoppable(path, document).start, datetime.now(UTC))
         document["record_heads"] = heads.model_dump(mode="json")
+    try:
+        store_heads(record_folder, heads)
+    except ConfigError as error:
+        logger.warning("%s To check the heads, run: aptl-mcp audit --verify --exercise %s", error, path)
     return load_exercise(path)
 
 
@@ -87,6 +88,16 @@ def remove_trace_context(exercise: Exercise) -> bool:
     except OSError as error:
         raise ConfigError(f"Cannot remove {path}: {error.strerror}.") from None
     return True
+
+
+def _stoppable(path: Path, document: dict[str, Any]) -> Exercise:
+    exercise = validate_exercise(str(path), document)
+    if exercise.record_heads:  # new heads would cover any change that was made since
+        remove_trace_context(exercise)  # that stop may have been killed before it did this
+        raise ConfigError(f"{exercise.name} was already stopped.")
+    if not exercise.start or (exercise.start > datetime.now(UTC) and not exercise.trace_id):
+        raise ConfigError(f"{exercise.name} has not started. Start it with aptl-mcp exercise start.")
+    return exercise
 
 
 def _require_startable(exercise: Exercise, *, again: bool) -> None:
@@ -105,8 +116,7 @@ def _create_trace_context(name: str) -> str:
     context = {"trace_id": trace_id, "span_id": secrets.token_hex(8), "trace_flags": "01", "exercise": name}
     try:
         make_private_folder(path.parent)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(json.dumps(context, indent=2) + "\n")
+        _write_new(path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), context)
     except FileExistsError:
         owner = read_trace_context(path).get("exercise")
         running = f"the exercise {owner}" if isinstance(owner, str) else "an APTL scenario"
@@ -124,6 +134,16 @@ def _running_trace_id() -> str:
     if isinstance(trace_id := read_trace_context(path).get("trace_id"), str) and trace_id:
         return trace_id
     raise ConfigError(f"There is no trace to join: {path} is missing, or has no trace_id.")
+
+
+def _write_new(path: Path, descriptor: int, document: dict[str, Any]) -> None:
+    """Fill a file that was just created. If that fails it is removed, as it would block the next attempt."""
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
 
 
 def _format_time(time: datetime) -> str:

@@ -20,6 +20,13 @@ class Backlog:
         self._reset()
         reset_after_fork(self._reset)
 
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._calls: deque[tuple[RecordedCall, int]] = deque()
+        self._size = 0
+        self._gap: RecordedCall | None = None
+        self._lost = 0
+
     def __bool__(self) -> bool:
         return bool(self._calls or self._gap)
 
@@ -54,13 +61,6 @@ class Backlog:
                 gap.conclude("failed", CallFacts(error=reason), gap.seconds_since_start())
                 append(gap)
                 self._gap, self._lost = None, 0
-
-    def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._calls: deque[tuple[RecordedCall, int]] = deque()
-        self._size = 0
-        self._gap: RecordedCall | None = None
-        self._lost = 0
 
 
 _backlogs: dict[Path, Backlog] = {}

@@ -3,7 +3,7 @@
 import json
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -62,6 +62,8 @@ class RecordedCall:
     reply: str | None = None
     """An excerpt that is already redacted."""
     timed_out: bool = False
+    after_stop: Sequence[str] = ()
+    """The stops of exercises that came before the line was written, although it is dated before them."""
 
     def __post_init__(self) -> None:
         self.session = _session_name(self.arguments.get("session_id"))
@@ -108,6 +110,8 @@ class RecordedCall:
         line["error"] = self.error
         if self.timed_out:
             line["timed_out"] = True
+        if self.after_stop:
+            line["after_stop"] = self.after_stop
         if self.recording:
             line["recording"] = self.recording._asdict()
         if self.reply is not None:

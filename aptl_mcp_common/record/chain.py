@@ -4,6 +4,7 @@ A line ends with the fields `chain`, `seq` and `hash`. The hash is the SHA-256 o
 followed by this line up to the comma before `"hash"`. So a line can be checked without being parsed.
 """
 
+import json
 import re
 import secrets
 from hashlib import sha256
@@ -13,6 +14,7 @@ _LAST_FIELDS = re.compile(
     rb',"chain":"([0-9a-f]{16})","seq":([1-9][0-9]{0,17}),"hash":"([0-9a-f]{64})"}\s*\Z'
 )
 _MAX_LAST_FIELDS_BYTES = 140
+_LINE_START = b'{"version":'
 
 
 class Link(NamedTuple):
@@ -45,6 +47,20 @@ def link_of(line: bytes) -> Link | None:
     """Return the link that a line states, or `None` if it is not chained."""
     found = _LAST_FIELDS.search(line, max(0, len(line) - _MAX_LAST_FIELDS_BYTES))
     return Link(found[1].decode(), int(found[2]), found[3].decode()) if found else None
+
+
+def is_cut_short(line: bytes) -> bool:
+    """Tell whether the last line of a file is only the start of one, as a crash can leave it.
+
+    After a power failure, the file may also end in NUL bytes where its last data should be.
+    """
+    if line.endswith(b"\n") or not _LINE_START.startswith(line.rstrip(b"\0")[: len(_LINE_START)]):
+        return False
+    try:
+        json.loads(line)  # its end proves nothing, since a call's arguments can imitate the last fields
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def has_right_hash(line: bytes, link: Link, previous: Link) -> bool:

@@ -46,9 +46,9 @@ async def bounded_argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any
     if is_within(arguments, values=500, characters=2**14):
         return await run_on_loop(argument_fields, arguments)
     try:
-        return await run_in_worker(argument_fields, arguments)
+        return await run_in_worker(argument_fields, arguments, lane="quick")
     except RecursionError:  # they are too deep for pickle
-        return await run_in_worker(argument_fields, _as_plain_json(arguments, 0))
+        return await run_in_worker(argument_fields, _as_plain_json(arguments, 0), lane="quick")
 
 
 def _is_flat(value: object) -> bool:
@@ -57,7 +57,7 @@ def _is_flat(value: object) -> bool:
 
 def _fields_within(arguments: dict[str, Any], room: int) -> dict[str, Any]:
     with suppress(*_NOT_PLAIN_JSON):
-        if json_size(arguments) <= room:
+        if len(to_json(arguments)) <= room:
             return {"arguments": redact_argument(arguments)}
     kept, cuts = _cut(arguments, room, _RedactingCutter())
     fields = {"arguments": redact_argument(kept)}

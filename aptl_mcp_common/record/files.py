@@ -55,6 +55,18 @@ class RecordFiles:
         self._start_chain()
         reset_after_fork(self._start_chain)
 
+    def _start_chain(self) -> None:
+        """Begin a chain in files of its own. A forked process must not continue that of its parent."""
+        self._sync: _SyncThread | None = None
+        self._close_file()
+        self._last_link = new_chain()
+        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._last_link.chain}"
+        self._files_opened = 0
+        self._path = Path()
+        self._size = 0
+        self._failed_bytes = 0
+        """The size of the last write, if it failed."""
+
     def append(self, line: bytes) -> None:
         """Append a line of JSON to the chain. Raise `OSError` unless the whole line is written."""
         data, link = chained(line, self._last_link)
@@ -78,18 +90,6 @@ class RecordFiles:
         if is_empty:
             with suppress(OSError):
                 self._path.unlink()
-
-    def _start_chain(self) -> None:
-        """Begin a chain in files of its own. A forked process must not continue that of its parent."""
-        self._sync: _SyncThread | None = None
-        self._close_file()
-        self._last_link = new_chain()
-        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._last_link.chain}"
-        self._files_opened = 0
-        self._path = Path()
-        self._size = 0
-        self._failed_bytes = 0
-        """The size of the last write, if it failed."""
 
     def _write(self, data: bytes) -> None:
         descriptor = self._open_file()

@@ -1,18 +1,23 @@
 """The heads of the record's chains. A chain whose end was cut off looks whole, unless its head was stored."""
 
 import json
-from datetime import datetime, timedelta
+import re
+from datetime import UTC, datetime, timedelta
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
+from ..config.files import read_text
 from ..errors import ConfigError
 from ..util.files import make_private_folder, replace_file
-from .chain import Link, link_of
-from .reading import lines_from_end, record_files
+from .chain import Link, is_cut_short, link_of
+from .reading import MAX_DAMAGED_LINES, lines_from_end, lines_from_start, reading_errors, record_files
+from .stops import HEADS_FOLDER, stop_name
 
-_FOLDER_NAME = "heads"
+MAX_HEADS_BYTES = 4 * 2**20
+_TIME = re.compile(rb'"time":"([-0-9]{10}T[:0-9]{8})')
 _FILE_TIME_MARGIN = timedelta(minutes=1)  # a file system's clock can be coarser than ours, or behind it
 
 _ChainId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
@@ -36,21 +41,34 @@ def read_heads(folder: Path, since: datetime | None, until: datetime) -> Heads:
     """Return the present heads of the chains in a record's folder. `until` should be the present time."""
     last: dict[str, Link] = {}
     for path in record_files(folder):
-        try:
-            if since and path.stat().st_mtime < (since - _FILE_TIME_MARGIN).timestamp():
-                continue
-            link = next(filter(None, map(link_of, lines_from_end(path))), None)
-        except OSError as error:
-            raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        link = None
+        with reading_errors(path):
+            if not since or _was_written_since(path, since):
+                link = _last_link(path)
         if link:
             last[link.chain] = max(link, last.get(link.chain, link))
     chains = {chain: f"{link.seq}:{link.hash}" for chain, link in last.items()}
     return Heads(since=since, until=until, chains=chains)
 
 
+def _was_written_since(path: Path, since: datetime) -> bool:
+    if path.stat().st_mtime >= (since - _FILE_TIME_MARGIN).timestamp():
+        return True
+    # The clock may have been set back before the file's last line was written.
+    first_second = f"{since.astimezone(UTC):%Y-%m-%dT%H:%M:%S}".encode()
+    with path.open("rb") as file:
+        times = (_TIME.search(line, 0, 80) for _, line in lines_from_start(file))
+        return any(time[1] >= first_second for time in takewhile(bool, times) if time)
+
+
+def _last_link(path: Path) -> Link | None:
+    lines = islice(lines_from_end(path, with_unfinished=True), MAX_DAMAGED_LINES)
+    return next((link for line in lines if (link := link_of(line)) and not is_cut_short(line)), None)
+
+
 def store_heads(folder: Path, heads: Heads) -> None:
     """Keep a copy of the heads beside the record, where `audit --verify` finds it by itself."""
-    path = folder / _FOLDER_NAME / f"{heads.until:%Y%m%dT%H%M%S.%fZ}.json"
+    path = folder / HEADS_FOLDER / f"{stop_name(heads.until)}.json"
     try:
         make_private_folder(path.parent)
         replace_file(path, json.dumps(heads.model_dump(mode="json"), indent=2) + "\n")
@@ -61,11 +79,9 @@ def store_heads(folder: Path, heads: Heads) -> None:
 def stored_heads(folder: Path) -> dict[Path, Heads]:
     """Return the heads that are stored in a record's folder or below it, by their file."""
     found = {}
-    for path in sorted(folder.rglob(f"{_FOLDER_NAME}/*.json")):
+    for path in sorted(folder.rglob(f"{HEADS_FOLDER}/*.json")):
         try:
-            found[path] = Heads.model_validate_json(path.read_bytes())
-        except OSError as error:
-            raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+            found[path] = Heads.model_validate_json(read_text(path, MAX_HEADS_BYTES))
         except ValidationError:
             raise ConfigError(
                 f"{path} should hold the heads of the record's chains, but is damaged."

@@ -1,18 +1,12 @@
 """Finds the latest calls in the record. It reads each file from its end, and no further than it must."""
 
 import heapq
-import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
 
-from ..errors import ConfigError
-from .calls import FORMAT_VERSION
-from .reading import Filter, Line, lines_from_end, record_files
+from .reading import Filter, Line, LineParser, ParsedLine, lines_from_end, reading_errors, record_files
 
 Position = tuple[datetime, str]
 """When a call began, and its id. Calls are ordered by this."""
@@ -40,21 +34,13 @@ class Search:
     """Texts that the last line of each match is known to hold. Other lines are skipped without parsing."""
 
 
-class _Parsed(NamedTuple):
-    position: Position
-    ended: datetime | None
-    line: Line
-
-
 def latest_calls(folder: Path, search: Search) -> list[Line]:
     """Return the last line of each of the latest calls that match, newest first."""
     finder = _Finder(search)
-    try:
-        # A call's later line counts, so the file that was written last is read first.
-        for path in sorted(record_files(folder), key=_last_written, reverse=True):
+    # A call's later line counts, so the file that was written last is read first.
+    for path in sorted(record_files(folder), key=_last_written, reverse=True):
+        with reading_errors(path):
             finder.read(path)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
     return [line for _, line in sorted(finder.found, reverse=True)]
 
 
@@ -76,11 +62,12 @@ class _Finder:
         ).encode()
 
     def read(self, path: Path) -> None:
-        for number, raw in enumerate(_lines(path)):
+        parser = LineParser(path)
+        for number, raw in enumerate(lines_from_end(path)):
             may_match = self._may_match(raw)
             if not may_match and number % _LINES_BETWEEN_CHECKS:
                 continue
-            if parsed := _parse(raw, path):
+            if parsed := parser.parse(raw):
                 # Lines are written as calls end, so all the calls above this line began before it ended.
                 if parsed.ended and parsed.ended + _WRITE_DELAY < self._oldest_wanted():
                     return
@@ -99,8 +86,9 @@ class _Finder:
             return self.found[0][0][0]
         return self._search.filter.since or _EARLIEST
 
-    def _consider(self, parsed: _Parsed) -> None:
-        (time, call_id), line = parsed.position, parsed.line
+    def _consider(self, parsed: ParsedLine) -> None:
+        call_id, time, _, line = parsed
+        position = time, call_id
         is_superseded = call_id in self._superseded or call_id in self._found_ids
         if line.get("outcome") == "started":
             self._superseded.discard(call_id)
@@ -109,13 +97,13 @@ class _Finder:
         search = self._search
         if (
             not is_superseded
-            and (not search.before or parsed.position < search.before)
+            and (not search.before or position < search.before)
             and search.call_id in (None, call_id)
             and search.recording in (None, recording_of(line)[0])
             and search.filter.matches(line, time)
         ):
             self._found_ids.add(call_id)
-            heapq.heappush(self.found, (parsed.position, line))
+            heapq.heappush(self.found, (position, line))
             if len(self.found) > search.limit:
                 self._found_ids.remove(heapq.heappop(self.found)[0][1])
 
@@ -128,23 +116,8 @@ def recording_of(line: Line) -> tuple[str | None, float]:
     return None, 0
 
 
-def _lines(path: Path) -> Iterator[bytes]:
-    with suppress(FileNotFoundError):  # it was moved away after the folder was listed
-        yield from lines_from_end(path)
-
-
 def _last_written(path: Path) -> datetime:
-    last = next(filter(None, (_parse(raw, path) for raw in _lines(path))), None)
-    return (last.ended or last.position[0]) if last else _EARLIEST
-
-
-def _parse(raw: bytes, path: Path) -> _Parsed | None:
-    try:
-        line = json.loads(raw)
-        if line["version"] > FORMAT_VERSION:
-            raise ConfigError(f"{path} has format version {line['version']}, which needs a later aptl-mcp.")
-        began, duration = datetime.fromisoformat(line["time"]).astimezone(UTC), line.get("duration_ms")
-        ended = None if duration is None else began + timedelta(milliseconds=duration)
-        return _Parsed((began, str(line["call_id"])), ended, line)
-    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
-        return None
+    with reading_errors(path):
+        if last := next(filter(None, map(LineParser(path).parse, lines_from_end(path))), None):
+            return last.ended or last.began
+    return _EARLIEST

@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from .budget import RecordBudget
 from .calls import Outcome, RecordedCall, random_id, short_name
 from .files import RecordFiles, record_folder
 from .replies import ReplyExcerpts
+from .stops import Stops
 from .trace_context import TraceContextFile
 
 if TYPE_CHECKING:
@@ -43,13 +44,16 @@ class Recorder:
         self._unrecorded_refusals: Counter[str] = Counter()
         self.replies = ReplyExcerpts() if keeps_files and switches.is_on(switches.REPLIES) else None
         """Makes the excerpts of replies, if they are recorded."""
-        self._trace_context = TraceContextFile()
+        self.trace_context = TraceContextFile()
+        self.listeners: list[Callable[[bytes], None]] = []
+        """Each is given every line once that is written, without the fields of its chain."""
+        self._stops = Stops(record_folder())
         self._telemetry = _telemetry_from_environment()
         self._last_write_error: str | None = None
 
     def begin(self, traceparent: object = None) -> tuple[str, "Span | None"]:
         """Return a new call's trace id and span. While an exercise runs, the trace id is the exercise's."""
-        exercise = self._trace_context.read()
+        exercise = self.trace_context.read()
         span = self._telemetry.begin(exercise, traceparent) if self._telemetry else None
         return _trace_id(exercise, span), span
 
@@ -174,7 +178,7 @@ class Recorder:
             await self._telemetry.flush()
 
     def _new_event(self, name: str, caller: str | None, details: Mapping[str, Any]) -> RecordedCall:
-        trace_id = _trace_id(self._trace_context.read(), None)
+        trace_id = _trace_id(self.trace_context.read(), None)
         return RecordedCall(caller=caller, trace_id=trace_id, event=name, arguments=details)
 
     def _append_or_keep(self, call: RecordedCall, *, essential: bool) -> int:
@@ -199,10 +203,14 @@ class Recorder:
 
     def _append_line(self, call: RecordedCall) -> int:
         assert self._files
+        ended = call.began_ns / 10**9 + (call.duration or 0)
+        call.after_stop = call.after_stop or self._stops.later_than(ended)
         line = call.line()
         self._files.append(line)
         self._last_write_error = None
         call.is_written = True
+        for listener in self.listeners:
+            listener(line)
         return len(line)
 
     def _retry_later(self) -> None:

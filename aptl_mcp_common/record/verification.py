@@ -1,25 +1,22 @@
 """Checks the record's hash chains, and names each place at which one is broken."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
-from time import sleep
 from typing import NamedTuple
 
-from ..errors import ConfigError
-from .chain import Link, has_right_hash, link_of
+from .chain import Link, has_right_hash, is_cut_short, link_of
 from .files import CHAINED_FILE_NAME
 from .heads import Heads, stored_heads
-from .reading import Line, record_files
+from .reading import LineParser, ParsedLine, lines_from_start, reading_errors, record_files, was_written_after
+from .stops import stop_name
 
 MAX_PROBLEMS_KEPT = 100
-_WRITE_SECONDS = 0.05  # how long to wait for the rest of a line that a server may be writing
 _WRITE_DELAY = timedelta(seconds=2)  # a call's last line is written within this time of the call's end
+_ADDED = "it was not in the record when the heads were stored"
 
 
 @dataclass
@@ -35,10 +32,17 @@ class Verification:
     """Chained lines that no stored head covers. They could be cut off without a trace."""
     unchained_lines: int = 0
     """Lines of format 1, which cannot be checked."""
+    lines_after_stop: int = 0
+    """Lines that are dated within an exercise, and say that they were written after its stop."""
+    unfinished_count: int = 0
+    """Files that are empty or end in part of a line, as a crash can leave them."""
+    unfinished: list[str] = field(default_factory=list)
+    """A sentence on each of the first `MAX_PROBLEMS_KEPT` of those."""
 
     def as_text(self) -> Iterator[str]:
         """Yield the problems, and then what was and was not checked."""
         yield from self.problems
+        yield from self.unfinished
         checked = f"{_count(self.chained_lines, 'line')} in {_count(self.chains, 'chain')}"
         if self.problem_count:
             yield f"The record is not intact: {_count(self.problem_count, 'problem')} among {checked}."
@@ -47,6 +51,13 @@ class Verification:
             if self.lines_after_heads:
                 uncovered = _count(self.lines_after_heads, "line")
                 yield f"No stored head covers {uncovered} of it, so a cut end would not show there."
+        elif not self.unchained_lines:
+            yield "The record has no whole line, so there was nothing to check."
+        if self.lines_after_stop:
+            yield (
+                f"After an exercise's stop came {_count(self.lines_after_stop, 'line')} with a date inside "
+                "it, as when the clock is set back. Its debrief leaves such lines out."
+            )
         if self.unchained_lines:
             yield f"Format 1 has no chain, so {_count(self.unchained_lines, 'line')} could not be checked."
 
@@ -88,10 +99,10 @@ class _Anchor:
     def covers(self, link: Link | None) -> bool:
         return bool(link and (head := self.links.get(link.chain)) and link.seq <= head.seq)
 
-    def should_cover(self, began: datetime, ended: datetime) -> bool:
-        """Tell whether a call's last line must have been in the record when the heads were stored."""
-        since = self.heads.since
-        return (since is None or began >= since) and ended < self.heads.until - _WRITE_DELAY
+    def should_cover(self, line: ParsedLine) -> bool:
+        """Tell whether, by its date, a line must have been in the record when the heads were stored."""
+        since, written = self.heads.since, line.ended or line.began
+        return (not since or line.began >= since) and self.heads.until - written > _WRITE_DELAY
 
 
 class _Verifier:
@@ -111,7 +122,8 @@ class _Verifier:
     def run(self) -> Verification:
         paths = record_files(self._folder)
         for path in paths:
-            self._check_file(path)
+            with reading_errors(path):
+                self._check_file(path)
         for runs in self._runs.values():
             self._check_chain(runs)
         self._check_heads()
@@ -125,16 +137,25 @@ class _Verifier:
         must_be_chained = bool(CHAINED_FILE_NAME.fullmatch(path.name))
         unchained: list[_Place] = []
         run: _Run | None = None
+        parser = LineParser(path)
+        if must_be_chained and not path.stat().st_size:
+            self._note_unfinished(f"{path.relative_to(self._folder)}: it is empty")
         for place, line in _numbered_lines(path):
+            if is_cut_short(line):
+                self._note_unfinished(f"{self._name(place)}: it is unfinished and was left out")
+                break
             if link := link_of(line):
                 run = self._add_to_run(run, place, line, link)
-            else:
-                unchained.append(place)
-                call = _parsed(line)
-                must_be_chained |= call.get("version", 1) != 1
-                self._unchained_calls.setdefault(str(call.get("call_id")), place)
-            if link or not must_be_chained:
-                self._check_coverage(place, line, link, anchors)
+                if not any(anchor.covers(link) for anchor in anchors):
+                    self._result.lines_after_heads += 1
+                    self._check_date(place, parser.parse(line) if anchors else None, anchors, _ADDED)
+                continue
+            unchained.append(place)
+            if call := parser.parse(line):
+                must_be_chained |= call.fields["version"] != 1
+                self._unchained_calls.setdefault(call.call_id, place)
+            if not must_be_chained:
+                self._check_date(place, call, anchors, "it is not chained")
         if run or must_be_chained:
             for place in unchained:
                 self._report(place, "it is not chained, so it was added, damaged, or stripped of its hash")
@@ -157,14 +178,14 @@ class _Verifier:
         if not has_right_hash(line, link, previous):
             self._report(place, "it was changed, or the hash of the line before it was")
 
-    def _check_coverage(self, place: _Place, line: bytes, link: Link | None, anchors: list[_Anchor]) -> None:
+    def _check_date(self, place: _Place, line: ParsedLine | None, anchors: list[_Anchor], fault: str) -> None:
         """Report a line that claims to be older than stored heads which do not cover it."""
-        if any(anchor.covers(link) for anchor in anchors):
+        if not line or not (later := [anchor for anchor in anchors if anchor.should_cover(line)]):
             return
-        self._result.lines_after_heads += bool(link)
-        if anchors and (span := _span_of(line)) and any(anchor.should_cover(*span) for anchor in anchors):
-            reason = "it was not in the record when the heads were stored" if link else "it is not chained"
-            self._report(place, f"it is dated within an exercise, but {reason}")
+        if all(was_written_after(stop_name(anchor.heads.until), line.fields) for anchor in later):
+            self._result.lines_after_stop += 1
+        else:
+            self._report(place, f"it is dated within an exercise, but {fault}")
 
     def _check_chain(self, runs: list[_Run]) -> None:
         # An exact copy of a file changes nothing, so runs that are alike in different files count once.
@@ -200,12 +221,19 @@ class _Verifier:
     def _check_unchained_calls(self, paths: list[Path]) -> None:
         """Report unchained lines about chained calls, since such a line could replace the call's outcome."""
         for path in paths:
-            for _, line in _numbered_lines(path):
-                call_id = str(_parsed(line).get("call_id")) if link_of(line) else ""
-                place = self._unchained_calls.get(call_id)
-                if call_id and place and place.path != path:  # one in the same file has been reported
-                    del self._unchained_calls[call_id]
-                    self._report(place, "it is not chained, but other lines of its call are")
+            parser = LineParser(path)
+            with reading_errors(path):
+                calls = (parser.parse(line) for _, line in _numbered_lines(path) if link_of(line))
+                for call in filter(None, calls):
+                    place = self._unchained_calls.get(call.call_id)
+                    if place and place.path != path:  # one in the same file has been reported
+                        del self._unchained_calls[call.call_id]
+                        self._report(place, "it is not chained, but other lines of its call are")
+
+    def _note_unfinished(self, finding: str) -> None:
+        self._result.unfinished_count += 1
+        if len(self._result.unfinished) < MAX_PROBLEMS_KEPT:
+            self._result.unfinished.append(f"{finding}. Its process died, or has yet to write it.")
 
     def _report(self, place: _Place | None, problem: str) -> None:
         self._result.problem_count += 1
@@ -217,16 +245,9 @@ class _Verifier:
 
 
 def _numbered_lines(path: Path) -> Iterator[tuple[_Place, bytes]]:
-    try:
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
-                    sleep(_WRITE_SECONDS)
-                    line += file.readline()
-                if not line.isspace():
-                    yield _Place(path, number), line
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    with path.open("rb") as file:
+        for number, line in lines_from_start(file):
+            yield _Place(path, number), line
 
 
 def _is_stored_before(place: _Place, other: _Place) -> bool:
@@ -235,23 +256,6 @@ def _is_stored_before(place: _Place, other: _Place) -> bool:
         return place.number < other.number
     name, other_name = (CHAINED_FILE_NAME.fullmatch(one.path.name) for one in (place, other))
     return bool(name and other_name and int(name["number"]) < int(other_name["number"]))
-
-
-def _parsed(line: bytes) -> Line:
-    """Return a line's fields. A damaged line has none."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(fields := json.loads(line), dict):
-            return fields
-    return {}
-
-
-def _span_of(line: bytes) -> tuple[datetime, datetime] | None:
-    """Return when a call began and when the line was written, unless the call had not been answered."""
-    call = _parsed(line)
-    with suppress(ValueError, LookupError, TypeError, OverflowError):
-        began = datetime.fromisoformat(call["time"]).astimezone()
-        return began, began + timedelta(milliseconds=call["duration_ms"])
-    return None
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,12 +1,23 @@
+import errno
 import json
-from datetime import UTC, datetime
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from aptl_mcp_common.exercise.file import load_exercise
-from aptl_mcp_common.record.trace_context import read_trace_context, trace_context_path
-from support.command import aptl, saved
+from aptl_mcp_common.record.calls import RecordedCall
+from aptl_mcp_common.record.files import record_folder
+from aptl_mcp_common.record.recorder import Recorder
+from aptl_mcp_common.record.trace_context import GIVEN_TRACE, read_trace_context, trace_context_path
+from aptl_mcp_common.redaction.secrets import Secrets
+from aptl_mcp_common.tool import CallFacts
+from support.command import aptl, aptl_json, saved
 from support.shared_lab import IDLE_API, recorded
 
 FILE = Path("week-3.json")
@@ -33,7 +44,7 @@ def test_an_exercise_from_new_to_stop(created):
     assert [call.get("event") for call in recorded()] == ["exercise.start", None, "exercise.stop"]
     assert not trace_context_path().exists()
     assert (
-        aptl("audit", "--verify", "--exercise", FILE).stdout == "The record is intact: 3 lines in 3 chains.\n"
+        aptl("audit", "--verify", "--exercise", FILE).stdout == "The record is intact: 5 lines in 3 chains.\n"
     )
 
 
@@ -88,3 +99,101 @@ def test_a_wrong_flag_writes_no_file(flags, code):
     aptl("exercise", "new", FILE, *flags, code=code)
 
     assert not FILE.exists()
+
+
+def test_a_trace_id_from_the_environment_needs_no_trace_context(created, monkeypatch):
+    monkeypatch.setenv(GIVEN_TRACE, "run-7")
+
+    assert aptl("exercise", "start", FILE).stdout.endswith("Its trace id is run-7.\n")
+    assert not trace_context_path().exists()
+    assert aptl("exercise", "stop", FILE).stderr == ""
+    assert {call["trace_id"] for call in recorded()} == {load_exercise(FILE).trace_id} == {"run-7"}
+
+
+def test_a_start_or_a_stop_that_fails_is_recorded_as_failed_and_can_be_repeated(created):
+    def full_disk(path, text):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    for command in ("start", "stop"):
+        with patch("aptl_mcp_common.exercise.file.replace_file", full_disk):
+            aptl("exercise", command, FILE, code=1)
+        aptl("exercise", command, FILE)
+
+    assert [call["outcome"] for call in recorded()] == ["failed", "ok"] * 2
+    assert "No space left on device" in recorded()[0]["error"]
+
+
+def test_an_exercise_can_be_stopped_while_the_record_cannot_be_written(created):
+    aptl("exercise", "start", FILE)
+    with patch("aptl_mcp_common.record.files.create_private", side_effect=OSError(errno.ENOSPC, "Full")):
+        saved(b"", record_folder() / "heads")
+        aptl("exercise", "stop", FILE)
+
+    assert load_exercise(FILE).record_heads.chains
+
+
+@contextmanager
+def clock_ahead(minutes):
+    class Later(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + timedelta(minutes=minutes)
+
+    with patch("aptl_mcp_common.exercise.lifecycle.datetime", Later):
+        yield
+
+
+def test_calls_after_the_clock_was_set_back_verify_and_are_no_part_of_the_exercise(created):
+    red = {"command": "id"}
+    aptl("exercise", "start", FILE)
+    server = Recorder(Secrets())
+
+    def run_command(recorder):
+        call = RecordedCall(caller="red-1", trace_id="t", tool="lab_run_command", arguments=red)
+        recorder.write(call)
+        call.conclude("ok", CallFacts(exit_code=0), 0.001)
+        recorder.write(call)
+        recorder.close_files()
+        return call.call_id
+
+    during = run_command(server)
+    with clock_ahead(60):
+        aptl("exercise", "stop", FILE)
+    run_command(server)
+    run_command(Recorder(Secrets()))
+
+    said = aptl("audit", "--verify", "--exercise", FILE).stdout
+    assert said.startswith("The record is intact")
+    assert "After an exercise's stop came 4 lines with a date inside it" in said
+    actions = aptl_json("debrief", FILE, "--alerts", saved(b"", "eve.json"))["actions"]
+    assert [action["call_id"] for action in actions] == [during]
+
+
+def test_an_exercise_can_be_stopped_after_the_clock_was_set_back_to_before_its_start(created):
+    with clock_ahead(60):
+        aptl("exercise", "start", FILE)
+    aptl("exercise", "stop", FILE)
+
+    assert load_exercise(FILE).end == load_exercise(FILE).start
+    aptl("audit", "--verify", "--exercise", FILE)
+
+
+@pytest.mark.parametrize("output", ["closed pipe", "/dev/full"])
+def test_a_command_does_all_its_work_although_it_cannot_print(created, output):
+    def run(*arguments):
+        reading, writing = os.pipe()
+        os.close(reading)
+        with os.fdopen(writing, "w") as pipe, Path("/dev/full").open("w") as full:
+            command = [sys.executable, "-m", "aptl_mcp_common", *arguments]
+            stdout = full if output == "/dev/full" else pipe
+            result = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True, check=False)
+        assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+        assert ("Cannot write the output: No space" in result.stderr) == (output == "/dev/full")
+
+    aptl("exercise", "start", FILE)
+    run("exercise", "stop", FILE)
+    run("debrief", FILE, "--alerts", saved(b"", "eve.json"), "--html", "week-3.html")
+    run("audit", "--follow")
+
+    assert Path("week-3.html").exists()
+    aptl("exercise", "start", FILE, "--again")

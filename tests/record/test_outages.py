@@ -1,34 +1,31 @@
 """What the record says when its disk is full for a while, and when its process forks."""
 
 import os
-import resource
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import pytest
 
-from aptl_mcp_common import Tool, ToolError
+from aptl_mcp_common import Tool, ToolError, load_config
+from aptl_mcp_common.access.instructor_tools import NAMING_CONFIG
+from aptl_mcp_common.dispatch.callers import Caller
+from aptl_mcp_common.dispatch.catalog import Catalog
+from aptl_mcp_common.dispatch.dispatcher import Dispatcher
 from aptl_mcp_common.record import backlog, recorder
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.recorder import Recorder, record_event, recorded_action
 from aptl_mcp_common.record.verification import verify_record
 from aptl_mcp_common.redaction.secrets import Secrets
+from aptl_mcp_common.tool import Toolset
 from support.agent import agent_for
+from support.disks import no_file_beyond
 from support.jobs import eventually
 from support.shared_lab import IDLE_API, recorded
 
 
-@contextmanager
 def room_for(size):
-    """Let no file grow beyond `size` bytes more than the record has."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    used = sum(path.stat().st_size for path in record_folder().glob("*.jsonl"))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (used + size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    return no_file_beyond(size + sum(path.stat().st_size for path in record_folder().glob("*.jsonl")))
 
 
 @pytest.fixture
@@ -151,3 +148,28 @@ writer.event("parent", None, {})
     subprocess.run([sys.executable, "-c", script], check=True)
 
     assert [name for name, _, _ in events()] == ["before", "parent", "child", "child", "child", "parent"]
+
+
+async def test_an_instructor_can_list_and_end_sessions_while_no_other_call_runs():
+    async def done(arguments, context):
+        return {}
+
+    tools = [
+        Tool("list", "Lists.", done, read_only=True),
+        Tool("end", "Ends.", done),
+        Tool("open", "Opens.", done),
+    ]
+    secrets, writer = Secrets(), Recorder(Secrets())
+    config = load_config(IDLE_API)
+    catalog = Catalog([config], built_in=[(NAMING_CONFIG, Toolset(tools, essential=("list", "end")))])
+    dispatcher = Dispatcher(catalog, writer, secrets)
+    with room_for(20):
+        answers = [await dispatcher.call(f"instructor_{tool.name}", {}, Caller()) for tool in tools]
+    await writer.close()
+
+    assert [answer.success for answer in answers] == [True, True, False]
+    assert [event[:2] for event in events()] == [
+        ("instructor_list", "ok"),
+        ("instructor_end", "ok"),
+        ("record.gap", "failed"),
+    ]

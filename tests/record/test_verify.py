@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -8,11 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aptl_mcp_common import ConfigError
 from aptl_mcp_common.record import files, reading
 from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.chain import Link, chained
 from aptl_mcp_common.record.files import RecordFiles, record_folder
 from aptl_mcp_common.record.heads import read_heads, store_heads
+from aptl_mcp_common.record.latest import Search, latest_calls
 from aptl_mcp_common.record.recorder import record_event
 from aptl_mcp_common.record.verification import verify_record
 from aptl_mcp_common.tool import CallFacts
@@ -219,3 +222,76 @@ def test_a_file_reads_from_its_end_without_its_unfinished_line(lines, unfinished
         patch.setattr(reading, "_BLOCK_BYTES", 4)
 
         assert [line.decode() for line in reading.lines_from_end(path)] == [*filter(None, reversed(lines))]
+
+
+@pytest.mark.parametrize("filler", [b"", b"\0" * 50])
+def test_a_record_that_a_crash_cut_at_any_byte_verifies_and_says_so(filler):
+    imitation = {"a": 1, "chain": "0" * 16, "seq": 1, "hash": "0" * 64}
+    writer = RecordFiles()
+    for _ in range(2):
+        call = RecordedCall(caller="red-1", trace_id="t", arguments=imitation, began_ns=10**18, duration=1)
+        writer.append(call.line())
+    writer.close()
+    (path,) = reading.record_files(record_folder())
+    whole = path.read_bytes()
+    ends = [whole.index(b"\n"), len(whole) - 1]
+
+    for size in range(len(whole) + 1):
+        path.write_bytes(whole[:size] + filler)
+        heads = read_heads(record_folder(), None, datetime.now(UTC))
+        result = verify_record(record_folder(), heads)
+
+        is_between_lines = not filler and (size in ends or size - 1 in ends)
+        assert (result.problems, result.unfinished_count) == ([], 0 if is_between_lines else 1), size
+        assert result.chained_lines == sum(size >= end + bool(filler) for end in ends), size
+
+
+def test_an_unfinished_line_is_named_and_is_a_problem_only_if_a_head_covers_it(paths):
+    whole = paths[2].read_bytes()
+    paths[2].write_bytes(whole[:-100])
+    said = aptl("audit", "--verify").stdout
+    assert said.startswith(f"{paths[2].name}, line 4: it is unfinished and was left out. Its process died")
+    assert "The record is intact: 11 lines" in said
+
+    paths[2].write_bytes(whole)
+    store()
+    paths[2].write_bytes(whole[:-100])
+    assert "has lost line 12" in problems()
+
+
+def test_an_added_line_is_a_problem_without_its_line_break_too(paths):
+    rewrite(paths[2], lambda lines: [*lines, call_line("id").rstrip()])
+
+    assert "line 5: it is not chained" in problems()
+
+
+def test_a_record_with_only_part_of_its_first_line_says_that_nothing_was_checked():
+    saved(b'{"vers', record_folder() / "calls.jsonl")
+
+    assert aptl("audit", "--verify").stdout.endswith("no whole line, so there was nothing to check.\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"x" * (2**22 + 2**17), "longer than the limit of 4,194,304 bytes"),
+        (b"\n" * (2**22 + 2**17), "the limit of"),
+        (b"{}\n" * 10_001, "more than 10,000 of its lines are not lines of a record"),
+    ],
+    ids=["no line break", "blank lines", "another kind of file"],
+)
+def test_a_file_past_a_limit_is_refused_by_name(content, said):
+    saved(content, record_folder() / "other.jsonl")
+
+    for flags in ([], ["--verify"]):
+        assert re.search(f"other.jsonl: .*{said}", aptl("audit", *flags, code=1).stderr)
+    with pytest.raises(ConfigError, match=f"other.jsonl: .*{said}"):
+        latest_calls(record_folder(), Search(filter=reading.Filter(), limit=1))
+
+
+def test_a_line_that_is_nested_too_deeply_is_skipped(caplog):
+    line = call_line("DEEP").replace(b'"DEEP"', b"[" * 600 + b"]" * 600)
+    saved(line + call_line("id"), record_folder() / "calls.jsonl")
+
+    assert aptl_json("audit", "--grep", ".")["arguments"] == {"command": "id"}
+    assert "skipped 1 torn or damaged line" in caplog.text

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...record.reading import Filter, Line, RecordReader
+from ...record.stops import stop_name
 from ...record.targets import shell_target
 from ...redaction.secrets import REDACTED
 from ..entries import FINDING_TOOL, STEP_TOOL, Finding, Step
@@ -99,7 +100,8 @@ class _Session:
 def read_activity(exercise: Exercise, hosts: Hosts, folder: Path) -> Activity:
     """Read the record in a folder."""
     reader = _ActivityReader(exercise, hosts)
-    for line in RecordReader(folder, Filter()).new_calls():
+    stop = stop_name(exercise.record_heads.until) if exercise.record_heads else None
+    for line in RecordReader(folder, Filter(stop=stop)).new_calls():
         if isinstance(line.get("arguments"), dict) and line.get("outcome") != "refused":
             reader.read(line)
     return reader.activity
