@@ -13,6 +13,8 @@ MAX_EXPANSION = 500
 """How many times its own size a gzip file may hold. Logs reach about 50, and one repeated byte 1,000."""
 MAX_BLANK_SPACE = 2**20
 """How much a file's blank lines may take, besides `_BLANK_SPACE_PER_LINE` for each line that is not blank."""
+MAX_CUT_LINE = 2**30
+"""The longest line that is cut. A log that was rotated in place can begin with a long run of NUL bytes."""
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _BLANK_SPACE_PER_LINE = 16
@@ -56,14 +58,21 @@ def numbered_lines(
             if not cut_long:
                 unit = "characters" if isinstance(line, str) else "bytes"
                 raise LimitError(f"line {number:,} is longer than the limit of {max_length:,} {unit}")
-            rest = line
-            while rest and rest[-1:] not in ("\n", b"\n"):
-                rest = file.readline(_BUFFER_BYTES)
+            _skip_rest(file, line, number)
         if not line.isspace():
             blank_space_left += _BLANK_SPACE_PER_LINE
             yield number, line
         elif (blank_space_left := blank_space_left - len(line)) < 0:
             raise LimitError(f"its blank lines take more than the limit of {MAX_BLANK_SPACE:,} characters")
+
+
+def _skip_rest(file: IO[AnyStr], start: AnyStr, number: int) -> None:
+    rest = start
+    for _ in range(MAX_CUT_LINE // _BUFFER_BYTES):
+        if not rest or rest[-1:] in ("\n", b"\n"):
+            return
+        rest = file.readline(_BUFFER_BYTES)
+    raise LimitError(f"line {number:,} is longer than {MAX_CUT_LINE:,} characters")
 
 
 class _Counted(io.RawIOBase):

@@ -3,17 +3,20 @@
 from collections.abc import Hashable, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel, FailFast, ValidationError
 
-from ...config.files import read_json
+from ...config.files import read_text
 from ...errors import ConfigError
+from ...util.sizes import count_separators
 from ..model import Verdict
 from .commands import parse_command
 from .hosts import Hosts
 from .report import FORMAT_VERSION, Change, Comparison, GapStatus, GradedAction, Rule
 
-_MAX_FILE_BYTES = 256 * 2**20
+MAX_FILE_BYTES = 256 * 2**20
+MAX_FILE_VALUES = 8_000_000
 _GAPS = ("missed", "logged")
 
 
@@ -22,7 +25,7 @@ class _EarlierAction(BaseModel):
     time: AwareDatetime
     command: str
     verdict: Verdict
-    rules: list[Rule]
+    rules: Annotated[list[Rule], FailFast()]
 
 
 class _EarlierTotal(BaseModel):
@@ -39,13 +42,16 @@ class EarlierReport(BaseModel):
     version: int
     exercise: str
     totals: _EarlierTotals
-    actions: list[_EarlierAction]
+    actions: Annotated[list[_EarlierAction], FailFast()]
 
 
 def load_earlier_report(path: Path) -> EarlierReport:
     """Read the output of `aptl-mcp debrief --json`, or raise `ConfigError`."""
+    document = read_text(path, MAX_FILE_BYTES).encode()
+    if count_separators(document) > MAX_FILE_VALUES:
+        raise ConfigError(f"{path} holds more than the limit of {MAX_FILE_VALUES:,} values.")
     try:
-        report = EarlierReport.model_validate(read_json(path, _MAX_FILE_BYTES))
+        report = EarlierReport.model_validate_json(document)
     except ValidationError:
         raise ConfigError(f"{path} is not a debrief. Save one with: aptl-mcp debrief ... --json") from None
     if report.version > FORMAT_VERSION:

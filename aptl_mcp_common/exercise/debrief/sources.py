@@ -6,17 +6,20 @@ import json
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from typing import Protocol
 
 from pydantic_core import from_json
 
 from ...errors import ConfigError
+from ...util.lines import LimitError, expanded, numbered_lines
 from .events import Event, parse_event
 
+MAX_FILE_BYTES = 16 * 2**30
+"""The most that a file may hold, once it is decompressed."""
 MAX_LINE_CHARACTERS = 4 * 2**20
-_GZIP_MAGIC = b"\x1f\x8b"
+MAX_BAD_LINES = 50_000
+"""A file is read no further once its unreadable lines outnumber the others by this many."""
 
 
 @dataclass
@@ -63,6 +66,11 @@ class AlertFile:
                     status.notes.append(f"Line {number}, the last, is unfinished and was left out.")
                 else:
                     first_bad, bad_lines = first_bad or number, bad_lines + 1
+                if bad_lines - good_lines > MAX_BAD_LINES:
+                    status.failures.append(
+                        f"It was not read beyond line {number:,}, as most lines are no alerts."
+                    )
+                    break
             else:
                 good_lines += 1
                 yield event
@@ -83,16 +91,13 @@ class AlertFile:
         """Yield each line that is not blank, with its number. Of a line that is too long, yield the start."""
         try:
             with self._path.open("rb") as raw:
-                file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+                file = expanded(raw, MAX_FILE_BYTES)
                 with io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace") as text:
-                    for number in count(1):
-                        line = rest = text.readline(MAX_LINE_CHARACTERS)
-                        if not line:
-                            return
-                        while rest and not rest.endswith("\n"):
-                            rest = text.readline(MAX_LINE_CHARACTERS)
-                        if not line.isspace():
-                            yield number, line
+                    yield from numbered_lines(text, MAX_LINE_CHARACTERS, cut_long=True)
+        except LimitError as error:
+            raise ConfigError(
+                f"Cannot read {self._path}: {error}. Give a plain file with only the exercise's days."
+            ) from None
         except (EOFError, zlib.error, gzip.BadGzipFile):
             status.failures.append("Its compressed data is cut short or damaged.")
         except OSError as error:
