@@ -8,7 +8,7 @@ import pydantic_core
 
 from ..errors import ToolError
 from ..redaction.secrets import Secrets
-from .replies import render, to_json
+from .replies import render, reply_json
 from .sizes import is_within
 from .workers import run_in_worker
 
@@ -30,7 +30,7 @@ async def render_any_size(reply: Mapping[str, Any], limit: int) -> str:
 async def redact_any_size(secrets: Secrets, reply: Mapping[str, Any], limit: int) -> Mapping[str, Any]:
     """Return the reply as plain JSON values, redacted. A large one is also cut to the limit."""
     if is_small(reply):
-        return _redact_document(secrets, to_json(reply))
+        return _redact_document(secrets, reply_json(reply))
     return await run_in_worker(call_and_cut, limit, _redact_document, secrets, _encode(reply))
 
 
@@ -55,7 +55,7 @@ def _encode(reply: Mapping[str, Any]) -> bytes | str:
     try:
         return pydantic_core.to_json(reply)  # several times faster than `to_json`
     except pydantic_core.PydanticSerializationError:
-        return to_json(reply)
+        return reply_json(reply)
 
 
 def _render_document(document: bytes | str, limit: int) -> str:

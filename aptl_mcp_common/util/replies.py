@@ -34,8 +34,26 @@ def to_json(value: object) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
+def reply_json(value: object) -> str:
+    """Do what `to_json` does, with a string in place of each value that JSON lacks, such as "NaN".
+
+    A tool has done its work by the time that its reply is written, so one such value must not fail the call.
+    """
+    try:
+        return to_json(value)
+    except ValueError:
+        return to_json(json.loads(json.dumps(value, default=_stand_in_for), parse_constant=str))
+
+
+def _stand_in_for(value: object) -> object:
+    try:
+        return to_jsonable_python(value)
+    except ValueError:  # its text is not used, since it may show a secret
+        return f"[a value of type {type(value).__name__}, which JSON cannot hold]"
+
+
 def json_size(value: object) -> int:
-    return len(to_json(value))
+    return len(reply_json(value))
 
 
 def room_left(reply: Mapping[str, Any], limit: int) -> int:
@@ -73,7 +91,7 @@ def report_dropped(key: str, kept: int, total: int) -> dict[str, Any]:
 
 def render(reply: Mapping[str, Any], limit: int) -> str:
     """Return the reply as JSON of at most `limit` characters, with any cuts listed under `truncated`."""
-    text = to_json(reply)
+    text = reply_json(reply)
     if len(text) <= limit:
         return text
     plain = json.loads(text)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import math
 from datetime import date
 
 import pytest
@@ -7,6 +8,7 @@ from mcp import Client
 
 from aptl_mcp_common import ConfigError, Tool, ToolError, create_mcp_server
 from support.agent import agent_for, config_with
+from support.shared_lab import recorded
 
 
 def config(**server):
@@ -40,12 +42,29 @@ async def test_a_failure_carries_its_details():
         assert await agent.fails("try") == {"success": False, "error": "No.", "status": 404}
 
 
+@pytest.mark.parametrize("padding", [0, 2**18], ids=["small", "large"])
 @pytest.mark.parametrize(
-    "outcome", [None, {"a": object()}, {"a": float("nan")}, ToolError("No.", a=object())]
+    ("value", "sent"),
+    [
+        ([math.nan, math.inf, -math.inf, 1.5], ["NaN", "Infinity", "-Infinity", 1.5]),
+        (object(), "[a value of type object, which JSON cannot hold]"),
+        (b"\xff", "[a value of type bytes, which JSON cannot hold]"),
+    ],
 )
-async def test_what_is_not_json_fails_that_call_alone(outcome):
-    async with agent_for(config(), tools=[answering(outcome)]) as agent:
-        assert "failed unexpectedly" in (await agent.fails("try"))["error"]
+async def test_a_value_that_json_lacks_does_not_fail_the_call(value, sent, padding):
+    async with agent_for(config(), tools=[answering({"a": value, "text": " " * padding})]) as agent:
+        assert (await agent.ok("try"))["a"] == sent
+
+    assert recorded()[0]["outcome"] == "ok"
+
+
+async def test_a_reply_that_cannot_be_written_fails_only_a_call_that_changed_nothing():
+    reply = {"a": {("no", "key"): 1}}
+    tools = [answering(reply, "change"), answering(reply, "read", read_only=True)]
+    async with agent_for(config(), tools=[*tools, answering(ToolError("No.", **reply))]) as agent:
+        assert (await agent.ok("change"))["notes"][0].startswith("The tool ran to its end, but its reply")
+        assert "failed unexpectedly" in (await agent.fails("read"))["error"]
+        assert (await agent.fails("try"))["error"].startswith("No. Its details failed unexpectedly")
 
 
 async def test_an_unknown_tool_gets_the_nearest_name():
