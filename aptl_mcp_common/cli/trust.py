@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from .output import say
+
 
 @click.command(
     epilog="\b\nExamples:\n  aptl-mcp trust '[localhost]:2023' 'ssh-ed25519 AAAAC3Nz...'\n"
@@ -23,7 +25,7 @@ def trust(host: str, key: tuple[str, ...], file: Path | None) -> None:
     about a change includes this command, ready to run. Servers that are running need no restart.
     """
     accept = _accept_certificate if "://" in host else _accept_host_key
-    click.echo(f"{host} is now trusted with the {accept(host, ' '.join(key), file)}, and no other.")
+    say(f"{host} is now trusted with the {accept(host, ' '.join(key), file)}, and no other.")
 
 
 def _accept_host_key(host: str, key: str, file: Path | None) -> str:

@@ -1,13 +1,20 @@
 """Models of the `api`, `endpoints` and `tools` blocks, which describe services reached over HTTP."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
-from .base import Blank, Block, Deferred, LocalPath, Secret
+from .base import Blank, Block, Deferred, LocalPath, Secret, folder_of
 from .expressions import Expression
 
 DEFAULT_TIMEOUT_MS = 30_000
@@ -57,12 +64,13 @@ def _upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
 
-def _resolve_factory(reference: str, info: ValidationInfo) -> str:
+def _resolve_factory(given: object, as_text: ValidatorFunctionWrapHandler, info: ValidationInfo) -> str:
     """Check a `module:factory` reference. A module beside the config is replaced by its file's path."""
+    reference: str = as_text(given)
     module, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), name)):
         raise ValueError("must have the form module:factory")
-    file: Path = (info.context or {}).get("folder", Path.cwd()) / f"{module}.py"
+    file = folder_of(given, info) / f"{module}.py"
     return f"{file}:{name}" if "." not in module and file.is_file() else reference
 
 
@@ -72,7 +80,7 @@ def _with_base_path(url: str, info: ValidationInfo) -> str:
 
 
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
-Factory = Annotated[str, AfterValidator(_resolve_factory)]
+Factory = Annotated[str, WrapValidator(_resolve_factory)]
 Url = Annotated[str, AfterValidator(_absolute_url_or_path)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 Method = Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(_upper)]

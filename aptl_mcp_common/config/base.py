@@ -46,14 +46,17 @@ def _collect_secret(secret: SecretStr, info: ValidationInfo) -> SecretStr:
     return secret
 
 
+def folder_of(given: object, info: ValidationInfo) -> Path:
+    """Return the folder of the config that a value is written in."""
+    own: Path = (info.context or {}).get("folder", Path.cwd())
+    return given.folder if isinstance(given, Inherited) else own
+
+
 def _from_config_folder(given: Any, as_path: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Path:
     path: Path = as_path(given)
     if re.search(r"[\x00-\x1f]", str(path)):
         raise ValueError(r"holds an escape such as \n or \t. Write the path with / between its folders")
-    folder: Path = (
-        given.folder if isinstance(given, Inherited) else (info.context or {}).get("folder", Path.cwd())
-    )
-    return folder / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises for an unknown ~user
+    return folder_of(given, info) / os.path.expanduser(path)  # noqa: PTH111 - as in `absolute`
 
 
 Deferred = Annotated[T, WrapValidator(_keep_unset)]

@@ -5,7 +5,7 @@ would cross the network in clear, or if the config says that the address is only
 """
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..errors import ConfigError
 from .routes import Route, routes_in
 from .variables import Sourced, Unset, Variables, variables_in
+from .written import object_at
 
 _LOGIN_KEYS = ("username", "password", "token", "apiKey")
 
@@ -31,7 +32,7 @@ def guarded(written: Any, variables: Variables) -> Any:
     for route in routes_in(written, variables):
         *parents, key = route.place
         if reason := _refusal(route, variables):
-            block, as_written = _at(document, parents), _at(written, parents)
+            block, as_written = object_at(document, *parents), object_at(written, *parents)
             if isinstance(block.get(key), str) and not isinstance(block[key], Unset):
                 block[key] = Unset.of(as_written[key], [], reason)
     _note_sources(document, written, variables)
@@ -134,22 +135,13 @@ def _guessed_address_refusal(route: Route, variables: Variables) -> str | None:
 
 def _note_sources(document: Any, written: Any, variables: Variables) -> None:
     """Let each user name, secret and header remember its variables, so that a refused login can name them."""
-    if not isinstance(document, dict):
-        return
     places = [["api"]]
     for kind in "endpoints", "queries":
-        places += [[kind, name] for name in _at(document, [kind])]
+        places += [[kind, name] for name in object_at(document, kind)]
     for place in places:
         for part in "auth", "default_headers":
-            block, as_written = _at(document, [*place, part]), _at(written, [*place, part])
+            block, as_written = object_at(document, *place, part), object_at(written, *place, part)
             for key, value in block.items():
                 is_filled = isinstance(value, str) and not isinstance(value, Unset)
                 if is_filled and (part != "auth" or key in _LOGIN_KEYS):
                     block[key] = Sourced.of(value, variables.used_in(as_written[key]))
-
-
-def _at(document: Any, place: Iterable[str]) -> Any:
-    """Return the object at a place in a document, or an empty one if there is none."""
-    for key in place:
-        document = document.get(key) if isinstance(document, Mapping) else None
-    return document if isinstance(document, Mapping) else {}

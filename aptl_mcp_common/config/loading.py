@@ -13,14 +13,15 @@ from pydantic import ValidationError
 from ..errors import Problem, UnusableFileError, suggestion
 from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
-from ..util.nesting import MAX_NESTING, nested_deeper_than
 from .credentials import guarded
 from .extending import overlay
-from .files import absolute, is_file, read_json, repeated_key_problems, too_deep
+from .files import absolute, is_file, read_json, repeated_key_problems
+from .limits import require_bounded
 from .models import Config
 from .problems import UnknownKeyProblem, model_problems
 from .shipped import shipped_configs
 from .variables import Variables, found_env_files, inherited_from, texts_within, unset_within, variables_in
+from .written import as_object
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
 MAX_BASES = 8
@@ -83,11 +84,12 @@ class Draft:
             label, document, home, folder = str(path), edited or _parse(path), path.parent, path.parent
             if path != absolute(source):  # a shipped config: the user's files are not beside it
                 folder = chosen.parent if chosen and is_file(chosen) else Path.cwd()
-        if nested_deeper_than(MAX_NESTING, document):
-            raise too_deep(label)
+        require_bounded(label, document)
         values = Variables.read(chosen, found_env_files(Path.cwd(), home), os.environ)
         repeated = repeated_key_problems(label, document)
         document = _with_bases(label, document, home, repeated)
+        if as_object(document).get("extends"):
+            require_bounded(label, document)
         return cls(label, document, _filled(label, document, values), folder, repeated, values)
 
     def with_values(self, values: Mapping[str, str]) -> Self:
@@ -180,8 +182,7 @@ def _with_bases(label: str, document: Any, folder: Path, repeated: list[Problem]
             raise UnusableFileError([Problem(label, fault, "extends")])
         seen.add(os.path.realpath(path))
         label, folder, base = str(path), path.parent, _parse(path)
-        if nested_deeper_than(MAX_NESTING, base):
-            raise too_deep(label)
+        require_bounded(label, base)
         if not isinstance(base, Mapping):
             raise UnusableFileError([Problem(label, "it is not a config, which is a JSON object.")])
         repeated += repeated_key_problems(label, base)

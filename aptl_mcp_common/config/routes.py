@@ -1,21 +1,22 @@
 """Finds, in a config as it was written, each way by which credentials leave this machine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ..redaction.names import is_credential_name
 from .api import AuthAndTLS
 from .placeholders import IN_URL
 from .variables import Variables, texts_within, variables_in
+from .written import Json, as_object, bases_of, endpoint_of, object_at
 
 _SECRET_KEYS = ("password", "token", "apiKey")
 _CONNECTION_KEYS = ("base_path", "pin_file", *(key for key in AuthAndTLS.model_fields if key != "auth"))
 _SSH_KEYS = ("container_ip", "ssh_port", "ssh_config", "host_key_fingerprint", "known_hosts")
 
-Json = Mapping[str, Any]
+ROUTE_KEYS = ("baseUrl", "auth", "default_headers", "warning", *_CONNECTION_KEYS)
+"""The keys of an endpoint that its routes depend on."""
 
 
 @dataclass(frozen=True)
@@ -35,22 +36,19 @@ class Route:
 
 def routes_in(config: object, variables: Variables) -> Iterator[Route]:
     """Yield a route for each SSH login, endpoint and query. The config need not be valid."""
-    config = _object(config)
-    for name, container in _object(config.get("containers")).items():
-        jump_host = _object(_object(container).get("jump_host"))
+    config = as_object(config)
+    for name in object_at(config, "containers"):
+        container = object_at(config, "containers", name)
+        jump_host = object_at(container, "jump_host")
         yield _ssh_route(("containers", name, "jump_host"), jump_host, {})
-        yield _ssh_route(("containers", name), _object(container), jump_host)
-    endpoints: dict[str | None, object] = {None: config.get("api")}
-    endpoints.update(_object(config.get("endpoints")).items())
-    for name, api in endpoints.items():
-        place = ("api",) if name is None else ("endpoints", name)
-        yield _http_route((*place, "baseUrl"), _object(api), _object(api).get("baseUrl"), [])
-    queries = _object(config.get("queries"))
-    for name, query in queries.items():
-        query = _object(query)
-        endpoint = query.get("endpoint")
-        api = _object(endpoints.get(endpoint if isinstance(endpoint, str) else None))
-        url = query.get("url")
+        yield _ssh_route(("containers", name), container, jump_host)
+    for place in [("api",), *(("endpoints", name) for name in object_at(config, "endpoints"))]:
+        api = object_at(config, *place)
+        yield _http_route((*place, "baseUrl"), api, api.get("baseUrl"), [])
+    queries = object_at(config, "queries")
+    for name in queries:
+        query = object_at(queries, name)
+        api, url = endpoint_of(query, config), query.get("url")
         if not isinstance(url, str):
             continue
         own = [*_credentials_in_url(url), *_credentials_in_request(query, queries)]
@@ -77,12 +75,12 @@ def _ssh_route(place: tuple[str, ...], login: Json, jump_host: Json) -> Route:
 
 
 def _http_route(place: tuple[str, ...], api: Json, url: object, more_credentials: list[str]) -> Route:
-    auth, headers = _object(api.get("auth")), _object(api.get("default_headers"))
+    auth, headers = as_object(api.get("auth")), as_object(api.get("default_headers"))
     credentials = [*_texts(*map(auth.get, _SECRET_KEYS)), *_credentials_among(headers), *more_credentials]
     urls = _texts(url, auth.get("auth_url"))
     credentials += _credential_variables(urls)
     hosts = [value for name, value in headers.items() if name.lower() == "host"]
-    warning = _object(api.get("warning"))
+    warning = as_object(api.get("warning"))
     settings = _texts(*urls, *hosts, warning.get("unless_set"), *map(api.get, _CONNECTION_KEYS))
     return Route(place, credentials, settings, tuple(urls), api.get("protected_network"), warning)
 
@@ -100,20 +98,14 @@ def _credentials_in_url(url: str) -> Iterator[str]:
 
 def _credentials_in_request(query: Json, queries: Json) -> Iterator[str]:
     """Yield the credentials in the `params` and `body` of a query, and of those that it extends."""
-    seen = set()
-    while query:
-        for part in query.get("params"), query.get("body"):
+    for one in query, *bases_of(query, queries):
+        for part in one.get("params"), one.get("body"):
             yield from _credentials_among(part)
-        base = query.get("extends")
-        if not isinstance(base, str) or base in seen:
-            return
-        seen.add(base)
-        query = _object(queries.get(base))
 
 
 def _credentials_among(values: object) -> Iterator[str]:
     """Yield each value whose key, and each variable whose name, marks it as a credential."""
-    for name, value in _object(values).items():
+    for name, value in as_object(values).items():
         is_setting = not isinstance(value, str) or IN_URL.match(value) or value.lower() in ("true", "false")
         if not is_setting and is_credential_name(name):
             yield value
@@ -125,10 +117,6 @@ def _credential_variables(value: object) -> Iterator[str]:
         for name in variables_in(text) if "${" in text else ():
             if is_secret_variable(name):
                 yield f"${{{name}:-}}"
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, Mapping) else {}
 
 
 def _texts(*values: object) -> list[str]:

@@ -3,7 +3,9 @@
 import io
 import os
 import re
+import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import islice
@@ -15,6 +17,7 @@ from dotenv.parser import parse_stream
 
 from ..errors import Problem, UnusableFileError
 from .files import absolute, is_file, read_text
+from .written import QUERY_DATA_KEYS, as_object, object_at
 
 MAX_ENV_FILE_BYTES = 1024 * 1024
 MAX_ENV_FILE_ENTRIES = 20_000
@@ -68,9 +71,14 @@ class Inherited(str):
         return inherited
 
 
-def inherited_from(folder: Path, value: Any) -> Any:
-    """Return a copy of a JSON value in which each string remembers the folder."""
-    return _map_strings(value, lambda text: Inherited.of(text, folder))
+def inherited_from(folder: Path, config: Mapping[str, Any]) -> Any:
+    """Return a copy of a config in which each string that may be a path remembers the folder."""
+    marked = _map_strings(config, lambda text: Inherited.of(text, folder))
+    for name, query in object_at(config, "queries").items():
+        # A query's data stays plain, as JMESPath does not take a subclass of `str` for a string.
+        data = {key: value for key, value in as_object(query).items() if key in QUERY_DATA_KEYS}
+        object_at(marked, "queries", name).update(data)
+    return marked
 
 
 class Variables(Mapping[str, str]):
@@ -188,7 +196,7 @@ def command_variables(env_file: str | PathLike[str] | None) -> Variables:
 
 def _read_env_file(file: Path, skipped: dict[Problem, list[str]]) -> dict[str, str]:
     """Return what a file sets, and add the lines that cannot be read to `skipped`."""
-    content = read_text(file, MAX_ENV_FILE_BYTES) if is_file(file) else _read_once(file)
+    content = _content_of(file)
     entries = list(islice(parse_stream(io.StringIO(content, newline=None)), MAX_ENV_FILE_ENTRIES + 1))
     if len(entries) > MAX_ENV_FILE_ENTRIES:
         fault = f"it has more than {MAX_ENV_FILE_ENTRIES:,} variables and comments."
@@ -206,8 +214,15 @@ def _read_env_file(file: Path, skipped: dict[Problem, list[str]]) -> dict[str, s
     return _without_empty((entry.key, entry.value) for entry in entries)
 
 
+def _content_of(file: Path) -> str:
+    with suppress(OSError):  # reading it gives the error
+        if stat.S_ISFIFO((status := file.stat()).st_mode):
+            return _read_once(file, status.st_ino)
+    return read_text(file, MAX_ENV_FILE_BYTES)
+
+
 @cache
-def _read_once(pipe: Path) -> str:
+def _read_once(pipe: Path, inode: int) -> str:
     """Read a pipe, as in `--env-file <(pass show lab)`, which would be empty for a second config."""
     return read_text(pipe, MAX_ENV_FILE_BYTES)
 

@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common import ConfigError, load_config
-from support.agent import config_with
+from support.agent import agent_for, config_with
 from support.command import aptl, aptl_json, saved
+from support.https import https_service
 
 BASIC = {"type": "basic", "username": "me", "password": "hunter2"}
 
@@ -78,3 +79,13 @@ def test_a_base_that_cannot_be_used_is_named(base, message):
 
     with pytest.raises(ConfigError, match=message):
         load_config(saved({"extends": base}, "own.json"))
+
+
+async def test_a_base_keeps_its_python_tools_and_its_defaults_work_in_expressions():
+    saved(b"def tools(client):\n    return []\n", "base/mine.py")
+    arguments = {"a": {"type": "string", "default": "four"}}
+    query = {"url": "/", "arguments": arguments, "params": {"a": "{a}"}, "shape": "length(arg('a'))"}
+    async with https_service() as service:
+        saved(config_with(api=service.api, queries={"q": query}, tools=["mine:tools"]), "base/config.json")
+        async with agent_for(saved({"extends": "base/config.json"})) as agent:
+            assert (await agent.ok("q"))["data"] == 4

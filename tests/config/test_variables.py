@@ -115,8 +115,10 @@ def test_a_value_stays_as_typed(content, value):
     [
         ("WHO=zoë".encode("cp1252"), "Save it as UTF-8"),
         (b"#" * 2_000_000, "larger than"),
+        (b"A=1\n" * 20_001, "more than 20,000 variables"),
+        (b"not a variable\n" * 101, "not a .env file"),
     ],
-    ids=["cp1252", "huge"],
+    ids=["cp1252", "huge", "many", "prose"],
 )
 def test_an_unreadable_env_file_is_named(content, message):
     with pytest.raises(ConfigError, match=rf"\.env.*{message}"):
@@ -127,6 +129,34 @@ def test_a_line_that_cannot_be_read_is_named_and_the_rest_is_used(caplog):
     assert user_from(b'A=1\n\nB="hunter2\nWHO=kali\n') == "kali"
     assert ".env, line 3" in caplog.text
     assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b'WHO="hunter2', b"WHO: hunter2", b"set WHO=hunter2", b'A="open\nWHO=hunter2\nB="closed"'],
+    ids=["open quote", "colon", "batch file", "swallowed"],
+)
+def test_a_default_does_not_stand_in_for_a_line_that_cannot_be_read(content):
+    Path(".env").write_bytes(content)
+
+    with pytest.raises(ToolError, match=r"The value of WHO cannot be read\. .*\.env, line 1") as refusal:
+        load_config(config(ssh_user="${WHO:-root}")).container.require_variables()
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_name_alone_leaves_the_default_as_it_does_for_compose():
+    Path(".env").write_text("WHO\n")
+
+    assert load_config(config(ssh_user="${WHO:-root}")).container.ssh_user == "root"
+
+
+def test_a_pipe_serves_every_config():
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
+        pipe.write("WHO=piped")
+        pipe.close()
+
+        assert [load_config(config(), f"/dev/fd/{reading}").container.ssh_user for _ in "ab"] == ["piped"] * 2
 
 
 def test_a_missing_env_file_is_an_error():

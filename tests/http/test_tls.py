@@ -1,3 +1,4 @@
+import os
 import ssl
 import subprocess
 from datetime import UTC, datetime
@@ -114,6 +115,17 @@ async def test_a_ca_file_works_as_people_save_it(saved):
     async with https_service() as service:
         Path("ca.crt").write_bytes(saved(Path(service.ca_file).read_text()))
         assert await outcome(service.url, ca_cert_path="ca.crt") == 200
+
+
+@pytest.mark.parametrize(
+    ("make", "fault"),
+    [(lambda path: path.write_bytes(bytes(2**22 + 1)), "larger than the limit"), (os.mkfifo, "not a file")],
+    ids=["huge", "pipe"],
+)
+async def test_a_ca_file_without_an_end_is_refused(make, fault):
+    make(Path("ca.pem"))
+    async with https_service() as service:
+        assert fault in await outcome(service.url, ca_cert_path="ca.pem")
 
 
 async def test_plain_http_needs_no_ca_even_if_one_is_configured():
