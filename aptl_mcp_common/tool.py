@@ -184,8 +184,6 @@ class Toolset:
     """Takes a tool's name and a caller's. If set, it decides who has these tools, and grants do not."""
     admit: Callable[[str], None] | None = None
     """Takes a caller's name before its call to any tool of the server, and may raise `ToolError`."""
-    gated_with: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """If the tool of a key needs approval, so do the tools of its value, since they can do the same."""
     effects: Callable[[], Mapping[str, Sequence[Effect]]] = dict
     """Returns the effects of its tools, by name. A gate on one tool holds for all that can do the same."""
     essential: Collection[str] = ()

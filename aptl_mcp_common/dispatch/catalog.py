@@ -171,9 +171,6 @@ class Catalog:
                 effects[name := _full_name(config, tool)] = its_effects
                 if any(_matches(pattern, name, tool) for pattern in patterns):
                     gated_effects[name] = its_effects
-            for name, others in toolset.gated_with.items():
-                if any(_matches(pattern, _full_name(config, name), name) for pattern in patterns):
-                    gated |= {_full_name(config, other) for other in others}
         wanted = list(chain.from_iterable(gated_effects.values()))
         for name in effects.keys() - gated:
             if any(effect.can_do(other) for effect in effects[name] for other in wanted):
