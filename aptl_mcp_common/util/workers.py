@@ -6,6 +6,7 @@ A thread would not do: it holds the GIL while it parses or matches, and nothing 
 
 import asyncio
 import atexit
+import os
 import pickle
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 import anyio
@@ -50,7 +52,8 @@ _slots: dict[Lane, RunVar[Slots]] = {lane: RunVar(f"{lane}_worker_slots") for la
 _thread_slots: RunVar[Slots] = RunVar("thread_slots")
 _idle: dict[Lane, list["_Worker"]] = {lane: [] for lane in WORKERS_BY_LANE}
 # These threads only move pickles through pipes. Pickle releases the GIL after each 64 KiB that it moves.
-_threads = ThreadPoolExecutor(sum(WORKERS_BY_LANE.values()), thread_name_prefix="worker-pipe")
+_new_threads = partial(ThreadPoolExecutor, sum(WORKERS_BY_LANE.values()), thread_name_prefix="worker-pipe")
+_threads = _new_threads()
 _loop_time: defaultdict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=0.5, burst=0.02))
 
 
@@ -127,6 +130,18 @@ def with_pauses(items: Iterable[T]) -> Iterator[T]:
             time.sleep(_SECONDS_BETWEEN_PAUSES / 100)
             next_pause = time.perf_counter() + _SECONDS_BETWEEN_PAUSES
         yield item
+
+
+def _forget_workers() -> None:
+    """Leave the workers to the process that started them. A forked one has their pipes, but no threads."""
+    global _threads
+    _threads = _new_threads()
+    for idle in _idle.values():
+        idle.clear()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=_forget_workers)
 
 
 @atexit.register

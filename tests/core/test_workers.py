@@ -1,7 +1,10 @@
 import asyncio
 import os
 import re
+import subprocess
+import sys
 import threading
+import time
 
 import anyio
 import psutil
@@ -72,6 +75,35 @@ async def test_one_caller_cannot_take_every_worker():
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)
+
+
+@pytest.mark.parametrize(("busy", "free"), [("long", "usual"), ("usual", "quick")])
+async def test_many_callers_who_fill_one_lane_hold_up_no_other(busy, free):
+    async def endless(caller):
+        current_caller.set(caller)
+        await run_in_worker(time.sleep, 1000, seconds=1000, lane=busy)
+
+    warm = await run_in_worker(os.getpid, lane=free)
+    tasks = [asyncio.create_task(endless(f"caller-{number}")) for number in range(2 * MAX_WORKERS)]
+    await asyncio.sleep(0)
+
+    assert await run_in_worker(os.getpid, lane=free) == warm
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+def test_a_forked_process_has_workers_of_its_own():
+    script = """
+import asyncio, os
+from aptl_mcp_common.util.workers import run_in_worker
+ask = lambda: asyncio.run(run_in_worker(os.getppid, seconds=20))
+ask()
+if child := os.fork():
+    assert os.waitpid(child, 0)[1] == 0
+assert ask() == os.getpid()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
 
 def test_a_budget_limits_each_caller_and_all_but_leaves_everyone_a_little():
