@@ -14,11 +14,12 @@ from ..tool import LOCAL_CALLER
 FORMAT_VERSION = 2
 SHARED_TOKEN_CALLER = "token"
 """The caller's name for whoever holds the token in `APTL_MCP_TOKEN`."""
+RESERVED_NAMES = (LOCAL_CALLER, SHARED_TOKEN_CALLER)
 _KEYS_OF_FORMAT_1 = {"token_sha256", "servers", "tools", "read_only"}
 
 
 def _reject_reserved_name(name: str) -> str:
-    if name in (LOCAL_CALLER, SHARED_TOKEN_CALLER):
+    if name in RESERVED_NAMES:
         raise ValueError("the record uses this name for callers outside the file; choose another")
     return name
 

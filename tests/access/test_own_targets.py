@@ -177,17 +177,17 @@ async def test_a_bad_value_refuses_its_caller_and_never_falls_back_to_the_shared
 
 
 def test_the_command_warns_of_a_variable_that_no_config_uses(caplog):
-    add("red-1", "--set", "RED_SSH_PROT=2101", "--set", "RED_SSH_KEY=keys/red-1", server="red")
+    add("red-1", "--set", "COLOUR=blue", "--set", "RED_SSH_KEY=keys/red-1", server="red")
 
-    assert [record.getMessage().rpartition(". ")[2] for record in caplog.records] == [
-        "Did you mean RED_SSH_PORT?"
-    ]
+    (warning,) = caplog.messages
+    assert "COLOUR" in warning
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         (["--server", "red", "--set", "RED_SSH_PORT=70000"], "comes from RED_SSH_PORT"),
+        (["--server", "red", "--set", "RED_SSH_PROT=2101"], "Did you mean RED_SSH_PORT?"),
         (["--server", "red", "--set", "hunter22"], "NAME=VALUE"),
         (["--server", "red", "--env-file", "missing.env"], "missing.env"),
         (["--server", "red", "--env-file", os.devnull], "sets no variable"),

@@ -9,6 +9,7 @@ from aptl_mcp_common.access.file import read_grants
 from aptl_mcp_common.access.grants import token_hash
 from support.classroom import access, add
 from support.command import saved
+from support.shared_lab import IDLE_API
 
 ROWS = [
     ["name", "servers", "read_only", "RED_SSH_PORT"],
@@ -73,6 +74,52 @@ def test_a_roster_is_read_as_spreadsheets_save_it(content):
     assert rights() == CLASS
 
 
+EXPORTS = {
+    "typed": "name\nZoë Ames\nSeán O'Brien\n",
+    "Moodle": '"First name","Last name","Email address",Groups\n'
+    "Zoë,Ames,za@x.test,A\nSeán,O'Brien,so@x.test,\n",
+    "Blackboard": '"Last Name"\t"First Name"\t"Username"\nAmes\tZoë\tza\nO\'Brien\tSeán\tso\n',
+    "Brightspace": "OrgDefinedId,Username,Last Name,First Name,End-of-Line Indicator\n"
+    "#1,#za,Ames,Zoë,#\n#2,#so,O'Brien,Seán,#\n",
+    "Canvas": "Student,ID,SIS User ID,SIS Login ID,Section,Quiz (1),Quiz (1)\n,,,,,Manual Posting\n"
+    '    Points Possible,,,,,10\n"Ames, Zoë",1,,za,A,9\n"O\'Brien, Seán",2,,so,A\n"Student, Test",3,,9f,A\n',
+}
+
+
+@pytest.mark.parametrize("platform", EXPORTS)
+def test_each_student_of_a_class_list_gets_a_name_and_a_handout_that_says_whose_it_is(platform):
+    printed = imported(EXPORTS[platform], "--server", "red").stdout
+
+    assert list(rights()) == ["zoe-ames", "sean-obrien"]
+    assert "Zoë" in printed
+    assert "Seán" in Path("handouts/sean-obrien/whose.txt").read_text()
+
+
+def test_any_name_gives_a_safe_and_distinct_callers_name():
+    imported(
+        "name,email\nLi Wei,a@x.test\nLi Wei,b@x.test\n../up,\nИван Петров,\n,c.d@x.test\n", "--server", "red"
+    )
+    first, second, *others = rights()
+
+    assert (first[:7], second[:7], others) == ("li-wei-", "li-wei-", ["up", "ivan-petrov", "c-d"])
+    assert "b@x.test" in Path("handouts", second, "whose.txt").read_text()
+
+
+def test_a_server_of_ones_own_is_known_by_its_path_or_from_the_access_file():
+    add("earlier", server="elsewhere")
+    imported(f"name,servers\na,{saved(IDLE_API).name}\nb,elsewhere\n")
+
+    assert [one["servers"] for one in rights().values()] == [["elsewhere"], ["idle"], ["elsewhere"]]
+
+
+def test_no_handout_sends_its_token_in_the_clear_unless_the_network_is_said_to_protect_it():
+    plain = ["--url", "http://lab.example/mcp"]
+
+    assert "--protected-network" in imported(table(), *plain, code=1).stderr
+    assert not Path("handouts").exists()
+    imported(table(), *plain, "--protected-network")
+
+
 def test_flags_fill_what_the_rows_leave_empty():
     imported(
         "name,servers\na,\nb,wazuh\n", "--server", "red", "--approve", "run_command", "--client", "codex"
@@ -94,8 +141,14 @@ def test_a_student_without_a_value_is_reported(caplog):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (table() + "Zoë Ames,red,,\n", "line 4: 'Zoë Ames' cannot be a caller's name"),
-        (table() + "../up,red,,\n", "line 4: '../up' cannot be"),
+        (table() + "???,red,,\n", "line 4: it has no name"),
+        (table() + "local,red,,\n", "line 4: the record uses the name local"),
+        (table() + "Zoë Ames,red,,\n" * 2, "is also on line 4"),
+        (table() + "red-2,wazhu,,\n", "line 4: There is no server 'wazhu'. Did you mean wazuh?"),
+        (table() + "red-2,mars,,\n", "line 4: There is no server 'mars'. For a config of your own"),
+        ("name,servers,tools\na,wazuh,querry_alerts\n", "Did you mean query_alerts?"),
+        (table() + "x" * 70_000, "line 4: it is longer than the limit"),
+        (table() + "\n" * 30_000, "limit of 20,000 lines"),
         (table() + "RED-1,red,,2102\n", "line 4: RED-1 is also on line 2"),
         (table() + "red-2,,,\n", "line 4: red-2 has no servers"),
         (table() + "red-2,red,maybe,\n", "line 4: read_only should be yes or no"),

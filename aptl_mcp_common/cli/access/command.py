@@ -88,17 +88,27 @@ def add(name: str, access_file: Path, **flags: Any) -> None:
     show_default=True,
     help="Where each caller gets a folder with its token and its client entry.",
 )
+@click.option("--protected-network", is_flag=True, help="State that the network protects a plain http --url.")
 @_rights_options
-def import_callers(roster: Path, url: str, client: str, out: Path, access_file: Path, **flags: Any) -> None:
+def import_callers(
+    roster: Path, url: str, client: str, out: Path, protected_network: bool, access_file: Path, **flags: Any
+) -> None:
     """Add every caller of a CSV roster, or none if a row is faulty.
 
     The columns are name, and any of servers, tools, read_only, approve, expires, instructor, env_file and
     the configs' variables, such as RED_SSH_PORT. The flags apply where a row leaves a cell empty.
+    A class list from a learning platform works too: each student gets a caller's name.
     """
+    from ..client_config.entries import require_protected
     from .importing import import_roster
 
-    names = import_roster(roster, access_file, flags, out=out, url=url, client=client)
-    say(f"Added {len(names)}: {', '.join(names)}.")
+    if not protected_network:
+        require_protected(url)
+    students = import_roster(roster, access_file, flags, out=out, url=url, client=client)
+    say(f"Added {len(students)}: {', '.join(students)}.")
+    for name, student in students.items():
+        if str(student) != name:
+            say(f"  {name} is {student}")
     say(f"Give each its own folder from {out}. It holds the token, and a {client} entry for {url}.")
 
 

@@ -2,41 +2,46 @@
 
 import re
 import shutil
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from ...access.file import editing, insert_caller
-from ...access.grants import Name, new_token
+from ...access.grants import RESERVED_NAMES, new_token
 from ...config.shipped import shipped_configs
 from ...errors import ConfigError, Problem, UnusableFileError
 from ...util.files import make_private_folder, replace_file
 from ...util.logs import logger
+from ...util.text import printable
 from ..client_config.entries import shared_lab_entry
 from ..client_config.formats import FORMATS
 from .rights import VARIABLE_NAME, RightsReader
 from .roster import Roster, Row, column_key, read_roster
+from .students import STUDENT_COLUMNS, Student, caller_names, student_of
 
 _LISTS = ("servers", "tools", "approve")
 _SWITCHES = ("read_only", "instructor")
-_COLUMNS = ("name", *_LISTS, *_SWITCHES, "expires", "env_file")
+_COLUMNS = (*_LISTS, *_SWITCHES, "expires", "env_file")
+_MAX_NAMED = 10
 _TRUTH = dict.fromkeys(["yes", "y", "true", "x", "1"], True) | dict.fromkeys(["no", "n", "false", "0"], False)
-_NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 def import_roster(
     path: Path, access_file: Path, defaults: Mapping[str, Any], *, out: Path, url: str, client: str
-) -> list[str]:
-    """Add every caller of the roster, or none, and return their names.
+) -> dict[str, Student]:
+    """Add every caller of the roster, or none, and return who each is, by the caller's name.
 
     `defaults` are the flags of `access add`, for whatever a row leaves empty.
     """
     shared_lab_entry(url, client)  # checks the URL before anything is written
-    entries = _entries(path, read_roster(path), RightsReader(access_file), defaults)
+    roster = read_roster(path)
+    students = [student_of(row.by_key) for row in roster.rows]
+    names = caller_names(students)
+    entries = _entries(path, roster, names, RightsReader(access_file, knows_all_servers=True), defaults)
+    students_by_name = dict(zip(names, students, strict=True))
     tokens = {name: new_token() for name in entries}
     with ExitStack() as undo:
         with editing(access_file, create=True) as callers:
@@ -44,17 +49,21 @@ def import_roster(
                 insert_caller(callers, access_file, name, tokens[name], entry)
             # These come first, because a token that is not written down is lost.
             for name, token in tokens.items():
-                _write_handout(out / name, token, url, client, undo)
+                _write_handout(out / name, students_by_name[name], token, url, client, undo)
         undo.pop_all()
-    return list(entries)
+    return students_by_name
 
 
-def _write_handout(folder: Path, token: str, url: str, client: str, undo: ExitStack) -> None:
+def _write_handout(
+    folder: Path, student: Student, token: str, url: str, client: str, undo: ExitStack
+) -> None:
     try:
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700)
         undo.callback(shutil.rmtree, folder, ignore_errors=True)
         replace_file(folder / "token.txt", f"{token}\n")
+        if str(student) != folder.name:
+            replace_file(folder / "whose.txt", f"The caller {folder.name} is {printable(str(student))}.\n")
         entry, _ = shared_lab_entry(url, client, token)
         replace_file(folder / f"{client}{FORMATS[client].suffix}", f"{entry}\n")
     except OSError as error:
@@ -62,13 +71,14 @@ def _write_handout(folder: Path, token: str, url: str, client: str, undo: ExitSt
 
 
 def _entries(
-    path: Path, roster: Roster, reader: RightsReader, defaults: Mapping[str, Any]
+    path: Path, roster: Roster, names: list[str], reader: RightsReader, defaults: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
     """Return each caller's entry, or raise `UnusableFileError` with a problem for each faulty row."""
+    _refuse_repeated(path, [heading for heading in roster.headings if column_key(heading) in _COLUMNS])
     rows, problems = [], []
-    for row in roster.rows:
+    for row, name in zip(roster.rows, names, strict=True):
         try:
-            name, flags = _flags(row, defaults, path.parent)
+            flags = _flags(row, name, defaults, path.parent)
             rows.append((row, name, flags, reader.variables_of(flags["servers"])))
         except ConfigError as error:
             problems.append(Problem(str(path), str(error), line=row.line))
@@ -80,7 +90,9 @@ def _entries(
         try:
             # Names that differ only in case would share a folder on some systems.
             if (first_line := first_lines.setdefault(name.lower(), row.line)) != row.line:
-                raise ConfigError(f"{name} is also on line {first_line}.")
+                raise ConfigError(
+                    f"{name} is also on line {first_line}. Tell them apart, by name or by email."
+                )
             own = [f"{variable}={row.cells[key]}" for key, variable in columns.items() if key in row.cells]
             entry = reader.changed(name, {"servers": []}, {**flags, "values": (*flags["values"], *own)})
         except ConfigError as error:
@@ -95,16 +107,13 @@ def _entries(
     return entries
 
 
-def _flags(row: Row, defaults: Mapping[str, Any], folder: Path) -> tuple[str, dict[str, Any]]:
-    """Return a row's name, and the flags of `access add` that its other cells stand for."""
-    cells, flags = {column_key(heading): cell for heading, cell in row.cells.items()}, dict(defaults)
-    try:
-        name = _NAME.validate_python(cells.get("name", ""))
-    except ValidationError:
-        raise ConfigError(
-            f"{cells.get('name', '')[:100]!r} cannot be a caller's name. A name has 1 to 64 ASCII letters, "
-            "digits, - and _, and is not local or token."
-        ) from None
+def _flags(row: Row, name: str, defaults: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Return the flags of `access add` that a row's cells stand for."""
+    cells, flags = row.by_key, dict(defaults)
+    if not name:
+        raise ConfigError("it has no name. Give one with a letter or a digit, or delete the row.")
+    if name in RESERVED_NAMES:
+        raise ConfigError(f"the record uses the name {name} for callers outside the file. Choose another.")
     for key, cell in cells.items():
         if key in _LISTS:
             flags[key] = tuple(re.split(r"[\s,;]+", cell))
@@ -122,28 +131,39 @@ def _flags(row: Row, defaults: Mapping[str, Any], folder: Path) -> tuple[str, di
     )
     if not (flags["servers"] or flags["instructor"]):
         raise ConfigError(f"{name} has no servers. Fill in that column, or give --server.")
-    return name, flags
+    return flags
+
+
+def _refuse_repeated(path: Path, headings: list[str]) -> None:
+    for key, count in Counter(map(column_key, headings)).items():
+        if count > 1:
+            raise UnusableFileError([Problem(str(path), f"the column {key} appears twice; keep one.")])
 
 
 def _variable_columns(path: Path, headings: list[str], used: list[set[str] | None]) -> dict[str, str]:
     """Return the variable of each heading that names one. `used` has the variables of each row's configs."""
     known = {column_key(variable): variable for variables in used for variable in variables or ()}
-    columns = {}
+    columns, ignored = {}, []
     for heading in headings:
         key = column_key(heading)
-        if key in _COLUMNS:
+        if key in _COLUMNS or key in STUDENT_COLUMNS:
             continue
         if key in known:
             columns[heading] = known[key]
         elif None in used and VARIABLE_NAME.fullmatch(heading) and heading.isupper():
             columns[heading] = heading  # a config that is not at hand may use it, and the server will check
-        elif close := get_close_matches(key[:100], [*_COLUMNS[1:], *known], n=1, cutoff=0.8):
+        elif close := get_close_matches(key[:100], [*_COLUMNS, *known], n=1, cutoff=0.8):
             # Ignoring a misspelt column would leave the whole class with other rights or one target.
             meant = known.get(close[0], close[0])
             message = f"{heading[:100]} is no column, and no variable of these servers. Did you mean {meant}?"
             raise UnusableFileError([Problem(str(path), message)])
         else:
-            logger.warning(
-                "The column %r is ignored: it is no setting, and no config uses it.", heading[:100]
-            )
+            ignored.append(heading)
+    _refuse_repeated(path, [heading for heading in headings if heading not in ignored])
+    if ignored:
+        more = f", and {len(ignored) - _MAX_NAMED} more" if len(ignored) > _MAX_NAMED else ""
+        shown = ", ".join(repr(heading[:100]) for heading in ignored[:_MAX_NAMED]) + more
+        logger.warning(
+            "These columns are no settings, and no config uses them, so they are ignored: %s.", shown
+        )
     return columns

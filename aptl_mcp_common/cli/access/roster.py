@@ -4,16 +4,22 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ...config.files import read_text
 from ...errors import Problem, UnusableFileError
+from .students import NAMING_COLUMNS
 
-MAX_ROSTER_BYTES = 2**20
+MAX_ROSTER_BYTES = 4 * 2**20
+MAX_LINE_LENGTH = 2**16
 MAX_ROWS = 1000
-MAX_COLUMNS = 500
+MAX_COLUMNS = 2000
+MAX_LINES = 20_000
 _DELIMITERS = ",;\t|"
+_MAX_LINES_ABOVE_HEADINGS = 100
+_NO_STUDENTS = ("points possible", "student, test", "test student")  # rows that Canvas adds to a gradebook
 _SYNONYMS = {"caller": "name", "server": "servers", "tool": "tools", "readonly": "read_only"}
 
 
@@ -23,6 +29,10 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, str]
 
+    @property
+    def by_key(self) -> dict[str, str]:
+        return {column_key(heading): cell for heading, cell in self.cells.items()}
+
 
 class Roster(NamedTuple):
     """A roster's headings as they were typed, and its rows."""
@@ -31,6 +41,7 @@ class Roster(NamedTuple):
     rows: list[Row]
 
 
+@cache
 def column_key(heading: str) -> str:
     """Return a heading in one spelling, so that `Read-only` and `read_only` are the same column."""
     key = re.sub(r"[\s_-]+", "_", heading.lower())
@@ -38,23 +49,30 @@ def column_key(heading: str) -> str:
 
 
 def read_roster(path: Path) -> Roster:
-    """Read the table that starts at the first row with a `name` heading, or raise `UnusableFileError`."""
+    """Read the table that starts at the first row with a heading for names, or raise `UnusableFileError`."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise _unusable(path, "this is a workbook. Save the sheet as CSV.")
     text = read_text(path, MAX_ROSTER_BYTES)
-    widths = {delimiter: _heading_count(text, delimiter) for delimiter in _DELIMITERS}
+    lines = text.splitlines()
+    if len(lines) > MAX_LINES:
+        raise _unusable(path, f"it has more than the limit of {MAX_LINES:,} lines.")
+    for number, one in enumerate(lines, 1):
+        if len(one) > MAX_LINE_LENGTH:
+            raise _unusable(path, f"it is longer than the limit of {MAX_LINE_LENGTH:,} characters.", number)
+    widths = {delimiter: _heading_count(lines, delimiter) for delimiter in _DELIMITERS}
     delimiter = max(widths, key=widths.__getitem__)
     if not widths[delimiter]:
-        raise _unusable(path, "no row has the heading name. Start with a row such as name,servers.")
+        raise _unusable(
+            path,
+            "no row has the heading name, or one such as First name, Student, Username or Email. "
+            "Give the column of names one of these headings.",
+        )
     headings: list[str] = []
     rows = []
     for line, cells in _records(path, text, delimiter):
         if not headings and _is_heading_row(cells):
             headings = cells
-            keys = [column_key(heading) for heading in headings if heading]
-            if repeated := next((key for key in keys if keys.count(key) > 1), None):
-                raise _unusable(path, f"the column {repeated} appears twice; keep one.", line)
-        elif headings and cells != headings:  # the headings are repeated where two tables were joined
+        elif headings and _is_a_students_row(cells, headings):
             if any(cells[len(headings) :]):
                 fault = f"it has more cells than there are headings. Quote a cell that holds {delimiter!r}."
                 raise _unusable(path, fault, line)
@@ -66,27 +84,38 @@ def read_roster(path: Path) -> Roster:
     return Roster([heading for heading in headings if heading], rows)
 
 
-def _heading_count(text: str, delimiter: str) -> int:
+def _heading_count(lines: list[str], delimiter: str) -> int:
     """Count the cells of the row of headings if the text has this delimiter, or return 0 if there is none."""
-    for line in text.splitlines():
-        if len(line) < csv.field_size_limit():
-            cells = _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            if _is_heading_row(cells):
-                return len(cells)
+    for line in lines[:_MAX_LINES_ABOVE_HEADINGS]:
+        cells = _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+        if _is_heading_row(cells):
+            return len(cells)
     return 0
 
 
 def _is_heading_row(cells: list[str]) -> bool:
-    return "name" in map(column_key, cells)
+    return not NAMING_COLUMNS.isdisjoint(map(column_key, cells))
+
+
+def _is_a_students_row(cells: list[str], headings: list[str]) -> bool:
+    if cells == headings:  # they are repeated where two tables were joined
+        return False
+    first = column_key(headings[0])
+    if first == "student":  # Canvas leaves this cell empty in a row that says how grades are posted
+        is_canvas = "sis_login_id" in map(column_key, headings[:10])
+        if is_canvas and (not cells[0] or cells[0].lower() in _NO_STUDENTS):
+            return False
+    # Brightspace starts every row with #, and ends it with one.
+    return not cells[0].startswith("#") or (len(cells) == len(headings) > 1 and cells[-1] == "#")
 
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each row, except empty rows and comments."""
+    """Yield the line number and the cells of each row, that is not empty."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for cells in map(_trimmed, reader):
-            if any(cells) and (not cells[0].startswith("#") or _is_heading_row(cells)):
+            if cells:
                 if len(cells) > MAX_COLUMNS:
                     raise _unusable(path, f"it has more than {MAX_COLUMNS} columns.", line)
                 yield line, cells
