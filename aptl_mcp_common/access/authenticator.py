@@ -1,19 +1,21 @@
 """Finds the caller that a token belongs to, and keeps the callers up to date with the access file."""
 
+import asyncio
 import hmac
 import math
 import re
 import time
 from collections.abc import Callable, Mapping, Set
-from contextlib import suppress
 from pathlib import Path
 
+from ..dispatch.approvals import Approvals
 from ..dispatch.callers import Caller
 from ..dispatch.limits import Limits
-from ..errors import ConfigError, ToolError
+from ..errors import ConfigError
 from ..util.file_watch import FileWatch
 from ..util.logs import logger
-from .changes import is_recorded, record_changes
+from ..util.waiting import in_background
+from .changes import record_found_changes
 from .file import read_grants
 from .grants import SHARED_TOKEN_CALLER, Grant, token_hash
 from .members import Lab, Member
@@ -55,6 +57,10 @@ class Authenticator:
         """The entries of the access file by name, including those that have expired."""
         self._members: dict[str, Member] = {}
         """The file's callers that have not expired, by name."""
+        self.unsaved_pauses: set[str] = set()
+        """The callers that were paused while the access file could not be written."""
+        self.withdrawals: set[asyncio.Task[None]] = set()
+        """The tasks that are deleting requests for approval, whose callers have lost the right to them."""
         self._next_expiry = math.inf
         self._shared_token_caller: dict[str, Caller] = {}
         """At most one caller, under the hash of its token."""
@@ -115,6 +121,11 @@ class Authenticator:
                 for _, session in self._lab.catalog.sessions_of(member.caller.name):
                     session.restart_idle_timer()
 
+    def set_unsaved_pauses(self, names: Set[str]) -> None:
+        """Keep exactly these callers paused, besides those that the file says are."""
+        self.unsaved_pauses = set(names)
+        self._apply(self.grants)
+
     def revoke_all(self) -> None:
         """Revoke every caller, because the server is stopping."""
         for caller in self.callers:
@@ -130,13 +141,15 @@ class Authenticator:
             self._hold_queued_work()
             return
         self.file_error = None
-        if grants != self.grants and not is_recorded(grants):
-            record_changes(self.grants, grants, by=None)
+        if grants != self.grants:
+            record_found_changes(self.grants, grants, self._lab.recorder)
         self._apply(grants)
 
     def _apply(self, grants: Mapping[str, Grant]) -> None:
         self.grants = grants
         current = {name: grant for name, grant in grants.items() if not grant.has_expired}
+        for name in self.unsaved_pauses & current.keys():
+            current[name] = current[name].model_copy(update={"paused": True})
         expiries = (grant.expires.timestamp() for grant in current.values() if grant.expires)
         self._next_expiry = min(expiries, default=math.inf)
         # Removals come first, because a new caller may take over the name of an old one.
@@ -147,7 +160,7 @@ class Authenticator:
             if name not in self._members:
                 assert self.file
                 caller = Caller(name, tools=set(), limits=self._limits)
-                caller.pause.refresh = self.refresh
+                caller.refresh_rights = self.refresh
                 self._members[name] = Member(caller, grant, self._lab, self.file)
                 self._update(self._members[name], grant)
             elif grant != self._members[name].grant:
@@ -160,7 +173,10 @@ class Authenticator:
             member.caller.pause.switch(bool(member.caller.refusal or self.file_error))
 
     def _update(self, member: Member, grant: Grant) -> None:
-        self._on_change(member.caller, member.apply(grant, read_only=self._read_only))
+        lost = member.apply(grant, read_only=self._read_only)
+        self._on_change(member.caller, lost)
+        if lost:
+            self._withdraw_requests(member.caller.name, lost)
 
     def _remove(self, member: Member, *, has_expired: bool) -> None:
         caller = member.caller
@@ -168,9 +184,15 @@ class Authenticator:
         self._lab.catalog.set_own_configs(caller.name, {})
         caller.pause.switch(False)  # its work is stopped, and must not wait for ever to find that out
         del self._members[caller.name]
+        self.unsaved_pauses.discard(caller.name)
+        self._withdraw_requests(caller.name, None)
         if has_expired:
-            with suppress(ToolError):  # the access ends either way, and the recorder logs its failure
-                self._lab.recorder.event("access.expire", None, {"name": caller.name})
+            self._lab.recorder.event("access.expire", None, {"name": caller.name}, essential=True)
+
+    def _withdraw_requests(self, name: str, tools: Set[str] | None) -> None:
+        task = in_background(asyncio.to_thread(Approvals().withdraw, name, tools, time.time()))
+        self.withdrawals.add(task)
+        task.add_done_callback(self.withdrawals.discard)
 
 
 def _validated_token(token: str, variable: str) -> bytes:

@@ -6,7 +6,7 @@ records any other change that it finds: an edit by hand, or one made with anothe
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +18,47 @@ from .grants import Grant
 
 Grants = Mapping[str, Grant]
 
+_last_recorded_here: dict[Path, str] = {}
+"""The digest again, by its file. A full disk takes no file, but this process writes its lines later."""
 
-def record_changes(before: Grants, after: Grants, by: str | None) -> None:
-    """Write a line for each change. `by` is who made them, if that is known.
+
+@contextmanager
+def recording_changes(before: Grants, after: Grants, by: str) -> Iterator[None]:
+    """Record each change as started, run the block that makes them, and record whether it did.
 
     A change must take effect even if it cannot be recorded, since it may be a revocation.
     """
     recorder = Recorder(Secrets())
-    with suppress(ToolError, OSError):  # the recorder logs its own failure
+    with ExitStack() as stack:
+        stack.callback(recorder.close_files)
         for event, details in _changes(before, after):
-            recorder.event(event, by, details)
-        make_private_folder(state_folder())
-        replace_file(_digest_file(), _digest(after))
-    recorder.close_files()
+            stack.enter_context(recorder.action(event, by, details, essential=True))
+        # The digest comes first, or a server could see the change and record it a second time.
+        _note_as_recorded(after, recorder)
+        try:
+            yield
+        except BaseException:
+            _note_as_recorded(before, recorder)
+            raise
 
 
-def is_recorded(grants: Grants) -> bool:
-    """Tell whether the change that led to these grants is in this state folder's record."""
+def record_found_changes(before: Grants, after: Grants, recorder: Recorder) -> None:
+    """Record the changes that a server has found in the file, unless whoever made them did so."""
+    known = [_last_recorded_here.pop(_digest_file(), None)]
     with suppress(OSError):
-        return _digest_file().read_bytes() == _digest(grants).encode()
-    return False
+        known.append(_digest_file().read_text(errors="replace"))
+    if _digest(after) not in known:
+        for event, details in _changes(before, after):
+            recorder.event(event, None, details, essential=True)
+        _note_as_recorded(after, recorder)
+
+
+def _note_as_recorded(grants: Grants, recorder: Recorder) -> None:
+    digest = _last_recorded_here[_digest_file()] = _digest(grants)
+    with suppress(ToolError, OSError):
+        recorder.check()  # if our lines may never be written, a server must record the change
+        make_private_folder(state_folder())
+        replace_file(_digest_file(), digest)
 
 
 def _changes(before: Grants, after: Grants) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,7 +1,8 @@
 """What an instructor can see and do in a running lab. The instructor's tools and pages are built on it."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,9 +11,11 @@ from ..dispatch.approvals import ApprovalRequest, Approvals
 from ..dispatch.callers import Caller, LastCall
 from ..errors import ToolError, suggestion
 from ..util.times import iso
+from ..util.waiting import in_background
 from .authenticator import Authenticator
-from .file import set_paused
+from .file import UnwritableFileError, set_paused
 from .members import Lab
+from .sight import Sight
 
 if TYPE_CHECKING:
     from ..shell.session import PersistentSession
@@ -60,20 +63,34 @@ class OpenSession:
 class Control:
     """Lists and controls the callers, sessions and approvals of one HTTP server.
 
-    It checks no rights: let only a caller with `is_instructor` reach it. `by` is the name under which
+    Let only a caller with `is_instructor` reach it, and only through `seen_by`. `by` is the name under which
     an action is recorded. An action that cannot be done raises an `AptlError` that says why.
     """
 
-    def __init__(self, lab: Lab, authenticator: Authenticator) -> None:
+    def __init__(self, lab: Lab, authenticator: Authenticator, sight: Sight | None = None) -> None:
         self._lab = lab
         self._authenticator = authenticator
+        self.sight = sight or Sight()
+
+    def seen_by(self, instructor: str) -> "Control":
+        """Return a control that reaches only the callers that this instructor may see now."""
+        # Whoever logs in with a link is at the server's machine, and is no caller of the exercise.
+        served = self._lab.exercise if instructor in self._authenticator.grants else None
+        return Control(
+            self._lab, self._authenticator, Sight(instructor, served.current() if served else None)
+        )
+
+    @property
+    def unsaved_pauses(self) -> Set[str]:
+        """The callers whose pause is not in the access file, and so ends when the server stops."""
+        return self._authenticator.unsaved_pauses
 
     def callers(self) -> list[CallerStatus]:
         """Return every caller, in the order of the access file."""
         self._authenticator.refresh()
         admitted = {caller.name: caller for caller in self._authenticator.callers}
         names = dict.fromkeys([*self._authenticator.grants, *admitted])
-        return [self._status(name, admitted.get(name)) for name in names]
+        return [self._status(name, admitted.get(name)) for name in names if self.sight.includes(name)]
 
     async def pause(self, names: Iterable[str] | None, *, by: str) -> list[str]:
         """Refuse these callers' calls, and return their names. `None` means all but the instructors."""
@@ -88,6 +105,7 @@ class Control:
         return [
             OpenSession(caller.name, server, session)
             for caller in self._authenticator.callers
+            if self.sight.includes(caller.name)
             for server, session in self._lab.catalog.sessions_of(caller.name)
         ]
 
@@ -107,34 +125,87 @@ class Control:
         """Close a session and stop its jobs. Return whether its processes are known to have ended."""
         found = self.session(caller, session_id, server)
         details = {"name": caller, "server": found.server, "session_id": session_id}
-        self._lab.recorder.event("session.end", by, details)
-        return await asyncio.shield(found.session.end(f"the instructor {by} ended it"))
+
+        async def end() -> bool:
+            with suppress(ToolError), self._lab.recorder.action("session.end", by, details, essential=True):
+                if await found.session.end(f"the instructor {by} ended it"):
+                    return True
+                raise ToolError("The session is closed, but its processes may still be running.")
+            return False
+
+        return await asyncio.shield(in_background(end()))
 
     async def approvals(self) -> list[ApprovalRequest]:
         """Return the requests that wait for a decision, oldest first."""
-        return await asyncio.to_thread(Approvals().waiting)
+        await self._finish_withdrawals()
+        return [
+            one for one in await asyncio.to_thread(Approvals().waiting) if self.sight.includes(one.caller)
+        ]
 
     async def allow(self, request_id: str, *, by: str, reason: str | None = None) -> ApprovalRequest:
         """Let a waiting call run once. No one can decide their own request."""
+        await self._require_in_sight(request_id)
         return await asyncio.to_thread(Approvals().allow, request_id, by=by, reason=reason)
 
     async def deny(self, request_id: str, *, by: str, reason: str | None = None) -> ApprovalRequest:
         """Refuse a waiting call. Its caller is told the reason."""
+        await self._require_in_sight(request_id)
         return await asyncio.to_thread(Approvals().deny, request_id, by=by, reason=reason)
 
-    async def _set_paused(self, names: Iterable[str] | None, paused: bool, by: str) -> list[str]:
-        if not (file := self._authenticator.file):
-            raise ToolError("Only the callers of an access file can be paused, and this server has none.")
-        changed = await asyncio.to_thread(set_paused, file, names, paused, by=by)
+    async def _finish_withdrawals(self) -> None:
         self._authenticator.refresh()
-        return changed
+        if withdrawals := self._authenticator.withdrawals:
+            await asyncio.wait(withdrawals)
+
+    async def _require_in_sight(self, request_id: str) -> None:
+        await self._finish_withdrawals()
+        if self.sight.is_limited and all(one.id != request_id for one in await self.approvals()):
+            raise ToolError(f"No request {request_id[:100]} of your team is waiting.")
+
+    async def _set_paused(self, names: Iterable[str] | None, paused: bool, by: str) -> list[str]:
+        authenticator = self._authenticator
+        if not (file := authenticator.file):
+            raise ToolError("Only the callers of an access file can be paused, and this server has none.")
+        chosen = self._chosen(names, paused)
+        try:
+            await asyncio.to_thread(set_paused, file, chosen, paused, by=by)
+        except UnwritableFileError:  # a full disk must not keep an instructor from stopping the class
+            if not paused and any(authenticator.grants[name].paused for name in chosen):
+                raise
+            if paused:
+                self._set_unsaved_pauses(self.unsaved_pauses | set(chosen), by)
+        authenticator.refresh()
+        if not paused:
+            self._set_unsaved_pauses(self.unsaved_pauses - set(chosen), by)
+        return chosen
+
+    def _chosen(self, names: Iterable[str] | None, paused: bool) -> list[str]:
+        """Return the callers that a pause or its end is for."""
+        self._authenticator.refresh()
+        grants = {name: one for name, one in self._authenticator.grants.items() if self.sight.includes(name)}
+        if names is None and paused:
+            return [name for name, grant in grants.items() if not grant.instructor]
+        if names is None:
+            return [name for name, grant in grants.items() if grant.paused or name in self.unsaved_pauses]
+        chosen = list(dict.fromkeys(names))
+        for name in chosen:
+            if name not in grants:
+                raise ToolError(f"There is no caller {name[:100]}.{suggestion(name, grants)}")
+        return chosen
+
+    def _set_unsaved_pauses(self, names: Set[str], by: str) -> None:
+        changed = names ^ self.unsaved_pauses
+        self._authenticator.set_unsaved_pauses(names)
+        for name in sorted(changed):
+            event = "access.pause" if name in names else "access.resume"
+            self._lab.recorder.event(event, by, {"name": name, "saved": False}, essential=True)
 
     def _status(self, name: str, caller: Caller | None) -> CallerStatus:
         grant, catalog = self._authenticator.grants.get(name), self._lab.catalog
         state: Literal["active", "paused", "expired", "misconfigured"]
         if caller is None:
             state = "expired"
-        elif grant and grant.paused:
+        elif (grant and grant.paused) or name in self.unsaved_pauses:
             state = "paused"
         else:
             state = "misconfigured" if caller.refusal else "active"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,16 +12,21 @@ from typing import Any
 from filelock import FileLock
 from pydantic import ValidationError
 
-from ..config.files import read_text
+from ..config.files import read_text, too_deep
 from ..config.problems import model_problems, syntax_problem
+from ..dispatch.approvals import Approvals
 from ..errors import ConfigError, Problem, UnusableFileError, suggestion
 from ..tool import LOCAL_CALLER
 from ..util.files import replace_file, state_folder
-from .changes import record_changes
+from .changes import recording_changes
 from .grants import FORMAT_VERSION, AccessFile, Grant, new_token, token_hash
 
 MAX_FILE_BYTES = 2**20
 _LOCK_TIMEOUT_SECONDS = 10
+
+
+class UnwritableFileError(ConfigError):
+    """The access file is unchanged, because it could not be written."""
 
 
 def read_grants(path: Path) -> dict[str, Grant]:
@@ -29,7 +35,9 @@ def read_grants(path: Path) -> dict[str, Grant]:
         document = json.loads(read_text(path, MAX_FILE_BYTES), object_pairs_hook=_reject_repeated_keys)
     except json.JSONDecodeError as error:
         raise UnusableFileError([syntax_problem(str(path), error)]) from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(str(path)) from None
+    except ValueError as error:
         raise UnusableFileError([Problem(str(path), f"{error}.")]) from None
     return _validated(path, document).callers
 
@@ -100,12 +108,15 @@ def editing(path: Path, *, create: bool = False, by: str = LOCAL_CALLER) -> Iter
             text = json.dumps(document.as_json(), indent=2) + "\n"
             if len(text) > MAX_FILE_BYTES:
                 raise ConfigError(f"{path} would be over the limit of {MAX_FILE_BYTES:,} bytes.")
-            # The record comes first, or a server could see the change and record it a second time.
-            if not _state_folder_is_another_accounts():
-                record_changes(before, document.callers, by)
-            replace_file(path, text)
+            if _state_folder_is_another_accounts():  # a running server does the rest
+                replace_file(path, text)
+                return
+            with recording_changes(before, document.callers, by):
+                replace_file(path, text)
+            for name in before.keys() - document.callers.keys():
+                Approvals().withdraw(name, None, time.time())  # no server may be running to do so
     except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise UnwritableFileError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 def _state_folder_is_another_accounts() -> bool:

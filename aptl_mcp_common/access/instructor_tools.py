@@ -47,7 +47,8 @@ def instructor_toolset(
     """Return the tools, which are offered to the callers for whose name `is_instructor` is true."""
 
     async def list_sessions(arguments: ListSessions, context: CallContext) -> Reply:
-        found = [one for one in control.sessions() if arguments.caller in (None, one.caller)]
+        sessions = control.seen_by(context.caller).sessions()
+        found = [one for one in sessions if arguments.caller in (None, one.caller)]
 
         def envelope(count: int) -> dict[str, int]:
             end = arguments.offset + count
@@ -59,7 +60,7 @@ def instructor_toolset(
     async def end_session(arguments: EndSession, context: CallContext) -> Reply:
         from ..shell.job import UNCONFIRMED  # a server without shells does not load the engine
 
-        confirmed = await control.end_session(
+        confirmed = await control.seen_by(context.caller).end_session(
             arguments.caller, arguments.session_id, arguments.server, by=context.caller
         )
         ended = {"caller": arguments.caller, "session_id": arguments.session_id}
@@ -88,8 +89,6 @@ def instructor_toolset(
         tools.append(debrief_tool(exercise, configs))
 
     def is_offered(tool: str, caller: str) -> bool:
-        # The debrief shows what the other team did, so no one on a team may read it.
-        is_withheld = tool == "debrief" and exercise and exercise.current().teams_of(caller)
-        return is_instructor(caller) and not is_withheld
+        return is_instructor(caller) and not (tool == "debrief" and control.seen_by(caller).sight.is_limited)
 
     return Toolset(tools, is_offered=is_offered, essential=("list_sessions", "end_session"))

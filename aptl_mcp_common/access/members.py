@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..config.loading import Draft
 from ..config.models import Config
@@ -23,6 +24,9 @@ from .values import (
     warn_of_unused,
 )
 
+if TYPE_CHECKING:
+    from ..exercise.tools import ServedExercise
+
 _PAUSED = "Your access is paused by the instructor. Your shells stay open. Call again later."
 _UNUSABLE_VALUES = "Your own settings on this server cannot be used. The operator finds the cause in its log."
 
@@ -38,6 +42,7 @@ class Lab:
     """The configs, under each name that an access file may use for them."""
     drafts: Mapping[str, Draft]
     """The configs that can be loaded again with other values, by `server.name`."""
+    exercise: "ServedExercise | None"
 
 
 class Member:

@@ -6,6 +6,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import anyio.from_thread
+import anyio.lowlevel
+
 from ..config.containers import Container
 from ..config.models import Config
 from ..errors import ToolError
@@ -51,18 +54,21 @@ async def wait_for_approval(
         target=target,
         arguments=arguments,
         call_id=call.call_id,
+        check_cancelled=anyio.from_thread.check_cancelled,
     )
     watch, request = FileWatch(path), None
     next_progress = time.monotonic()
     deadline = next_progress + _max_wait(entry.config, arguments)
     while True:
+        caller.refresh_rights()
+        await anyio.lowlevel.checkpoint_if_cancelled()
         check_rights()
         if watch.changed() or request is None or time.time() >= request.expires_at:
             earlier, request = request, await run_in_thread(ask)
             if request.state != "pending":
                 break
             if request.call_id == call.call_id and not (earlier and earlier.id == request.id):
-                recorder.event("approval.request", caller.name, request.summary())
+                recorder.event("approval.request", caller.name, request.summary(), essential=True)
         if time.monotonic() >= deadline:
             break
         if time.monotonic() >= next_progress:
@@ -71,7 +77,7 @@ async def wait_for_approval(
         await asyncio.sleep(_POLL_SECONDS)
 
     if request.state == "expired":
-        recorder.event("approval.expire", None, request.summary())
+        recorder.event("approval.expire", None, request.summary(), essential=True)
     if request.state != "allowed":
         raise ToolError(_refusal(request), approval=request.state, approval_id=request.id)
     check_rights()

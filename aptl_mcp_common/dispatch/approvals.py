@@ -8,7 +8,7 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -18,8 +18,9 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from ..errors import ToolError, suggestion
-from ..record.recorder import record_event
+from ..record.recorder import record_event, recorded_action
 from ..util.files import make_private_folder, replace_file, state_folder
+from ..util.logs import logger
 from ..util.times import iso
 
 LIFETIME_SECONDS = 600
@@ -95,22 +96,32 @@ class Approvals:
             raise ToolError(
                 f"This call needs approval, so its arguments may have at most {MAX_ARGUMENT_BYTES:,} bytes."
             )
-        return self.folder / f"{_digest(caller)[:16]}-{_digest(text)}.json"
+        return self.folder / f"{_prefix_of(caller)}-{_digest(text)}.json"
 
     def ask(
-        self, path: Path, *, caller: str, tool: str, target: str, arguments: Mapping[str, Any], call_id: str
+        self,
+        path: Path,
+        *,
+        caller: str,
+        tool: str,
+        target: str,
+        arguments: Mapping[str, Any],
+        call_id: str,
+        check_cancelled: Callable[[], None],
     ) -> ApprovalRequest:
         """Return the request at `path`, which is made if there is none.
 
         A request that is no longer pending is deleted, so only one call ever gets its decision.
+        `check_cancelled` raises once the caller has lost the tool, so no request is made after `withdraw`.
         """
         with self._locked():
+            now = time.time()
+            check_cancelled()
             if request := _read(path):
                 if request.state != "pending":
                     path.unlink()
                 return request
             self._make_room(path)
-            now = time.time()
             request = ApprovalRequest(
                 id=secrets.token_hex(4),
                 caller=caller,
@@ -124,6 +135,26 @@ class Approvals:
             _write(path, request)
             return request
 
+    def withdraw(self, caller: str, tools: Collection[str] | None, lost_at: float) -> None:
+        """Delete a caller's requests for tools that it has lost, decided or not. `None` is all tools."""
+        try:
+            with self._as_tool_error():
+                if not self.folder.exists():
+                    return
+            with self._locked():
+                for path in list(self.folder.glob(f"{_prefix_of(caller)}-*.json")):
+                    request = _read(path)
+                    if (
+                        request
+                        and request.requested_at <= lost_at
+                        and (tools is None or request.tool in tools)
+                    ):
+                        path.unlink()
+                        event = "approval.expire" if request.state == "expired" else "approval.withdraw"
+                        record_event(event, request.summary(), caller=None, essential=True)
+        except ToolError as error:  # the access has ended either way, so none of them can run
+            logger.error("The requests of %s stay listed until they expire. %s", caller, error)
+
     def _decide(self, request_id: str, state: State, by: str, reason: str | None) -> ApprovalRequest:
         if reason and len(reason) > MAX_REASON_LENGTH:
             raise ToolError(f"A reason may have at most {MAX_REASON_LENGTH} characters.")
@@ -135,12 +166,12 @@ class Approvals:
                 raise ToolError(f"Request {request.id} was already {request.state} by {request.decided_by}.")
             if request.caller == by:
                 raise ToolError(f"Request {request.id} is {by}'s own, so someone else must decide it.")
-            # The line comes first, so that no decision can take effect without one.
             event = "approval.allow" if state == "allowed" else "approval.deny"
-            record_event(event, {**request.summary(), "reason": reason}, caller=by)
+            details = {**request.summary(), "reason": reason}
             expires_at = time.time() + LIFETIME_SECONDS
             request = replace(request, state=state, decided_by=by, reason=reason, expires_at=expires_at)
-            _write(path, request)
+            with recorded_action(event, details, caller=by, essential=state == "denied"):
+                _write(path, request)
             return request
 
     def _find(self, request_id: str) -> tuple[Path, ApprovalRequest]:
@@ -202,6 +233,10 @@ def _read(path: Path) -> ApprovalRequest | None:
 
 def _write(path: Path, request: ApprovalRequest) -> None:
     replace_file(path, json.dumps(asdict(request)))
+
+
+def _prefix_of(caller: str) -> str:
+    return _digest(caller)[:16]
 
 
 def _digest(text: str) -> str:

@@ -1,7 +1,7 @@
 """A caller: one party that calls tools, with its rights and its limits."""
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -46,7 +46,9 @@ class Caller:
         self.is_instructor = False
         self.refusal: str | None = None
         """If set, each of its calls is refused with this message. It keeps its shells."""
-        self.pause = Pause()
+        self.refresh_rights: Callable[[], None] = lambda: None
+        """Applies any change to its rights that the server has not yet noticed, for work that waits."""
+        self.pause = Pause(lambda: self.refresh_rights())
         """Holds back the work that it has queued, while its calls are refused."""
         self.gated_tools: Set[str] = frozenset()
         """The full names of the tools that it needs approval for, beyond those that all callers do."""

@@ -9,7 +9,7 @@ from .waiting import ChangeNotifier
 class Pause:
     """Whether one caller's queued work must wait. `refresh` brings that up to date before work starts."""
 
-    def __init__(self, refresh: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, refresh: Callable[[], None]) -> None:
         self.refresh = refresh
         self.is_on = False
         self.changes = ChangeNotifier()

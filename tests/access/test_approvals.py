@@ -115,15 +115,45 @@ async def test_a_request_and_a_grant_both_expire(box, monkeypatch, allowed):
     "change", [["pause", "red-1"], ["set", "red-1", "--read-only"], ["set", "red-1", "--set", "WAIT=50000"]]
 )
 async def test_rights_are_checked_again_after_the_wait(box, change):
-    async with gated_agent(shells(box, f"${{WAIT:-{LONG_WAIT}}}")) as (lab, red):
+    async with gated_agent(shells(box, f"${{WAIT:-{LONG_WAIT}}}")) as (_, red):
         call = asyncio.create_task(red.fails("run_command", command="touch too-late"))
         request = await first_request()
         access(*change)
-        lab.control.callers()
         aptl("approvals", "allow", request["id"])
 
         assert "approval" not in await call
         assert not (box.home / "too-late").exists()
+
+
+def revoke_by_hand():
+    document = json.loads(Path("access.json").read_text())
+    del document["callers"]["red-1"]
+    saved(document, "access.json")
+
+
+@pytest.mark.parametrize(
+    "take_away",
+    [lambda: access("revoke", "red-1"), revoke_by_hand, lambda: access("set", "red-1", "--read-only")],
+)
+async def test_a_request_is_withdrawn_when_its_caller_loses_the_tool(box, take_away):
+    other_token = add("red-2", "--approve", "run_command")
+    async with gated_agent(shells(box)) as (lab, red), lab.agent(other_token) as other:
+        request_id = (await red.fails("run_command", command="true --password=hunter22"))["approval_id"]
+        await other.fails("run_command", command="true")
+        take_away()
+
+        assert [request.caller for request in await lab.control.approvals()] == ["red-2"]
+        assert "No request" in aptl("approvals", "allow", request_id, code=1).stderr
+    assert [details["id"] for *_, details in events("approval.withdraw")] == [request_id]
+
+
+async def test_a_request_is_withdrawn_while_no_server_runs(box):
+    async with gated_agent(shells(box)) as (_, red):
+        await red.fails("run_command", command="true")
+    assert waiting()
+    access("revoke", "red-1")
+
+    assert not list((state_folder() / "approvals").glob("*.json"))
 
 
 async def test_a_grant_does_not_pass_to_a_new_caller_of_the_same_name(box):
@@ -183,12 +213,13 @@ def test_a_pattern_that_gates_nothing_stops_the_server():
         Runtime(IDLE_API, approve=["api_cal"])
 
 
-def test_the_access_command_warns_of_a_pattern_that_gates_nothing(caplog):
-    add("red-1", "--approve", "run_comand,query_alerts,kali_*", server="red,wazuh")
+def test_the_access_command_refuses_a_misspelt_pattern_and_warns_of_an_unknown_one(caplog):
+    flags = ["red-1", "--server", "red,wazuh", "--approve"]
 
+    assert "Did you mean run_command?" in access("add", *flags, "run_comand", code=1).stderr
+    access("add", *flags, "query_alerts,kali_*,python_tool")
     (warning,) = caplog.messages
-    assert "run_comand" in warning
-    assert "Did you mean run_command?" in warning
+    assert "python_tool" in warning
 
 
 async def test_requests_are_private_and_bounded_for_each_caller(box):

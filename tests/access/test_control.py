@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common import ToolError
+from aptl_mcp_common import ConfigError, ToolError
 from aptl_mcp_common.access.file import read_grants
+from aptl_mcp_common.cli.access.expiry import read_expiry
 from aptl_mcp_common.util.times import parse_deadline
 from support.agent import config_with
-from support.classroom import access, add, classroom, events
+from support.classroom import access, add, classroom, events, full_access_disk, outcomes
 from support.command import saved
 from support.jobs import eventually, running, unique_sleep
 from support.shared_lab import IDLE_API, bearer
@@ -40,6 +41,24 @@ async def test_a_pause_refuses_calls_and_keeps_shells(shells):
         access("resume", "red-1")
 
         assert (await red.ok("session_command", session_id="s", command="echo $kept"))["output"] == "yes\n"
+
+
+async def test_a_queued_command_waits_while_its_caller_is_paused(box, shells):
+    token, go, marker = add("red-1"), box.home / "go", box.home / "queued-ran"
+    async with classroom(shells) as lab, lab.agent(token) as red:
+        await red.ok("background_session", session_id="s")
+        await red.ok("session_command", session_id="s", command=f"until [ -e {go} ]; do sleep 0.01; done")
+        await red.ok("session_command", session_id="s", command=f"touch {marker}")
+        (found,) = lab.control.sessions()
+        await eventually(lambda: found.session.running)
+        access("pause", "red-1")
+        go.touch()
+        await eventually(lambda: len(found.session.jobs) < 2)
+        await asyncio.sleep(0.3)  # there is no event for a command that does not start
+
+        assert not marker.exists()
+        access("resume", "red-1")
+        await eventually(marker.exists)
 
 
 async def test_a_pause_does_not_count_as_idle_time(shells):
@@ -121,6 +140,19 @@ async def test_each_change_is_one_line_in_the_record_whoever_made_it():
     ]
 
 
+async def test_a_change_that_fails_is_recorded_as_failed_and_a_later_edit_by_hand_is_recorded(monkeypatch):
+    add("red-1"), add("red-2")
+    async with classroom(IDLE_API) as lab:
+        with full_access_disk(monkeypatch):
+            access("revoke", "red-1", code=1)
+        document = stored()
+        del document["callers"]["red-1"]
+        saved(document, "access.json")
+        lab.control.callers()
+
+    assert outcomes("access.revoke") == [("local", "failed"), (None, "ok")]
+
+
 def test_a_revocation_works_when_it_cannot_be_recorded(monkeypatch):
     add("red-1")
     monkeypatch.setenv("APTL_STATE_DIR", str(saved(b"", "a-file").absolute()))
@@ -155,7 +187,9 @@ def test_a_file_is_of_format_2_only_while_it_uses_something_new(change, undo):
         (["pause", "red-1", "red1"], "Did you mean red-1?"),
         (["set", "red-1"], "what to change"),
         (["set", "red-1", "--expires", "2020-01-01"], "already passed"),
-        (["set", "red-1", "--expires", "01/02/2040"], "give a duration"),
+        (["set", "red-1", "--expires", "01/02/2040"], "Write 2040-01-02 or 2040-02-01"),
+        (["set", "red-1", "--server", "wazhu"], "Did you mean wazuh?"),
+        (["set", "red-1", "--server", "red", "--tool", "run_comand"], "Did you mean run_command?"),
         (["add", "red-2"], "--server"),
     ],
 )
@@ -175,6 +209,40 @@ def test_an_expiry_is_a_duration_the_end_of_a_day_or_a_time(typed, later):
     now = datetime(2031, 1, 31, 12, tzinfo=UTC)
 
     assert parse_deadline(typed, now) == now + timedelta(hours=later)
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        *((day, "2031-03-18T00:00Z") for day in ["17/03/2031", "3/17/2031", "17.03.2031", "2031/03/17"]),
+        *((day, "2031-03-18T00:00Z") for day in ["17 Mar 2031", "March 17th, 2031", "17-Mar-31", "3/17/31"]),
+        ("2031/03/04", "2031-03-05T00:00Z"),
+        ("2031-3-4", "2031-03-05T00:00Z"),
+        ("4 March 2031", "2031-03-05T00:00Z"),
+        ("05/05/2031", "2031-05-06T00:00Z"),
+        ("3/17/2031 5:30 PM", "2031-03-17T17:30Z"),
+        ("17.03.2031 17:00 UTC+2", "2031-03-17T15:00Z"),
+    ],
+)
+def test_an_expiry_is_read_in_any_form_that_has_one_meaning(typed, expected):
+    assert read_expiry(typed, datetime(2027, 1, 1, tzinfo=UTC)) == datetime.fromisoformat(expected)
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("03/04/2031", "ambiguous"),
+        ("28/03/31", "ambiguous"),
+        ("17 March", "give a duration"),
+        ("March 2031", "give a duration"),
+        ("31/02/2031", "give a duration"),
+        ("47924", "give a duration"),
+        ("17 Mar 2031 17:00 CST", "as an offset"),
+    ],
+)
+def test_an_expiry_is_never_guessed(typed, cause):
+    with pytest.raises(ConfigError, match=cause):
+        read_expiry(typed, datetime(2027, 1, 1, tzinfo=UTC))
 
 
 async def test_only_an_instructor_sees_and_ends_the_sessions_of_others(shells):

@@ -1,8 +1,9 @@
 """An HTTP server in this process, with an access file that the test edits as an instructor would."""
 
 import asyncio
+import errno
 import json
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from aptl_mcp_common import Runtime
@@ -29,6 +30,24 @@ def events(pattern):
     return [
         (line["event"], line["caller"], line["arguments"]) for line in sorted(lines, key=lambda x: x["time"])
     ]
+
+
+def outcomes(event):
+    """Return the author and the outcome of each line of that event."""
+    lines = sorted((line for line in recorded() if line.get("event") == event), key=lambda line: line["time"])
+    return [(line["caller"], line["outcome"]) for line in lines]
+
+
+@contextmanager
+def full_access_disk(monkeypatch):
+    """Make writes of the access file fail, as if it alone were on a full disk."""
+
+    def fail(path, text):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("aptl_mcp_common.access.file.replace_file", fail)
+        yield
 
 
 def waiting():

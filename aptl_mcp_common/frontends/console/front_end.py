@@ -147,7 +147,7 @@ class ConsoleFrontEnd(FrontEnd):
 
     def _log_out(self, visit: Visit, request: Request) -> Response:
         self._logins.end(visit.login)
-        visit.record("console.logout")
+        visit.record("console.logout", essential=True)
         response = RedirectResponse(url("/login"), 303)
         set_cookie(response, request, None)
         return response
@@ -169,11 +169,8 @@ class ConsoleFrontEnd(FrontEnd):
         if not (caller and Login(caller).is_valid):
             self.gate.record_refusal(refusal, caller, request)
             return self._login_page(destination, refusal.status, refusal.reason)
-        try:
-            address = request.client.host if request.client else None
-            self.runtime.recorder.event("console.login", caller.name, {"from": address})
-        except AptlError as error:
-            raise RequestRefusedError(503, str(error)) from None
+        address = request.client.host if request.client else None
+        self.runtime.recorder.event("console.login", caller.name, {"from": address}, essential=True)
         response = RedirectResponse(destination, 303)
         set_cookie(response, request, self._logins.start(caller))
         return response

@@ -8,13 +8,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from ...access.sight import Sight
 from ...errors import ToolError
 from ...record.reading import lines_from_end
 from ...shell.output.emulator import Emulator
+from ...util.lines import LimitError, numbered_lines
 from .screens import changed_rows, shown_rows
 
+NO_SUCH_RECORDING = "There is no such recording in the state folder."
+MAX_FILE_BYTES = 2**30
+MAX_LINE_BYTES = 4 * 2**20
 MAX_FRAMES = 400
 """The most frames in one reply. The player asks for the next ones as it goes."""
 _FRAME_SECONDS = 0.04
@@ -38,10 +43,12 @@ class Recording:
     rows: int
 
 
-def list_recordings(state: Path, text: str, offset: int, limit: int) -> list[Recording]:
+def list_recordings(state: Path, sight: Sight, text: str, offset: int, limit: int) -> list[Recording]:
     """Return a page of the recordings whose name holds `text`, newest first. Damaged ones are left out."""
     paths = [
-        path for path in state.glob("casts/*/*.cast") if text in f"{path.parent.name}/{path.name}".lower()
+        path
+        for path in state.glob("casts/*/*.cast")
+        if text in f"{path.parent.name}/{path.name}".lower() and sight.includes(path.parent.name)
     ]
     found: list[Recording] = []
     for path in sorted(paths, key=lambda path: path.name, reverse=True)[offset:]:
@@ -58,6 +65,8 @@ def describe(state: Path, name: str) -> Recording:
         path = (state / name).resolve()
         if path.suffix != ".cast" or not path.is_relative_to((state / "casts").resolve()):
             raise FileNotFoundError
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise LimitError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
         with path.open("rb") as file:
             header = json.loads(file.readline(2**16))
         if not (0 < header["width"] <= _MAX_SIDE and 0 < header["height"] <= _MAX_SIDE):
@@ -72,8 +81,10 @@ def describe(state: Path, name: str) -> Recording:
             rows=int(header["height"]),
         )
     except OSError:
-        raise ToolError("There is no such recording in the state folder.") from None
-    except (ValueError, LookupError, TypeError, OverflowError):
+        raise ToolError(NO_SUCH_RECORDING) from None
+    except LimitError as error:
+        raise _past_a_limit(error) from None
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         raise ToolError("This file is not an asciicast v2 recording, or its first line is damaged.") from None
 
 
@@ -98,7 +109,7 @@ def frames_from(state: Path, name: str, start: float, limit: int = MAX_FRAMES) -
         frames.append((time, changed_rows(before, rows)))
 
     with (state / name).open("rb") as file:
-        for event_time, line in _events_for(start, _timed(file)):
+        for event_time, line in _events_for(start, _timed(_lines(file))):
             if event_time > frame_end:
                 add_frame()
                 if has_more := len(frames) >= limit or size > _MAX_BYTES_PER_REPLY:
@@ -110,6 +121,17 @@ def frames_from(state: Path, name: str, start: float, limit: int = MAX_FRAMES) -
         else:
             add_frame()
     return {"frames": frames, "has_more": has_more, "seconds": recording.seconds}
+
+
+def _lines(file: IO[bytes]) -> Iterator[bytes]:
+    try:
+        yield from (line for _, line in numbered_lines(file, MAX_LINE_BYTES))
+    except LimitError as error:
+        raise _past_a_limit(error) from None
+
+
+def _past_a_limit(error: LimitError) -> ToolError:
+    return ToolError(f"This recording cannot be played: {error}.")
 
 
 def _timed(lines: Iterator[bytes]) -> Iterator[tuple[float, bytes]]:
@@ -135,7 +157,7 @@ def _events_for(start: float, events: Iterator[tuple[float, bytes]]) -> Iterator
 
 
 def _draw(emulator: Emulator, line: bytes) -> None:
-    with suppress(ValueError):  # the last line may still be being written
+    with suppress(ValueError, RecursionError):  # the last line may still be being written
         match json.loads(line):
             case [_, "o", str(text)]:
                 output = bytearray(text.encode(errors="replace"))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -97,6 +97,15 @@ class Visit:
     def name(self) -> str:
         return self.login.caller.name
 
+    @property
+    def control(self) -> Control:
+        """The callers, sessions and approvals that this instructor may see. Its `sight` is for the rest."""
+        return self.console.control.seen_by(self.name)
+
+    async def waiting_approvals(self) -> list[ApprovalRequest]:
+        waiting, sight = await self.console.waiting_approvals(), self.control.sight
+        return [request for request in waiting if sight.includes(request.caller)]
+
     def required(self, key: str) -> str:
         if key not in self.values:
             raise ToolError(f"The request lacks its {key}. Go back, reload the page and try again.")
@@ -113,9 +122,13 @@ class Visit:
         """Return this view's URL with some fields changed. `None` removes one."""
         return url(path or self.path, **{**self.values, **values})
 
-    def record(self, event: str, **details: object) -> None:
-        """Record an action under the instructor's name. Raise `ToolError` if that fails."""
-        self.console.runtime.recorder.event(event, self.name, details)
+    def record(self, event: str, *, essential: bool = False, **details: object) -> None:
+        """Record what the instructor has done. If that fails, raise `ToolError`, unless it is essential."""
+        self.console.runtime.recorder.event(event, self.name, details, essential=essential)
+
+    def recording(self, event: str, **details: object) -> AbstractContextManager[None]:
+        """Record what the instructor does in the `with` block, and whether it works."""
+        return self.console.runtime.recorder.action(event, self.name, details)
 
 
 def url(path: str, /, **values: object) -> str:

@@ -1,6 +1,7 @@
 """The HTTP server, which shares one runtime among many callers."""
 
 import asyncio
+import shlex
 import socket
 import ssl
 import sys
@@ -77,9 +78,7 @@ class HttpServer:
         self._tls = _tls_context(settings.tls_cert, settings.tls_key)
         if not (self._tls or settings.protected_network):
             self._addresses.require_loopback()
-        token = settings.token
-        if token is None:
-            token = command_variables(runtime.env_file).get(settings.token_variable)
+        token = _token_from_variables(runtime, settings) if settings.token is None else settings.token
         if token:
             runtime.secrets.add(token.strip())
         lab = Lab(
@@ -88,6 +87,7 @@ class HttpServer:
             secrets=runtime.secrets,
             servers=runtime.configs_by_name() if settings.access_file else {},
             drafts=runtime.drafts,
+            exercise=runtime.exercise,
         )
         self._authenticator = Authenticator(
             lab,
@@ -193,6 +193,16 @@ class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # uvicorn's own signal handlers would end the process before the runtime is closed
+
+
+def _token_from_variables(runtime: Runtime, settings: HttpSettings) -> str | None:
+    variables, name = command_variables(runtime.env_file), settings.token_variable
+    if settings.access_file and variables.get(name) and (file := variables.found_in(name)):
+        raise ConfigError(
+            f"{file} sets {name}, which would admit a caller that the access file does not list. If the "
+            f"file is your own, name it: --env-file {shlex.quote(str(file))}"
+        )
+    return variables.get(name)
 
 
 def _tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:

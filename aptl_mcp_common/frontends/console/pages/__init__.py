@@ -65,7 +65,7 @@ def pages_of(console: Console) -> dict[str, Page]:
 async def frame_context(visit: Visit) -> dict[str, Any]:
     """Return what every page shows around its content."""
     try:
-        waiting = len(await visit.console.waiting_approvals())
+        waiting = len(await visit.waiting_approvals())
     except AptlError:  # the Approvals page gives the reason, and the other pages still work
         waiting = 0
     menu = {path: page.label for path, page in pages_of(visit.console).items() if page.label}

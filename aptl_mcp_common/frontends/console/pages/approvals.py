@@ -16,7 +16,7 @@ _MAX_LISTED_CHARACTERS = 4000
 
 async def load(visit: Visit) -> dict[str, Any]:
     """List the waiting calls. A long one is never cut short: it can be allowed only on a page of its own."""
-    waiting = await visit.console.waiting_approvals()
+    waiting = await visit.waiting_approvals()
     chosen = visit.values.get("id")
     requests = [one for one in waiting if chosen in (None, one.id)][:MAX_LISTED]
     arguments = {one.id: visit.memory.get(one.id) for one in requests}
@@ -38,13 +38,13 @@ async def load(visit: Visit) -> dict[str, Any]:
 
 
 async def allow(visit: Visit) -> str:
-    control, reason = visit.console.control, visit.values.get("reason")
+    control, reason = visit.control, visit.values.get("reason")
     request = await control.allow(visit.required("id"), by=visit.name, reason=reason)
     return f"Allowed {request.tool} for {request.caller}, once."
 
 
 async def deny(visit: Visit) -> str:
-    control, reason = visit.console.control, visit.values.get("reason")
+    control, reason = visit.control, visit.values.get("reason")
     request = await control.deny(visit.required("id"), by=visit.name, reason=reason)
     return f"Denied {request.tool} for {request.caller}."
 

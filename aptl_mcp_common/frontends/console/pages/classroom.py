@@ -12,7 +12,7 @@ MAX_WATCHED = 60
 
 
 async def load_class(visit: Visit) -> dict[str, Any]:
-    control, exercise = visit.console.control, visit.console.runtime.exercise
+    control, exercise = visit.control, visit.console.runtime.exercise
     callers = sorted(control.callers(), key=lambda caller: caller.is_instructor)
     teams = {caller.name: exercise.team_of(caller.name) if exercise else None for caller in callers}
     text, team = visit.values.get("q", "").lower(), visit.values.get("team")
@@ -27,7 +27,7 @@ async def load_class(visit: Visit) -> dict[str, Any]:
 
 async def load_sessions(visit: Visit) -> dict[str, Any]:
     console, values = visit.console, visit.values
-    everyone = console.control.sessions()
+    everyone = visit.control.sessions()
     chosen = [
         one
         for one in everyone
@@ -36,7 +36,9 @@ async def load_sessions(visit: Visit) -> dict[str, Any]:
         and values.get("session") in (None, one.session.id)
     ]
     if not visit.is_stream:
-        visit.record("console.watch", name=values.get("caller"), session_id=values.get("session"))
+        visit.record(
+            "console.watch", essential=True, name=values.get("caller"), session_id=values.get("session")
+        )
     shown = {_element_id(one): one for one in chosen[:MAX_WATCHED]}
     screens = {key: await console.screens.watch(one.session) for key, one in shown.items()}
     callers = list(dict.fromkeys(one.caller for one in everyone))
@@ -53,19 +55,20 @@ async def load_sessions(visit: Visit) -> dict[str, Any]:
 
 
 async def pause(visit: Visit) -> str:
-    names = await visit.console.control.pause(_names(visit), by=visit.name)
-    return f"Paused {_listed(names)}. Shells stay open, and running commands go on."
+    names = await visit.control.pause(_names(visit), by=visit.name)
+    message = f"Paused {_listed(names)}. Shells stay open, running commands go on, and queued ones wait."
+    if not visit.control.unsaved_pauses.isdisjoint(names):
+        message += " The access file cannot be written, so this lasts until you resume here, or a restart."
+    return message
 
 
 async def resume(visit: Visit) -> str:
-    return f"Resumed {_listed(await visit.console.control.resume(_names(visit), by=visit.name))}."
+    return f"Resumed {_listed(await visit.control.resume(_names(visit), by=visit.name))}."
 
 
 async def end_session(visit: Visit) -> str:
     caller, session = visit.required("caller"), visit.required("session")
-    if not await visit.console.control.end_session(
-        caller, session, visit.values.get("server"), by=visit.name
-    ):
+    if not await visit.control.end_session(caller, session, visit.values.get("server"), by=visit.name):
         raise ToolError(f"Session {session} of {caller} is closed, but its processes may still be running.")
     return f"Ended session {session} of {caller}."
 

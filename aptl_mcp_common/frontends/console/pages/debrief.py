@@ -18,6 +18,7 @@ _CHART_WIDTH, _CHART_HEIGHT = 600, 150
 
 
 async def load(visit: Visit) -> dict[str, Any]:
+    visit.control.sight.require_both_teams()
     served, debriefs, view = visit.console.runtime.exercise, visit.console.debriefs, None
     if served and debriefs.has_sources:
         values = visit.values
@@ -36,6 +37,7 @@ async def load(visit: Visit) -> dict[str, Any]:
 
 
 async def download(visit: Visit) -> Response:
+    visit.control.sight.require_both_teams()
     kind, served = visit.values.get("format", "html"), visit.console.runtime.exercise
     if kind not in DOWNLOADS:
         raise ToolError(f"format must be one of: {', '.join(DOWNLOADS)}.")
@@ -47,6 +49,7 @@ async def download(visit: Visit) -> Response:
 
 
 async def overrule(visit: Visit) -> str:
+    visit.control.sight.require_both_teams()
     if not (served := visit.console.runtime.exercise):
         raise ToolError("This console has no exercise. Start it with --exercise.")
     call_id, note, decision = visit.required("call_id"), visit.values.get("note", ""), None
@@ -54,8 +57,10 @@ async def overrule(visit: Visit) -> str:
         if (verdict := visit.required("verdict")) not in get_args(Verdict):
             raise ToolError(f"verdict must be one of: {', '.join(get_args(Verdict))}.")
         decision = Overrule(verdict=cast(Verdict, verdict), note=note, by=visit.name)
-    visit.record("debrief.overrule", call_id=call_id, verdict=decision and decision.verdict, note=note)
-    await asyncio.to_thread(write_overrule, served.path, call_id, decision)
+    with visit.recording(
+        "debrief.overrule", call_id=call_id, verdict=decision and decision.verdict, note=note
+    ):
+        await asyncio.to_thread(write_overrule, served.path, call_id, decision)
     return "The verdict is overruled." if decision else "The overrule is withdrawn."
 
 

@@ -4,13 +4,14 @@ import asyncio
 import re
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args
 
 from starlette.responses import Response
 
+from ....access.sight import Sight
 from ....errors import ToolError
 from ....record import formats
 from ....record.calls import Outcome
@@ -24,6 +25,16 @@ PAGE_ROWS = 100
 MAX_EXPORTED_CALLS = 100_000
 FILTERS = ("q", "caller", "tool", "server", "session", "outcome", "since", "until")
 _REST_PER_SECOND_OF_WORK = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FilterInSight(Filter):
+    """A filter that also leaves out the calls that an instructor may not see."""
+
+    sight: Sight
+
+    def matches(self, line: Line, time: datetime) -> bool:
+        return super().matches(line, time) and self.sight.includes(line.get("caller"))
 
 
 async def load(visit: Visit) -> dict[str, Any]:
@@ -46,7 +57,7 @@ async def load_call(visit: Visit) -> dict[str, Any]:
     calls = visit.memory.get("calls")
     if not calls or calls[0].get("outcome") in ("started", "running"):
         calls = await _followed(visit, Search(filter=Filter(), limit=1, call_id=visit.required("id")))
-    if not calls:
+    if not (calls and visit.control.sight.includes(calls[0].get("caller"))):
         raise ToolError("The record has no call with this id. Look for it in the timeline.")
     return {"call": calls[0], "version": calls}
 
@@ -54,7 +65,8 @@ async def load_call(visit: Visit) -> dict[str, Any]:
 async def export(visit: Visit) -> Response:
     search = replace(_search(visit, MAX_EXPORTED_CALLS + 1), before=None)
     body = await in_worker("reports", _csv, visit.console.record, search)
-    visit.record("console.export", **{key: visit.values[key] for key in FILTERS if key in visit.values})
+    filters: dict[str, Any] = {key: visit.values[key] for key in FILTERS if key in visit.values}
+    visit.record("console.export", **filters)
     headers = {"content-disposition": 'attachment; filename="timeline.csv"'}
     return Response(body, media_type="text/csv", headers=headers)
 
@@ -86,7 +98,8 @@ def _search(visit: Visit, limit: int) -> Search:
     since, until = _time(visit, "since"), _time(visit, "until")
     if since and until and since >= until:
         raise ToolError("From must be earlier than Until, as in From 2h and Until 1h.")
-    call_filter = Filter(
+    call_filter = _FilterInSight(
+        sight=visit.control.sight,
         since=since,
         until=until,
         callers=listed("caller"),
