@@ -105,6 +105,25 @@ def test_the_rendered_config_and_flags_start_a_server_that_answers_to_its_servic
         assert lab.get(container["readinessProbe"]["httpGet"]["path"]).status_code == 200
 
 
+@pytest.mark.parametrize("release", ["1lab", "lab.v2", "7", "a" * 29 + ".b", "9." + "a" * 51])
+def test_any_release_name_gives_names_that_a_cluster_takes(release):
+    result = helm({**AUTH, "servers": {"a" * 20: {"config": IDLE_API}}}, "template", release)
+    names = [one["metadata"]["name"] for one in yaml.safe_load_all(result.stdout) if one["kind"] == "Service"]
+
+    assert len(names) == 3
+    # A StatefulSet's name has the same rule, but must leave 11 of the 63 characters for a suffix.
+    assert all(re.fullmatch("[a-z][-a-z0-9]{0,50}[a-z0-9]", name) for name in names)
+
+
+def test_every_server_of_the_chart_and_of_compose_states_that_its_network_is_protected():
+    objects = rendered({**AUTH, "servers": {"ask": {"chat": {}}}})
+    services = yaml.safe_load((PROJECT / "deploy/compose.yml").read_text())["services"]
+    commands = [pod_of(objects, name)["containers"][0]["args"] for name in ("red", "ask")]
+
+    for name, *words in (*commands, services["mcp"]["command"], services["chat"]["command"]):
+        assert main.commands[name].make_context(name, words).params["protected_network"]
+
+
 def test_the_image_and_compose_agree_with_the_program():
     service = yaml.safe_load((PROJECT / "deploy/compose.yml").read_text())["services"]["mcp"]
     name, *words = service["command"]

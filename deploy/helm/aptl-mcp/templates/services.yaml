@@ -36,5 +36,14 @@ spec:
               service:
                 name: {{ include "aptl.name" $this }}
                 port: {name: http}
+          {{- if not (hasKey $server "chat") }}
+          # After a 401, an MCP client tries OAuth here, and learns that its token is wrong.
+          - path: /register
+            pathType: Exact
+            backend:
+              service:
+                name: {{ include "aptl.name" $this }}
+                port: {name: http}
+          {{- end }}
 {{- end }}
 {{- end }}
