@@ -21,6 +21,8 @@ MAX_ARGUMENT_BYTES = 64_000
 """The record is ASCII, so a character of another script takes 6 bytes there, and an emoji 12."""
 MAX_SECRET_LENGTH = 8192
 """Part of a secret cannot be recognised, so this many characters beyond each cut are searched too."""
+MAX_CHARACTERS_ON_LOOP = 2**13
+"""More text than this is searched in a worker."""
 
 _MAX_CHARACTERS_SEARCHED = 150_000
 _MAX_EMBEDDED_DEPTH = 4  # how many levels of JSON inside a JSON string are parsed
@@ -43,7 +45,7 @@ def argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 async def bounded_argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Do what `argument_fields` does, in a worker if the arguments are large."""
-    if is_within(arguments, values=500, characters=2**14):
+    if is_within(arguments, values=500, characters=MAX_CHARACTERS_ON_LOOP):
         return await run_on_loop(argument_fields, arguments)
     try:
         return await run_in_worker(argument_fields, arguments, lane="quick")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from .logins import PROGRAMS, login_passwords, program_name
-from .named import NAME_HINTS, values_after, values_within
+from .logins import PROGRAMS, login_passwords, may_hold_a_login, program_name
+from .named import HINT, NAME_IN_USE, values_after, values_within
 from .secrets import REDACTED, TOKEN_PREFIX, redact
 from .urls import unquoted_url_credentials, url_credentials
 from .words import Command, Span, Word, commands_in
@@ -12,6 +12,7 @@ from .words import Command, Span, Word, commands_in
 MAX_DEPTH = 6
 """How many times a quoted word is read as a text of its own, as in `ssh HOST "sh -c '…'"`."""
 
+_SHORTEST_LOGIN = len("pw=x")
 _PEM_LINES = r"[A-Za-z0-9+/]{64,76}(?:\r?\n[A-Za-z0-9+/=]{64,76})*(?:\r?\n[A-Za-z0-9+/=]+(?=\r?\n-----END))?"
 _COOKIE = r"""[\w.-]{1,100}=[^\s"'`$;&|<>()\\]*+"""
 _ISSUED_TOKEN = r"(?:gh[opsu]_|github_pat_|glpat-|xox[abp]-|sk-(?:ant|proj)-|[sr]k_live_)[\w-]{20,}+"
@@ -22,9 +23,6 @@ _BY_FORM = re.compile(
     r"|<(?i:password|passwd|secret|token|api_?key)>([^<>\s;&|`$]++)</"
 )
 _FORM_HINT = re.compile(rf"private key|{TOKEN_PREFIX}|gh[opsu]_|_pat_|glpat-|xox|sk-|k_live_|cookie:|</")
-# A name is followed by a separator, or is an option or a keyword that is followed by another word.
-_NAME_IN_USE = re.compile(rf"""(?:{NAME_HINTS})[\w\]"'\\-]{{0,100}}+(?:[=:]|\s++\S)""")
-_POSSIBLE_PROGRAM = re.compile(r"impacket|[\w-]++")
 _SEARCH_PROGRAMS = frozenset(
     ["grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "findstr", "select-string", "sls"]
 )
@@ -71,28 +69,39 @@ def _merged_spans(text: str) -> list[Span]:
 
 def _may_hold_a_credential(lowered: str) -> bool:
     """Tell whether a text is worth splitting into words. Most are not."""
-    if _NAME_IN_USE.search(lowered) or ("@" in lowered and "://" in lowered):
-        return True
-    return not PROGRAMS.isdisjoint(_POSSIBLE_PROGRAM.findall(lowered))
+    return bool(NAME_IN_USE.search(lowered)) or _has_url_login(lowered) or may_hold_a_login(lowered)
+
+
+def _has_url_login(text: str) -> bool:
+    return "@" in text and "://" in text
 
 
 def _spans_in(text: str, depth: int = 0, *, is_a_search: bool = False) -> Iterator[Span]:
     """Yield the span of each credential. In what `grep` and its like are given, a name is only a pattern."""
-    has_url = "@" in text and "://" in text
-    if has_url:
+    if _has_url_login(text):
         yield from unquoted_url_credentials(text)
     for command in commands_in(text):
         names = list(map(program_name, command.words))
         searches = is_a_search or not _SEARCH_PROGRAMS.isdisjoint(names)
-        yield from login_passwords(command, names)
-        if not searches:
+        if not PROGRAMS.isdisjoint(names):
+            yield from login_passwords(command, names)
+        if len(names) > 1 and not searches:
             yield from values_after(command.words)
-        for word, before, is_script in _each_word(command, names):
-            if not is_script:
-                yield from values_within(word, before, text)
-                if has_url and not re.search(r"\s", word.text):
+        for word, before, may_be_run in _each_word(command, names):
+            if len(lowered := word.text.lower()) < _SHORTEST_LOGIN:
+                continue
+            has_syntax = word.syntax_start is not None
+            if not (may_be_run and has_syntax):
+                if HINT.search(lowered):
+                    yield from values_within(word, before)
+                if _has_url_login(lowered) and not re.search(r"\s", lowered):
                     yield from (word.typed_span(*span) for span in url_credentials(word.text))
-            if depth < MAX_DEPTH and word.has_syntax and _is_worth_reading_again(word, text):
+            if (
+                has_syntax
+                and depth < MAX_DEPTH
+                and word.length < len(text)
+                and _may_hold_a_credential(lowered)
+            ):
                 inner = _spans_in(word.text, depth + 1, is_a_search=searches)
                 yield from (word.typed_span(*span) for span in inner)
 
@@ -102,14 +111,10 @@ def _each_word(command: Command, names: Sequence[str]) -> Iterator[tuple[Word, W
     before, has_shell, has_eval = None, False, False
     for word, name in zip(command.words, names, strict=True):
         follows_c = has_shell and before and before.text.startswith("-") and before.text.endswith("c")
-        yield word, before, bool(has_eval or follows_c) and word.has_syntax
+        yield word, before, bool(has_eval or follows_c)
         before, has_shell, has_eval = word, has_shell or name in _SHELLS, has_eval or name == "eval"
     for word in (*command.input, *command.others):
         yield word, None, False
-
-
-def _is_worth_reading_again(word: Word, text: str) -> bool:
-    return word.length < len(text) and _may_hold_a_credential(word.text.lower())
 
 
 def _is_in_a_passwords_place(word: re.Match[str]) -> bool:

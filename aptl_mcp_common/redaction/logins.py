@@ -16,6 +16,7 @@ _Rule = Callable[[Sequence[Word]], Iterator[Span]]
 _MAX_PROGRAMS = 6
 """How many known programs are looked for in one command, as in `sshpass … ssh HOST sudo mysql …`."""
 _SCANNERS = ("nmap", "masscan")
+_RUN_A_PROGRAM = ("sudo", "ssh", "sshpass", "docker", "podman", "kubectl", "chroot")
 _TAKES_A_HOST = ("ssh", "--name")
 """A lab's hosts and containers often have a program's name, as in `ssh mysql -p2222`."""
 
@@ -112,11 +113,6 @@ def _key_as_user(words: Sequence[Word]) -> Iterator[Span]:
             yield value_span(word, 0, word.length - 1)
 
 
-def _registry_login(words: Sequence[Word]) -> Iterator[Span]:
-    if any(word.text == "login" for word in words[:2]):
-        yield from _Option("-p")(words)
-
-
 _USER = "[^:]*+:"
 _COOKIES = "(?=[^=]*+=)"  # without `=`, the value is a file
 _SAMBA_LOGIN = _letter("U", "user", after="[^%]*+%")
@@ -141,10 +137,9 @@ _RULES: list[tuple[str, _Rule]] = [
     (
         "hydra medusa nxc netexec crackmapexec cme evil-winrm smbmap enum4linux enum4linux-ng "
         "bloodhound-python certipy certipy-ad rdesktop mongo mongosh mongodump mongorestore useradd usermod "
-        "cqlsh psexec psexec64 ldapdomaindump",
+        "cqlsh psexec psexec64 ldapdomaindump login",
         _Option("-p"),
     ),
-    ("docker podman helm skopeo az oc", _registry_login),
     ("nxc netexec crackmapexec cme evil-winrm", _Option(r"-H\Z|--hash(?:=|\Z)")),
     (
         "mysql mysqldump mysqladmin mysqlimport mysqlshow mysqlcheck mariadb mariadb-dump mariadb-admin "
@@ -166,6 +161,7 @@ _RULES: list[tuple[str, _Rule]] = [
     ("xfreerdp xfreerdp3 wfreerdp cmdkey", _Option("(?i)/p(?:ass|th)?:", is_attached=True)),
     ("htpasswd", _operand(3, flag="-[a-zA-Z]*b[a-zA-Z]*")),
     ("htpasswd", _operand(2, flag="-(?=[a-zA-Z]*n)[a-zA-Z]*b[a-zA-Z]*")),
+    ("vault", _operand(1, after="login|unseal")),
     ("wpa_passphrase", _operand(2)),
     ("rabbitmqctl", _operand(2, after="add_user|change_password")),
     ("net", _net),
@@ -193,14 +189,23 @@ for _names, _rule in _RULES:
 
 PROGRAMS = frozenset([*_RULES_OF, *_READ_A_PASSWORD])
 """The names of the known programs, in lower case and without an ending."""
+_TAKE_ARGUMENTS = frozenset(_RULES_OF)
+_POSSIBLE_PROGRAM = re.compile(r"(?<![\w-])(?:impacket|[\w-]++(?![:/]))")
+
+
+def may_hold_a_login(lowered: str) -> bool:
+    """Tell quickly whether a text, in lower case, may give a password to a known program."""
+    has_input = "<<" in lowered or ("|" in lowered and ("echo" in lowered or "printf" in lowered))
+    return not (PROGRAMS if has_input else _TAKE_ARGUMENTS).isdisjoint(_POSSIBLE_PROGRAM.findall(lowered))
 
 
 def program_name(word: Word) -> str:
     """Return the program that a word would start, as `PROGRAMS` spells it."""
-    name = word.text[-80:].lower().replace("\\", "/")
-    if "://" in name:
+    if (name := word.text[-80:].lower()).isalnum() or "://" in name:
+        return name
+    if "etc/" in name:  # as in `tee -a /etc/passwd`
         return ""
-    name = name.rpartition("/")[2].removesuffix(".exe").removesuffix(".py")
+    name = name.replace("\\", "/").rpartition("/")[2].removesuffix(".exe").removesuffix(".py")
     return "impacket" if name.startswith("impacket-") else name
 
 
@@ -218,16 +223,15 @@ def login_passwords(command: Command, names: Sequence[str]) -> Iterator[Span]:
             arguments = command.words[index + 1 :]
             for rule in _RULES_OF.get(name, ()):
                 yield from rule(arguments)
-            if _reads_a_password(name, command.words[index], arguments):
+            if _reads_a_password(name, arguments, is_run=not index or names[0] in _RUN_A_PROGRAM):
                 yield from _passwords_in_input(name, command)
 
 
-def _reads_a_password(name: str, program: Word, arguments: Sequence[Word]) -> bool:
-    if (option := _READ_A_PASSWORD.get(name)) is None or "etc/" in program.text:
-        return False
-    return not option or any(
-        re.fullmatch(option, word.text) for word in arguments[: 4 if name == "sudo" else 9]
-    )
+def _reads_a_password(name: str, arguments: Sequence[Word], *, is_run: bool) -> bool:
+    """Tell whether a program reads a password. With no option to show it, the word could be a file's name."""
+    if not (option := _READ_A_PASSWORD.get(name)):
+        return is_run and option is not None
+    return any(re.fullmatch(option, word.text) for word in arguments[: 4 if name == "sudo" else 9])
 
 
 def _passwords_in_input(name: str, command: Command) -> Iterator[Span]:

@@ -7,12 +7,16 @@ from .names import CREDENTIAL_WORDS, is_credential_name, is_key_name
 from .values import SCHEME, value_span
 from .words import Span, Word
 
-NAME_HINTS = "pass|pw|secret|token|credential|cookie|auth|jwt|key|bearer|identified|sess|psk|_pat"
-"""A regular expression that matches within each name that this module looks for, in lower case."""
+_HINTS = r"pass|pw|secret|token|credential|cookie|auth|jwt|key|bearer|identified|sess|psk|_pat|si[dg]\b"
+HINT = re.compile(_HINTS)
+"""Matches within each name that this module looks for, in lower case."""
+_BEFORE_A_SEPARATOR = r"""[\w\]"'\\+-]{0,100}+\s*+[=:]"""
+_BEFORE_A_WORD = r"(?:w(?:or)?d|phrase|[ds\d]|_\w{1,30}+)?[^\S\n]++[^\s;&|<>]"
+NAME_IN_USE = re.compile(f"(?:{_HINTS})(?:{_BEFORE_A_SEPARATOR}|{_BEFORE_A_WORD})")
+"""Matches each text, in lower case, in which such a name may be followed by a value."""
 
-_HINT = re.compile(NAME_HINTS)
 _NAME = r"(?<![\w.\[\]-])[\w.\[\]-]++"
-_NAME_AND_SEPARATOR = re.compile(rf"({_NAME})(=(?!=)|:(?!:))")
+_NAME_AND_SEPARATOR = re.compile(rf"({_NAME})\+?(=(?!=)|:(?!:))")
 _LAST_NAME = re.compile(rf"({_NAME})(:?)\Z")
 _SEPARATOR = re.compile(r"=>|:=|=(?!=)|:(?!:)")
 _MAX_NAME_LENGTH = 100
@@ -24,6 +28,7 @@ _CLEAR_NAME = re.compile(
     re.IGNORECASE,
 )
 _SHORT_NAMES = ("key", "pw", "pwd", "auth", "jwt", "psk")
+_QUERY_NAMES = ("key", "sid", "sig")
 _SAYS_WHERE = re.compile(r"(?:FILE|PATH|DIR|UR[LI]|NAME|USER|ID|HOST|PORT|SOCK|TTL|^PWD)\Z")
 _FLAG = re.compile(r"--?(?:(?:no|ask|show|with|use|skip|prompt)-|auth\Z|pass\Z(?<!--pass))", re.IGNORECASE)
 _SETS_A_VARIABLE = ("set", "setg", "setx", "setenv", "-x", "-gx", "-ux")
@@ -32,50 +37,62 @@ _TAKES_A_DATUM = re.compile(
     r"-[a-z]{0,3}[dHF]|-e|--(?:env|build-arg|header|(?:post-)?data[a-z-]*|form[a-z-]*|set[a-z-]*|from-literal)"
     r"|export|env|set|(?i:-body)"
 )
-_NEXT_FIELD = re.compile(r"&[\w.\[\]%-]{1,100}=|\Z")
+_NEXT_FIELD = re.compile(r"&[\w.\[\]%-]{1,100}=")
 _PLAIN_VALUE = re.compile(r"(?>(?:[^\\]++|\\(?![nr]))*)")
-_JSON_NUMBER = re.compile(r"-?\d++")
-_NO_CREDENTIAL = re.compile(r"\^PASS\^|(?:true|false|null)[,}\]]*\Z|[{\[](?!hidden)", re.IGNORECASE)
+_JSON_NUMBER = re.compile(r"-?\d++|\[hidden\]")
+_NO_CREDENTIAL = re.compile(r"(?:true|false|null)(?:[,}\]]|\Z)|[{\[](?!hidden)", re.IGNORECASE)
+_HYDRAS_PLACEHOLDER = "^PASS^"
 _PATH = re.compile(r"[.~]*/|[A-Za-z]:\\")
 _PATH_OR_OPTION = re.compile(r"[.~]*/|--?\w|\*|\.\Z")
 _LONG_KEY = re.compile(r"[\w+/=-]{16,}")
 
 
-def values_within(word: Word, before: Word | None, source: str) -> Iterator[Span]:
-    """Yield the values that follow their names in one word. `before` is the previous word."""
-    text, position = word.text, 0
-    if not _HINT.search(text.lower()):
-        return
-    has_syntax = word.has_syntax
+def values_within(word: Word, before: Word | None) -> Iterator[Span]:
+    """Yield the values that follow their names in one word. `before` is the previous word.
+
+    A value in a script that is quoted as one word is not found here, but when that is read as a text.
+    """
+    text, syntax_start, position = word.text, word.syntax_start, 0
     is_datum = text.startswith("--") or bool(before and _TAKES_A_DATUM.fullmatch(before.text))
-    while found := _NAME_AND_SEPARATOR.search(text, position):
-        start = position = found.end()
-        if not _introduces_a_value(word, found, source):
+    while name := _NAME_AND_SEPARATOR.search(text, position):
+        start = position = name.end()
+        if not _introduces_a_value(word, name) or text.startswith(_HYDRAS_PLACEHOLDER, start):
             continue
         end = word.literal_end(start)
-        if start in word.quotes:
-            pass
-        elif has_syntax:
-            if not is_datum or text[found.start() - 1 : found.start()] not in "&?=":
-                continue  # it is found when the word is read as a text of its own
-            start = end - len(text[start:end].lstrip(" "))
-            if found[2] == "=" and not found[1].isupper():
-                end = _start_of(_NEXT_FIELD, text, start, end)
-        elif _NO_CREDENTIAL.match(text, start):
-            continue
-        else:
-            is_json = found[2] == ":" and word.is_quoted(found.start())
-            value = (is_json and _JSON_NUMBER.match(text, start)) or _PLAIN_VALUE.match(text, start, end)
-            end = value.end() if value and not SCHEME.fullmatch(text, start) else start
-        if not text.startswith("^PASS^", start):
-            yield value_span(word, _after_scheme(text, start, end), end)
+        if not _is_delimited(word, start, syntax_start):
+            if syntax_start is None:
+                end = _end_of_plain_value(word, name, end)
+            elif is_datum and text[name.start() - 1 : name.start()] in "&?=":
+                start = end - len(text[start:end].lstrip(" "))
+                if name[2] == "=" and not name[1].isupper():
+                    end = field.start() if (field := _NEXT_FIELD.search(text, start, end)) else end
+            else:
+                continue
+        yield value_span(word, _after_scheme(text, start, end), end)
         position = max(position, end)
+
+
+def _is_delimited(word: Word, start: int, syntax_start: int | None) -> bool:
+    """Tell whether the value has quotes or escapes of its own, which show that all of it is the value."""
+    name_is_quoted = word.is_quoted(start - 1)
+    if start in word.quotes:  # but `'…'"'"'…'` is how a script that is in quotes gets a quote
+        return not (name_is_quoted and word.text.startswith("'", start))
+    return syntax_start is not None and start <= syntax_start and not name_is_quoted
+
+
+def _end_of_plain_value(word: Word, name: re.Match[str], end: int) -> int:
+    text, start = word.text, name.end()
+    if (name[2] == ":" and _NO_CREDENTIAL.match(text, start)) or SCHEME.fullmatch(text, start):
+        return start
+    is_json = name[2] == ":" and word.is_quoted(name.start())
+    value = (is_json and _JSON_NUMBER.match(text, start)) or _PLAIN_VALUE.match(text, start, end)
+    return value.end() if value else start
 
 
 def values_after(words: Sequence[Word]) -> Iterator[Span]:
     """Yield the values that are in a later word than their names."""
     for index, word in enumerate(words[:-1]):
-        if _HINT.search(word.text.lower()) and (place := _place_of_value(words, index)):
+        if HINT.search(word.text.lower()) and (place := _place_of_value(words, index)):
             index, start = place
             if index < len(words) - 1 and SCHEME.fullmatch(words[index].text, start):
                 index, start = index + 1, 0
@@ -83,29 +100,29 @@ def values_after(words: Sequence[Word]) -> Iterator[Span]:
                 yield value_span(words[index], _after_scheme(words[index].text, start, words[index].length))
 
 
-def _introduces_a_value(word: Word, found: re.Match[str], source: str) -> bool:
+def _introduces_a_value(word: Word, found: re.Match[str]) -> bool:
     text, name, start = word.text, found[1], found.end()
-    preceding = text[found.start() - 1] if found.start() else source[word.start - 1 : word.start]
+    preceding = text[found.start() - 1] if found.start() else word.typed_before
     if found[2] == ":" and preceding == "/":  # the option `/password:…`, and not `/etc/passwd:…`
         return found.start() == 1 and _is_clear(name) and not _PATH_OR_OPTION.match(text, start)
     if _is_clear(name):
         return not (name.endswith("-cookie") and "=" not in text[start : start + _MAX_NAME_LENGTH])
+    if name.lower() in _QUERY_NAMES and found[2] == "=" and preceding in ("?", "&", ";"):
+        return True
     if name.lower() in _SHORT_NAMES:
         if found[2] == ":":
             return word.is_quoted(found.start()) and not word.is_quoted(start - 1)
-        return name != "PWD" and (name != "key" or preceding in ("?", "&", ";"))
+        return name not in ("PWD", "key")
     return is_key_name(name[-_MAX_NAME_LENGTH:]) and not _PATH.match(text, start)
 
 
 def _place_of_value(words: Sequence[Word], index: int) -> tuple[int, int] | None:
     """Return the index of the word that has the value of this word's name, and where in it that begins."""
     word, following = words[index], words[index + 1]
-    text, lowered = word.text, word.text.lower()
-    if lowered == "identified":
-        by = next(
-            (at for at in range(index + 1, index + 4)[: len(words) - index - 1] if _is(words[at], "by")), 0
-        )
-        return (by + 1, 0) if by else None
+    text = word.text
+    if text.lower() == "identified":
+        keywords = [one.text.lower() for one in words[index : index + 4]]  # IDENTIFIED [WITH plugin] BY
+        return (index + keywords.index("by") + 1, 0) if "by" in keywords else None
     name, colon, scheme = text.rpartition(":")
     if colon and SCHEME.fullmatch(scheme) and _is_clear(name):
         return index + 1, 0
@@ -113,7 +130,7 @@ def _place_of_value(words: Sequence[Word], index: int) -> tuple[int, int] | None
         return None
     name, is_quoted = found[1], word.is_quoted(found.start())
     is_name = _is_clear(name) or is_key_name(name[-_MAX_NAME_LENGTH:])
-    is_name |= is_quoted and name.lower() in _SHORT_NAMES
+    is_name |= (is_quoted and name.lower() in _SHORT_NAMES) or name in ("--key", "AUTH")
     if not is_name:
         return None
     if found[2]:
@@ -123,7 +140,7 @@ def _place_of_value(words: Sequence[Word], index: int) -> tuple[int, int] | None
             return index + 1, separator.end()
         value = words[index + 2] if index + 2 < len(words) else None
         # In PowerShell, an unquoted word after `$name =` is a command.
-        is_value = value and (value.quotes if text.startswith("$") else _may_be_a_value(value))
+        is_value = value and (0 in value.quotes if text.startswith("$") else _may_be_a_value(value))
         return (index + 2, 0) if is_value else None
     return (index + 1, 0) if name == text and _takes_next_word(words, index) else None
 
@@ -131,7 +148,7 @@ def _place_of_value(words: Sequence[Word], index: int) -> tuple[int, int] | None
 def _takes_next_word(words: Sequence[Word], index: int) -> bool:
     """Tell whether a name that stands alone, with no separator, is followed by its value."""
     name, value = words[index].text, words[index + 1]
-    if value.text.startswith("-") and not value.quotes:
+    if value.text.startswith("-") and 0 not in value.quotes:
         return False
     if name.startswith("-"):
         if name.endswith("-cookie"):
@@ -142,7 +159,9 @@ def _takes_next_word(words: Sequence[Word], index: int) -> bool:
         return _is_clear(name) or not _PATH.match(value.text)
     if name.lower() == "password":  # as in SQL
         return 0 in value.quotes
-    return name.lower() in ("aws_secret_access_key", "requirepass") or (name == "PASS" and len(words) == 2)
+    return name.lower() in ("aws_secret_access_key", "requirepass") or (
+        name in ("PASS", "AUTH") and len(words) == 2
+    )
 
 
 def _is_clear(name: str) -> bool:
@@ -160,12 +179,3 @@ def _may_be_a_value(word: Word) -> bool:
 def _after_scheme(text: str, start: int, end: int) -> int:
     scheme = SCHEME.match(text, start, end)
     return scheme.end() if scheme and scheme.end() < end else start
-
-
-def _start_of(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:
-    found = pattern.search(text, start, end)
-    return found.start() if found else end
-
-
-def _is(word: Word, keyword: str) -> bool:
-    return word.text.lower() == keyword

@@ -6,11 +6,12 @@ text may be no command at all, so nothing is an error. It takes one pass, with n
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Container, Iterator, Sequence
+from operator import itemgetter
+from typing import Literal
 
 Span = tuple[int, int]
-_Kind = Literal["plain", "'", '"', "variable", "kept"]
+_Kind = Literal["plain", "'", '"', "escape", "variable", "kept"]
 """What a piece of a word is. No value includes one that is `kept`, such as a command substitution."""
 
 _EXPANSIONS = r"""
@@ -18,8 +19,9 @@ _EXPANSIONS = r"""
   | (?P<powershell_escape>`\$(?![^`"\s]*+\s[^`"]*+`)) | (?P<substitution>\$\(|`)
   | (?P<continuation>\\\r?\n)
 """
+_PLAIN = r"""(?!\d[<>]|=>|\#)[^\s'"`$\\^;&|()<>]++"""
 _UNQUOTED = re.compile(
-    rf"""(?P<word>(?!\d[<>]|=>|\#)[^\s'"`$\\^;&|()<>]++)(?P<blank_after>[^\S\n]++)?
+    rf"""(?P<plain>{_PLAIN})(?:(?P<last>[^\S\n]++|(?=[;&|\n)]|\Z)))?
       | (?P<blank>[^\S\n]++|[`^]\r?\n(?=[ \t]*+(?:-|/\w++(?!/))))
       | (?P<operator>\|\||\|&?|\n|[;&]++(?!>)|[()]) | (?P<here_document><<-?(?![<=]))
       | (?P<redirection><<<|[\d&]?[<>]++&?) | (?P<quote>\$?['"]) | {_EXPANSIONS}
@@ -36,86 +38,105 @@ _QUOTED = {
 }
 _WINDOWS_FOLDER = re.compile(r'(?:[A-Za-z]:|\\)\\[^"\n`]*+(?<=\\)(?="(?:[\s;]|\Z))')
 _CMD_PROGRAM = re.compile(r"net|setx?|cmdkey|schtasks|wmic|.*\.exe", re.IGNORECASE)
-_HAS_SYNTAX = re.compile(r"""[\s'";&|()<>`]|\$[({]""")
+_QUOTES = ("'", '"')
+_OFFSET = itemgetter(0)
+_SYNTAX = re.compile(r"""[\s'";&|()<>`]|\$[({]""")
 
 
-class _Piece(NamedTuple):
-    start: int
-    end: int
-    kind: _Kind
+_Piece = tuple[int, int, int, _Kind]
+"""Where a piece begins in its word, where it begins and ends as it was typed, and its kind."""
 
 
 class Word:
     """One word, as the program would get it: without its quotes and escapes."""
 
-    __slots__ = ("_kept", "_offsets", "_pieces", "_source", "_texts", "length", "quotes", "text")
+    __slots__ = ("_kept", "_pieces", "_source", "quotes", "text")
 
-    def __init__(self, source: str) -> None:
-        self.text = ""
-        self.length = 0
-        self.quotes: set[int] = set()
+    def __init__(
+        self,
+        source: str,
+        text: str,
+        pieces: Sequence[_Piece],
+        quotes: Container[int] = (),
+        kept: Sequence[int] = (),
+    ) -> None:
+        self.text = text
+        self.quotes = quotes
         """The indexes at which a quote opens."""
         self._source = source
-        self._texts: list[str] = []
-        self._pieces: list[_Piece] = []
-        self._offsets: list[int] = []
-        self._kept: list[int] = []
+        self._pieces = pieces
+        self._kept = kept
 
     @property
-    def start(self) -> int:
-        """Where its first character was typed."""
-        return self._pieces[0].start if self._pieces else 0
+    def length(self) -> int:
+        return len(self.text)
 
     @property
-    def has_syntax(self) -> bool:
-        """Whether another shell would find more than one plain word in it."""
-        return bool(_HAS_SYNTAX.search(self.text))
+    def typed_before(self) -> str:
+        """The character that was typed before its first one."""
+        start = self._pieces[0][1] if self._pieces else 0
+        return self._source[start - 1 : start]
+
+    @property
+    def syntax_start(self) -> int | None:
+        """The index of the first character at which another shell would find more than one plain word."""
+        found = _SYNTAX.search(self.text)
+        return found.start() if found else None
 
     def is_quoted(self, index: int) -> bool:
-        return 0 <= index < self.length and self._piece_at(index)[0].kind in ("'", '"')
+        return 0 <= index < len(self.text) and self._piece_at(index)[3] in _QUOTES
 
     def literal_end(self, index: int) -> int:
         """Return where the literal text from an index on ends. There is none at the start of a variable."""
-        if index >= self.length or self._piece_at(index)[0].kind == "variable":
+        if index >= len(self.text) or self._piece_at(index)[3] == "variable":
             return index
         following = bisect_left(self._kept, index)
-        return self._kept[following] if following < len(self._kept) else self.length
+        return self._kept[following] if following < len(self._kept) else len(self.text)
 
     def typed_span(self, start: int, end: int) -> Span:
         """Return where the literal part of `text[start:end]` was typed. The span may be empty."""
         if (end := min(end, self.literal_end(start))) <= start:
             return 0, 0
-        (first, skipped), (last, taken) = self._piece_at(start), self._piece_at(end - 1)
-        # An escape is a piece of one character, which takes two as it is typed.
-        typed_start = first.start + skipped
-        typed_end = (
-            last.end if last.end - last.start <= 2 and self._ends_piece(end) else last.start + taken + 1
-        )
-        if first.kind != last.kind:  # take in a quote that would be left without its partner
-            is_one_quote = last.kind == "variable" and self._source.startswith(first.kind, typed_end)
-            typed_start -= not is_one_quote and self._source.endswith(first.kind, 0, typed_start)
-            typed_end += self._source.startswith(last.kind, typed_end) and len(last.kind) == 1
+        offset, typed_start, _, first = self._piece_at(start)
+        typed_start += start - offset
+        offset, last_start, typed_end, last = self._piece_at(end - 1)
+        if last != "escape":
+            typed_end = last_start + end - offset
+        if first != last:  # take in a quote that would be left without its partner
+            source = self._source
+            if first in _QUOTES and not source.startswith(first, typed_end):
+                typed_start -= source.endswith(first, 0, typed_start)
+            if last in _QUOTES and not source.endswith(last, 0, typed_start):
+                typed_end += source.startswith(last, typed_end)
         return typed_start, typed_end
+
+    def _piece_at(self, index: int) -> _Piece:
+        return self._pieces[bisect_right(self._pieces, index, key=_OFFSET) - 1]
+
+
+class _Draft:
+    """A word that is still being read."""
+
+    def __init__(self) -> None:
+        self.quotes: set[int] = set()
+        self._texts: list[str] = []
+        self._pieces: list[_Piece] = []
+        self._kept: list[int] = []
+        self._length = 0
+
+    def open_quote(self) -> None:
+        self.quotes.add(self._length)
 
     def add(self, text: str, start: int, end: int, kind: _Kind) -> None:
         if text:
             if kind == "kept":
-                self._kept.append(self.length)
+                self._kept.append(self._length)
             self._texts.append(text)
-            self._pieces.append(_Piece(start, end, kind))
-            self._offsets.append(self.length)
-            self.length += len(text)
+            self._pieces.append((self._length, start, end, kind))
+            self._length += len(text)
 
-    def finish(self) -> "Word":
-        self.text = "".join(self._texts)
-        return self
-
-    def _piece_at(self, index: int) -> tuple[_Piece, int]:
-        number = bisect_right(self._offsets, index) - 1
-        return self._pieces[number], index - self._offsets[number]
-
-    def _ends_piece(self, index: int) -> bool:
-        return index == self.length or not self._piece_at(index)[1]
+    def word(self, source: str) -> Word:
+        return Word(source, "".join(self._texts), self._pieces, self.quotes, self._kept)
 
 
 class Command:
@@ -136,7 +157,7 @@ class _Frame:
     def __init__(self, closer: str) -> None:
         self.closer = closer
         self.command = Command()
-        self.word: Word | None = None
+        self.word: _Draft | None = None
         self.redirection = ""
         self.in_double_quotes = False
         self.parentheses = 0
@@ -144,7 +165,7 @@ class _Frame:
 
 def commands_in(text: str) -> Iterator[Command]:
     """Yield the simple commands of a text, including those of its command substitutions."""
-    return iter(_Splitter(text).split())
+    return _Splitter(text).split()
 
 
 class _Splitter:
@@ -161,18 +182,25 @@ class _Splitter:
         self._comment_end = 0
         self._last_backquote = text.rfind("`")
 
-    def split(self) -> list[Command]:
-        text = self._text
+    def split(self) -> Iterator[Command]:
+        text, commands = self._text, self._commands
         while self._position < len(text):
-            pattern = _IN_DOUBLE_QUOTES if self._frame.in_double_quotes else _UNQUOTED
+            frame = self._frame
+            pattern = _IN_DOUBLE_QUOTES if frame.in_double_quotes else _UNQUOTED
             token = pattern.match(text, self._position, self._limit())
             assert token
             self._position = token.end()
+            if token.lastgroup == "last" and not (frame.word or frame.redirection):  # as most words are
+                frame.command.words.append(Word(text, token["plain"], ((0, *token.span("plain"), "plain"),)))
+                continue
             self._read(token)
+            if commands and not self._here_documents:
+                yield from commands
+                commands.clear()
         while self._outer_frames:
             self._close_substitution()
         self._end_command()
-        return self._commands
+        yield from commands
 
     def _limit(self) -> int:
         """Return how far a token may reach. A quote that opens in a comment must also close there."""
@@ -182,10 +210,10 @@ class _Splitter:
         frame, (start, end) = self._frame, token.span()
         literal: _Kind = '"' if frame.in_double_quotes else "plain"
         match token.lastgroup:
-            case "word":
+            case "plain":
                 self._add_unquoted(start, end)
-            case "blank_after":
-                self._add_unquoted(*token.span("word"))
+            case "last":
+                self._add_unquoted(*token.span("plain"))
                 self._end_word()
             case "blank":
                 self._end_word()
@@ -205,12 +233,12 @@ class _Splitter:
             case "variable":
                 self._word().add(token[0], start, end, "variable")
             case "escape" | "powershell_escape":
-                self._word().add(token[0][1], start, end, literal)
+                self._word().add(token[0][1], start, end, "escape")
             case "caret":
                 self._read_caret(start)
             case "hash" if not frame.word and start >= self._comment_end:
                 self._end_command()
-                self._comment_end = self._text.find("\n", start) % (len(self._text) + 1)
+                self._comment_end = self._line_end(start)
             case "other" | "hash":
                 self._word().add(token[0], start, end, literal)
 
@@ -232,7 +260,7 @@ class _Splitter:
             self._word().add(text[start:inside], start, inside, "plain")
             return
         word = self._word()
-        word.quotes.add(word.length)
+        word.open_quote()
         if quote == '"' and not folder:
             frame.in_double_quotes = True
         else:
@@ -243,7 +271,7 @@ class _Splitter:
         """Read `^`, which escapes an operator in cmd alone."""
         words = self._frame.command.words
         if words and words[0].length < 260 and _CMD_PROGRAM.fullmatch(words[0].text):
-            self._word().add(self._text[start + 1], start, start + 2, "plain")
+            self._word().add(self._text[start + 1], start, start + 2, "escape")
         else:
             self._word().add("^", start, start + 1, "plain")
             self._position = start + 1
@@ -277,37 +305,39 @@ class _Splitter:
         text, waiting, self._here_documents = self._text, self._here_documents, []
         for last_line, command in waiting:
             start = end = self._position
-            while (line_end := text.find("\n", end) % (len(text) + 1)) > end or end < len(text):
-                if text[end:line_end].strip() == last_line:
-                    break
-                end = min(line_end + 1, len(text))
-            else:
-                self._finds_here_documents = False
-                return
-            body = Word(text)
-            body.add(text[start:end], start, end, "plain")
-            command.input.append(body.finish())
+            while text[end : (line_end := self._line_end(end))].strip() != last_line:
+                if line_end == len(text):
+                    self._finds_here_documents = False
+                    return
+                end = line_end + 1
+            command.input.append(Word(text, text[start:end], ((0, start, end, "'"),)))
             self._position = min(line_end + 1, len(text))
 
-    def _word(self) -> Word:
+    def _line_end(self, position: int) -> int:
+        found = self._text.find("\n", position)
+        return len(self._text) if found < 0 else found
+
+    def _word(self) -> _Draft:
         if not (word := self._frame.word):
-            word = self._frame.word = Word(self._text)
+            word = self._frame.word = _Draft()
         return word
 
     def _end_word(self) -> None:
         frame = self._frame
-        if not (word := frame.word):
+        if not frame.word:
             return
+        word = frame.word.word(self._text)
         command, redirection = frame.command, frame.redirection
         frame.word, frame.redirection = None, ""
         place = command.input if redirection == "<<<" else command.others if redirection else command.words
-        place.append(word.finish())
+        place.append(word)
         if redirection in ("<<", "<<-") and self._finds_here_documents:
             self._here_documents.append((word.text, command))
 
     def _end_command(self, *, is_piped: bool = False) -> None:
-        self._end_word()
         frame = self._frame
+        if frame.word:
+            self._end_word()
         frame.redirection = ""
         if (command := frame.command).words or command.others or command.input:
             self._commands.append(command)

@@ -1,10 +1,17 @@
 """The record hides credentials, and keeps the rest of a command as evidence."""
 
 import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from aptl_mcp_common.redaction.arguments import redact_argument
+from aptl_mcp_common.redaction.commands import redact_text
 from aptl_mcp_common.redaction.secrets import Secrets
 
 
@@ -110,3 +117,79 @@ def test_outside_text_keeps_the_paths_and_names_that_hold_an_ordinary_password(m
 )
 def test_other_spellings_lose_the_credential_and_keep_the_rest(marked):
     assert recorded(re.sub("[«»]", "", marked)) == re.sub("«.*?»", "[hidden]", marked)
+
+
+# Each line is a text, with «» around what is hidden and ⏎ for a line break. The marks are model-labelled.
+MARKED = Path(__file__).with_name("marked_commands.txt").read_text(encoding="utf-8").splitlines()
+
+
+def test_the_words_of_a_command_decide_what_is_hidden():
+    texts = [line.replace("⏎", "\n") for line in MARKED]
+    expected = [re.sub("«.*?»", "[hidden]", text) for text in texts]
+
+    assert [redact_text(re.sub("[«»]", "", text)) for text in texts] == expected
+    assert list(map(redact_text, expected)) == expected
+
+
+def test_a_services_key_is_hidden_as_an_argument_too():
+    variables = {"MISP_KEY": "abc", "sort_key": "name"}
+
+    assert recorded({"env": variables}) == {"env": variables | {"MISP_KEY": "[hidden]"}}
+
+
+PLACES = [
+    "MISP_KEY={} run",
+    "curl -u me:{} h",
+    "run --password {} h",
+    "mysql -p{} db",
+    "echo {} | sudo -S id",
+]
+QUOTINGS = [
+    shlex.quote,
+    lambda text: "".join(char if char.isalnum() else f"\\{char}" for char in text),
+    lambda text: '"' + re.sub(r'([$`"\\])', r"\\\1", text) + '"',
+    lambda text: "$'" + re.sub(r"(['\\])", r"\\\1", text) + "'",
+]
+
+
+@given(
+    st.text("a '\"$`\\;&|<>()#@/:=,{}!*é", max_size=8),
+    st.sampled_from(PLACES),
+    st.sampled_from(QUOTINGS),
+    st.booleans(),
+)
+def test_a_password_is_hidden_whatever_it_holds_and_however_it_is_quoted(middle, place, quote, is_remote):
+    command = place.format(quote(f"CAN{middle}ARY")) + "; reboot"
+
+    shown = redact_text(f"ssh h {shlex.quote(command)}" if is_remote else command)
+
+    assert re.findall("CAN|ARY|reboot", shown) == ["reboot"]
+
+
+PIECES = [
+    *"'\"` ;\n|&()#\\",
+    "$(",
+    "$'",
+    "token=",
+    "--token ",
+    "sshpass -p ",
+    "x",
+    "; mark ",
+    "$(mark)",
+    "sh -c ",
+    "<<x",
+]
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join))
+def test_a_command_that_bash_runs_is_not_hidden(text):
+    script = 'mark() { echo RAN >&3; }; export -f mark; exec 3>&1 >&2; PATH=; sh() { $BASH "$@"; }\n'
+    run = subprocess.run(
+        [shutil.which("bash"), "-c", script + text],
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+        check=False,
+    )
+
+    assert redact_text(text).count("mark") >= run.stdout.count(b"RAN")

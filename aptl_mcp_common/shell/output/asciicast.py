@@ -9,12 +9,13 @@ from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
 from ...record import switches
-from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, redacted_ends
+from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, MAX_CHARACTERS_ON_LOOP, redacted_ends
 from ...redaction.commands import credentials_in, redact_text
 from ...redaction.secrets import Secrets, active_secrets
 from ...tool import RecordingPosition
 from ...util.budgets import RateLimit
 from ...util.files import state_folder
+from ...util.workers import run_in_worker, run_on_loop
 from .cast_file import CastFile
 from .mirror import after_prompt
 
@@ -83,10 +84,13 @@ class Cast:
 
     def redacted(self, command: str) -> str:
         """Return a command as the recording shows it. Only the part that is kept is searched for secrets."""
-        with self._credentials.activate():
-            return redacted_ends(
-                command, MAX_ARGUMENT_CHARACTERS, lambda part: redact_text(self._secret_input.redact(part))
-            )
+        return _redacted(command, self._credentials, self._secret_input)
+
+    async def bounded_redacted(self, command: str) -> str:
+        """Do what `redacted` does, in a worker if the command is long."""
+        if len(command) <= MAX_CHARACTERS_ON_LOOP:
+            return await run_on_loop(self.redacted, command)
+        return await run_in_worker(_redacted, command, self._credentials, self._secret_input, lane="quick")
 
     def command(self, text: str) -> None:
         """Record a command, as if it had been typed at a prompt."""
@@ -157,6 +161,13 @@ class Cast:
             return
         self._at_line_start = text.endswith("\n")
         self._file.write(text)
+
+
+def _redacted(command: str, credentials: Secrets, secret_input: Secrets) -> str:
+    with credentials.activate():
+        return redacted_ends(
+            command, MAX_ARGUMENT_CHARACTERS, lambda part: redact_text(secret_input.redact(part))
+        )
 
 
 def _partial_secret_start(secret: str, text: str) -> int:
