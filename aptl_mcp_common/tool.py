@@ -179,6 +179,8 @@ class Toolset:
     """Takes a caller's name, and ends and forgets everything that is held for that caller."""
     preload: Callable[[], None] | None = None
     """Imports what a first call would have to wait for. It runs in a thread, and connects to nothing."""
+    recover: Callable[[Callable[[str, Mapping[str, Any]], None]], None] | None = None
+    """Starts to end what a killed server has left. It gets a function that records an event."""
     resource: LimitedResource | None = None
     is_offered: Callable[[str, str], bool] | None = None
     """Takes a tool's name and a caller's. If set, it decides who has these tools, and grants do not."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..blocks import kinds_in
 from ..config.models import Config
-from ..errors import ConfigError, Problem, UnusableToolsError, suggestion
+from ..errors import AptlError, ConfigError, Problem, UnusableToolsError, suggestion
 from ..tool import Effect, LimitedResource, Tool, Toolset
 from ..util.logs import log_fault, logger
 from ..util.waiting import in_background
@@ -197,6 +198,14 @@ class Catalog:
         for release in {entries[name].toolset.release for name in tools for entries in views}:
             if release:
                 release(caller)
+
+    def recover(self, record: Callable[[str, Mapping[str, Any]], None]) -> None:
+        """Make every toolset, with those of single callers, end what a killed server has left."""
+        own = [pair for tools in self._own.values() for pair in tools.toolsets]
+        for _, toolset in (*self._toolsets, *own):
+            if toolset.recover:
+                with suppress(AptlError):  # the first call will meet the same error, and report it
+                    toolset.recover(record)
 
     async def close(self) -> None:
         """Close every toolset."""

@@ -39,6 +39,7 @@ def shell_toolset(config: Config) -> Toolset:
         release=shells.release,
         preload=shells.preload,
         effects=partial(acts_of, config),
+        recover=shells.recover,
         sessions=lambda caller: shells.manager.sessions(caller=caller),
         resource=LimitedResource(
             name=SHELLS,
