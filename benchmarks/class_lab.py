@@ -23,6 +23,7 @@ from aptl_mcp_common.util.replies import DEFAULT_REPLY_LIMIT
 DESCRIPTORS = 1024
 WORDS = "([A-Za-z0-9]+ ?)*$"
 REGISTRY_ROWS = 50_000
+EXERCISE_CALLS = 10_000
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Lab:
     folder: Path
     port: int
     tokens: list[str]
+    instructor_tokens: list[str]
 
 
 @asynccontextmanager
@@ -47,10 +49,16 @@ async def connected(port: int, token: str, count: int = 1) -> AsyncIterator[list
 
 
 @asynccontextmanager
-async def class_lab(folder: Path, callers: int, reply_limit: int = DEFAULT_REPLY_LIMIT) -> AsyncIterator[Lab]:
+async def class_lab(
+    folder: Path, callers: int, reply_limit: int = DEFAULT_REPLY_LIMIT, instructors: int = 0
+) -> AsyncIterator[Lab]:
+    """Run the server. With instructors, it also has an exercise whose debrief takes several seconds."""
     (folder / "tmp").mkdir()
     access = folder / "access.json"
     tokens = [add_caller(access, f"caller-{n}", ["*"], [], n == callers - 1) for n in range(callers)]
+    teachers = [
+        add_caller(access, f"teacher-{n}", [], [], False, instructor=True) for n in range(instructors)
+    ]
     async with AsyncExitStack() as stack:
         sshd = stack.enter_context(loopback_sshd())
         os.environ.update(APTL_STATE_DIR=str(folder / "state"), TMPDIR=str(folder / "tmp"))
@@ -71,8 +79,10 @@ async def class_lab(folder: Path, callers: int, reply_limit: int = DEFAULT_REPLY
             (folder / f"{name}.json").write_text(json.dumps({"server": server, **blocks}))
         serve = ["-m", "aptl_mcp_common", "serve", *(str(folder / f"{name}.json") for name in configs)]
         serve += ["--http", "127.0.0.1:PORT", "--access-file", str(access)]
+        serve += ["--exercise", str(_exercise(folder))] if instructors else []
         served = await stack.enter_async_context(serving(["-c", _WITH_FEW_DESCRIPTORS, *serve], tokens[:1]))
-        yield Lab(served.process, folder, served.clients[0].writer.get_extra_info("peername")[1], tokens)
+        port = served.clients[0].writer.get_extra_info("peername")[1]
+        yield Lab(served.process, folder, port, tokens, teachers)
 
 
 _WITH_FEW_DESCRIPTORS = f"""
@@ -83,6 +93,7 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 _READ = {"url": "/{path}", "read_only": True, "arguments": {"path": {"type": "string"}}}
 _QUERIES = {
     "get": _READ,
+    "search": {"url": "/alerts/_search", "method": "POST", "read_only": True},
     "shaped": _READ | {"shape": "[].{id: id, rule: rule.description}", "hide": ["key"]},
     "create": {
         "url": "/small",
@@ -112,6 +123,22 @@ def _registry(folder: Path) -> dict[str, str]:
     return {"vendors": str(vendors), "vulnerabilities": str(vulnerabilities)}
 
 
+def _exercise(folder: Path) -> Path:
+    """Write an exercise, and the record of a student who was busy in it."""
+    (folder / "state/record").mkdir(parents=True, exist_ok=True)
+    call = {"version": 1, "time": "2020-01-01T10:00:00Z", "caller": "student", "tool": "box_run_command"}
+    call |= {"target": "kali@192.0.2.10:22", "outcome": "ok", "exit_code": 0, "duration_ms": 200}
+    calls = (
+        {**call, "call_id": f"call-{n}", "arguments": {"command": f"curl http://192.0.2.20/page-{n}"}}
+        for n in range(EXERCISE_CALLS)
+    )
+    (folder / "state/record/earlier.jsonl").write_text("".join(json.dumps(one) + "\n" for one in calls))
+    red = {"callers": ["student"], "addresses": ["192.0.2.10"]}
+    path = folder / "exercise.json"
+    path.write_text(json.dumps({"name": "busy", "red": red, "hosts": {"web": ["192.0.2.20"]}}))
+    return path
+
+
 def _alerts(size: int) -> bytes:
     def alert(number: int) -> dict[str, Any]:
         rule = {"level": 5, "description": "sshd: authentication failed.", "groups": ["syslog", "sshd"]}
@@ -130,6 +157,7 @@ async def _service(ca_file: Path) -> AsyncIterator[dict[str, Any]]:
         b"/large": large,
         b"/gzip": gzip.compress(b"[" + b"[]," * (14 * 2**20 // 3) + b"0]", 1),
     }
+    no_hits = {"_shards": {"total": 1, "successful": 1}, "hits": {"total": {"value": 0}, "hits": []}}
     unused_tokens: set[bytes] = set()
 
     def respond(head: bytes) -> tuple[bytes, bytes]:
@@ -137,6 +165,8 @@ async def _service(ca_file: Path) -> AsyncIterator[dict[str, Any]]:
         if path == b"/login":
             unused_tokens.add(token := secrets.token_urlsafe(300).encode())
             return b"200 OK", b'{"data":{"token":"%b"}}' % token
+        if b"/_search" in path:
+            return b"200 OK", json.dumps(no_hits).encode()
         if path == b"/once":
             used = unused_tokens.intersection(head.split())
             unused_tokens.difference_update(used)

@@ -54,11 +54,15 @@ class Client:
     """A minimal MCP client that sends raw HTTP over one connection."""
 
     def __init__(
-        self, number: int, token: str, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter]
+        self,
+        number: int,
+        token: str,
+        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        version: str | None = None,
     ) -> None:
         self.name = f"caller-{number}"
         self.calls = 0
-        self._version = (MODERN, HANDSHAKE)[number % 2]
+        self._version = version or (MODERN, HANDSHAKE)[number % 2]
         self._reader, self.writer = streams
         self._headers = {
             "host": f"127.0.0.1:{self.writer.get_extra_info('peername')[1]}",
@@ -68,15 +72,25 @@ class Client:
             "mcp-protocol-version": self._version,
         }
 
-    async def initialize(self) -> None:
+    async def initialize(self, client_name: str = "") -> bytes:
+        """Open a protocol session if the revision has them, and return the server's answer."""
+        answer = b""
         if self._version == HANDSHAKE:
             hello = {
                 "protocolVersion": HANDSHAKE,
                 "capabilities": {},
-                "clientInfo": {"name": "", "version": ""},
+                "clientInfo": {"name": client_name, "version": ""},
             }
-            await self._post({"id": 0, "method": "initialize", "params": hello})
-            await self._post({"method": "notifications/initialized"})
+            answer = await self._post({"id": 0, "method": "initialize", "params": hello})
+            if b'"result"' in answer:
+                await self._post({"method": "notifications/initialized"})
+        return answer
+
+    async def open_event_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Open the protocol session's stream on another connection."""
+        writer.write(f"GET /mcp HTTP/1.1\r\n{self._header_lines()}\r\n".encode())
+        head = await reader.readuntil(b"\r\n\r\n")
+        expect(head.startswith(b"HTTP/1.1 200"), head)
 
     async def call(self, tool: str, /, **arguments: object) -> str:
         self.calls += 1
@@ -90,9 +104,12 @@ class Client:
         expect(answer["id"] == self.calls and "result" in answer, answer)
         return str(answer["result"]["content"][0]["text"])
 
+    def _header_lines(self) -> str:
+        return "".join(f"{name}: {value}\r\n" for name, value in self._headers.items())
+
     async def _post(self, message: dict[str, object]) -> bytes:
         body = json.dumps({"jsonrpc": "2.0", **message})
-        lines = "".join(f"{name}: {value}\r\n" for name, value in self._headers.items())
+        lines = self._header_lines()
         self.writer.write(f"POST /mcp HTTP/1.1\r\n{lines}content-length: {len(body)}\r\n\r\n{body}".encode())
         head = (await self._reader.readuntil(b"\r\n\r\n")).decode().lower().splitlines()
         headers = dict(line.split(": ", 1) for line in head[1:-1])
