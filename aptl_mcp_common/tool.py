@@ -127,12 +127,20 @@ def with_facts_from_reply(tool: Tool) -> Tool:
 
     async def run(arguments: Any, context: CallContext) -> Reply:
         try:
-            reply = {**await tool.handler(arguments, context)}
+            returned: object = await tool.handler(arguments, context)
         except AptlError as error:
             error.args = (redact(str(error)),)
             if isinstance(error, ToolError):
                 context.facts.fill_from(error.details)
             raise
+        # The work is done, so a handler that returns nothing, or no dict, has still succeeded.
+        reply = (
+            {**returned}
+            if isinstance(returned, Mapping)
+            else {}
+            if returned is None
+            else {"result": returned}
+        )
         context.facts.fill_from(reply)
         return reply
 

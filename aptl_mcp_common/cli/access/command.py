@@ -8,7 +8,7 @@ import click
 
 from ..client_config.formats import FORMATS
 from ..options import access_file_option, json_option
-from ..output import say, say_json
+from ..output import say, say_json, say_or_stop
 
 
 def _repeatable(flag: str, name: str, metavar: str, meaning: str) -> Callable[[Any], Any]:
@@ -53,7 +53,7 @@ def access() -> None:
 @_rights_options
 def add(name: str, access_file: Path, **flags: Any) -> None:
     """Add a caller, and print its token. The file stores only the token's hash."""
-    from ...access.file import editing, insert_caller
+    from ...access.file import editing, insert_caller, revoke_caller
     from ...access.grants import new_token
     from .rights import RightsReader
 
@@ -62,7 +62,11 @@ def add(name: str, access_file: Path, **flags: Any) -> None:
     token, rights = new_token(), RightsReader(access_file).changed(name, {"servers": []}, flags)
     with editing(access_file, create=True) as callers:
         insert_caller(callers, access_file, name, token, rights)
-    say(token)
+    try:
+        say_or_stop(token)
+    except BaseException:  # no one would have the token, and the name could not be added again
+        revoke_caller(access_file, name)
+        raise
     say(f"That is the token of {name}. It cannot be shown again.", err=True)
 
 

@@ -55,7 +55,8 @@ class HttpSettings:
 
 
 def print_url(url: str) -> None:
-    print(f"Serving {url}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # no one reads the log, which is no reason not to serve
+        print(f"Serving {url}", file=sys.stderr, flush=True)
 
 
 class HttpServer:
