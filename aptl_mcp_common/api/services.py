@@ -36,7 +36,7 @@ class Services:
         self._endpoints.update(config.endpoints.items())
         self._services: dict[tuple[object, ...], Service] = {}
         # One set for all services, since a response may quote a secret that was meant for another service.
-        self.secrets = Secrets()
+        self.secrets = Secrets.union([config.variable_secrets])
         config.secrets.include(self.secrets)
         found: list[str] = []
         for api in self._endpoints.values():

@@ -5,7 +5,7 @@ would cross the network in clear, or if the config says that the address is only
 """
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -15,11 +15,12 @@ from urllib.parse import urlsplit
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import ConfigError
-from .routes import Route, routes_in
+from .routes import Route, is_secret_variable, routes_in
 from .variables import Sourced, Unset, Variables, variables_in
 from .written import object_at
 
 _LOGIN_KEYS = ("username", "password", "token", "apiKey")
+_MIN_SECRET_LENGTH = 8  # a shorter value may be a setting, such as USE_TOKEN=true
 
 
 def guarded(written: Any, variables: Variables) -> Any:
@@ -37,6 +38,13 @@ def guarded(written: Any, variables: Variables) -> Any:
                 block[key] = Unset.of(as_written[key], [], reason)
     _note_sources(document, written, variables)
     return document
+
+
+def secrets_from_variables(written: Any, variables: Variables) -> Iterator[str]:
+    """Return the values of the variables that HTTP credentials come from, wherever a request puts them."""
+    texts = (text for route in routes_in(written, variables) if route.urls for text in route.credentials)
+    names = {name for text in texts for name in variables.used_in(text) if is_secret_variable(name)}
+    return (variables[name] for name in names if len(variables[name]) >= _MIN_SECRET_LENGTH)
 
 
 def require_safe_to_send(

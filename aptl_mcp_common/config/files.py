@@ -31,7 +31,8 @@ def read_json(path: Path, limit: int) -> Any:
     """Return the value in a JSON file of at most `limit` bytes, or raise `UnusableFileError`."""
     try:
         document = json.loads(read_text(path, limit), object_pairs_hook=_ParsedObject)
-        json.dumps(document, ensure_ascii=False).encode()  # fails on a lone surrogate, as in "\ud800"
+        # This fails on a lone surrogate, as in "\ud800", and on what Python reads though JSON lacks it.
+        json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
         return document
     except UnicodeEncodeError as error:
         half = ascii(error.object[error.start])
@@ -39,7 +40,8 @@ def read_json(path: Path, limit: int) -> Any:
     except json.JSONDecodeError as error:
         raise UnusableFileError([syntax_problem(str(path), error)]) from None
     except ValueError:
-        raise UnusableFileError([Problem(str(path), "it holds a number that is too long.")]) from None
+        fault = "it holds NaN, Infinity or a number that is too long."
+        raise UnusableFileError([Problem(str(path), fault)]) from None
     except RecursionError:
         raise too_deep(str(path)) from None
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ..errors import Problem, UnusableFileError, suggestion
 from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
-from .credentials import guarded
+from .credentials import guarded, secrets_from_variables
 from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems
 from .limits import require_bounded
@@ -158,6 +158,7 @@ class Draft:
             raise UnusableFileError([*self.repeated_keys, *refused]) from None
         if self.repeated_keys:
             raise UnusableFileError(self.repeated_keys)
+        config.variable_secrets.add(*secrets_from_variables(self.written, self.values))
         redact_in_logs(config.secrets)
         return config
 

@@ -95,6 +95,11 @@ class Config(Block):
         """The config's passwords and keys. Its services add their credential headers and login tokens."""
         return Secrets(*secrets_within(self))
 
+    @cached_property
+    def variable_secrets(self) -> Secrets:
+        """The secrets that only their variable's name marks, such as one in a URL. The loader adds them."""
+        return Secrets()
+
     @property
     def target_name(self) -> str:
         return self.server.target_name or self.server.name

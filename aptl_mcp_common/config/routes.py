@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
-from ..redaction.names import is_credential_name
+from ..redaction.names import is_credential_name, is_key_name
 from .api import AuthAndTLS
 from .placeholders import IN_URL
 from .variables import Variables, texts_within, variables_in
@@ -63,7 +63,7 @@ def routes_in(config: object, variables: Variables) -> Iterator[Route]:
 
 def is_secret_variable(name: str) -> bool:
     """Whether a variable's name marks it as a credential. `API_TOKEN` is one, and `TOKEN_URL` is not."""
-    return is_credential_name(name) and is_credential_name(name.rpartition("_")[2])
+    return is_key_name(name) or (is_credential_name(name) and is_credential_name(name.rpartition("_")[2]))
 
 
 def _ssh_route(place: tuple[str, ...], login: Json, jump_host: Json) -> Route:

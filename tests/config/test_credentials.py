@@ -15,7 +15,7 @@ from aptl_mcp_common.config.variables import command_variables
 from aptl_mcp_common.frontends.mcp.server import local_server
 from support.agent import Agent, agent_for, config_with
 from support.command import aptl, saved
-from support.https import Answer, TokenIssuer, https_service
+from support.https import Answer, TokenIssuer, api_agent, https_service
 
 BEARER = {"type": "bearer", "token": "${SECRET}"}
 JWT = {"type": "wazuh-jwt", "username": "me", "password": "${SECRET}", "auth_url": TokenIssuer.LOGIN}
@@ -305,3 +305,15 @@ async def test_a_wrong_password_names_its_variable(api, named, monkeypatch):
         reply = await agent.fails("api_call", endpoint="/")
 
     assert reply["error"].endswith(f"The operator should check {named}.")
+
+
+async def test_a_secret_that_only_its_variable_marks_is_sent_and_never_shown(monkeypatch):
+    for name in "BOT_TOKEN", "MISP_KEY", "PROJECT_KEY":
+        monkeypatch.setenv(name, f"value-of-{name}")
+    query = {"url": "/bot${BOT_TOKEN}/${PROJECT_KEY}", "params": {"k": "${MISP_KEY}"}}
+    async with api_agent(lambda request: {"got": request.target}, {"q": query}) as (agent, service):
+        reply = await agent.ok("q")
+
+    assert service.last.target == "/botvalue-of-BOT_TOKEN/value-of-PROJECT_KEY?k=value-of-MISP_KEY"
+    assert reply["data"]["got"] == "/bot[hidden]/value-of-PROJECT_KEY?k=[hidden]"
+    assert "BOT_TOKEN" not in reply["endpoint"]

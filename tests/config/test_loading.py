@@ -46,6 +46,7 @@ def test_a_file_from_windows_loads_as_a_clean_one(encoding):
         (rb'{"a": "\ud83d"}', "ud83d' is only half of a character"),
         (b"", "it is empty"),
         (b'{"lab": {"name": "a", "name": "b"}}', "lab.name: appears twice"),
+        (b'{"timeout": NaN}', "holds NaN"),
         (b"1" * 5000, "number that is too long"),
         ('{"a": "é"}'.encode("cp1252"), "Save it as UTF-8"),
         (b"[" * 70 + b"]" * 70, "nested more than 64"),
