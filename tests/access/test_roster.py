@@ -60,6 +60,7 @@ def test_each_student_gets_a_private_token_and_a_ready_entry():
         table(end="\r"),
         table(", ", ",,\n"),
         "sep=;\n" + table(";"),
+        "Email,teacher@x.test\n" + table(),
         "Autumn class,,,\n,,,\n" + table() + ",,,\n\n",
         table().replace("blue wazuh", '"blue, wazuh"').replace("yes", "TRUE"),
         table().replace("name,servers,read_only,RED_SSH_PORT", "Name,Server,Read-only,Red SSH port"),

@@ -70,7 +70,7 @@ def read_roster(path: Path) -> Roster:
     headings: list[str] = []
     rows = []
     for line, cells in _records(path, text, delimiter):
-        if not headings and _is_heading_row(cells):
+        if not headings and _is_heading_row(cells) and len(cells) >= widths[delimiter]:
             headings = cells
         elif headings and _is_a_students_row(cells, headings):
             if any(cells[len(headings) :]):
@@ -86,11 +86,12 @@ def read_roster(path: Path) -> Roster:
 
 def _heading_count(lines: list[str], delimiter: str) -> int:
     """Count the cells of the row of headings if the text has this delimiter, or return 0 if there is none."""
-    for line in lines[:_MAX_LINES_ABOVE_HEADINGS]:
-        cells = _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-        if _is_heading_row(cells):
-            return len(cells)
-    return 0
+    rows = (
+        _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+        for line in lines[:_MAX_LINES_ABOVE_HEADINGS]
+    )
+    # A row above the table may look like headings too, as `Email,teacher@example.edu` does.
+    return max(map(len, filter(_is_heading_row, rows)), default=0)
 
 
 def _is_heading_row(cells: list[str]) -> bool:
