@@ -50,6 +50,8 @@ wait $!
 class Docker:
     """A private engine. `bin` has a `docker` that talks to it alone, whatever the environment says."""
 
+    program = "docker"
+
     def __init__(self, folder):
         self.folder = folder
         self.bin = folder / "bin"

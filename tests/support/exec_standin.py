@@ -1,45 +1,22 @@
-"""Stand-ins for `docker exec` and `kubectl exec`, which run their command in a real podman container.
+"""A stand-in for `kubectl exec`, which runs its command in a real podman container.
 
-Run it as `exec_standin.py PODMAN docker|kubectl exec ...`. The flags, checks, messages and exit codes follow
-docker/cli (container/exec.go, hijack.go), moby's daemon, and kubectl (cmd/exec/exec.go).
+Run it as `exec_standin.py PODMAN exec ...`. The flags, checks, messages and exit codes follow kubectl's
+source (cmd/exec/exec.go).
 
-The container `lab` is running, `stopped` and `paused` are as their names say, and no other exists. For
-kubectl they are pods in the namespace `class`, with the containers `main` and `sidecar`.
+The namespace `class` has the pods `lab`, which is running, and `stopped`. Each has the containers `main` and
+`sidecar`.
 """
 
 import argparse
-import json
-import os
 import subprocess
 import sys
-
-
-def docker(podman, arguments):
-    parser = _parser()
-    parser.add_argument("-u", "--user")
-    parser.add_argument("--detach-keys")
-    parser.add_argument("command", nargs=argparse.REMAINDER)
-    given = parser.parse_args(arguments)
-    if given.name not in ("lab", "stopped", "paused"):
-        sys.exit(f"Error response from daemon: No such container: {given.name}")
-    if given.tty and given.stdin and not sys.stdin.isatty():
-        sys.exit("the input device is not a TTY")
-    if given.name != "lab":
-        state = "is paused, unpause the container before exec" if given.name == "paused" else "is not running"
-        sys.exit(f"Error response from daemon: container 4f2a9c {state}")
-    # Only a terminal has detach keys, and an empty value means the default ones.
-    keys = (given.detach_keys or "ctrl-p,ctrl-q") if given.tty else ""
-    flags = [f"--detach-keys={keys}", *([f"--user={given.user}"] if given.user else [])]
-    os.execv(podman, _podman_exec(podman, given, flags, given.command))
 
 
 def kubectl(podman, arguments):
     if "--" not in arguments:
         sys.exit("error: exec [POD] [COMMAND] is not supported anymore. Use exec [POD] -- [COMMAND] instead")
-    parser, dashes = _parser(), arguments.index("--")
-    parser.add_argument("-n", "--namespace", default="default")
-    parser.add_argument("-c", "--container")
-    given = parser.parse_args(arguments[:dashes])
+    dashes = arguments.index("--")
+    given = _parser().parse_args(arguments[:dashes])
     if given.namespace != "class" or given.name not in ("lab", "stopped"):
         sys.exit(f'Error from server (NotFound): pods "{given.name}" not found')
     if given.name == "stopped":
@@ -51,7 +28,8 @@ def kubectl(podman, arguments):
     if given.tty and not sys.stdin.isatty():
         print("Unable to use a TTY - input is not a terminal or the right kind of file", file=sys.stderr)
         given.tty = False
-    if code := subprocess.call(_podman_exec(podman, given, ["--detach-keys="], arguments[dashes + 1 :])):
+    flags = [*["-i"] * given.stdin, *["-t"] * given.tty, "--detach-keys="]
+    if code := subprocess.call([podman, "exec", *flags, "lab", *arguments[dashes + 1 :]]):
         print(f"command terminated with exit code {code}", file=sys.stderr)
     sys.exit(code)
 
@@ -61,17 +39,11 @@ def _parser():
     parser.add_argument("verb", choices=["exec"])
     parser.add_argument("-i", dest="stdin", action="store_true")
     parser.add_argument("-t", "--tty", action="store_true")
+    parser.add_argument("-n", "--namespace", default="default")
+    parser.add_argument("-c", "--container")
     parser.add_argument("name")
     return parser
 
 
-def _podman_exec(podman, given, flags, command):
-    return [podman, "exec", *["-i"] * given.stdin, *["-t"] * given.tty, *flags, "lab", *command]
-
-
 if __name__ == "__main__":
-    real, name, *rest = sys.argv[1:]
-    if log := os.environ.get("STANDIN_LOG"):
-        with open(log, "a") as file:  # noqa: PTH123
-            print(json.dumps(rest), file=file)
-    {"docker": docker, "kubectl": kubectl}[name](real, rest)
+    kubectl(sys.argv[1], sys.argv[2:])

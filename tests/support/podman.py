@@ -24,7 +24,9 @@ _GROUP = "root:x:0:\nanalyst:x:1000:\n"
 
 
 class Podman:
-    """A private podman. `bin` has a `podman` that uses it, and stand-ins for `docker` and `kubectl`."""
+    """A private podman. `bin` has a `podman` that uses it, and a stand-in for `kubectl`."""
+
+    program = "podman"
 
     def __init__(self, folder):
         self.folder = folder
@@ -87,8 +89,7 @@ def _write_programs(podman):
     standin = [sys.executable, "-I", "-S", Path(__file__).with_name("exec_standin.py"), podman.bin / "podman"]
     commands = {
         "podman": [*as_account, shutil.which("env"), "-i", *variables, *real],
-        "docker": [*standin, "docker"],
-        "kubectl": [*standin, "kubectl"],
+        "kubectl": standin,
     }
     for name, command in commands.items():
         (podman.bin / name).write_text(f'#!/bin/sh\ncd /\nexec {shlex.join(map(str, command))} "$@"\n')

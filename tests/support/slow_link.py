@@ -2,19 +2,20 @@
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 
 class SlowLink:
-    """Forwards connections from `port` to another port on loopback, `delay` seconds later each way."""
+    """Forwards connections from `port` to another port or socket on this machine, `delay` seconds later."""
 
-    def __init__(self, upstream_port, delay):
+    def __init__(self, upstream, delay):
         self.port = None
         self.delay = delay
         self.down = False
         """While this is set, a new connection is closed at once, as when the server is away."""
         self.bytes_sent = 0
         """How many bytes the clients have sent."""
-        self._upstream_port = upstream_port
+        self._upstream = upstream
         self._connections = set()
 
     def drop(self):
@@ -22,13 +23,18 @@ class SlowLink:
         for task in self._connections:
             task.cancel()
 
+    def _connect(self):
+        if isinstance(self._upstream, Path):
+            return asyncio.open_unix_connection(self._upstream)
+        return asyncio.open_connection("127.0.0.1", self._upstream)
+
     async def _serve(self, reader, writer):
         task, writers = asyncio.current_task(), [writer]
         self._connections.add(task)
         try:
             with suppress(OSError, ExceptionGroup, asyncio.CancelledError):
                 if not self.down:
-                    far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._upstream_port)
+                    far_reader, far_writer = await self._connect()
                     writers.append(far_writer)
                     await self._forward(reader, writer, far_reader, far_writer)
         finally:
@@ -62,11 +68,18 @@ class SlowLink:
 
 
 @asynccontextmanager
-async def slow_link(upstream_port, delay=0.0):
-    """Run a `SlowLink` until the block ends. Use it as in `server.target(port=link.port)`."""
-    link = SlowLink(upstream_port, delay)
-    listener = await asyncio.start_server(link._serve, "127.0.0.1", 0)
-    link.port = listener.sockets[0].getsockname()[1]
+async def slow_link(upstream, delay=0.0):
+    """Run a `SlowLink` until the block ends. Use it as in `server.target(port=link.port)`.
+
+    A link to a socket's file listens on a file beside it, so that no other user gains access.
+    """
+    link = SlowLink(upstream, delay)
+    if isinstance(upstream, Path):
+        link.port = upstream.with_suffix(".link")
+        listener = await asyncio.start_unix_server(link._serve, link.port)
+    else:
+        listener = await asyncio.start_server(link._serve, "127.0.0.1", 0)
+        link.port = listener.sockets[0].getsockname()[1]
     try:
         yield link
     finally:

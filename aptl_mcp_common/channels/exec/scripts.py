@@ -21,6 +21,8 @@ _LOOP = (
     f'while {_MARK} R; {_MARK} R >&2; read -r aptl_token aptl_line && [ "$aptl_token" = "$1" ]; '
     'do eval "$aptl_line"; done'
 )
+# Once our client has gone, output is dropped, so that a background process gets no SIGPIPE.
+_COPY = "{ cat 2>/dev/null || exec cat >/dev/null; }"
 _ESCAPES = {code: f"\\0{code:03o}" for code in [*range(0x20), *b"\\'", *range(0x7F, 0x100)]}
 
 
@@ -40,7 +42,7 @@ def on_pipes(target: ExecTarget, command: str | None, variables: Mapping[str, st
     program = f"({_environment(target, variables)}; exec $aptl_setsid {_shell(command)} 2>&3 3>&- 4>&-)"
     # Stderr is dropped around the program, since the waiting shell would print "Killed" there.
     reported = f'{{ {own_group}; {program}; {_MARK} "X$?"; }} 3>&1 >&4 2>/dev/null'
-    return f"{{ {reported} | cat >&2; }} 4>&1 | cat"
+    return f"{{ {reported} | {_COPY} >&2; }} 4>&1 | {_COPY}"
 
 
 def on_terminal(target: ExecTarget, command: str | None, variables: Mapping[str, str]) -> str:
