@@ -229,6 +229,8 @@ class _SessionCall:
                 f"A line of input may have at most {MAX_INPUT_LINE_BYTES} bytes. Nothing was sent. "
                 "Send shorter lines, or put the text in a file with write_file."
             )
+        if self._session.cast:
+            self._session.cast.add_typed_input(text)
         job = self._session.type(text)
         self.state.search_from = self._session.transcript.size
         return job
