@@ -7,6 +7,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from ..channels.base import Target
+from ..channels.limit_watch import LimitWatch
 from ..channels.sinks import Sink, discard
 from ..errors import ToolError
 from ..util.pauses import is_paused, wait_while_paused
@@ -76,6 +77,7 @@ class Job:
         self.notes: list[str] = []
         self.leftovers: ChannelProcesses | None = None
         """What a one-shot command may have left running, once it has ended without being stopped."""
+        self.limit_watch = LimitWatch()
         self._timer: asyncio.TimerHandle | None = None
         self._preparation: asyncio.Timeout | None = None
         self._timeout = timeout
@@ -89,7 +91,8 @@ class Job:
         """Wrap work such as connecting, so that it is cancelled if the job is stopped before it starts."""
         try:
             async with asyncio.timeout(None) as self._preparation:
-                yield
+                with self.limit_watch.watching():
+                    yield
         except TimeoutError:
             raise self.failure or ToolError("The target did not answer. Try again.") from None
         finally:
@@ -208,6 +211,8 @@ class Job:
     def _time_out(self, timeout: float) -> None:
         self.timed_out = True
         waiting = "" if self.started else ", waiting for a connection or for an earlier command"
+        if self.limit_watch.reason:
+            waiting = f", as {self.limit_watch.reason}"
         self.stop(f"it timed out after {timeout * 1000:.0f} ms{waiting}")
 
     def _finish_unconfirmed(self) -> None:

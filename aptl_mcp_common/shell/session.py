@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from ..channels.limit_watch import LimitWatch
 from ..errors import ToolError
 from ..redaction.secrets import redact
 from ..util.logs import log_fault, logger
@@ -24,6 +25,7 @@ from .output.screen import Screen
 
 DEFAULT_IDLE_TIMEOUT = 600.0
 MAX_QUEUED = 1000
+_SECONDS_AT_LIMIT = 5  # how long a new session waits for a channel, if the target has none left
 _TRANSCRIPT_BYTES = 2**20
 _LATE_OUTPUT_BYTES = 4096
 _STATE_LOST = "Its variables, functions, options and jobs are lost. The session goes on in a new shell in {}."
@@ -113,7 +115,8 @@ class PersistentSession:
         """Start the first shell. The manager calls this."""
         try:
             async with asyncio.timeout(DEFAULT_TIMEOUT):
-                await self._start_shell()
+                with LimitWatch(_SECONDS_AT_LIMIT).watching():
+                    await self._start_shell()
         except TimeoutError:
             raise ToolError(
                 f"{self.target.address} did not start a shell within {DEFAULT_TIMEOUT:.0f} s. Try again."

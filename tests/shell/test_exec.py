@@ -15,8 +15,9 @@ import psutil
 import pytest
 
 from aptl_mcp_common.channels.base import Channel
-from aptl_mcp_common.channels.exec import pool, transport
+from aptl_mcp_common.channels.exec import pool, process, transport
 from aptl_mcp_common.channels.exec.target import ExecTarget
+from aptl_mcp_common.channels.output_shares import MIN_BYTES
 from aptl_mcp_common.channels.sinks import discard
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
@@ -127,6 +128,16 @@ async def test_long_commands_odd_text_and_large_output_pass_unchanged(manager, l
         assert (await manager.run(lab, f"printf %s {shlex.quote(text * repeats)}")).stdout == text * repeats
     result = await manager.run(lab, "seq 200000; seq 200000 >&2")
     assert result.stdout == result.stderr == "".join(f"{n}\n" for n in range(1, 200_001))
+
+
+@on_podman
+async def test_a_flood_is_read_in_small_pieces_and_arrives_whole(manager, lab, monkeypatch):
+    monkeypatch.setattr(process, "_SECONDS_PER_PASS", 1e-9)
+    job, pieces = Job("seq 50000; seq 50000 >&2", 30), []
+    job.on_output = pieces.append
+    result = await manager.start(lab, job, "flood").result()
+    assert result.stdout == result.stderr == "".join(f"{n}\n" for n in range(1, 50_001))
+    assert max(map(len, pieces)) <= MIN_BYTES
 
 
 @on_both

@@ -1,14 +1,22 @@
 """Output that is slow to handle is read in smaller pieces, and none of it is lost."""
 
 import asyncio
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
-from aptl_mcp_common.channels.ssh import read_size
+from aptl_mcp_common.channels import output_shares
+from aptl_mcp_common.channels.output_shares import MAX_BYTES, MIN_BYTES, OutputShare
+from aptl_mcp_common.channels.ssh import paced_session, read_size
 from aptl_mcp_common.channels.ssh.connecting import connect
+from aptl_mcp_common.channels.ssh.internals import SteppedChannel
 from aptl_mcp_common.channels.ssh.read_size import MIN_READ_BYTES, SECONDS_PER_READ, with_fitted_reads
+from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.output.escapes import EscapeFilter
+from aptl_mcp_common.util.budgets import current_caller
+from support.jobs import eventually
+from support.slow_link import slow_link
 
 LARGEST = 256 * 2**10
 on_bash = pytest.mark.parametrize("kind", ["bash"])
@@ -68,6 +76,54 @@ async def test_many_waits_all_find_a_text_in_the_middle_of_a_flood(agent):
     )
 
     assert [reply["found"] for reply in replies] == [True, False] * 10
+
+
+async def test_a_caller_divides_its_share_among_its_channels_and_busy_callers_divide_theirs(monkeypatch):
+    monkeypatch.setattr(output_shares, "time", SimpleNamespace(thread_time=lambda: 0, monotonic=lambda: 0))
+    monkeypatch.setattr(output_shares, "_channels", Counter())
+    monkeypatch.setattr(output_shares, "_last_busy", {})
+
+    def flood(caller, seconds_per_byte=1e-7):
+        current_caller.set(caller)
+        share = OutputShare(0.1, per_byte=seconds_per_byte)
+        with share.handling(MAX_BYTES):
+            pass
+        return share
+
+    shares = [flood("red") for _ in range(4)]
+    assert [round(one.allowance, -4) for one in shares] == [1_000_000, 500_000, 330_000, 250_000]
+    assert [round(flood(name).allowance, -4) for name in "abc"] == [1_000_000, 670_000, 500_000]
+    assert (flood("a", 1e-12).allowance, flood("a", 1).allowance) == (
+        pytest.approx(MAX_BYTES, abs=1),
+        MIN_BYTES,
+    )
+    for share in shares * 2:
+        share.close()
+    assert "red" not in output_shares._channels
+
+
+@pytest.mark.parametrize("kind", ["bash", "ash"])
+async def test_a_flood_has_only_its_share_on_its_way(manager, server, monkeypatch):
+    monkeypatch.setattr(paced_session, "_SECONDS_PER_BYTE", 1e-6)
+    windows, widen = [], SteppedChannel.widen_window
+    monkeypatch.setattr(
+        SteppedChannel, "widen_window", lambda *given: (windows.append(given[1]), widen(*given))
+    )
+    floods = [manager.start(server.target(), Job("yes", None), "flood") for _ in range(4)]
+    await eventually(lambda: all(job.stdout.size > 200_000 for job in floods))
+    assert 4 * max(windows[-20:]) * 1e-6 <= paced_session.BACKLOG_SECONDS
+
+
+@on_bash
+async def test_output_that_waits_for_the_window_at_an_exit_is_not_lost(manager, server, monkeypatch):
+    monkeypatch.setattr(paced_session, "BACKLOG_SECONDS", 1e-9)
+    async with slow_link(server.port) as link:
+        await manager.run(target := server.target(port=link.port), "true")
+        link.delay = 0.35
+        result = await manager.run(target, "head -c 50000 /dev/zero")
+        link.delay = 0
+        await manager.close()
+    assert (len(result.stdout), result.exit_code, result.notes) == (50_000, 0, ())
 
 
 def test_escape_sequences_are_removed_wherever_a_read_ends():

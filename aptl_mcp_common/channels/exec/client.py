@@ -92,6 +92,7 @@ class Client:
         """Send the loop a line from `scripts`, and attach `channel` to the program that it starts."""
         self.channel = channel
         self._program_streams = set() if self.terminal else {_STDOUT, _STDERR}
+        self._process.pace()
         channel.attach(_Input(self, channel))
         self._send_line(line)
 
@@ -111,6 +112,7 @@ class Client:
         """Stop passing output on. Return the channel, for the caller to close."""
         channel, self.channel = self.channel, None
         self._program_streams = set()
+        self._process.stop_pacing()
         return channel
 
     def abort(self) -> None:

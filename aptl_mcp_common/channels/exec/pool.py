@@ -11,6 +11,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from ...errors import ToolError
+from ...util.budgets import Slots
 from ...util.waiting import in_background
 from .client import Client
 from .target import ExecTarget
@@ -33,7 +34,7 @@ class ClientPool:
         self._clients: list[Client] = []
         """Every client whose process may be running, oldest first."""
         self._idle: list[Client] = []
-        self._connecting = asyncio.Semaphore(_MAX_CONNECTING)
+        self._connecting = Slots(per_caller=_MAX_CONNECTING, total=_MAX_CONNECTING)
         self._spare: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -47,7 +48,7 @@ class ClientPool:
         keep = 1 if has_session and not urgent else 0
         if not terminal and (client := await self.take_idle(keep)):
             return client
-        async with nullcontext() if urgent else self._connecting:
+        async with nullcontext() if urgent else self._connecting.one():
             # Another call may have finished while this one waited for its turn.
             if not terminal and (client := await self.take_idle(keep)):
                 return client

@@ -8,10 +8,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
+from ..output_shares import OutputShare
 from ..sinks import Sink
 
 # After the process has exited, how long its output may stay open, as a daemon that it started can hold it.
 _LAST_OUTPUT_SECONDS = 1
+_SECONDS_PER_PASS = 0.006  # of the event loop, for all of one caller's output
+_LARGEST_READ = 256 * 2**10
 
 
 class LocalProcess(asyncio.SubprocessProtocol):
@@ -25,6 +28,7 @@ class LocalProcess(asyncio.SubprocessProtocol):
         self._terminal: asyncio.ReadTransport | None = None
         self._open_outputs = {1, 2}
         self._last_output_timer: asyncio.TimerHandle | None = None
+        self._share: OutputShare | None = None
         self.returncode: int | None = None
         self.input_full = False
 
@@ -53,6 +57,17 @@ class LocalProcess(asyncio.SubprocessProtocol):
             termios.tcsetwinsize(theirs, (rows, columns))
             await self._start(arguments, stdin=terminal, stdout=terminal)
 
+    def pace(self) -> None:
+        """Count the output as the current caller's, and read only its share in each pass of the loop."""
+        self.stop_pacing()
+        self._share = OutputShare(_SECONDS_PER_PASS)
+        self._limit_reads(self._share.allowance)
+
+    def stop_pacing(self) -> None:
+        if self._share:
+            self._share.close()
+            self._share = None
+
     def write(self, data: bytes) -> None:
         if self._stdin and not self._stdin.is_closing():
             self._stdin.write(data)
@@ -77,7 +92,14 @@ class LocalProcess(asyncio.SubprocessProtocol):
         loop = asyncio.get_running_loop()
         await loop.subprocess_exec(lambda: self, *arguments, start_new_session=True, **streams)
 
+    def _limit_reads(self, size: int) -> None:
+        pipes = map(self._process.get_pipe_transport, (1, 2)) if self._process else ()
+        for reader in (self._terminal, *pipes):
+            if reader and hasattr(reader, "max_size"):  # asyncio's own transports have it
+                reader.max_size = min(size, _LARGEST_READ)
+
     def _release(self) -> None:
+        self.stop_pacing()
         if self._last_output_timer:
             self._last_output_timer.cancel()
         if self._stdin and (not self._stdin.is_closing() or self._stdin.get_write_buffer_size()):
@@ -97,7 +119,14 @@ class LocalProcess(asyncio.SubprocessProtocol):
         self._stdin = self._stdin or cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self._sinks[fd](data)
+        if not (share := self._share):
+            self._sinks[fd](data)
+            return
+        before = share.allowance
+        with share.handling(len(data)):
+            self._sinks[fd](data)
+        if share.allowance != before:
+            self._limit_reads(share.allowance)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._open_outputs.discard(fd)
@@ -105,6 +134,8 @@ class LocalProcess(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self.returncode = self._process.get_returncode() if self._process else None
+        self.stop_pacing()
+        self._limit_reads(_LARGEST_READ)  # little is left, and it must be read in time
         self._last_output_timer = asyncio.get_running_loop().call_later(_LAST_OUTPUT_SECONDS, self._release)
         self._changed()
 

@@ -11,10 +11,13 @@ from contextlib import contextmanager
 from typing import cast
 
 import asyncssh
+from asyncssh.constants import MSG_CHANNEL_WINDOW_ADJUST
 from asyncssh.misc import lookup_env
 from asyncssh.packet import Byte, SSHPacket, String, UInt32
 
 from .read_size import SizedReader, with_fitted_reads
+
+_OPENING_WINDOW = 16 * 2**10
 
 Reply = asyncio.Future[bool | None]
 """Whether the server agreed to a request, or `None` if the channel closed without an answer."""
@@ -23,7 +26,8 @@ Reply = asyncio.Future[bool | None]
 class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
     """A session channel that is opened first, and is given its program later.
 
-    Each `request_` method sends at once, and returns the future reply.
+    Each `request_` method sends at once, and returns the future reply. The server may send only a little
+    output, until `widen_window` allows more.
     """
 
     def __init__(
@@ -32,7 +36,10 @@ class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
         options = connection._options
         connection._update_recv_pktlen(options.max_pktsize)
         loop = asyncio.get_running_loop()
-        super().__init__(connection, loop, "replace", None, "strict", options.window, options.max_pktsize)
+        super().__init__(connection, loop, "replace", None, "strict", _OPENING_WINDOW, options.max_pktsize)
+        self._init_recv_window = 0  # so that asyncssh never widens the window itself
+        self.first_window = 0
+        """The window to ask for together with the program."""
         self._session = session
         self._recv_paused = False
         self._variables_to_forward = options.send_env or ()
@@ -56,7 +63,18 @@ class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
         encoded_modes = b"".join(Byte(mode) + UInt32(value) for mode, value in modes.items()) + Byte(0)
         return self._request(b"pty-req", String(kind), size, String(encoded_modes))
 
+    @property
+    def window(self) -> int:
+        """How many more bytes the server may send."""
+        return self._recv_window
+
+    def widen_window(self, size: int) -> None:
+        if size > self._recv_window and not self.is_closing():
+            self.send_packet(MSG_CHANNEL_WINDOW_ADJUST, UInt32(size - self._recv_window))
+            self._recv_window = size
+
     def request_program(self, command: str | None) -> Reply:
+        self.widen_window(self.first_window)
         return self._request(b"exec", String(command)) if command else self._request(b"shell")
 
     def process_open_confirmation(
@@ -111,6 +129,12 @@ async def check_if_in_doubt(connection: asyncssh.SSHClientConnection) -> None:
     The signs are a keepalive that has not been answered, and unread input, which may be the end of file.
     """
     if not connection.is_closed() and (connection._keepalive_count or _has_unread_input(connection)):
+        await round_trip(connection)
+
+
+async def round_trip(connection: asyncssh.SSHClientConnection) -> None:
+    """Wait until the server has read all that was sent so far, or the connection closes."""
+    if not connection.is_closed():
         await connection._make_global_request(b"keepalive@openssh.com")
 
 

@@ -5,23 +5,36 @@ Each connection keeps one channel open and ready, which saves the next program a
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Literal, NamedTuple
 
 import asyncssh
 
 from ...errors import ToolError
+from ...util.budgets import current_caller
 from ...util.waiting import ChangeNotifier, in_background
+from ..limit_watch import waiting_at_limit
 from .connecting import connect
 from .internals import check_if_in_doubt
-from .session import ChannelSession
+from .paced_session import PacedSession
 from .target import SSHTarget
 
 MAX_CONNECTIONS = 32
 MAX_DROPBEAR_CONNECTIONS = 128  # each has only one channel
+GUARANTEED_CHANNELS = 4
+"""Each caller can have this many programs, and as many SFTP channels, even if the pool is full."""
 _DEFAULT_MAX_SESSIONS = 10  # OpenSSH's default limit on the channels of one connection
 _MAX_CONCURRENT_LOGINS = 4  # by default, OpenSSH starts to drop logins when ten are in progress
 _SPARE_CONNECTION_IDLE_SECONDS = 60
+
+
+class _Holder(NamedTuple):
+    """Whom a slot is counted for. SFTP counts apart, since its channels stay open between calls."""
+
+    caller: str | None
+    kind: Literal["program", "sftp", "urgent"]
 
 
 class ChannelNotOpenedError(Exception):
@@ -42,7 +55,7 @@ class PooledConnection:
         """The number of channels that are open or about to be opened."""
         self.open = 0
         """The number of channels that are open now, with the ready one."""
-        self.ready: asyncio.Task[ChannelSession | None] | None = None
+        self.ready: asyncio.Task[PacedSession | None] | None = None
         """Opens the channel for the next program. It is not in `reserved`: it takes that program's slot."""
         self.refusing = False
         """It refused a channel or stalled. It gets no new channel until one of its own closes."""
@@ -57,7 +70,7 @@ class PooledConnection:
     def dead(self) -> bool:
         return self.connecting.done() and (not self.connection or self.connection.is_closed())
 
-    async def take_ready(self) -> ChannelSession | None:
+    async def take_ready(self) -> PacedSession | None:
         """Return the ready channel, unless there is none or it has closed."""
         opening, self.ready = self.ready, None
         if not (opening and self.connection):
@@ -97,6 +110,7 @@ class ConnectionPool:
     def __init__(self, target: SSHTarget) -> None:
         self._target = target
         self._connections: list[PooledConnection] = []
+        self._held: Counter[_Holder] = Counter()
         self._channel_limit = _DEFAULT_MAX_SESSIONS
         self._is_dropbear = False
         self._most_channels_seen = 1
@@ -105,13 +119,14 @@ class ConnectionPool:
         self._changes = ChangeNotifier()
         self._closed = False
 
-    async def open_session(self, *, urgent: bool) -> tuple[PooledConnection, ChannelSession]:
+    async def open_session(self, *, urgent: bool) -> tuple[PooledConnection, PacedSession]:
         """Return an open session that has no program yet. It holds a slot until it closes.
 
         Raises:
             ChannelNotOpenedError: The connection gave no channel. Another attempt may succeed.
         """
-        pooled, connection = await self._reserve(urgent=urgent)
+        holder = _Holder(current_caller.get(), "urgent" if urgent else "program")
+        pooled, connection = await self._reserve(holder)
         try:
             session = await pooled.take_ready() or await self._open(pooled, connection)
         except (asyncssh.Error, OSError) as error:
@@ -119,13 +134,14 @@ class ConnectionPool:
             if isinstance(error, asyncssh.ChannelOpenError) and not lost:
                 pooled.refusing = True
                 self._lower_channel_limit()
-            self._release(pooled)
+            self._release(pooled, holder)
             raise ChannelNotOpenedError(str(error), lost=lost) from None
         except BaseException:
             pooled.refusing = True  # it may have stalled, so later calls avoid it
-            self._release(pooled)
+            self._release(pooled, holder)
             raise
-        session.on_close.append(lambda: self._session_closed(pooled))
+        session.pace(urgent=urgent)
+        session.on_close.append(lambda: self._session_closed(pooled, holder))
         return pooled, session
 
     def keep_channel_ready(self, pooled: PooledConnection) -> None:
@@ -138,7 +154,8 @@ class ConnectionPool:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncssh.SSHClientConnection]:
         """Lend a connection that has a slot for one channel, which the caller opens itself."""
-        pooled, connection = await self._reserve(urgent=False)
+        holder = _Holder(current_caller.get(), "sftp")
+        pooled, connection = await self._reserve(holder)
         try:
             # The ready channel might be the last that the server allows.
             if ready := await pooled.take_ready():
@@ -146,7 +163,7 @@ class ConnectionPool:
                 await ready.wait_closed()
             yield connection
         finally:
-            self._release(pooled)
+            self._release(pooled, holder)
 
     async def close(self) -> None:
         self._closed = True
@@ -156,10 +173,11 @@ class ConnectionPool:
         await asyncio.gather(*(pooled.connecting for pooled in closing), return_exceptions=True)
         await asyncio.gather(*(pooled.connection.wait_closed() for pooled in closing if pooled.connection))
 
-    async def _reserve(self, *, urgent: bool) -> tuple[PooledConnection, asyncssh.SSHClientConnection]:
+    async def _reserve(self, holder: _Holder) -> tuple[PooledConnection, asyncssh.SSHClientConnection]:
         """Wait for a slot for one channel. The caller frees it with `_release`."""
-        while not (pooled := self._find_or_add_connection(urgent)):
-            await self._changes.wait_until(lambda: self._find_or_add_connection(urgent))
+        while not (pooled := self._find_or_add_connection(holder)):
+            await self._wait_for_room(holder)
+        self._held[holder] += 1
         pooled.reserved += 1
         if pooled.idle_timer:
             pooled.idle_timer.cancel()
@@ -171,15 +189,27 @@ class ConnectionPool:
                 raise self._closed_error()
             connection = pooled.connecting.result()
         except BaseException:
-            self._release(pooled)
+            self._release(pooled, holder)
             raise
         if self._is_dropbear and pooled.reserved > 1:  # it was shared out before the login showed the server
-            self._release(pooled)
-            return await self._reserve(urgent=urgent)
+            self._release(pooled, holder)
+            return await self._reserve(holder)
         return pooled, connection
 
-    def _release(self, pooled: PooledConnection) -> None:
+    async def _wait_for_room(self, holder: _Holder) -> None:
+        slots, connections = self._limits(urgent=False)
+        reason = (
+            f"{self._target.address} has reached its limit of {slots * connections} SSH channels, past which "
+            f"each caller can have {GUARANTEED_CHANNELS}. Close a session, or end a command or a background "
+            "process that holds its output open"
+        )
+        with waiting_at_limit(reason) as patience:
+            if not await self._changes.wait_until(lambda: self._find_or_add_connection(holder), patience):
+                raise ToolError(f"{reason}.")
+
+    def _release(self, pooled: PooledConnection, holder: _Holder) -> None:
         """Free a slot. A connection that is left idle is closed after a while, unless it is the first."""
+        self._held[holder] -= 1
         pooled.reserved -= 1
         if not pooled.reserved and pooled in self._connections:
             if not pooled.connection or pooled.refusing:
@@ -189,13 +219,11 @@ class ConnectionPool:
                 pooled.idle_timer = loop.call_later(_SPARE_CONNECTION_IDLE_SECONDS, self._remove, pooled)
         self._changes.notify()
 
-    async def _open(
-        self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection
-    ) -> ChannelSession:
+    async def _open(self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection) -> PacedSession:
         def count_as_closed() -> None:
             pooled.open -= 1
 
-        session = ChannelSession(connection)
+        session = PacedSession(connection)
         await session.open()
         if not session.is_open:
             session.abort()
@@ -207,7 +235,7 @@ class ConnectionPool:
 
     async def _open_ready(
         self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection
-    ) -> ChannelSession | None:
+    ) -> PacedSession | None:
         this_task = asyncio.current_task()
 
         def forget() -> None:
@@ -224,9 +252,9 @@ class ConnectionPool:
         session.on_close.append(forget)
         return session
 
-    def _session_closed(self, pooled: PooledConnection) -> None:
+    def _session_closed(self, pooled: PooledConnection, holder: _Holder) -> None:
         pooled.refusing = False
-        self._release(pooled)
+        self._release(pooled, holder)
         self.keep_channel_ready(pooled)
 
     def _lower_channel_limit(self) -> None:
@@ -236,19 +264,23 @@ class ConnectionPool:
         """
         self._channel_limit = self._most_channels_seen
 
-    def _find_or_add_connection(self, urgent: bool) -> PooledConnection | None:
-        """Return a connection with a free slot, or `None` if the pool is full."""
+    def _limits(self, *, urgent: bool) -> tuple[int, int]:
+        """Return the number of slots on a connection, and that of connections in a full pool."""
+        if self._is_dropbear:
+            return 1, MAX_DROPBEAR_CONNECTIONS
+        return self._channel_limit if urgent else max(1, self._channel_limit - 1), MAX_CONNECTIONS
+
+    def _find_or_add_connection(self, holder: _Holder) -> PooledConnection | None:
+        """Return a connection with a free slot, or `None` if the pool is full for this holder."""
         if self._closed:
             raise self._closed_error()
         self._connections = [pooled for pooled in self._connections if not pooled.dead]
-        slots = self._channel_limit if urgent else max(1, self._channel_limit - 1)
-        slots, most_connections = (
-            (1, MAX_DROPBEAR_CONNECTIONS) if self._is_dropbear else (slots, MAX_CONNECTIONS)
-        )
-        for pooled in self._connections:
+        slots, most_connections = self._limits(urgent=holder.kind == "urgent")
+        may_exceed = holder.kind == "urgent" or self._held[holder] < GUARANTEED_CHANNELS
+        for pooled in self._connections if may_exceed else self._connections[:most_connections]:
             if pooled.reserved < slots and not pooled.refusing:
                 return pooled
-        if len(self._connections) >= most_connections and not urgent:
+        if len(self._connections) >= most_connections and not may_exceed:
             return None
         self._connections.append(PooledConnection(asyncio.create_task(self._connect())))
         return self._connections[-1]

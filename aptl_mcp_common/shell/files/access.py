@@ -53,7 +53,8 @@ class FileOperation:
 
     async def _run(self, machine: Machine, job: Job, recording_id: str) -> None:
         job.start()
-        task = asyncio.create_task(self._run_work(machine))
+        with job.limit_watch.watching():
+            task = asyncio.create_task(self._run_work(machine))
         task.add_done_callback(lambda _: job.changes.notify())
         try:
             await job.changes.wait_until(lambda: task.done() or job.stop_reason)
