@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..errors import ConfigError
 from .routes import Route, is_secret_variable, routes_in
-from .variables import Sourced, Unset, Variables, variables_in
+from .variables import Sourced, Unset, Variables, unset_within, variables_in
 from .written import object_at
 
 _LOGIN_KEYS = ("username", "password", "token", "apiKey")
@@ -52,9 +52,10 @@ def require_safe_to_send(
 ) -> None:
     """Raise `ConfigError` unless a command may send its secret. Each keyword gives a variable's name."""
     known = variables if isinstance(variables, Variables) else Variables(variables)
-    credential, address, ca, statement = (
-        f"${{{name}:-}}" for name in (secret, url, ca_cert, protected_network)
-    )
+    templates = [f"${{{name}:-}}" for name in (secret, url, ca_cert, protected_network)]
+    for _, unreadable in unset_within(known.substitute(templates)):
+        raise ConfigError(unreadable.refusal)
+    credential, address, ca, statement = templates
     if reason := _refusal(Route((), [credential], [address, ca, statement], (address,), statement), known):
         raise ConfigError(reason)
 
@@ -130,9 +131,8 @@ def _clear_text_refusal(route: Route, variables: Variables) -> str | None:
         if TypeAdapter(bool).validate_python(variables.substitute(stated)):
             return None
     names = variables_in(stated) if isinstance(stated, str) else []
-    return in_clear_refusal(
-        exposed, f"{names[0]}=true" if names else '"protected_network": true in the config'
-    )
+    statement = f"{names[0]}=true" if names else '"protected_network": true in the config'
+    return in_clear_refusal(exposed, statement)
 
 
 def _guessed_address_refusal(route: Route, variables: Variables) -> str | None:

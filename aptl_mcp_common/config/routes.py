@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlsplit
 
 from ..redaction.names import is_credential_name, is_key_name
 from .api import AuthAndTLS
-from .placeholders import IN_URL
-from .variables import Variables, texts_within, variables_in
+from .placeholders import IN_URL, texts_in
+from .variables import Variables, variables_in
 from .written import Json, as_object, bases_of, endpoint_of, object_at
 
 _SECRET_KEYS = ("password", "token", "apiKey")
@@ -45,20 +45,9 @@ def routes_in(config: object, variables: Variables) -> Iterator[Route]:
     for place in [("api",), *(("endpoints", name) for name in object_at(config, "endpoints"))]:
         api = object_at(config, *place)
         yield _http_route((*place, "baseUrl"), api, api.get("baseUrl"), [])
-    queries = object_at(config, "queries")
-    for name in queries:
-        query = object_at(queries, name)
-        api, url = endpoint_of(query, config), query.get("url")
-        if not isinstance(url, str):
-            continue
-        own = [*_credentials_in_url(url), *_credentials_in_request(query, queries)]
-        settings = {**api, **{key: query[key] for key in AuthAndTLS.model_fields if key in query}}
-        if not variables.expand(url).startswith("/"):
-            if _host_of(url, variables) != _host_of(api.get("baseUrl"), variables):
-                settings |= {"default_headers": {}, "warning": {}}  # no credential of these goes there
-            yield _http_route(("queries", name, "url"), settings, url, own)
-        elif own or settings != api:
-            yield _http_route(("queries", name, "url"), settings, api.get("baseUrl"), own)
+    for name in object_at(config, "queries"):
+        if route := _query_route(name, config, variables):
+            yield route
 
 
 def is_secret_variable(name: str) -> bool:
@@ -72,6 +61,25 @@ def _ssh_route(place: tuple[str, ...], login: Json, jump_host: Json) -> Route:
     keys = [f"${{{name}:-}}" for key in _texts(login.get("ssh_key")) for name in variables_in(key)]
     settings = _texts(*(one.get(key) for one in (login, jump_host) for key in _SSH_KEYS))
     return Route((*place, "container_ip"), [*_texts(login.get("ssh_password")), *keys], settings)
+
+
+def _query_route(name: str, config: Json, variables: Variables) -> Route | None:
+    """Return a query's route, or `None` if it is the same as its endpoint's."""
+    query = object_at(config, "queries", name)
+    url, endpoint = query.get("url"), query.get("endpoint")
+    if not isinstance(url, str):
+        return None
+    api = endpoint_of({"endpoint": variables.substitute(endpoint)}, config)
+    own = [*_credentials_in_url(url), *_credentials_in_request(query, object_at(config, "queries"))]
+    settings = {**api, **{key: query[key] for key in AuthAndTLS.model_fields if key in query}}
+    is_path = variables.expand(url).startswith("/")
+    if is_path and not own and settings == api:
+        return None
+    if not is_path and _host_of(url, variables) != _host_of(api.get("baseUrl"), variables):
+        settings |= {"default_headers": {}, "warning": {}}  # no credential of these goes there
+    route = _http_route(("queries", name, "url"), settings, api.get("baseUrl") if is_path else url, own)
+    # A variable at the start of the URL may turn another service's address into a path at this one.
+    return replace(route, settings=_texts(*route.settings, endpoint, None if url.startswith("/") else url))
 
 
 def _http_route(place: tuple[str, ...], api: Json, url: object, more_credentials: list[str]) -> Route:
@@ -113,7 +121,7 @@ def _credentials_among(values: object) -> Iterator[str]:
 
 
 def _credential_variables(value: object) -> Iterator[str]:
-    for _, text in texts_within(value):
+    for text in texts_in(value):
         for name in variables_in(text) if "${" in text else ():
             if is_secret_variable(name):
                 yield f"${{{name}:-}}"

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from filelock import FileLock
-
 from ..config.files import absolute, is_file, read_text
 from ..errors import ConfigError, Problem, ToolError, UnusableFileError
 from ..util.files import make_private_folder, replace_file, state_folder
@@ -91,6 +89,8 @@ class Pins:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        from filelock import FileLock  # slow to import, and only a new pin needs it
+
         try:
             path = self.path.resolve()
             make_private_folder(path.parent)

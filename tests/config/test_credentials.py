@@ -83,6 +83,13 @@ async def test_a_found_file_does_not_get_the_password_until_it_is_named(monkeypa
                 {"body": {"login": {"with": "${SECRET}"}}},
             ]
         ),
+        *(
+            (chosen, {"api": SITE, "endpoints": {"b": SITE}, "queries": {"q": query}}, "queries.q.url")
+            for chosen, query in [
+                ("/", {"url": "${CHOSEN:-https://x.invalid}/x", "auth": {**BEARER, "token": "own"}}),
+                ("b", {"url": "/", "endpoint": "${CHOSEN}", "params": {"token": "own"}}),
+            ]
+        ),
         ("ca", {"api": SITE, "queries": {"q": {"url": "/", "ca_cert_path": "${CHOSEN}"}}}, "queries.q.url"),
         *(
             ("22", {"containers": {"box": {**BOX, **login}}}, "containers.box.container_ip")
@@ -182,6 +189,9 @@ def test_a_commands_own_secret_follows_the_same_rules(monkeypatch):
         require(".env")
     monkeypatch.setenv("PROTECTED", "true")
     require(".env")
+    write_env(CA='"ca.pem')
+    with pytest.raises(ConfigError, match="The value of CA cannot be read"):
+        require(".env")
 
 
 @pytest.fixture
