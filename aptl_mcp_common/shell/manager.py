@@ -1,7 +1,7 @@
 """The entry point of the shell engine, which owns the transports, sessions and one-shot jobs."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, Self
 from weakref import WeakSet
@@ -176,14 +176,16 @@ class ShellManager:
         recording_id: str,
         caller: str = LOCAL_CALLER,
         runner: Runner = run_once,
+        prepare: Callable[[], Awaitable[None]] | None = None,
     ) -> Job:
-        """Start a job outside any session, without waiting for it."""
+        """Start a job outside any session, without waiting for it. `prepare` runs first, in its time."""
         self._jobs[job] = caller
         job.on_finish.append(lambda: self._jobs.__delitem__(job))
         machine = self.machine(target)
         machine.journal.open()
+        running = _run_when_ready(prepare, runner, machine, job, recording_id)
         with target.secrets.activate():
-            self._add_pending_task(in_background(self._run_job(machine, job, recording_id, caller, runner)))
+            self._add_pending_task(in_background(self._run_job(machine, job, recording_id, caller, running)))
         return job
 
     def jobs(self, *, caller: str = LOCAL_CALLER) -> list[Job]:
@@ -191,11 +193,11 @@ class ShellManager:
         return [job for job, owner in self._jobs.items() if owner == caller]
 
     async def _run_job(
-        self, machine: Machine, job: Job, recording_id: str, caller: str, runner: Runner
+        self, machine: Machine, job: Job, recording_id: str, caller: str, running: Coroutine[Any, Any, None]
     ) -> None:
         self._running[recording_id] = machine
         try:
-            await _run_and_finish(_run_unless_paused(runner, machine, job, recording_id), job)
+            await _run_and_finish(running, job)
         finally:
             self._running.pop(recording_id, None)
         if job.leftovers and job in self._abandoned:  # it ended by itself just as it was stopped
@@ -256,8 +258,17 @@ class ShellManager:
         task.add_done_callback(self._pending_tasks.discard)
 
 
-async def _run_unless_paused(runner: Runner, machine: Machine, job: Job, recording_id: str) -> None:
+async def _run_when_ready(
+    prepare: Callable[[], Awaitable[None]] | None,
+    runner: Runner,
+    machine: Machine,
+    job: Job,
+    recording_id: str,
+) -> None:
     """Run a job. If its caller was paused while it waited for the target, try again after the pause."""
+    if prepare:
+        async with job.preparing():
+            await prepare()
     attempt_id = recording_id
     while True:
         with suppress(CallerPausedError):

@@ -204,7 +204,7 @@ class PersistentSession:
     async def _run_job(self, job: Job) -> ToolError | None:
         """Run a job, in a new shell if the last one has ended. Return its failure, if any."""
         try:
-            shown = await run_on_loop(self.cast.redacted, job.command) if self.cast else ""
+            shown = await self.cast.bounded_redacted(job.command) if self.cast else ""
             mirrored = await run_on_loop(self.mirror.redacted, shown or job.command)
             while not (job.started or job.finished):
                 shell = self._shell

@@ -1,5 +1,7 @@
 """The `info` and `run_command` tools, which need no session."""
 
+from collections.abc import Awaitable, Callable
+
 from ...channels.base import Target
 from ...channels.recording_ids import collecting_recordings, fresh_id
 from ...errors import ToolError
@@ -39,10 +41,11 @@ def command_tools(shells: ShellContext) -> list[Tool]:
     async def run_command(arguments: RunCommand, context: CallContext) -> Reply:
         target, recording_id = shells.target(arguments), fresh_id("exec")
         job = Job(arguments.command, arguments.timeout / 1000)
-        if sessions_are_recorded():
-            _record_as_asciicast(job, recording_id, target, context)
+        prepare = (
+            _record_as_asciicast(job, recording_id, target, context) if sessions_are_recorded() else None
+        )
         with collecting_recordings() as recordings:
-            shells.manager.start(target, job, recording_id, context.caller)
+            shells.manager.start(target, job, recording_id, context.caller, prepare=prepare)
         if sidecar := shells.container(arguments).capture_container_name:
             job.on_finish.append(lambda: shells.harvester.add(sidecar, recordings))
         note_if_timed_out(job, arguments.timeout, _TIMEOUT_NOTE)
@@ -85,13 +88,20 @@ def command_tools(shells: ShellContext) -> list[Tool]:
     ]
 
 
-def _record_as_asciicast(job: Job, recording_id: str, target: Target, context: CallContext) -> None:
+def _record_as_asciicast(
+    job: Job, recording_id: str, target: Target, context: CallContext
+) -> Callable[[], Awaitable[None]]:
+    """Open the job's recording. Return a function that writes its command, which may be slow to redact."""
+
+    async def write_command() -> None:
+        cast.redacted_command(await cast.bounded_redacted(job.command))
+
     try:
         cast = Cast(context.caller, recording_id, target)
     except ToolError as error:
         job.finish(error)
         raise
     context.facts.recording = cast.position()
-    cast.command(job.command)
     job.on_output = cast.plain_output
     job.on_finish.append(cast.close)
+    return write_command
