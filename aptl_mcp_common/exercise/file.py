@@ -11,12 +11,14 @@ from pydantic import ValidationError
 
 from ..config.files import read_json, repeated_key_problems, too_deep
 from ..config.problems import model_problems
-from ..errors import ConfigError, UnusableFileError
+from ..errors import ConfigError, Problem, UnusableFileError
 from ..util.files import replace_file
 from ..util.nesting import MAX_NESTING, nested_deeper_than
+from ..util.sizes import is_within
 from .model import Exercise, Overrule
 
 MAX_FILE_BYTES = 4 * 2**20
+MAX_FILE_VALUES = 50_000
 _LOCK_TIMEOUT_SECONDS = 10
 
 
@@ -29,6 +31,10 @@ def validate_exercise(label: str, document: Any) -> Exercise:
     """Return the exercise that a parsed document describes. `label` names the document in errors."""
     if nested_deeper_than(MAX_NESTING, document):
         raise too_deep(label)
+    if not is_within(document, values=MAX_FILE_VALUES, characters=MAX_FILE_BYTES):
+        raise UnusableFileError(
+            [Problem(label, f"it holds more than the limit of {MAX_FILE_VALUES:,} values.")]
+        )
     problems = repeated_key_problems(label, document)
     try:
         exercise = Exercise.model_validate(document)

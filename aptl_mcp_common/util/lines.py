@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 MAX_EXPANSION = 500
-"""How many times its own size a gzip file may hold. Logs reach about 50, and one repeated byte 1,000."""
+"""How many times its size a gzip file may hold. Logs stay far below, and one repeated byte reaches 1,000."""
 MAX_BLANK_SPACE = 2**20
 """How much a file's blank lines may take, besides `_BLANK_SPACE_PER_LINE` for each line that is not blank."""
 MAX_CUT_LINE = 2**30

@@ -53,3 +53,9 @@ def test_an_earlier_debrief_is_limited_in_its_values(monkeypatch, content, said)
     monkeypatch.setattr(compare, "MAX_FILE_VALUES", 100)
 
     assert said in aptl(*debrief_of(FLOW), "--compare", saved(content, "earlier.json"), code=1).stderr
+
+
+def test_an_exercise_file_is_limited_in_its_values():
+    file = saved({"name": "x", "red": {"callers": [0] * 50_000}})
+
+    assert "more than the limit of 50,000 values" in aptl("exercise", "start", file, code=1).stderr

@@ -1,11 +1,12 @@
 """Compares a debrief with an earlier one, to show which gaps were closed."""
 
+import json
 from collections.abc import Hashable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AwareDatetime, BaseModel, FailFast, ValidationError
+from pydantic import AwareDatetime, BaseModel, FailFast
 
 from ...config.files import read_text
 from ...errors import ConfigError
@@ -16,7 +17,7 @@ from .hosts import Hosts
 from .report import FORMAT_VERSION, Change, Comparison, GapStatus, GradedAction, Rule
 
 MAX_FILE_BYTES = 256 * 2**20
-MAX_FILE_VALUES = 8_000_000
+MAX_FILE_VALUES = 5_000_000
 _GAPS = ("missed", "logged")
 
 
@@ -51,8 +52,8 @@ def load_earlier_report(path: Path) -> EarlierReport:
     if count_separators(document) > MAX_FILE_VALUES:
         raise ConfigError(f"{path} holds more than the limit of {MAX_FILE_VALUES:,} values.")
     try:
-        report = EarlierReport.model_validate_json(document)
-    except ValidationError:
+        report = EarlierReport.model_validate(json.loads(document))  # in half the memory of pydantic's parser
+    except (ValueError, RecursionError):
         raise ConfigError(f"{path} is not a debrief. Save one with: aptl-mcp debrief ... --json") from None
     if report.version > FORMAT_VERSION:
         raise ConfigError(f"{path} has format version {report.version}, which needs a later aptl-mcp.")
