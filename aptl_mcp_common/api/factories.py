@@ -1,8 +1,11 @@
-"""Loads the Python tools that a config names."""
+"""Loads the Python tools and handlers that a config names."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module, util
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
@@ -11,26 +14,46 @@ from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext, Reply, Tool, with_facts_from_reply
 from ..util.large_replies import redact_any_size
 from .client import ServerClient
+from .handlers import Handler
 from .services import Services
 
 
 def tools_from(reference: str, services: Services) -> list[Tool]:
     """Import `module:factory`, call it with the server's client, and return its tools."""
+    with _as_config_error("tools", reference):
+        tools = list(_imported("tools", reference)(ServerClient(services)))
+    if not all(isinstance(tool, Tool) for tool in tools):
+        raise ConfigError(f"tools: {reference} must return a list of Tool.")
+    return [with_facts_from_reply(_with_redacted_reply(services.secrets, tool)) for tool in tools]
+
+
+def handler_from(reference: str) -> Handler:
+    """Import a query's handler from `module:name`."""
+    with _as_config_error("handler", reference):
+        handler: Handler = _imported("handler", reference)
+    if not iscoroutinefunction(handler):
+        raise ConfigError(f"handler: {reference} must be an async function.")
+    return handler
+
+
+def _imported(key: str, reference: str) -> Any:
     source, _, name = reference.rpartition(":")
+    names = vars(_import_file(source) if source.endswith(".py") else import_module(source))
+    if name not in names:
+        raise ConfigError(f"{key}: {source} has no {name}.{suggestion(name, names)}")
+    return names[name]
+
+
+@contextmanager
+def _as_config_error(key: str, reference: str) -> Iterator[None]:
     try:
-        names = vars(_import_file(source) if source.endswith(".py") else import_module(source))
-        if name not in names:
-            raise ConfigError(f"tools: {source} has no {name}.{suggestion(name, names)}")
-        tools = list(names[name](ServerClient(services)))
+        yield
     except ConfigError as error:
         raise ConfigError(redact(str(error))) from None
     except Exception as error:
         raise ConfigError(
-            f"tools: {reference} failed: {type(error).__name__}: {redact(str(error))}"
+            f"{key}: {reference} failed: {type(error).__name__}: {redact(str(error))}"
         ) from error
-    if not all(isinstance(tool, Tool) for tool in tools):
-        raise ConfigError(f"tools: {reference} must return a list of Tool.")
-    return [with_facts_from_reply(_with_redacted_reply(services.secrets, tool)) for tool in tools]
 
 
 def _import_file(path: str) -> ModuleType:

@@ -48,9 +48,9 @@ def gaps_in_search(data: Any) -> Iterator[str]:
     if data.get("timed_out") is True or data.get("terminated_early") is True:
         yield "The search timed out or was cut short, so results are missing. Narrow it and try again"
     match data.get("_shards"):
-        case {"failed": int(failed)} as shards if failed:
+        case {"failed": int(failed), **others} if failed:
             yield "Some shards failed, so results are missing:"
-            match shards.get("failures"):
+            match others.get("failures"):
                 case [{"reason": {"reason": str(reason)}}, *_]:
                     yield reason
         # A shard that no node holds, as after a restart, is counted as neither successful nor failed.
@@ -67,7 +67,7 @@ def gaps_in_search(data: Any) -> Iterator[str]:
 def _manager_reasons(data: Any, outcome: int) -> list[Any]:
     match data:
         case {"error": int(code), "data": {"affected_items": list(), "failed_items": list(failed)}}:
-            errors = [one.get("error") for one in failed if isinstance(one, dict)]
+            errors = (one["error"] for one in failed if isinstance(one, dict) and "error" in one)
             reasons = [
                 [one.get("message"), one.get("remediation")] for one in errors if isinstance(one, dict)
             ]

@@ -12,6 +12,8 @@ from ..tool import CallContext, Reply, Tool
 from ..util.workers import run_in_worker
 from ..validation.arguments import seconds_to_check, too_slow_to_check
 from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
+from .factories import handler_from
+from .handlers import HandledCall
 from .paging import Page, paging_arguments
 from .replies import QueryReply
 from .requests import Payload, QueryCall, RequestBuilder
@@ -31,6 +33,7 @@ class QueryTool:
         self._name = name
         self._query = query = queries[name]
         self._parent = QueryTool(query.parent, queries, services) if query.parent else None
+        self._handler = handler_from(query.handler) if query.handler else None
         self._services = services
         self._endpoint = services.endpoint(query.endpoint)
         self._argument_schemas = {name: one.as_schema() for name, one in (query.arguments or {}).items()}
@@ -76,7 +79,12 @@ class QueryTool:
         return {"properties": {**properties, "params": params, "body": body}}
 
     async def _run(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:
-        reply = await self._send(arguments, context)
+        if self._handler:
+            reply = await self._handler(
+                HandledCall(arguments, self._query, context, self._services, self._send)
+            )
+        else:
+            reply = await self._send(arguments, context, {})
         if self._parent and reply.get("data") == [] and "cursor" not in arguments:
             await self._parent.require_found(arguments, context)
         context.facts.status = reply.get("status")
@@ -86,21 +94,27 @@ class QueryTool:
         """Send the query with those of the arguments that it takes, and raise its error if that is a 404."""
         own = {name: value for name, value in arguments.items() if name in self._argument_schemas}
         try:
-            await self._send(own, context)
+            await self._send(own, context, {})
         except ToolError as error:
             if error.details.get("status") == HTTPStatus.NOT_FOUND:
                 raise
 
-    async def _send(self, arguments: Mapping[str, Any], context: CallContext) -> Reply:
+    async def _send(
+        self, arguments: Mapping[str, Any], context: CallContext, body_keys: Mapping[str, Any]
+    ) -> Reply:
         query = self._query
         service, base_url, template = self._services.locate(query)
         call, page, payload = await self._prepare(arguments)
         path, params = urls.fill(template, payload.params)
+        body = payload.body
+        if body_keys and isinstance(body, dict):
+            removed = {key for key, value in body_keys.items() if value is None}
+            body = {key: value for key, value in {**body, **body_keys}.items() if key not in removed}
         request = service.build(
             query.method,
             path,
             params=params,
-            body=payload.body,
+            body=body,
             headers=payload.headers,
             read_only=query.read_only,
         )

@@ -40,8 +40,8 @@ def api_toolset(config: Config) -> Toolset:
     for api in config.api, *config.endpoints.values():
         if api and api.setup_warning:
             logger.warning("%s", api.setup_warning)
-    tools = [QueryTool(name, config.queries, services).tool() for name in config.queries]
-    with config.secrets.activate():  # a factory's error may quote a secret
+    with config.secrets.activate():  # an error of a factory or a handler's module may quote a secret
+        tools = [QueryTool(name, config.queries, services).tool() for name in config.queries]
         tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
     tools = [*map(with_manager_advice, tools or [_api_call(config, services), _api_info(config, services)])]
     origins = {tool.name: origin_of(config, tool.name) for tool in tools}

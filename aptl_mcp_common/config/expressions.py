@@ -1,6 +1,8 @@
 """Validates JMESPath expressions, and evaluates them on a service's response."""
 
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Annotated, Any
@@ -13,6 +15,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from ..errors import ToolError, suggestion
 from ..util.times import iso
+from .conversions.wazuh import SEVERAL
 from .rows import Row, rows_of
 
 _LATEST_EPOCH_SECONDS = 10**11  # the year 5138; a larger number is taken as milliseconds
@@ -37,9 +40,19 @@ class _Functions(Functions):
     def _func_lower(self, text: str | None) -> str:
         return (text or "").casefold()
 
+    @signature({"types": ["object", "array"]})
+    def _func_items(self, entries: dict[str, Any] | list[Any]) -> list[list[Any]]:
+        # PHP writes an object as a list if its keys are 0, 1, 2 and so on.
+        pairs = entries.items() if isinstance(entries, dict) else enumerate(entries)
+        return [[str(key), value] for key, value in pairs]
+
     @signature({"types": ["object"]})
-    def _func_items(self, entries: dict[str, Any]) -> list[list[Any]]:
-        return [[key, value] for key, value in entries.items()]
+    def _func_bucket_value(self, bucket: dict[str, Any]) -> Any:
+        key = bucket.get("key_as_string", bucket.get("key"))
+        if isinstance(key, str) and key.startswith(SEVERAL):
+            with suppress(ValueError, RecursionError):  # a log's own text may start in the same way
+                return json.loads(key[1:], strict=False)
+        return key
 
     @signature({"types": ["number", "string", "null"]})
     def _func_iso(self, epoch: float | str | None) -> str | None:
@@ -71,15 +84,12 @@ class Evaluator(TreeInterpreter):
         """Evaluate a node. Path steps are the most common, so they are handled here to save three calls."""
         kind = node["type"]
         if kind == "field":
-            return self.field(node, value) if isinstance(value, dict) else None
+            return value.get(node["value"]) if isinstance(value, dict) else None
         if kind == "subexpression":
             for step in node["children"]:
                 value = self.visit(step, value)
             return value
         return getattr(self, "visit_" + kind)(node, value)
-
-    def field(self, node: Any, value: dict[str, Any]) -> Any:
-        return value.get(node["value"])
 
     def visit_multi_select_dict(self, node: Any, value: Any) -> Any:
         """Build an object without its null values, which would only use up the agent's context."""

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from pydantic.alias_generators import to_camel
 
 from ..errors import suggestion
-from .api import AuthAndTLS, HeaderName, Method, Positive, ReplyRules, ResponseType, Url
+from .api import AuthAndTLS, Factory, HeaderName, Method, Positive, ReplyRules, ResponseType, Url
 from .base import Block, Deferred
 from .expressions import Expression, arguments_read_by
 from .placeholders import IN_URL, names_in, texts_in
@@ -38,6 +38,8 @@ class Argument(Block):
     model_config = ConfigDict(alias_generator=to_camel)
 
     type: JsonType | list[JsonType] | None = None
+    listed_type: JsonType | None = Field(None, alias="x-listed-type")
+    """The only one of several types that clients are shown, which keeps the list of tools short."""
     title: str | None = None
     description: str | None = None
     default: Annotated[Any, AfterValidator(_require_variables_set)] = None
@@ -140,6 +142,8 @@ class Query(AuthAndTLS, ReplyRules):
     paging: Paging | None = None
     parent: str | None = None
     """The query that reads the thing whose items this one lists. An empty list fails if that gets a 404."""
+    handler: Factory | None = None
+    """A Python function, as `module:name`, that sends the request and may send others to check its reply."""
     read_only: bool = False
     """Whether the request changes nothing. This is not inferred, since some services act on a GET."""
     destructive: bool = True

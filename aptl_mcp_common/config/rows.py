@@ -8,6 +8,7 @@ from typing import Any
 
 from ..redaction.secrets import redact
 from ..util.replies import to_json
+from .conversions.wazuh import FIELDS_OF
 
 Row = dict[str, Any]
 
@@ -31,8 +32,8 @@ def rows_of(
     logs = [log_of(source) for source in sources]
     if fields:
         rows = [
-            _chosen(fields, {"log": log, **row}, source)
-            for row, log, source in zip(rows, logs, sources, strict=True)
+            _chosen(fields, {"_index": hit.get("_index"), "log": log, **row}, hit["_source"])
+            for row, log, hit in zip(rows, logs, hits, strict=True)
         ]
     else:
         _add_excerpts(rows, logs)
@@ -41,8 +42,13 @@ def rows_of(
 
 def _chosen(fields: list[str], row: Row, source: Row) -> Row:
     """Return the named columns. A name that is not a column is looked up in the whole record."""
-    values = {name: row[name] if name in row else _value_at(name.split("."), source) for name in fields}
+    values = {name: _looked_up(name, source) if row.get(name) is None else row[name] for name in fields}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _looked_up(name: str, source: Row) -> Any:
+    values = (_value_at(field.split("."), source) for field in (name, *FIELDS_OF.get(name, ())))
+    return next((value for value in values if value is not None), None)
 
 
 def _value_at(steps: list[str], value: Any) -> Any:

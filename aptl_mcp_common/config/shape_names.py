@@ -24,15 +24,19 @@ class ShapeEvaluator(Evaluator):
 
     def __init__(self, data: Any, arguments: Mapping[str, Any], headers: Mapping[str, str]) -> None:
         super().__init__(data, arguments, headers)
+        self._plain = Evaluator(data, arguments, headers)
         self._found: set[int] = set()
         self._lacking: dict[int, dict[str, Any]] = {}
 
-    def field(self, node: Any, value: dict[str, Any]) -> Any:
-        if node["value"] in value:
-            self._found.add(id(node))
-        elif value:
-            self._lacking[id(node)] = value
-        return value.get(node["value"])
+    def visit(self, node: Any, value: Any) -> Any:
+        if node["type"] == "expref":  # its names are not checked, so a page of rows need not pay for that
+            return self._plain.visit(node, value)
+        if node["type"] == "field" and isinstance(value, dict):
+            if node["value"] in value:
+                self._found.add(id(node))
+            elif value:
+                self._lacking[id(node)] = value
+        return super().visit(node, value)
 
     def misspelling_in(self, shape: str, result: Any) -> Misspelling | None:
         """Describe a name that explains why `result`, which this evaluator made of `shape`, lacks data."""

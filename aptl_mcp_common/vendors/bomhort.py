@@ -19,6 +19,11 @@ _TOO_OLD = (
     "it to a version after 0.7.0. Until then, use list_projects and search_packages."
 )
 
+_PATHS_OF = {
+    "get_project": ["/projects/{name}", "/projects/{name}/sboms"],
+    "list_vulnerabilities": ["/vulnerabilities", "/projects/{name}/vulnerabilities"],
+    "get_sbom": ["/sboms/{id}/detail", "/sboms/{id}/vulnerabilities"],
+}
 _PROJECT_DESCRIPTION = (
     "Read a project, with its counts by severity and its versions. Each pair of vuln_id and purl counts "
     "once, so the counts are not the sum of its SBOMs' counts."
@@ -136,7 +141,14 @@ def tools(client: ServerClient) -> list[Tool]:
         }
 
     return [
-        Tool(handler.__name__, description, handler, arguments=arguments, read_only=True)
+        Tool(
+            handler.__name__,
+            description,
+            handler,
+            arguments=arguments,
+            read_only=True,
+            sends=[f"GET {path}" for path in _PATHS_OF[handler.__name__]],
+        )
         for handler, description, arguments in (
             (get_project, _PROJECT_DESCRIPTION, _GET_PROJECT),
             (list_vulnerabilities, _FINDINGS_DESCRIPTION, _LIST_VULNERABILITIES),

@@ -9,15 +9,18 @@ from functools import partial
 from typing import Any
 
 from ..api.client import ServerClient
-from ..api.error_rules import apply_error_rules
+from ..api.error_rules import apply_error_rules, with_warning
+from ..api.handlers import HandledCall
 from ..config.expressions import Evaluator
 from ..config.queries import Query
 from ..errors import ToolError
 from ..http.responses import Response
 from ..tool import CallContext, Reply, Tool
 from ..validation.schemas import PATTERN_HINT
+from .wazuh_ruleset import loading_warnings, verdict_on
 
 _FILE_EXISTS = 1905
+_MAX_WARNINGS_SHOWN = 10
 _MAX_SESSIONS = 64  # the manager keeps no more than this
 
 _WRITE_ARGUMENTS = {
@@ -85,6 +88,19 @@ def test_log(client: ServerClient) -> list[Tool]:
     ]
 
 
+async def validate_configuration(call: HandledCall) -> Reply:
+    """Validate the configuration, and warn of rules that the manager ignores without calling it invalid."""
+    reply = await call.send()
+    try:
+        warnings, _ = await loading_warnings(call.client)
+    except ToolError as error:
+        return with_warning(reply, f"Whether the manager ignores any rule is not known. {error}")
+    # The warnings about custom rules come last, as those load last.
+    said = call.redact(" ".join(warnings[-_MAX_WARNINGS_SHOWN:]))
+    summary = f"Loading the rules gives {len(warnings)} warning(s), so some may not be in force."
+    return with_warning(reply, f"{summary} {said}") if warnings else reply
+
+
 def _rule_writer(name: str, next_step: str, client: ServerClient) -> Tool:
     async def run(arguments: Mapping[str, Any], context: CallContext) -> Reply:
         given = {arguments[key] for key in ("xml", "body") if arguments.get(key, "").strip()}
@@ -93,13 +109,14 @@ def _rule_writer(name: str, next_step: str, client: ServerClient) -> Tool:
         named = {key: arguments[key] for key in ("filename", "overwrite") if key in arguments}
         params = {"filename": _new_filename(), **arguments.get("params", {}), **named}
         response = await _upload(client, params, given.pop())
-        return {
+        reply = {
             "endpoint": f"/rules/files/{params['filename']}",
             "method": "PUT",
             **apply_error_rules([_UPLOAD_RULES], {}, response, is_shaped=True),
             "filename": params["filename"],
             "data": response.data,
         }
+        return await _with_verdict(client, reply, params.get("relative_dirname"))
 
     description = (
         "Write detection rules, to a new file unless filename is given. To change a rule, overwrite its "
@@ -108,6 +125,25 @@ def _rule_writer(name: str, next_step: str, client: ServerClient) -> Tool:
     return Tool(
         name, description, run, arguments=_WRITE_ARGUMENTS, sends=["PUT manager:/rules/files/{filename}"]
     )
+
+
+async def _with_verdict(client: ServerClient, reply: Reply, folder: str | None) -> Reply:
+    """Add what the manager makes of the file's rules to the reply, or fail if it ignores them all."""
+    filename = reply["filename"]
+    try:
+        verdict = await verdict_on(client, filename, folder)
+    except ToolError as error:
+        return with_warning(reply, f"The file was written, but whether its rules load is not known. {error}")
+    if verdict.is_all_ignored:
+        raise ToolError(
+            f"The file was written, but Wazuh ignores it. {verdict.problems} To correct it, write again with "
+            f"filename={filename} and overwrite=true.",
+            status=reply["status"],
+            filename=filename,
+            ignored_rules=verdict.ignored,
+        )
+    ignored = {"ignored_rules": verdict.ignored} if verdict.ignored else {}
+    return with_warning({**reply, **ignored}, verdict.problems) if verdict.problems else reply
 
 
 async def _upload(client: ServerClient, params: dict[str, Any], xml: str) -> Response:

@@ -7,6 +7,7 @@ import pytest
 from aptl_mcp_common import ConfigError, load_config
 from support.agent import agent_for, config_with
 from support.https import Answer, api_agent, https_service
+from support.standins import refused
 
 
 async def reply_to(answer, api=None, **query):
@@ -39,6 +40,63 @@ async def test_a_reply_of_another_form_is_an_error_that_shows_it(query):
 
     assert (reply["success"], reply["data"]) == (False, {"a": 1, "b": "text"})
     assert "the config expects" in reply["error"]
+
+
+TICKETS = {"items": [{"id": 1, "title": "A", "state": "open", "owner": None}, {"id": 2, "state": "open"}]}
+
+
+@pytest.mark.parametrize(
+    ("shape", "hint"),
+    [
+        ("items[*].{name: titel}", "titel, which is not there"),
+        ("itmes[*].{id: id}", "Did you mean items?"),
+        ("items[*].stat", "Did you mean state?"),
+        ("items[?State == 'open']", "Did you mean state?"),
+        ("{id: id}", "The fields there are items."),
+    ],
+)
+@pytest.mark.parametrize("paging", [{}, {"paging": {}}])
+async def test_a_shape_that_a_wrong_name_leaves_empty_is_an_error(shape, hint, paging):
+    assert hint in (await reply_to(TICKETS, shape=shape, **paging))["error"]
+
+
+async def test_a_wrong_name_is_a_warning_if_it_costs_a_column_or_the_request_wrote_something():
+    column = await reply_to(TICKETS, shape="items[*].{id: id, state: sttae}")
+    written = await reply_to(TICKETS, shape="itmes", method="POST")
+
+    assert (column["data"], "Did you mean state?" in column["warning"]) == ([{"id": 1}, {"id": 2}], True)
+    assert (written["success"], "Did you mean items?" in written["warning"]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    ["items[*].{id: id, due: due}", "items[?archived]", "items[*].owner", "note || `null`", "items[5].id"],
+)
+async def test_a_field_that_may_well_be_absent_is_no_mistake(shape):
+    assert set(await reply_to(TICKETS, shape=shape)) == {"success", "endpoint", "method", "status", "data"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "key", "reason"),
+    [
+        (
+            {"hits": {}, "_shards": {"total": 3, "successful": 2, "failed": 0}},
+            "warning",
+            "Only 2 of 3 shards",
+        ),
+        ({"count": 1, "_shards": {"total": 3, "successful": 2}}, "warning", "Only 2 of 3 shards"),
+        ({"took": 1, "responses": [{"hits": {}, "timed_out": True}]}, "warning", "timed out"),
+        ({"result": "created", "_shards": {"total": 2, "successful": 1}}, "partial", None),
+        (refused(1113, "XML syntax error"), "error", "XML syntax error"),
+        (refused(1701, "No such agent") | {"error": 2}, "warning", "No such agent"),
+    ],
+)
+async def test_the_faults_of_opensearch_and_wazuh_need_no_rule(answer, key, reason):
+    async with api_agent(answer) as (agent, _):
+        replies = [await agent.call("api_call", endpoint="/"), await reply_to(answer)]
+
+    for reply in replies:
+        assert reason in reply[key] if reason else key not in reply
 
 
 async def test_the_rules_of_a_query_and_of_its_endpoint_both_apply():

@@ -88,3 +88,15 @@ def indexer(running_indexer, monkeypatch):
     for name, value in running_indexer.variables.items():
         monkeypatch.setenv(name, value)
     return running_indexer
+
+
+@pytest.fixture
+def red_indices(indexer):
+    """Add an index of each kind, of whose three shards the one node may hold only two."""
+    names = [f"wazuh-{kind}-4.x-red" for kind in ("alerts", "archives")]
+    settings = {"number_of_replicas": 0, "routing.allocation.total_shards_per_node": 2}
+    for name in names:
+        indexer.admin.put(f"/{name}?wait_for_active_shards=0", json={"settings": settings}).raise_for_status()
+        indexer.admin.get(f"/_cluster/health/{name}?wait_for_active_shards=2").raise_for_status()
+    yield
+    indexer.admin.delete(f"/{','.join(names)}")

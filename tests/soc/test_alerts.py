@@ -159,13 +159,13 @@ async def test_counts_by_field_and_over_time(wazuh, real):
 
     top = (await wazuh.ok("count_alerts", **REAL, by="rule.id", top=3))["data"]
     timeline = (await wazuh.ok("alert_timeline", **REAL, interval="1m"))["data"]["counts"]
-    unknown = (await wazuh.ok("count_alerts", **REAL, by="rule.id.keyword"))["data"]
+    elsewhere = (await wazuh.ok("count_alerts", **REAL, by="data.win.eventdata.sourceIp"))["data"]
 
     assert [(one["value"], one["count"]) for one in top["counts"]] == by_rule.most_common(3)
     assert top["other_values"] == 100 - sum(count for _, count in by_rule.most_common(3))
     assert [(one["time"][:16], one["count"]) for one in timeline] == sorted(by_minute.items())
     assert max(one["max_level"] for one in timeline) == 10
-    assert (unknown["counts"], unknown["without_field"]) == ([], 100)
+    assert (elsewhere["counts"], elsewhere["without_field"]) == ([], 100)
     assert (await wazuh.ok("count_alerts", group="flood"))["data"]["total"] == 10_300
 
 

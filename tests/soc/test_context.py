@@ -5,7 +5,8 @@ import re
 import pytest
 from mcp import Client
 
-from aptl_mcp_common import create_mcp_server
+from aptl_mcp_common import create_mcp_server, load_config
+from aptl_mcp_common.config.conversions.wazuh import FIELDS_OF
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.util.replies import to_json
 from support.agent import agent_for
@@ -58,3 +59,11 @@ async def test_every_number_is_described(server):
         if argument.get("type") in ("integer", "number") and not argument.get("description")
     ]
     assert undescribed == []
+
+
+@pytest.mark.parametrize("server", ["wazuh", "network"])
+def test_every_column_of_a_row_is_a_name_that_filters_and_counts_know(server):
+    shapes = [one.shape for one in load_config(server).queries.values() if one.shape.startswith("rows(")]
+
+    assert shapes
+    assert {column for shape in shapes for column in re.findall(r"(\w+): ", shape)} <= set(FIELDS_OF)

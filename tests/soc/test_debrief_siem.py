@@ -4,6 +4,7 @@ import pytest
 
 from support.command import aptl_json
 from support.debriefing import Lab
+from support.opensearch import PASSWORD
 
 pytestmark = pytest.mark.xdist_group("opensearch")
 
@@ -20,11 +21,12 @@ def test_every_alert_is_read_past_ten_thousand_with_repeated_times(indexer, serv
     assert report["actions"][0]["verdict"] == "missed"
 
 
-def test_a_wrong_password_gives_unknown(indexer, monkeypatch):
-    monkeypatch.setenv("INDEXER_PASSWORD", "not-the-password")
+@pytest.mark.parametrize(("password", "reason"), [("not-the-password", "401"), (PASSWORD, "shards answered")])
+def test_a_wrong_password_or_a_missing_shard_gives_unknown(red_indices, password, reason, monkeypatch):
+    monkeypatch.setenv("INDEXER_PASSWORD", password)
     lab = Lab()
     lab.run(10, "curl http://web1/a")
     lab.save()
     report = aptl_json("debrief", "exercise.json", "--record", "record", "--siem", "wazuh")
     assert (report["complete"], report["actions"][0]["verdict"]) == (False, "unknown")
-    assert "401" in report["warnings"][0]
+    assert reason in report["warnings"][0]

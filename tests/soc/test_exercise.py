@@ -7,8 +7,9 @@ from mcp import Client
 
 from aptl_mcp_common import create_mcp_server
 from support.agent import Agent
+from support.misp_standin import Misp
 from support.soc import standing_in
-from support.standins import Manager, Misp, Shuffle, TheHive
+from support.standins import Manager, Shuffle, TheHive
 
 pytestmark = pytest.mark.xdist_group("opensearch")
 

@@ -98,6 +98,14 @@ async def test_top_talkers_add_up_bytes_that_are_stored_as_text(network, archive
     assert "partial" not in reply
 
 
+async def test_top_talkers_take_two_of_the_filters_names(network, archives):
+    flows = Counter(ends(one, "ip") for one in of_kind(archives, "flow").values() if "dest_ip" in one)
+
+    top = (await network.ok("top_talkers", by="src_ip,dest_ip", top=200))["data"]["top"]
+
+    assert {tuple(one["value"]): one["flows"] for one in top} == flows
+
+
 @pytest.mark.parametrize(
     ("filters", "expected"),
     [

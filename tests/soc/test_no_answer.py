@@ -144,7 +144,7 @@ async def test_ranges_are_found_in_any_config_by_their_names():
 
 @pytest.mark.parametrize(
     ("status", "next_step"),
-    [(403, "trial licence"), (401, "check the credentials"), (500, "tell the operator")],
+    [(403, "trial licence"), (401, "check THEHIVE_API_KEY"), (500, "tell the operator")],
 )
 async def test_a_refusal_names_the_vendors_next_step_or_a_general_one(answering, status, next_step):
     async with answering("casemgmt", Answer({"message": "No"}, status)) as (agent, _):

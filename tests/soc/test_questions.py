@@ -68,6 +68,9 @@ QUESTIONS = [
     ({"user": "phopkins"}, lambda one: "phopkins" in data(one, "srcuser", "dstuser")),
     ({"user": "root"}, lambda one: "root" in data(one, "srcuser", "dstuser")),
     *(({"address": one}, within(one)) for one in ("10.35.32.0/22", "91.189.88.144/28", "192.168.1.1/16")),
+    ({"where": {"address": ["10.35.32.0/22", "192.0.2.0/24"]}}, within("10.35.32.0/22")),
+    ({"where": {"agent.ip": "10.35.35.0/24"}}, lambda one: one["agent"]["ip"].startswith("10.35.35.")),
+    ({"exclude": {"agent.ip": "10.35.35.0/24"}}, lambda one: not one["agent"]["ip"].startswith("10.35.35.")),
     ({"text": "security.ubuntu.com"}, lambda one: "security.ubuntu.com" in json.dumps(one)),
     ({"text": "/ubuntu/dists/"}, lambda one: "/ubuntu/dists/" in json.dumps(one)),
     ({"mitre_id": "ATT&CK-T1078"}, lambda one: "T1078" in one["rule"].get("mitre", {}).get("id", [])),
@@ -101,7 +104,7 @@ async def test_oldest_first_is_the_reverse_on_every_page(wazuh, real):
 
 async def test_a_sudo_row_says_who_ran_what_and_fields_chooses_the_columns(wazuh, real):
     (row,) = (await wazuh.ok("query_alerts", rule_id=5402))["data"]
-    fields = ["actor", "data.tty", "rule.mitre.id", "log", "nothing"]
+    fields = ["actor", "data.tty", "rule.mitre.id", "log", "data.src_ip"]
     (chosen,) = (await wazuh.ok("query_alerts", rule_id=5402, fields=fields))["data"]
 
     assert (row["user"], row["actor"], row["command"]) == (
@@ -132,10 +135,67 @@ async def test_rows_that_would_look_the_same_show_where_their_logs_differ(wazuh,
 
 
 @pytest.mark.parametrize("tool", ["query_alerts", "count_alerts", "alert_timeline", "query_logs"])
-async def test_a_field_that_no_record_has_is_named(wazuh, tool):
-    reply = await wazuh.ok(tool, where={"rule.level": 99, "level": 3}, exclude={"rule.id.keyword": "1"})
+async def test_a_filter_on_a_field_that_no_record_has_says_so(wazuh, tool):
+    misspelt = await wazuh.fails(tool, exclude={"rule.id.keyword": "1"})
+    unused = await wazuh.ok(tool, where={"rule.level": 99, "data.aws.srcaddr": "10.0.0.0/8"})
 
-    assert "No record has these fields: level, rule.id.keyword." in reply["warning"]
+    assert "exclude: no record has the field rule.id.keyword. Did you mean rule.id?" in misspelt["error"]
+    assert unused["warning"] == "No record has these fields: data.aws.srcaddr."
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "hint"),
+    [
+        ("count_alerts", {"by": "usr"}, "Did you mean user?"),
+        ("count_alerts", {"by": "agent,srcip"}, "Did you mean data.srcip"),
+        ("count_alerts", {"by": "rule"}, "rule is a group of fields. Give one of them, such as rule.id"),
+        ("count_alerts", {"by": "a,b,c,d"}, "give 1 to 3 fields"),
+        ("query_alerts", {"fields": ["time", "descripton"]}, "Did you mean description?"),
+        ("query_alerts", {"fields": ["rule.*"]}, "no record has the field rule.*"),
+        ("query_logs", {"fields": ["data.dns.rname"]}, "Did you mean data.dns.rrname?"),
+        ("query_alerts", {"where": {"rule.grups": None}}, "Did you mean rule.groups?"),
+        ("query_alerts", {"where": {"rule": 5501}}, "rule is a group of fields"),
+        ("query_alerts", {"where": {"data.srcip": "10.0.0.0/33"}}, "one network"),
+    ],
+)
+async def test_a_field_that_cannot_work_is_an_error_that_suggests_one(wazuh, tool, arguments, hint):
+    assert hint in (await wazuh.fails(tool, **arguments))["error"]
+
+
+@pytest.mark.parametrize(
+    "name", ["agent", "user", "address", "rule_id", "group", "mitre_id", "src_ip", "level"]
+)
+async def test_a_count_by_a_filters_name_agrees_with_that_filter(wazuh, name):
+    counts = (await wazuh.ok("count_alerts", **REAL, by=name, top=5))["data"]["counts"]
+
+    assert counts
+    for one in counts:
+        filters = [{"where": {name: one["value"]}}] + [{name: one["value"]}] * (
+            name not in ("src_ip", "level")
+        )
+        for given in filters:
+            assert (await wazuh.ok("query_alerts", **REAL, **given, limit=1))["total"] == one["count"], given
+
+
+@pytest.mark.parametrize("by", ["user, rule.level", ["user", "level"], '["user","level"]'])
+async def test_alerts_are_counted_by_two_fields(wazuh, real, by):
+    users = {key: set(data(one, "srcuser", "dstuser")) for key, one in real.items()}
+    expected = Counter((user, real[key]["rule"]["level"]) for key in real for user in users[key])
+
+    counted = (await wazuh.ok("count_alerts", **REAL, by=by))["data"]
+
+    assert {tuple(one["value"]): one["count"] for one in counted["counts"]} == expected != {}
+    assert counted["without_field"] == sum(not names for names in users.values())
+
+
+async def test_a_counted_value_keeps_its_text_and_an_address_loses_its_port(wazuh, add_odd):
+    name = 'LAB\\"a",\n]'
+    addresses = ["10.1.2.3:22", "10.1.2.3", "[2001:db8::1]:443", "2001:db8::1"]
+    add_odd(*({"data": {"srcip": one, "dstuser": name}} for one in addresses))
+
+    counts = (await wazuh.ok("count_alerts", **ODD, by="src_ip,user"))["data"]["counts"]
+
+    assert counts == [{"value": [one, name], "count": 2} for one in ("10.1.2.3", "2001:db8::1")]
 
 
 async def test_where_is_never_ignored_beside_a_raw_query(wazuh):

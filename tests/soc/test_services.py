@@ -33,7 +33,6 @@ ANALYSIS = {"analyzer_id": "id-Lookup_1_0", "data_type": "ip", "data": "192.0.2.
         ),
         ("wazuh", "active_response", RESPONSE, refused(1707, "Agent is not active"), "Agent is not active"),
         ("wazuh", "active_response", RESPONSE, done() | {"message": "Not sent"}, "Not sent"),
-        ("threatintel", "add_sighting", {"value": "a"}, None, "No valid attributes"),
         (
             "threatintel",
             "add_indicator",
@@ -203,31 +202,6 @@ async def test_indicators_are_paged_correlated_and_read_from_objects_too(monkeyp
     assert [one["value"] for one in found[::-1]] == [one["value"] for one in event["indicators"]] == values
     assert [one["event"] for one in correlated[1]["related"]] == ["Second"]
     assert listed == [[{"value": "10.0.0.1", "lists": ["Private ranges"]}], []]
-
-
-async def test_each_value_that_misp_returns_finds_itself_alone(monkeypatch):
-    composite = ["192.0.2.1|80", "192.0.2.1|443", "192.0.2.2|80", "!a.exe|0"]
-    whole = ["https://a.example/?q=x|y", "!readme.txt", "cd /tmp && ls", "a%20b", "a-20b", "100%", "7&", "1"]
-    async with soc_agent("threatintel", monkeypatch) as (agent, _):
-        for value in composite + whole:
-            kind = "ip-dst|port" if value in composite else "text"
-            await agent.ok("add_indicator", event_id=1, type=kind, value=value)
-
-        async def found_by(value, tool="search_iocs"):
-            return [one["value"] for one in (await agent.ok(tool, value=value))["data"]]
-
-        for value in composite + whole:
-            assert await found_by(value) == await found_by(value, "correlate_observable") == [value]
-        assert await found_by("1&&a-20b") == ["1", "a-20b"]
-        assert await found_by("a%20b%") == ["a-20b", "a%20b"]
-        assert await found_by("0") == ["!a.exe|0"]
-
-
-async def test_events_found_by_half_of_a_value_come_with_a_warning(monkeypatch):
-    async with soc_agent("threatintel", monkeypatch) as (agent, _):
-        assert "only the part before |" in (await agent.ok("get_events", value="192.0.2.1|80"))["warning"]
-        assert "warning" not in await agent.ok("get_events", value="192.0.2.1")
-        assert "warning" not in await agent.ok("get_events")
 
 
 @pytest.mark.parametrize(

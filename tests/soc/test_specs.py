@@ -6,8 +6,9 @@ import pytest
 
 from aptl_mcp_common import load_config
 from support.https import Received
+from support.misp_standin import Misp
 from support.soc import soc_agent
-from support.standins import Manager, Misp, TheHive
+from support.standins import Manager, TheHive
 
 XML = '<group name="local,"><rule id="100100" level="7"><match>x</match></rule></group>'
 TIMES = {"since": "7d", "until": "2030-01-01"}

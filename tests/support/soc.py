@@ -4,7 +4,8 @@ from contextlib import asynccontextmanager
 
 from .agent import agent_for
 from .https import https_service
-from .standins import KEY, Cortex, Manager, Misp, Shuffle, TheHive
+from .misp_standin import Misp
+from .standins import KEY, Cortex, Manager, Shuffle, TheHive
 
 STAND_INS = {
     "wazuh": Manager,

@@ -83,8 +83,16 @@ class Manager(StandIn):
     def __init__(self):
         super().__init__()
         self.files = {}
+        self.stock = {"0095-sshd_rules.xml": '<group><rule id="5710"><match>invalid</match></rule></group>'}
         self.sessions = {}
         self.tokens = TokenIssuer(f"Basic {b64encode(f'operator:{KEY}'.encode()).decode()}")
+
+    def as_in_spec(self, request):
+        # The manager takes a list with commas, where its spec by default repeats the name.
+        def repeated(ids):
+            return "&".join(f"rule_ids={one}" for one in ids[1].split(","))
+
+        return replace(request, target=re.sub(r"rule_ids=([\d,]+)", repeated, request.target))
 
     def refusal(self, request):
         answer = self.tokens(request)
@@ -111,132 +119,67 @@ class Manager(StandIn):
         assert ("raw", "true") in request.query
         return self.files.get(name) or refused(1415, "Rules file not found")
 
+    def _rules(self):
+        for name, xml in sorted((self.stock | self.files).items()):
+            yield from ((name, rule) for rule in ElementTree.fromstring(xml))
+
+    def _load(self):
+        """Return the rules that load, and the messages, as wazuh-analysisd reads the files."""
+        loaded, messages = {}, []
+        for _, rule in self._rules():
+            number, parents = rule.get("id"), re.findall(r"\d+", rule.findtext("if_sid", ""))
+            if number in loaded and rule.get("overwrite") != "yes":
+                messages.append(
+                    f"(7612): Rule ID '{number}' is duplicated. Only the first occurrence will be considered."
+                )
+                continue
+            missing = [one for one in parents if one not in loaded]
+            messages += [
+                f"(7617): Signature ID '{one}' was not found and will be ignored in the 'if_sid' option of "
+                f"rule '{number}'."
+                for one in missing
+            ]
+            if parents and missing == parents:
+                messages.append(f"(7619): Empty 'if_sid' value. Rule '{number}' will be ignored.")
+            else:
+                loaded[number] = rule
+        return loaded.values(), [f"WARNING: {one}" for one in messages]
+
+    @route("GET", "/rules")
+    def list_rules(self, request):
+        query = dict(request.query)
+        if "status" not in query:
+            return done({"id": 5710, "level": 5, "status": "enabled"})
+        # The API reads the files itself, so it also lists the rules that do not load.
+        return done(
+            *(
+                {
+                    "filename": name,
+                    "relative_dirname": "ruleset/rules" if name in self.stock else "etc/rules",
+                    "id": int(rule.get("id")),
+                    "details": rule.attrib,
+                }
+                for name, rule in self._rules()
+                if query.get("filename", name) == name
+                and rule.get("id") in query.get("rule_ids", rule.get("id")).split(",")
+            )
+        )
+
     @route("PUT", "/logtest")
     def logtest(self, request):
-        rules = [rule for xml in self.files.values() for rule in ElementTree.fromstring(xml)]
+        rules, warnings = self._load()
         matched = [rule.attrib for rule in rules if rule.findtext("match") in request.json["event"]]
-        output = {"rule": matched[0]} if matched else {}
+        data = {"alert": bool(matched), "codemsg": 0, "output": {"rule": matched[0]} if matched else {}}
         if not self.sessions.get(token := request.json.get("token")):
             self.sessions[token := f"{len(self.sessions):08}"] = True
-        return {"error": 0, "data": {"token": token, "alert": bool(matched), "codemsg": 0, "output": output}}
+            messages = [*warnings, f"INFO: (7202): Session initialized with token '{token}'"]
+            data |= {"messages": messages[-50:], "codemsg": int(bool(warnings))}
+        return {"error": 0, "data": data | {"token": token}}
 
     @route("DELETE", "/logtest/sessions/(.+)")
     def end_session(self, request, token):
         self.sessions[token] = False
         return {"error": 0, "data": {"codemsg": 0}}
-
-
-def misp_matches(given, columns):
-    """Tell whether a filter of MISP's matches any of these columns, as its source decides that."""
-    if not given or given == "0":
-        return True
-    choices = given["OR"] if isinstance(given, dict) else given.split("&&")
-    assert isinstance(given, dict) or not any(one.startswith("!") for one in choices), "a negation"
-    return any(
-        one == column
-        or ("%" in (one[0], one[-1]) and re.fullmatch(re.escape(one).replace("%", ".*"), column))
-        for one in choices
-        for column in columns
-    )
-
-
-def misp_columns(attribute):
-    return attribute["value"].split("|") if "|" in attribute["type"] else [attribute["value"]]
-
-
-class Misp(StandIn):
-    """A stand-in for MISP."""
-
-    vendor = "misp"
-    authorization = KEY
-    not_in_spec = ("/tags/attachTagToObject",)
-
-    def __init__(self):
-        super().__init__()
-        self.events = {
-            "1": {"id": "1", "uuid": str(UUID(int=1)), "info": "Known hosts", "threat_level_id": "2"}
-        }
-        self.attributes = []
-
-    def refusal(self, request):
-        assert request.headers["accept"] == "application/json"
-        return super().refusal(request)
-
-    def as_in_spec(self, request):
-        if not request.path.endswith("restSearch"):
-            return request
-        body = {key: one for key, one in request.json.items() if not (isinstance(one, dict) and "OR" in one)}
-        flag = {"to_ids": bool(body["to_ids"])} if body.get("to_ids") in (0, 1) else {}
-        return replace(request, body=json.dumps(body | flag).encode())
-
-    def _page(self, request, schema, items, model):
-        body = request.json
-        # MISP silently ignores an unknown key. Its source code reads these two in both searches.
-        assert set(body) <= {*schema["properties"], "eventinfo", "order"}
-        items = items[::-1] if body.get("order") == f"{model}.id desc" else items
-        return items[(body["page"] - 1) * body["limit"] :][: body["limit"]]
-
-    @route("POST", "/attributes/restSearch")
-    def search(self, request):
-        to_ids = request.json.get("to_ids", False)  # MISP skips a filter that is false, but not one that is 0
-        found = [
-            one
-            for one in self.attributes
-            if misp_matches(request.json.get("value"), misp_columns(one))
-            and misp_matches(request.json.get("value1"), misp_columns(one)[:1])
-            and (to_ids is False or to_ids == one.get("to_ids"))
-        ]
-        if request.json.get("includeCorrelations"):
-            found = [
-                {**one, "RelatedAttribute": [other for other in found if other is not one]} for one in found
-            ]
-        schema = self.spec.schema("AttributeRestSearchFilter")
-        return {"response": {"Attribute": self._page(request, schema, found, "Attribute")}}
-
-    @route("POST", "/events/restSearch")
-    def search_events(self, request):
-        body = self.spec.document["components"]["requestBodies"]["RestSearchEventsRequest"]
-        events = self._page(
-            request, body["content"]["application/json"]["schema"], list(self.events.values()), "Event"
-        )
-        # `order` chooses the events of a page, which are then fetched again without it.
-        return {"response": [{"Event": event} for event in sorted(events, key=lambda one: int(one["id"]))]}
-
-    @route("POST", "/events/add")
-    def add_event(self, request):
-        number = len(self.events) + 1
-        self.events[str(number)] = {**request.json, "id": str(number), "uuid": str(UUID(int=number))}
-        return {"Event": self.events[str(number)]}
-
-    @route("GET", "/events/view/(.+)")
-    def view(self, request, event):
-        own = [one for one in self.attributes if one["event_id"] == event]
-        return {"Event": {**self.events[event], "Attribute": own[:1], "Object": [{"Attribute": own[1:]}]}}
-
-    @route("POST", "/attributes/add/(.+)")
-    def add(self, request, event):
-        if any((one["event_id"], one["value"]) == (event, request.json["value"]) for one in self.attributes):
-            errors = {"value": ["A similar attribute already exists for this event."]}
-            return Answer({"saved": False, "message": "Could not add Attribute", "errors": errors}, 403)
-        added = {"id": str(len(self.attributes) + 1), "event_id": event, "timestamp": "1642229091"}
-        self.attributes.append({**request.json, **added, "Event": self.events[event]})
-        return {"Attribute": self.attributes[-1]}
-
-    @route("POST", "/sightings/add")
-    def sight(self, request):
-        if not any(one["value"] in request.json["values"] for one in self.attributes):
-            return {"message": "Could not add the Sighting. Reason: No valid attributes found."}
-        return {"Sighting": {"id": "5", "date_sighting": "1642229091"}}
-
-    @route("POST", "/warninglists/checkValue")
-    def check(self, request):
-        return {
-            value: [{"id": "3", "name": "Private ranges"}] for value in request.json if value[:3] == "10."
-        } or []
-
-    @route("POST", "/events/publish/.+|/tags/attachTagToObject")
-    def confirm(self, request):
-        return {"saved": True, "message": "Done."}
 
 
 class TheHive(StandIn):

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ...util.times import iso
-from . import addresses, general, misp, opensearch, times
+from . import addresses, general, misp, opensearch, times, wazuh
 
 Conversion = Callable[[Any, datetime], Any]
 """Takes a value and the time of the call. Its `ValueError` says what the caller should give instead."""
@@ -42,9 +42,15 @@ CONVERSIONS: dict[str, Conversion] = {
     "misp_first": _of_value(misp.with_first_halves),
     "misp_second": _of_value(misp.with_second_halves),
     "misp_value1": _of_value(misp.value1),
+    "misp_title": _of_value(misp.title),
+    "misp_tags": _of_value(misp.tags),
     "address_query": _of_value(addresses.address_query),
     "clauses": _of_value(opensearch.clauses),
     "field_counts": _of_value(opensearch.field_counts),
+    "wazuh_clauses": _of_value(wazuh.clauses),
+    "wazuh_field": _of_value(wazuh.counted_field),
+    "wazuh_script": _of_value(wazuh.counting_script),
+    "wazuh_without": _of_value(wazuh.uncounted),
     "direction": _of_value(opensearch.direction),
     "signature_id": _of_value(opensearch.signature_id),
     **TIME_CONVERSIONS,

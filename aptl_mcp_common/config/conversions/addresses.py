@@ -33,6 +33,15 @@ def address_query(value: Any) -> str:
     return " OR ".join(rf"/\[?{one}(%[^\]]+)?(\](:{port})?)?/" for one in _ipv6_spellings(network))
 
 
+def is_address(given: str) -> bool:
+    """Tell whether the text is an IP address or a CIDR network."""
+    try:
+        ip_network(given.strip(), strict=False)
+    except ValueError:
+        return False
+    return True
+
+
 def _ipv4(network: IPv4Network) -> str:
     octets = zip(network.network_address.packed, network.broadcast_address.packed, strict=True)
     return r"\.".join(str(low) if low == high else f"<{low}-{high}>" for low, high in octets)

@@ -1,18 +1,37 @@
 """Writes an analyst's filters in OpenSearch's query language."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
+from .addresses import address_query, is_address
 from .general import text
+
+Clause = dict[str, Any]
 
 MAX_VALUES = 500
 """The most values in one filter. Each is a clause, and OpenSearch allows 1,024 in a search."""
 
+_IPV4_NETWORK = re.compile(r"[0-9]+(\.[0-9]+){3}/[0-9]+")  # also one that is mistyped, which is refused
 _EXAMPLE = '{"rule.groups": "sshd", "rule.id": [5501, 5502]}'
 
 
-def clauses(wanted: Any) -> list[dict[str, Any]] | None:
-    """Return a clause for each field, which matches any of that field's values. Null matches its absence."""
+def matches(field: str, value: Any) -> Clause:
+    """Return a clause for one value. A CIDR network matches its addresses, and null an absent field."""
+    if value is None:
+        return {"bool": {"must_not": {"exists": {"field": field}}}}
+    whole = text(int(value) if isinstance(value, float) and value.is_integer() else value)
+    # On a keyword, a number or a date this is equality. Unlike `term`, it also works on analysed text.
+    equals = {"match_phrase": {field: whole}}
+    if not (_IPV4_NETWORK.fullmatch(whole) or ("/" in whole and is_address(whole))):
+        return equals
+    # A field of the type `ip` takes the network as it is, and `lenient` lets it ignore the expression.
+    within = {"query_string": {"query": address_query(whole), "fields": [field], "lenient": True}}
+    return {"bool": {"should": [equals, within]}}
+
+
+def clauses(wanted: Any, clause_for: Callable[[str, Any], Clause] = matches) -> list[Clause] | None:
+    """Return a clause for each field, which matches any of that field's values."""
     if not isinstance(wanted, dict):
         raise ValueError(f"give an object, such as {_EXAMPLE}")
     lists = {field: one if isinstance(one, list) else [one] for field, one in wanted.items()}
@@ -22,16 +41,8 @@ def clauses(wanted: Any) -> list[dict[str, Any]] | None:
         if not (field.strip() and values) or any(isinstance(one, dict | list) for one in values):
             raise ValueError(f"give each field one value or a list of values, as in {_EXAMPLE}")
     return [
-        {"bool": {"should": [_matches(field, one) for one in values]}} for field, values in lists.items()
+        {"bool": {"should": [clause_for(field, one) for one in values]}} for field, values in lists.items()
     ] or None
-
-
-def _matches(field: str, value: Any) -> dict[str, Any]:
-    if value is None:
-        return {"bool": {"must_not": {"exists": {"field": field}}}}
-    whole = int(value) if isinstance(value, float) and value.is_integer() else value
-    # On a keyword, a number or a date this is equality. Unlike `term`, it also works on analysed text.
-    return {"match_phrase": {field: text(whole)}}
 
 
 def field_counts(wanted: Any) -> dict[str, Any] | None:
