@@ -105,13 +105,15 @@ class Authenticator:
 
     def refresh(self) -> None:
         """Read the access file again if it has changed, and end the access that has expired."""
-        if self._watch and (self._watch.changed() or self.file_error):
+        if self._watch and self._watch.changed():
             self._read_again(self._watch.path)
         if time.time() >= self._next_expiry:
             self._apply(self.grants)
 
     def poll(self) -> None:
         """Do what `refresh` does, apply changes to env files, and keep the shells of paused callers open."""
+        if self._watch and self.file_error:  # the cause may pass with no change to the file
+            self._read_again(self._watch.path)
         self.refresh()
         for member in self._members.values():
             if member.env_file_changed():

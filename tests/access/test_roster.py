@@ -143,6 +143,8 @@ def test_a_student_without_a_value_is_reported(caplog):
     ("content", "cause"),
     [
         (table() + "???,red,,\n", "line 4: it has no name"),
+        ('name,servers,notes\na,red,"late\nb,red,\n', "line 2: a quote is never closed"),
+        ('name,servers\n"Al,red\nBo",red\n', "line 2: its name has a line break"),
         (table() + "local,red,,\n", "line 4: the record uses the name local"),
         (table() + "Zoë Ames,red,,\n" * 2, "is also on line 4"),
         (table() + "red-2,wazhu,,\n", "line 4: There is no server 'wazhu'. Did you mean wazuh?"),

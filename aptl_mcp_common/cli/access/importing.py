@@ -112,6 +112,8 @@ def _flags(row: Row, name: str, defaults: Mapping[str, Any], folder: Path) -> di
     cells, flags = row.by_key, dict(defaults)
     if not name:
         raise ConfigError("it has no name. Give one with a letter or a digit, or delete the row.")
+    if any(len(cell.splitlines()) > 1 for key, cell in cells.items() if key in STUDENT_COLUMNS):
+        raise ConfigError("its name has a line break. Remove that, or check the row's quotes.")
     if name in RESERVED_NAMES:
         raise ConfigError(f"the record uses the name {name} for callers outside the file. Choose another.")
     for key, cell in cells.items():

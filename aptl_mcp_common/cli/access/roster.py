@@ -112,11 +112,14 @@ def _is_a_students_row(cells: list[str], headings: list[str]) -> bool:
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and the cells of each row, that is not empty."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    text += "\n\n"  # only a cell whose quote is never closed reaches the last of these
+    reader = csv.reader(stream := io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for cells in map(_trimmed, reader):
             if cells:
+                if stream.tell() == len(text):
+                    raise _unusable(path, "a quote is never closed, so later rows would be lost.", line)
                 if len(cells) > MAX_COLUMNS:
                     raise _unusable(path, f"it has more than {MAX_COLUMNS} columns.", line)
                 yield line, cells
