@@ -93,7 +93,10 @@ class RightsReader:
         known = {*shipped_configs(), *self._drafts, "*"}
         if given in known or given in self._other_known_servers:
             return
-        guess = _likely_meant(given.lower(), known | self._other_known_servers)
+        if self._knows_all_servers:
+            guess = _likely_meant(given.lower(), known | self._other_known_servers)
+        else:  # wazuh-2 is more likely a config of the operator's own than a typo
+            guess = _likely_meant(given.lower(), (one for one in shipped_configs() if one not in given))
         if guess or self._knows_all_servers:
             raise ConfigError(
                 f"There is no server {given[:100]!r}.{guess} For a config of your own, give the path of "
