@@ -68,9 +68,12 @@ def too_deep(label: str) -> UnusableFileError:
 class _ParsedObject(dict[str, Any]):
     """A JSON object that remembers which keys it was given more than once."""
 
+    __slots__ = ("repeated",)  # a file may hold a million of these
+
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
-        self.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+        counts = Counter(key for key, _ in pairs).items() if len(self) < len(pairs) else ()
+        self.repeated = tuple(key for key, count in counts if count > 1)
 
 
 def _repeated_keys(value: Any, prefix: str = "") -> Iterator[str]:
