@@ -1,9 +1,11 @@
 """Reads the text files that operators write, such as configs and `.env` files."""
 
 import json
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +29,17 @@ def read_text(path: Path, limit: int) -> str:
     raise UnusableFileError([Problem(str(path), fault)])
 
 
-def read_json(path: Path, limit: int) -> Any:
+def read_json(path: Path, limit: int, max_objects: float = math.inf) -> Any:
     """Return the value in a JSON file of at most `limit` bytes, or raise `UnusableFileError`."""
+    objects = count(1)
+
+    def parsed(pairs: list[tuple[str, Any]]) -> _ParsedObject:
+        if next(objects) > max_objects:
+            raise UnusableFileError([Problem(str(path), f"it has more than {max_objects:,} values.")])
+        return _ParsedObject(pairs)
+
     try:
-        document = json.loads(read_text(path, limit), object_pairs_hook=_ParsedObject)
+        document = json.loads(read_text(path, limit), object_pairs_hook=parsed)
         # This fails on a lone surrogate, as in "\ud800", and on what Python reads though JSON lacks it.
         json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
         return document
@@ -73,7 +82,7 @@ class _ParsedObject(dict[str, Any]):
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
         counts = Counter(key for key, _ in pairs).items() if len(self) < len(pairs) else ()
-        self.repeated = tuple(key for key, count in counts if count > 1)
+        self.repeated = tuple(key for key, times in counts if times > 1)
 
 
 def _repeated_keys(value: Any, prefix: str = "") -> Iterator[str]:

@@ -16,7 +16,7 @@ from ..util.logs import logger, redact_in_logs
 from .credentials import guarded, secrets_from_variables
 from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems
-from .limits import require_bounded
+from .limits import MAX_VALUES, require_bounded
 from .models import Config
 from .problems import UnknownKeyProblem, model_problems
 from .shipped import shipped_configs
@@ -198,7 +198,7 @@ def _parse(path: Path) -> Any:
     if path.suffix == ".py":
         fault = f"this is an entry point. Give its config, such as {path.stem}.json."
         raise UnusableFileError([Problem(str(path), fault)])
-    return read_json(path, MAX_CONFIG_BYTES)
+    return read_json(path, MAX_CONFIG_BYTES, MAX_VALUES)
 
 
 def _not_found(path: Path) -> str:

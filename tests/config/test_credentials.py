@@ -327,3 +327,10 @@ async def test_a_secret_that_only_its_variable_marks_is_sent_and_never_shown(mon
     assert service.last.target == "/botvalue-of-BOT_TOKEN/value-of-PROJECT_KEY?k=value-of-MISP_KEY"
     assert reply["data"]["got"] == "/bot[hidden]/value-of-PROJECT_KEY?k=[hidden]"
     assert "BOT_TOKEN" not in reply["endpoint"]
+
+
+async def test_a_key_is_redacted_without_the_prefix_that_the_config_gives_it(monkeypatch):
+    monkeypatch.setenv("SITE_API_KEY", "canary-secret")
+    auth = {"type": "apikey", "header": "Authorization", "apiKey": "SSWS ${SITE_API_KEY}"}
+    async with api_agent({"key": "canary-secret"}, auth=auth) as (agent, _):
+        assert (await agent.ok("api_call", endpoint="/"))["data"] == {"key": "[hidden]"}

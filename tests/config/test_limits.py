@@ -16,6 +16,7 @@ def with_body(body, heirs=0):
     ("make", "fault"),
     [
         (lambda: with_body([0] * 100_000), "more than 100,000 values"),
+        (lambda: with_body([{}] * 100_001), "json: it has more than 100,000 values"),
         (lambda: with_body([0] * 1000, heirs=100), "more than 100,000 values"),
         (lambda: with_body("x" * 100_000, heirs=50), "4,194,304 characters"),
         (lambda: with_body("${LARGE}" * 50), "its variables add more than"),

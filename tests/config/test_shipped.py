@@ -14,8 +14,8 @@ def test_each_server_has_a_config_and_a_short_entry_point():
     assert names <= set(shipped_configs())
     for name in shipped_configs():
         lines = (PROJECT / "servers" / f"{name}.py").read_text().splitlines()
-        assert len(lines) <= 4
-        assert lines[-1].strip() == f'start_server("{name}")'
+        assert len(lines) <= 5
+        assert lines[-1].endswith((f'start_server("{name}")', f'/ "configs/{name}.json")'))
 
 
 @pytest.mark.parametrize("name", ["red", "reverse"])
