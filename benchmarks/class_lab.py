@@ -6,7 +6,7 @@ import gzip
 import json
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,9 +50,16 @@ async def connected(port: int, token: str, count: int = 1) -> AsyncIterator[list
 
 @asynccontextmanager
 async def class_lab(
-    folder: Path, callers: int, reply_limit: int = DEFAULT_REPLY_LIMIT, instructors: int = 0
+    folder: Path,
+    callers: int,
+    reply_limit: int = DEFAULT_REPLY_LIMIT,
+    instructors: int = 0,
+    more: Mapping[str, dict[str, Any]] | None = None,
 ) -> AsyncIterator[Lab]:
-    """Run the server. With instructors, it also has an exercise whose debrief takes several seconds."""
+    """Run the server. `more` has the blocks of further servers, by name.
+
+    With instructors, it also has an exercise whose debrief takes several seconds.
+    """
     (folder / "tmp").mkdir()
     access = folder / "access.json"
     tokens = [add_caller(access, f"caller-{n}", ["*"], [], n == callers - 1) for n in range(callers)]
@@ -73,6 +80,7 @@ async def class_lab(
             },
             "manager": {"api": api | {"auth": jwt}},
             "registry": {"registry": _registry(folder)},
+            **(more or {}),
         }
         for name, blocks in configs.items():
             server = {"name": name, "toolPrefix": name, "max_reply_chars": reply_limit}

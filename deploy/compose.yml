@@ -46,11 +46,13 @@ services:
     command: [chat, --http, "0.0.0.0:8000", --protected-network, --allow-host, chat]
     environment:
       MCP_URL: http://mcp:8000/mcp
+      MCP_PROTECTED_NETWORK: "true" # the `default` network, which no lab machine is on
       MCP_SERVER_TOKEN:
       AGENT_API_KEY:
       AGENT_MODEL_ID:
       LLM_BASE_URL:
       LLM_API_KEY:
+      LLM_PROTECTED_NETWORK:
       LLM_MODEL:
       MAX_TOOL_ROUNDS:
       REQUEST_TIMEOUT_MS:

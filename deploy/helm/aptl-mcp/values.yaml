@@ -20,7 +20,8 @@ auth:
 #   filesSecret a Secret of keys and CA files, which appear in /etc/aptl-mcp/files
 #   resources   overrides the resources below
 #   chat        run the chat service instead of an MCP server, with these keys:
-#     targets     the shipped servers whose tools it uses, beside any `config`. With neither, set MCP_URL in `env`
+#     targets     the shipped servers whose tools it uses, beside any `config`. With neither, set MCP_URL in `env`,
+#                 and MCP_PROTECTED_NETWORK: true if that is a plain http:// address in the cluster
 #     tools       patterns, as in --tool. With targets that have shells, it can have only one replica
 #     allowWrites also offer the tools that write
 servers:
