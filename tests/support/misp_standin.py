@@ -118,7 +118,7 @@ class Misp(StandIn):
         return super().refusal(request)
 
     def as_in_spec(self, request):
-        if not request.path.endswith("restSearch"):
+        if not request.path.endswith(("restSearch", "/events/index")):
             return request
         body = {key: one for key, one in request.json.items() if not (isinstance(one, dict) and "OR" in one)}
         body.pop("type", None)  # MISP finds nothing for a type that it does not have
