@@ -49,6 +49,12 @@ class _Stream:
         if self._filter:
             self._filter.flush()
 
+    def end(self) -> None:
+        """Drop all further text, even the rest of the chunk that is being scanned. It is a wrapper's."""
+        if self._filter:
+            self._filter.flush()
+        self._filter = EscapeFilter(discard, crlf=False)
+
     def _text(self, data: bytes) -> None:
         (self._filter or self.preamble).write(data)
 
@@ -64,7 +70,10 @@ class OneShot:
     another kind, that line fails as a whole. From then on, the login shell is only asked to start sh.
     """
 
-    def __init__(self, machine: Machine, job: Job, recording_id: str, *, through_sh: bool) -> None:
+    def __init__(
+        self, machine: Machine, job: Job, recording_id: str, *, through_sh: bool, command: str | None = None
+    ) -> None:
+        """`command` is another spelling of the job's command, to send in its place."""
         self._machine = machine
         self._job = job
         self._recording_id = recording_id
@@ -72,7 +81,7 @@ class OneShot:
         token, target = new_token(), machine.target
         self._stdout = _Stream(token, target.encoding, job.write_stdout, self._on_message)
         self._stderr = _Stream(token, target.encoding, job.write_stderr, discard)
-        command = as_target_bytes(job.command, target.encoding)
+        command = command or as_target_bytes(job.command, target.encoding)
         self._command_line, self._stdin = command_line(command, token, target.shell, through_sh=through_sh)
         self._channel = Channel(job.changes, self._stdout.transcoder.write, self._stderr.transcoder.write)
         self._pid: int | None = None
@@ -152,8 +161,8 @@ class OneShot:
     def _on_message(self, message: bytes) -> None:
         if message.startswith(b"E") and (code := number_in(message[1:])) is not None:
             self._reported_code = code
-            self._stdout.flush()
-            self._channel.stdout = discard
+            self._stdout.end()
+            self._channel.stdout = self._channel.stderr = discard
         elif (pid := number_in(message)) and self._pid is None:
             self._pid, self._on_terminal = pid, self._stdout.scanner.crlf
             if self._through_sh:

@@ -94,6 +94,8 @@ class TerminalParser:
         self.command.output.flush()
 
     def _on_text(self, data: bytes) -> None:
+        if self.exiting:
+            return  # such as "logout", or a wrapper's farewell
         if self.command.status is not None:
             self._late.write(data)
         elif self.command.begun:

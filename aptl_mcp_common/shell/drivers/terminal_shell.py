@@ -29,6 +29,7 @@ _GRACE_SECONDS = 0.5  # how long the shell gets to react to a key or a line
 _FIRST_TABLE_WAIT = 0.2  # how long Ctrl-C is held back, so that the job's processes can be listed first
 _RESET_TIMEOUT = 5
 _SECOND_START_TIMEOUT = 4.5
+_WRAPPER_EXIT_SECONDS = 5
 _MAX_END_PROBES = 4
 _OTHER_SHELL_NOTE = "The account's login leads to another shell."
 _NO_SHELL_NOTE = "The account's interactive login gave no shell, so one was started as a command."
@@ -102,9 +103,12 @@ class TerminalShell(Shell):
         try:
             if not (pid := self._parser.pid):
                 return True
-            return await self._machine.processes.end_all(
+            ended = await self._machine.processes.end_all(
                 ChannelProcesses(pid, self._opened_at, self._closed_at)
             )
+            if ended:  # closing hangs up a recording wrapper, which may not have saved its recording yet
+                await self._channel.changes.wait_until(lambda: self._channel.ended, _WRAPPER_EXIT_SECONDS)
+            return ended
         finally:
             self._channel.close()
 
