@@ -5,16 +5,19 @@ APTL's Kali container records every channel, in a file that it names after the r
 
 import re
 import secrets
+import shutil
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ..errors import ToolError
-from ..record.trace_context import read_trace_context, trace_context_path
+from ..record.trace_context import given_trace_id, read_trace_context, trace_context_path
 from ..util.files import make_private_folder, state_folder
 
 MAX_ID_LENGTH = 128
+_USED_ID_SLOTS = 2**20
 _SAFE_ID = re.compile(r"(?!.*\.\.)[A-Za-z0-9_][A-Za-z0-9._-]*")
 
 
@@ -65,15 +68,39 @@ def fresh_id(prefix: str) -> str:
 def reserve_recording_id(wanted: str) -> str:
     """Return `wanted` if it was never used, even before a restart, and otherwise add a random suffix.
 
-    Using an id twice would overwrite the first recording.
+    Using an id twice would overwrite the first recording. The used ids are kept as one byte for each hash,
+    so the file never passes 1 MiB. An id that shares its hash with another only gets a needless suffix.
     """
-    used = state_folder() / "session-ids"
-    try:
-        make_private_folder(used)
-        (used / wanted).touch(exist_ok=False)
-    except OSError:
-        return fresh_id(wanted)
-    return wanted
+    from filelock import FileLock  # slow to import, and only a session needs it
+
+    path = state_folder() / "used-session-ids"
+    with suppress(OSError):  # which includes finding the lock taken
+        make_private_folder(path.parent)
+        with FileLock(f"{path}.lock", blocking=False):
+            path.touch(0o600)
+            with path.open("r+b") as slots:
+                _absorb_folder_of_ids(slots)
+                if _take_slot(slots, wanted):
+                    return wanted
+    return fresh_id(wanted)
+
+
+def _take_slot(slots: BinaryIO, recording_id: str) -> bool:
+    """Mark an id as used, and return whether it was free."""
+    position = slots.seek(zlib.crc32(recording_id.encode(errors="replace")) % _USED_ID_SLOTS)
+    was_free = slots.read(1) != b"x"
+    slots.seek(position)
+    slots.write(b"x")
+    return was_free
+
+
+def _absorb_folder_of_ids(slots: BinaryIO) -> None:
+    """Migrate a state folder that has an empty file for each used id."""
+    if (folder := state_folder() / "session-ids").is_dir():
+        for file in folder.iterdir():
+            _take_slot(slots, file.name)
+        slots.flush()
+        shutil.rmtree(folder)
 
 
 def recording_variables(recording_id: str) -> dict[str, str]:
@@ -88,5 +115,5 @@ def recording_variables(recording_id: str) -> dict[str, str]:
 
 def _trace_id() -> str | None:
     # The file is read for each channel, because APTL rewrites it when an exercise starts.
-    trace = read_trace_context(trace_context_path()).get("trace_id")
+    trace = given_trace_id() or read_trace_context(trace_context_path()).get("trace_id")
     return trace if is_safe_id(trace) else None
