@@ -90,12 +90,15 @@ def calls_of_red(calls: Iterable[Line], exercise: Exercise) -> Iterator[Line]:
             yield call
 
 
-def ocsf_events(calls: Iterable[Line], *, is_following: bool = False) -> Iterator[Event]:
+def ocsf_events(
+    calls: Iterable[Line], *, is_following: bool = False, still_running: set[str] | None = None
+) -> Iterator[Event]:
     """Yield the events of each command that was run, once, even if its call is given again when it ends.
 
-    While following, a call that has only started is left until it is answered.
+    While following, a call that has only started is left until it is answered. A caller that passes the calls
+    in several parts keeps `still_running`, the ids of those whose end is still to come.
     """
-    still_running: set[str] = set()
+    still_running = set() if still_running is None else still_running
     for call in calls:
         arguments, outcome = call.get("arguments"), call.get("outcome")
         command = arguments.get("command") if isinstance(arguments, dict) else None

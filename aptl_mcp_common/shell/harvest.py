@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..channels.recording_ids import Recording
 from ..record.trace_context import trace_context_path
@@ -21,7 +22,8 @@ MAX_WAITING = 1000
 _SHELL_CLOSE_SECONDS = 1.0
 _CAPTURES = "/var/log/aptl/captures"
 _WHOLE_CONTAINER_CAPTURES = {"_audit": "audit", "_proc-acct": "proc-acct"}
-_RUN_WITHOUT_TRACE = "_unbound"
+RUN_WITHOUT_TRACE = "_unbound"
+NOT_HARVESTED = "The capture %s was not harvested from %s: %r"
 
 
 class Harvester:
@@ -69,47 +71,59 @@ class Harvester:
         while self._waiting:
             container, recording = self._waiting[0]
             try:
-                await _harvest(container, recording)
+                await self._harvest(container, recording)
             except OSError as error:
-                logger.warning("The capture %s was not harvested from %s: %s", recording.id, container, error)
+                logger.warning(NOT_HARVESTED, recording.id, container, str(error))
             self._waiting.popleft()
 
+    async def _harvest(self, container: str, recording: Recording) -> None:
+        run = recording.run_id or RUN_WITHOUT_TRACE
+        folder = trace_context_path().absolute().parent / "runs" / run / "kali-side" / recording.id
+        make_private_folder(folder)
+        try:
+            failure = await copy_captures(container, f"{run}/{recording.id}", folder)
+            # Later versions of APTL keep the captures one folder deeper.
+            if failure and await copy_captures(container, f"{run}/sessions/{recording.id}", folder):
+                logger.warning(NOT_HARVESTED, recording.id, container, failure.complaint)
+            whole_container = folder / "_global"
+            if not _holds_link(whole_container):
+                make_private_folder(whole_container)
+                for source, name in _WHOLE_CONTAINER_CAPTURES.items():
+                    await copy_captures(container, source, whole_container / name)  # a lab may lack these
+        finally:
+            await asyncio.to_thread(make_private, folder)
 
-async def _harvest(container: str, recording: Recording) -> None:
-    run = recording.run_id or _RUN_WITHOUT_TRACE
-    folder = trace_context_path().absolute().parent / "runs" / run / "kali-side" / recording.id
-    make_private_folder(folder)
-    try:
-        failure = await _copy(container, f"{run}/{recording.id}", folder)
-        # Later versions of APTL keep the captures one folder deeper.
-        if failure and await _copy(container, f"{run}/sessions/{recording.id}", folder):
-            logger.warning("The capture %s was not harvested from %s: %r", recording.id, container, failure)
-        whole_container = folder / "_global"
-        if not _holds_link(whole_container):
-            make_private_folder(whole_container)
-            for source, name in _WHOLE_CONTAINER_CAPTURES.items():
-                await _copy(container, source, whole_container / name)  # a lab need not have these
-    finally:
-        await asyncio.to_thread(_make_private, folder)
+
+class DockerFailure(NamedTuple):
+    """How a command of `docker` failed."""
+
+    exit_code: int
+    complaint: str
 
 
-async def _copy(container: str, source: str, destination: Path) -> str | None:
-    """Copy the content of a folder of captures. Return Docker's complaint if that fails.
+async def copy_captures(container: str, source: str, destination: Path) -> DockerFailure | None:
+    """Copy the content of a folder of captures, as `run_docker` does it."""
+    return await run_docker("cp", f"{container}:{_CAPTURES}/{source}/.", destination)
+
+
+async def run_docker(*arguments: str | Path) -> DockerFailure | None:
+    """Run a command of `docker`, and return the failure if there is one.
 
     Raises:
         OSError: Docker cannot be started, or takes too long.
     """
     docker = os.environ.get("APTL_DOCKER_BIN") or shutil.which("docker") or "docker"
     process = await asyncio.create_subprocess_exec(
-        *(docker, "cp", f"{container}:{_CAPTURES}/{source}/.", destination),
+        *(docker, *arguments),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
+        start_new_session=True,  # a signal that asks our process group to stop must not cut a copy short
     )
     try:
         _, errors = await asyncio.wait_for(process.communicate(), COPY_SECONDS)
     except TimeoutError:
-        raise TimeoutError(f"docker cp took more than {COPY_SECONDS:g} s") from None
+        raise TimeoutError(f"docker took more than {COPY_SECONDS:g} s") from None
     finally:
         if process.returncode is None:
             with suppress(ProcessLookupError):
@@ -117,7 +131,8 @@ async def _copy(container: str, source: str, destination: Path) -> str | None:
             await process.wait()
     if not process.returncode:
         return None
-    return errors.decode(errors="replace").strip()[:500] or f"exit code {process.returncode}"
+    complaint = errors.decode(errors="replace").strip()[:500]
+    return DockerFailure(process.returncode, complaint or f"exit code {process.returncode}")
 
 
 def _holds_link(folder: Path) -> bool:
@@ -127,7 +142,8 @@ def _holds_link(folder: Path) -> bool:
     )
 
 
-def _make_private(folder: Path) -> None:
+def make_private(folder: Path) -> None:
+    """Let only the owner read a folder and all that it holds."""
     folder.chmod(0o700)
     for parent, folders, files in os.walk(folder):
         for mode, names in ((0o700, folders), (0o600, files)):

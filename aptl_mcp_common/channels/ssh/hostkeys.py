@@ -1,14 +1,12 @@
 """Decides which host keys to trust."""
 
-import shlex
-import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
 import asyncssh
 
 from ...errors import ToolError
+from ...util.invocation import command_line
 from .algorithms import AlgorithmSettings
 from .known_hosts import KnownHosts, KnownKeys, host_name, public_text
 from .target import SSHTarget
@@ -99,6 +97,8 @@ class HostKeyCheck:
                     "host_key_fingerprint",
                 )
             return
+        if not (self._target.has_lasting_host_key or self._target.known_hosts):
+            return
         known = self._known_keys()
         if not (known.keys or known.authorities or self._target.known_hosts):
             try:
@@ -137,9 +137,7 @@ def _untrusted_key_error(
 ) -> ToolError:
     old_fingerprints = " or ".join(one.get_fingerprint() for one in known)
     finding = f"has changed from {old_fingerprints} to" if known else f"is not trusted by {file}. It is"
-    # An MCP client often starts the server from a virtual environment that is not on PATH.
-    program = ["aptl-mcp"] if shutil.which("aptl-mcp") else [sys.executable, "-m", "aptl_mcp_common"]
-    remedy = shlex.join([*program, "trust", "--file", str(file), name, public_text(key)])
+    remedy = command_line("trust", "--file", str(file), name, public_text(key))
     return _refusal(
         f"The host key of {name} {finding} {key.get_fingerprint()}. Nothing was sent. "
         f"If the machine was rebuilt, the operator accepts the new key with: {remedy}",

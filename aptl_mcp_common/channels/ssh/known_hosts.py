@@ -1,5 +1,6 @@
 """Reads and writes a known-hosts file in OpenSSH's format."""
 
+import io
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,8 @@ import asyncssh
 
 from ...errors import ConfigError
 from ...util.files import make_private_folder, replace_file, state_folder
+
+MAX_CHARACTERS = 4 * 2**20
 
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+)):(?P<port>\d+)")
 
@@ -55,9 +58,12 @@ class KnownHosts:
     def _lines(self) -> list[str]:
         try:
             with self.path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-                lines = list(file)
+                text = file.read(MAX_CHARACTERS + 1)
         except FileNotFoundError:
             return []
+        if len(text) > MAX_CHARACTERS:
+            raise OSError(f"it is larger than the limit of {MAX_CHARACTERS // 2**20} MiB")
+        lines = list(io.StringIO(text))
         if lines and "\0" in lines[0]:
             raise OSError("it is not saved as UTF-8 text")
         return lines

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from os import PathLike
+from typing import ClassVar
 
 from ...config.containers import Container, Login, ShellName
 from ...redaction.secrets import Secrets
@@ -40,6 +41,8 @@ class SSHTarget:
     rows: int = 50
     hint: str = ""
     """Advice to add to the error when the machine cannot be reached."""
+    has_lasting_host_key: ClassVar[bool] = True
+    """If not, there is no key to remember. One that the config names is still required."""
 
     def __post_init__(self) -> None:
         if self.host.startswith("[") and self.host.endswith("]"):  # as URLs write an IPv6 address

@@ -1,7 +1,7 @@
 """Starts programs and opens files over SSH."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import asyncssh
@@ -44,7 +44,22 @@ class SSHTransport(Transport):
         urgent: bool = False,
         before_send: Callable[[], None] = lambda: None,
     ) -> None:
-        variables = recording_variables(recording_id)
+        def variables() -> Mapping[str, str]:
+            before_send()
+            return recording_variables(recording_id)
+
+        await self._start(channel, command, variables, terminal=terminal, urgent=urgent)
+
+    async def _start(
+        self,
+        channel: Channel,
+        command: str | None,
+        variables: Callable[[], Mapping[str, str]],
+        *,
+        terminal: bool,
+        urgent: bool,
+    ) -> None:
+        """Start a program. `variables` gives its environment, at the last moment before it is sent."""
         size = (self.target.columns, self.target.rows) if terminal else None
         for _ in range(_MAX_START_ATTEMPTS):
             try:
@@ -53,8 +68,7 @@ class SSHTransport(Transport):
                 failure = self._lost_error("never started") if error.lost else self._refusal(str(error))
                 continue
             try:
-                before_send()
-                started, has_terminal = session.start(channel, command, variables, size)
+                started, has_terminal = session.start(channel, command, variables(), size)
                 self._pool.keep_channel_ready(pooled)
                 if (agreed := await started) is False:
                     raise self._refusal("it declined the request")
