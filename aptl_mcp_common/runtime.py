@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
@@ -47,6 +47,7 @@ class Runtime:
         only_tools: Patterns for the tools to offer, as for `serve --tool`. By default, all are offered.
         approve: Patterns for the tools whose calls wait for a person, as for `serve --approve`.
         exercise: An exercise file, whose teams get their tools, as for `serve --exercise`.
+        read_config: Reads each config, given `env_file`. A lab may put its own values and targets in.
 
     Raises:
         ConfigError: A config, the exercise, or a tool's name or schema cannot be used.
@@ -63,6 +64,7 @@ class Runtime:
         only_tools: Iterable[str] = (),
         approve: Sequence[str] = (),
         exercise: str | PathLike[str] | None = None,
+        read_config: Callable[[Any, str | PathLike[str] | None], Draft] = Draft.read,
     ) -> None:
         if exercise and not record:
             raise ConfigError("An exercise is graded from the record, so the record cannot be switched off.")
@@ -70,6 +72,7 @@ class Runtime:
         self.env_file = env_file
         self.only_tools = tuple(only_tools)
         self.keeps_record = record
+        self._read_config = read_config
         self._sources = (config, *more)
         self.drafts: dict[str, Draft] = {}
         """The configs that can be loaded again with a caller's own values, by `server.name`."""
@@ -83,6 +86,8 @@ class Runtime:
         self.recorder = Recorder(self.secrets, keeps_files=record)
         self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call)
         self._users = 0
+        self._closing: asyncio.Event | None = None
+        """Is set when the closing that is under way has ended."""
 
     def require_writable_record(self) -> None:
         """Raise `ConfigError` now if the record cannot be written, as every call would then be refused."""
@@ -126,22 +131,30 @@ class Runtime:
     def _load(self, source: ConfigSource) -> Config:
         if isinstance(source, Config):
             return source
-        draft = Draft.read(source, self.env_file)
+        draft = self._read_config(source, self.env_file)
         config = draft.load()
         self.drafts[config.server.name] = draft
         return config
 
     async def __aenter__(self) -> Self:
+        while self._closing:  # what a new user opened now would be closed with the rest
+            await self._closing.wait()
         self._users += 1
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         self._users -= 1
-        if not self._users:
+        if self._users:
+            return
+        self._closing = closed = asyncio.Event()
+        try:
             with anyio.CancelScope(shield=True):  # a cancelled server must still close its sessions
                 await asyncio.gather(self.catalog.close(), self.dispatcher.close())
                 await self.recorder.close()  # last, as closing a toolset records the work that it stopped
                 stop_idle_workers()
+        finally:
+            self._closing = None
+            closed.set()
 
 
 def _served_exercise(path: Path) -> "ServedExercise":

@@ -16,6 +16,7 @@ from ... import __version__
 from ...config.loading import ConfigSource
 from ...dispatch.callers import Caller
 from ...dispatch.catalog import Entry
+from ...dispatch.dispatcher import Answer
 from ...dispatch.hooks import Hook
 from ...dispatch.instructions import instructions_for
 from ...runtime import Runtime
@@ -23,6 +24,8 @@ from ...tool import LOCAL_CALLER, Tool
 from ...validation.schemas import listed_schema
 
 Lifespan = Callable[[Server[None]], AbstractAsyncContextManager[None]]
+Presenter = Callable[[str, Answer], Answer]
+"""Takes a tool's name and its answer, which is already recorded, and returns what the client gets."""
 
 CALL_IS_RECORDED = "aptl_mcp.call_is_recorded"
 """A key that is set in an HTTP request's scope once this module has taken on recording its call."""
@@ -53,7 +56,9 @@ def create_mcp_server(
     return local_server(runtime, read_only=read_only)
 
 
-def local_server(runtime: Runtime, *, read_only: bool = False, caller: str = LOCAL_CALLER) -> Server[None]:
+def local_server(
+    runtime: Runtime, *, read_only: bool = False, caller: str = LOCAL_CALLER, present: Presenter | None = None
+) -> Server[None]:
     """Make a server for the one local caller. It holds the runtime open while a client is connected."""
 
     @asynccontextmanager
@@ -61,17 +66,22 @@ def local_server(runtime: Runtime, *, read_only: bool = False, caller: str = LOC
         async with runtime:
             yield
 
-    return CallerView(runtime, Caller(caller, read_only=read_only), lifespan).server
+    return CallerView(runtime, Caller(caller, read_only=read_only), lifespan, present).server
 
 
 class CallerView:
     """An MCP server for one caller, which shows only that caller's tools and their instructions."""
 
     def __init__(
-        self, runtime: Runtime, caller: Caller, lifespan: Lifespan = lambda server: nullcontext()
+        self,
+        runtime: Runtime,
+        caller: Caller,
+        lifespan: Lifespan = lambda server: nullcontext(),
+        present: Presenter | None = None,
     ) -> None:
         self._runtime = runtime
         self._caller = caller
+        self._present = present
         first, *more = runtime.catalog.configs
         self.server = Server(
             "aptl-mcp" if more else first.server.name,
@@ -117,6 +127,8 @@ class CallerView:
         answer = await self._runtime.dispatcher.call(
             params.name, params.arguments or {}, self._caller, progress, traceparent
         )
+        if self._present:
+            answer = self._present(params.name, answer)
         return types.CallToolResult(
             content=[types.TextContent(text=answer.text)],
             structured_content=json.loads(answer.text) if answer.structured else None,
