@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from .config.models import Config
     from .dispatch.hooks import FinishedCall
     from .dispatch.limits import Limits
+    from .entry_point import start_server
     from .errors import AptlError, ConfigError, ToolError
     from .frontends.mcp.http import serve_http
     from .frontends.mcp.server import create_mcp_server
-    from .frontends.mcp.stdio import start_server
     from .http.client import HTTPClient
     from .http.responses import Response
     from .runtime import Runtime
@@ -79,7 +79,7 @@ _MODULES = {
     "load_config": "config.loading",
     "serve_http": "frontends.mcp.http",
     "shell_formatter": "shell.dialects",
-    "start_server": "frontends.mcp.stdio",
+    "start_server": "entry_point",
 }
 
 

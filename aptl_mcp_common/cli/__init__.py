@@ -8,6 +8,8 @@ import click
 
 from .. import __version__
 from ..errors import AptlError
+from ..features.lilrae.command import lilrae
+from ..features.lilrae.option import project_option, record_option
 from ..util.text import printable
 from .access.command import access
 from .approvals import approvals
@@ -27,6 +29,12 @@ from .new.command import new
 from .serve.command import serve
 from .tools import tools
 from .trust import trust
+
+for _command in (doctor, serve):
+    _command.params.append(project_option())
+for _command in (audit, console, debrief, exercise.commands["stop"], *approvals.commands.values()):
+    _command.params.append(record_option())
+exercise.commands["start"].params.append(record_option(starts_exercise=True))
 
 
 class _ErrorReportingGroup(click.Group):
@@ -55,6 +63,7 @@ class _ErrorReportingGroup(click.Group):
         doctor,
         exercise,
         intel,
+        lilrae,
         list_servers,
         new,
         serve,

@@ -90,7 +90,7 @@ PACKAGES = [
     Package("pwsh", "pwsh", conda="powershell=7"),
     Package("suricata", "suricata", unpacked="suricata", from_backports=True, needs_outside_data=True),
     Package("tcsh", "tcsh", conda="tcsh"),
-    Package("util-linux", "mount script setarch setpriv unshare", conda="util-linux"),
+    Package("util-linux", "mount nsenter script setarch setpriv unshare", conda="util-linux"),
     Package("wine", "wine64 wineserver", debian="wine wine64"),
     Package("zsh", "zsh", conda="zsh=5"),
 ]

@@ -10,10 +10,10 @@ import re
 from .outside import PROJECT
 
 
-async def run_every_case(agent):
+async def run_every_case(agent, *, but=None):
     cases = json.loads((PROJECT / "tests/shell/cases.json").read_text())
     assert len(cases) >= 30
-    for case in cases:
+    for case in (one for one in cases if one["name"] != but):
         session_id = (await agent.ok("interactive_session"))["session_id"]
         for step in case["steps"]:
             command = step["run"].replace("{long}", "x" * 100_000)

@@ -9,6 +9,7 @@ from ...config.loading import Draft
 from ...diagnostics.report import Check, Report, Step
 from ...dispatch.catalog import Catalog
 from ...errors import ConfigError, StepFailedError
+from ...features.lilrae.option import current_lab
 
 
 async def run_checks(
@@ -22,7 +23,8 @@ async def run_checks(
 
 async def _check_config(target: str, env_file: str | None) -> list[Report]:
     try:
-        draft = Draft.read(target, env_file)
+        lab = current_lab()
+        draft = (lab.read_config if lab else Draft.read)(target, env_file)
         config = draft.load()
         Catalog([config])
     except ConfigError as error:

@@ -3,7 +3,7 @@
 import gc
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,7 @@ def serve(
     record_secret_input: bool,
     no_record: bool,
     address: str | None,
+    own: Mapping[str, Any] = {},
     **http: Any,
 ) -> None:
     """Serve tools to one MCP client over stdio, or to many over HTTP.
@@ -105,7 +106,7 @@ def serve(
         switches.REPLIES: record_replies,
         switches.SECRET_INPUT: record_secret_input,
     }
-    # Entry points have no such flags, so the setting is kept where they can be given it too.
+    # A program that embeds the library has no flags, so the setting is kept where it can be given too.
     os.environ.update({variable: "true" for variable, is_on in recorded.items() if is_on})
     with collection_paused():
         from ...frontends.mcp.stdio import serve_stdio
@@ -114,7 +115,7 @@ def serve(
 
         gc.freeze()  # see `start_server`
 
-    run = partial(
+    run: Callable[..., None] = partial(
         run_server,
         targets=targets,
         env_file=env_file,
@@ -122,6 +123,7 @@ def serve(
         only_tools=only_tools,
         approve=approve,
         exercise=exercise,
+        **own,  # the tools and the hook of an entry point
     )
     if address is not None:
         if no_record:

@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
+from ...config.loading import ConfigSource
 from ...config.models import Config
+from ...features.lilrae.option import new_runtime
 from ...runtime import Runtime
 from ...util.logs import logger
 from ...util.signals import cancel_on_stop_signal
@@ -14,8 +16,8 @@ from ...util.signals import cancel_on_stop_signal
 
 def run_server(
     serve: Callable[[Runtime], Awaitable[None]],
-    targets: Sequence[str],
     *,
+    targets: Sequence[ConfigSource],
     demo: bool,
     **options: Any,
 ) -> None:
@@ -27,8 +29,8 @@ def run_server(
     async def main() -> None:
         with cancel_on_stop_signal():  # while `serve` runs, it handles these signals itself
             async with AsyncExitStack() as stack:
-                lab = await _start_demo_lab(stack) if demo else []
-                runtime = Runtime(*lab, *targets, **options)
+                demo_configs = await _start_demo_lab(stack) if demo else []
+                runtime = new_runtime(*demo_configs, *targets, **options)
                 gc.freeze()  # see `start_server`
                 await serve(runtime)
 

@@ -1,0 +1,1 @@
+"""Products that are built on the library, each in a folder of its own."""

@@ -1,0 +1,16 @@
+"""All that is particular to LilRAE, the lab whose MCP servers ours can stand in for."""
+
+import os
+
+RUN_ID = "APTL_MCP_ADMITTED_RUN_ID"
+RUN_STORE = "APTL_MCP_RUN_STORE_BASE"
+KALI_HOST = "APTL_MCP_KALI_HOST"
+CAPTURE_CONTAINER = "LILRAE_MCP_CAPTURE_CONTAINER"
+NO_DOTENV = "APTL_MCP_DISABLE_DOTENV"
+REQUIRE_CLOSE = "APTL_MCP_REQUIRE_REMOTE_CLOSE"
+LAB_VARIABLES = (RUN_ID, RUN_STORE, KALI_HOST, CAPTURE_CONTAINER, NO_DOTENV, REQUIRE_CLOSE)
+
+
+def is_in_lab() -> bool:
+    """Return whether the lab started this process, as its variables show."""
+    return any(map(os.environ.get, LAB_VARIABLES))

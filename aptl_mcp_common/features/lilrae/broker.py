@@ -1,0 +1,53 @@
+"""Kali as a target behind the lab's broker, which records every SSH channel."""
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import PrivateAttr
+
+from ...channels.base import Target, Transport
+from ...channels.ssh.target import SSHTarget, ssh_target_of
+from ...channels.targets import target_of
+from ...config.containers import Container
+
+if TYPE_CHECKING:
+    from .lab import Lab
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrokerTarget(SSHTarget):
+    """An account on Kali, whose SSH port belongs to the broker's sidecar container."""
+
+    lab: "Lab"
+    sidecar: str | None
+    """The sidecar's name in the config. The run's own name for it outranks this."""
+    has_lasting_host_key: ClassVar[bool] = False
+
+    def transport(self) -> Transport:
+        from .transport import BrokerTransport  # as for `SSHTarget`
+
+        return BrokerTransport(self)
+
+
+class BrokeredContainer(Container):
+    """A container whose target is a `BrokerTarget`."""
+
+    _lab: Any = PrivateAttr()
+    _sidecar: str | None = PrivateAttr()
+
+    @classmethod
+    def of(cls, keys: dict[str, Any], lab: "Lab") -> "BrokeredContainer":
+        """Make one from the values of a valid container."""
+        # The transport harvests every channel, so the shell tools must not harvest too.
+        sidecar = keys.pop("capture_container_name")
+        container = cls.model_construct(**keys)
+        container._lab, container._sidecar = lab, sidecar
+        return container
+
+
+@target_of.register
+def _broker_target_of(container: BrokeredContainer) -> Target:
+    container.require_variables()
+    login = ssh_target_of(container)
+    values = {field.name: getattr(login, field.name) for field in fields(login)}
+    return BrokerTarget(**values, lab=container._lab, sidecar=container._sidecar)

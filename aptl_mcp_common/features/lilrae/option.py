@@ -1,0 +1,99 @@
+"""The `--project` flag, which points one of the library's commands at a lab."""
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import RUN_ID, is_in_lab
+
+if TYPE_CHECKING:
+    from ...runtime import Runtime
+    from .lab import Lab
+    from .project import Project
+
+_PROJECT = "lilrae.project"
+
+
+def project_option() -> click.Option:
+    """Return the flag for a command that connects to the lab."""
+    meaning = "Take the addresses, secrets and run from this LilRAE project, and keep the record there."
+    return _option(meaning, _use_named_project)
+
+
+def record_option(*, starts_exercise: bool = False) -> click.Option:
+    """Return the flag for a command that only uses the state folder. It also finds a project by itself."""
+
+    def callback(context: click.Context, option: click.Parameter, folder: Path | None) -> None:
+        project = _use_named_project(context, option, folder or _project_of_state_folder())
+        if project and starts_exercise:
+            # With a trace given, no trace context is written. The lab's next start would take it for its run.
+            run = project.client_variables().get(RUN_ID) or secrets.token_hex(16)
+            context.with_resource(_environment({RUN_ID: os.environ.get(RUN_ID) or run}))
+
+    return _option("Use the record of this LilRAE project. By default, the one in this folder.", callback)
+
+
+def current_lab() -> "Lab | None":
+    """Return the lab that `--project` names, or whose variables the environment has."""
+    context = click.get_current_context(silent=True)
+    project = context.meta.get(_PROJECT) if context else None
+    if not (project or is_in_lab()):
+        return None
+    from .lab import Lab
+
+    return Lab(project)
+
+
+def new_runtime(*sources: Any, **options: Any) -> "Runtime":
+    """Return a runtime in the current lab if there is one, and otherwise a plain one."""
+    from ...runtime import Runtime
+
+    lab = current_lab()
+    return (lab.runtime if lab else Runtime)(*sources, **options)
+
+
+def _option(meaning: str, callback: Any) -> click.Option:
+    folder = click.Path(path_type=Path)
+    return click.Option(
+        ["--project"], type=folder, metavar="FOLDER", help=meaning, callback=callback, expose_value=False
+    )
+
+
+def _use_named_project(
+    context: click.Context, option: click.Parameter, folder: Path | None
+) -> "Project | None":
+    if folder is None:
+        return None
+    from .project import Project
+
+    project = context.meta[_PROJECT] = Project.at(folder)
+    context.with_resource(_environment({"APTL_STATE_DIR": str(project.state_folder)}))
+    return project
+
+
+def _project_of_state_folder() -> Path | None:
+    """Return the project whose `.aptl` is the state folder or, if none is set, in the working folder."""
+    from ...record.trace_context import trace_context_path
+    from .project import is_project
+
+    state = trace_context_path().absolute().parent
+    return state.parent if state.name == ".aptl" and is_project(state.parent) else None
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    earlier = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,179 @@
+"""Starts programs on Kali through the lab's broker, without costing the lab any of its evidence."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+
+from ...channels.base import Channel
+from ...channels.filesystem import FileSystem, FileSystemOpener
+from ...channels.ssh.pool import ConnectionPool
+from ...channels.ssh.transport import SSHTransport
+from ...errors import ToolError
+from ...redaction.secrets import redact
+from ...shell.dialects.login import in_sh
+from ...shell.drivers.base import START_TIMEOUT, OutputSinks, Shell
+from ...shell.drivers.selection import OwnDrivers
+from ...shell.job import Job
+from ...shell.machine import Machine
+from ...util.waiting import in_background
+from .broker import BrokerTarget
+from .captures import Captures
+from .evidence import CensusEntry, Run
+from .files import rationed
+from .relay import Relay
+from .shells import BrokerShell, run_once
+
+_SLOW_BROKER_SECONDS = 2
+_RUN_IS_OVER = "capture session admission is closed"
+_RESTART = "Restart the MCP client or this server, so that it gets the lab's current run."
+# The last line of the broker's traceback when it turns a channel away, and what that means.
+_REFUSALS = {
+    _RUN_IS_OVER: "`aptl lab stop` has ended the run. The operator must start the lab again.",
+    "authority mismatch": f"this server's run is not the one that the lab is in. {_RESTART}",
+    "invalid (run|trace) id": f"this server was given no run. `aptl lab start` begins one. {_RESTART}",
+    "session limit exhausted": "the run has no more room for captures. The operator must start a new one.",
+    r"authority\.json": "it has not been activated. The operator must run `aptl lab start`.",
+}
+
+
+class BrokerTransport(SSHTransport, OwnDrivers):
+    """Runs each program in a channel that the run's census lists, and harvests its capture when it ends.
+
+    No channel asks for a terminal, since the broker supplies one. A broker on a terminal of ours would be
+    hung up when the channel closes, before it has saved its metadata, and the whole run would be lost.
+    On pipes it always saves them, even if this server is killed.
+    """
+
+    target: BrokerTarget
+
+    def __init__(self, target: BrokerTarget) -> None:
+        super().__init__(target)
+        self.has_broker = True
+        """What the latest channel showed."""
+        self.prepares_shells = True
+        """Whether a session may start in the way that takes the fewest of the run's items."""
+        self._captures = Captures()
+        self._open: dict[Relay, asyncio.Task[None]] = {}
+        """Each channel that has not been handed to the harvest, with the task that waits to do so."""
+
+    def new_shell(self, machine: Machine, sinks: OutputSinks) -> Shell:
+        return BrokerShell(machine, sinks, self)
+
+    async def run_once(self, machine: Machine, job: Job, recording_id: str) -> None:
+        await run_once(machine, job, recording_id)
+
+    def recording_id_for(self, session_id: str) -> str:
+        return session_id  # the census adds a suffix if the run has had this id
+
+    async def start(
+        self,
+        channel: Channel,
+        command: str | None,
+        *,
+        recording_id: str,
+        terminal: bool = False,
+        urgent: bool = False,
+        before_send: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Start a program, and wait for its first line, which shows that the broker has accepted it."""
+        needs_terminal = terminal and not self.has_broker
+        relay = Relay(channel, through_broker=False if needs_terminal else None)
+
+        def variables() -> Mapping[str, str]:
+            before_send()
+            relay.entry = relay.entry or CensusEntry(self.target.lab.run(), recording_id)
+            run = dict.fromkeys(("APTL_RUN_ID", "APTL_TRACE_ID"), relay.entry.run.id or "")
+            return {"APTL_SESSION_ID": relay.entry.id} | (run if relay.entry.run.id else {})
+
+        if terminal and self.has_broker:
+            command = self._on_prepared_terminal(command)
+        elif urgent and command:
+            command = _as_ascii(command)
+        channel.attach(relay)
+        try:
+            await self._start(relay, command, variables, terminal=needs_terminal, urgent=urgent)
+            await relay.changes.wait_until(
+                lambda: relay.through_broker is not None or relay.closed, START_TIMEOUT
+            )
+            self._raise_if_refused(relay)
+        except BaseException as error:
+            if isinstance(error, ToolError) and error.details.get("step") == "shell" and relay.entry:
+                relay.entry.withdraw()
+                relay.entry = None
+            channel.close()
+            raise
+        finally:
+            if relay.entry:
+                self._open[relay] = in_background(self._after_end(relay, relay.entry))
+        if relay.through_broker is not None:
+            self.has_broker = relay.through_broker
+
+    @asynccontextmanager
+    async def open_files(self, fallback: FileSystemOpener) -> AsyncIterator[FileSystem]:
+        """Open the files through a shell. The broker has no SFTP, and asking for it would cost a channel."""
+        async with fallback() as files:
+            yield rationed(files) if self.has_broker else files
+
+    async def settle(self) -> None:
+        """Wait for the broker to end on every channel, and then for the captures."""
+        for relay in self._open:
+            relay.abort()
+        if self._open:
+            await asyncio.wait(self._open.values())
+        await self._captures.close()
+
+    def _on_prepared_terminal(self, command: str | None) -> str:
+        """Return a line, for any login shell, that gives the broker's terminal the modes of ours."""
+        modes = f"stty rows {self.target.rows} cols {self.target.columns} -echo -ixon"
+        return f"{modes}; {command}" if command else f'{modes}; echo; exec env TERM=dumb "$SHELL" -l'
+
+    def _raise_if_refused(self, relay: Relay) -> None:
+        complaint = relay.complaint.data.decode(errors="replace").strip()
+        if relay.has_output or not complaint.startswith("Traceback"):
+            return
+        cause = complaint.rpartition("\n")[2]
+        for sign, meaning in _REFUSALS.items():
+            if re.search(sign, cause):
+                if sign == _RUN_IS_OVER:
+                    self._drop_connections()
+                raise ToolError(
+                    f"The lab's broker refused the channel, so nothing ran: {meaning}", step="shell"
+                )
+        raise ToolError(
+            f"The lab's broker failed before the command printed anything: {redact(cause)}. "
+            "`aptl-mcp lilrae status PROJECT` shows whether the lab's release differs from the tested one."
+        )
+
+    async def _after_end(self, relay: Relay, entry: CensusEntry) -> None:
+        try:
+            await relay.changes.wait_until(lambda: relay.closed)
+            if relay.was_torn_down:
+                self._drop_connections()
+            self.target.lab.unconfirmed_closes += relay.was_cut
+            if not relay.exited and relay.through_broker is not False:
+                await asyncio.sleep(_SLOW_BROKER_SECONDS)  # it may yet start, or save its metadata
+            if sidecar := self._sidecar_in(entry.run):
+                self._captures.add_channel(sidecar, entry, is_in_doubt=not relay.has_output)
+        finally:
+            del self._open[relay]
+
+    def _sidecar_in(self, run: Run) -> str | None:
+        return run.capture_container or self.target.sidecar
+
+    def _drop_connections(self) -> None:
+        """Use no connection that dates from a run that is over.
+
+        The lab is about to read the census. A channel that we asked for now would be in it for a moment,
+        and would then be turned away. A new connection fails before that, since the sshd no longer listens.
+        """
+        stale, self._pool = self._pool, ConnectionPool(self.target)
+        in_background(stale.close())
+
+
+def _as_ascii(command: str) -> str:
+    """Wrap one of our own commands, so that it prints ASCII in few chunks.
+
+    A listing of processes may hold any bytes, and one chunk that is not UTF-8 would fail the run's seal.
+    """
+    return in_sh(f"({command}) | LC_ALL=C tr -c '\\n -~' '?' | cat")
