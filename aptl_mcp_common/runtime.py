@@ -95,16 +95,26 @@ class Runtime:
             require_record_folder()
 
     def preload_soon(self) -> None:
-        """Import in the background what first calls will need, such as asyncssh. A server calls this once."""
+        """Import in the background what first calls will need, and then end what a crash has left running.
+
+        A server calls this once.
+        """
+        loop = asyncio.get_running_loop()
         preloads = {entry.toolset.preload for entry in self.catalog.entries.values()}
 
         def preload_all() -> None:
             for preload in filter(None, preloads):
                 with suppress(AptlError):  # the first call will meet the same error, and report it
                     preload()
+            with suppress(RuntimeError):  # the loop has closed meanwhile
+                loop.call_soon_threadsafe(recover)
+
+        def recover() -> None:
+            if self._users:
+                self.catalog.recover(lambda event, details: self.recorder.event(event, None, details))
 
         thread = threading.Thread(target=preload_all, name="preload")
-        asyncio.get_running_loop().call_later(_PRELOAD_DELAY_SECONDS, thread.start)
+        loop.call_later(_PRELOAD_DELAY_SECONDS, thread.start)
 
     def configs_by_name(self) -> dict[str, Config]:
         """Return the configs under the names that an access file may use for them.

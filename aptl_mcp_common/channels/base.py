@@ -39,6 +39,10 @@ class Target(Protocol):
         """How messages and the record refer to the machine, such as `10.0.0.5:22`."""
 
     @property
+    def route(self) -> str:
+        """What else decides which machine the address leads to, such as a jump host. It is never shown."""
+
+    @property
     def shell(self) -> ShellName:
         """The language that commands are written in."""
 

@@ -140,7 +140,7 @@ def login_of(target: Target) -> str:
 
 def key_of(target: Target) -> str:
     """Return the part of a journal's name that is the same for every server with this target."""
-    return hashlib.sha256(_line(login_of(target))).hexdigest()[:16]
+    return hashlib.sha256(_line([login_of(target), target.route])).hexdigest()[:16]
 
 
 def _line(value: object) -> bytes:

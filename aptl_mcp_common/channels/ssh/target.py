@@ -60,6 +60,10 @@ class SSHTarget:
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    @property
+    def route(self) -> str:
+        return f"{self.jump.route}/{self.jump.address}" if self.jump else ""
+
     def describe(self) -> dict[str, str | int]:
         return {"target_ip": self.host, "ssh_user": self.user, "ssh_port": self.port}
 

@@ -18,6 +18,7 @@ from ...shell.dialects.login import HAS_BASH, in_sh
 from ...shell.drivers.base import OutputSinks
 from ...shell.drivers.encoding import as_target_bytes
 from ...shell.drivers.oneshot import OneShot
+from ...shell.drivers.process_table import ChannelProcesses
 from ...shell.drivers.terminal_shell import TerminalShell
 from ...shell.job import Job
 from ...shell.machine import Machine
@@ -79,6 +80,7 @@ class BrokerShell(TerminalShell):
         self._is_prepared = self._parser.command.status is not None and not self.ended
         self._transport.prepares_shells = self._is_prepared
         self.folder = self._parser.folder
+        self._machine.journal.add(self._parser.pid or 0, self._opened_at, self._parser.birth)
         # Stopping a command waits three round trips for another channel, and that takes a whole login.
         self._round_trip = (time.monotonic() - began) / 3
         return self._is_prepared
@@ -100,6 +102,7 @@ class BrokerShell(TerminalShell):
     async def _close(self) -> bool:
         is_idle = self._is_prepared and self._parser.command.status is not None and not self.ended
         if is_idle and await self._leave_if_alone():
+            self._machine.journal.forget([ChannelProcesses(self._parser.pid or 0, self._opened_at, 0)])
             return True
         ended = await super()._close()
         return await self._channel.changes.wait_until(lambda: self._channel.closed, CLOSE_SECONDS) and ended

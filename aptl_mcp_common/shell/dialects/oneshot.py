@@ -1,12 +1,13 @@
 """Builds the command line that runs a one-shot command on a POSIX target.
 
-The shell first prints a marker with its pid, so that the command can be stopped. Behind a wrapper, it
-also prints the marker `E<status>` after the command. The marker `N` says that it could not read the command,
-and the marker `S` that sh stands in for a missing bash.
+The shell first prints a marker with its pid and birth, so that the command can be stopped. Behind a wrapper,
+it also prints the marker `E<status>` after the command. The marker `N` says that it could not read the
+command, and the marker `S` that sh stands in for a missing bash.
 """
 
 import shlex
 
+from ...channels.identity import BIRTH, identify
 from .login import DIALECT, HAS_BASH, KEPT_DIALECTS, in_sh
 from .sh import PAGER_SETTINGS, Sh, marker_command, one_line_assignment
 
@@ -47,7 +48,7 @@ def _script(token: str, shell: str, *, input_lines: int = 0) -> str:
     # survive the terminal's hang-up. A marker reports its status, because the wrapper may not.
     wrapped = f"{no_pagers}; set -m; (set +m; {run}); {marker_command(token, 'E$?')}"
     plain = f"{marker_command(token, '')} >&2; {run}"
-    start = marker_command(token, "$$")
+    start = f"{identify()}; {marker_command(token, f'$$ {BIRTH}')}"
     if shell == "bash":
         start += f'; [ -n "${{BASH_VERSION-}}${{ZSH_VERSION-}}" ] || {marker_command(token, "S")}'
     if input_lines:

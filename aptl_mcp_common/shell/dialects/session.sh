@@ -71,13 +71,13 @@ __aptl_exit() {
   case ${__aptl_running-} in 1) __aptl_mark "X$1 0 ${PWD-}" ;; esac
 }
 
-# Prints marker S, with the shell's process id and whether a wrapper has put it on a second terminal.
+# Prints marker S, with the shell's process id and birth, and whether a wrapper has put it on a second terminal.
 # It also finds the terminal's device name for commands' stdin, as programs like tmux refuse /dev/tty.
 __aptl_setup() {
   __aptl_token=$1 __aptl_flags=s __aptl_running=1
   __aptl_tty=${SSH_TTY-}
-  if BUILTIN test /dev/stdin -ef "$__aptl_tty"; then __aptl_mark "S$$"; else
-    __aptl_mark "S$$ wrapped"
+  if BUILTIN test /dev/stdin -ef "$__aptl_tty"; then __aptl_mark "S$$ $2"; else
+    __aptl_mark "S$$ wrapped $2"
     __aptl_tty=$(BUILTIN command -p tty)
   fi
   BUILTIN test -w "$__aptl_tty" || __aptl_tty=/dev/tty

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from importlib.resources import files
 
+from ...channels.identity import BIRTH, identify
 from .base import ShellFormatter
 
 # BusyBox and the macOS terminal accept at most 1,024 bytes a line. A piece fits on a line even when quoted.
@@ -87,7 +88,7 @@ class Sh(ShellFormatter):
         return (
             f"{self._function_definitions}\n__aptl_export {PAGER_SETTINGS} PYTHON_BASIC_REPL=1\n"
             + (f"{self._builtin} {self.change_folder(folder)}\n" if folder else "")
-            + f"__aptl_setup {token}\n"
+            + f'{identify()}; __aptl_setup {token} "{BIRTH}"\n'
         )
 
     @cached_property

@@ -84,6 +84,7 @@ class OneShot:
         command = command or as_target_bytes(job.command, target.encoding)
         self._command_line, self._stdin = command_line(command, token, target.shell, through_sh=through_sh)
         self._channel = Channel(job.changes, self._stdout.transcoder.write, self._stderr.transcoder.write)
+        self._opened_at = time.monotonic()
         self._pid: int | None = None
         self._on_terminal = False
         self._not_loaded = False
@@ -93,7 +94,6 @@ class OneShot:
 
     async def run(self) -> None:
         job, channel = self._job, self._channel
-        opened_at = time.monotonic()
         async with job.preparing():
             await self._machine.transport.start(
                 channel, self._command_line, recording_id=self._recording_id, before_send=job.start
@@ -106,7 +106,7 @@ class OneShot:
             return
         await job.changes.wait_until(lambda: self._command_ended or job.stop_reason)
         if not self._command_ended:
-            await self._end_processes(opened_at)
+            await self._end_processes()
         if self._ended_by_itself:
             job.withdraw_stop()
         if not job.stop_reason and self._reported_code is None:
@@ -118,7 +118,7 @@ class OneShot:
         channel.stdout = channel.stderr = discard
         if not job.stop_reason:
             if self._pid:
-                job.leftovers = ChannelProcesses(self._pid, opened_at, time.monotonic())
+                job.leftovers = ChannelProcesses(self._pid, self._opened_at, time.monotonic())
             self._store_outcome()
 
     async def _login_shell_refused(self) -> bool:
@@ -163,8 +163,9 @@ class OneShot:
             self._reported_code = code
             self._stdout.end()
             self._channel.stdout = self._channel.stderr = discard
-        elif (pid := number_in(message)) and self._pid is None:
+        elif (pid := number_in(message.partition(b" ")[0])) and self._pid is None:
             self._pid, self._on_terminal = pid, self._stdout.scanner.crlf
+            self._machine.journal.add(pid, self._opened_at, message)
             if self._through_sh:
                 self._machine.login_is_posix = False
             if self._stdin and not self._job.stop_reason:
@@ -190,11 +191,11 @@ class OneShot:
                 job.notes.append(_LEFT_RUNNING_NOTE)
                 return
 
-    async def _end_processes(self, opened_at: float) -> None:
+    async def _end_processes(self) -> None:
         job = self._job
         # The command has been sent, so it will run however slow the link or the login is.
         await job.changes.wait_until(lambda: self._pid or self._channel.closed, START_TIMEOUT)
-        processes = self._pid and ChannelProcesses(self._pid, opened_at, time.monotonic())
+        processes = self._pid and ChannelProcesses(self._pid, self._opened_at, time.monotonic())
         if not (processes and await self._machine.processes.end_all(processes)):
             job.notes.append(UNCONFIRMED)
 

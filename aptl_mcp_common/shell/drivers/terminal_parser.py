@@ -5,7 +5,7 @@ The functions in `dialects/session.sh` print the markers. A marker's message is 
     H dialect            A POSIX shell has answered the probe of `dialects/login.py`.
     F                    A shell of any kind has answered that probe.
     R                    The login's shell has been replaced, and the configured one is about to start.
-    S pid [wrapped]      The shell has loaded our functions. `wrapped` means that it is behind a wrapper.
+    S pid [wrapped] b    The shell, of birth b, has loaded our functions. It may be behind a wrapper.
     L                    (zsh only) The command is loaded. A syntax error may follow, without a B.
     B[&]                 The command's output follows. `&` means that earlier jobs may print too.
     A                    The shell has abandoned the command, as we asked it to.
@@ -64,6 +64,7 @@ class TerminalParser:
         self.probes_answered = 0
         self.shell_replaced = False
         self.pid: int | None = None
+        self.birth = b""
         self.wrapped = False
         self.folder: str | None = None
         self.last_background_pid = 0
@@ -117,8 +118,8 @@ class TerminalParser:
                 self.shell_replaced = True
                 self._on_change()
             case b"S" if not self.pid:
-                pid, _, wrapped = body.partition(b" ")
-                self.pid, self.wrapped = number_in(pid), bool(wrapped)
+                pid, _, self.birth = body.partition(b" ")
+                self.pid, self.wrapped = number_in(pid), self.birth.startswith(b"wrapped")
             case b"L" if not command.begun:
                 self._route_preamble()
             case b"B" if not command.begun:

@@ -89,6 +89,7 @@ class TerminalShell(Shell):
         else:
             await self._interrupt(job, processes)
         await self._wait_for_last_output()
+        self._machine.journal.extend(self._parser.pid or 0, self._opened_at)
         self._store_outcome(job)
 
     def send_input(self, text: str) -> None:
@@ -168,6 +169,7 @@ class TerminalShell(Shell):
         self._channel.send(self._dialect.setup(self._parser.token, folder).encode())
         await self._channel.changes.wait_until(lambda: self._command_ended)
         self._round_trip = time.monotonic() - sent_at
+        self._machine.journal.add(self._parser.pid or 0, self._opened_at, self._parser.birth)
 
     def _start_error(self) -> ToolError:
         address, parser = self._machine.target.address, self._parser
