@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common import Runtime, serve_http
+from aptl_mcp_common import ConfigError, Runtime, serve_http
 from aptl_mcp_common.frontends.chat.offering import SHELL_TOOL_NAMES
+from aptl_mcp_common.frontends.chat.settings import ChatSettings
 from support.agent import config_with
 from support.chat import (
     PROVIDER_KEY,
@@ -62,6 +63,32 @@ async def remote(provider):
     yield tools
     serving.cancel()
     await asyncio.wait([serving])
+
+
+@pytest.mark.parametrize(("key", "url"), [("LLM_API_KEY", "LLM_BASE_URL"), ("MCP_SERVER_TOKEN", "MCP_URL")])
+async def test_a_found_env_file_cannot_choose_where_our_key_goes(provider, monkeypatch, key, url):
+    write_variables(**provider_variables(provider) | {url: provider.url})
+    monkeypatch.setenv(key, "the-operators-own-key")
+
+    result = await run("chat", saved(IDLE_API), "--ask", "What is there?", code=1)
+
+    assert ("--env-file" in result.stderr, provider.requests) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("variables", "statement"),
+    [
+        ({"LLM_BASE_URL": "http://model.invalid/v1", "LLM_API_KEY": "k3y"}, "LLM_PROTECTED_NETWORK"),
+        ({"LLM_BASE_URL": f"http://model.invalid/v1?key={TOKEN}"}, "LLM_PROTECTED_NETWORK"),
+        ({"MCP_URL": "http://mcp.invalid/mcp", "MCP_SERVER_TOKEN": "k3y"}, "MCP_PROTECTED_NETWORK"),
+    ],
+)
+def test_a_key_crosses_the_network_in_clear_only_if_the_operator_says_it_is_protected(variables, statement):
+    keyless = {"LLM_BASE_URL": "http://model.invalid/v1", "LLM_MODEL": "some-model"}
+
+    with pytest.raises(ConfigError, match=f"{statement}=true"):
+        ChatSettings.read(keyless | variables)
+    assert ChatSettings.read(keyless | variables | {statement: "true"}).secrets
 
 
 async def test_ask_prints_the_answer_and_the_activity(provider):

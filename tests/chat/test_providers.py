@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import openai
 import pytest
@@ -9,9 +10,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aptl_mcp_common.frontends.chat.images import ImageFilter, without_images
+from aptl_mcp_common.frontends.chat.provider import Provider
+from aptl_mcp_common.frontends.chat.settings import ChatSettings
 from aptl_mcp_common.frontends.chat.turns import Turn
-from support.chat import PROVIDER_KEY, call_delta, calls, chat_service, chunk, in_turn, results, says, stream
-from support.https import HANG_UP, Answer
+from support.chat import (
+    PROVIDER_KEY,
+    call_delta,
+    calls,
+    chat_service,
+    chunk,
+    in_turn,
+    provider_variables,
+    results,
+    says,
+    stream,
+)
+from support.https import HANG_UP, Answer, https_service
 
 A, B = '{"text": "a"}', '{"text": "b"}'
 SIGNED = {"google": {"thought_signature": "abc"}}
@@ -29,6 +43,27 @@ TWO_CALLS = {
         call_delta("f", {"text": "b"}, index=0, id="2"),
     ],
     "one id for both": [call_delta("f", A, index=0, id="1"), call_delta("f", B, index=1, id="1")],
+    "a new id on each piece": [
+        call_delta(name, piece, index=n, id=f"{n}{piece}")
+        for n, text in enumerate([A, B])
+        for name, piece in (("f", text[:5]), (None, text[5:]))
+    ],
+    "a stand-in first, and all again at the end": [
+        call_delta(name, piece, index=n, id=str(n))
+        for n, text in enumerate([A, B])
+        for name, piece in (("f", "{}"), (None, text[:5]), (None, text[5:]), ("f", text))
+    ],
+    "the name after the arguments": [
+        call_delta(None, A, index=0, id="1"),
+        call_delta("f", index=0),
+        call_delta("f", B, index=1, id="2"),
+    ],
+    "encoded twice": [call_delta("f", json.dumps(text), index=n) for n, text in enumerate([A, B])],
+    "the whole message after its deltas": [
+        call_delta("f", A, index=0, id="1"),
+        call_delta("f", B, index=1, id="2"),
+        calls("f", arguments=A),
+    ],
     "the id and name in every delta": [
         call_delta("f", piece, index=n, id=str(n))
         for n, text in enumerate([A, B])
@@ -49,6 +84,96 @@ def test_streamed_calls_are_put_together(chunks):
         ("f", {"text": "b"}),
     ]
     assert len(ids - {""}) == 2
+
+
+def history_after(*chunks):
+    turn = Turn()
+    for one in chunks:
+        turn.add(one)
+    return turn.for_history()
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [call_delta("lab_", index=0, id="1"), call_delta("echo", index=0), call_delta(None, A, index=0)],
+        [chunk(function_call={"name": "lab_echo"}), chunk(function_call={"arguments": A})],
+    ],
+    ids=["a name in pieces", "function_call"],
+)
+def test_one_call_is_put_together(chunks):
+    (call,) = history_after(*chunks)["tool_calls"]
+
+    assert call["function"] == {"name": "lab_echo", "arguments": A}
+
+
+def test_blocks_of_reasoning_are_joined():
+    def text(index, **keys):
+        return {"type": "reasoning.text", "format": "v1", "index": index, **keys}
+
+    sealed = {"type": "reasoning.encrypted", "data": "xyz", "index": 0}
+    summary = {"type": "reasoning.summary", "summary": "ha"}
+    pieces = [text(0, text="So ", signature=""), text(0, text="So "), text(0, signature="s1")]
+    pieces += [text(0, text="Next"), text(1, text="Last"), summary, summary, sealed, sealed]
+    thoughts = [{"thinking": "a"}, {"thinking": "b"}, {"thinking": "", "signature": "s"}, {"thinking": "c"}]
+
+    message = history_after(
+        *(chunk(reasoning_details=[one], role="assistant", channel="analysis") for one in pieces),
+        *(chunk(thinking_blocks=[{"type": "thinking", **one}]) for one in thoughts),
+        *(chunk(name="model", plan=piece) for piece in ("Look ", "it up.")),
+    )
+
+    assert message == {
+        "reasoning_details": [
+            text(0, text="So So ", signature="s1"),
+            text(0, text="Next"),
+            text(1, text="Last"),
+            {**summary, "summary": "haha"},
+            sealed,
+            sealed,
+        ],
+        "thinking_blocks": [
+            {"type": "thinking", "thinking": "ab", "signature": "s"},
+            {"type": "thinking", "thinking": "c"},
+        ],
+        "name": "model",
+        "plan": "Look it up.",
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [],
+    }
+
+
+def test_thinking_inside_the_content_is_sent_back_joined():
+    def thought(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    message = history_after(
+        chunk(content=[thought("Hm")]), chunk(content=[thought(".")]), chunk(content="So")
+    )
+
+    assert message["content"] == [thought("Hm."), {"type": "text", "text": "So"}]
+
+
+@pytest.mark.parametrize("last", [{"x_groq": {"usage": {"n": 7}}}, {"choices": [{"usage": {"n": 7}}]}])
+def test_usage_is_found_where_providers_put_it(last):
+    (turn := Turn()).add(last)
+
+    assert turn.usage == {"n": 7}
+
+
+@pytest.mark.parametrize(("key", "in_own_header"), [(PROVIDER_KEY, PROVIDER_KEY), ("eyJ.a.token", None)])
+@pytest.mark.parametrize("ending", ["", "/", "/chat/completions"])
+async def test_the_base_urls_query_is_kept_on_each_request(key, in_own_header, ending):
+    async with https_service(says("Hello.")) as azure:
+        url = f"{azure.url}/openai/deployments/lab{ending}?api-version=2024-10-21"
+        settings = ChatSettings.read(provider_variables(azure) | {"LLM_BASE_URL": url, "LLM_API_KEY": key})
+        provider = Provider(settings)
+        await provider.complete({"messages": []}, lambda text: asyncio.sleep(0))
+        await provider.close()
+
+    assert azure.last.target == "/openai/deployments/lab/chat/completions?api-version=2024-10-21"
+    assert azure.last.headers.get("api-key") == in_own_header
 
 
 @pytest.mark.parametrize("signature", [call_delta(extra_content=SIGNED), chunk(extra_content=SIGNED)])
@@ -112,8 +237,9 @@ async def test_the_provider_is_told_who_asks_and_not_to_compress():
     assert (headers["accept-encoding"], headers["user-agent"].partition("/")[0]) == ("identity", "aptl-mcp")
 
 
-async def test_no_call_is_run_after_the_model_was_cut_off():
-    async with chat_service(stream(call_delta("lab_echo", "{}", id="1"), chunk("length"))) as service:
+@pytest.mark.parametrize("reason", ["length", "MAX_TOKENS", "model_length", "sensitive"])
+async def test_no_call_is_run_after_the_model_was_cut_off(reason):
+    async with chat_service(stream(call_delta("lab_echo", "{}", id="1"), chunk(reason))) as service:
         assert "cut off" in await service.streamed()
 
     assert service.tools.ran == []
@@ -167,7 +293,16 @@ async def test_a_failure_is_an_error_without_the_key_and_the_client_does_not_rep
 
 
 @pytest.mark.parametrize(
-    ("ending", "cause"), [([{"error": {"message": "Overloaded"}}], "Overloaded"), ([], "ended before")]
+    ("ending", "cause"),
+    [
+        ([{"error": {"message": "Overloaded"}}], "Overloaded"),
+        ([{"object": "error", "message": "Overloaded"}], "Overloaded"),
+        ([{"choices": [{"finish_reason": "error", "error": {"message": "Overloaded"}}]}], "Overloaded"),
+        ([b'event: error\ndata: {"message": "Overloaded"}\n\n', b"data: [DONE]\n\n"], "Overloaded"),
+        ([b'error: {"message": "Overloaded"}\n\n', b"data: [DONE]\n\n"], "Overloaded"),
+        ([chunk("insufficient_system_resource")], "failed before"),
+        ([], "ended before"),
+    ],
 )
 async def test_a_stream_that_fails_keeps_its_text_and_runs_no_call(ending, cause):
     script = stream(chunk(content="So far"), call_delta("lab_echo", "{}", id="1"), *ending, done=False)
@@ -191,6 +326,14 @@ async def test_events_may_be_cut_anywhere_and_the_stream_may_stay_open():
         assert await service.streamed() == "é"
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+async def test_an_event_may_take_several_lines(end):
+    lines = [f"data: {line}" for line in json.dumps(chunk("stop", content="Yes"), indent=1).splitlines()]
+    event = "\ufeff" + end.join([*lines, "", ""])
+    async with chat_service(stream(*(bytes([byte]) for byte in event.encode()), done=False)) as service:
+        assert await service.streamed() == "Yes"
+
+
 async def test_a_provider_that_never_answers_times_out():
     async with chat_service(
         lambda request: asyncio.Event().wait(), variables={"REQUEST_TIMEOUT_MS": "200"}
@@ -201,12 +344,37 @@ async def test_a_provider_that_never_answers_times_out():
     assert raised.value.status_code == 504
 
 
-@given(st.lists(st.sampled_from(["!", "[", "<", "i", "mg", "IMG", "pic", "ture", "x", " "]) | st.just("!![")))
+@pytest.mark.parametrize(
+    "tag",
+    [
+        '<div style="background: url(//example.org/a)">',
+        "<td background=//example.org/a>",
+        '<x-y title=">" STYLE ="a">',
+        '<p/onclick="a">',
+        '<meta http-equiv="refresh">',
+        "<img>",
+        "<div\n> style='a'>",
+        f'<b title="{"x" * 300}" style="a">',
+        "<div ",
+    ],
+)
+def test_a_tag_that_could_load_something_becomes_text(tag):
+    assert without_images(tag) == f"< {tag[1:]}"
+
+
+def test_inert_markup_is_unchanged():
+    text = '<rule id="7" level="5"><source_ip>a</source_ip></rule> List<String> <https://example.org/a> 1 < 2'
+
+    assert without_images(text) == text
+
+
+@given(
+    st.lists(st.sampled_from([*"![<>\nb ", "i", "mg", "IMG", ' id="1"', ' style="', '"', "x" * 99, "!!["]))
+)
 def test_the_filter_gives_the_same_text_however_it_is_cut(pieces):
     images = ImageFilter()
 
     shown = "".join(map(images.feed, pieces)) + images.flush()
 
     assert shown == without_images("".join(pieces))
-    assert "![" not in shown
-    assert "<img" not in shown.lower()
+    assert not re.search(r"!\[|<img[\s>]|<[a-z][^<>]* style=", shown, re.IGNORECASE)

@@ -13,11 +13,12 @@ from ...dispatch.instructions import instructions_for
 from ...errors import suggestion
 from ...runtime import Runtime
 from ...util.replies import to_json
+from .extras import Json
 from .images import ImageFilter
 from .offering import Offering
 from .provider import Provider
 from .settings import ChatSettings
-from .turns import Json, ToolCall, Turn
+from .turns import ToolCall, Turn
 
 MAX_CALLS_PER_ROUND = 16
 

@@ -6,7 +6,7 @@ from ...dispatch.callers import Caller
 from ...dispatch.catalog import Catalog, Entry
 from ...errors import ConfigError
 from ...validation.schemas import listed_schema
-from .turns import Json
+from .extras import Json
 
 MAX_TOOLS = 128
 """OpenAI refuses a request with more tools."""

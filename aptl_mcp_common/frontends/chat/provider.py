@@ -1,13 +1,16 @@
 """A client for a model provider that has OpenAI's Chat Completions API."""
 
+import codecs
 import itertools
 import json
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import anyio
+import anyio.lowlevel
 
 from ...errors import ProviderError, ToolError
 from ...http.connections import Connections, Request, StreamedResponse
@@ -15,8 +18,9 @@ from ...http.headers import base_headers
 from ...http.retries import retry_after
 from ...http.tls import TLSPolicy
 from ...redaction.secrets import Secrets, redact
+from ...util.nesting import MAX_NESTING, nested_deeper_than
 from ...util.replies import to_json
-from .settings import ChatSettings, bearer_header
+from .settings import ChatSettings
 from .turns import Turn
 
 OnText = Callable[[str], Awaitable[None]]
@@ -26,6 +30,7 @@ MAX_RESPONSE_BYTES = 16 * 2**20
 MAX_JSON_BYTES = 2**20
 """The limit on a plain response, and on one event of a stream. Each is parsed on the event loop."""
 
+_DONE = object()
 _FIRST_DELAY_SECONDS = 0.25
 _LINGER_SECONDS = 0.1
 _MAX_REASON_CHARS = 500
@@ -38,10 +43,12 @@ class Provider:
     def __init__(self, settings: ChatSettings) -> None:
         self._model = settings.llm_model
         self._timeout_ms = settings.request_timeout_ms
-        self._url = f"{settings.llm_base_url.removesuffix('/chat/completions')}/chat/completions"
+        base = urlsplit(settings.llm_base_url)
+        path = base.path.rstrip("/").removesuffix("/chat/completions")
+        self._url = base._replace(path=f"{path}/chat/completions").geturl()
         self._headers = {
             **base_headers({"content-type": "application/json"}),
-            **bearer_header(settings.llm_api_key),
+            **settings.provider_key_headers,
             "accept-encoding": "identity",  # a streamed body is not decoded
         }
         self._secrets = Secrets(*settings.secrets)
@@ -92,23 +99,32 @@ async def _read_turn(response: StreamedResponse, on_text: OnText) -> Turn:
         with anyio.CancelScope() as reading:
             async with aclosing(_events(response)) as events:
                 async for event in events:
-                    if event == b"[DONE]":
+                    if event is _DONE:
                         # Reading on to the end keeps the connection, but a provider may never end it.
                         is_done, reading.deadline = True, anyio.current_time() + _LINGER_SECONDS
                     elif not is_done and (text := _add(turn, event)):
                         await on_text(text)
         if not (is_done or turn.finish_reason):
             raise ProviderError("The provider's stream ended before the model had finished.")
-    elif text := _add(turn, await _whole_body(response)):
+    elif text := _add(turn, _parsed(await _whole_body(response))):
         await on_text(text)
+    if turn.finish_reason == "error":
+        raise ProviderError("The model's provider failed before the model had finished.")
     if not (turn.finish_reason or turn.text or turn.calls):
         raise ProviderError("The provider sent no answer. Check that LLM_BASE_URL ends in /v1, or its like.")
     return turn
 
 
-def _add(turn: Turn, document: bytes) -> str:
+def _parsed(document: bytes) -> Any:
+    """Return a JSON document's value, or `None` if it is not one that can be used."""
+    with suppress(ValueError, RecursionError):
+        parsed = json.loads(document)
+        return None if nested_deeper_than(2 * MAX_NESTING, parsed) else parsed
+    return None
+
+
+def _add(turn: Turn, chunk: Any) -> str:
     try:
-        chunk = json.loads(document)
         if reason := _reason_in(chunk):
             raise ProviderError(f"The model's provider failed: {reason}")
         return turn.add(chunk)
@@ -124,20 +140,47 @@ async def _whole_body(response: StreamedResponse) -> bytes:
     return bytes(body)
 
 
-async def _events(response: StreamedResponse) -> AsyncGenerator[bytes, None]:
-    """Yield the data of each server-sent event. Providers put one JSON document on each line."""
+async def _events(response: StreamedResponse) -> AsyncGenerator[Any, None]:
+    """Yield the parsed data of each server-sent event, or `_DONE`.
+
+    An event's data may take several lines. One that is whole does not wait for the blank line after it,
+    which some providers leave out.
+    """
+    is_error, held = False, bytearray()
+    async with aclosing(_lines(response)) as lines:
+        async for line in lines:
+            field, _, value = (part.strip() for part in line.removeprefix(codecs.BOM_UTF8).partition(b":"))
+            if field == b"event":
+                is_error = value == b"error"
+            elif field == b"error" or (field == b"data" and is_error):
+                parsed = _parsed(value)
+                yield parsed if _reason_in(parsed) else {"error": parsed or value.decode(errors="replace")}
+            elif field == b"data" and value == b"[DONE]":
+                yield _DONE
+            elif field == b"data" and not held and (parsed := _parsed(value)) is not None:
+                yield parsed
+            elif field == b"data":
+                held += value
+                _check_size(held)
+            elif held and not line:
+                yield _parsed(bytes(held))
+                held.clear()
+
+
+async def _lines(response: StreamedResponse) -> AsyncGenerator[bytes, None]:
+    """Yield each line without its ending, and a blank one at the end."""
     unfinished = b""
     async for chunk in response.chunks:
-        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        lines = (unfinished + chunk).splitlines(keepends=True)
+        # A last CR may be half of a CRLF.
+        unfinished = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
         _check_size(unfinished)
-        for data in filter(None, map(_data_of, lines)):
-            yield data
-    if data := _data_of(unfinished):
-        yield data
-
-
-def _data_of(line: bytes) -> bytes:
-    return line.removeprefix(b"data:").strip() if line.startswith(b"data:") else b""
+        for line in lines:
+            yield line.rstrip()
+            if line.startswith(b"data"):
+                await anyio.lowlevel.checkpoint()  # one chunk may hold hundreds of events
+    yield unfinished.rstrip()
+    yield b""
 
 
 def _check_size(document: bytes | bytearray) -> None:
@@ -148,7 +191,12 @@ def _check_size(document: bytes | bytearray) -> None:
 def _reason_in(document: Any) -> str:
     """Return the message of an error document, or nothing. Gemini wraps the document in an array."""
     first = document[0] if isinstance(document, list) and document else document
-    if not (isinstance(first, dict) and (error := first.get("error"))):
+    if not isinstance(first, dict):
+        return ""
+    choices = first.get("choices")
+    holders = [first, *(choices[:1] if isinstance(choices, list) else ())]
+    errors = (holder.get("error") for holder in holders if isinstance(holder, dict))
+    if not (error := first if first.get("object") == "error" else next(filter(None, errors), None)):
         return ""
     message = error.get("message") if isinstance(error, dict) else error
     return redact(message if isinstance(message, str) else to_json(error))[:_MAX_REASON_CHARS]
@@ -156,9 +204,7 @@ def _reason_in(document: Any) -> str:
 
 def _status_error(response: StreamedResponse, body: bytes) -> ProviderError:
     status, text = response.status, body.decode(errors="replace")
-    reason = redact(text)[:_MAX_REASON_CHARS].strip()
-    with suppress(ValueError, RecursionError):
-        reason = _reason_in(json.loads(text)) or reason
+    reason = _reason_in(_parsed(body)) or redact(text)[:_MAX_REASON_CHARS].strip()
     if status in (401, 403):  # a provider's complaint may quote a part of the key, which `redact` would miss
         reason = "The operator checks LLM_API_KEY, and that it may use LLM_MODEL."
     delay = _GEMINI_RETRY_DELAY.search(text)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...errors import RequestRefusedError
 from .agent import TOOLS_USED
-from .turns import Json
+from .extras import Json
 
 MAX_MESSAGES = 1000
 TASK_HEADER = "x-task"

@@ -11,8 +11,8 @@ from starlette.types import Send
 
 from ...util.replies import to_json
 from .agent import Chat
+from .extras import Json
 from .images import without_images
-from .turns import Json
 
 PING_SECONDS = 10
 """A stream gets a comment this often, so that no proxy takes it for idle while a tool or the model works."""

@@ -3,10 +3,21 @@
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
+from urllib.parse import parse_qsl, quote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 
 from ...config.api import BaseUrl
+from ...config.credentials import require_safe_to_send
 from ...errors import CAFileError, ConfigError
 from ...http.tls import TLSPolicy
 
@@ -18,6 +29,18 @@ _EXAMPLES = {
 }
 
 
+def _with_query(url: str) -> str:
+    address, _, query = url.partition("#")[0].partition("?")
+    try:
+        address = TypeAdapter(BaseUrl).validate_python(address)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    return f"{address}?{quote(query, safe='%&=+/:,;@')}" if query else address
+
+
+_UrlWithQuery = Annotated[str, AfterValidator(_with_query)]
+
+
 class ChatSettings(BaseModel):
     """The provider, the limits of a chat, and the remote MCP server if there is one.
 
@@ -26,22 +49,22 @@ class ChatSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, alias_generator=str.upper, hide_input_in_errors=True)
 
-    llm_base_url: BaseUrl
+    llm_base_url: _UrlWithQuery
     llm_model: str
     llm_api_key: SecretStr | None = None
     llm_ca_cert: Path | None = None
     agent_model_id: str = "vulnerability-agent"
     max_tool_rounds: Annotated[int, Field(ge=1, le=100)] = 8
     request_timeout_ms: Annotated[int, Field(ge=1, le=3_600_000)] = 60_000
-    mcp_url: BaseUrl | None = None
+    mcp_url: _UrlWithQuery | None = None
     mcp_server_token: SecretStr | None = None
     mcp_ca_cert: Path | None = None
 
     @classmethod
     def read(cls, variables: Mapping[str, str]) -> Self:
-        """Build the settings, or raise `ConfigError` naming each variable that is missing or wrong."""
+        """Build the settings, or raise `ConfigError` naming each variable that is missing, wrong or unsafe."""
         try:
-            return cls.model_validate({name: value.strip() for name, value in variables.items()})
+            settings = cls.model_validate({name: value.strip() for name, value in variables.items()})
         except ValidationError as error:
             problems = [
                 f"Set {name} to {_EXAMPLES[name]}."
@@ -51,10 +74,28 @@ class ChatSettings(BaseModel):
                 for name in [str(problem["loc"][0])]
             ]
             raise ConfigError("\n".join(problems)) from None
+        for prefix, url, key in (
+            ("LLM", "LLM_BASE_URL", "LLM_API_KEY"),
+            ("MCP", "MCP_URL", "MCP_SERVER_TOKEN"),
+        ):
+            names = {"ca_cert": f"{prefix}_CA_CERT", "protected_network": f"{prefix}_PROTECTED_NETWORK"}
+            # A URL with a key in its query is a secret too.
+            for secret in (key, url) if _keys_in(variables.get(url, "")) else (key,):
+                require_safe_to_send(variables, secret=secret, url=url, **names)
+        return settings
 
     @property
     def secrets(self) -> list[str]:
-        return [secret.get_secret_value() for secret in (self.llm_api_key, self.mcp_server_token) if secret]
+        """The keys, including any in a URL's query."""
+        keys = [secret.get_secret_value() for secret in (self.llm_api_key, self.mcp_server_token) if secret]
+        return keys + _keys_in(self.llm_base_url) + _keys_in(self.mcp_url or "")
+
+    @property
+    def provider_key_headers(self) -> dict[str, str]:
+        """The headers that send `LLM_API_KEY`. Azure wants a key, unlike a JWT, in a header of its own."""
+        key = self.llm_api_key.get_secret_value() if self.llm_api_key else ""
+        is_azure_key = "api-version" in _query_of(self.llm_base_url) and key and not key.startswith("eyJ")
+        return bearer_header(self.llm_api_key) | ({"api-key": key} if is_azure_key else {})
 
     @field_validator("llm_api_key", "mcp_server_token")
     @classmethod
@@ -71,6 +112,15 @@ class ChatSettings(BaseModel):
         except CAFileError as error:
             raise ValueError(error.reason.rstrip(".")) from None
         return file
+
+
+def _query_of(url: str) -> dict[str, str]:
+    return dict(parse_qsl(urlsplit(url).query))
+
+
+def _keys_in(url: str) -> list[str]:
+    """Return the values in a URL's query that are long enough to be keys, whatever their names."""
+    return [value for name, value in _query_of(url).items() if name != "api-version" and len(value) >= 16]
 
 
 def bearer_header(secret: SecretStr | None) -> dict[str, str]:

@@ -8,14 +8,21 @@ from typing import Any
 
 from ...errors import ProviderError
 from ...util.nesting import MAX_NESTING, nested_deeper_than
-
-Json = dict[str, Any]
+from ...util.replies import to_json
+from .extras import Extras, Json
 
 MAX_CALLS = 64
 """A turn with more tool calls than this is taken for a fault of the provider."""
 MAX_ARGUMENT_CHARS = 2**20
 """The limit on the arguments of all the calls in a turn, which are parsed on the event loop."""
-_STREAMED_TEXTS = ("reasoning_content", "reasoning")
+_FINISH_REASONS = {
+    **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("safety", "sensitive", "recitation", "content_filtered"), "content_filter"),
+    **dict.fromkeys(("abort", "network_error", "insufficient_system_resource"), "error"),
+}
+"""OpenAI's words, and `error`, for the reasons that other providers give for an unfinished turn."""
+# These describe a chunk, and a provider that sends them refuses them in a message.
+_NOT_SENT_BACK = ("role", "index", "channel", "token_id")
 
 
 @dataclass
@@ -27,7 +34,7 @@ class ToolCall:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     """The pieces of the arguments' JSON text."""
-    extra: Json = field(default_factory=dict)
+    extra: Extras = field(default_factory=Extras)
     """The provider's own keys, such as Gemini's thought signature, which it wants back."""
 
     @property
@@ -40,15 +47,29 @@ class ToolCall:
         """Return the arguments, or `None` if they are not a JSON object."""
         try:
             parsed = json.loads(self.text, parse_constant=_refuse)
+            if isinstance(parsed, str):  # encoded twice
+                parsed = json.loads(parsed, parse_constant=_refuse)
         except (ValueError, RecursionError):
             return None
         return parsed if isinstance(parsed, dict) and not nested_deeper_than(MAX_NESTING, parsed) else None
 
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and self.arguments() is not None
+
+    def add_arguments(self, piece: str) -> None:
+        """Take the next piece. Some providers start with a stand-in `{}`, or end with all of them again."""
+        if piece.lstrip().startswith("{") and self.is_complete and self.text in ("{}", piece.strip()):
+            self.pieces.clear()
+        self.pieces += [piece] if piece else []
+
     def for_history(self) -> Json:
         # llama.cpp answers 500 to a history with empty or broken arguments.
-        text = "{}" if self.arguments() is None else self.text
+        text = (
+            self.text if self.text.startswith("{") and self.arguments() else to_json(self.arguments() or {})
+        )
         function = {"name": self.name or "unnamed", "arguments": text}
-        return {**self.extra, "id": self.id, "type": "function", "function": function}
+        return {**self.extra.whole(), "id": self.id, "type": "function", "function": function}
 
 
 class Turn:
@@ -58,13 +79,14 @@ class Turn:
         self.calls: list[ToolCall] = []
         self.finish_reason: str | None = None
         self.usage: Mapping[str, Any] = {}
-        self._texts: dict[str, list[str]] = {"content": []}
-        self._extra: Json = {}
+        self._pieces: list[str] = []
+        self._extra = Extras()
+        self._has_deltas = False
         self._argument_chars = 0
 
     @property
     def text(self) -> str:
-        return "".join(self._texts["content"])
+        return "".join(self._pieces)
 
     def add(self, chunk: Json) -> str:
         """Take a streamed chunk or a whole completion, and return the text that it adds.
@@ -73,46 +95,45 @@ class Turn:
             AttributeError, LookupError, TypeError, ValueError: It does not have the form of either.
             ProviderError: The calls' arguments are too long.
         """
-        self.usage = dict(chunk.get("usage") or self.usage)
-        if not (choices := chunk.get("choices")):
-            return ""
-        self.finish_reason = choices[0].get("finish_reason") or self.finish_reason
-        is_whole = not choices[0].get("delta")
-        delta = {**(choices[0].get("delta") or choices[0].get("message") or {})}
-        for part in delta.pop("tool_calls", None) or ():
-            self._add_to_call(part, starts_call=is_whole)
-        if text := _text_of(delta.pop("content", None)) + _text_of(delta.pop("refusal", None)):
-            self._texts["content"].append(text)
-        for key in _STREAMED_TEXTS:
-            if isinstance(delta.get(key), str):
-                self._texts.setdefault(key, []).append(delta.pop(key))
-        _merge(self._extra, delta)
+        choice = (chunk.get("choices") or [{}])[0]
+        usages = (holder.get("usage") for holder in (chunk, choice, chunk.get("x_groq") or {}))
+        self.usage = dict(next(filter(None, usages), self.usage))
+        if reason := (choice.get("finish_reason") or "").lower():
+            self.finish_reason = _FINISH_REASONS.get(reason, reason)
+        self._has_deltas |= any(value for key, value in (choice.get("delta") or {}).items() if key != "role")
+        # After deltas, a whole message only repeats them.
+        delta = {**((not self._has_deltas and choice.get("message")) or choice.get("delta") or {})}
+        older_form = [{"index": 0, "function": one} for one in [delta.pop("function_call", None)] if one]
+        for part in filter(None, delta.pop("tool_calls", None) or older_form):
+            self._add_to_call(part, starts_call=not self._has_deltas)
+        content = delta.pop("content", None)
+        if text := _text_of(content) + _text_of(delta.pop("refusal", None)):
+            self._pieces.append(text)
+        if isinstance(content, list):
+            delta["content"] = [part for part in content if part.get("type") == "thinking"]
+        self._extra.add({key: value for key, value in delta.items() if key not in _NOT_SENT_BACK})
         return text
 
     def give_unique_ids(self, used: set[str]) -> None:
         """Replace each call's id that is missing or was used before, and add the ids to `used`."""
         for call in self.calls:
             if not call.id or call.id in used:
-                call.id = f"call_{secrets.token_hex(8)}"
+                call.id = secrets.token_hex(5)[:9]  # Mistral takes only nine letters or digits
             used.add(call.id)
 
     def for_history(self) -> Json:
         """Return the assistant's message to send back, with every key that the provider added."""
-        calls = [call.for_history() for call in self.calls]
-        if "extra_content" in self._extra and not any("extra_content" in call for call in calls):
-            calls[0]["extra_content"] = self._extra["extra_content"]  # Gemini looks for it on the first call
-        texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
-        return {
-            **self._extra,
-            **texts,
-            "role": "assistant",
-            "content": self.text or None,
-            "tool_calls": calls,
-        }
+        calls, extra = [call.for_history() for call in self.calls], self._extra.whole()
+        if "extra_content" in extra and not any("extra_content" in call for call in calls):
+            calls[0]["extra_content"] = extra["extra_content"]  # Gemini looks for it on the first call
+        content: object = self.text or None
+        if thinking := extra.get("content"):
+            content = [*thinking, *([{"type": "text", "text": self.text}] if self.text else [])]
+        return {**extra, "role": "assistant", "content": content, "tool_calls": calls}
 
     def _add_to_call(self, part: Json, *, starts_call: bool) -> None:
         function = part.get("function") or {}
-        call_id, name = str(part.get("id") or ""), function.get("name") or ""
+        call_id, name = str(part.get("id") or ""), str(function.get("name") or "")
         piece = _as_json_text(function.get("arguments"))
         self._argument_chars += len(piece)
         if self._argument_chars > MAX_ARGUMENT_CHARS:
@@ -122,9 +143,10 @@ class Turn:
             if len(self.calls) == MAX_CALLS:
                 raise ValueError("too many tool calls")
             self.calls.append(call := ToolCall(part.get("index")))
-        call.id, call.name = call.id or call_id, call.name or str(name)
-        call.pieces += [piece] if piece else []
-        _merge(call.extra, {key: part[key] for key in part.keys() - {"index", "id", "type", "function"}})
+        call.id = call.id or call_id
+        call.name = name if name.startswith(call.name) else call.name + name
+        call.add_arguments(piece)
+        call.extra.add({key: part[key] for key in part.keys() - {"index", "id", "type", "function"}})
 
     def _call_continued_by(self, index: object, call_id: str, name: str, piece: str) -> ToolCall | None:
         """Return the call that a delta adds to, or `None` if it starts one.
@@ -132,18 +154,23 @@ class Turn:
         Providers leave out `index` or `id`, or give every call the same one, so neither is enough alone.
         """
         candidates = [call for call in self.calls if index is None or call.index in (None, index)]
-        if call_id:
-            candidates = [call for call in candidates if call.id == call_id or not (call.id or call.name)]
-        if not candidates:
-            return None
-        call = candidates[-1]
-        if not (name and call.name):
+        if not (candidates and call_id):
+            call = candidates[-1] if candidates else None
+        elif same := [call for call in candidates if call.id == call_id or not (call.id or call.name)]:
+            call = same[-1]
+        else:
+            # Some providers give each piece a new id, but only the first has the name.
+            last = candidates[-1]
+            return last if not name and piece and not last.is_complete else None
+        if not (call and name and call.name):
             return call
+        if name != call.name:
+            is_rest_of_name = index is not None and not call.pieces and not call_id
+            return call if is_rest_of_name else None
         # Some providers repeat the name in each delta, so a name starts a call only after a whole one.
-        starts_again = (
-            piece.lstrip().startswith("{") and call.pieces and call.pieces[-1].rstrip().endswith("}")
-        )
-        return None if name != call.name or (starts_again and call.arguments() is not None) else call
+        if not (piece.lstrip().startswith("{") and call.is_complete):
+            return call
+        return call if call_id and call.text in ("{}", piece.strip()) else None
 
 
 def _as_json_text(arguments: object) -> str:
@@ -158,16 +185,6 @@ def _text_of(content: Any) -> str:
     if isinstance(content, str):
         return content
     return "".join(part["text"] for part in content or () if part.get("type") == "text")
-
-
-def _merge(into: Json, more: Json) -> None:
-    for key, value in more.items():
-        if isinstance(value, dict) and isinstance(into.get(key), dict):
-            _merge(into[key], value)
-        elif isinstance(value, list) and isinstance(into.get(key), list):
-            into[key] += value
-        elif value is not None:
-            into[key] = value
 
 
 def _refuse(constant: str) -> None:
