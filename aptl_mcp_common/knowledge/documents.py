@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,9 @@ from typing import IO, Any, NamedTuple, cast
 from xml.etree import ElementTree
 
 from ..errors import ToolError
+from ..util.lines import numbered_lines
+from ..util.nesting import MAX_NESTING
+from .limits import Unpacking, check_json, check_xml
 from .readers.asvs import read_asvs_csv, read_asvs_json
 from .readers.attack import read_attack
 from .readers.capec import read_capec
@@ -25,7 +29,6 @@ from .records import Record
 
 MAX_DOCUMENT_BYTES = 128_000_000
 MAX_CVE_BYTES = 10_000_000
-_MAX_INNER_ZIP_BYTES = 4_000_000_000
 _MAX_ARCHIVE_DEPTH = 3  # the CVE Program's own download is a zip in a zip
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".gz", ".zip")
 _UNKNOWN_FORMAT = "it is not CVE JSON 5, KEV, CWE, CAPEC, ATT&CK or ASVS, in a published format"
@@ -50,9 +53,9 @@ def documents_at(path: Path) -> Iterator[Document]:
     yield from _at_least_one(_in_folder(path), str(path))
 
 
-def documents_in(file: IO[bytes], name: str) -> Iterator[Document]:
+def documents_in(file: io.BufferedReader, name: str) -> Iterator[Document]:
     """Yield the documents in an open file. `name` identifies it in errors."""
-    return _at_least_one(_unpack(file, name, 0), name)
+    return _at_least_one(_unpack(file, name), name)
 
 
 def _at_least_one(documents: Iterator[Document], name: str) -> Iterator[Document]:
@@ -70,7 +73,7 @@ def _in_folder(top: Path) -> Iterator[Document]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in filter(_may_hold_data, sorted(names)):
             with _file_errors(str(path := Path(folder, name))), path.open("rb") as file:
-                yield from _unpack(file, str(path), 0)
+                yield from _unpack(file, str(path))
 
 
 def _may_hold_data(name: str) -> bool:
@@ -78,48 +81,56 @@ def _may_hold_data(name: str) -> bool:
     return file.endswith(_SUFFIXES) and not file.startswith((".", "delta.json", "deltalog.json"))
 
 
-def _unpack(file: IO[bytes], name: str, depth: int) -> Iterator[Document]:
+def _unpack(
+    file: io.BufferedReader, name: str, depth: int = 0, unpacking: Unpacking | None = None
+) -> Iterator[Document]:
     """Yield the documents in a file, unpacking gzip and zip. `depth` counts the archives around it."""
     with _file_errors(name):
         if depth > _MAX_ARCHIVE_DEPTH:
             raise ValueError(f"it is nested in more than {_MAX_ARCHIVE_DEPTH} archives")
-        head = file.read(4)
-        file.seek(0)
+        unpacking = unpacking or Unpacking(file)
+        head = file.peek(4)[:4]
         if head.startswith(b"\x1f\x8b"):
             with gzip.open(file) as inner:
-                yield from _unpack(cast(IO[bytes], inner), name, depth + 1)
+                yield from _unpack(unpacking.counted(inner), name, depth + 1, unpacking)
         elif head == b"PK\x03\x04":
-            with _seekable(file, depth) as copy, zipfile.ZipFile(copy) as archive:
+            with _seekable(file) as copy, zipfile.ZipFile(copy) as archive:
+                unpacking.count_members(len(archive.namelist()))
                 for member in filter(_may_hold_data, archive.namelist()):
-                    with archive.open(member) as member_file:
-                        yield from _unpack(member_file, f"{name}/{member}", depth + 1)
+                    # The other methods unpack a whole block at once, however large it is.
+                    if archive.getinfo(member).compress_type not in (
+                        zipfile.ZIP_STORED,
+                        zipfile.ZIP_DEFLATED,
+                    ):
+                        raise ValueError("it is compressed in another way than deflate. Unpack it first")
+                    with archive.open(member) as packed:
+                        content = unpacking.counted(cast(io.BufferedIOBase, packed))
+                        yield from _unpack(content, f"{name}/{member}", depth + 1, unpacking)
         else:
             yield from _parse(file, name, json.detect_encoding(head))
 
 
 @contextmanager
-def _seekable(file: IO[bytes], depth: int) -> Iterator[IO[bytes]]:
-    """Copy a nested zip to a temporary file, since each backward seek would decompress it from the start."""
-    if not depth:
+def _seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Copy a nested zip to a temporary file, since a zip is read from its end."""
+    if file.seekable():
         yield file
         return
     with TemporaryFile() as copy:
-        while chunk := file.read(1 << 20):
-            copy.write(chunk)
-            if copy.tell() > _MAX_INNER_ZIP_BYTES:
-                raise ValueError(f"it unpacks to more than {_MAX_INNER_ZIP_BYTES:,} bytes")
+        shutil.copyfileobj(file, copy)
         yield copy
 
 
 def _parse(file: IO[bytes], name: str, encoding: str) -> Iterator[Document]:
     with io.TextIOWrapper(file, encoding) as text:
-        lines = enumerate(iter(lambda: text.readline(MAX_CVE_BYTES), ""), 1)
-        number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
+        # The first line may be a whole catalogue.
+        number, first = next(numbered_lines(text, MAX_DOCUMENT_BYTES), (0, ""))
         if _is_one_cve(first):
             yield from _json_lines([(number, first)], name)
-            yield from _json_lines(lines, name)
+            rest = numbered_lines(text, MAX_CVE_BYTES, cut_long=True)
+            yield from _json_lines(((number + offset, line) for offset, line in rest), name)
             return
-        whole = first + text.read(MAX_DOCUMENT_BYTES)
+        whole = first + text.read(MAX_DOCUMENT_BYTES + 1 - len(first))
     if len(whole) > MAX_DOCUMENT_BYTES:
         raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes. Give many CVEs as JSON Lines")
     start = first.lstrip()[:200]
@@ -130,10 +141,14 @@ def _parse(file: IO[bytes], name: str, encoding: str) -> Iterator[Document]:
     elif start.startswith("<"):
         yield from _from_xml(whole, name)
     elif "req_id" in start.lower():
+        if len(whole) > MAX_CVE_BYTES:
+            raise ValueError(f"it is larger than {MAX_CVE_BYTES:,} bytes, the limit for ASVS as CSV")
         yield _catalogue(name, read_asvs_csv(whole, PurePath(name).name))
 
 
 def _is_one_cve(line: str) -> bool:
+    if len(line) > MAX_CVE_BYTES:
+        return False
     try:
         return line.lstrip().startswith("{") and '"cveMetadata"' in line and bool(json.loads(line))
     except ValueError:
@@ -142,14 +157,14 @@ def _is_one_cve(line: str) -> bool:
 
 def _json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Document]:
     for number, line in lines:
-        if line.strip():
-            with _file_errors(name, number):
-                if len(line) >= MAX_CVE_BYTES:
-                    raise ValueError(f"it is longer than {MAX_CVE_BYTES:,} bytes")
-                yield Document(name, [read_cve(json.loads(line))])
+        with _file_errors(name, number):
+            if len(line) > MAX_CVE_BYTES:
+                raise ValueError(f"it is longer than {MAX_CVE_BYTES:,} bytes")
+            yield Document(name, [read_cve(json.loads(line))])
 
 
 def _from_json(text: str, name: str, blank_lines: int) -> Iterator[Document]:
+    check_json(text)
     try:
         # A Python hook lets other threads run during the parse, which can take a second.
         document = json.loads(text, object_hook=lambda parsed: parsed)
@@ -160,6 +175,8 @@ def _from_json(text: str, name: str, blank_lines: int) -> Iterator[Document]:
         if any(isinstance(item, dict) and "cveMetadata" in item for item in document):
             yield from (Document(name, [read_cve(item)]) for item in document)
     elif "cveMetadata" in document or document.get("dataType") == "CVE_RECORD":
+        if len(text) > MAX_CVE_BYTES:
+            raise ValueError(f"it is larger than {MAX_CVE_BYTES:,} bytes, the limit for one CVE")
         yield Document(name, [read_cve(document)])
     elif "catalogVersion" in document:
         yield _catalogue(name, read_kev(document))
@@ -170,9 +187,13 @@ def _from_json(text: str, name: str, blank_lines: int) -> Iterator[Document]:
 
 
 def _from_xml(text: str, name: str) -> Iterator[Document]:
+    check_xml(text)
     root: Any = None
-    for _, root in ElementTree.iterparse(io.StringIO(text.lstrip())):
+    depth = 0
+    for event, root in ElementTree.iterparse(io.StringIO(text.lstrip()), ("start", "end")):
         root.tag = root.tag.rpartition("}")[2]
+        if (depth := depth + (1 if event == "start" else -1)) > MAX_NESTING:
+            raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
     if read := {"Weakness_Catalog": read_cwe, "Attack_Pattern_Catalog": read_capec}.get(root.tag):
         yield _catalogue(name, read(root))
 

@@ -19,6 +19,7 @@ from ..util.catalogue_ids import checked_cve_id
 from ..util.workers import run_in_worker
 from .documents import MAX_CVE_BYTES, documents_in
 from .importer import ImportCounts, mark_retrieved, save
+from .limits import check_json
 from .records import Record, Source, utc_timestamp
 from .store import open_for_reading, open_for_writing
 from .writer import note_refresh
@@ -168,7 +169,7 @@ class Syncer:
 async def _in_worker(function: Callable[..., T], *arguments: object) -> T:
     """Run the function in a worker. Parsing a large file in a thread would hold the GIL for seconds."""
     try:
-        return await run_in_worker(function, *arguments, seconds=_CATALOGUE_TIMEOUT_SECONDS)
+        return await run_in_worker(function, *arguments, seconds=_CATALOGUE_TIMEOUT_SECONDS, lane="long")
     except TimeoutError:
         raise ToolError(f"Reading the download took over {_CATALOGUE_TIMEOUT_SECONDS} s.") from None
 
@@ -211,8 +212,8 @@ def _way_around_refusal(source: Source) -> str:
 
 def _changes(content: bytes) -> Iterator[tuple[str, str]]:
     """Yield the update time and the id of each CVE in a feed."""
-    # A Python hook lets other threads run during a long parse.
-    feed = json.loads(content, object_hook=lambda parsed: parsed)
+    check_json(text := content.decode(json.detect_encoding(content)))
+    feed = json.loads(text)
     for delta in feed if isinstance(feed, list) else [feed]:
         for change in (*delta["new"], *delta["updated"]):
             yield (
@@ -222,7 +223,7 @@ def _changes(content: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _records_in(content: bytes, url: str, source: Source) -> list[Record]:
-    first = next(documents_in(io.BytesIO(content), url))
+    first = next(documents_in(io.BufferedReader(io.BytesIO(content)), url))
     if (found := first.records[0].source) != source:
         raise ToolError(f"{url} holds {found}, not {source}.")
     return mark_retrieved(first.records, url)

@@ -16,11 +16,13 @@ from ..util.text import clean_text
 from ..util.workers import with_pauses
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
+MAX_LINES = 500_000
+MAX_LINE_CHARS = 65_536
 SEVERITIES = ("critical", "high", "medium", "low")
 STATUSES = ("open", "patched")
 
 _MAX_PROBLEMS_LISTED = 20
-_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)?")
+_LINE = re.compile(rf"[^\r\n]{{0,{MAX_LINE_CHARS + 1}}}(?:\r\n?|\n)?")
 _DIRECTIVE = re.compile(r"#\s*(metadata$|(?:format|version)(?=\s*:))\s*:?\s*(.*)", re.IGNORECASE)
 
 Row = dict[str, Any]
@@ -131,6 +133,19 @@ def _read(path: Path, columns: Columns, unique: list[str]) -> list[tuple[int, Ro
     return file.rows
 
 
+def _lines_of(path: Path) -> Iterator[tuple[int, str]]:
+    # Splitting a large file in one step would hold the GIL, and so stop the event loop.
+    for number, match in enumerate(with_pauses(_LINE.finditer(read_text(path, MAX_FILE_BYTES))), 1):
+        if match.end() - match.start() > MAX_LINE_CHARS:
+            message = f"it is longer than the limit of {MAX_LINE_CHARS:,} characters."
+            raise UnusableFileError([Problem(str(path), message, line=number)])
+        if number > MAX_LINES and match[0]:
+            raise UnusableFileError(
+                [Problem(str(path), f"it has more than the limit of {MAX_LINES:,} lines.")]
+            )
+        yield number, match[0].strip()
+
+
 class _FileParser:
     """Parses one file. Its methods yield the problems that they find, and collect the rows in `rows`."""
 
@@ -138,10 +153,7 @@ class _FileParser:
         self._path = path
         self._columns = columns
         self._first_seen: dict[str, dict[str, int]] = {column: {} for column in unique}
-        # Splitting a large file in one step would hold the GIL, and so stop the event loop.
-        matches = with_pauses(_LINE.finditer(read_text(path, MAX_FILE_BYTES)))
-        lines = enumerate((match[0].strip() for match in matches), 1)
-        self._lines = [(number, line) for number, line in lines if line.strip("| ")]
+        self._lines = [(number, line) for number, line in _lines_of(path) if line.strip("| ")]
         self._column_order: list[str] = []
         self.version = ""
         self.rows: list[tuple[int, Row]] = []

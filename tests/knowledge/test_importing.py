@@ -153,6 +153,15 @@ async def test_a_rejected_cve_is_not_listed_under_the_weakness_that_kev_gives_it
         (gzip.compress(gzip.compress(gzip.compress(gzip.compress(LINES)))), "nested in more than 3 archives"),
         (gzip.compress(b"[" + b" " * 300_000 + b"\n" * 300_000), "larger than 500,000 bytes"),
         (b"[" * 100_000, "nested too deeply"),
+        (gzip.compress(b"\n" * 2_000_000), "its blank lines take more than"),
+        (gzip.compress(LINES + b"\n" * 2_000_000), "its blank lines take more than"),
+        (
+            zipped(**{f"{n}.json": "[" + " " * 400_000 + "]" for n in range(20)}),
+            "more than 100 times its size",
+        ),
+        (b"[" + b"[]," * 60_000 + b"[]]", "more than 100,000 values"),
+        (b'<!DOCTYPE a [<!ENTITY b "c">]><Weakness_Catalog>&b;</Weakness_Catalog>', "declares XML entities"),
+        (b"<a>" * 100, "nested more than 64 levels"),
         (json.dumps(kev()).encode(), "it has no entries"),
         (json.dumps(kev((1, "A", "B")) | {"count": 2}).encode(), "its count is 2"),
         (b'{"type": "bundle", "objects": []}', "no technique of ATT&CK Enterprise"),
@@ -168,6 +177,8 @@ async def test_a_rejected_cve_is_not_listed_under_the_weakness_that_kev_gives_it
 )
 def test_a_bad_file_is_named_and_leaves_the_old_data_unchanged(content, cause, monkeypatch):
     monkeypatch.setattr(documents, "MAX_DOCUMENT_BYTES", 500_000)
+    monkeypatch.setattr("aptl_mcp_common.knowledge.limits.MAX_VALUES", 100_000)
+    monkeypatch.setattr("aptl_mcp_common.knowledge.limits._ANY_EXPANSION_BYTES", 3_000_000)
     before = contents(store := store_with(cve(9), kev((9, "Acme", "Anvil"))))
     bad = "bad" if content is None else saved(content, "bad")
 

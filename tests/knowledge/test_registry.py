@@ -228,3 +228,14 @@ def test_a_reload_stops_with_its_call_and_the_next_call_finishes_it(monkeypatch)
             watched.current()
 
     assert "CVE-2099-77777" in watched.current()[0].vulnerabilities
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [("\n" * 2000, "more than the limit of 1,000 lines"), ("x" * 70_000, "limit of 65,536 characters")],
+    ids=["lines", "length"],
+)
+def test_a_file_past_a_limit_is_refused(rest, cause, monkeypatch):
+    monkeypatch.setattr("aptl_mcp_common.registry.parsing.MAX_LINES", 1000)
+
+    assert cause in aptl("check", registry(flaws=FLAWS + rest), code=1).stdout
