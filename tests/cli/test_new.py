@@ -1,5 +1,7 @@
 import asyncio
 import json
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from mcp import Client, StdioServerParameters
 
 from aptl_mcp_common import load_config
 from support.command import aptl, aptl_json
+from support.outside import PROJECT
 
 CONTAINER = ["--host", "box.invalid", "--user", "me", "--key", "key"]
 
@@ -30,6 +33,8 @@ def test_a_new_container_passes_check_doctor_and_call(box):
         (["--auth", "bearer"], "authorization", "Bearer t0ken"),
         (["--auth", "basic"], "authorization", "Basic bWU6cHc="),
         (["--header", "X-Key"], "x-key", "k3y"),
+        (["--prefix", "token"], "authorization", "token k3y"),
+        (["--header", "Cookie", "--prefix", "sid="], "cookie", "sid=k3y"),
     ],
 )
 def test_a_new_api_logs_in_with_variables(flags, header, sent, serve_https):
@@ -118,3 +123,34 @@ def test_a_host_that_is_more_than_a_host_name_is_refused(host):
 
 def test_a_name_that_a_shipped_server_has_gets_a_warning():
     assert "plain red means the shipped server" in aptl("new", "red", *CONTAINER).stdout
+
+
+@pytest.fixture
+def clone():
+    Path("configs").mkdir()
+    Path("servers").mkdir()
+    shutil.copy(PROJECT / "build_all.py", ".")
+
+
+def test_in_a_clone_the_entry_point_lands_in_servers_and_builds(clone):
+    aptl("new", "web", *CONTAINER, "--output", "configs/web.json")
+
+    built = subprocess.run([sys.executable, "build_all.py", "--no-wheel"], capture_output=True, text=True)
+
+    assert (built.returncode, built.stdout.partition(":")[0]) == (0, "web"), built.stderr
+    assert [path.name for path in Path("configs").iterdir()] == ["web.json"]
+
+
+def test_in_a_clone_a_name_that_would_hide_a_module_is_refused(clone):
+    refusal = aptl("new", "http", *CONTAINER, "--output", "configs/", code=1).stderr
+
+    assert "--output configs/http_lab.json" in refusal
+    assert not [*Path("servers").iterdir(), *Path("configs").iterdir()]
+
+
+def test_a_key_in_clear_to_another_machine_needs_the_operators_word():
+    flags = ["--url", "http://siem.invalid", "--auth", "bearer"]
+
+    assert "--protected-network" in aptl("new", "siem", *flags, code=1).stderr
+    aptl("new", "siem", *flags, "--protected-network")
+    assert written("siem.json")["api"]["protected_network"] is True

@@ -194,6 +194,28 @@ def aliases(levels):
         (b"a: " + b"[" * 70 + b"]" * 70, "nested more than 64"),
         (b'{"a":' * 100_000, "nested more than 64"),
         (aliases(12).encode(), "more than 2,000,000 values"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]".encode(), "more than 33,554,432 characters"),
+        (
+            "".join(f"a{n}: &a{n} [{f'*a{n - 1}' * bool(n)}]\n" for n in range(99)).encode(),
+            "nested more than 64",
+        ),
+        (b'{"a": [' + b"[]," * 1_000_000 + b"0]}", "more than 2,000,000 values"),
+        (
+            spec_with(
+                json_body({"properties": {f"p{n}": {"$ref": "#/a"} for n in range(4000)}}),
+                a={"enum": ["x" * 500_000]},
+            ),
+            "once its references are expanded",
+        ),
+        (
+            spec_with(
+                {},
+                servers=[
+                    {"url": "/{0}", "variables": {str(n): {"default": f"{{{n + 1}}}" * 9} for n in range(30)}}
+                ],
+            ),
+            "server URL is longer",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -282,6 +304,48 @@ def test_operations_are_added_to_a_config_whose_own_queries_are_kept():
     assert after["queries"].pop("act_2")["url"] == "/b"
     assert after == before
     assert "GET /a/{id} is already there as act" in printed
+
+
+SCHEMES = {
+    "Password": {"type": "http", "scheme": "basic"},
+    "InQuery": {"type": "apiKey", "in": "query", "name": "token"},
+    "InHeader": {"type": "apiKey", "in": "header", "name": "Authorization", "description": "Prefix: token."},
+    "Session": {"type": "apiKey", "in": "cookie", "name": "sid"},
+}
+SEVERAL = spec_with({}, components={"securitySchemes": SCHEMES}, security=[{name: []} for name in SCHEMES])
+
+
+@pytest.mark.parametrize(
+    ("flags", "header", "sent", "note"),
+    [
+        ([], "authorization", "Basic bWU6cHc=", "--scheme chooses another: InHeader, Session."),
+        (["--scheme", "InHeader"], "authorization", "k3y", "Prefix: token. Put that text"),
+        (["--scheme", "inheader", "--prefix", "token "], "authorization", "token k3y", "Set IT_API_KEY"),
+        (["--scheme", "Session"], "cookie", "sid=k3y", "Set IT_API_KEY"),
+    ],
+)
+def test_flags_choose_the_scheme_and_the_prefix(serve_https, flags, header, sent, note):
+    service = serve_https()
+    printed = imported(SEVERAL, "--url", service.url, "--ca-cert", service.ca_file, *flags).stdout
+    Path(".env").write_text("IT_USERNAME=me\nIT_PASSWORD=pw\nIT_API_KEY=k3y")
+
+    aptl("call", "it.json", "act")
+
+    assert service.last.headers[header] == sent
+    assert note in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("InHeadr", "Did you mean InHeader?"), ("InQuery", "not supported")]
+)
+def test_a_scheme_that_cannot_be_used_is_refused(name, message):
+    assert message in imported(SEVERAL, "--scheme", name, code=1).stderr
+
+
+def test_a_second_scheme_that_is_needed_too_is_named():
+    printed = imported(SEVERAL | {"security": [{"Password": [], "Session": []}]}).stdout
+
+    assert "also needs Session" in printed
 
 
 def test_a_spec_with_wazuhs_login_points_to_that_auth_type():

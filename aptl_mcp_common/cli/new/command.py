@@ -15,14 +15,15 @@ _SHELLS = click.Choice(["bash", "sh", "powershell", "cmd"])
 _AUTHS = click.Choice(["none", "basic", "bearer", "apikey", "wazuh-jwt"])
 _PORTS = click.IntRange(1, 65535)
 _CONTAINER_FLAGS = {"host", "port", "user", "key", "password", "shell"}
-_API_FLAGS = {"url", "auth", "header", "ca_cert"}
-_SPEC_FLAGS = {"operation", "tag", "read_only", "add", "as_json"}
+_API_FLAGS = {"url", "auth", "header", "prefix", "scheme", "ca_cert", "protected_network"}
+_SPEC_FLAGS = {"operation", "tag", "scheme", "read_only", "add", "as_json"}
 
 _EXAMPLES = """\b
 Examples:
   aptl-mcp new web --host 192.0.2.10 --user admin --key ~/.ssh/lab_key
   aptl-mcp new siem --url https://siem.example --auth bearer --ca-cert ca.pem
   aptl-mcp new misp --from-openapi misp.yaml --operation getEventById addEvent
+  aptl-mcp new git --from-openapi git.json --tag issue --scheme ApiKey --prefix token
   aptl-mcp new misp --from-openapi misp.yaml --tag Sightings --add
 """
 
@@ -40,12 +41,19 @@ Examples:
 @click.option("--url", help="API: its base URL.")
 @click.option("--auth", type=_AUTHS, help="API: the auth type.  [default: the spec's, or none]")
 @click.option("--header", help="API: the header that carries the API key.  [default: Authorization]")
+@click.option("--prefix", metavar="TEXT", help="API: the text that goes before the API key, such as token.")
+@click.option(
+    "--protected-network", is_flag=True, help="API: a tunnel or private network protects its http://."
+)
 @click.option("--ca-cert", metavar="FILE", help="API: the only CA to trust.")
 @click.option(
     "--from-openapi", metavar="FILE", help="Generate tools from this OpenAPI spec, or list its operations."
 )
 @click.option("--operation", metavar="ID...", multiple=True, help="Spec: the operations to turn into tools.")
 @click.option("--tag", multiple=True, help="Spec: use every operation with this tag. May be repeated.")
+@click.option(
+    "--scheme", metavar="NAME", help="Spec: the security scheme to log in with.  [default: its first]"
+)
 @click.option("--read-only", is_flag=True, help="Spec: mark the chosen operations as read-only.")
 @click.option("--add", is_flag=True, help="Spec: add the operations to the existing config.")
 @click.option("--json", "as_json", is_flag=True, help="Spec: list the operations as JSON.")
@@ -63,7 +71,13 @@ def new(
     if more_operations and "operation" not in given:
         raise click.UsageError(f"Got an extra argument ({more_operations[0]}).")
     if given & _SPEC_FLAGS and not from_openapi:
-        raise click.UsageError("--operation, --tag, --read-only, --add and --json need --from-openapi.")
+        raise click.UsageError(
+            "--operation, --tag, --scheme, --read-only, --add and --json need --from-openapi."
+        )
+    if {"scheme", "auth"} <= given:
+        raise click.UsageError("Give either --scheme or --auth, not both.")
+    if "prefix" in given and flags["auth"] not in (None, "apikey"):
+        raise click.UsageError("--prefix goes before an API key. Leave out --auth, or give --auth apikey.")
     if "add" in given and given & _API_FLAGS:
         raise click.UsageError("--add keeps the config's api block. Leave out the flags of an API.")
     if given & _CONTAINER_FLAGS and (from_openapi or given & _API_FLAGS):
@@ -99,13 +113,17 @@ def _add_container(scaffold: "Scaffold", flags: dict[str, Any], *, interactive: 
 
 
 def _add_api(scaffold: "Scaffold", flags: dict[str, Any], *, interactive: bool) -> None:
+    from ..openapi.logins import Login
+    from .scaffold import with_flags
+
     url = flags["url"] or _ask("Base URL", "--url")
-    auth, header, ca_cert = flags["auth"], flags["header"], flags["ca_cert"]
     if interactive:
-        auth = _ask("Auth type", "--auth", type=_AUTHS, default="none")
-        header = _ask("Header", "--header", default="Authorization") if auth == "apikey" else None
-        ca_cert = _ask("CA file (empty for the system's CAs)", "--ca-cert", default="")
-    scaffold.add_api(url, auth or ("apikey" if header else "none"), header or "Authorization", ca_cert)
+        flags["auth"] = _ask("Auth type", "--auth", type=_AUTHS, default="none")
+        if flags["auth"] == "apikey":
+            flags["header"] = _ask("Header", "--header", default="Authorization")
+        flags["ca_cert"] = _ask("CA file (empty for the system's CAs)", "--ca-cert", default="")
+    login = with_flags(Login(), flags)
+    scaffold.add_api(url, login, flags["ca_cert"], protected_network=flags["protected_network"])
 
 
 def _from_spec(name: str, output: str | None, file: str, ids: list[str], **flags: Any) -> None:
@@ -127,8 +145,7 @@ def _from_spec(name: str, output: str | None, file: str, ids: list[str], **flags
             say(add_to_config(config, spec, operations, read_only=flags["read_only"]))
             return
         scaffold = Scaffold(name, output)
-        chosen = {key: flags[key] for key in (*_API_FLAGS, "read_only")}
-        from_openapi.add_operations(scaffold, spec, operations, **chosen)
+        from_openapi.add_operations(scaffold, spec, operations, flags)
         say(scaffold.write())
     elif flags["as_json"]:
         say_json(from_openapi.operations_of(spec))

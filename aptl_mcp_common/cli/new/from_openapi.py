@@ -1,15 +1,16 @@
 """Lists an OpenAPI file's operations, and adds the chosen ones to a new server as queries."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...config.variables import escaped
 from ...errors import ConfigError
+from ..openapi.logins import Login, choose_login, describe_schemes, prefix_advice
 from ..openapi.queries import queries_for
-from ..openapi.spec import Node, Operation, Spec
-from .scaffold import Scaffold
+from ..openapi.spec import Operation, Spec
+from .scaffold import Scaffold, with_flags
 
-_WAZUH_LOGIN = "/security/user/authenticate"
+_MAX_ID_WIDTH = 80
 
 
 def operations_of(spec: Spec) -> list[dict[str, Any]]:
@@ -25,76 +26,37 @@ def describe_operations(spec: Spec) -> str:
         groups.setdefault(", ".join(operation.tags) or "(no tag)", []).append(operation)
     lines = []
     for tag, operations in groups.items():
-        width = max(len(one.short_id) for one in operations)
+        width = min(_MAX_ID_WIDTH, max(len(one.short_id) for one in operations))
         lines += [
             tag,
             *(f"  {one.short_id:{width}}  {one.route}  {one.summary}".rstrip() for one in operations),
         ]
+    if len(schemes := describe_schemes(spec)) > 1:
+        lines += ["", "Security schemes, for --scheme", *schemes]
     return "\n".join([*lines, "", "Nothing was written. Choose with --operation ID... or --tag TAG."])
 
 
 def add_operations(
-    scaffold: Scaffold,
-    spec: Spec,
-    operations: Sequence[Operation],
-    *,
-    url: str | None,
-    auth: str | None,
-    header: str | None,
-    ca_cert: str | None,
-    read_only: bool,
+    scaffold: Scaffold, spec: Spec, operations: Sequence[Operation], flags: Mapping[str, Any]
 ) -> None:
     """Add an `api` block to the scaffold, and a query for each operation that can be written as one."""
     queries, notes = queries_for(
-        spec, operations, longest_name=scaffold.longest_tool_name, read_only=read_only
+        spec, operations, longest_name=scaffold.longest_tool_name, read_only=flags["read_only"]
     )
     if not queries:
         raise ConfigError("\n".join([*notes, "Nothing was written."]))
-    declared, declared_header = _auth_from(spec.login_schemes(operations))
-    if not (auth or declared):
-        notes.append("The spec's authentication scheme is not supported. Choose another with --auth.")
-    if not auth and any(one.path.endswith(_WAZUH_LOGIN) for one in spec.operations):
-        notes.append(
-            "This service's tokens come from a login and soon expire. To log in with a user name and a "
-            "password instead, delete the two files and run this again with --auth wazuh-jwt."
-        )
-    elif not auth and (others := _needing_another_login(spec, operations, (declared, declared_header))):
-        notes.append(f"The spec gives another login for {', '.join(others)}. Put them in a second config.")
-    if not read_only:
-        notes.append('Set "read_only": true on each query that only reads. The method is not proof of that.')
+    declared, login_notes = choose_login(spec, operations, flags["scheme"])
     # The spec is untrusted, so a ${NAME} in it must not read the operator's variables.
+    login = with_flags(Login(*map(escaped, declared)), flags)
+    if login.type == declared.type and not flags["auth"]:
+        notes += login_notes
+    if login == declared:
+        notes += prefix_advice(spec, login)
+    if not flags["read_only"]:
+        notes.append('Set "read_only": true on each query that only reads. The method is not proof of that.')
     base_path = escaped(spec.base_path)
-    url = (url or scaffold.variable("URL")).rstrip("/").removesuffix(base_path) + base_path
-    scaffold.add_api(url, auth or declared or "none", header or escaped(declared_header), ca_cert)
+    url = (flags["url"] or scaffold.variable("URL")).rstrip("/").removesuffix(base_path) + base_path
+    scaffold.add_api(url, login, flags["ca_cert"], protected_network=flags["protected_network"])
     scaffold.blocks["queries"] = escaped(queries)
     scaffold.title = escaped(spec.title)
     scaffold.notes += notes
-
-
-def _needing_another_login(
-    spec: Spec, operations: Sequence[Operation], login: tuple[str | None, str]
-) -> list[str]:
-    return [
-        one.short_id
-        for one in operations
-        if one.node.get("security")
-        and login not in (_auth_from([scheme]) for scheme in spec.login_schemes([one]))
-    ]
-
-
-def _auth_from(schemes: Iterable[Node]) -> tuple[str | None, str]:
-    """Return the first supported auth type and its header. The type is `None` if none is supported."""
-    kind: str | None = "none"
-    for scheme in schemes:
-        kind, style = None, str(scheme.get("scheme")).lower()
-        if scheme.get("type") == "apiKey" and scheme.get("in") == "header":
-            # Swagger 2 has no bearer scheme, so some specs write one as the header "Authorization: Bearer".
-            header, _, prefix = str(scheme.get("name")).partition(":")
-            return ("bearer" if prefix.strip().lower() == "bearer" else "apikey"), header
-        if scheme.get("type") == "basic":
-            return "basic", "Authorization"
-        if scheme.get("type") == "http" and style in ("basic", "bearer"):
-            return style, "Authorization"
-        if scheme.get("type") in ("oauth2", "openIdConnect"):
-            return "bearer", "Authorization"
-    return kind, "Authorization"

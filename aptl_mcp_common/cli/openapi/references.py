@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from ...config.files import is_file
 from ...errors import InexpressibleError, UnusableFileError
-from .reading import MAX_SPEC_BYTES, read_document
+from .reading import MAX_SPEC_BYTES, Allowance, read_document
 
 MAX_FILES = 2000
 
@@ -33,7 +33,8 @@ class SpecFiles:
     def __init__(self, path: Path) -> None:
         self._folder = path.parent.resolve()
         path = self._folder / path.name
-        self.root = _read(path)
+        self._allowance = Allowance()
+        self.root = _read(path, self._allowance)
         self._documents: dict[str, Any] = {str(path): self.root}
         self._failures: dict[str, str] = {}
         self._bytes_read = 0
@@ -68,15 +69,15 @@ class SpecFiles:
         if self._bytes_read > MAX_SPEC_BYTES or len(self._documents) > MAX_FILES:
             return f"but a spec may refer to at most {MAX_FILES:,} files, of {MAX_SPEC_BYTES:,} bytes in all"
         try:
-            self._documents[file] = _read(path)
+            self._documents[file] = _read(path, self._allowance)
         except UnusableFileError as error:
             return f"which cannot be read: {str(error).rstrip('.')}"
         return None
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, allowance: Allowance) -> Any:
     """Parse a file, and turn the text of each `$ref` into a `Reference`."""
-    document = read_document(path)
+    document = read_document(path, allowance)
     pending, seen = [document], set()
     while pending:
         node = pending.pop()

@@ -2,9 +2,9 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,11 @@ Node = dict[str, Any]
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 _MAX_REFERENCE_CHAIN = 32
+_MAX_PARAMETERS = 1000
+_MAX_URL_CHARS = 2000
+MAX_RESOLVED_CHARS = 64 * 2**20
+"""The limit on all that one command reads through references. Each use of a part counts again."""
+_CHARS_PER_VALUE = 32
 
 
 def as_object(value: object) -> Node:
@@ -33,6 +38,15 @@ def first_paragraph(text: object, length: int) -> str:
     return textwrap.shorten(paragraph, length, placeholder="...")
 
 
+def _size_of(node: Node) -> int:
+    """Estimate what one use of an object costs. Each object inside it is counted when that is used."""
+    size = 4 * _CHARS_PER_VALUE
+    for key, value in node.items():
+        items = value if isinstance(value, list | dict) else (value,)
+        size += len(key) + sum(_CHARS_PER_VALUE + (len(one) if isinstance(one, str) else 0) for one in items)
+    return size
+
+
 @dataclass(frozen=True)
 class Operation:
     """One HTTP method on one path of the spec."""
@@ -48,7 +62,8 @@ class Operation:
 
     @property
     def id(self) -> str:
-        return str(self.node.get("operationId") or self.route)
+        given = self.node.get("operationId")
+        return str(given) if given and isinstance(given, str | int) else self.route
 
     @property
     def short_id(self) -> str:
@@ -68,7 +83,9 @@ class Spec:
     """An OpenAPI 3 or Swagger 2 document, loaded from a file."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._files = SpecFiles(path)
+        self._chars_left = MAX_RESOLVED_CHARS
         self.document = as_object(self._files.root)
         self.is_swagger = str(self.document.get("swagger")).startswith("2")
         if not (self.is_swagger or str(self.document.get("openapi")).startswith("3")):
@@ -118,6 +135,12 @@ class Spec:
         """Follow `$ref` to the object that it names. Keys beside a `$ref` override those of its target."""
         resolved = as_object(node)
         for _ in range(_MAX_REFERENCE_CHAIN):
+            self._chars_left -= _size_of(resolved)
+            if self._chars_left < 0:
+                raise ConfigError(
+                    f"{self._path} takes more than {MAX_RESOLVED_CHARS:,} characters once its references are "
+                    "expanded. Nothing was written. Choose fewer operations, or remove parts from the file."
+                )
             if not isinstance(resolved.get("$ref"), Reference):
                 return resolved
             target = self._files.follow(resolved.pop("$ref"))
@@ -128,7 +151,12 @@ class Spec:
     def parameters_of(self, operation: Operation) -> dict[tuple[str, str], Node]:
         """Return an operation's parameters and those of its path, by their place and name."""
         listed = [*as_list(operation.path_item.get("parameters")), *as_list(operation.node.get("parameters"))]
-        return {(str(one.get("in")), str(one.get("name"))): one for one in map(self.resolve, listed)}
+        parameters = [*map(self.resolve, listed)]
+        if len(parameters) > _MAX_PARAMETERS:
+            raise InexpressibleError(f"it has more than {_MAX_PARAMETERS:,} parameters")
+        if any(isinstance(one.get(key), list | dict) for one in parameters for key in ("in", "name")):
+            raise InexpressibleError("a parameter's name or place is not text")
+        return {(str(one.get("in")), str(one.get("name"))): one for one in parameters}
 
     def _resolve_or_refuse(self, node: object, what: str) -> Node:
         try:
@@ -147,19 +175,23 @@ class Spec:
         server = as_object(next(iter(as_list(servers)), None))
         url = str(server.get("url", ""))
         for name, variable in as_object(server.get("variables")).items():
-            url = url.replace(f"{{{name}}}", str(as_object(variable).get("default", "")))
+            default = str(as_object(variable).get("default", ""))
+            if len(url) + len(default) > _MAX_URL_CHARS:
+                raise ConfigError(f"The spec's server URL is longer than {_MAX_URL_CHARS:,} characters.")
+            url = url.replace(f"{{{name}}}", default)
         path = re.sub(r"^([^/]*:)?//[^/]*", "", url).strip("./")
         return f"/{path}" if path else ""
 
-    def login_schemes(self, operations: Sequence[Operation]) -> Iterator[Node]:
-        """Return the security schemes that these operations name, or all declared ones if they name none."""
-        resolve = partial(self._resolve_or_refuse, what="A security scheme")
-        components = resolve(self.document.get("components"))
-        declared = resolve(components.get("securitySchemes") or self.document.get("securityDefinitions"))
-        names = [
-            name
-            for one in operations
-            for requirement in as_list(one.node.get("security", self.document.get("security")))
-            for name in as_object(requirement)
-        ]
-        return (resolve(declared.get(name)) for name in dict.fromkeys(names or declared))
+    @cached_property
+    def security_schemes(self) -> dict[str, Node]:
+        """The ways to log in that the spec declares, by name."""
+        what = "A security scheme"
+        components = self._resolve_or_refuse(self.document.get("components"), what)
+        declared = components.get("securitySchemes") or self.document.get("securityDefinitions")
+        schemes = self._resolve_or_refuse(declared, what)
+        return {name: self._resolve_or_refuse(scheme, what) for name, scheme in schemes.items()}
+
+    def security_of(self, operation: Operation) -> list[list[str]]:
+        """Return the logins that an operation accepts, each as the names of the schemes that it needs."""
+        security = operation.node.get("security", self.document.get("security"))
+        return [[*self._resolve_or_refuse(one, "A security requirement")] for one in as_list(security)]
