@@ -61,7 +61,8 @@ class Advisory:
         found = {sha: evidence for sha, evidence in self.fixes.items() if sha in commits}
         for sha, parts in self.parts.items():
             if sha not in commits and all(part & commits for part in parts):
-                found = {copy: {"backport"} for part in parts for copy in part & commits} | found
+                for copy in (copy for part in parts for copy in part if copy in commits):
+                    found.setdefault(copy, {"backport"})
         return found
 
 

@@ -13,6 +13,7 @@ Json = Mapping[str, Any]
 
 _BRANCH = re.compile(r"(.+?)(?:\.?\*|(?<![a-z])\.?x)")  # 1.0.2zx is a version, and no branch
 _DOTTED_NUMBERS = re.compile(r"(?<![\w.])v?([0-9]{1,9}(?:\.[0-9]{1,9})+)")
+_MAX_PROSE_CHARS = 10_000  # the record format allows 4,096
 _PLACEHOLDERS = ("", "n/a", "unspecified", "unknown")
 _FROM = r"(?:>=? ?[^\s,<]+,? ?)?(?:all )?(?:versions? )?"
 _BELOW = re.compile(rf"{_FROM}(?:<(?!=)|before |prior to |earlier than ) ?(.+)")
@@ -86,7 +87,7 @@ class Affected(NamedTuple):
     def is_fixed_on_branch_of(self, version: Version) -> bool:
         """Return whether a fix is named on the version's own branch, and only later branches remain."""
         passed = [one for one in self.ranges if one.is_passed_by(version)]
-        remaining = [one for one in self.ranges if one not in passed]
+        remaining = [one for one in self.ranges if not one.is_passed_by(version)]
         return any(one.fixed_in and one.fixed_in.branch == version.branch for one in passed) and all(
             one.start and one.start.branch > version.branch for one in remaining
         )
@@ -112,6 +113,8 @@ def described_in(description: str, clause_starts: Sequence[int]) -> Affected:
     A description may mix the versions of several products. So every version in it must be passed, but only
     one that follows the product's name, at one of `clause_starts`, can name the fix.
     """
+    if len(description) > _MAX_PROSE_CHARS:
+        return Affected()
     clauses = (_CLAUSE.match(description[start:].lower()) for start in clause_starts)
     own = [_prose_range(found) for clause in clauses if clause for found in _IN_PROSE.finditer(clause[0])]
     prose = _NOT_VERSIONS.sub(" ", description.lower())

@@ -68,6 +68,7 @@ class Version(NamedTuple):
         return _against_release(self.suffix) is not None
 
 
+@lru_cache(maxsize=4096)
 def parse_version(text: str) -> Version | None:
     """Parse a version such as 2.0, 2.0-rc1, 9.7p1 or 1.2.3.Final. Returns None for anything else."""
     if len(text := text.strip().lower()) > _MAX_CHARS:
