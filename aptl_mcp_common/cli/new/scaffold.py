@@ -36,12 +36,7 @@ from aptl_mcp_common import start_server
 
 start_server(Path(__file__).parents[1] / {config})
 """
-_SHIPPED_ENTRY_POINT = """\
-from aptl_mcp_common import start_server
-
-if __name__ == "__main__":
-    start_server({server})
-"""
+_GUIDE = "docs/contributing.md"
 _SCHEMA_IN_PROJECT = "./schema/config.json"
 
 
@@ -131,24 +126,18 @@ class Scaffold:
             f"Wrote {config}, with {counted(tools, 'tool')}, and its entry point {entry_point}.",
             *self.notes,
         ]
-        if self._is_shipped:
-            lines.append("To ship it, list it and its variables in docs/servers.md, and run tox -e generate.")
+        if has_schema and (self._config.parent.parent / _GUIDE).is_file():
+            lines.append(f'To ship it, see "A shipped server" in {_GUIDE}.')
         elif (stem := self._config.stem) in shipped_configs():
             lines.append(f"Always refer to it as {config}, because plain {stem} means the shipped server.")
         if unset := {name: None for _, value in unset_within(draft.document) for name in value.names}:
             lines.append(f"Set {', '.join(unset)} in a .env file beside the config, or in the environment.")
         return "\n".join([*lines, f"Next: aptl-mcp doctor {shlex.quote(config)}"])
 
-    @property
-    def _is_shipped(self) -> bool:
-        return self._config.parent.resolve() == schema_path().parents[1].resolve()
-
     def _entry_point_text(self) -> str:
         name = self._config.name
         if self._entry_point.parent == self._config.parent:
             return _ENTRY_POINT.format(config_name=json.dumps(name, ensure_ascii=False))
-        if self._is_shipped:
-            return _SHIPPED_ENTRY_POINT.format(server=json.dumps(self._config.stem, ensure_ascii=False))
         return _PROJECT_ENTRY_POINT.format(config=json.dumps(f"configs/{name}", ensure_ascii=False))
 
     def _path_for_config(self, typed: str) -> str:
