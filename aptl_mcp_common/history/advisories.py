@@ -14,6 +14,7 @@ from ..knowledge.snapshot.ranges import Affected, bound_positions, described_in,
 from ..knowledge.snapshot.versions import compare
 from ..knowledge.snapshot.withholding import SnapshotRule
 from ..knowledge.store import Database, records_of, text_of
+from ..util.workers import with_pauses
 from .changes import Changes
 from .commits import GHSA_ID
 from .graph import Graph
@@ -192,7 +193,9 @@ class _Links:
 
 
 def _candidates(db: Database, rule: SnapshotRule, links: _Links) -> Iterator[str]:
-    for cve_id, body in db.execute("SELECT id, body FROM records WHERE source IN ('cve', 'kev')"):
+    for cve_id, body in with_pauses(
+        db.execute("SELECT id, body FROM records WHERE source IN ('cve', 'kev')")
+    ):
         text = text_of(body)
         if rule.product.may_be_in(text) or links.point_here(text.lower()):
             yield cve_id

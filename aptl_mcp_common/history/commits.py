@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..errors import ToolError
 from ..util.catalogue_ids import cves_in
+from ..util.workers import with_pauses
 from .git import Clone
 
 MAX_COMMITS = 200_000
@@ -34,15 +35,18 @@ _NOT_ABOUT_SECURITY = re.compile(r"stack ?overflow\.com|https?://\S+")
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """One commit, with the facts that its message gives."""
+    """One commit, with the facts that its message gives.
+
+    It holds only tuples, which the garbage collector skips. A set for each commit would stall the server.
+    """
 
     sha: str
     parents: tuple[str, ...]
     committed_at: int
     authored_at: int
     subject: str
-    cve_ids: frozenset[str]
-    ghsa_ids: frozenset[str]
+    cve_ids: tuple[str, ...]
+    ghsa_ids: tuple[str, ...]
     has_security_words: bool
     reverts: tuple[str, ...]
     """The commits that it says it reverts. Their SHAs may be abbreviated."""
@@ -84,7 +88,7 @@ def read_commits(clone: Clone, tips: Iterable[str]) -> dict[str, Commit]:
     entries = log.split(b"\0")[:-1]
     if len(entries) > MAX_COMMITS:
         raise ToolError(f"history.clone has more than {MAX_COMMITS:,} commits, which is the limit.")
-    commits = (_parse(entry[:_MAX_MESSAGE_CHARS].decode(errors="replace")) for entry in entries)
+    commits = (_parse(entry[:_MAX_MESSAGE_CHARS].decode(errors="replace")) for entry in with_pauses(entries))
     return {commit.sha: commit for commit in commits}
 
 
@@ -102,8 +106,8 @@ def _parse(entry: str) -> Commit:
         int(committed_at or 0),
         int(authored_at or 0),
         subject,
-        cve_ids=frozenset(cves_in(text) if "cve" in text else ()),
-        ghsa_ids=frozenset(GHSA_ID.findall(text)),
+        cve_ids=tuple(cves_in(text) if "cve" in text else ()),
+        ghsa_ids=tuple(GHSA_ID.findall(text)),
         has_security_words=bool(_SECURITY_WORDS.search(_NOT_ABOUT_SECURITY.sub(" ", text))),
         reverts=tuple(_REVERT.findall(text)),
         picked_from=tuple(_CHERRY_PICK.findall(text)),

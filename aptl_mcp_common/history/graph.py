@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from itertools import islice
 
+from ..util.workers import with_pauses
 from .commits import Commit, read_commits
 from .git import Clone
 from .releases import Release, in_order, releases_among
@@ -93,8 +94,11 @@ class Graph:
         A cherry-pick may name its original. It also keeps the original's subject and author date.
         """
         groups: defaultdict[object, set[str]] = defaultdict(set)
-        for commit in self.commits.values():
-            groups[commit.authored_at, commit.subject].add(commit.sha)
+        first_seen: dict[tuple[int, str], str] = {}
+        for commit in with_pauses(self.commits.values()):
+            key = commit.authored_at, commit.subject
+            if (first := first_seen.setdefault(key, commit.sha)) != commit.sha:
+                groups[key] |= {first, commit.sha}
             for original in filter(None, (self.expand(one, self.commits) for one in commit.picked_from)):
                 groups[original] |= {original, commit.sha}
         copies: defaultdict[str, set[str]] = defaultdict(set)
