@@ -53,18 +53,22 @@ class Advisory:
     fixes: dict[str, set[Evidence]] = field(default_factory=dict)
     """The commits that fix it, by SHA, with how each was found."""
     parts: dict[str, list[set[str]]] = field(default_factory=dict)
-    """For each fix, the changes that it consists of, each as all its copies. A merge may have several."""
+    """For each cited commit, the changes that it made, each as all its copies. A merge may have several."""
     cited: set[str] = field(default_factory=set)
     """Every commit that is connected with it, even one that brought the flaw in."""
 
     def fixes_among(self, commits: Set[str]) -> dict[str, set[Evidence]]:
         """Return its fixes among some commits. Where a merge is missing, all that it merged will do."""
         found = {sha: evidence for sha, evidence in self.fixes.items() if sha in commits}
-        for sha, parts in self.parts.items():
-            if sha not in commits and all(part & commits for part in parts):
-                for copy in (copy for part in parts for copy in part if copy in commits):
+        for sha in self.fixes.keys() - found.keys():
+            if self.has_all_of(sha, commits):
+                for copy in (copy for part in self.parts[sha] for copy in part if copy in commits):
                     found.setdefault(copy, {"backport"})
         return found
+
+    def has_all_of(self, sha: str, commits: Set[str]) -> bool:
+        """Return whether some commits include a copy of every part of a cited one."""
+        return sha in self.parts and all(part & commits for part in self.parts[sha])
 
 
 def find_advisories(
@@ -97,7 +101,7 @@ def find_advisories(
             if files[sha] and _may_be_fix(sha, advisory.affected, graph)
         }
         if advisory.is_ours:
-            advisory.parts = {sha: _parts_of(sha, graph, changes) for sha in advisory.fixes}
+            advisory.parts = {sha: _parts_of(sha, graph, changes) for sha in advisory.cited if files[sha]}
     return advisories
 
 

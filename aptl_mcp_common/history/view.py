@@ -145,6 +145,8 @@ class View:
             return self.commit.sha not in graph.ancestors([fixing.sha])
         if affected.names_branch_of(version):
             return False
+        if not all(advisory.has_all_of(sha, self.ancestors) for sha in advisory.parts):
+            return False
 
         # The record may be older than the backport. An earlier release may have had only part of the fix.
         def is_released_since(sha: str) -> bool:
@@ -153,7 +155,7 @@ class View:
                 return False
             return not graph.is_older(release.sha, fixing.sha)
 
-        parts = [part for parts in advisory.parts.values() for part in parts]
+        parts = [part for sha in advisory.fixes for part in advisory.parts[sha]]
         return bool(parts) and all(any(map(is_released_since, part)) for part in parts)
 
     def _absent_fixes(self) -> dict[str, set[str]]:

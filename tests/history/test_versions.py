@@ -121,16 +121,16 @@ async def test_a_linked_merge_counts_at_the_release_that_it_merged_and_at_a_back
     assert (fix["cves"], fix["found_by"]) == (["CVE-2099-0001"], ["backport"])
 
 
-async def test_a_backport_of_part_of_a_fix_shows_nothing(repository, merge):
-    backport(repository, "v2.0.1~1")
-    repository.git("tag", "v1.0.1")
+@pytest.mark.parametrize("part", ["v2.0.1~1", "v2.0.2"])
+async def test_a_backport_of_part_of_a_fix_shows_nothing(repository, merge, part):
     repository.git("switch", "-q", "stable")
     rest = repository.commit("Check the server too", {"server.py": module(serve="x[:9]")}, tag="v2.0.2")
     repository.git("switch", "-q", "old")
-    repository.commit("Other work", {"more.py": ""}, tag="v1.0.2")
+    backport(repository, part)
+    repository.git("tag", "v1.0.1")
     record = widget_cve(1, "2.0.2", f"{SITE}/commit/{merge}", f"{SITE}/commit/{rest}")
 
-    assert await shown_at(repository, record, "v1.0.1", "v1.0.2", "v2.0.2") == ["v2.0.2"]
+    assert await shown_at(repository, record, "v1.0.1", "v2.0.2") == ["v2.0.2"]
 
 
 @pytest.mark.parametrize(("old_fix", "shown"), [("1.0.1", ["v1.0.1", "v2.0.1"]), ("1.0.2", ["v2.0.1"])])

@@ -62,7 +62,7 @@ class ChatSettings(BaseModel):
 
     @classmethod
     def read(cls, variables: Mapping[str, str]) -> Self:
-        """Build the settings, or raise `ConfigError` naming each variable that is missing, wrong or unsafe."""
+        """Build the settings, or raise `ConfigError` naming the variables that cannot be used."""
         try:
             settings = cls.model_validate({name: value.strip() for name, value in variables.items()})
         except ValidationError as error:

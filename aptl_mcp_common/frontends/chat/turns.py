@@ -65,9 +65,8 @@ class ToolCall:
 
     def for_history(self) -> Json:
         # llama.cpp answers 500 to a history with empty or broken arguments.
-        text = (
-            self.text if self.text.startswith("{") and self.arguments() else to_json(self.arguments() or {})
-        )
+        arguments = self.arguments() or {}
+        text = self.text if arguments and self.text.startswith("{") else to_json(arguments)
         function = {"name": self.name or "unnamed", "arguments": text}
         return {**self.extra.whole(), "id": self.id, "type": "function", "function": function}
 
@@ -165,7 +164,7 @@ class Turn:
         if not (call and name and call.name):
             return call
         if name != call.name:
-            is_rest_of_name = index is not None and not call.pieces and not call_id
+            is_rest_of_name = index is not None and not call.pieces
             return call if is_rest_of_name else None
         # Some providers repeat the name in each delta, so a name starts a call only after a whole one.
         if not (piece.lstrip().startswith("{") and call.is_complete):
