@@ -164,6 +164,7 @@ def test_compose_joins_open_webui_to_the_chat_service_and_that_to_the_mcp_server
     services = yaml.safe_load((PROJECT / "deploy/compose.yml").read_text())["services"]
     name, *words = services["chat"]["command"]
     known = {field.alias for field in ChatSettings.model_fields.values()} | {KEY_VARIABLE}
+    known |= {"LLM_PROTECTED_NETWORK", "MCP_PROTECTED_NETWORK"}
 
     assert main.commands[name].make_context(name, words).params["allow_host"] == ("chat",)
     assert services["chat"]["environment"].keys() <= known

@@ -19,7 +19,8 @@ MAX_COLUMNS = 2000
 MAX_LINES = 20_000
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADINGS = 100
-_NO_STUDENTS = ("points possible", "student, test", "test student")  # rows that Canvas adds to a gradebook
+_CANVAS_HEADINGS = ["Student", "ID"]
+_CANVAS_NO_STUDENTS = ("", "points possible", "student, test", "test student")  # it adds these rows
 _SYNONYMS = {"caller": "name", "server": "servers", "tool": "tools", "readonly": "read_only"}
 
 
@@ -101,17 +102,14 @@ def _is_heading_row(cells: list[str]) -> bool:
 def _is_a_students_row(cells: list[str], headings: list[str]) -> bool:
     if cells == headings:  # they are repeated where two tables were joined
         return False
-    first = column_key(headings[0])
-    if first == "student":  # Canvas leaves this cell empty in a row that says how grades are posted
-        is_canvas = "sis_login_id" in map(column_key, headings[:10])
-        if is_canvas and (not cells[0] or cells[0].lower() in _NO_STUDENTS):
-            return False
+    if headings[:2] == _CANVAS_HEADINGS and cells[0].lower() in _CANVAS_NO_STUDENTS:
+        return False
     # Brightspace starts every row with #, and ends it with one.
     return not cells[0].startswith("#") or (len(cells) == len(headings) > 1 and cells[-1] == "#")
 
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each row, that is not empty."""
+    """Yield the line number and the cells of each row that is not empty."""
     text += "\n\n"  # only a cell whose quote is never closed reaches the last of these
     reader = csv.reader(stream := io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     line = 1
