@@ -4,6 +4,7 @@ A line can be dated before a stop that it follows, because the clock was set bac
 room. It then names that stop, so that it passes neither for a part of the exercise nor for a forgery.
 """
 
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,12 +12,14 @@ from pathlib import Path
 from ..util.file_watch import FileWatch
 
 HEADS_FOLDER = "heads"
+RECHECK_SECONDS = 0.01
+"""The folder is looked at no more often than this, unless the clock is set back."""
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 
 
-def stop_name(time: datetime) -> str:
+def stop_name(moment: datetime) -> str:
     """Return the name of the stop at this time, which is also the stem of the file of its heads."""
-    return time.astimezone(UTC).strftime(_STAMP)
+    return moment.astimezone(UTC).strftime(_STAMP)
 
 
 class Stops:
@@ -26,12 +29,15 @@ class Stops:
         self._watch = FileWatch(folder / HEADS_FOLDER)
         self._times: dict[str, float] = {}
         self._latest = 0.0
+        self._checked_at = 0.0
 
-    def later_than(self, time: float) -> list[str]:
-        """Return the names of those that are dated after a time, which is in seconds since the epoch."""
-        if self._watch.changed():
-            self._read()
-        return [name for name, stop in self._times.items() if stop > time] if self._latest > time else []
+    def later_than(self, moment: float) -> list[str]:
+        """Return the names of those that are dated after a moment, which is in seconds since the epoch."""
+        if not 0 <= (now := time.time()) - self._checked_at < RECHECK_SECONDS:
+            self._checked_at = now
+            if self._watch.changed():
+                self._read()
+        return [name for name, stop in self._times.items() if stop > moment] if self._latest > moment else []
 
     def _read(self) -> None:
         self._times = {}

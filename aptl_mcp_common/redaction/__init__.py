@@ -3,7 +3,7 @@
 - `secrets` redacts known values, such as a config's passwords.
 - `names` holds the one rule for which names mark a credential.
 - `arguments` redacts what a caller sent, by value and by name.
-- `commands` finds the credentials inside a text. It has `words` split the text as a shell would, and asks
-  `named` for the values after a name, `logins` for the passwords of programs, and `urls` for those of URLs.
+- `commands` redacts the credentials inside a text, which `spans` finds. That has `words` split the text as a
+  shell would, and asks `named`, `logins` and `urls` for the values after a name, of a program and of a URL.
 - `fields` removes the keys that a config's `hide` lists from a service's reply.
 """

@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from ..util.nesting import MAX_NESTING
@@ -13,6 +14,7 @@ from .secrets import REDACTED, redact
 TOO_DEEP = "[nested too deeply]"
 
 _TYPED_INPUT = ("text", "command", "stdin")
+_LONGEST_CACHED_KEY = 100
 
 
 def redact_argument(value: Any, depth: int = 0) -> Any:
@@ -39,7 +41,14 @@ def _redact_entry(key: str, value: Any, depth: int) -> Any:
 
 def is_credential(key: str, value: object) -> bool:
     """Tell whether this entry of an object is a credential. A flag such as `secret: true` is not."""
-    return not isinstance(value, bool | None) and (is_credential_name(key) or is_key_name(key))
+    if isinstance(value, bool | None):
+        return False
+    return _marks_a_secret(key) if len(key) <= _LONGEST_CACHED_KEY else _marks_a_secret.__wrapped__(key)
+
+
+@lru_cache(maxsize=256)  # most calls have the same few keys
+def _marks_a_secret(key: str) -> bool:
+    return is_credential_name(key) or is_key_name(key)
 
 
 def _redact_json_text(text: str, depth: int) -> str:

@@ -124,7 +124,7 @@ _IMPACKET = (
 _RULES: list[tuple[str, _Rule]] = [
     ("curl", _letter("[uU]", "user", "proxy-user", after=_USER)),
     ("curl", _letter("b", after=_COOKIES)),
-    ("curl", _letter("E", "cert", after="(?:[A-Za-z]:(?=[\\\\/]))?+" + _USER)),
+    ("curl", _letter("E", "cert", after=r"(?>[A-Za-z]:(?=[\\/])|)" + _USER)),
     ("curl", _key_as_user),
     (f"curl wget {_IMPACKET}", _login_at_host),
     ("ffuf wfuzz feroxbuster", _Option(r"-b\Z", _COOKIES)),

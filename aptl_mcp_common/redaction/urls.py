@@ -15,7 +15,7 @@ _PORT = re.compile(r"\d{1,5}[/?,]")
 _AT_A_HOST = re.compile(r"@(?!sha256:)(?=[\w\[$\0/])")
 # What stands between two `@` if the first one ended the password, and the second is in the path or the query.
 _HOST_AND_PATH = re.compile(
-    r"(?:[\w-]++(?:[.:][\w-]++)++|localhost|\[[\w:.]++\])[/?#,].*|.*/|[^=]*[/?][^=]*=.*"
+    r"(?:[\w-]++(?>(?:[.:][\w-]++)+)|localhost|\[[\w:.]++\])[/?#,].*|.*/|[^=]*[/?][^=]*=.*"
 )
 _VARIABLE = re.compile(r"\$[A-Za-z_]")
 _OPERATORS = re.compile(r"[;&|]++")

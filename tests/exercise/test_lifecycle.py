@@ -143,7 +143,8 @@ def clock_ahead(minutes):
         yield
 
 
-def test_calls_after_the_clock_was_set_back_verify_and_are_no_part_of_the_exercise(created):
+def test_calls_after_the_clock_was_set_back_verify_and_are_no_part_of_the_exercise(created, monkeypatch):
+    monkeypatch.setattr("aptl_mcp_common.record.stops.RECHECK_SECONDS", 0)
     red = {"command": "id"}
     aptl("exercise", "start", FILE)
     server = Recorder(Secrets())
