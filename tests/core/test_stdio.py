@@ -11,6 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from aptl_mcp_common.frontends.mcp.pipes import MAX_MESSAGE_BYTES
+from support.command import aptl
 
 PROGRAM = """
 import asyncio, subprocess, sys, threading
@@ -156,3 +157,41 @@ def test_a_shell_server_imports_asyncssh_before_any_call():
             assert any(line.endswith(" asyncssh\n") for line in server.stderr)
         finally:
             server.kill()
+
+
+def test_an_entry_point_takes_the_flags_of_serve():
+    with started("--tool", "noisy", "--approve", "noisy", "--caller", "red-1") as server:
+        ask(server, request(0, "initialize", **HELLO))
+        assert [tool["name"] for tool in ask(server, request(1, "tools/list"))["result"]["tools"]] == [
+            "lab_noisy"
+        ]
+        send(server, request(2, "tools/call", name="lab_noisy"))
+        while not (waiting := aptl("approvals", "list", "--json").stdout.splitlines()):
+            assert server.poll() is None
+        assert [(one["caller"], one["tool"]) for one in map(json.loads, waiting)] == [("red-1", "lab_noisy")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--readonly"], "--read-only"),
+        (["wazuh"], "wazuh"),
+        (["--tool", "nosy"], "noisy"),
+        (["--console"], "--http"),
+    ],
+)
+def test_an_entry_point_refuses_what_it_would_not_honour(flags, named):
+    ended = subprocess.run([sys.executable, "-c", PROGRAM, *flags], capture_output=True, text=True, input="")
+    assert (bool(ended.returncode), named in ended.stderr, "Traceback" in ended.stderr) == (True, True, False)
+
+
+def test_a_program_with_flags_of_its_own_passes_argv_and_keeps_its_own_guards():
+    program = PROGRAM.replace("    tools=", "    argv=sys.argv[2:], read_only=True, tools=")
+    requests = request(0, "initialize", **HELLO) + request(1, "tools/list")
+    with subprocess.Popen(
+        [sys.executable, "-c", program, "--mine", "--caller", "x"], stdin=PIPE, stdout=PIPE, text=True
+    ) as server:
+        ask(server, requests)
+        names = [tool["name"] for tool in json.loads(server.stdout.readline())["result"]["tools"]]
+    assert "lab_api_info" in names
+    assert "lab_noisy" not in names

@@ -1,4 +1,4 @@
-"""Docker does not run in CI, so a script stands in for `docker cp`, and a folder for the container."""
+"""The harvest of APTL's captures: on a real Docker engine, and with a script for a `docker` that fails."""
 
 import os
 from pathlib import Path
@@ -9,13 +9,9 @@ from aptl_mcp_common.shell import harvest
 from aptl_mcp_common.util.files import state_folder
 from support.agent import agent_for, config_with
 from support.command import saved
+from support.docker import docker_engine
 from support.jobs import eventually
 from support.sshd import ssh_server
-
-COPY = """
-[ "$1 ${2%%:*}" = "cp sidecar" ] || exit 9
-mkdir -p "$3" && cp -R "container/${2#*:/var/log/aptl/captures/}" "$3"
-"""
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +34,18 @@ def harvested(run, name):
     return state_folder() / "runs" / run / "kali-side" / name
 
 
-async def test_closing_expiry_and_exit_harvest_into_the_run_that_the_shell_began_in(config, docker):
-    docker(COPY)
+@pytest.fixture
+def sidecar(monkeypatch):
+    """A container whose captures are the folder `container`."""
+    Path("container").mkdir()
+    with docker_engine() as engine:
+        engine.run_container("sidecar", "--volume", f"{Path('container').absolute()}:/var/log/aptl/captures")
+        monkeypatch.setenv("APTL_DOCKER_BIN", str(engine.bin / "docker"))
+        yield
+
+
+@pytest.mark.root
+async def test_closing_expiry_and_exit_harvest_into_the_run_that_the_shell_began_in(config, sidecar):
     for name in ("one/closed", "one/idle", "one/sessions/open", "_audit"):
         saved(b"typed", f"container/{name}/log").chmod(0o644)
     outside = saved(b"", "outside")

@@ -34,7 +34,8 @@ def serve_program(program: Program, argv: Sequence[str]) -> None:
         flags["no_record"] |= not program.record
         flags["env_file"] = flags["env_file"] or program.env_file
         own = {"tools": program.tools, "after_call": program.after_call}
-        click.get_current_context().invoke(serve, targets=program.configs, demo=False, own=own, **flags)
+        assert serve.callback  # called in this context, which knows the flags that were typed
+        serve.callback(targets=program.configs, demo=False, own=own, **flags)
 
     command = click.Command(
         None,
