@@ -30,7 +30,7 @@ from .serve.command import serve
 from .tools import tools
 from .trust import trust
 
-for _command in (doctor, serve):
+for _command in (call, check, client_config, doctor, serve):
     _command.params.append(project_option())
 for _command in (audit, console, debrief, exercise.commands["stop"], *approvals.commands.values()):
     _command.params.append(record_option())

@@ -13,6 +13,7 @@ from support.agent import Agent
 from support.command import aptl, aptl_json, saved
 from support.https import https_service
 from support.lilrae import KALI_ADDRESS, SECRETS
+from support.sshd import ssh_server
 
 pytestmark = pytest.mark.xdist_group("lilrae")
 
@@ -84,3 +85,23 @@ async def test_an_exercise_on_a_run_is_debriefed_and_writes_no_trace_context(lab
     events = map(json.loads, (lab.run / "mcp-side/ocsf.jsonl").read_text().splitlines())
     pieces = [(one["process"]["cmd_line"], one["metadata"]["correlation_uid"]) for one in events]
     assert pieces == [(piece, lab.run_id) for piece in (*command.split("; "), "true")]
+
+
+def test_a_clients_entry_names_the_project_and_so_needs_no_variable_from_the_lab(project):
+    saved({"mcpServers": {"aptl-red": {"env": {"APTL_MCP_KALI_HOST": KALI_ADDRESS}}}}, project / ".mcp.json")
+    printed = aptl("client-config", "red", "--client", "cursor", "--project", project)
+    (entry,) = json.loads(printed.stdout)["mcpServers"].values()
+    assert entry["args"][-4:] == ["serve", "red", "--project", str(project)]
+    assert "will not have" not in printed.stderr
+    assert aptl_json("call", "red", "info", "--project", project)["target_ip"] == KALI_ADDRESS
+
+
+def test_a_machine_other_than_the_labs_kali_is_not_taken_for_the_broker(project, monkeypatch):
+    saved({"mcpServers": {"aptl-red": {"env": {"APTL_MCP_KALI_HOST": KALI_ADDRESS}}}}, project / ".mcp.json")
+    with ssh_server() as box:
+        login = {"HOST": "127.0.0.1", "PORT": box.port, "USER": box.user, "KEY": box.key}
+        for name, value in login.items():
+            monkeypatch.setenv(f"RED_SSH_{name}", str(value))
+        aptl("call", "red", "run_command", "command=true", "--project", project)
+    assert f"[127.0.0.1]:{box.port}" in (project / ".aptl/known_hosts").read_text()
+    assert not list(project.rglob("sessions/*.jsonl"))

@@ -18,6 +18,7 @@ from ...config.problems import model_problems
 from ...config.variables import unset_within
 from ...dispatch.catalog import Catalog
 from ...errors import CAFileError, ConfigError, Problem, ToolError, UnusableFileError, UnusableToolsError
+from ...features.lilrae.option import read_config
 from .partial_config import PartialConfig
 
 _FILES_TO_READ = ("ssh_key", "known_hosts", "ssh_config", "ca_cert_path")
@@ -61,7 +62,7 @@ def counted(number: int, noun: str) -> str:
 def check(target: str, env_file: str | None, *, no_secrets: bool = False) -> Findings:
     """Find every problem of one config. With `no_secrets`, what this machine lacks is no problem."""
     try:
-        draft = Draft.read(target, env_file)
+        draft = read_config(target, env_file)
     except UnusableFileError as error:
         return Findings(target, error.problems)
     config, invalid = _valid_part(draft)

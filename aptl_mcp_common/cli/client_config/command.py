@@ -2,6 +2,7 @@
 
 import click
 
+from ...features.lilrae.option import named_project
 from ..options import demo_option, env_file_option, no_target
 from ..output import say
 from .formats import FORMATS
@@ -33,7 +34,7 @@ def client_config(
 
     The entry contains no secrets, and its paths are absolute. Notes go to stderr.
     """
-    if url is not None and (targets or demo or env_file):
+    if url is not None and (targets or demo or env_file or named_project()):
         raise click.UsageError("With --url, the lab decides what is served. Give only --url and --client.")
     if url is None and not (targets or demo):
         raise no_target()

@@ -1,5 +1,6 @@
 """Builds the entry in an MCP client's config file that starts our servers, or connects to a shared lab."""
 
+import os
 import re
 import shutil
 import sys
@@ -18,6 +19,7 @@ from ...config.variables import Variables, found_env_files
 from ...dispatch.catalog import Catalog
 from ...dispatch.instructions import CLIENT_LIMIT, instructions_for
 from ...errors import ConfigError
+from ...features.lilrae.option import named_project, read_config
 from ...util.files import state_folder
 from .formats import FORMATS
 
@@ -33,9 +35,9 @@ def build_entry(
 
     One entry serves all targets, unless the client would then cut off their instructions.
     """
-    here = [Draft.read(target, env_file) for target in targets]
+    here = [read_config(target, env_file) for target in targets]
     env_path = absolute(env_file) if env_file else _working_env_file(here)
-    drafts = [Draft.read(target, env_path) for target in targets] if env_path and not env_file else here
+    drafts = [read_config(target, env_path) for target in targets] if env_path and not env_file else here
     configs = [draft.validate() for draft in drafts]
     if configs:
         Catalog(configs)  # refuses targets that cannot share a process
@@ -137,6 +139,7 @@ def _local_entry(
     shipped = shipped_configs()
     arguments += ["serve", *(target if target in shipped else str(absolute(target)) for target in served)]
     arguments += ["--demo"] * demo + (["--env-file", str(env_path)] if env_path else [])
+    arguments += ["--project", str(project.folder)] if (project := named_project()) else []
     return {
         **({"type": "stdio"} if FORMATS[client].has_type else {}),
         "command": command,
@@ -197,7 +200,9 @@ def _variable_notes(targets: Sequence[str], drafts: Sequence[Draft], env_path: P
     names: dict[str, None] = {}
     for path, draft in zip(map(config_path, targets), drafts, strict=True):
         there = Variables.read(env_path, found_env_files(None, path.parent), {})
-        names |= {name: None for name in draft.variables if draft.values.get(name) != there.get(name)}
+        # The server reads a project's values for itself.
+        used = [name for name in draft.variables if name in os.environ or not named_project()]
+        names |= {name: None for name in used if draft.values.get(name) != there.get(name)}
     if names:
         where = env_path or "a file, and name it with --env-file"
         yield f"The client will not have this shell's values of {', '.join(names)}. Put them in {where}."

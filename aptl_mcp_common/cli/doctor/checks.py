@@ -9,7 +9,7 @@ from ...config.loading import Draft
 from ...diagnostics.report import Check, Report, Step
 from ...dispatch.catalog import Catalog
 from ...errors import ConfigError, StepFailedError
-from ...features.lilrae.option import current_lab
+from ...features.lilrae.option import read_config
 
 
 async def run_checks(
@@ -23,8 +23,7 @@ async def run_checks(
 
 async def _check_config(target: str, env_file: str | None) -> list[Report]:
     try:
-        lab = current_lab()
-        draft = (lab.read_config if lab else Draft.read)(target, env_file)
+        draft = read_config(target, env_file)
         config = draft.load()
         Catalog([config])
     except ConfigError as error:

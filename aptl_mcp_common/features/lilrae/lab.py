@@ -84,7 +84,7 @@ class Lab:
         if self._project or not self._reads_files:
             env_file = env_file or os.devnull
         draft = Draft.read(source, env_file)
-        chosen = command_variables(env_file)
+        chosen = command_variables(env_file or os.devnull)
         values = self._project_variables | self._shipped_values()
         draft = draft.with_values({name: value for name, value in values.items() if name not in chosen})
         return _LabDraft(*(getattr(draft, field.name) for field in fields(draft)), lab=self)

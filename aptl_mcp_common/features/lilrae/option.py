@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import click
 from . import RUN_ID, is_in_lab
 
 if TYPE_CHECKING:
+    from ...config.loading import Draft
     from ...runtime import Runtime
     from .lab import Lab
     from .project import Project
@@ -30,6 +32,8 @@ def record_option(*, starts_exercise: bool = False) -> click.Option:
 
     def callback(context: click.Context, option: click.Parameter, folder: Path | None) -> None:
         project = _use_named_project(context, option, folder or _project_of_state_folder())
+        if not folder:  # a project that we found by ourselves must not choose where a secret goes
+            context.meta.pop(_PROJECT, None)
         if project and starts_exercise:
             # With a trace given, no trace context is written. The lab's next start would take it for its run.
             run = project.client_variables().get(RUN_ID) or secrets.token_hex(16)
@@ -38,23 +42,35 @@ def record_option(*, starts_exercise: bool = False) -> click.Option:
     return _option("Use the record of this LilRAE project. By default, the one in this folder.", callback)
 
 
-def current_lab() -> "Lab | None":
-    """Return the lab that `--project` names, or whose variables the environment has."""
+def named_project() -> "Project | None":
+    """Return the project that the running command's `--project` names."""
     context = click.get_current_context(silent=True)
-    project = context.meta.get(_PROJECT) if context else None
-    if not (project or is_in_lab()):
-        return None
-    from .lab import Lab
+    return context.meta.get(_PROJECT) if context else None
 
-    return Lab(project)
+
+def read_config(source: Any, env_file: str | PathLike[str] | None) -> "Draft":
+    """Read a config as `Draft.read` does, in the current lab if there is one."""
+    from ...config.loading import Draft
+
+    lab = _current_lab()
+    return (lab.read_config if lab else Draft.read)(source, env_file)
 
 
 def new_runtime(*sources: Any, **options: Any) -> "Runtime":
     """Return a runtime in the current lab if there is one, and otherwise a plain one."""
     from ...runtime import Runtime
 
-    lab = current_lab()
+    lab = _current_lab()
     return (lab.runtime if lab else Runtime)(*sources, **options)
+
+
+def _current_lab() -> "Lab | None":
+    """Return the lab that `--project` names, or whose variables the environment has."""
+    if not ((project := named_project()) or is_in_lab()):
+        return None
+    from .lab import Lab
+
+    return Lab(project)
 
 
 def _option(meaning: str, callback: Any) -> click.Option:
