@@ -133,6 +133,11 @@ class Dispatcher:
         result = None
         try:
             result = await self._check_and_run(name, arguments, caller, progress, call)
+            if replies:
+                with suppress(
+                    ToolError, TimeoutError
+                ):  # a worker that fails must not cost the caller its reply
+                    call.recorded.reply = await replies.excerpt(caller.name, result.answer.text)
         finally:
             result = result or (_CANCELLED if call.has_begun_to_run else _CANCELLED_BEFORE_RUNNING)
             duration = call.elapsed()
@@ -241,8 +246,8 @@ class Dispatcher:
     def _record_result(self, call: _Call, result: _Result) -> Answer:
         """Record how the call ended, and return the answer that the caller may have."""
         call.conclude(result)
-        if (replies := self._recorder.replies) and not call.recorded.may_quote_a_secret():
-            call.recorded.reply = replies.excerpt(call.recorded.caller or "", result.answer.text)
+        if call.recorded.reply and call.recorded.may_quote_a_secret():
+            call.recorded.reply = None
         if call.later_end and call.recorded.outcome == "running":
             call.later_end.add_done_callback(lambda end: self._record_later_end(call, end))
         try:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
+from ..util.forks import reset_after_fork
 from ..util.logs import log_fault, logger
 
 MAX_PENDING = 10_000
@@ -39,6 +40,10 @@ class HookRunner:
 
     def __init__(self, hook: Hook) -> None:
         self._hook = hook
+        self._reset()
+        reset_after_fork(self._reset)  # a forked process has none of its parent's threads
+
+    def _reset(self) -> None:
         self._pending: set[asyncio.Task[None]] = set()
         self._queue: _Queue | None = None
 

@@ -83,6 +83,13 @@ def redacted_ends(text: str, room: int, redact: Callable[[str], str] = redact_te
     return redacted_start(text, half, redact) + gap(len(text) - 2 * half) + end[-half:]
 
 
+async def bounded_redacted_ends(text: str, room: int) -> str:
+    """Do what `redacted_ends` does, in a worker if the text is long."""
+    if len(text) <= MAX_CHARACTERS_ON_LOOP:
+        return await run_on_loop(redacted_ends, text, room)
+    return await run_in_worker(redacted_ends, text, room, lane="quick")
+
+
 class _RedactingCutter(Cutter):
     """Redacts a text before it cuts it, so that no cut leaves part of a secret behind."""
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..redaction.secrets import Secrets
-from .excerpts import redacted_ends
+from .excerpts import bounded_redacted_ends
 
 MAX_REPLY_CHARACTERS = 2000
-# Every excerpt is searched for every line of its caller's secret input, and that blocks the event loop.
+# Every excerpt is searched for every line of its caller's secret input, often on the event loop.
 MAX_SECRET_LINES = 200
 MAX_SECRET_CHARACTERS = 8192
 TOO_MUCH_SECRET_INPUT = "[not recorded: this caller has sent more secret input than can be redacted]"
@@ -28,11 +28,11 @@ class ReplyExcerpts:
             if isinstance(text, str) and recorded.get(key) != text:
                 self._add_secret_input(caller, text)
 
-    def excerpt(self, caller: str, reply: str) -> str:
+    async def excerpt(self, caller: str, reply: str) -> str:
         if caller in self._callers_over_limit:
             return TOO_MUCH_SECRET_INPUT
         with self._secrets[caller].activate():
-            return redacted_ends(reply, MAX_REPLY_CHARACTERS)
+            return await bounded_redacted_ends(reply, MAX_REPLY_CHARACTERS)
 
     def _add_secret_input(self, caller: str, text: str) -> None:
         lines = self._secret_lines[caller].union(text[: MAX_SECRET_CHARACTERS + 1].splitlines())

@@ -49,12 +49,12 @@ async def test_secret_input_stays_out_of_every_later_reply(shells, monkeypatch):
     assert "ary" not in json.dumps([(call["reply"], call["arguments"]) for call in recorded()])
 
 
-def test_a_caller_with_too_much_secret_input_loses_only_its_own_excerpts():
+async def test_a_caller_with_too_much_secret_input_loses_only_its_own_excerpts():
     excerpts = replies.ReplyExcerpts()
     excerpts.note_concealed("red-1", {"text": "canary\n" * 5000}, {"text": "[hidden]"})
 
-    assert excerpts.excerpt("red-1", "canary") == replies.TOO_MUCH_SECRET_INPUT
-    assert excerpts.excerpt("red-2", "canary") == "canary"
+    assert await excerpts.excerpt("red-1", "canary") == replies.TOO_MUCH_SECRET_INPUT
+    assert await excerpts.excerpt("red-2", "canary") == "canary"
 
 
 @pytest.mark.parametrize("is_on", [False, True])

@@ -82,22 +82,15 @@ class Cast:
         """Return the present place in the recording. Whatever is recorded next comes after it."""
         return RecordingPosition(self._name, self._seconds())
 
-    def redacted(self, command: str) -> str:
-        """Return a command as the recording shows it. Only the part that is kept is searched for secrets."""
-        return _redacted(command, self._credentials, self._secret_input)
-
     async def bounded_redacted(self, command: str) -> str:
-        """Do what `redacted` does, in a worker if the command is long."""
+        """Return a command as the recording shows it. Only the part that is kept is searched for secrets."""
+        arguments = command, self._credentials, self._secret_input
         if len(command) <= MAX_CHARACTERS_ON_LOOP:
-            return await run_on_loop(self.redacted, command)
-        return await run_in_worker(_redacted, command, self._credentials, self._secret_input, lane="quick")
-
-    def command(self, text: str) -> None:
-        """Record a command, as if it had been typed at a prompt."""
-        self.redacted_command(self.redacted(text))
+            return await run_on_loop(_redacted, *arguments)
+        return await run_in_worker(_redacted, *arguments, lane="quick")
 
     def redacted_command(self, redacted: str) -> None:
-        """Record a command that `redacted` has returned."""
+        """Record a command that `bounded_redacted` has returned, as if it had been typed at a prompt."""
         self._flush_pending()
         self._write_output(("" if self._at_line_start else "\r\n") + after_prompt(redacted) + "\r\n")
 
