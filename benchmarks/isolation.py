@@ -18,7 +18,10 @@ from typing import Any
 
 import psutil
 from class_lab import Lab, class_lab, connected
-from load import expect
+from history import made_record, made_up_clone
+from load import HANDSHAKE, Client, expect
+
+from aptl_mcp_common.knowledge.importer import import_files
 
 MAX_SECONDS = 0.25
 TITLE = "Suspicious outbound connection from the finance net (urgent)"
@@ -107,6 +110,33 @@ def flood(text: str, *, sessions: int, waits: int = 0) -> Noise:
     return noise
 
 
+async def read_four_debriefs(lab: Lab) -> None:
+    """A call with 20 kB of arguments needs a worker too, so this times one beside them."""
+
+    async def debrief(token: str) -> None:
+        async with connected(lab.port, token) as (client,):
+            expect('"totals"' in (reply := await client.call("instructor_debrief")), reply[:500])
+
+    title = "word " * 4000
+    await call(lab, "siem_create", title=title)
+    debriefs = asyncio.gather(*map(debrief, lab.instructor_tokens))
+    while not (await asyncio.wait([debriefs], timeout=0.5))[0]:
+        began = time.perf_counter()
+        reply = await call(lab, "siem_create", title=title)
+        taken = time.perf_counter() - began
+        expect(reply["success"] and taken < MAX_SECONDS, f"a call of 20 kB took {taken:.2f} s: {reply}")
+    await debriefs
+
+
+async def open_large_sessions(lab: Lab) -> None:
+    before = lab.process.memory_info().rss
+    client = Client(0, lab.tokens[1], await asyncio.open_connection("127.0.0.1", lab.port), HANDSHAKE)
+    for _ in range(50):
+        expect(b"may have at most" in (answer := await client.initialize("a" * 3_000_000)), answer[:500])
+    client.writer.close()
+    expect(lab.process.memory_info().rss - before < 32 * 2**20, "the server kept the requests")
+
+
 BOTH_STREAMS = "seq 15000; seq 15000 >&2"
 MANY_KEYS: dict[str, Any] = {f"k{number}": 1 for number in range(29_900)}
 NOISES: dict[str, Noise] = {
@@ -145,8 +175,32 @@ NOISES: dict[str, Noise] = {
     "Searches a registry of 50,000 rows, 20 times at once": calls(
         "registry_search_vulnerabilities", OK, at_once=20, text="flaw part"
     ),
+    "Reads four debriefs at once, as four instructors": read_four_debriefs,
+    "Sends 50 `initialize` requests of 3 MB": open_large_sessions,
+    "Has a fix history of 50,000 commits read": calls("history_get_security_context", OK),
+    "Has a snapshot of 10,000 CVEs built": calls("knowledge_search_cves", OK, query="parser"),
     "Keeps 60 small calls open": calls("box_info", OK, at_once=60, rounds=10),
 }
+
+
+def vulnerability_servers(folder: Path) -> dict[str, dict[str, Any]]:
+    """Write a clone and a store, and return the blocks of a server for each."""
+    made_up_clone(clone := folder / "clone", 50_000)
+    flaw = {"fixed_versions": ["0.9"], "referenced_commits": [], "ghsa": []}
+    records = (
+        made_record("example/widget" if n % 20 else "example/gadget", flaw | {"cve": f"CVE-2099-{n:04}"})
+        for n in range(1, 10_001)
+    )
+    (folder / "cves.jsonl").write_text("\n".join(map(json.dumps, records)))
+    import_files(store := folder / "store.db", [folder / "cves.jsonl"])
+    return {
+        "history": {
+            "history": {"repo": "example/gadget", "clone": str(clone), "ref": "1.0", "store": str(store)}
+        },
+        "knowledge": {
+            "knowledge": {"store": str(store), "snapshot": {"product": "widget", "version": "0.5"}}
+        },
+    }
 
 
 def quiet_caller(port: int, token: str, pipe: Connection) -> None:
@@ -170,7 +224,7 @@ def quiet_caller(port: int, token: str, pipe: Connection) -> None:
 
 async def main(folder: Path, words: list[str]) -> None:
     worst = 0.0
-    async with class_lab(folder, 3) as lab:
+    async with class_lab(folder, 3, instructors=4, more=vulnerability_servers(folder)) as lab:
         # The first call of each kind imports its libraries, which is not what this measures.
         await call(lab, "box_run_command", command="true")
         await call(lab, "siem_get", path="small")

@@ -166,7 +166,7 @@ class _Links:
         self.by_cve_id: defaultdict[str, list[str]] = defaultdict(list)
         self._by_ghsa_id: defaultdict[str, list[str]] = defaultdict(list)
         self._by_pull_request: defaultdict[int, list[str]] = defaultdict(list)
-        for commit in graph.commits.values():
+        for commit in with_pauses(graph.commits.values()):
             if commit.pull_request:
                 self._by_pull_request[commit.pull_request].append(commit.sha)
             if commit.is_revert:  # its message only quotes that of the commit which it reverts

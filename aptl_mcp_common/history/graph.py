@@ -54,8 +54,8 @@ class Graph:
         """Return the tips and their ancestors. The walk stops at the commits in `skip`."""
         found: set[str] = set()
         pending = list(tips)
-        while pending:
-            if (sha := pending.pop()) not in found and sha not in skip:
+        for sha in with_pauses(pending):  # which grows as it is walked
+            if sha not in found and sha not in skip:
                 found.add(sha)
                 pending += self.commits[sha].parents
         return found
@@ -130,7 +130,7 @@ class Graph:
     def reverted(self, ancestors: Container[str]) -> dict[str, Commit]:
         """Map each reverted commit to its revert. A revert that was itself reverted has no effect."""
         reverts: dict[str, Commit] = {}
-        for commit in self.commits.values():  # newest first
+        for commit in with_pauses(self.commits.values()):  # newest first
             if commit.is_revert and commit.sha in ancestors and commit.sha not in reverts:
                 for target in self._reverted_by(commit, ancestors):
                     reverts |= dict.fromkeys(self.with_merged_commits(target), commit)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from ..knowledge.snapshot.versions import Version
 from ..knowledge.snapshot.withholding import SnapshotRule
+from ..util.workers import with_pauses
 from .advisories import Advisory, Evidence
 from .changes import MAX_FILES, Changes
 from .commits import Commit
@@ -82,7 +83,7 @@ class View:
         commits = self.project.graph.commits
         fixes = {
             sha: Fix(commits[sha], evidence)
-            for sha in self.ancestors
+            for sha in with_pauses(self.ancestors)
             if (evidence := set(_evidence_in_message(commits[sha])))
         }
         for cve_id, advisory in self.cves.items():
