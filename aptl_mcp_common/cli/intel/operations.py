@@ -4,7 +4,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -24,6 +24,7 @@ from ...knowledge.sync import Syncer
 from ...knowledge.writer import Progress
 from ...util.text import clean_text
 from ..check.findings import counted
+from ..output import say
 
 _MAX_NAMES_LISTED = 10
 
@@ -46,10 +47,11 @@ def progress_on_stderr() -> Iterator[Progress]:
     def show(message: str) -> None:
         nonlocal last
         if on_terminal:
-            print(f"\r{clean_text(message)[-78:]}\x1b[K", end="", file=sys.stderr, flush=True)
+            with suppress(OSError):  # the import goes on if the terminal has gone
+                print(f"\r{clean_text(message)[-78:]}\x1b[K", end="", file=sys.stderr, flush=True)
         elif time.monotonic() - last > 5:
             last = time.monotonic()
-            print(clean_text(message), file=sys.stderr, flush=True)
+            say(clean_text(message), err=True)
 
     try:
         yield show

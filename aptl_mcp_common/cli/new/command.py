@@ -159,6 +159,6 @@ def _ask(question: str, flag: str, **options: Any) -> Any:
     except click.Abort:
         if sys.stdin.isatty():
             raise
-        click.echo()
+        say("")
         raise click.UsageError(f"Cannot prompt, because there is no input to read. Give {flag}.") from None
     return answer.strip() if isinstance(answer, str) else answer
