@@ -73,6 +73,8 @@ def loopback_sshd() -> Iterator[Sshd]:
             try:
                 while process.poll() is None and "listening" not in (sshd.folder / "log").read_text():
                     time.sleep(0.01)
+                if process.poll() is not None:
+                    sys.exit(f"sshd did not start: {(sshd.folder / 'log').read_text()}")
                 yield sshd
             finally:
                 process.terminate()

@@ -4,6 +4,7 @@ A journal's first line names the target, and each further line describes a shell
 as it need only outlast the process: if lines are lost with the power, the shells' tags still find them.
 """
 
+import asyncio
 import hashlib
 import json
 import os
@@ -26,7 +27,9 @@ from .server_lock import hold_lock, running_folder
 JOURNAL_SUFFIX = ".jsonl"
 MAX_JOURNAL_BYTES = 16 * 2**20
 _SPARE_LINES = 2000
-_MARGIN_TICKS = TICKS_PER_SECOND  # with this, a quick command needs no second line
+# A shell's life is noted this far ahead, and again when that has passed. So a quick command takes one line.
+_RENEWAL_SECONDS = 4
+_MARGIN_TICKS = (_RENEWAL_SECONDS + 1) * TICKS_PER_SECOND
 
 
 class Journal:
@@ -38,6 +41,8 @@ class Journal:
             running_folder() / f"{key_of(target)}.{server_id()}.{secrets.token_hex(4)}{JOURNAL_SUFFIX}"
         )
         self._shells: dict[tuple[int, float], ShellLife] = {}
+        self._open: set[tuple[int, float]] = set()
+        self._renewal: asyncio.TimerHandle | None = None
         self._lines = 0
         """How many lines the file has, or 0 if it has to be written anew."""
         self._has_failed = False
@@ -52,31 +57,50 @@ class Journal:
         if birth := Birth.find(report):
             self._shells[pid, opened_at] = ShellLife(pid, birth.boot, birth.tick, birth.tick)
             self.extend(pid, opened_at)
+            self._open.add((pid, opened_at))
+            self._renew_soon()
 
     def extend(self, pid: int, opened_at: float) -> None:
         """Note that a shell has been running until now, so that all it has started so far is known as its."""
         if life := self._shells.get((pid, opened_at)):
             now = life.first_tick + int((time.monotonic() - opened_at) * TICKS_PER_SECOND)
-            if now >= life.last_tick:
+            if now + _MARGIN_TICKS > life.last_tick + TICKS_PER_SECOND:
                 self._shells[pid, opened_at] = life = life._replace(last_tick=now + _MARGIN_TICKS)
                 self._append(life)
+
+    def mark_closed(self, channels: Iterable[ChannelProcesses]) -> None:
+        """Stop counting these shells as running. What they have left is still known as theirs."""
+        self._open -= {(channel.root, channel.opened_at) for channel in channels}
 
     def forget(self, channels: Iterable[ChannelProcesses]) -> None:
         """Forget shells that have nothing left. Their lines do no harm, and go at the next rewrite."""
         for channel in channels:
             self._shells.pop((channel.root, channel.opened_at), None)
+            self._open.discard((channel.root, channel.opened_at))
 
-    def predates(self, channel: ChannelProcesses, table: ProcessTable) -> bool:
-        """Return whether the machine has restarted since the shell began, so that its pid is another's."""
+    def is_outlived(self, channel: ChannelProcesses, table: ProcessTable) -> bool:
         life = self._shells.get((channel.root, channel.opened_at))
-        return bool(life and life.boot != table.boot)
+        return bool(life and table.has_outlived(life))
 
-    def remove(self) -> None:
-        """Remove the file, as there is nothing for the next server to end."""
+    def close(self, *, all_ended: bool) -> None:
+        """Stop writing, and remove the file if there is nothing for the next server to end."""
         self._shells.clear()
-        self._lines = 0
-        with suppress(OSError):
-            self._path.unlink()
+        self._open.clear()
+        if self._renewal:
+            self._renewal.cancel()
+        if all_ended:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def _renew_soon(self) -> None:
+        if self._open and not self._renewal:
+            self._renewal = asyncio.get_running_loop().call_later(_RENEWAL_SECONDS, self._renew)
+
+    def _renew(self) -> None:
+        self._renewal = None
+        for pid, opened_at in self._open:
+            self.extend(pid, opened_at)
+        self._renew_soon()
 
     def _append(self, life: ShellLife) -> None:
         if 0 < self._lines < 2 * len(self._shells) + _SPARE_LINES:

@@ -150,8 +150,7 @@ class ShellManager:
         self._log_unfinished("Could not end")
         machines, self._machines = self._machines.values(), {}
         for machine in machines:
-            if not self._unfinished_on(machine):
-                machine.journal.remove()
+            machine.journal.close(all_ended=not self._unfinished_on(machine))
         if machines:
             await asyncio.gather(*(one.transport.settle() for one in machines))
             await asyncio.wait([in_background(one.close()) for one in machines], timeout=_DISCONNECT_TIMEOUT)
@@ -204,7 +203,7 @@ class ShellManager:
             self._end_processes(machine, [job.leftovers])
         elif leftovers := job.leftovers:
             machine.leftovers.add(leftovers, caller)
-            machine.journal.extend(leftovers.root, leftovers.opened_at)
+            machine.journal.mark_closed([leftovers])
             if job.failure and job.deadline:  # its connection was lost, and its timeout still holds
                 asyncio.get_running_loop().call_at(
                     job.deadline, lambda: self._end_processes(machine, machine.leftovers.take_one(leftovers))

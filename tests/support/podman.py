@@ -108,6 +108,7 @@ def write_root_filesystem(root):
         "busybox": program("busybox"),
         "bash": on_system("bash") or program("bash"),
         "sh": program("dash"),
+        "nohup": on_system("nohup"),  # Debian's BusyBox lacks it
     }
     programs["git"] = on_system("git") or program("git")
     for name, path in programs.items():

@@ -131,8 +131,6 @@ class PipeShell(Shell):
         self._channel.changes = self._changes = job.changes
         self._send(frame, self._also_on_screen(job.write_stdout), self._also_on_screen(job.write_stderr))
         await self._changes.wait_until(lambda: self._idle or self._channel.ended or job.stop_reason)
-        if processes := self._processes(time.monotonic()):
-            self._machine.journal.extend(processes.root, self._opened_at)
         if self._idle:
             job.exit_code = self._exit_code
         elif self._channel.ended:

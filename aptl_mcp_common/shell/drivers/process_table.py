@@ -149,13 +149,18 @@ class ProcessTable:
             )
         ]
 
+    def has_outlived(self, life: ShellLife) -> bool:
+        """Return whether a shell has left nothing, as the machine has restarted or its pid is another's."""
+        holder = self.processes.get(life.pid)
+        return life.boot != self.boot or bool(holder and holder.start_tick > life.first_tick)
+
     def shells_alive(self, lives: Iterable[ShellLife]) -> set[int]:
         """Do what `still_running` does for another server's shells, whose times are the target's own."""
         members = self._members()
         return {
             life.pid
             for life in lives
-            if life.boot == self.boot
+            if not self.has_outlived(life)
             and any(life.first_tick <= one.start_tick <= life.last_tick for one in members.get(life.pid, []))
         }
 

@@ -71,9 +71,12 @@ class RemoteProcesses:
         If the target cannot be reached, this keeps trying in the background for about ten minutes.
         """
         self.due.update(channels)
+        self.journal.mark_closed(channels)
         table = await self.table()
         if table.processes:
-            running = [one for one in table.still_running(channels) if not self.journal.predates(one, table)]
+            running = [
+                one for one in table.still_running(channels) if not self.journal.is_outlived(one, table)
+            ]
             confirmed, table = await self.end_listed(running, table)
         else:
             confirmed = False
