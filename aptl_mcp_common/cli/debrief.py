@@ -57,13 +57,13 @@ def debrief(
 
     Each command in the record is matched with the alerts of --siem and --alerts.
     """
-    from ..config.loading import load_config
     from ..exercise import reports
     from ..exercise.debrief.build import build_report
     from ..exercise.debrief.compare import load_earlier_report
     from ..exercise.debrief.siem import Siem
     from ..exercise.debrief.sources import AlertFile, Source
     from ..exercise.file import load_exercise
+    from ..features.lilrae.option import read_config
     from ..record.files import record_folder
 
     if as_csv and as_json:
@@ -74,7 +74,7 @@ def debrief(
         filter(None, [html, navigator, attire]), filter(None, [exercise_file, compare, *alert_files])
     )
     exercise = load_exercise(exercise_file)
-    sources: list[Source] = [Siem(load_config(one, env_file=env_file)) for one in dict.fromkeys(siems)]
+    sources: list[Source] = [Siem(read_config(one, env_file).load()) for one in dict.fromkeys(siems)]
     sources += map(AlertFile, {path.resolve(): path for path in alert_files}.values())
     earlier = load_earlier_report(compare) if compare else None
 

@@ -148,7 +148,7 @@ class Command:
         self.input: list[Word] = []
         """Its here-strings and here-documents."""
         self.others: list[Word] = []
-        """The files that it is redirected to, and its comment."""
+        """The files that it is redirected to."""
 
 
 class _Frame:
