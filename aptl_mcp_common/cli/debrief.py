@@ -82,16 +82,13 @@ def debrief(
     for warning in report.warnings:
         say(f"Warning: {' '.join(warning.split())}", err=True)
     files = [(html, reports.as_html), (navigator, reports.as_navigator_layer), (attire, reports.as_attire)]
-    written = []
     try:
         for path, render in files:
             if path:
                 _write(path, render(report))
-                written.append(path)
+                say(f"Wrote {path}.", err=True)
     finally:  # after the files, which a pager would otherwise hold up
         say((reports.as_json if as_json else reports.as_csv if as_csv else reports.as_summary)(report))
-        for path in written:
-            say(f"Wrote {path}.", err=True)
 
 
 def _check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
