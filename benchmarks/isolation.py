@@ -179,6 +179,12 @@ NOISES: dict[str, Noise] = {
     "Sends 50 `initialize` requests of 3 MB": open_large_sessions,
     "Has a fix history of 50,000 commits read": calls("history_get_security_context", OK),
     "Has a snapshot of 10,000 CVEs built": calls("knowledge_search_cves", OK, query="parser"),
+    "Sends 24 commands of 8 kB that are slow to redact": calls(
+        "box_run_command", "read-only", at_once=12, rounds=2, caller=2, command="-H 'token: a' " * 570
+    ),
+    "Sends 8 such commands of 1 MB": calls(
+        "box_run_command", "read-only", at_once=4, rounds=2, caller=2, command="-H 'token: a' " * 70_000
+    ),
     "Keeps 60 small calls open": calls("box_info", OK, at_once=60, rounds=10),
 }
 
