@@ -226,3 +226,26 @@ async def test_nothing_that_we_send_or_ask_for_breaks_the_transcripts_utf8(lab):
         refused = await agent.call("session_command", session_id="s", command="€€€\n" * 9000, raw=True)
         assert "smaller parts" in refused["error"]
     lab.stop()
+
+
+async def test_more_commands_at_once_than_kalis_sshd_takes_logins(lab):
+    lab.start()
+    async with lab.agent() as agent:
+        results = await asyncio.gather(*(one_shot(agent, f"echo {number}") for number in range(25)))
+    assert results == [(f"{number}\n", 0) for number in range(25)]
+    lab.stop()
+
+
+async def test_a_failure_between_the_broker_and_kali_is_named_and_is_no_result(lab):
+    lab.start()
+    key = lab.folder / "inner.pub"
+    async with lab.agent() as agent:
+        await agent.ok("interactive_session", session_id="s")
+        broken = await agent.call("session_command", session_id="s", command="kill -KILL $PPID; sleep 9")
+        assert (broken["output"], broken["exit_code"], "is unknown" in broken["error"]) == ("", None, True)
+        key.rename(key.with_suffix(".away"))
+        try:
+            assert "could not log in to Kali" in (await agent.call("run_command", command="true"))["error"]
+        finally:
+            key.with_suffix(".away").rename(key)
+    lab.stop()

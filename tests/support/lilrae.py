@@ -123,7 +123,7 @@ class Lab:
     def environment(self, server="aptl-red", **more):
         """Return what a client gives a server: its entry's variables, and the operator's home."""
         entry = json.loads((self.project / ".mcp.json").read_text())["mcpServers"][server]
-        return self.bare_environment() | entry["env"] | {"OTEL_SDK_DISABLED": "true"} | more
+        return self.bare_environment() | entry["env"] | more
 
     def bare_environment(self):
         return {"HOME": str(self.folder / "operator"), "PATH": os.defpath, "APTL_DOCKER_BIN": "/bin/false"}
@@ -145,7 +145,7 @@ class Lab:
         if host:
             settings += (f"HostKey={self.folder}/inner_host", f"AuthorizedKeysFile={self.folder}/inner.pub")
         log = self.folder / f"{host or 'sidecar'}.log"
-        options = [f"-o{one}" for one in (*settings, "StrictModes=no", "MaxStartups=100")]
+        options = [f"-o{one}" for one in (*settings, "StrictModes=no")]
         command = [*self._enter, "--net", "--mount", "--pid"]
         command += [f"--setuid={UID}", f"--setgid={GID}"] if IS_ROOT else []
         command += [program_for_account("sshd"), "-D", "-e", "-f", config, *options]

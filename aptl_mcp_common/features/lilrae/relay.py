@@ -15,9 +15,8 @@ from .evidence import CensusEntry
 CLOSE_SECONDS = 5.0
 """How long the broker gets to end, once we have closed its input."""
 
-_FAREWELL = re.compile(rb"Connection to 127\.0\.0\.1 closed(?:\.| by remote host\.)\r*\n?")
-_FAREWELLS = re.compile(rb"(?:%b){1,2}\Z" % _FAREWELL.pattern)
-_FAREWELL_TEXTS = (b"Connection to 127.0.0.1 closed.", b"Connection to 127.0.0.1 closed by remote host.")
+_ENDED, _BROKE = b"Connection to 127.0.0.1 closed.", b"Connection to 127.0.0.1 closed by remote host."
+_FAREWELL = re.compile(rb"(?:%b\r*\n)?(?:%b|%b)\r*\n?\Z" % tuple(map(re.escape, (_BROKE, _ENDED, _BROKE))))
 _TAIL_BYTES = 100
 # How many seconds to hold back text that is, or may become, the farewell. A program may print it too.
 _HOLD_WHOLE, _HOLD_PART = 5.0, 0.2
@@ -41,12 +40,15 @@ class Relay(Channel):
         self.through_broker = through_broker
         """`None` until it is known."""
         self.has_output = False
+        self.first_line = b""
+        """The end of the first line of output, so far."""
         self.complaint = Tail(QUOTABLE_BYTES)
         """What the broker itself printed. It puts the program's stderr on stdout."""
         self.was_cut = False
         """We closed the channel before the broker had ended."""
+        self.is_unconfirmed = False
+        """That was because it did not end in time, and not merely to stop a flood."""
         self._engine = engine
-        self._first_line = b""
         self._held = b""
         self._last_input = b"\n"
         self._unwanted_bytes: int | None = None
@@ -78,7 +80,7 @@ class Relay(Channel):
         elif self._unwanted_bytes is None and not self.closed:
             self._unwanted_bytes = 0
             self.send_eof()
-            self._close_timer = asyncio.get_running_loop().call_later(CLOSE_SECONDS, self._cut)
+            self._close_timer = asyncio.get_running_loop().call_later(CLOSE_SECONDS, self._give_up)
 
     # The SSH transport calls these three.
 
@@ -92,7 +94,7 @@ class Relay(Channel):
     def set_closed(self, *, connection_broke: bool = False) -> None:
         for timer in filter(None, (self._release_timer, self._close_timer)):
             timer.cancel()
-        if farewell := _FAREWELLS.search(self._held):
+        if farewell := _FAREWELL.search(self._held):
             self._held, self._farewell = self._held[: farewell.start()], farewell[0]
         self._release()
         super().set_closed(connection_broke=connection_broke)
@@ -101,7 +103,7 @@ class Relay(Channel):
         elif not self.has_output:
             self._engine.stderr(bytes(self.complaint.data))
         # Only the plain farewell shows that the program ended, and not ssh, the broker or the link.
-        lost = self.through_broker and not self.was_cut and (not self._farewell or b"host" in self._farewell)
+        lost = self.through_broker and not self.was_cut and (not self._farewell or _BROKE in self._farewell)
         self._engine.set_closed(connection_broke=connection_broke or bool(lost))
 
     def _on_stdout(self, data: bytes) -> None:
@@ -126,8 +128,8 @@ class Relay(Channel):
         (self._engine.stderr if self.through_broker is False else self.complaint.write)(data)
 
     def _look_for_terminal(self, data: bytes) -> None:
-        line, newline, _ = (self._first_line + data).partition(b"\n")
-        self._first_line = line[-1:]
+        line, newline, _ = (self.first_line + data).partition(b"\n")
+        self.first_line = line[-QUOTABLE_BYTES:]
         if newline:
             self.through_broker = line.endswith(b"\r")
             if not self.through_broker:
@@ -155,6 +157,10 @@ class Relay(Channel):
         if held:
             self._engine.stdout(held)
 
+    def _give_up(self) -> None:
+        self.is_unconfirmed = True
+        self._cut()
+
     def _cut(self) -> None:
         self.was_cut = True
         self.close()
@@ -163,13 +169,8 @@ class Relay(Channel):
 def _start_of_farewell(data: bytes) -> tuple[int, float]:
     """Return where the end of `data` starts to look like the farewell, and how long to hold that back."""
     earliest = max(0, len(data) - _TAIL_BYTES)
+    if whole := _FAREWELL.search(data, earliest):
+        return whole.start(), _HOLD_WHOLE
     start = data.rfind(b"C", earliest)
-    if start < 0:
-        return len(data), 0
-    if _FAREWELL.fullmatch(data, start):
-        seconds = _HOLD_WHOLE
-    elif any(text.startswith(data[start:]) for text in _FAREWELL_TEXTS):
-        seconds = _HOLD_PART
-    else:
-        return len(data), 0
-    return start, seconds
+    is_part = start >= 0 and (_ENDED.startswith(data[start:]) or _BROKE.startswith(data[start:]))
+    return start if is_part else len(data), _HOLD_PART

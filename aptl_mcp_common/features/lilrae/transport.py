@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from ...channels.base import Channel
 from ...channels.filesystem import FileSystem, FileSystemOpener
@@ -25,6 +25,11 @@ from .relay import Relay
 from .shells import BrokerShell, run_once
 
 _SLOW_BROKER_SECONDS = 2
+# Each channel is a new login at Kali's own sshd, which by default drops logins once ten are in progress.
+_MAX_LOGINS = 6
+_INNER_LOGIN_FAILURE = re.compile(
+    rb"ssh: connect to|kex_exchange_ident|Connection (?:closed|reset) by 127|\w+@127\S+ Permission|@{20}"
+)
 _RUN_IS_OVER = "capture session admission is closed"
 _RESTART = "Restart the MCP client or this server, so that it gets the lab's current run."
 # The last line of the broker's traceback when it turns a channel away, and what that means.
@@ -54,6 +59,7 @@ class BrokerTransport(SSHTransport, OwnDrivers):
         self.prepares_shells = True
         """Whether a session may start in the way that takes the fewest of the run's items."""
         self._captures = Captures()
+        self._logins = asyncio.Semaphore(_MAX_LOGINS)
         self._open: dict[Relay, asyncio.Task[None]] = {}
         """Each channel that has not been handed to the harvest, with the task that waits to do so."""
 
@@ -92,10 +98,11 @@ class BrokerTransport(SSHTransport, OwnDrivers):
             command = _as_ascii(command)
         channel.attach(relay)
         try:
-            await self._start(relay, command, variables, terminal=needs_terminal, urgent=urgent)
-            await relay.changes.wait_until(
-                lambda: relay.through_broker is not None or relay.closed, START_TIMEOUT
-            )
+            async with nullcontext() if urgent else self._logins:
+                await self._start(relay, command, variables, terminal=needs_terminal, urgent=urgent)
+                await relay.changes.wait_until(
+                    lambda: relay.through_broker is not None or relay.closed, START_TIMEOUT
+                )
             self._raise_if_refused(relay)
         except BaseException as error:
             if isinstance(error, ToolError) and error.details.get("step") == "shell" and relay.entry:
@@ -129,6 +136,9 @@ class BrokerTransport(SSHTransport, OwnDrivers):
         return f"{modes}; {command}" if command else f'{modes}; echo; exec env TERM=dumb "$SHELL" -l'
 
     def _raise_if_refused(self, relay: Relay) -> None:
+        if relay.through_broker and _INNER_LOGIN_FAILURE.match(relay.first_line):
+            printed = relay.first_line.decode(errors="replace").strip()
+            raise ToolError(f"The lab's broker could not log in to Kali, so nothing ran: {redact(printed)}")
         complaint = relay.complaint.data.decode(errors="replace").strip()
         if relay.has_output or not complaint.startswith("Traceback"):
             return
@@ -150,7 +160,7 @@ class BrokerTransport(SSHTransport, OwnDrivers):
             await relay.changes.wait_until(lambda: relay.closed)
             if relay.was_torn_down:
                 self._drop_connections()
-            self.target.lab.unconfirmed_closes += relay.was_cut
+            self.target.lab.unconfirmed_closes += relay.is_unconfirmed
             if not relay.exited and relay.through_broker is not False:
                 await asyncio.sleep(_SLOW_BROKER_SECONDS)  # it may yet start, or save its metadata
             if sidecar := self._sidecar_in(entry.run):
