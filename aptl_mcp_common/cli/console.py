@@ -40,6 +40,7 @@ def console(
     import asyncio
 
     from ..config.loading import load_config
+    from ..features.lilrae.option import read_config
     from ..frontends.console.local import LocalConsole
     from ..frontends.console.state import ConsoleSettings
     from ..runtime import Runtime
@@ -49,7 +50,7 @@ def console(
         raise click.UsageError(
             f"{state} has no folder named record or casts. Give the folder that holds them."
         )
-    configs = [load_config(target, env_file=env_file) for target in dict.fromkeys(targets)]
+    configs = [read_config(target, env_file).load() for target in dict.fromkeys(targets)]
     if not any(config.knowledge for config in configs):
         own = {"server": {"name": "store", "toolPrefix": "store"}, "knowledge": {"store": str(store)}}
         configs.append(load_config(own if store else "knowledge", env_file=env_file))
