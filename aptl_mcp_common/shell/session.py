@@ -13,7 +13,6 @@ from ..redaction.secrets import redact
 from ..util.logs import log_fault, logger
 from ..util.pauses import is_paused
 from ..util.waiting import ChangeNotifier, in_background
-from ..util.workers import run_on_loop
 from .drivers.base import OutputSinks, Shell
 from .drivers.selection import new_shell
 from .job import DEFAULT_TIMEOUT, CallerPausedError, CommandResult, Job, sit_out_pause
@@ -205,7 +204,7 @@ class PersistentSession:
         """Run a job, in a new shell if the last one has ended. Return its failure, if any."""
         try:
             shown = await self.cast.bounded_redacted(job.command) if self.cast else ""
-            mirrored = await run_on_loop(self.mirror.redacted, shown or job.command)
+            mirrored = await self.mirror.redacted(shown or job.command)
             while not (job.started or job.finished):
                 shell = self._shell
                 if not shell or shell.ended:

@@ -2,7 +2,7 @@
 
 import re
 
-from ...record.excerpts import redacted_ends
+from ...record.excerpts import bounded_redacted_ends
 from ...redaction.secrets import Secrets, active_secrets
 from .capture import Tail
 
@@ -20,10 +20,10 @@ class Mirror:
         """The latest command, redacted as in the record."""
         self._secrets = Secrets.union([active_secrets(), secrets])
 
-    def redacted(self, command: str) -> str:
+    async def redacted(self, command: str) -> str:
         """Return a command as an instructor sees it."""
         with self._secrets.activate():
-            return redacted_ends(command, _MAX_COMMAND_CHARACTERS)
+            return await bounded_redacted_ends(command, _MAX_COMMAND_CHARACTERS)
 
     def redacted_command(self, redacted: str) -> None:
         """Show a command that `redacted` has returned."""
