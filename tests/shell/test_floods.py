@@ -1,7 +1,7 @@
 """Output that is slow to handle is read in smaller pieces, and none of it is lost."""
 
 import asyncio
-from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -80,7 +80,6 @@ async def test_many_waits_all_find_a_text_in_the_middle_of_a_flood(agent):
 
 async def test_a_caller_divides_its_share_among_its_channels_and_busy_callers_divide_theirs(monkeypatch):
     monkeypatch.setattr(output_shares, "time", SimpleNamespace(thread_time=lambda: 0, monotonic=lambda: 0))
-    monkeypatch.setattr(output_shares, "_channels", Counter())
     monkeypatch.setattr(output_shares, "_last_busy", {})
 
     def flood(caller, seconds_per_byte=1e-7):
@@ -99,7 +98,17 @@ async def test_a_caller_divides_its_share_among_its_channels_and_busy_callers_di
     )
     for share in shares * 2:
         share.close()
-    assert "red" not in output_shares._channels
+    monkeypatch.setattr(output_shares, "_last_busy", {})
+    assert round(flood("red").allowance, -4) == 1_000_000
+
+
+async def test_channels_that_print_together_take_turns_and_one_alone_never_waits():
+    current_caller.set("turns")
+    shares, turns = [OutputShare(1) for _ in range(3)], []
+    for number in 0, 0, 1, 2:
+        shares[number].take_turn(partial(turns.append, number))
+    assert turns == [0, 0]
+    await eventually(lambda: turns == [0, 0, 1, 2])
 
 
 @pytest.mark.parametrize("kind", ["bash", "ash"])

@@ -149,6 +149,7 @@ class Client:
                 self._program_streams, self._printed = {_STDOUT}, b""
                 self.pid, self.birth = number_in(message[1:].partition(b" ")[0]), Birth.find(message)
             case b"X" if self.channel:
+                self._process.stop_taking_turns()  # the drivers wait only briefly for the last output
                 self.channel.set_exit_status(code=number_in(message[1:]))
         self.changes.notify()
 

@@ -29,6 +29,9 @@ class LocalProcess(asyncio.SubprocessProtocol):
         self._open_outputs = {1, 2}
         self._last_output_timer: asyncio.TimerHandle | None = None
         self._share: OutputShare | None = None
+        self._read_in_turn = 0
+        self._takes_turns = False
+        """Reading may pause for the caller's other channels."""
         self.returncode: int | None = None
         self.input_full = False
 
@@ -60,13 +63,18 @@ class LocalProcess(asyncio.SubprocessProtocol):
     def pace(self) -> None:
         """Count the output as the current caller's, and read only its share in each pass of the loop."""
         self.stop_pacing()
-        self._share = OutputShare(_SECONDS_PER_PASS)
+        self._share, self._takes_turns = OutputShare(_SECONDS_PER_PASS), True
         self._limit_reads(self._share.allowance)
 
     def stop_pacing(self) -> None:
         if self._share:
             self._share.close()
             self._share = None
+        self.stop_taking_turns()
+
+    def stop_taking_turns(self) -> None:
+        self._takes_turns = False
+        self._resume_reading()
 
     def write(self, data: bytes) -> None:
         if self._stdin and not self._stdin.is_closing():
@@ -92,10 +100,17 @@ class LocalProcess(asyncio.SubprocessProtocol):
         loop = asyncio.get_running_loop()
         await loop.subprocess_exec(lambda: self, *arguments, start_new_session=True, **streams)
 
-    def _limit_reads(self, size: int) -> None:
+    def _readers(self) -> list[asyncio.ReadTransport]:
         pipes = map(self._process.get_pipe_transport, (1, 2)) if self._process else ()
-        for reader in (self._terminal, *pipes):
-            if reader and hasattr(reader, "max_size"):  # asyncio's own transports have it
+        return [cast(asyncio.ReadTransport, one) for one in (self._terminal, *pipes) if one]
+
+    def _resume_reading(self) -> None:
+        for reader in self._readers():
+            reader.resume_reading()
+
+    def _limit_reads(self, size: int) -> None:
+        for reader in self._readers():
+            if hasattr(reader, "max_size"):  # asyncio's own transports have it
                 reader.max_size = min(size, _LARGEST_READ)
 
     def _release(self) -> None:
@@ -122,11 +137,16 @@ class LocalProcess(asyncio.SubprocessProtocol):
         if not (share := self._share):
             self._sinks[fd](data)
             return
-        before = share.allowance
         with share.handling(len(data)):
             self._sinks[fd](data)
-        if share.allowance != before:
+        self._read_in_turn += len(data)
+        if self._share is share and self._read_in_turn >= min(share.allowance, _LARGEST_READ) // 2:
+            self._read_in_turn = 0
             self._limit_reads(share.allowance)
+            if self._takes_turns:
+                for reader in self._readers():
+                    reader.pause_reading()
+                share.take_turn(self._resume_reading)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._open_outputs.discard(fd)

@@ -25,6 +25,7 @@ class PacedSession(ChannelSession):
     def __init__(self, connection: asyncssh.SSHClientConnection) -> None:
         super().__init__(connection)
         self._share: OutputShare | None = None
+        self._is_resting = False
         self._unreported_exit: Callable[[], None] | None = None
 
     def pace(self, *, urgent: bool) -> None:
@@ -41,8 +42,12 @@ class PacedSession(ChannelSession):
                 super().data_received(data, datatype)
         else:
             super().data_received(data, datatype)
-        if self._ssh.window <= self._allowance // 2:
-            self._ssh.widen_window(self._allowance)
+        if self._ssh.window <= self._allowance // 2 and not self._is_resting:
+            if self._share:
+                self._is_resting = True
+                self._share.take_turn(self._allow_more)
+            else:
+                self._allow_more()
 
     def exit_status_received(self, status: int) -> None:
         self._report_exit_after_output(partial(super().exit_status_received, status))
@@ -59,6 +64,10 @@ class PacedSession(ChannelSession):
     @property
     def _allowance(self) -> int:
         return self._share.allowance if self._share else MAX_BYTES
+
+    def _allow_more(self) -> None:
+        self._is_resting = False
+        self._ssh.widen_window(self._allowance)
 
     def _report_exit_after_output(self, report: Callable[[], None]) -> None:
         """Let output that waits for the window arrive first. The drivers wait only briefly after an exit."""
