@@ -60,6 +60,7 @@ async def search_output_that_was_not_kept(lab: Lab) -> None:
     lab.process.rlimit(psutil.RLIMIT_FSIZE, (2**20, before[1]))
     reply = await call(lab, "box_run_command", command="seq 1000000")
     lab.process.rlimit(psutil.RLIMIT_FSIZE, before)
+    expect("output_id" in reply, reply)
     found = await call(lab, "box_read_output", output_id=reply["output_id"], search="999999")
     expect("not_kept" in found and "999999" in str(found), found)
 
