@@ -135,6 +135,7 @@ async def live_and_die(run: Run, served: Served, life: int) -> float | None:
         await asyncio.sleep(choices.uniform(0, LONGEST_LIFE_SECONDS))
         killed = True
         served.process.kill()
+    await seconds_until(lambda: not served.process.is_running(), lambda: "the server was not killed")
     return seconds
 
 

@@ -185,6 +185,28 @@ async def test_an_ssh_config_may_give_the_address_the_port_and_the_key(host, hom
     assert (state_folder() / "known_hosts").read_text().startswith(f"[127.0.0.1]:{host.port} ")
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"Include config\n", "limit of 16 files"),
+        (b"Include" + b" small" * 5000, "limit of 4 MiB"),
+        (b"#\n" * 2**21 + b"#", "limit of 4 MiB"),
+        (b"Host " + b"a" * 2**16, "limit of 65,536 bytes"),
+        ("Host other\nPort 1\n".encode("utf-8-sig"), "byte order mark"),
+        ("Host other\nPort 1\n".encode("utf-16"), "byte order mark"),
+    ],
+    ids=["a loop", "many files", "large", "a long line", "BOM", "UTF-16"],
+)
+async def test_an_ssh_config_that_cannot_be_read_safely_says_why(host, home, content, cause):
+    (home / ".ssh/config").write_bytes(content)
+    (home / ".ssh/small").touch()
+    assert cause in await fails(host, "login", "ssh_config", ssh_config="~/.ssh/config")
+
+
+async def test_a_key_file_without_end_is_refused(host):
+    assert "limit of 1 MiB" in await fails(host, "login", "ssh_key", ssh_key="/dev/zero")
+
+
 async def test_a_jump_host(host):
     with ssh_server(settings=["LogLevel DEBUG1"]) as gate:
         jump, log = gate.container(), gate.folder / "log"

@@ -4,15 +4,11 @@ import os
 from dataclasses import KW_ONLY, dataclass
 
 from ...config.containers import Container, ExecProgram, ShellName
+from ...config.engines import ENGINE_VARIABLES
 from ...redaction.secrets import Secrets
 from ..base import Transport
 
 _DEFAULT_USER = "(default)"
-_ENGINE_VARIABLES = {
-    "docker": ("DOCKER_HOST", "DOCKER_CONTEXT"),
-    "podman": ("CONTAINER_HOST", "CONTAINER_CONNECTION"),
-    "kubectl": ("KUBECONFIG",),
-}
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class ExecTarget:
 
     @property
     def route(self) -> str:
-        return " ".join(os.environ.get(name, "") for name in _ENGINE_VARIABLES[self.program])
+        return " ".join(os.environ.get(name, "") for name in ENGINE_VARIABLES[self.program])
 
     @property
     def secrets(self) -> Secrets:

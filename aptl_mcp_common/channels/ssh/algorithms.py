@@ -9,6 +9,7 @@ import asyncssh
 from ...errors import ToolError
 from ...redaction.secrets import redact
 from .credentials import local_path
+from .internals import check_ssh_config
 from .target import SSHTarget
 
 # asyncssh prefers ChaCha20, which takes several times as much CPU for each packet.
@@ -49,6 +50,8 @@ class AlgorithmSettings(NamedTuple):
 
 def read_algorithm_settings(target: SSHTarget) -> AlgorithmSettings:
     """Read the lines of the target's ssh_config that apply to it."""
+    if target.ssh_config:
+        check_ssh_config(local_path(target.ssh_config), target.user, target.host, target.port)
     config = asyncssh.SSHClientConnectionOptions(
         config=[local_path(target.ssh_config)] if target.ssh_config else None,
         host=target.host,

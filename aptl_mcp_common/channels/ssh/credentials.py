@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import errno
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +14,7 @@ import asyncssh
 from ...errors import ToolError
 from .target import FilePath, SSHTarget
 
+MAX_KEY_BYTES = 2**20
 _AGENT_TIMEOUT = 5
 
 
@@ -68,7 +70,7 @@ async def _agent_keys(agent: asyncssh.SSHAgentClient) -> list[asyncssh.SSHKeyPai
 def read_key(path: Path, passphrase: str | None) -> list[asyncssh.SSHKeyPair]:
     """Read a private key, with the certificate `<path>-cert.pub` if there is one."""
     try:
-        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        text = _read_key_file(path)
     except OSError as error:
         raise login_error(f"Cannot read the SSH key {path}: {error.strerror}.", "ssh_key") from None
     try:
@@ -77,9 +79,17 @@ def read_key(path: Path, passphrase: str | None) -> list[asyncssh.SSHKeyPair]:
         reason, config_key = _explain_bad_key(text, passphrase, error)
         raise login_error(f"Cannot use the SSH key {path}: {reason}.", config_key) from None
     try:
-        return list(asyncssh.load_keypairs([(key, asyncssh.read_certificate(f"{path}-cert.pub"))]))
+        certificate = asyncssh.import_certificate(_read_key_file(Path(f"{path}-cert.pub")))
+        return list(asyncssh.load_keypairs([(key, certificate)]))
     except (OSError, ValueError):  # like ssh, continue without a certificate
         return list(asyncssh.load_keypairs([key]))
+
+
+def _read_key_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        if len(content := file.read(MAX_KEY_BYTES + 1)) > MAX_KEY_BYTES:
+            raise OSError(errno.EFBIG, f"it is larger than the limit of {MAX_KEY_BYTES // 2**20} MiB")
+    return content.removeprefix(codecs.BOM_UTF8)
 
 
 def _explain_bad_key(text: bytes, passphrase: str | None, error: ValueError) -> tuple[str, str]:

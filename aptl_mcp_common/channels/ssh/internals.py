@@ -5,18 +5,25 @@ next request. This module separates those steps, so that they need not cost a ro
 """
 
 import asyncio
+import codecs
 import selectors
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import cast
 
 import asyncssh
+from asyncssh.config import SSHClientConfig
 from asyncssh.constants import MSG_CHANNEL_WINDOW_ADJUST
 from asyncssh.misc import lookup_env
 from asyncssh.packet import Byte, SSHPacket, String, UInt32
 
 from .read_size import SizedReader, with_fitted_reads
 
+MAX_CONFIG_BYTES = 4 * 2**20
+MAX_CONFIG_LINE_BYTES = 2**16
+MAX_INCLUDE_DEPTH = 16  # as in OpenSSH
+_SMALLEST_FILE_BYTES = 1024  # so that the limit on size also bounds the number of files
 _OPENING_WINDOW = 16 * 2**10
 
 Reply = asyncio.Future[bool | None]
@@ -112,6 +119,35 @@ def in_one_write(connection: asyncssh.SSHClientConnection) -> Iterator[None]:
     finally:
         del vars(connection)["_send"]
         connection._send(b"".join(packets))
+
+
+def check_ssh_config(path: Path, user: str, host: str, port: int) -> None:
+    """Raise `ValueError` if asyncssh would misread an ssh_config or a file that it includes, or never end."""
+    _CheckedConfig.load(None, [path], False, False, False, user, user, host, port)
+
+
+class _CheckedConfig(SSHClientConfig):
+    _room = MAX_CONFIG_BYTES
+    _depth = 0
+
+    def parse(self, path: Path) -> None:
+        with path.open("rb") as file:
+            content = file.read(self._room + 1)
+        self._room -= max(len(content), _SMALLEST_FILE_BYTES)
+        if self._room < 0:
+            raise ValueError(
+                f"with what it includes, it is larger than the limit of {MAX_CONFIG_BYTES // 2**20} MiB"
+            )
+        if self._depth > MAX_INCLUDE_DEPTH:
+            raise ValueError(f"Include goes deeper than the limit of {MAX_INCLUDE_DEPTH} files, at {path}")
+        if max(map(len, content.splitlines()), default=0) > MAX_CONFIG_LINE_BYTES:
+            raise ValueError(f"{path} has a line over the limit of {MAX_CONFIG_LINE_BYTES:,} bytes")
+        # asyncssh skips a line that it does not know, so one host's settings would apply to all.
+        if b"\0" in content or (content.startswith(codecs.BOM_UTF8) and content[3:4] not in b"#\r\n"):
+            raise ValueError(f"{path} is not plain UTF-8. Save it as UTF-8 without a byte order mark")
+        self._depth += 1
+        super().parse(path)
+        self._depth -= 1
 
 
 def fit_reads(connection: asyncssh.SSHClientConnection) -> None:
