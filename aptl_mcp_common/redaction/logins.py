@@ -118,7 +118,8 @@ _COOKIES = "(?=[^=]*+=)"  # without `=`, the value is a file
 _SAMBA_LOGIN = _letter("U", "user", after="[^%]*+%")
 _IMPACKET = (
     "impacket psexec wmiexec smbexec atexec dcomexec mssqlclient smbclient secretsdump lookupsid getuserspns "
-    "getnpusers getadusers gettgt getst"
+    "getnpusers getadusers gettgt getst addcomputer changepasswd dacledit finddelegation mqtt_check netview "
+    "rbcd rdp_check reg rpcdump rpcmap sambapipe samrdump wmiquery"
 )
 # The same letter is a port or a path to most programs, so a rule applies only to the programs beside it.
 _RULES: list[tuple[str, _Rule]] = [
@@ -129,7 +130,7 @@ _RULES: list[tuple[str, _Rule]] = [
     (f"curl wget {_IMPACKET}", _login_at_host),
     ("ffuf wfuzz feroxbuster", _Option(r"-b\Z", _COOKIES)),
     ("gobuster dirb", _Option(r"-c\Z|--cookies(?:=|\Z)", _COOKIES)),
-    ("http https xh", _letter("a", "auth", after=_USER)),
+    ("http https xh chisel miniserve", _letter("a", "auth", after=_USER)),
     ("sqlmap", _Option(r"--(?:auth|proxy)-cred(?:=|\Z)", _USER)),
     ("nikto", _Option(r"-id\Z", _USER)),
     ("lftp", _letter("u", after="[^,]*+,")),
@@ -137,7 +138,7 @@ _RULES: list[tuple[str, _Rule]] = [
     (
         "hydra medusa nxc netexec crackmapexec cme evil-winrm smbmap enum4linux enum4linux-ng "
         "bloodhound-python certipy certipy-ad rdesktop mongo mongosh mongodump mongorestore useradd usermod "
-        "cqlsh psexec psexec64 ldapdomaindump login",
+        "cqlsh psexec psexec64 ldapdomaindump login bloodyad coercer airdecap-ng mytop twine choco",
         _Option("-p"),
     ),
     ("nxc netexec crackmapexec cme evil-winrm", _Option(r"-H\Z|--hash(?:=|\Z)")),
@@ -146,15 +147,16 @@ _RULES: list[tuple[str, _Rule]] = [
         "mariadb-import mariadb-show mariadb-check 7z 7za 7zr rar unrar",
         _Option("-p", is_attached=True),
     ),
+    ("rar", _Option("-hp", is_attached=True)),
     ("mysqladmin nmcli machine", _Option(r"password\Z")),  # `machine` begins a line of .netrc
-    ("sqlcmd sqsh ipmitool zip unzip mosquitto_pub mosquitto_sub gobuster", _Option("-P")),
+    ("sqlcmd sqsh ipmitool zip unzip mosquitto_pub mosquitto_sub gobuster agent-auth", _Option("-P")),
     ("ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd", _letter("w")),
-    ("snmpwalk snmpget snmpset snmpbulkwalk snmpbulkget", _Option("-[AX]")),
+    ("snmpwalk snmpget snmpset snmpbulkwalk snmpbulkget", _Option("-[AXc]")),
     ("ssh-keygen", _Option("-[NP]")),
     ("keytool", _Option(r"-(?:src|dest)?(?:store|key)pass\Z")),
     ("openssl", _Option(r"-[kK]\Z")),
     ("sqlplus", _Option(r"\w++/", is_attached=True)),
-    ("redis-cli", _letter("a")),
+    ("redis-cli redis-benchmark valkey-cli", _letter("a")),
     ("redis-cli", _Option(r"(?i:auth)\Z")),
     ("plink pscp psftp putty", _Option(r"-pw\Z")),
     ("smbclient rpcclient smbget smbcacls winexe", _SAMBA_LOGIN),
@@ -165,7 +167,10 @@ _RULES: list[tuple[str, _Rule]] = [
     ("wpa_passphrase", _operand(2)),
     ("rabbitmqctl", _operand(2, after="add_user|change_password")),
     ("net", _net),
-    ("schtasks", _Option(r"(?i)/r?p\Z", "(?![/*])")),
+    (
+        "schtasks tasklist taskkill systeminfo driverquery getmac eventcreate",
+        _Option(r"(?i)/r?p\Z", "(?![/*])"),
+    ),
     ("convertto-securestring", _operand(1)),
     (_IMPACKET, _domain_login),
     (_IMPACKET, _Option(r"-hashes\Z|-aesKey\Z")),

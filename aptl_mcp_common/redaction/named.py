@@ -11,7 +11,7 @@ _HINTS = r"pass|pw|secret|token|credential|cookie|auth|jwt|key|bearer|identified
 HINT = re.compile(_HINTS)
 """Matches within each name that this module looks for, in lower case."""
 _BEFORE_A_SEPARATOR = r"""[\w\]"'\\+-]{0,100}+\s*+[=:]"""
-_BEFORE_A_WORD = r"(?:w(?:or)?d|phrase|[ds\d]|_\w{1,30}+)?[^\S\n]++[^\s;&|<>]"
+_BEFORE_A_WORD = r"(?:w(?:or)?d\d?|phrase|[ds\d]|_\w{1,30}+)?[^\S\n]++[^\s;&|<>]"
 NAME_IN_USE = re.compile(f"(?:{_HINTS})(?:{_BEFORE_A_SEPARATOR}|{_BEFORE_A_WORD})")
 """Matches each text, in lower case, in which such a name may be followed by a value."""
 

@@ -11,14 +11,15 @@ _USER = re.compile(r"[\w.%@+!~$\\-]*+:")
 _TOKEN = re.compile(r"[\w.%+=~-]++(?=(?::(?:x-oauth-basic)?)?@)")
 _TAKES_A_TOKEN = ("http", "https", "redis", "rediss", "nats", "ws", "wss")
 _MIN_TOKEN_LENGTH = 20  # with other schemes, a shorter one is a user's name
-_PORT = re.compile(r"\d{1,5}[/?,]")
+_PORT = re.compile(r"(?:\d{1,4}|[0-5]\d{4}|6[0-5]\d{3})[/?,]")
 _AT_A_HOST = re.compile(r"@(?!sha256:)(?=[\w\[$\0/])")
 # What stands between two `@` if the first one ended the password, and the second is in the path or the query.
 _HOST_AND_PATH = re.compile(
-    r"(?:[\w-]++(?>(?:[.:][\w-]++)+)|localhost|\[[\w:.]++\])[/?#,].*|.*/|[^=]*[/?][^=]*=.*"
+    r"(?:[\w-]++(?>(?:[.:][\w-]++)+)|localhost|\[[\w:.]++\])[/?,].*|.*/|[^=]*[/?][^=]*=.*"
 )
 _VARIABLE = re.compile(r"\$[A-Za-z_]")
-_OPERATORS = re.compile(r"[;&|]++")
+_BETWEEN_OPERATORS = re.compile(r"[^;&|]++")
+_AFTER_A_LONE_AMPERSAND = re.compile(r"(?<=[^;&|]&)")
 
 
 def url_credentials(word: str) -> Iterator[Span]:
@@ -29,14 +30,16 @@ def url_credentials(word: str) -> Iterator[Span]:
 def unquoted_url_credentials(text: str) -> Iterator[Span]:
     """Do the same for a text in which a password is not quoted, so that the shell would split it.
 
-    What stands between two operators stays, since it would run as a command.
+    If it has several operators, they stay, as a sign that what stands between them ran as a command. That
+    command stays too, unless it follows a lone `&`, which is far more often part of a password.
     """
     for start, end in filter(None, map(_credential, _UNQUOTED_URL.finditer(text))):
         if _VARIABLE.match(text, start):
             continue
-        operators = list(_OPERATORS.finditer(text, start, end))
-        if len(operators) > 1:
-            yield from ((start, operators[0].start()), (operators[-1].end(), end))
+        pieces = [piece.span() for piece in _BETWEEN_OPERATORS.finditer(text, start, end)]
+        if len(pieces) > 2:
+            middle = (piece for piece in pieces[1:-1] if _AFTER_A_LONE_AMPERSAND.match(text, piece[0]))
+            yield from (pieces[0], *middle, pieces[-1])
         else:
             yield start, end
 
