@@ -19,6 +19,8 @@ from .chain import chained, new_chain
 
 MAX_FILE_BYTES = 32 * 2**20
 SYNC_SECONDS = 1.0
+MAX_DISORDER_SECONDS = 1.0
+"""How much earlier a call may have ended than any line above it in its file is dated."""
 _MAX_FINAL_SYNC_SECONDS = 0.2
 _PROBE_BYTES = 4096
 """A whole block, since a full disk still takes the few bytes that fit in the file's last block."""
@@ -64,14 +66,22 @@ class RecordFiles:
         self._files_opened = 0
         self._path = Path()
         self._size = 0
+        self._latest = 0.0
         self._failed_bytes = 0
         """The size of the last write, if it failed."""
 
-    def append(self, line: bytes) -> None:
-        """Append a line of JSON to the chain. Raise `OSError` unless the whole line is written."""
+    def append(self, line: bytes, moment: float = 0, *, has_ended: bool = False) -> None:
+        """Append a line of JSON to the chain. Raise `OSError` unless the whole line is written.
+
+        `moment` is when its call began, or else when it ended. After a step of the clock a new file begins,
+        so that each file is in order, and a search from its end can stop early.
+        """
+        if has_ended and moment < self._latest - MAX_DISORDER_SECONDS:
+            self._close_file()
+            self._latest = 0
         data, link = chained(line, self._last_link)
         self._write(data)
-        self._last_link = link
+        self._last_link, self._latest = link, max(self._latest, moment)
         if not self._sync or self._sync.has_begun:
             self._sync = _SyncThread(self._path)
 

@@ -2,18 +2,19 @@
 
 import heapq
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from .files import CHAINED_FILE_NAME, MAX_DISORDER_SECONDS
 from .reading import Filter, Line, LineParser, ParsedLine, lines_from_end, reading_errors, record_files
 
 Position = tuple[datetime, str]
 """When a call began, and its id. Calls are ordered by this."""
 
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
-_WRITE_DELAY = timedelta(seconds=1)
-"""How long after a call's end its line may be written."""
+_WRITE_DELAY = timedelta(seconds=MAX_DISORDER_SECONDS)
 _LINES_BETWEEN_CHECKS = 1000
 _TIME = re.compile(rb'"time":"([-0-9]{10}T[:0-9]{8})\.\d{6}Z"')
 _WRITTEN_AS_IT_IS = re.compile(r"[A-Za-z0-9_.:/@ -]+")
@@ -37,8 +38,7 @@ class Search:
 def latest_calls(folder: Path, search: Search) -> list[Line]:
     """Return the last line of each of the latest calls that match, newest first."""
     finder = _Finder(search)
-    # A call's later line counts, so the file that was written last is read first.
-    for path in sorted(record_files(folder), key=_last_written, reverse=True):
+    for path in _newest_first(folder):
         with reading_errors(path):
             finder.read(path)
     return [line for _, line in sorted(finder.found, reverse=True)]
@@ -114,6 +114,16 @@ def recording_of(line: Line) -> tuple[str | None, float]:
         case {"file": str(name), "seconds": int(seconds) | float(seconds)}:
             return name, seconds
     return None, 0
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    """Order the files so that a call's last line is read first. In a chain, that is not left to the clock."""
+    chains = defaultdict(list)
+    for path in sorted(record_files(folder), reverse=True):
+        name = CHAINED_FILE_NAME.fullmatch(path.name)
+        chains[name["chain"] if name else path.name].append(path)
+    ordered = sorted(chains.values(), key=lambda paths: _last_written(paths[0]), reverse=True)
+    return [path for paths in ordered for path in paths]
 
 
 def _last_written(path: Path) -> datetime:

@@ -206,7 +206,7 @@ class Recorder:
         ended = call.began_ns / 10**9 + (call.duration or 0)
         call.after_stop = call.after_stop or self._stops.later_than(ended)
         line = call.line()
-        self._files.append(line)
+        self._files.append(line, ended, has_ended=call.duration is not None)
         self._last_write_error = None
         call.is_written = True
         for listener in self.listeners:
