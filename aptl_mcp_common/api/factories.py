@@ -1,7 +1,7 @@
 """Loads the Python tools and handlers that a config names."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module, util
@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import ConfigError, suggestion
 from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext, Reply, Tool, with_facts_from_reply
-from ..util.large_replies import redact_any_size
+from ..util.large_replies import UNWRITABLE, in_place_of, redact_any_size
 from .client import ServerClient
 from .handlers import Handler
 from .services import Services
@@ -69,6 +69,11 @@ def _import_file(path: str) -> ModuleType:
 def _with_redacted_reply(secrets: Secrets, tool: Tool) -> Tool:
     async def run(arguments: Any, context: CallContext) -> Reply:
         reply = await tool.handler(arguments, context)
-        return await redact_any_size(secrets, dict(reply), context.reply_limit)
+        try:
+            return await redact_any_size(secrets, dict(reply), context.reply_limit)
+        except UNWRITABLE as error:
+            if tool.read_only:
+                raise
+            return in_place_of(reply if isinstance(reply, Mapping) else {}, error)
 
     return replace(tool, handler=run)

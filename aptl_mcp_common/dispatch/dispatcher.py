@@ -16,7 +16,7 @@ from ..record.recorder import Recorder
 from ..redaction.secrets import REDACTED, Secrets, redact
 from ..tool import CallContext, CallFacts, LaterEnd, Progress, Reply, ignore_progress
 from ..util.budgets import current_caller
-from ..util.large_replies import render_any_size
+from ..util.large_replies import UNWRITABLE, in_place_of, render_any_size
 from ..util.logs import log_fault
 from ..util.replies import DEFAULT_REPLY_LIMIT, render
 from .callers import Caller, LastCall
@@ -270,12 +270,10 @@ async def _run_handler(entry: Entry, arguments: Any, context: CallContext, calle
         reply: Reply = {"success": True, **await entry.tool.handler(arguments, context)}
         try:
             text = await render_any_size(reply, context.reply_limit)
-        except _UNWRITABLE as error:
+        except UNWRITABLE as error:
             if entry.tool.read_only:
                 raise
-            # If the call were reported as failed, its caller would do the work again.
-            note = f"The tool ran to its end, but its reply cannot be sent: {redact(str(error))}"
-            text = render({"success": bool(reply["success"]), "notes": [note]}, context.reply_limit)
+            text = render(in_place_of(reply, error), context.reply_limit)
         answer = Answer(bool(reply["success"]), text, entry.tool.structured)
         return _Result("ok" if answer.success else "failed", answer, reply.get("error"))
     return _WITHDRAWN  # reached only if `Dispatcher.withdraw` cancelled the scope
@@ -314,13 +312,11 @@ def _failure(outcome: Outcome, message: str, limit: int) -> _Result:
 async def _detailed_failure(outcome: Outcome, error: ToolError, limit: int) -> _Result:
     try:
         text = await render_any_size({"success": False, "error": str(error), **error.details}, limit)
-    except _UNWRITABLE as cause:
+    except UNWRITABLE as cause:
         return _failure(outcome, f"{error} Its details failed unexpectedly: {redact(str(cause))}", limit)
     return _Result(outcome, Answer(False, text), str(error))
 
 
-_UNWRITABLE = (ValueError, TypeError, RecursionError, TimeoutError, ToolError)
-"""What writing a reply as JSON can raise."""
 _ACCESS_CHANGED = "The call was interrupted: your access has changed, or the server is stopping."
 _CANCELLED = _failure("cancelled", "The call was cancelled.", DEFAULT_REPLY_LIMIT)
 _CANCELLED_BEFORE_RUNNING = _failure("refused", "The call was cancelled before it ran.", DEFAULT_REPLY_LIMIT)

@@ -7,12 +7,21 @@ from typing import Any, TypeVarTuple
 import pydantic_core
 
 from ..errors import ToolError
-from ..redaction.secrets import Secrets
+from ..redaction.secrets import Secrets, redact
 from .replies import render, reply_json
 from .sizes import is_within
 from .workers import run_in_worker
 
 Arguments = TypeVarTuple("Arguments")
+
+UNWRITABLE = (ValueError, TypeError, RecursionError, TimeoutError, ToolError)
+"""What writing a reply as JSON can raise."""
+
+
+def in_place_of(reply: Mapping[str, Any], error: Exception) -> dict[str, Any]:
+    """Return what to send if a reply cannot be written. After a failure, the caller would repeat the work."""
+    note = f"The tool ran to its end, but its reply cannot be sent: {redact(str(error))}"
+    return {"success": bool(reply.get("success", True)), "notes": [note]}
 
 
 def is_small(reply: Mapping[str, Any]) -> bool:

@@ -70,6 +70,21 @@ def test_a_factory_that_cannot_be_used_is_named(reference, complaint):
         create_mcp_server(config_with(api={"baseUrl": "https://lab.invalid"}, tools=[reference]))
 
 
+@pytest.mark.parametrize("reply", ["{'by_pair': {(1, 2): 3}}", "None"])
+async def test_a_python_tool_that_did_its_work_succeeds_though_its_reply_cannot_be_sent(reply):
+    Path("odd.py").write_text(
+        "from aptl_mcp_common import Tool\n"
+        f"async def run(arguments, context): return {reply}\n"
+        "def make(client): return [Tool('change', 'Change it.', run)]\n"
+    )
+    Path("odd.json").write_text(
+        json.dumps(config_with(api={"baseUrl": "https://a.invalid"}, tools=["odd.py:make"]))
+    )
+
+    async with agent_for("odd.json") as agent:
+        assert (await agent.ok("change"))["notes"][0].startswith("The tool ran to its end")
+
+
 async def test_the_library_example_runs_without_the_sdk(tickets):
     tickets.answer = {"matches": 2}
     script = examples("http.md", "python")[0] + "\nimport sys; assert 'mcp' not in sys.modules"
