@@ -1,4 +1,4 @@
-"""Finds the faults that OpenSearch and Wazuh's manager report in their own ways, whatever the config says.
+"""Finds the faults that OpenSearch, Wazuh's manager, MISP and Shuffle report inside a 2xx response.
 
 Each service is known by the keys of its response, so that a lab's own config needs no rule for them.
 """
@@ -16,6 +16,7 @@ _NO_RESTART = (
     "response is disabled in the manager's ossec.conf or that daemon has stopped. The operator restarts it "
     "with `/var/ossec/bin/wazuh-control restart`, and sets <disabled>no</disabled> in <active-response>."
 )
+_KEYS_OF_SHUFFLES_REFUSAL = {"reason", "details"}
 _MANAGER_ADVICE = {
     1017: "If the manager is restarting, which takes up to 90 seconds, try again after that. If this lasts, "
     "the operator should read /var/ossec/logs/ossec.log.",
@@ -26,12 +27,21 @@ _MANAGER_ADVICE = {
 
 
 def failure_in(data: Any) -> list[Any]:
-    """Return the reasons why Wazuh's manager did nothing of what was asked, if that is what it says."""
+    """Return the reasons why a service did nothing of what was asked, if that is what it says."""
+    match data:
+        # With any other key, this could be a record of something else that failed, such as a job.
+        case {"success": False, **others} if others.keys() <= _KEYS_OF_SHUFFLES_REFUSAL:
+            return [others.get("reason")]
+        case {"saved": False, "errors": errors}:
+            return [data.get("message"), errors]
     return _manager_reasons(data, outcome=1)
 
 
 def gaps_in(data: Any) -> list[Any]:
     """Return the reasons why a response holds only part of what was asked for."""
+    match data:
+        case {"Attribute": dict() | list(), "errors": errors} if errors:
+            return ["MISP did not save some of the attributes:", errors]
     return [*gaps_in_search(data), *_manager_reasons(data, outcome=2)]
 
 

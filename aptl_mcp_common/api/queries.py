@@ -1,7 +1,9 @@
 """Turns one query into a tool."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -12,6 +14,7 @@ from ..tool import CallContext, Reply, Tool
 from ..util.workers import run_in_worker
 from ..validation.arguments import seconds_to_check, too_slow_to_check
 from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
+from .closed_indices import ONLY_OPEN, WITH_CLOSED, closed_index_in, closed_index_warning
 from .factories import handler_from
 from .handlers import HandledCall
 from .paging import Page, paging_arguments
@@ -110,13 +113,8 @@ class QueryTool:
         if body_keys and isinstance(body, dict):
             removed = {key for key, value in body_keys.items() if value is None}
             body = {key: value for key, value in {**body, **body_keys}.items() if key not in removed}
-        request = service.build(
-            query.method,
-            path,
-            params=params,
-            body=body,
-            headers=payload.headers,
-            read_only=query.read_only,
+        build = partial(
+            service.build, query.method, path, body=body, headers=payload.headers, read_only=query.read_only
         )
         query_reply = QueryReply(
             query=query,
@@ -128,7 +126,15 @@ class QueryTool:
             limit=context.reply_limit,
         )
         hide = [*self._endpoint.hide, *query.hide]
-        return await service.fetch_reply(request, hide, query_reply.make, context.reply_limit)
+        try:
+            return await service.fetch_reply(
+                build(params=params), hide, query_reply.make, context.reply_limit
+            )
+        except ToolError as error:
+            if not ((closed := closed_index_in(error)) and WITH_CLOSED.items() <= params.items()):
+                raise
+        make = replace(query_reply, known_gap=closed_index_warning(closed)).make
+        return await service.fetch_reply(build(params=params | ONLY_OPEN), hide, make, context.reply_limit)
 
     async def _prepare(self, arguments: Mapping[str, Any]) -> "_Prepared":
         if self._builder.is_quick(arguments):

@@ -28,8 +28,18 @@ class QueryReply:
     call: QueryCall
     page: Page | None
     limit: int
+    known_gap: str = ""
+    """Why the response lacks some results, if it does not say so itself."""
 
     def make(self, response: Response) -> Reply:
+        try:
+            return self._reply(response)
+        except ToolError as error:
+            if self.known_gap:  # an error such as "not found" may be due to it
+                error.args = (f"{self.known_gap} {error}",)
+            raise
+
+    def _reply(self, response: Response) -> Reply:
         query = self.query
         is_shaped = bool(query.shape or self.page) and not self.call.is_raw
         head = {
@@ -37,6 +47,8 @@ class QueryReply:
             "method": query.method,
             **apply_error_rules([query, self.endpoint], self.call.values, response, is_shaped=is_shaped),
         }
+        if self.known_gap:
+            head = dict(with_warning(head, self.known_gap))
         if not is_shaped:
             return head | {"data": _unshaped_data(self.secrets, response, query.response_type)}
         return self._shaped(head, response)
@@ -63,16 +75,16 @@ class QueryReply:
     def _with_names_checked(
         self, head: dict[str, Any], data: Any, evaluator: ShapeEvaluator
     ) -> dict[str, Any]:
-        """Refuse a result that a misspelt name has left empty, and warn if one has cost it a column."""
+        """Refuse a result that a misspelt name has left empty, or without a column."""
         query = self.query
         # A service that counts no matches may leave out its empty list.
         if not query.shape or (self.page and self.page.total(evaluator) == 0):
             return head
         if not (misspelling := evaluator.misspelling_in(query.shape, data)):
             return head
-        message = self.secrets.redact(misspelling.message)
+        message = self.secrets.redact(misspelling)
         # A request that may have changed something has succeeded, whatever becomes of its reply.
-        if misspelling.loses_all and (query.read_only or query.paging or query.method == "GET"):
+        if query.read_only or query.paging or query.method == "GET":
             raise ToolError(message)
         return dict(with_warning(head, message))
 

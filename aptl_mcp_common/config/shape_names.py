@@ -2,21 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..errors import suggestion
 from .expressions import Evaluator, parse
 
 _MAX_KEYS_COMPARED = 500
 _SHORTEST_NAME_COMPARED = 4  # shorter names, such as id and ip, are one letter apart by chance
-
-
-class Misspelling(NamedTuple):
-    """A name that the shape reads, and that nothing in the response has."""
-
-    message: str
-    loses_all: bool
-    """Whether the shape gave nothing at all, rather than only lacking a column."""
 
 
 class ShapeEvaluator(Evaluator):
@@ -38,7 +30,7 @@ class ShapeEvaluator(Evaluator):
                 self._lacking[id(node)] = value
         return super().visit(node, value)
 
-    def misspelling_in(self, shape: str, result: Any) -> Misspelling | None:
+    def misspelling_in(self, shape: str, result: Any) -> str | None:
         """Describe a name that explains why `result`, which this evaluator made of `shape`, lacks data."""
         fields, is_hollow = _fields_of(shape), _is_hollow(result)
         named = {node["value"] for node, _ in fields}
@@ -51,10 +43,9 @@ class ShapeEvaluator(Evaluator):
             slips = [key for key in keys if key not in named and _is_one_slip_from(name, key)]
             if slips or (is_hollow and role == "picked"):
                 hint = f" Did you mean {slips[0]}?" if slips else _hint(name, keys)
-                return Misspelling(
+                return (
                     f"The config's shape reads the field {name}, which is not there in the response.{hint} "
-                    f"The operator corrects the shape, or writes {name} || `null` if it may be absent.",
-                    is_hollow,
+                    f"The operator corrects the shape, or writes {name} || `null` if it may be absent."
                 )
         return None
 

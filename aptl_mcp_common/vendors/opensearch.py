@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..api.closed_indices import WITH_CLOSED, closed_index_in, closed_index_warning
 from ..api.error_rules import with_warning
 from ..api.handlers import HandledCall
 from ..api.known_faults import gaps_in_search
@@ -45,13 +46,15 @@ async def with_fields_checked(call: HandledCall) -> Reply:
 
 
 async def with_shards_checked(call: HandledCall) -> Reply:
-    """List fields, and warn of shards that do not answer, since OpenSearch silently leaves theirs out."""
+    """List fields, and warn of closed indices and missing shards, which OpenSearch silently leaves out."""
     reply = await call.send()
-    index = {"index": call.arguments["index"]}
-    found = await call.read(
-        "POST", "/{index}/_search", params=index, body={"size": 0, "track_total_hits": False}
-    )
-    gaps = " ".join(gaps_in_search(found))
+    params, body = {"index": call.arguments["index"], **WITH_CLOSED}, {"size": 0, "track_total_hits": False}
+    try:
+        gaps = " ".join(gaps_in_search(await call.read("POST", "/{index}/_search", params=params, body=body)))
+    except ToolError as error:
+        if not (closed := closed_index_in(error)):
+            raise
+        gaps = closed_index_warning(closed)
     return with_warning(reply, call.redact(f"{gaps.rstrip('.:')}.")) if gaps else reply
 
 

@@ -52,19 +52,18 @@ TICKETS = {"items": [{"id": 1, "title": "A", "state": "open", "owner": None}, {"
         ("itmes[*].{id: id}", "Did you mean items?"),
         ("items[*].stat", "Did you mean state?"),
         ("items[?State == 'open']", "Did you mean state?"),
+        ("items[*].{id: id, state: sttae}", "Did you mean state?"),
         ("{id: id}", "The fields there are items."),
     ],
 )
 @pytest.mark.parametrize("paging", [{}, {"paging": {}}])
-async def test_a_shape_that_a_wrong_name_leaves_empty_is_an_error(shape, hint, paging):
+async def test_a_shape_that_a_wrong_name_leaves_without_data_is_an_error(shape, hint, paging):
     assert hint in (await reply_to(TICKETS, shape=shape, **paging))["error"]
 
 
-async def test_a_wrong_name_is_a_warning_if_it_costs_a_column_or_the_request_wrote_something():
-    column = await reply_to(TICKETS, shape="items[*].{id: id, state: sttae}")
+async def test_a_wrong_name_is_a_warning_if_the_request_wrote_something():
     written = await reply_to(TICKETS, shape="itmes", method="POST")
 
-    assert (column["data"], "Did you mean state?" in column["warning"]) == ([{"id": 1}, {"id": 2}], True)
     assert (written["success"], "Did you mean items?" in written["warning"]) == (True, True)
 
 
@@ -89,9 +88,14 @@ async def test_a_field_that_may_well_be_absent_is_no_mistake(shape):
         ({"result": "created", "_shards": {"total": 2, "successful": 1}}, "partial", None),
         (refused(1113, "XML syntax error"), "error", "XML syntax error"),
         (refused(1701, "No such agent") | {"error": 2}, "warning", "No such agent"),
+        ({"success": False, "reason": "Workflow is invalid"}, "error", "Workflow is invalid"),
+        ({"success": False}, "error", "No reason was given"),
+        ({"success": False, "job": 7}, "error", None),
+        ({"saved": False, "errors": "Invalid Tag."}, "error", "Invalid Tag"),
+        ({"Attribute": [{"id": "1"}], "errors": {"attribute_1": ["Bad value"]}}, "warning", "Bad value"),
     ],
 )
-async def test_the_faults_of_opensearch_and_wazuh_need_no_rule(answer, key, reason):
+async def test_the_faults_of_known_services_need_no_rule(answer, key, reason):
     async with api_agent(answer) as (agent, _):
         replies = [await agent.call("api_call", endpoint="/"), await reply_to(answer)]
 

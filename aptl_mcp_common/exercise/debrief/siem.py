@@ -6,6 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from ...api.closed_indices import (
+    ONLY_OPEN,
+    WITH_CLOSED,
+    closed_during,
+    closed_index_in,
+    closed_index_warning,
+)
 from ...api.known_faults import gaps_in_search
 from ...api.services import Services
 from ...config.models import Config
@@ -18,6 +25,8 @@ PAGE_SIZE = 2000
 _SEARCH_URL = re.compile(r"(?P<origin>.*)/(?P<index>[^/]+)/_search")
 _DEFAULT_INDICES = {"alerts": "wazuh-alerts-4.x-*", "archives": "wazuh-archives-4.x-*"}
 _FORBIDDEN = 403
+
+_Period = tuple[float, float]
 
 
 class Siem:
@@ -40,7 +49,7 @@ class Siem:
     def events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
         status.is_live = True
         try:
-            yield from self._search("alerts", {"filter": _period(since, until)}, status)
+            yield from self._search("alerts", (since, until), {}, status)
         except ToolError as error:
             status.failures.append(f"The search for alerts failed. {error}")
 
@@ -49,16 +58,18 @@ class Siem:
             return
         alerts = {"range": {"rule.level": {"gte": MIN_ALERT_LEVEL}}}
         try:
-            yield from self._search("archives", {"filter": _period(since, until), "must_not": alerts}, status)
+            yield from self._search("archives", (since, until), {"must_not": alerts}, status)
         except ToolError as error:
             if error.details.get("status") == _FORBIDDEN:
                 status.notes.append("This account may not read the archives, so a miss may have been logged.")
             else:
                 status.failures.append(f"The search of the archives failed. {error}")
 
-    def _search(self, kind: str, conditions: dict[str, Any], status: SourceStatus) -> Iterator[Event]:
+    def _search(
+        self, kind: str, period: _Period, conditions: dict[str, Any], status: SourceStatus
+    ) -> Iterator[Event]:
         unreadable = 0
-        for hit in self._hits(kind, conditions, status):
+        for hit in self._hits(kind, period, conditions, status):
             try:
                 yield parse_event(hit, "", f"Suricata {self.name}")
             except ValueError:
@@ -66,19 +77,29 @@ class Siem:
         if unreadable:
             status.failures.append(f"{unreadable:,} documents are neither Wazuh's nor Suricata's.")
 
-    def _hits(self, kind: str, conditions: dict[str, Any], status: SourceStatus) -> Iterator[Any]:
+    def _hits(
+        self, kind: str, period: _Period, conditions: dict[str, Any], status: SourceStatus
+    ) -> Iterator[Any]:
         body: dict[str, Any] = {
-            "query": {"bool": conditions},
+            "query": {"bool": {"filter": _within(*period), **conditions}},
             "size": PAGE_SIZE,
             "sort": [{"@timestamp": {"order": "asc", "unmapped_type": "date"}}, {"_id": "asc"}],
             "track_total_hits": True,
         }
         services, expected, received = Services(self._config), None, 0
+        query, params = self._query_for(kind), WITH_CLOSED
         with asyncio.Runner() as runner:
             try:
                 while True:
-                    page = runner.run(_fetch_page(services, self._query_for(kind), body))
-                    if page["_shards"].get("total") == 0:
+                    try:
+                        page = runner.run(_fetch_page(services, query, params, body))
+                    except ToolError as error:
+                        if not (closed := closed_index_in(error)) or params is ONLY_OPEN:
+                            raise
+                        status.failures += runner.run(_gaps_from_closed(services, query, closed, period))
+                        params = ONLY_OPEN
+                        continue
+                    if page["_shards"].get("total") == 0 and not status.failures:
                         if kind == "alerts":
                             raise ToolError("No index of alerts exists.")
                         status.notes.append("It keeps no archives, so what was only logged is not known.")
@@ -109,12 +130,25 @@ class Siem:
         return query.model_copy(update={"url": f"{url['origin']}/{index}/_search"})
 
 
-async def _fetch_page(services: Services, query: Query, body: dict[str, Any]) -> Any:
+async def _gaps_from_closed(services: Services, query: Query, first: str, period: _Period) -> list[str]:
+    """Return a warning if a closed index may have records of the period. `first` is known to be closed."""
+    service, _, path = services.locate(query)
+    base, pattern, _ = path.rsplit("/", 2)
+    closed = [first]
+    with suppress(ToolError):  # this account may not list them
+        found = await service.request(
+            "GET", f"{base}/_resolve/index/{pattern}", params=WITH_CLOSED, read_only=True
+        )
+        closed = list(closed_during(found.data, *period))
+    return [services.secrets.redact(closed_index_warning(name)) for name in closed[:1]]
+
+
+async def _fetch_page(services: Services, query: Query, params: dict[str, str], body: dict[str, Any]) -> Any:
     """Return one complete page. If it is over the size limit, `body` is changed to ask for smaller ones."""
     service, _, path = services.locate(query)
     while True:
         try:
-            page = (await service.request("POST", path, body=body, read_only=True)).data
+            page = (await service.request("POST", path, params=params, body=body, read_only=True)).data
         except ResponseTooLargeError:
             if body["size"] == 1:
                 raise
@@ -125,7 +159,7 @@ async def _fetch_page(services: Services, query: Query, body: dict[str, Any]) ->
         return page
 
 
-def _period(since: float, until: float) -> dict[str, Any]:
+def _within(since: float, until: float) -> dict[str, Any]:
     bounds = {"gte": int(since * 1000), "lte": int(until * 1000), "format": "epoch_millis"}
     return {"range": {"@timestamp": bounds}}
 
