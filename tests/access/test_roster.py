@@ -84,6 +84,18 @@ EXPORTS = {
     "#1,#za,Ames,Zoë,#\n#2,#so,O'Brien,Seán,#\n",
     "Canvas": "Student,ID,SIS User ID,SIS Login ID,Section,Quiz (1),Quiz (1)\n,,,,,Manual Posting\n"
     '    Points Possible,,,,,10\n"Ames, Zoë",1,,za,A,9\n"O\'Brien, Seán",2,,so,A\n"Student, Test",3,,9f,A\n',
+    "Canvas with split names": "LastName,FirstName,ID,SIS Login ID,Section,Quiz (1)\n,,,,,Manual Posting\n"
+    "    Points Possible,,,,,10\nAmes,Zoë,1,za,A,9\nO'Brien,Seán,2,so,A\nStudent,Test,3,9f,A\n",
+    "Google Classroom": "Last Name,First Name,Email Address,Quiz\nDate,,,9/12/2026\nPoints,,,10\n"
+    "Ames,Zoë,za@x.test,9\nO'Brien,Seán,so@x.test,\n",
+    "Moodle's quiz report": "Surname,First name,Email address,Grade/2.00\n"
+    "Ames,Zoë,za@x.test,2\nO'Brien,Seán,so@x.test,1\nOverall average,,,1.5\n",
+    "Moodle in German": "Vorname,Nachname,E-Mail-Adresse\nZoë,Ames,za@x.test\nSeán,O'Brien,so@x.test\n",
+    "Moodle in Spanish": 'Nombre,Apellido(s),"Dirección de correo"\nZoë,Ames,za@x.test\nSeán,O\'Brien,\n',
+    "Blackboard with a preview": "Last Name,First Name,Username\nAmes,Zoë,za\nO'Brien,Seán,so\n"
+    "Roth_PreviewUser,Jan,jr_previewuser\n",
+    "Brightspace with a column added": "Username,Last Name,First Name,End-of-Line Indicator,RED_SSH_PORT\n"
+    "#za,Ames,Zoë,#,2101\n#so,O'Brien,Seán,#,2102\n",
 }
 
 
@@ -133,15 +145,24 @@ def test_flags_fill_what_the_rows_leave_empty():
     assert Path("handouts/a/codex.toml").exists()
 
 
-def test_a_student_without_a_value_is_reported(caplog):
-    imported(table() + "red-2,red,,\n")
+def test_an_empty_cell_is_filled_by_a_flag_or_an_env_file_for_the_students_who_need_it():
+    saved(b"RED_SSH_PORT=2102\n", "own.env")
+    imported(table() + "red-2,red,,\n", "--set", "RED_SSH_PORT=22")
+    imported("name,servers,RED_SSH_PORT,env_file\nred-3,red,,own.env\nblue-2,wazuh,,\n")
 
-    assert [record.getMessage()[:25] for record in caplog.records] == ["red-2 has no RED_SSH_PORT"]
+    assert {name: one["values"] for name, one in rights().items() if "values" in one} == {
+        "red-1": {"RED_SSH_PORT": "2101"},
+        "red-2": {"RED_SSH_PORT": "22"},
+    }
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
+        (table() + "red-2,red,,\n", "line 4: red-2 has no RED_SSH_PORT"),
+        ("name,servers,OWN_HOST\na,*,a.test\nb,*,\n", "line 3: b has no OWN_HOST"),
+        ("name,servers,env_file\na,red,own.env\nb,red,\n", "line 3: b has no env_file"),
+        ("name,role\nann,student,late\nbob,student\n", "line 2: it has more cells"),
         (table() + "???,red,,\n", "line 4: it has no name"),
         ('name,servers,notes\na,red,"late\nb,red,\n', "line 2: a quote is never closed"),
         ('name,servers\n"Al,red\nBo",red\n', "line 2: its name has a line break"),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...access.file import editing, insert_caller
 from ...access.grants import RESERVED_NAMES, new_token
@@ -18,15 +18,26 @@ from ...util.logs import logger
 from ...util.text import printable
 from ..client_config.entries import shared_lab_entry
 from ..client_config.formats import FORMATS
-from .rights import VARIABLE_NAME, RightsReader
-from .roster import Roster, Row, column_key, read_roster
+from .rights import VARIABLE_NAME, RightsReader, assignment, split_at_commas
+from .roster import LISTS, SETTINGS, SWITCHES, Roster, Row, column_key, read_roster
 from .students import STUDENT_COLUMNS, Student, caller_names, student_of
 
-_LISTS = ("servers", "tools", "approve")
-_SWITCHES = ("read_only", "instructor")
-_COLUMNS = (*_LISTS, *_SWITCHES, "expires", "env_file")
 _MAX_NAMED = 10
 _TRUTH = dict.fromkeys(["yes", "y", "true", "x", "1"], True) | dict.fromkeys(["no", "n", "false", "0"], False)
+
+
+class _Applicant(NamedTuple):
+    """A row, with the caller's name and the flags that it stands for."""
+
+    row: Row
+    name: str
+    flags: dict[str, Any]
+    variables: set[str] | None
+    """Those that its servers use, or `None` if a config is not at hand."""
+
+    def shares_a_server_with(self, other: "_Applicant") -> bool:
+        own, others = (set(split_at_commas(one.flags["servers"])) for one in (self, other))
+        return bool(own & others or (own and others and "*" in own | others))
 
 
 def import_roster(
@@ -74,37 +85,61 @@ def _entries(
     path: Path, roster: Roster, names: list[str], reader: RightsReader, defaults: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
     """Return each caller's entry, or raise `UnusableFileError` with a problem for each faulty row."""
-    _refuse_repeated(path, [heading for heading in roster.headings if column_key(heading) in _COLUMNS])
-    rows, problems = [], []
+    _refuse_repeated(path, [heading for heading in roster.headings if column_key(heading) in SETTINGS])
+    applicants, problems = [], []
     for row, name in zip(roster.rows, names, strict=True):
         try:
             flags = _flags(row, name, defaults, path.parent)
-            rows.append((row, name, flags, reader.variables_of(flags["servers"])))
+            applicants.append(_Applicant(row, name, flags, reader.variables_of(flags["servers"])))
         except ConfigError as error:
             problems.append(Problem(str(path), str(error), line=row.line))
     if problems:
         raise UnusableFileError(problems)
-    columns = _variable_columns(path, roster.headings, [used for *_, used in rows])
+    columns = _variable_columns(path, roster.headings, [one.variables for one in applicants])
+    used_by_class = {variable for one in applicants for variable in one.variables or ()}
     entries, first_lines = {}, dict[str, int]()
-    for row, name, flags, used in rows:
+    for applicant in applicants:
+        row, name, flags, used = applicant
         try:
             # Names that differ only in case would share a folder on some systems.
             if (first_line := first_lines.setdefault(name.lower(), row.line)) != row.line:
-                raise ConfigError(
-                    f"{name} is also on line {first_line}. Tell them apart, by name or by email."
-                )
+                raise ConfigError(f"{name} is also on line {first_line}. Delete one row, or change its name.")
+            # In a class of both teams, a value of --set may be meant for the other team's servers.
+            for_others = set() if used is None else used_by_class - used
+            shared = [text for text in flags["values"] if assignment(text)[0] not in for_others]
             own = [f"{variable}={row.cells[key]}" for key, variable in columns.items() if key in row.cells]
-            entry = reader.changed(name, {"servers": []}, {**flags, "values": (*flags["values"], *own)})
+            entry = reader.changed(name, {"servers": []}, {**flags, "values": (*shared, *own)})
+            _refuse_empty_cells(applicant, applicants, columns, reader.values_of(entry))
+            entries[name] = entry
         except ConfigError as error:
             problems.append(Problem(str(path), str(error), line=row.line))
-            continue
-        entries[name] = entry
-        for variable in columns.values():
-            if used and variable in used and variable not in entry.get("values", {}):
-                logger.warning("%s has no %s in the roster, so it may use the shared one.", name, variable)
     if problems:
         raise UnusableFileError(problems)
     return entries
+
+
+def _refuse_empty_cells(
+    applicant: _Applicant, everyone: list[_Applicant], columns: Mapping[str, str], values: Mapping[str, str]
+) -> None:
+    """Raise `ConfigError` if an empty cell would leave a student on the shared target."""
+
+    def is_filled_for_a_peer(heading: str) -> bool:
+        return any(heading in other.row.cells and applicant.shares_a_server_with(other) for other in everyone)
+
+    name, used = applicant.name, applicant.variables
+    for heading, variable in columns.items():
+        if variable not in values and (is_filled_for_a_peer(heading) if used is None else variable in used):
+            raise ConfigError(
+                f"{name} has no {variable}, and would get the server's shared one. Fill in the cell, "
+                f"or give the value for all empty cells: --set {variable}=VALUE"
+            )
+    if not applicant.flags["env_file"] and any(
+        other.flags["env_file"] and applicant.shares_a_server_with(other) for other in everyone
+    ):
+        raise ConfigError(
+            f"{name} has no env_file, and would get the server's shared values. Fill in the cell, "
+            "or give the file for all empty cells: --env-file FILE"
+        )
 
 
 def _flags(row: Row, name: str, defaults: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -117,9 +152,9 @@ def _flags(row: Row, name: str, defaults: Mapping[str, Any], folder: Path) -> di
     if name in RESERVED_NAMES:
         raise ConfigError(f"the record uses the name {name} for callers outside the file. Choose another.")
     for key, cell in cells.items():
-        if key in _LISTS:
+        if key in LISTS:
             flags[key] = tuple(re.split(r"[\s,;]+", cell))
-        elif key in _SWITCHES:
+        elif key in SWITCHES:
             if cell.lower() not in _TRUTH:
                 raise ConfigError(f"{key} should be yes or no, not {cell[:100]!r}.")
             flags[key] = _TRUTH[cell.lower()]
@@ -148,13 +183,13 @@ def _variable_columns(path: Path, headings: list[str], used: list[set[str] | Non
     columns, ignored = {}, []
     for heading in headings:
         key = column_key(heading)
-        if key in _COLUMNS or key in STUDENT_COLUMNS:
+        if key in SETTINGS or key in STUDENT_COLUMNS:
             continue
         if key in known:
             columns[heading] = known[key]
         elif None in used and VARIABLE_NAME.fullmatch(heading) and heading.isupper():
             columns[heading] = heading  # a config that is not at hand may use it, and the server will check
-        elif close := get_close_matches(key[:100], [*_COLUMNS, *known], n=1, cutoff=0.8):
+        elif close := get_close_matches(key[:100], [*SETTINGS, *known], n=1, cutoff=0.8):
             # Ignoring a misspelt column would leave the whole class with other rights or one target.
             meant = known.get(close[0], close[0])
             message = f"{heading[:100]} is no column, and no variable of these servers. Did you mean {meant}?"

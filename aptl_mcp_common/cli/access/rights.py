@@ -54,7 +54,7 @@ class RightsReader:
         if "env_file" in given:
             changed["env_file"] = self._stored_path(given["env_file"]) if given["env_file"] else None
         if "values" in given:
-            values = {**entry.get("values", {}), **dict(map(_assignment, given["values"]))}
+            values = {**entry.get("values", {}), **dict(map(assignment, given["values"]))}
             changed["values"] = {variable: value for variable, value in values.items() if value}
         if given.keys() & {"servers", "values", "env_file"}:
             self._check_values(name, changed)
@@ -70,6 +70,12 @@ class RightsReader:
         return (
             {one for draft in drafts.values() for one in draft.variables} if names == drafts.keys() else None
         )
+
+    def values_of(self, entry: Mapping[str, Any]) -> dict[str, str]:
+        """Return a caller's own values, with those of its env file."""
+        env_file = entry.get("env_file")
+        path = env_file_path(env_file, self._access_file) if env_file else None
+        return own_values(entry.get("values", {}), path)
 
     def _drafts_at_hand(self, servers: Collection[str]) -> dict[str, Draft]:
         """Return the configs of those servers that are shipped, or that were given by their paths."""
@@ -117,8 +123,7 @@ class RightsReader:
 
     def _check_values(self, name: str, entry: Mapping[str, Any]) -> None:
         """Try the values on those of the caller's configs that are at hand. The server checks the others."""
-        plain, env_file = entry.get("values", {}), entry.get("env_file")
-        values = own_values(plain, env_file_path(env_file, self._access_file) if env_file else None)
+        plain, values = entry.get("values", {}), self.values_of(entry)
         if not values:
             return
         drafts = self._drafts_at_hand(entry["servers"])
@@ -174,7 +179,8 @@ def warn_of_typos(servers: Iterable[str]) -> None:
             logger.warning("%r is not a shipped server, so it must be a config's server.name.%s", name, guess)
 
 
-def _assignment(text: str) -> tuple[str, str]:
+def assignment(text: str) -> tuple[str, str]:
+    """Return the variable and the value of one `--set`."""
     name, equals, value = text.partition("=")
     if not (equals and VARIABLE_NAME.fullmatch(name.strip())):
         raise ConfigError("--set takes NAME=VALUE, such as RED_SSH_PORT=2101.")

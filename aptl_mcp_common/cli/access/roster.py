@@ -8,19 +8,27 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from anyascii import anyascii
+
 from ...config.files import read_text
 from ...errors import Problem, UnusableFileError
-from .students import NAMING_COLUMNS
+from .students import NAMING_COLUMNS, STUDENT_COLUMNS
 
 MAX_ROSTER_BYTES = 4 * 2**20
 MAX_LINE_LENGTH = 2**16
 MAX_ROWS = 1000
 MAX_COLUMNS = 2000
 MAX_LINES = 20_000
+LISTS = ("servers", "tools", "approve")
+SWITCHES = ("read_only", "instructor")
+SETTINGS = (*LISTS, *SWITCHES, "expires", "env_file")
+"""The columns that stand for the flags of `access add`."""
+
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADINGS = 100
-_CANVAS_HEADINGS = ["Student", "ID"]
-_CANVAS_NO_STUDENTS = ("", "points possible", "student, test", "test student")  # it adds these rows
+# Gradebooks add rows of their own. These are all that such a row has in the columns for names and logins.
+_GRADEBOOK_LABELS = {"points possible", "points", "date", "overall average", "group average", "class average"}
+_CANVAS_TEST_STUDENT = {"student", "test"}
 _SYNONYMS = {"caller": "name", "server": "servers", "tool": "tools", "readonly": "read_only"}
 
 
@@ -45,7 +53,7 @@ class Roster(NamedTuple):
 @cache
 def column_key(heading: str) -> str:
     """Return a heading in one spelling, so that `Read-only` and `read_only` are the same column."""
-    key = re.sub(r"[\s_-]+", "_", heading.lower())
+    key = re.sub(r"[\s_-]+", "_", anyascii(heading).lower())
     return _SYNONYMS.get(key, key)
 
 
@@ -60,9 +68,9 @@ def read_roster(path: Path) -> Roster:
     for number, one in enumerate(lines, 1):
         if len(one) > MAX_LINE_LENGTH:
             raise _unusable(path, f"it is longer than the limit of {MAX_LINE_LENGTH:,} characters.", number)
-    widths = {delimiter: _heading_count(lines, delimiter) for delimiter in _DELIMITERS}
-    delimiter = max(widths, key=widths.__getitem__)
-    if not widths[delimiter]:
+    known = {delimiter: _most_known_headings(lines, delimiter) for delimiter in _DELIMITERS}
+    delimiter = max(known, key=known.__getitem__)
+    if not known[delimiter]:
         raise _unusable(
             path,
             "no row has the heading name, or one such as First name, Student, Username or Email. "
@@ -71,41 +79,55 @@ def read_roster(path: Path) -> Roster:
     headings: list[str] = []
     rows = []
     for line, cells in _records(path, text, delimiter):
-        if not headings and _is_heading_row(cells) and len(cells) >= widths[delimiter]:
+        if cells == headings:  # they are repeated where two tables were joined
+            continue
+        if not headings and _known_headings(cells) >= known[delimiter]:
             headings = cells
-        elif headings and _is_a_students_row(cells, headings):
+        elif headings and not _is_comment(cells, headings):
             if any(cells[len(headings) :]):
                 fault = f"it has more cells than there are headings. Quote a cell that holds {delimiter!r}."
                 raise _unusable(path, fault, line)
-            rows.append(
-                Row(line, {key: cell for key, cell in zip(headings, cells, strict=False) if key and cell})
-            )
+            row = Row(line, {key: cell for key, cell in zip(headings, cells, strict=False) if key and cell})
+            if not _is_a_gradebooks_own(row, headings):
+                rows.append(row)
     if not 0 < len(rows) <= MAX_ROWS:
         raise _unusable(path, f"it has {len(rows):,} rows below its headings, and needs 1 to {MAX_ROWS:,}.")
     return Roster([heading for heading in headings if heading], rows)
 
 
-def _heading_count(lines: list[str], delimiter: str) -> int:
-    """Count the cells of the row of headings if the text has this delimiter, or return 0 if there is none."""
+def _most_known_headings(lines: list[str], delimiter: str) -> int:
+    """Count the known headings of the table if the text has this delimiter, or return 0 if it has none."""
     rows = (
         _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
         for line in lines[:_MAX_LINES_ABOVE_HEADINGS]
     )
-    # A row above the table may look like headings too, as `Email,teacher@example.edu` does.
-    return max(map(len, filter(_is_heading_row, rows)), default=0)
+    # Another row may look like headings too, as `Email,teacher@example.edu` and `ann,student` do.
+    return max(map(_known_headings, rows), default=0)
 
 
-def _is_heading_row(cells: list[str]) -> bool:
-    return not NAMING_COLUMNS.isdisjoint(map(column_key, cells))
+def _known_headings(cells: list[str]) -> int:
+    keys = set(map(column_key, cells))
+    if keys.isdisjoint(NAMING_COLUMNS):
+        return 0
+    return len(keys & {*STUDENT_COLUMNS, *SETTINGS}) + ("name" in keys)
 
 
-def _is_a_students_row(cells: list[str], headings: list[str]) -> bool:
-    if cells == headings:  # they are repeated where two tables were joined
-        return False
-    if headings[:2] == _CANVAS_HEADINGS and cells[0].lower() in _CANVAS_NO_STUDENTS:
-        return False
-    # Brightspace starts every row with #, and ends it with one.
-    return not cells[0].startswith("#") or (len(cells) == len(headings) > 1 and cells[-1] == "#")
+def _is_comment(cells: list[str], headings: list[str]) -> bool:
+    # Brightspace puts # before each login and number.
+    return cells[0].startswith("#") and {"OrgDefinedId", "End-of-Line Indicator"}.isdisjoint(headings)
+
+
+def _is_a_gradebooks_own(row: Row, headings: list[str]) -> bool:
+    """Tell whether a row is no student's, but one that a learning platform adds to its export."""
+    cells = row.by_key
+    who = [cell.lower() for key, cell in cells.items() if key in STUDENT_COLUMNS]
+    if "SIS Login ID" in headings:  # Canvas
+        name = " ".join(cells.get(key, "") for key in ("student", "lastname", "firstname"))
+        if not who or set(re.findall(r"\w+", name.lower())) == _CANVAS_TEST_STUDENT:
+            return True
+    if cells.get("username", "").endswith("_previewuser"):  # Blackboard
+        return True
+    return len(who) == 1 and who[0] in _GRADEBOOK_LABELS and "name" not in cells
 
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -10,10 +10,21 @@ from anyascii import anyascii
 
 from ...access.grants import RESERVED_NAMES
 
+# Moodle writes its headings in the user's language, so those of German, Spanish and French are here too.
 _FULL_NAMES = ("name", "full_name", "fullname", "student", "student_name", "display_name", "participant")
-_FIRST_NAMES = ("first_name", "firstname", "given_name", "forename")
-_LAST_NAMES = ("last_name", "lastname", "surname", "family_name")
-_LOGINS = ("username", "user_name", "login", "login_id", "sis_login_id", "email", "e_mail", "email_address")
+_FIRST_NAMES = (
+    *("first_name", "firstname", "given_name", "forename", "student_first_name"),
+    *("vorname", "nombre", "prenom"),
+)
+_LAST_NAMES = (
+    *("last_name", "lastname", "surname", "family_name", "student_last_name"),
+    *("nachname", "apellido(s)", "apellidos", "nom", "nom_de_famille"),
+)
+_LOGINS = (
+    *("username", "user_name", "login", "login_id", "sis_login_id"),
+    *("email", "e_mail", "email_address", "student_email"),
+    *("e_mail_adresse", "direccion_de_correo", "adresse_de_courriel"),
+)
 _IDS = ("id", "student_id", "sis_user_id", "id_number", "orgdefinedid")
 
 NAMING_COLUMNS = frozenset([*_FULL_NAMES, *_FIRST_NAMES, *_LAST_NAMES, *_LOGINS])
