@@ -17,7 +17,7 @@ from ..record.recorder import Recorder
 from ..tool import Progress
 from ..util.file_watch import FileWatch
 from ..util.workers import run_in_thread
-from .approvals import ApprovalRequest, Approvals
+from .approvals import ApprovalRequest, Approvals, sweep_in_background
 from .callers import Caller
 from .catalog import Entry
 
@@ -65,6 +65,7 @@ async def wait_for_approval(
         check_rights()
         if watch.changed() or request is None or time.time() >= request.expires_at:
             earlier, request = request, await run_in_thread(ask)
+            sweep_in_background()
             if request.state != "pending":
                 break
             if request.call_id == call.call_id and not (earlier and earlier.id == request.id):

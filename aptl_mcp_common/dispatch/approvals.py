@@ -4,8 +4,10 @@ There is one file for each distinct call, named after its caller and its fingerp
 a person adds a decision, and the server deletes it when it acts on that decision. So a grant works once.
 """
 
+import asyncio
 import hashlib
 import json
+import os
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -15,6 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
+from anyio.lowlevel import RunVar
 from filelock import FileLock
 
 from ..errors import ToolError, suggestion
@@ -22,6 +25,7 @@ from ..record.recorder import record_event, recorded_action
 from ..util.files import make_private_folder, replace_file, state_folder
 from ..util.logs import logger
 from ..util.times import iso
+from ..util.waiting import in_background
 
 LIFETIME_SECONDS = 600
 """How long a request waits for a decision, and then how long the decision waits for its call."""
@@ -29,7 +33,9 @@ MAX_REQUESTS = 16
 """The most requests that one caller may have open."""
 MAX_ARGUMENT_BYTES = 2**20
 MAX_REASON_LENGTH = 500
+SWEEP_SECONDS = 10
 _LOCK_TIMEOUT_SECONDS = 5
+_sweeper: RunVar[asyncio.Task[None] | None] = RunVar("approvals_sweeper")
 
 State = Literal["pending", "allowed", "denied", "expired"]
 
@@ -43,7 +49,10 @@ class ApprovalRequest:
     tool: str
     target: str
     arguments: Mapping[str, Any]
-    """They are not redacted, because the person must see exactly what would run."""
+    """They are not redacted, because the person must see exactly what would run.
+
+    So the file has them only until the request is decided or expires.
+    """
     call_id: str
     """The id in the record of the call that first asked."""
     requested_at: float
@@ -77,6 +86,7 @@ class Approvals:
 
     def waiting(self) -> list[ApprovalRequest]:
         """Return the requests that need a decision, oldest first."""
+        self.sweep()
         with self._as_tool_error():
             requests = [request for _, request in self._requests() if request.state == "pending"]
         return sorted(requests, key=lambda request: request.requested_at)
@@ -121,7 +131,7 @@ class Approvals:
                 if request.state != "pending":
                     path.unlink()
                 return request
-            self._make_room(path)
+            self._require_room(path)
             request = ApprovalRequest(
                 id=secrets.token_hex(4),
                 caller=caller,
@@ -155,6 +165,15 @@ class Approvals:
         except ToolError as error:  # the access has ended either way, so none of them can run
             logger.error("The requests of %s stay listed until they expire. %s", caller, error)
 
+    def sweep(self) -> bool:
+        """Erase the arguments of expired requests, delete old ones, and return whether any is left."""
+        with suppress(ToolError, OSError):  # whoever needs the folder reports what is wrong with it
+            if any(_age(path) >= LIFETIME_SECONDS for path in self.folder.glob("*.json")):
+                with self._locked():
+                    for path in list(self.folder.glob("*.json")):
+                        _sweep(path)
+        return any(self.folder.glob("*.json"))
+
     def _decide(self, request_id: str, state: State, by: str, reason: str | None) -> ApprovalRequest:
         if reason and len(reason) > MAX_REASON_LENGTH:
             raise ToolError(f"A reason may have at most {MAX_REASON_LENGTH} characters.")
@@ -171,7 +190,7 @@ class Approvals:
             expires_at = time.time() + LIFETIME_SECONDS
             request = replace(request, state=state, decided_by=by, reason=reason, expires_at=expires_at)
             with recorded_action(event, details, caller=by, essential=state == "denied"):
-                _write(path, request)
+                _write(path, replace(request, arguments={}))
             return request
 
     def _find(self, request_id: str) -> tuple[Path, ApprovalRequest]:
@@ -190,17 +209,10 @@ class Approvals:
                 if path.suffix == ".json" and (request := _read(path)):
                     yield path, request
 
-    def _make_room(self, new: Path) -> None:
-        """Delete old requests, and raise `ToolError` if the caller of the `new` one has too many open."""
-        caller_prefix, open_requests = new.name.partition("-")[0], 0
-        for path in self.folder.glob("*.json"):
-            age = time.time() - path.stat().st_mtime
-            # An expired request is kept for a while, so that its caller can learn what became of it.
-            if age > 2 * LIFETIME_SECONDS:
-                path.unlink()
-            elif age < LIFETIME_SECONDS and path.name.startswith(caller_prefix):
-                open_requests += 1
-        if open_requests >= MAX_REQUESTS:
+    def _require_room(self, new: Path) -> None:
+        """Raise `ToolError` if the caller of the `new` request has too many open."""
+        own = self.folder.glob(f"{new.name.partition('-')[0]}-*.json")
+        if sum(_age(path) < LIFETIME_SECONDS for path in own) >= MAX_REQUESTS:
             raise ToolError(
                 f"You have reached the limit of {MAX_REQUESTS} requests for approval. "
                 "Send one of those calls again to get its decision, or wait for one to expire."
@@ -220,6 +232,37 @@ class Approvals:
         except OSError as error:
             reason = error.strerror or "it is locked"
             raise ToolError(f"The approvals in the state folder cannot be used: {reason}.") from None
+
+
+def sweep_in_background() -> None:
+    """Sweep the folder now, and from time to time until it is empty."""
+
+    async def sweep() -> None:
+        if earlier := _sweeper.get(None):
+            earlier.cancel()
+        _sweeper.set(asyncio.current_task())
+        approvals = Approvals()
+        while await asyncio.to_thread(approvals.sweep):  # noqa: ASYNC110 - other processes change it too
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    in_background(sweep())
+
+
+def _sweep(path: Path) -> None:
+    # An expired request is kept for a while, so that its caller can learn what became of it.
+    if (age := _age(path)) < LIFETIME_SECONDS:
+        return
+    if age > 2 * LIFETIME_SECONDS or not (request := _read(path)):
+        path.unlink()
+    elif request.arguments:
+        written_at = path.stat().st_mtime
+        path.unlink()  # first, so that a full disk cannot keep the arguments
+        _write(path, replace(request, arguments={}))
+        os.utime(path, (written_at, written_at))
+
+
+def _age(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
 
 
 def _read(path: Path) -> ApprovalRequest | None:

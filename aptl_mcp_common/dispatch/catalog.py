@@ -13,6 +13,7 @@ from ..blocks import kinds_in
 from ..config.models import Config
 from ..errors import AptlError, ConfigError, Problem, UnusableToolsError, suggestion
 from ..tool import Effect, LimitedResource, Tool, Toolset
+from ..util.files import state_folder
 from ..util.logs import log_fault, logger
 from ..util.waiting import in_background
 from ..validation.arguments import Arguments
@@ -201,6 +202,10 @@ class Catalog:
 
     def recover(self, record: Callable[[str, Mapping[str, Any]], None]) -> None:
         """Make every toolset, with those of single callers, end what a killed server has left."""
+        if any(state_folder().glob("approvals/*.json")):  # they may have unredacted arguments
+            from .approvals import sweep_in_background  # most servers never need it
+
+            sweep_in_background()
         own = [pair for tools in self._own.values() for pair in tools.toolsets]
         for _, toolset in (*self._toolsets, *own):
             if toolset.recover:

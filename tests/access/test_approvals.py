@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from mcp import Client, StdioServerParameters
 
 from aptl_mcp_common import ConfigError, Runtime, ToolError
@@ -109,6 +111,35 @@ async def test_a_request_and_a_grant_both_expire(box, monkeypatch, allowed):
         assert "has expired" in aptl("approvals", "allow", request_id, code=1).stderr
         assert (await red.fails("run_command", command="true"))["approval"] == "expired"
         assert len(events("approval.expire")) == 1
+
+
+def stored_requests():
+    with FileLock((folder := state_folder() / "approvals") / "lock"):
+        return "".join(path.read_text() for path in folder.glob("*.json"))
+
+
+async def test_a_requests_arguments_leave_the_disk_once_it_is_decided_or_has_expired(box, monkeypatch):
+    monkeypatch.setattr(approvals, "SWEEP_SECONDS", 0.01)
+    async with gated_agent(shells(box)) as (_, red):
+        aptl("approvals", "deny", (await red.fails("run_command", command="echo decided"))["approval_id"])
+        await red.fails("run_command", command="echo forgotten")
+        assert "echo decided" not in stored_requests()
+        assert "forgotten" in stored_requests()
+
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + approvals.LIFETIME_SECONDS)
+        await eventually(lambda: "forgotten" not in stored_requests())
+        assert (await red.fails("run_command", command="echo forgotten"))["approval"] == "expired"
+
+
+async def test_a_server_deletes_the_old_requests_that_an_earlier_one_left():
+    (folder := state_folder() / "approvals").mkdir(parents=True)
+    (left := folder / "left.json").write_text("{}")
+    os.utime(left, (0, 0))
+    add("red-1")
+
+    async with classroom(IDLE_API):
+        await eventually(lambda: not left.exists())
 
 
 @pytest.mark.parametrize(
