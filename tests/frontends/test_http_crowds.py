@@ -85,6 +85,14 @@ def test_past_the_limit_a_request_gets_429_and_no_connection_is_reset(lab, conne
     assert "ulimit -Hn" in lab.log
 
 
+def test_a_refused_connection_is_closed_in_order_so_that_a_retry_is_never_reset(lab, connect):
+    for token in lab.tokens:
+        assert ask(connect(), token).status == 200
+    refusal = ask(connect(), lab.tokens[0], PING | {"params": {"text": "a" * 2_500_000}})
+
+    assert (refusal.status, refusal.headers["connection"]) == (429, "close")
+
+
 def test_one_callers_idle_connections_make_room_for_another(lab, connect):
     for _ in range(PLACES + 5):
         assert ask(connect(), lab.tokens[0]).status == 200

@@ -41,6 +41,7 @@ class Application:
                 if request.method == "OPTIONS":  # a browser sends its preflight request without the token
                     return await _preflight_response(request)(request.scope, request.receive, send)
             caller = caller or gate.authenticate(request)
+            await gate.admit_connection(request, caller)
             with gate.count_open_request(request, caller):
                 await front_end.handle(request, caller, send)
         except RequestRefusedError as refusal:

@@ -127,7 +127,7 @@ class Connections:
 
     def admit(self, connection: Connection, caller: str) -> bool:
         if connection not in self._strangers and connection.caller is None:
-            return True  # it has closed already, and so takes no place
+            return False  # it was dropped, perhaps with a 429, so its request must not run
         if connection.caller is None and self._places_taken >= max_connections():
             if not (spare := self._spare_connection()):
                 self._warn(f"Callers get 429, as they have all {max_connections():,} connections.")

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from starlette.requests import Request
 
@@ -15,7 +15,7 @@ from ...record.recorder import Recorder
 from ...util.budgets import Budget, RateLimit
 from ...util.sizes import count_values
 from .addresses import Addresses
-from .connections import CONNECTION
+from .connections import CONNECTION, STRANGER_SECONDS
 from .descriptors import max_connections
 
 WRONG_TOKEN = (
@@ -99,11 +99,21 @@ class Gate:
         reason = 'Send one valid token, as the header "Authorization: Bearer TOKEN" or "X-API-Key: TOKEN".'
         raise RequestRefusedError(401, reason, {"www-authenticate": "Bearer"})
 
+    async def admit_connection(self, request: Request, caller: Caller) -> None:
+        """Give the request's connection one of the callers' places, or refuse the request."""
+        if request.scope["state"][CONNECTION].admit(caller.name):
+            return
+        # Left open, it might be dropped just as the client tries again. An unread body would cause a reset.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STRANGER_SECONDS):
+                async for _ in request.stream():
+                    pass
+        headers = {**_RETRY_SOON, "connection": "close"}
+        raise RequestRefusedError(429, "The server has too many connections. Try again.", headers)
+
     @contextmanager
     def count_open_request(self, request: Request, caller: Caller) -> Iterator[None]:
         """Count a request, and the memory of its body, until the block ends. One too many is refused."""
-        if not request.scope["state"][CONNECTION].admit(caller.name):
-            raise RequestRefusedError(429, "The server has too many connections. Try again.", _RETRY_SOON)
         # A GET may be an event stream, which stays open with no work to do, so those are counted apart.
         holder = caller.name if request.method == "POST" else f"{caller.name} streams"
         with self._open_requests.holding(holder) as take, self._memory.holding(caller.name) as take_memory:
