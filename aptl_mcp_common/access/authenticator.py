@@ -130,6 +130,7 @@ class Authenticator:
 
     def revoke_all(self) -> None:
         """Revoke every caller, because the server is stopping."""
+        self.unsaved_pauses.clear()
         for caller in self.callers:
             self._on_change(caller, caller.revoke(self._lab.catalog))
 

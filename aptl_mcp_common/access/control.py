@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Iterable, Set
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..dispatch.approvals import ApprovalRequest, Approvals
 from ..dispatch.callers import Caller, LastCall
-from ..errors import ToolError, suggestion
+from ..errors import ConfigError, ToolError, suggestion
 from ..util.times import iso
 from ..util.waiting import in_background
 from .authenticator import Authenticator
@@ -19,6 +21,8 @@ from .sight import Sight
 
 if TYPE_CHECKING:
     from ..shell.session import PersistentSession
+
+_SAVE_RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,22 +71,23 @@ class Control:
     an action is recorded. An action that cannot be done raises an `AptlError` that says why.
     """
 
-    def __init__(self, lab: Lab, authenticator: Authenticator, sight: Sight | None = None) -> None:
+    def __init__(self, lab: Lab, authenticator: Authenticator) -> None:
         self._lab = lab
         self._authenticator = authenticator
-        self.sight = sight or Sight()
+        self._pausing = asyncio.Lock()
+        self.sight = Sight()
 
     def seen_by(self, instructor: str) -> "Control":
         """Return a control that reaches only the callers that this instructor may see now."""
         # Whoever logs in with a link is at the server's machine, and is no caller of the exercise.
         served = self._lab.exercise if instructor in self._authenticator.grants else None
-        return Control(
-            self._lab, self._authenticator, Sight(instructor, served.current() if served else None)
-        )
+        control = copy(self)
+        control.sight = Sight(instructor, served.current() if served else None)
+        return control
 
     @property
     def unsaved_pauses(self) -> Set[str]:
-        """The callers whose pause is not in the access file, and so ends when the server stops."""
+        """The callers whose pause is not yet in the access file."""
         return self._authenticator.unsaved_pauses
 
     def callers(self) -> list[CallerStatus]:
@@ -166,18 +171,31 @@ class Control:
         authenticator = self._authenticator
         if not (file := authenticator.file):
             raise ToolError("Only the callers of an access file can be paused, and this server has none.")
-        chosen = self._chosen(names, paused)
-        try:
-            await asyncio.to_thread(set_paused, file, chosen, paused, by=by)
-        except UnwritableFileError:  # a full disk must not keep an instructor from stopping the class
-            if not paused and any(authenticator.grants[name].paused for name in chosen):
-                raise
-            if paused:
-                self._set_unsaved_pauses(self.unsaved_pauses | set(chosen), by)
-        authenticator.refresh()
-        if not paused:
-            self._set_unsaved_pauses(self.unsaved_pauses - set(chosen), by)
+        async with self._pausing:
+            chosen = self._chosen(names, paused)
+            try:
+                await asyncio.to_thread(set_paused, file, chosen, paused, by=by)
+            except UnwritableFileError:  # a full disk must not keep an instructor from stopping the class
+                if not paused and any(authenticator.grants[name].paused for name in chosen):
+                    raise
+                if paused:
+                    if not self.unsaved_pauses:
+                        in_background(self._save_pauses(file))
+                    self._set_unsaved_pauses(self.unsaved_pauses | set(chosen), by)
+            authenticator.refresh()
+            if not paused:
+                self._set_unsaved_pauses(self.unsaved_pauses - set(chosen), by)
         return chosen
+
+    async def _save_pauses(self, file: Path) -> None:
+        """Write the unsaved pauses once there is room. Until then, `access resume` cannot end them."""
+        while self.unsaved_pauses:
+            async with self._pausing:
+                with suppress(ConfigError):
+                    await asyncio.to_thread(set_paused, file, list(self.unsaved_pauses), True, by=None)
+                    self._authenticator.refresh()
+                    self._authenticator.set_unsaved_pauses(set())
+            await asyncio.sleep(_SAVE_RETRY_SECONDS)
 
     def _chosen(self, names: Iterable[str] | None, paused: bool) -> list[str]:
         """Return the callers that a pause or its end is for."""

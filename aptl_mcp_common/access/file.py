@@ -71,7 +71,9 @@ def revoke_caller(path: Path, name: str) -> None:
         del callers[name]
 
 
-def set_paused(path: Path, names: Iterable[str] | None, paused: bool, *, by: str = LOCAL_CALLER) -> list[str]:
+def set_paused(
+    path: Path, names: Iterable[str] | None, paused: bool, *, by: str | None = LOCAL_CALLER
+) -> list[str]:
     """Pause or resume callers, and return their names. `None` means all, but it pauses no instructor."""
     with editing(path, by=by) as callers:
         if names is None:
@@ -92,8 +94,11 @@ def entry_of(callers: dict[str, Any], path: Path, name: str) -> dict[str, Any]:
 
 
 @contextmanager
-def editing(path: Path, *, create: bool = False, by: str = LOCAL_CALLER) -> Iterator[dict[str, Any]]:
-    """Yield the file's callers as a dict. Then validate it, write it back and record what `by` changed."""
+def editing(path: Path, *, create: bool = False, by: str | None = LOCAL_CALLER) -> Iterator[dict[str, Any]]:
+    """Yield the file's callers as a dict. Then validate it, write it back and record what `by` changed.
+
+    If `by` is `None`, the server that finds the change records it.
+    """
     # Replacing a symbolic link would leave the file that the server reads unchanged.
     path = path.resolve()
     if not (create or path.exists()):
@@ -108,7 +113,7 @@ def editing(path: Path, *, create: bool = False, by: str = LOCAL_CALLER) -> Iter
             text = json.dumps(document.as_json(), indent=2) + "\n"
             if len(text) > MAX_FILE_BYTES:
                 raise ConfigError(f"{path} would be over the limit of {MAX_FILE_BYTES:,} bytes.")
-            if _state_folder_is_another_accounts():  # a running server does the rest
+            if by is None or _state_folder_is_another_accounts():  # a running server does the rest
                 replace_file(path, text)
                 return
             with recording_changes(before, document.callers, by):

@@ -1,27 +1,16 @@
 """While nothing can be written, an instructor can still stop things, and the record says so afterwards."""
 
 import asyncio
-import resource
-from contextlib import contextmanager
 
 import pytest
 
 from support.agent import config_with
-from support.classroom import add, outcomes
+from support.classroom import access, add, outcomes
 from support.console import add_instructor, logged_in, served_console
+from support.disks import no_file_beyond
 from support.jobs import eventually, running, unique_sleep
 
 pytestmark = pytest.mark.anyio
-
-
-@contextmanager
-def full_disk():
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (20, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 async def test_an_instructor_logs_in_pauses_and_ends_sessions_on_a_full_disk(box):
@@ -36,7 +25,7 @@ async def test_an_instructor_logs_in_pauses_and_ends_sessions_on_a_full_disk(box
             await red.ok("session_command", session_id=session, command=job)
         await eventually(lambda: all(map(running, jobs.values())))
 
-        with full_disk():
+        with no_file_beyond(20):
             assert "cannot be written" in (await red.fails("run_command", command="true"))["error"]
             assert (await asyncio.to_thread(lab.get, "/ready")).status_code == 503
             async with logged_in(lab, teacher_token) as teacher:
@@ -48,9 +37,10 @@ async def test_an_instructor_logs_in_pauses_and_ends_sessions_on_a_full_disk(box
 
         assert (await asyncio.to_thread(lab.get, "/ready")).status_code == 200
         assert "paused" in (await red.fails("info"))["error"]
-        assert await lab.control.resume(None, by="teacher") == ["red-1"]
+        await eventually(lambda: not lab.control.unsaved_pauses)
+        assert access("resume", "--all").stdout == "Resumed: red-1.\n"
         await red.ok("info")
 
-    assert outcomes("console.login") == outcomes("access.resume") == [("teacher", "ok")]
+    assert outcomes("console.login") == [("teacher", "ok")]
     assert outcomes("session.end") == [("teacher", "ok")] * 2
-    assert outcomes("access.pause") == [("teacher", "failed"), ("teacher", "ok")]
+    assert outcomes("access.pause") == [("teacher", "failed"), ("teacher", "ok"), (None, "ok")]

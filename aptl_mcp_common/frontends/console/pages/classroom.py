@@ -58,7 +58,7 @@ async def pause(visit: Visit) -> str:
     names = await visit.control.pause(_names(visit), by=visit.name)
     message = f"Paused {_listed(names)}. Shells stay open, running commands go on, and queued ones wait."
     if not visit.control.unsaved_pauses.isdisjoint(names):
-        message += " The access file cannot be written, so this lasts until you resume here, or a restart."
+        message += " The access file cannot be written, so a restart before it can be would end this."
     return message
 
 
