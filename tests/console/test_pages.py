@@ -7,7 +7,6 @@ import io
 import json
 import re
 import socket
-import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from support.agent import config_with
 from support.catalogues import cve, store_with
 from support.classroom import add, events, waiting
 from support.command import aptl
-from support.console import ConsoleClient, add_instructor, logged_in, served_console
+from support.console import add_instructor, command, logged_in, served_console
 from support.debriefing import WEB1, Lab, write_lines
 from support.shared_lab import IDLE_API
 
@@ -37,24 +36,6 @@ async def console(*configs, **options):
     token = add_instructor()
     async with served_console(*configs, **options) as lab, logged_in(lab, token) as client:
         yield lab, client
-
-
-@asynccontextmanager
-async def command(*arguments):
-    """Run a command that prints a link, and yield a client that the link has logged in."""
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "aptl_mcp_common", *arguments, stdout=asyncio.subprocess.PIPE
-    )
-    try:
-        await process.stdout.readuntil(b"  http")
-        link = "http" + (await process.stdout.readline()).decode().strip()
-        async with ConsoleClient(link.partition("/console")[0]) as client:
-            assert [(await client.get(link)).status_code for _ in range(2)] == [303, 401]
-            yield client
-    finally:
-        process.terminate()
-        await process.communicate()
-    assert process.returncode == 0
 
 
 def drawn(output, columns=20, rows=4):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -76,3 +77,21 @@ async def logged_in(lab, token, **options):
     async with ConsoleClient(lab.origin, **options) as client:
         assert (await client.log_in(token)).status_code == 303
         yield client
+
+
+@asynccontextmanager
+async def command(*arguments):
+    """Run a command that prints a link, and yield a client that the link has logged in."""
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "aptl_mcp_common", *arguments, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        await process.stdout.readuntil(b"  http")
+        link = "http" + (await process.stdout.readline()).decode().strip()
+        async with ConsoleClient(link.partition("/console")[0]) as client:
+            assert [(await client.get(link)).status_code for _ in range(2)] == [303, 401]
+            yield client
+    finally:
+        process.terminate()
+        await process.communicate()
+    assert process.returncode == 0
