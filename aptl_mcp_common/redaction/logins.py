@@ -138,7 +138,7 @@ _RULES: list[tuple[str, _Rule]] = [
     (
         "hydra medusa nxc netexec crackmapexec cme evil-winrm smbmap enum4linux enum4linux-ng "
         "bloodhound-python certipy certipy-ad rdesktop mongo mongosh mongodump mongorestore useradd usermod "
-        "cqlsh psexec psexec64 ldapdomaindump login bloodyad coercer airdecap-ng mytop twine choco",
+        "cqlsh psexec psexec64 ldapdomaindump login bloodyad coercer airdecap-ng twine choco",
         _Option("-p"),
     ),
     ("nxc netexec crackmapexec cme evil-winrm", _Option(r"-H\Z|--hash(?:=|\Z)")),
