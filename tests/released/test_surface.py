@@ -31,3 +31,9 @@ async def test_everything_that_a_release_offered_is_still_offered():
 )
 def test_a_removal_or_a_new_requirement_is_a_break_and_an_addition_is_not(current, expected):
     assert breaks({"tool", "tool > a", "tool > a > is required"}, current) == expected
+
+
+def test_a_list_of_texts_may_become_any_text_but_not_the_reverse():
+    listed, free = {"by", 'by > accepts "a"'}, {"by", "by > accepts any text"}
+
+    assert (breaks(listed, free), breaks(free, listed)) == ([], ["gone: by > accepts any text"])

@@ -116,3 +116,12 @@ async def test_top_talkers_take_two_of_the_filters_names(network, archives):
 )
 async def test_web_attacks_come_from_wazuhs_rules_and_from_suricata(network, filters, expected):
     assert [row["_id"] for row in (await network.ok("query_web_attacks", **filters))["data"]] == expected
+
+
+@pytest.mark.parametrize("name", ["src_ip", "dest_ip", "dest_port", "app_proto"])
+async def test_top_talkers_takes_a_fields_short_and_dotted_names_alike(indexer, name):
+    async with agent_for("network") as agent:
+        short, dotted = [(await agent.ok("top_talkers", by=by))["data"] for by in (name, f"data.{name}")]
+
+    assert short["top"]
+    assert short == dotted

@@ -21,6 +21,7 @@ from aptl_mcp_common.config.shipped import schema_path, shipped_configs
 
 SEPARATOR = " > "
 REQUIRED = "is required"
+ANY_TEXT = "accepts any text"
 
 # docs/library.md names these methods as public. The constructors of the other classes are public too.
 PUBLIC_METHODS = {
@@ -56,7 +57,11 @@ async def public_surface():
 
 def breaks(released, current):
     """Return what the release offered that is now gone, and each new demand on something that it offered."""
-    gone = [f"gone: {line}" for line in released - current if not _is_demand(line)]
+    gone = [
+        f"gone: {line}"
+        for line in released - current
+        if not _is_demand(line) and not _is_covered(line, current)
+    ]
     demands = [
         f"newly required: {line}"
         for line in current - released
@@ -67,6 +72,12 @@ def breaks(released, current):
 
 def _is_demand(line):
     return line.endswith(SEPARATOR + REQUIRED)
+
+
+def _is_covered(line, current):
+    """Tell whether the line is a listed text, where any text is now accepted."""
+    place, is_text, _ = line.partition(f'{SEPARATOR}accepts "')
+    return bool(is_text) and f"{place}{SEPARATOR}{ANY_TEXT}" in current
 
 
 def _python():
@@ -145,6 +156,8 @@ def _schema(path, schema, definitions):
         yield from _schema(path, definitions.get(name), others)
     for value in [schema["const"]] if "const" in schema else schema.get("enum", ()):
         yield (*path, f"accepts {json.dumps(value)}")
+    if schema.get("type") == "string" and not schema.keys() & {"const", "enum", "pattern"}:
+        yield (*path, ANY_TEXT)
     yield from ((*path, name, REQUIRED) for name in schema.get("required", ()))
     for name, child in schema.get("properties", {}).items():
         yield from _schema((*path, name), child, definitions)
