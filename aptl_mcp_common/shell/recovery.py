@@ -104,7 +104,7 @@ class Recovery:
         if not table.answered:
             return False
         if not table.processes:
-            self._tell(0, "it has no /proc to find them in. End them yourself")
+            self._tell(0, "it gives no list of processes from /proc. End them yourself")
         elif channels := self._channels_left(table):
             found = set().union(*map(table.channel_processes, channels))
             _, table = await self._processes.end_listed(channels, table)

@@ -4,7 +4,11 @@ from functools import cache
 import pytest
 
 from aptl_mcp_common import SSHConnectionManager
+from aptl_mcp_common.channels.exec.target import ExecTarget
 from support.agent import agent_for, config_with
+from support.docker import docker_engine
+from support.jobs import end, unique_sleep
+from support.podman import rootless_podman
 from support.sshd import POSIX_KINDS, ssh_server
 from support.windows import windows_targets
 
@@ -58,3 +62,37 @@ async def agent(server):
     async with agent_for(config_with(containers={"box": server.container()})) as agent:
         await agent.ok("interactive_session", session_id="s")
         yield agent
+
+
+@pytest.fixture(scope="session")
+def podman():
+    with rootless_podman() as podman:
+        yield podman
+
+
+@pytest.fixture(scope="session")
+def docker():
+    with docker_engine() as docker:
+        docker.run_container("lab")
+        yield docker
+
+
+@pytest.fixture
+def engine(request, monkeypatch):
+    """Return the test's engine, and make sure that it finds none of the machine's own."""
+    engine = request.getfixturevalue(request.param)
+    monkeypatch.setenv("PATH", str(engine.bin))
+    return engine
+
+
+@pytest.fixture
+def lab(engine):
+    return ExecTarget(engine.program, "lab")
+
+
+@pytest.fixture
+def sleeps():
+    commands = [unique_sleep() for _ in range(4)]
+    yield commands
+    for command in commands:
+        end(command)

@@ -9,19 +9,11 @@ from aptl_mcp_common.shell import leftovers
 from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.manager import _CLEANUP_TIMEOUT
-from support.jobs import end, eventually, running, unique_sleep
+from support.jobs import eventually, running
 from support.slow_link import slow_link
 
 STATED_BOUND = _CLEANUP_TIMEOUT  # read before the fixtures raise it
 on_bash = pytest.mark.parametrize("kind", ["bash"])
-
-
-@pytest.fixture
-def sleeps():
-    commands = [unique_sleep() for _ in range(3)]
-    yield commands
-    for command in commands:
-        end(command)
 
 
 async def run_as(manager, target, caller, command):
@@ -29,7 +21,7 @@ async def run_as(manager, target, caller, command):
 
 
 async def test_what_a_one_shot_left_ends_with_its_caller_unless_detached(manager, server, sleeps):
-    plain, detached, others = sleeps
+    plain, detached, others = sleeps = sleeps[:3]
     quiet = ">/dev/null 2>&1 &"
     for command in (f"{plain} {quiet}", f"sh -c '{plain} {quiet}'"):
         await run_as(manager, server.target(), "red", command)

@@ -15,20 +15,12 @@ from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.server_lock import running_folder
 from support.agent import config_with
 from support.crashes import journals, server_that_crashes
-from support.jobs import end, eventually, running, unique_sleep
+from support.jobs import eventually, running
 from support.shared_lab import shared_lab
 from support.slow_link import slow_link
 
 QUIET = ">/dev/null 2>&1 &"
 on_bash = pytest.mark.parametrize("kind", ["bash"])
-
-
-@pytest.fixture
-def sleeps():
-    commands = [unique_sleep() for _ in range(4)]
-    yield commands
-    for command in commands:
-        end(command)
 
 
 def counts(sleeps):

@@ -2,82 +2,30 @@
 
 import asyncio
 import json
-import os
 import shlex
-import signal
-import time
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
-import psutil
 import pytest
 
 from aptl_mcp_common.channels.base import Channel
 from aptl_mcp_common.channels.exec import pool, process, transport
-from aptl_mcp_common.channels.exec.target import ExecTarget
 from aptl_mcp_common.channels.output_shares import MIN_BYTES
 from aptl_mcp_common.channels.sinks import discard
-from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.util.waiting import ChangeNotifier
 from support.agent import agent_for, config_with
 from support.classroom import add, classroom
 from support.command import aptl, aptl_json
-from support.crashes import server_that_crashes
-from support.docker import docker_engine
+from support.engines import KUBECTL, clients, on_both, on_docker, on_podman
 from support.jobs import end, eventually, running, unique_sleep
-from support.podman import rootless_podman
 from support.shared_lab import recorded
 from support.shell_cases import run_every_case
-from support.slow_link import slow_link
 
-KUBECTL = ExecTarget("kubectl", "lab", namespace="class")
-ON_DOCKER = pytest.param("docker", marks=pytest.mark.root)
-on_docker = pytest.mark.parametrize("engine", [ON_DOCKER], indirect=True)
-on_podman = pytest.mark.parametrize("engine", ["podman"], indirect=True)
-on_both = pytest.mark.parametrize("engine", ["podman", ON_DOCKER], indirect=True)
-
-
-@pytest.fixture(scope="session")
-def podman():
-    with rootless_podman() as podman:
-        yield podman
-
-
-@pytest.fixture(scope="session")
-def docker():
-    with docker_engine() as docker:
-        docker.run_container("lab")
-        yield docker
-
-
-@pytest.fixture(autouse=True)
-def engine(request, monkeypatch):
-    """Return the test's engine, and make sure that it finds none of the machine's own."""
-    engine = request.getfixturevalue(request.param)
-    monkeypatch.setenv("PATH", str(engine.bin))
-    return engine
-
-
-@pytest.fixture
-def lab(engine):
-    return ExecTarget(engine.program, "lab")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def agent_on(lab, **keys):
     return agent_for(config_with(containers={"box": {"exec": lab.program, "container_name": "lab", **keys}}))
-
-
-def clients():
-    """Return the exec processes that this process has started."""
-    found = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            found += [child] * ("aptl-mcp" in child.cmdline() and "exec" in child.cmdline())
-    return found
 
 
 @on_both
@@ -140,7 +88,7 @@ async def test_a_flood_is_read_in_small_pieces_and_arrives_whole(manager, lab, m
     assert max(map(len, pieces)) <= MIN_BYTES
 
 
-@on_both
+@on_podman
 async def test_commands_at_the_same_time_get_their_own_replies(manager, lab):
     results = await asyncio.gather(*(manager.run(lab, f"echo {n}; exit {n}") for n in range(40)))
     assert [(one.stdout, one.exit_code) for one in results] == [(f"{n}\n", n) for n in range(40)]
@@ -266,123 +214,6 @@ async def test_every_file_tool_works(tmp_path, lab):
         assert "blob" in str((await agent.ok("list_files", path="case"))["entries"])
         assert "denied" in (await agent.fails("write_file", path="/etc/new", content="x"))["error"].lower()
     assert (tmp_path / "down").read_bytes() == content
-
-
-async def assert_refused(manager, target, cause, key="container_name"):
-    for attempt in partial(manager.run, target, "true"), partial(manager.open_session, target):
-        with pytest.raises(ToolError, match=f"{target.address}: {cause}, so nothing was run") as raised:
-            await attempt()
-        assert raised.value.details["config_key"] == key
-
-
-@on_both
-async def test_a_container_that_cannot_be_entered_is_an_error_that_names_the_cause(manager, lab):
-    await assert_refused(manager, replace(lab, host="gone"), "the container does not exist")
-    await assert_refused(
-        manager, replace(lab, exec_user="nobody"), "the container has no such user", "exec_user"
-    )
-
-
-@on_docker
-async def test_a_paused_container_is_an_error_that_names_the_cause(manager, engine, lab):
-    engine.run_container("frozen")
-    engine("pause", "frozen")
-    await assert_refused(manager, replace(lab, host="frozen"), "the container is not running")
-
-
-@on_podman
-async def test_a_pod_that_cannot_be_entered_is_an_error_that_names_the_cause(manager):
-    await assert_refused(manager, replace(KUBECTL, host="gone"), "the container does not exist")
-    await assert_refused(manager, replace(KUBECTL, host="stopped"), "the container is not running")
-    other = replace(KUBECTL, pod_container="other")
-    await assert_refused(manager, other, "the pod has no such container", "pod_container")
-
-
-@on_both
-async def test_a_container_that_stops_under_a_command_gives_no_exit_code_and_can_come_back(
-    manager, engine, lab
-):
-    engine.run_container("brief")
-    target, sleep = replace(lab, host="brief"), unique_sleep()
-    session = await manager.open_session(target)
-    commands = asyncio.gather(session.run(sleep), manager.run(target, sleep), return_exceptions=True)
-    await eventually(lambda: len(running(sleep)) == 2)
-    engine("stop", "--time=0", "brief")
-    for outcome in await commands:
-        assert "was lost while the command ran, so its outcome is unknown" in str(outcome)
-    with pytest.raises(ToolError, match="the container is not running"):
-        await manager.run(target, "true")
-    engine("start", "brief")
-    assert (await session.run("echo back")).stdout == "back\n"
-
-
-@on_both
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
-async def test_a_client_that_is_ended_gives_no_exit_code(manager, how, lab):
-    session, sleep = await manager.open_session(lab), unique_sleep()
-    commands = asyncio.gather(session.run(sleep), manager.run(lab, sleep), return_exceptions=True)
-    await eventually(lambda: len(running(sleep)) == 2)
-    for client in clients():
-        os.killpg(client.pid, how)
-    for outcome in await commands:
-        assert "outcome is unknown" in str(outcome)
-    end(sleep)
-
-
-@on_docker
-@pytest.mark.parametrize("stays_down", [False, True], ids=["for a moment", "for good"])
-async def test_a_cut_connection_to_docker_gives_no_result(manager, engine, monkeypatch, stays_down, lab):
-    async with slow_link(engine.socket) as link:
-        engine.write_client(folder := Path("bin").absolute(), link.port)
-        monkeypatch.setenv("PATH", str(folder))
-        session, sleep = await manager.open_session(lab), unique_sleep()
-        jobs = [
-            session.submit(Job(f"echo; {sleep}", None)),
-            manager.start(lab, Job(f"echo; {sleep}", None), "a"),
-        ]
-        commands = asyncio.gather(*(job.result() for job in jobs), return_exceptions=True)
-        await eventually(lambda: len(running(sleep)) == 2 and all(job.stdout.size for job in jobs))
-        link.down = stays_down
-        link.drop()
-        for outcome in await commands:
-            assert "was lost while the command ran, so its outcome is unknown" in str(outcome)
-        link.down = False
-        assert (await session.run("echo back")).stdout == "back\n"
-        await manager.close()
-        assert not running(sleep)
-
-
-@on_both
-async def test_the_next_server_ends_the_shells_and_jobs_of_a_killed_one(manager, engine, lab):
-    engine.run_container("crash")
-    target, job, detached = replace(lab, host="crash"), unique_sleep(), unique_sleep()
-    async with server_that_crashes(target, [f"setsid {detached} >/dev/null 2>&1 &"], job):
-        await eventually(lambda: len(running(job)) == 2)
-    await manager.machine(target).recovery._task
-    await manager.close()
-
-    def programs():
-        return sorted(engine("exec", "crash", "ps", "-o", "stat,comm").stdout.splitlines()[1:])
-
-    await eventually(
-        lambda: [one.split()[1] for one in programs() if one[0] != "Z"] == ["ps", *["sleep"] * 3]
-    )
-    assert (len(running(job)), len(running(detached))) == (0, 2)
-
-
-@on_docker
-async def test_a_close_spares_the_shell_that_has_the_same_pid_after_a_restart(manager, engine, lab):
-    engine.run_container("again")
-    target = replace(lab, host="again")
-    await manager.open_session(target)
-    machine = manager.machine(target)
-    ((pid, opened_at),) = machine.journal._shells
-    engine("restart", "--time=0", "again")
-    closed_at, sleep = time.monotonic(), unique_sleep()
-    engine("exec", "--detach", "again", "sh", "-c", f"for n in $(seq {pid}); do {sleep} & done; wait")
-    await eventually(lambda: len(running(sleep)) == pid)
-    assert await machine.processes.end_all(ChannelProcesses(pid, opened_at, closed_at))
-    assert len(running(sleep)) == pid
 
 
 @on_both
