@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import psutil
 
@@ -48,8 +49,9 @@ def _ssh_server(kind: str) -> Iterator[BenchTarget]:
 @contextmanager
 def _container(program: str) -> Iterator[BenchTarget]:
     support = importlib.import_module(f"support.{program}")
-    with support.docker_engine() if program == "docker" else support.rootless_podman() as engine:
-        os.environ["PATH"] = str(engine.bin)  # so that no other engine can be found
+    running = support.docker_engine() if program == "docker" else support.rootless_podman()
+    # With only this folder on PATH, no other engine can be found.
+    with running as engine, patch.dict(os.environ, PATH=str(engine.bin)):
         engine.run_container("bench")
         namespace = engine("exec", "bench", "readlink", "/proc/1/ns/pid").stdout.strip()
 

@@ -46,10 +46,14 @@ class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
         super().__init__(connection, loop, "replace", None, "strict", _OPENING_WINDOW, options.max_pktsize)
         self._init_recv_window = 0  # so that asyncssh never widens the window itself
         self.first_window = 0
-        """The window to ask for together with the program."""
+        """The window to give together with the program, unless it has half of that already."""
         self._session = session
         self._recv_paused = False
         self._variables_to_forward = options.send_env or ()
+
+    def set_opening_window(self, size: int) -> None:
+        """Choose the window that `open` gives the server."""
+        self._recv_window = size
 
     async def open(self) -> None:
         """Open the channel. This starts nothing on the server."""
@@ -81,7 +85,8 @@ class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
             self._recv_window = size
 
     def request_program(self, command: str | None) -> Reply:
-        self.widen_window(self.first_window)
+        if self._recv_window < self.first_window // 2:
+            self.widen_window(self.first_window)
         return self._request(b"exec", String(command)) if command else self._request(b"shell")
 
     def process_open_confirmation(

@@ -15,6 +15,7 @@ BACKLOG_SECONDS = 0.025
 """How long it may take to handle all the output that one caller's channels may have on its way."""
 _SECONDS_PER_PACKET = 60e-6  # with the next figure, about what decrypting costs
 _SECONDS_PER_BYTE = 3e-9
+_READY_WINDOW = 2**16  # a connection has only one ready channel, and this saves its program a packet
 _PIPE_BYTES = 2 * 2**16  # what stdout and stderr can still hold when a program has exited
 _USUAL_CLOSE_SECONDS = 0.02  # most channels close right after the exit, which then costs no packet
 
@@ -22,8 +23,10 @@ _USUAL_CLOSE_SECONDS = 0.02  # most channels close right after the exit, which t
 class PacedSession(ChannelSession):
     """A session whose server may send only as much as its share allows. Until `pace`, it has no share."""
 
-    def __init__(self, connection: asyncssh.SSHClientConnection) -> None:
+    def __init__(self, connection: asyncssh.SSHClientConnection, *, is_ready_channel: bool) -> None:
         super().__init__(connection)
+        if is_ready_channel:
+            self._ssh.set_opening_window(_READY_WINDOW)
         self._share: OutputShare | None = None
         self._is_resting = False
         self._unreported_exit: Callable[[], None] | None = None

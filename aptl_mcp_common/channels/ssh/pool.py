@@ -219,11 +219,13 @@ class ConnectionPool:
                 pooled.idle_timer = loop.call_later(_SPARE_CONNECTION_IDLE_SECONDS, self._remove, pooled)
         self._changes.notify()
 
-    async def _open(self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection) -> PacedSession:
+    async def _open(
+        self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection, *, ready: bool = False
+    ) -> PacedSession:
         def count_as_closed() -> None:
             pooled.open -= 1
 
-        session = PacedSession(connection)
+        session = PacedSession(connection, is_ready_channel=ready)
         await session.open()
         if not session.is_open:
             session.abort()
@@ -243,7 +245,7 @@ class ConnectionPool:
                 pooled.ready = None
 
         try:
-            session = await self._open(pooled, connection)
+            session = await self._open(pooled, connection, ready=True)
         except (asyncssh.Error, OSError) as error:
             if isinstance(error, asyncssh.ChannelOpenError) and not pooled.dead:
                 self._lower_channel_limit()
