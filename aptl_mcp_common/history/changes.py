@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .commits import Commit
 from .git import Clone
+from .trees import changed_paths
 
 MAX_FILES = 100
 """A commit that changes more files than this is a release or a reformatting, and its diff is not read."""
@@ -56,14 +57,8 @@ class Changes:
     def files(self, commits: Iterable[Commit]) -> Mapping[str, list[str]]:
         """Return, by SHA, the source files that each commit changed. Documents and tests are left out."""
         if unread := [commit for commit in commits if commit.sha not in self._files]:
-            fields = iter(self._diff(unread, "--raw", "-z").decode(errors="replace").split("\0"))
-            self._files |= {commit.sha: [] for commit in unread}
-            paths: list[str] = []
-            for field in fields:  # a SHA, or a file's status followed by its path
-                if not field.startswith(":"):
-                    paths = self._files.get(field, [])
-                elif not _NOT_SOURCE.search(path := next(fields)):
-                    paths.append(path)
+            for sha, paths in changed_paths(self._clone, unread).items():
+                self._files[sha] = [path for path in paths if not _NOT_SOURCE.search(path)]
         return self._files
 
     def functions(self, commits: Iterable[Commit]) -> Mapping[str, dict[str, list[str]]]:
@@ -110,14 +105,15 @@ class Changes:
         hunks: dict[str, list[Hunk]] = {commit.sha: [] for commit in commits}
         files = self.files(commits)
         if small := [commit for commit in commits if 0 < len(files[commit.sha]) <= MAX_FILES]:
-            _, *parts = _COMMIT_LINE.split(self._diff(small, "--patch", f"--unified={context}"))
+            _, *parts = _COMMIT_LINE.split(self._patches(small, context))
             for sha, patch in zip(parts[::2], parts[1::2], strict=True):
                 hunks[sha.decode()] = [*_hunks_of(patch)]
         return hunks
 
-    def _diff(self, commits: list[Commit], *options: str) -> bytes:
+    def _patches(self, commits: list[Commit], context: int) -> bytes:
         pairs = (" ".join([commit.sha, *commit.parents[:1]]) for commit in commits)
-        return self._clone.run("diff-tree", "--stdin", "-r", "--root", "--no-renames", *options, lines=pairs)
+        options = "-r", "--root", "--no-renames", "--patch", f"--unified={context}"
+        return self._clone.run("diff-tree", "--stdin", *options, lines=pairs)
 
 
 def _hunks_of(patch: bytes) -> Iterator[Hunk]:

@@ -69,6 +69,7 @@ class Clone:
         self._scratch = TemporaryDirectory(prefix="aptl-mcp-git-")
         _create_empty_repository(Path(self._scratch.name), object_format)
         self._variables = {"GIT_DIR": self._scratch.name, "GIT_OBJECT_DIRECTORY": objects}
+        self.empty_tree = self.run("hash-object", "-t", "tree", "--stdin").decode().strip()
 
     def refs(self) -> dict[str, str]:
         """Return the SHA of HEAD and of each ref, by full name. An annotated tag gives what it points to."""
@@ -83,12 +84,6 @@ class Clone:
         stdin = "".join(f"{line}\n" for line in lines).encode()
         settings = ["-c", "core.quotePath=false", "-c", "core.bigFileThreshold=2m"]
         return _git([*settings, *arguments], self._variables, stdin)
-
-    def files_at(self, commit: str) -> dict[str, str]:
-        """Return the SHA of each file's content at a commit, by path."""
-        entries = self.run("ls-tree", "-r", "-z", commit).decode(errors="replace").split("\0")
-        rows = (entry.split(maxsplit=3) for entry in entries if entry)
-        return {path: sha for _, kind, sha, path in rows if kind == "blob"}
 
     def contents(self, blobs: Iterable[str]) -> dict[str, bytes]:
         """Return the content of each blob, by SHA. One too large to be source code is taken as empty."""

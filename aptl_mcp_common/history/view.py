@@ -16,6 +16,7 @@ from .commits import Commit
 from .git import Clone
 from .graph import Graph
 from .releases import Release
+from .trees import files_at
 
 
 @dataclass
@@ -66,7 +67,7 @@ class View:
     @cached_property
     def files(self) -> dict[str, str]:
         """The SHA of each file's content at this commit, by path."""
-        return self.project.clone.files_at(self.commit.sha)
+        return files_at(self.project.clone, self.commit.sha)
 
     @cached_property
     def cves(self) -> dict[str, Advisory]:

@@ -1,10 +1,12 @@
 """The clone is only read, and an unusable one gets a clear error."""
 
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from support.outside import program
 from support.repositories import fixes_by_sha, history_agent, module
 
 
@@ -94,6 +96,27 @@ async def test_a_clone_that_expands_past_the_limit_is_refused(repository, monkey
 
     async with history_agent(repository, ref="v1.1") as agent:
         assert "limit of 50,000 bytes" in (await agent.fails("get_security_context"))["error"]
+
+
+@pytest.mark.parametrize(
+    ("width", "depth", "has_files", "cause"),
+    [(10, 12, True, "bytes of paths"), (10, 12, False, "bytes of paths"), (1, 65, True, "64 levels")],
+)
+async def test_a_few_trees_that_stand_for_too_many_paths_are_refused(
+    repository, width, depth, has_files, cause
+):
+    def tree_of(entries):
+        command = [program("git"), "-C", repository.path, "mktree"]
+        return subprocess.check_output(command, input=entries, text=True).strip()
+
+    repository.commit("Start", {"parser.py": module(parse="1")})
+    tree = repository.git("rev-parse", "HEAD^{tree}") if has_files else tree_of("")
+    for _ in range(depth):
+        tree = tree_of("".join(f"040000 tree {tree}\td{n}\n" for n in range(width)))
+    repository.git("tag", "v1.1", repository.git("commit-tree", tree, "-p", "HEAD", "-m", "Fix an overflow"))
+
+    async with history_agent(repository, ref="v1.1") as agent:
+        assert cause in (await agent.fails("get_security_context"))["error"]
 
 
 async def test_a_file_too_large_to_be_source_is_not_read(repository, monkeypatch):
