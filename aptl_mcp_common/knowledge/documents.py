@@ -30,6 +30,7 @@ from .records import Record
 MAX_DOCUMENT_BYTES = 128_000_000
 MAX_CVE_BYTES = 10_000_000
 _MAX_ARCHIVE_DEPTH = 3  # the CVE Program's own download is a zip in a zip
+_GZIP_MEMBER, _ZIP_ENTRY = b"\x1f\x8b\x08", b"PK\x01\x02"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".gz", ".zip")
 _UNKNOWN_FORMAT = "it is not CVE JSON 5, KEV, CWE, CAPEC, ATT&CK or ASVS, in a published format"
 
@@ -91,11 +92,10 @@ def _unpack(
         unpacking = unpacking or Unpacking(file)
         head = file.peek(4)[:4]
         if head.startswith(b"\x1f\x8b"):
-            with gzip.open(file) as inner:
+            with gzip.open(unpacking.watched(file, _GZIP_MEMBER)) as inner:
                 yield from _unpack(unpacking.counted(inner), name, depth + 1, unpacking)
         elif head == b"PK\x03\x04":
-            with _seekable(file) as copy, zipfile.ZipFile(copy) as archive:
-                unpacking.count_members(len(archive.namelist()))
+            with _seekable(file) as copy, zipfile.ZipFile(unpacking.watched(copy, _ZIP_ENTRY)) as archive:
                 for member in filter(_may_hold_data, archive.namelist()):
                     # The other methods unpack a whole block at once, however large it is.
                     if archive.getinfo(member).compress_type not in (
