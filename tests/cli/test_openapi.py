@@ -3,7 +3,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+import yaml
 
+from aptl_mcp_common.cli.openapi.reading import Allowance, read_document
 from aptl_mcp_common.config.loading import load_config
 from aptl_mcp_common.dispatch.catalog import Catalog
 from support.command import aptl, aptl_json, saved
@@ -134,6 +136,12 @@ def test_a_cycle_is_cut_and_named():
     assert "act: body.parent refers to itself" in result.stdout
 
 
+def test_yaml_merges_keys_as_its_library_does():
+    text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: !!str 2}\nc: {x: 3.5, <<: [*a, *b]}\nd: {<<: *b, e: '~'}"
+
+    assert read_document(Path(saved(text.encode(), "spec.yaml")), Allowance()) == yaml.safe_load(text)
+
+
 def test_yaml_is_typed_as_openapi_asks():
     spec = b"""
 openapi: 3.0.0
@@ -192,6 +200,10 @@ def aliases(levels):
         (b"<html>", "is not OpenAPI 3"),
         (b"openapi: 3.0.0\npaths: [\n", "line 3"),
         (b"a: " + b"[" * 70 + b"]" * 70, "nested more than 64"),
+        (b"a: &a [*a]", "line 1: the alias *a comes before the end of its anchor"),
+        (b"a: !include b.yaml", "the tag !include is not known"),
+        (b"a: 1\n---\nb: 2", "several YAML documents"),
+        (b"a: {<<: 1}", "is not given a mapping"),
         (b'{"a":' * 100_000, "nested more than 64"),
         (aliases(12).encode(), "more than 2,000,000 values"),
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]".encode(), "more than 33,554,432 characters"),

@@ -17,22 +17,14 @@ MAX_SPEC_BYTES = 32 * 1024 * 1024
 MAX_VALUES = 2_000_000
 
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep."
-
-
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """A YAML loader with JSON's types, as OpenAPI requires: `no`, `010` and dates stay strings."""
-
-    yaml_implicit_resolvers: Any = {}  # noqa: RUF012 - the library's own attribute
-
-
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"-?(0|[1-9][0-9]*)",
-    "float": r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][-+]?[0-9]+)?",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CONSTANTS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 
 
 @dataclass
@@ -50,7 +42,8 @@ class Allowance:
             raise ValueError(f"the spec has more than {limit}, once any aliases are expanded.")
 
 
-class _Extent(NamedTuple):
+class _Anchored(NamedTuple):
+    value: Any
     values: int
     characters: int
     depth: int
@@ -60,8 +53,7 @@ def read_document(path: Path, allowance: Allowance) -> Any:
     text = read_text(path, MAX_SPEC_BYTES)
     try:
         if not text.lstrip().startswith("{"):
-            _check_limits(text, allowance)
-            return yaml.load(text, _Loader)
+            return _YamlReader(text, allowance).document()
         allowance.take(sum(map(text.count, ",[{")), len(text))
         document = json.loads(text)
         if not nested_deeper_than(MAX_NESTING, document):
@@ -81,30 +73,89 @@ def read_document(path: Path, allowance: Allowance) -> Any:
     raise UnusableFileError([problem])
 
 
-def _check_limits(text: str, allowance: Allowance) -> None:
-    """Check size and depth before loading. Aliases multiply both, and nesting overflows the C stack."""
-    anchors: dict[str | None, _Extent] = {}
-    # Each open collection has its anchor and what was left at its start, and then its deepest item so far.
-    starts: list[tuple[str | None, int, int]] = []
-    depths = [0]
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            starts.append((event.anchor, allowance.values, allowance.characters))
-            depths.append(0)
-            extent = _Extent(1, 0, 0)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values, characters = starts.pop()
-            extent = _Extent(0, 0, depths.pop() + 1)
-            anchors[anchor] = _Extent(
-                values - allowance.values, characters - allowance.characters, extent.depth
-            )
-        elif isinstance(event, yaml.ScalarEvent):
-            extent = anchors[event.anchor] = _Extent(1, len(event.value), 0)
-        elif isinstance(event, yaml.AliasEvent):
-            extent = anchors.get(event.anchor, _Extent(1, 0, 0))  # an alias may be inside its own anchor
-        else:
-            continue
-        allowance.take(extent.values, extent.characters)
-        depths[-1] = max(depths[-1], extent.depth)
-        if len(starts) + extent.depth > MAX_NESTING:
-            raise ValueError(_TOO_DEEP)
+class _YamlReader:
+    """Builds a document from YAML's events, and counts its size and depth, which aliases multiply.
+
+    `yaml.load` has no limits, and its tree of nodes takes ten times the memory of the document.
+    """
+
+    def __init__(self, text: str, allowance: Allowance) -> None:
+        self._next_event = _Parser(text).get_event
+        self._allowance = allowance
+        self._anchors: dict[str, _Anchored] = {}
+        self._deepest = 0
+
+    def document(self) -> Any:
+        documents = []
+        while event := self._next_event():
+            if isinstance(event, yaml.NodeEvent):
+                documents.append(self._value(event, 0))
+        # A file that ends in `---` has an empty document after it.
+        if len(documents := [one for one in documents if one is not None]) > 1:
+            raise ValueError("it has several YAML documents. Keep only the spec.")
+        return next(iter(documents), None)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if type(event) is yaml.AliasEvent:
+            if not (anchored := self._anchors.get(event.anchor)):
+                raise _error_at(event, f"the alias *{event.anchor} comes before the end of its anchor")
+            self._allowance.take(anchored.values, anchored.characters)
+            self._reach(depth + anchored.depth)
+            return anchored.value
+        if not event.anchor:
+            return self._written(event, depth)
+        left, values, characters = self._allowance, self._allowance.values, self._allowance.characters
+        deepest, self._deepest = self._deepest, depth
+        value = self._written(event, depth)
+        size = values - left.values, characters - left.characters
+        self._anchors[event.anchor] = _Anchored(value, *size, self._deepest - depth)
+        self._reach(deepest)
+        return value
+
+    def _written(self, event: Any, depth: int) -> Any:
+        if type(event) is yaml.ScalarEvent:
+            self._allowance.take(1, len(event.value))
+            return _scalar(event)
+        self._allowance.take(1, 0)
+        self._reach(depth + 1)
+        items = []
+        while not isinstance(item := self._next_event(), yaml.CollectionEndEvent):
+            items.append(self._value(item, depth + 1))
+        if type(event) is yaml.SequenceStartEvent:
+            return items
+        try:
+            return _merged(dict(zip(items[::2], items[1::2], strict=True)), items)
+        except (TypeError, AttributeError):
+            raise _error_at(event, "a key here is not text, or `<<` is not given a mapping") from None
+
+    def _reach(self, depth: int) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > MAX_NESTING:
+                raise ValueError(_TOO_DEEP)
+
+
+def _scalar(event: yaml.ScalarEvent) -> Any:
+    """Return a value with JSON's types, as OpenAPI requires: `no`, `010` and dates stay strings."""
+    text = event.value
+    if event.tag and event.tag.startswith("!") and event.tag != "!":
+        raise _error_at(event, f"the tag {event.tag} is not known")
+    if not (event.tag in _TYPED_TAGS if event.tag else event.implicit[0]):
+        return text
+    if number := _NUMBER.fullmatch(text):
+        return float(text) if number.lastindex else int(text)
+    return _CONSTANTS.get(text, text)
+
+
+def _merged(mapping: dict[Any, Any], items: list[Any]) -> dict[Any, Any]:
+    """Replace each `<<` by the keys of its mappings. In one list, the first to have a key wins."""
+    if "<<" not in mapping:
+        return mapping
+    del mapping["<<"]
+    given = (value for key, value in zip(items[::2], items[1::2], strict=True) if key == "<<")
+    bases = (base for one in given for base in (one[::-1] if isinstance(one, list) else [one]))
+    return {key: value for base in (*bases, mapping) for key, value in base.items()}
+
+
+def _error_at(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
