@@ -24,7 +24,7 @@ _NAMED = rf"(?<![\w.])v?[0-9]+(?:\.[0-9x](?:[\w.+~-]{{0,60}}\w)?)?(?:{SPACED_SUF
 _IN_PROSE = re.compile(
     rf"(?:(?:versions? )?(?P<start>{_NAMED}),? (?=before|prior|earlier|through|up to|<))?"
     r"(?:(?:(?P<below>before|prior to|earlier than|older than|below|<(?!=))"
-    r"|(?P<up_to>through|up to,?(?: and including,?)?|<=)"
+    r"|(?P<up_to>through|up to,?(?: and including,?)?|<=|=<)"
     r"|(?P<fixed>(?:fixed|patched|resolved|addressed) in|(?:upgrade|update) to)) ?)?"
     rf"(?:(?:versions?|releases?) )?(?P<version>{_NAMED})"
     r"(?P<and_earlier> (?:and|or) (?:prior|earlier|below|before|older)\b(?! to| than| v?[0-9]))?"
@@ -36,8 +36,16 @@ _CLAUSE = re.compile(
 )
 _OPEN_ENDED = re.compile(
     r"\b(?:and|or),? (?:\w+ )?(?:later|above|newer|higher|after|onwards?|beyond)\b|[0-9]\+(?!\w)"
-    r"|\b(?:all|other|later|newer|current|latest) (?:\w+ )?(?:versions?|releases?)\b(?! (?:before|prior|<))"
+    r"|\b(?:all|any|every|other|later|newer|current|latest) (?:\w+ )?(?:versions?|releases?)\b"
+    r"(?! (?:before|prior|<))"
     r"|\b(?:before|through|prior to) (?:commit|build|revision|patch|(?:[0-9]+-|[0-9]*[a-z]+)[0-9])"
+    r"|\b(?:and|or) (?:the |git )?(?:master|main|trunk)\b"
+)
+_SINCE = re.compile(rf"(?:since|from|starting (?:in|with|at)|>=?) ?(?:versions? )?({_NAMED})")
+# After "before 2.0", these say that 2.0 itself is still affected.
+_STILL_AFFECTED = re.compile(
+    r"[ (\[-]{1,3}(?:inclu(?:sive|ded)\b|hotfix\b|[0-9]{4}|(?:[a-z]+ )?"
+    r"(?:(?:fix)?pack|patch|update|fix|build|rev|revision|level|fp|sp|sr|cu|mr|hf)[ #.-]{0,2}[0-9])"
 )
 _NOT_VERSIONS = re.compile(r"\b(?:https?/|(?:tls|ssl|cvss:?) ?v?)[0-9.]+|https?://\S+|\b127\.0\.0\.1\b")
 
@@ -115,8 +123,8 @@ def described_in(description: str, clause_starts: Sequence[int]) -> Affected:
     """
     if len(description) > _MAX_PROSE_CHARS:
         return Affected()
-    clauses = (_CLAUSE.match(description[start:].lower()) for start in clause_starts)
-    own = [_prose_range(found) for clause in clauses if clause for found in _IN_PROSE.finditer(clause[0])]
+    clauses = filter(None, (_CLAUSE.match(description[start:].lower()) for start in clause_starts))
+    own = [_prose_range(found) for one in clauses for found in _IN_PROSE.finditer(one.string, 0, one.end())]
     prose = _NOT_VERSIONS.sub(" ", description.lower())
     if not own or _OPEN_ENDED.search(prose):
         return Affected()
@@ -124,7 +132,9 @@ def described_in(description: str, clause_starts: Sequence[int]) -> Affected:
     named = [_prose_range(found) for found in _IN_PROSE.finditer(prose) if "." in found["version"]]
     # A fixed version may be named again, as in "Version 2.3 has a patch".
     others = [one for one in named if one.last not in fixes]
-    return Affected(own + others, may_go_on=not any(map(Affected(own).is_passed_by, fixes)))
+    starts = [*filter(None, map(parse_version, _SINCE.findall(prose)))]
+    last_fixes = (fix for fix in fixes if all(compare(start, fix) != 1 for start in starts))
+    return Affected(own + others, may_go_on=not any(map(Affected(own).is_passed_by, last_fixes)))
 
 
 def bound_positions(description: str) -> list[int]:
@@ -139,7 +149,8 @@ def _is_bound(found: re.Match[str]) -> bool:
 
 
 def _prose_range(found: re.Match[str]) -> Range:
-    is_fix = bool(found["below"] or found["fixed"]) and not found["and_earlier"]
+    is_affected = found["and_earlier"] or _STILL_AFFECTED.match(found.string, found.end())
+    is_fix = bool(found["below"] or found["fixed"]) and not is_affected
     start = found["start"] or ""
     return Range(found["version"], is_fix, _start_in(start.removesuffix(".x")) if "." in start else None)
 
