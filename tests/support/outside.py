@@ -1,6 +1,7 @@
 """Programs and data that are not part of the project. A test that needs a missing one skips."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,11 @@ def shared_file(relative):
         missing = path if SHARED.exists() else SHARED
         pytest.skip(f"{missing} is missing: set APTL_TEST_DATA to the outside data (docs/contributing.md)")
     return path
+
+
+def documented_servers():
+    """Return the servers that the docs describe. A clone may have others, for its own lab."""
+    return re.findall(r"^## (\S+)$", (PROJECT / "docs/tool-reference.md").read_text(), re.MULTILINE)
 
 
 def program(name):
