@@ -4,7 +4,7 @@
 
 The truth is each `data/vulns/fix-commits*.json` in the folder of outside data. A CVE's real record is taken
 from the sample or from `fix-records.json` there. Otherwise one is made from the truth's versions and links.
-With no clone, only the speed on a made-up repository is measured.
+A project that no list covers is only timed. With no clone, only a made-up repository is.
 """
 
 import argparse
@@ -144,7 +144,9 @@ def fill(store: Path, data: Path, folder: Path) -> Json:
     made = [made_record(repo, one) for repo in truth for one in truth[repo]["cves"] if one["cve"] not in real]
     (folder / "made.json").write_text(json.dumps(made))
     import_files(store, [sample, *more, folder / "made.json"])
-    print(f"{len(made)} CVE records were made from the truth; the other {len(real):,} in the store are real.")
+    print(
+        f"{len(made)} CVE records were made from the truth; the other {len(real):,} in the store are given."
+    )
     return truth
 
 
@@ -152,10 +154,15 @@ async def main(clones: dict[str, Path], data: Path, folder: Path) -> None:
     truth = fill(store := folder / "store.db", data, folder)
     total: Counter[str] = Counter()
     for repo, clone in clones.items():
+        if repo not in truth:
+            print(f"{repo} is left out of the counts, as no fix-commits*.json in {data} lists its fixes.")
+            continue
         counts = await measure_filter(repo, clone, store, truth[repo]["cves"])
         print(repo, dict(counts))
         total.update(counts)
     print("Total", dict(total))
+    if unmeasured := sorted(truth.keys() - clones.keys()):
+        print(f"Left out, as no clone was given: {', '.join(unmeasured)}.")
 
     made_up_clone(folder / "made-up", 10_000)
     for repo, clone in {"example/widget": folder / "made-up", **clones}.items():
