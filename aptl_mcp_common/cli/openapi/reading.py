@@ -82,7 +82,7 @@ class _YamlReader:
     def __init__(self, text: str, allowance: Allowance) -> None:
         self._next_event = _Parser(text).get_event
         self._allowance = allowance
-        self._anchors: dict[str, _Anchored] = {}
+        self._anchors: dict[str | None, _Anchored] = {}
         self._deepest = 0
 
     def document(self) -> Any:
