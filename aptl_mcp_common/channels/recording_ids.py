@@ -65,8 +65,8 @@ def fresh_id(prefix: str) -> str:
     return prefix[: MAX_ID_LENGTH - len(suffix)] + suffix
 
 
-def reserve_recording_id(wanted: str) -> str:
-    """Return `wanted` if it was never used, even before a restart, and otherwise add a random suffix.
+def reserve_recording_id(wanted: str, scope: str = "") -> str:
+    """Return `wanted` if it was never used in `scope`, even before a restart, or else add a random suffix.
 
     Using an id twice would overwrite the first recording. The used ids are kept as one byte for each hash,
     so the file never passes 1 MiB. An id that shares its hash with another only gets a needless suffix.
@@ -80,7 +80,7 @@ def reserve_recording_id(wanted: str) -> str:
             path.touch(0o600)
             with path.open("r+b") as slots:
                 _absorb_folder_of_ids(slots)
-                if _take_slot(slots, wanted):
+                if _take_slot(slots, scope + wanted):
                     return wanted
     return fresh_id(wanted)
 

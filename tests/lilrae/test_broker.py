@@ -108,10 +108,10 @@ async def test_the_farewell_shows_neither_at_a_timeout_nor_when_a_shell_ends(lab
     lab.stop()
 
 
-@pytest.mark.parametrize("login_shell", ["bash", "zsh"])
-async def test_typed_text_that_starts_with_a_tilde_stays_text(lab, login_shell):
-    (lab.home / ".zshrc").touch()
-    lab.start(login_shell=login_shell)
+@pytest.mark.parametrize("profile", ["stty -onlcr; echo hi; stty onlcr", 'read -p "Continue? " answer'])
+async def test_typed_text_that_starts_with_a_tilde_stays_text(lab, profile):
+    (lab.home / ".profile").write_text(profile)
+    lab.start()
     async with lab.agent() as agent:
         await agent.ok("interactive_session", session_id="s")
         assert await command_in(agent, "stty size; echo $TERM") == ("50 200\ndumb\n", 0)
@@ -122,6 +122,8 @@ async def test_typed_text_that_starts_with_a_tilde_stays_text(lab, login_shell):
         output = (await agent.ok("get_session_output", session_id="s", wait=True))["output"]
         assert output.endswith("ready\n~.\n~~\n~?\n~\n")
         assert await command_in(agent, "echo alive") == ("alive\n", 0)
+        await agent.ok("close_session", session_id="s")
+    assert not list((lab.folder / "run/aptl-capture/sessions").iterdir())
     lab.stop()
 
 
@@ -180,7 +182,7 @@ async def test_a_channel_that_the_broker_refuses_is_explained_and_leaves_no_file
         await agent.ok("close_session", session_id="s")
         await asyncio.to_thread(lab.stop)
         assert "has ended the run" in (await agent.call("run_command", command="true"))["error"]
-    assert census(lab) == ["s"]
+    assert census(lab) == sorted(path.name for path in (lab.captures / lab.run_id / "sessions").iterdir())
 
 
 async def test_a_restart_of_the_lab_needs_no_manual_step(lab):
@@ -248,4 +250,46 @@ async def test_a_failure_between_the_broker_and_kali_is_named_and_is_no_result(l
             assert "could not log in to Kali" in (await agent.call("run_command", command="true"))["error"]
         finally:
             key.with_suffix(".away").rename(key)
+    lab.stop()
+
+
+async def test_the_lab_can_hide_the_secrets_in_our_commands(lab):
+    lab.start()
+    commands = [
+        "export PASSWORD='S3cret'",
+        ": curl -u 'admin:S3cret' http://192.0.2.1/",
+        ": mysql --password='S3cret'",
+        "echo hi\nTOKEN=S3cret",
+    ]
+    exact = "printf '%s|' \"a\tb\" 'c\\d' \\\n  $((1 + 1)) '\n\n'\n\n"
+    async with lab.agent() as agent:
+        await agent.ok("interactive_session", session_id="s")
+        for command in commands:
+            assert (await command_in(agent, command))[1] == (await one_shot(agent, command))[1] == 0
+        assert await command_in(agent, exact) == await one_shot(agent, exact) == ("a\tb|c\\d|2|\n\n|", 0)
+    transcript = lab.stop()
+    assert (transcript.count("export PASSWORD='[REDACTED]'"), "S3cret" in transcript) == (2, False)
+
+
+async def test_a_cancelled_start_leaves_no_shell_and_the_run_seals(lab):
+    lab.start()
+    (lab.home / ".profile").write_text("touch ~/.reached; sleep 300")
+    async with lab.agent() as agent:
+        opening = asyncio.create_task(agent.call("interactive_session", session_id="s"))
+        await eventually((lab.home / ".reached").exists)
+        opening.cancel()
+        await eventually((lab.captures / lab.run_id / "sessions/s/metadata.json").exists)
+    lab.stop()
+
+
+async def test_a_channel_is_in_the_census_only_once_accepted_or_if_we_are_killed_before(lab):
+    lab.start()
+    (lab.home / ".profile").write_text("touch ~/.reached; sleep 300")
+    async with lab.agent() as agent:
+        opening = asyncio.create_task(agent.call("interactive_session", session_id="s"))
+        await eventually((lab.home / ".reached").exists)
+        assert "s" not in census(lab)
+        servers_of(lab)[0].kill()
+        await asyncio.gather(opening, return_exceptions=True)
+    await eventually(lambda: "s" in census(lab))
     lab.stop()

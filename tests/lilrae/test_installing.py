@@ -40,7 +40,9 @@ def test_install_twice_survives_a_rebuild_and_uninstall_restores_every_byte(proj
     status = aptl_json("lilrae", "status", project)
     assert (list(status["servers"].values()), status["differences"]) == (["aptl-mcp"] * 8, [])
 
+    config = (project / "mcp/mcp-red/docker-lab-config.json").rename(project / "moved")
     aptl("lilrae", "uninstall", project)
+    config.rename(project / "mcp/mcp-red/docker-lab-config.json")
     assert snapshot(project) == before
     assert "was not installed" in aptl("lilrae", "uninstall", project).stdout
     assert snapshot(project) == before

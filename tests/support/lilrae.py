@@ -112,6 +112,7 @@ class Lab:
     def clean_up(self):
         """End the run, whatever has become of it, and undo what a test may have changed."""
         self.ask("stop", self.project)
+        shutil.rmtree(self.project / ".aptl/running", ignore_errors=True)  # the next server would recover
         (self.folder / "delay").unlink(missing_ok=True)
         for file in self.home.glob(".*"):
             file.unlink() if file.is_file() else None

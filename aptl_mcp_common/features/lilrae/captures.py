@@ -10,7 +10,7 @@ from ...shell.harvest import NOT_HARVESTED, DockerFailure, Harvester, copy_captu
 from ...util.files import make_private_folder, replace_file
 from ...util.logs import logger
 from ...util.times import iso
-from .evidence import CensusEntry
+from .census import CensusEntry
 
 _FAILURE_FILE = "capture-harvest-failure.json"
 

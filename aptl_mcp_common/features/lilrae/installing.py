@@ -72,7 +72,8 @@ def uninstall(project: Project) -> bool:
 
     A file that the lab has written since, as an upgrade does, is newer than the one that we kept, and stays.
     """
-    entry_points = [server / ENTRY_POINT for server in project.servers]
+    servers = sorted(project.folder.glob("mcp/mcp-*/"))  # with any that has lost its config since
+    entry_points = [server / ENTRY_POINT for server in servers]
     ours = [path for path in (project.build_script, *entry_points) if owner_of(path) == "aptl-mcp"]
     if project.build_script in ours and not os.path.lexists(_original(project, project.build_script)):
         raise ConfigError(
@@ -84,7 +85,7 @@ def uninstall(project: Project) -> bool:
         for path in (*entry_points, project.build_script):
             if owner_of(path) != "LilRAE":
                 _give_back(project, path)
-        for server in project.servers:
+        for server in servers:
             if _note_of_missing_build(project, server).exists():
                 with suppress(OSError):  # it stays if anything has been built in it since
                     (server / ENTRY_POINT).parent.rmdir()

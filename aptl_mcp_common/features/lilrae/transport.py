@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, nullcontext
 
 from ...channels.base import Channel
 from ...channels.filesystem import FileSystem, FileSystemOpener
+from ...channels.recording_ids import reserve_recording_id
 from ...channels.ssh.pool import ConnectionPool
 from ...channels.ssh.transport import SSHTransport
 from ...errors import ToolError
@@ -19,9 +20,10 @@ from ...shell.machine import Machine
 from ...util.waiting import in_background
 from .broker import BrokerTarget
 from .captures import Captures
-from .evidence import CensusEntry, Run
+from .census import CensusEntry, Witness
+from .evidence import Run
 from .files import rationed
-from .relay import Relay
+from .relay import LOOK_FOR_BROKER, Relay
 from .shells import BrokerShell, run_once
 
 _SLOW_BROKER_SECONDS = 2
@@ -54,14 +56,19 @@ class BrokerTransport(SSHTransport, OwnDrivers):
 
     def __init__(self, target: BrokerTarget) -> None:
         super().__init__(target)
-        self.has_broker = True
-        """What the latest channel showed."""
+        self._latest: Relay | None = None
         self.prepares_shells = True
         """Whether a session may start in the way that takes the fewest of the run's items."""
         self._captures = Captures()
+        self._witness = Witness()
         self._logins = asyncio.Semaphore(_MAX_LOGINS)
         self._open: dict[Relay, asyncio.Task[None]] = {}
         """Each channel that has not been handed to the harvest, with the task that waits to do so."""
+
+    @property
+    def has_broker(self) -> bool:
+        """Whether there is a broker, as far as the latest channel shows."""
+        return not self._latest or self._latest.through_broker
 
     def new_shell(self, machine: Machine, sinks: OutputSinks) -> Shell:
         return BrokerShell(machine, sinks, self)
@@ -70,7 +77,7 @@ class BrokerTransport(SSHTransport, OwnDrivers):
         await run_once(machine, job, recording_id)
 
     def recording_id_for(self, session_id: str) -> str:
-        return session_id  # the census adds a suffix if the run has had this id
+        return reserve_recording_id(session_id, scope=f"{self.target.lab.run().id}/")
 
     async def start(
         self,
@@ -82,39 +89,34 @@ class BrokerTransport(SSHTransport, OwnDrivers):
         urgent: bool = False,
         before_send: Callable[[], None] = lambda: None,
     ) -> None:
-        """Start a program, and wait for its first line, which shows that the broker has accepted it."""
+        """Start a program, and wait for its first output, which shows that the broker has accepted it."""
         needs_terminal = terminal and not self.has_broker
-        relay = Relay(channel, through_broker=False if needs_terminal else None)
+        relay = Relay(channel, through_broker=not needs_terminal)
 
         def variables() -> Mapping[str, str]:
             before_send()
-            relay.entry = relay.entry or CensusEntry(self.target.lab.run(), recording_id)
+            relay.entry = relay.entry or CensusEntry(self.target.lab.run(), recording_id, self._witness)
             run = dict.fromkeys(("APTL_RUN_ID", "APTL_TRACE_ID"), relay.entry.run.id or "")
             return {"APTL_SESSION_ID": relay.entry.id} | (run if relay.entry.run.id else {})
 
-        if terminal and self.has_broker:
-            command = self._on_prepared_terminal(command)
-        elif urgent and command:
-            command = _as_ascii(command)
+        if not needs_terminal:
+            command = f"{LOOK_FOR_BROKER}; {self._for_broker(command, terminal=terminal, urgent=urgent)}"
         channel.attach(relay)
         try:
             async with nullcontext() if urgent else self._logins:
                 await self._start(relay, command, variables, terminal=needs_terminal, urgent=urgent)
-                await relay.changes.wait_until(
-                    lambda: relay.through_broker is not None or relay.closed, START_TIMEOUT
-                )
-            self._raise_if_refused(relay)
+                await relay.changes.wait_until(lambda: relay.first_output or relay.closed, START_TIMEOUT)
+            self._raise_if_failed(relay)
+            self._latest = relay
         except BaseException as error:
             if isinstance(error, ToolError) and error.details.get("step") == "shell" and relay.entry:
-                relay.entry.withdraw()
+                relay.entry.withdraw()  # sshd itself declined
                 relay.entry = None
             channel.close()
             raise
         finally:
             if relay.entry:
                 self._open[relay] = in_background(self._after_end(relay, relay.entry))
-        if relay.through_broker is not None:
-            self.has_broker = relay.through_broker
 
     @asynccontextmanager
     async def open_files(self, fallback: FileSystemOpener) -> AsyncIterator[FileSystem]:
@@ -128,43 +130,43 @@ class BrokerTransport(SSHTransport, OwnDrivers):
             relay.abort()
         if self._open:
             await asyncio.wait(self._open.values())
+        await self._witness.close()
         await self._captures.close()
 
-    def _on_prepared_terminal(self, command: str | None) -> str:
-        """Return a line, for any login shell, that gives the broker's terminal the modes of ours."""
-        modes = f"stty rows {self.target.rows} cols {self.target.columns} -echo -ixon"
-        return f"{modes}; {command}" if command else f'{modes}; echo; exec env TERM=dumb "$SHELL" -l'
+    def _for_broker(self, command: str | None, *, terminal: bool, urgent: bool) -> str:
+        """Return a line, for any login shell, that runs `command` on the broker's terminal."""
+        line = command or 'echo; exec env TERM=dumb "$SHELL" -l'
+        if terminal:
+            return f"stty rows {self.target.rows} cols {self.target.columns} -echo -ixon; {line}"
+        # A listing of processes may hold any bytes, and one chunk that is not UTF-8 would fail the seal.
+        return in_sh(f"({line}) | LC_ALL=C tr -c '\\n -~' '?' | cat") if urgent else line
 
-    def _raise_if_refused(self, relay: Relay) -> None:
-        if relay.through_broker and _INNER_LOGIN_FAILURE.match(relay.first_line):
-            printed = relay.first_line.decode(errors="replace").strip()
-            raise ToolError(f"The lab's broker could not log in to Kali, so nothing ran: {redact(printed)}")
-        complaint = relay.complaint.data.decode(errors="replace").strip()
-        if relay.has_output or not complaint.startswith("Traceback"):
-            return
-        cause = complaint.rpartition("\n")[2]
-        for sign, meaning in _REFUSALS.items():
-            if re.search(sign, cause):
-                if sign == _RUN_IS_OVER:
-                    self._drop_connections()
-                raise ToolError(
-                    f"The lab's broker refused the channel, so nothing ran: {meaning}", step="shell"
-                )
-        raise ToolError(
-            f"The lab's broker failed before the command printed anything: {redact(cause)}. "
-            "`aptl-mcp lilrae status PROJECT` shows whether the lab's release differs from the tested one."
-        )
+    def _raise_if_failed(self, relay: Relay) -> None:
+        if relay.through_broker and _INNER_LOGIN_FAILURE.match(relay.first_output):
+            printed = redact(relay.first_output.decode(errors="replace").strip()[:500])
+            raise ToolError(f"The lab's broker could not log in to Kali, so nothing ran: {printed}")
+        if refusal := _refusal_of(relay):
+            raise ToolError(f"The lab's broker refused the channel, so nothing ran: {refusal}")
+        if cause := _crash_of(relay):
+            raise ToolError(
+                f"The lab's broker failed before the command printed anything: {redact(cause)}. "
+                "`aptl-mcp lilrae status PROJECT` shows whether the lab's release differs from the tested one."
+            )
 
     async def _after_end(self, relay: Relay, entry: CensusEntry) -> None:
         try:
             await relay.changes.wait_until(lambda: relay.closed)
-            if relay.was_torn_down:
+            if relay.was_torn_down or _RUN_IS_OVER in _crash_of(relay):
                 self._drop_connections()
+            if _refusal_of(relay):
+                entry.withdraw()
+                return
+            entry.confirm()
             self.target.lab.unconfirmed_closes += relay.is_unconfirmed
-            if not relay.exited and relay.through_broker is not False:
+            if not relay.exited and relay.through_broker:
                 await asyncio.sleep(_SLOW_BROKER_SECONDS)  # it may yet start, or save its metadata
             if sidecar := self._sidecar_in(entry.run):
-                self._captures.add_channel(sidecar, entry, is_in_doubt=not relay.has_output)
+                self._captures.add_channel(sidecar, entry, is_in_doubt=relay.lost and not relay.first_output)
         finally:
             del self._open[relay]
 
@@ -174,16 +176,18 @@ class BrokerTransport(SSHTransport, OwnDrivers):
     def _drop_connections(self) -> None:
         """Use no connection that dates from a run that is over.
 
-        The lab is about to read the census. A channel that we asked for now would be in it for a moment,
-        and would then be turned away. A new connection fails before that, since the sshd no longer listens.
+        They lead to a sidecar that is about to be removed, and whose broker refuses every channel.
         """
         stale, self._pool = self._pool, ConnectionPool(self.target)
         in_background(stale.close())
 
 
-def _as_ascii(command: str) -> str:
-    """Wrap one of our own commands, so that it prints ASCII in few chunks.
+def _crash_of(relay: Relay) -> str:
+    """Return the last line of the broker's traceback, if it has ended with one before any output."""
+    complaint = relay.complaint.data.decode(errors="replace").strip()
+    return complaint.rpartition("\n")[2] if "Traceback" in complaint and not relay.first_output else ""
 
-    A listing of processes may hold any bytes, and one chunk that is not UTF-8 would fail the run's seal.
-    """
-    return in_sh(f"({command}) | LC_ALL=C tr -c '\\n -~' '?' | cat")
+
+def _refusal_of(relay: Relay) -> str | None:
+    """Return why the broker turned the channel away, if it did."""
+    return next((meaning for sign, meaning in _REFUSALS.items() if re.search(sign, _crash_of(relay))), None)

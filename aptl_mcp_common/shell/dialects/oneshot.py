@@ -6,6 +6,7 @@ command, and the marker `S` that sh stands in for a missing bash.
 """
 
 import shlex
+from collections.abc import Callable
 
 from ...channels.identity import BIRTH, identify
 from .login import DIALECT, HAS_BASH, KEPT_DIALECTS, in_sh
@@ -14,7 +15,19 @@ from .sh import PAGER_SETTINGS, Sh, marker_command, one_line_assignment
 _MAX_INLINE_COMMAND_BYTES = 6500  # Dropbear limits a command line to 9,000 bytes
 
 
-def command_line(command: str, token: str, shell: str, *, through_sh: bool) -> tuple[str, bytes]:
+def quoted_assignment(command: str) -> str:
+    """Return the input that sets `$__aptl` to a command."""
+    return f"__aptl={Sh().quote(command)}\n"
+
+
+def command_line(
+    command: str,
+    token: str,
+    shell: str,
+    *,
+    through_sh: bool,
+    as_input: Callable[[str], str] = quoted_assignment,
+) -> tuple[str, bytes]:
     """Return the command line for the login shell, and the input to send after its first marker.
 
     The command is sent as that input if it is too long for the command line, or with `through_sh`. That
@@ -25,7 +38,7 @@ def command_line(command: str, token: str, shell: str, *, through_sh: bool) -> t
         script = _script(token, shell)
         restart = _restart_if_needed(shell, f"__aptl=$1; shift; {script}", '"$__aptl"')
         return _only_for_posix(f"{load}; {restart}; {script}"), b""
-    stdin = f"__aptl={Sh().quote(command)}\n".encode()
+    stdin = as_input(command).encode()
     script = _script(token, shell, input_lines=stdin.count(b"\n"))
     line = f"{_restart_if_needed(shell, script, through_sh=through_sh)}; {script}"
     return in_sh(line) if through_sh else _only_for_posix(line), stdin

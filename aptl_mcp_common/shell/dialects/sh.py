@@ -80,6 +80,9 @@ class Sh(ShellFormatter):
         """
         if command and _ONLY_COMMENTS.fullmatch(command):
             command = "\\:"  # otherwise the previous command's status would be reported
+        return self._frame(command, token, flags)
+
+    def _frame(self, command: str, token: str, flags: str) -> str:
         load = f"{{ \\__aptl_load {token} -{flags} {self.quote(command)}; }} {_DISCARD_OUTPUT}"
         return f"{load}{self._run_loaded_command}\n"
 

@@ -8,7 +8,7 @@ from ...channels.markers import MarkerScanner, new_token, number_in
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
 from ...errors import ToolError
-from ..dialects.oneshot import command_line
+from ..dialects.oneshot import command_line, quoted_assignment
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end
@@ -71,9 +71,14 @@ class OneShot:
     """
 
     def __init__(
-        self, machine: Machine, job: Job, recording_id: str, *, through_sh: bool, command: str | None = None
+        self,
+        machine: Machine,
+        job: Job,
+        recording_id: str,
+        *,
+        through_sh: bool,
+        as_input: Callable[[str], str] = quoted_assignment,
     ) -> None:
-        """`command` is another spelling of the job's command, to send in its place."""
         self._machine = machine
         self._job = job
         self._recording_id = recording_id
@@ -81,8 +86,10 @@ class OneShot:
         token, target = new_token(), machine.target
         self._stdout = _Stream(token, target.encoding, job.write_stdout, self._on_message)
         self._stderr = _Stream(token, target.encoding, job.write_stderr, discard)
-        command = command or as_target_bytes(job.command, target.encoding)
-        self._command_line, self._stdin = command_line(command, token, target.shell, through_sh=through_sh)
+        command = as_target_bytes(job.command, target.encoding)
+        self._command_line, self._stdin = command_line(
+            command, token, target.shell, through_sh=through_sh, as_input=as_input
+        )
         self._channel = Channel(job.changes, self._stdout.transcoder.write, self._stderr.transcoder.write)
         self._opened_at = time.monotonic()
         self._pid: int | None = None

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import ClassVar
 
 from ...channels.base import Channel
 from ...channels.recording_ids import fresh_id
@@ -23,7 +25,6 @@ from .process_table import ChannelProcesses, JobProcesses
 from .terminal_login import TerminalLogin
 from .terminal_parser import TerminalParser
 
-_DIALECTS = {"bash": Bash(), "zsh": Zsh()}
 _CTRL_C, _CTRL_BACKSLASH = b"\x03", b"\x1c"
 _GRACE_SECONDS = 0.5  # how long the shell gets to react to a key or a line
 _FIRST_TABLE_WAIT = 0.2  # how long Ctrl-C is held back, so that the job's processes can be listed first
@@ -41,6 +42,8 @@ _SHARED_TERMINAL_NOTE = "A job that an earlier command left in the background ma
 
 class TerminalShell(Shell):
     """An interactive POSIX shell on a terminal. A command can be stopped without losing the shell."""
+
+    _dialects: ClassVar[Mapping[str, Sh]] = {"bash": Bash(), "zsh": Zsh()}
 
     def __init__(self, machine: Machine, sinks: OutputSinks) -> None:
         super().__init__(machine, sinks)
@@ -163,7 +166,7 @@ class TerminalShell(Shell):
 
     async def _set_up(self, folder: str | None) -> None:
         """Send the shell our functions for its dialect, and wait until it has loaded them."""
-        self._dialect = _DIALECTS.get(self._parser.dialect or "", Sh())
+        self._dialect = self._dialects.get(self._parser.dialect or "", Sh())
         folder = folder and as_target_bytes(folder, self._encoding)
         sent_at = time.monotonic()
         self._channel.send(self._dialect.setup(self._parser.token, folder).encode())
