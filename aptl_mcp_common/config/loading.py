@@ -14,6 +14,7 @@ from ..errors import Problem, UnusableFileError, suggestion
 from ..redaction.secrets import Secrets
 from ..util.logs import logger, redact_in_logs
 from .credentials import guarded, secrets_from_variables
+from .engines import unseen_engines
 from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems
 from .limits import MAX_VALUES, require_bounded
@@ -158,6 +159,8 @@ class Draft:
             raise UnusableFileError([*self.repeated_keys, *refused]) from None
         if self.repeated_keys:
             raise UnusableFileError(self.repeated_keys)
+        if unseen := list(unseen_engines(self.label, config.served_containers, self.values)):
+            raise UnusableFileError(unseen)
         config.variable_secrets.add(*secrets_from_variables(self.written, self.values))
         redact_in_logs(config.secrets)
         return config

@@ -92,7 +92,6 @@ class TerminalShell(Shell):
         else:
             await self._interrupt(job, processes)
         await self._wait_for_last_output()
-        self._machine.journal.extend(self._parser.pid or 0, self._opened_at)
         self._store_outcome(job)
 
     def send_input(self, text: str) -> None:
