@@ -150,7 +150,7 @@ class BrokerTransport(SSHTransport, OwnDrivers):
         if cause := _crash_of(relay):
             raise ToolError(
                 f"The lab's broker failed before the command printed anything: {redact(cause)}. "
-                "`aptl-mcp lilrae status PROJECT` shows whether the lab's release differs from the tested one."
+                "`aptl-mcp lilrae status PROJECT` shows how the lab's release differs, if it does."
             )
 
     async def _after_end(self, relay: Relay, entry: CensusEntry) -> None:
