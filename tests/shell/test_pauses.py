@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize("kind", ["bash"])
 
 
 def new_pause():
-    current_pause.set(pause := Pause())
+    current_pause.set(pause := Pause(refresh=lambda: None))
     return pause
 
 
