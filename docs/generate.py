@@ -112,7 +112,10 @@ def tool_reference() -> str:
     """Return the tool reference as Markdown. Servers with the same tools are described once."""
     overview, sections = [], []
     first_described: dict[tuple[str, ...], str] = {}
+    listed = re.findall(r"^\|[^|]*", (PROJECT / "docs/servers.md").read_text(encoding="utf-8"), re.MULTILINE)
     for name, path in shipped_configs().items():
+        if f"`{name}`" not in "".join(listed):  # a clone's own server
+            continue
         # No variables are set, so that the page is the same on every machine.
         config = Config.model_validate(Variables({}).substitute(json.loads(path.read_text(encoding="utf-8"))))
         listing, prefix = (

@@ -5,13 +5,14 @@ import pytest
 
 from aptl_mcp_common import load_config
 from aptl_mcp_common.config.shipped import shipped_configs
-from support.outside import PROJECT, shared_file
+from support.outside import PROJECT, documented_servers, shared_file
 
 
 def test_each_server_has_a_config_and_a_short_entry_point():
     names = {"red", "reverse", "blue", "wazuh", "indexer", "network", "threatintel", "casemgmt", "soar"}
+    names |= {"cortex", "knowledge", "registry", "history", "sbom"}
 
-    assert names <= set(shipped_configs())
+    assert names <= set(documented_servers()) <= set(shipped_configs())
     for name in shipped_configs():
         lines = (PROJECT / "servers" / f"{name}.py").read_text().splitlines()
         assert len(lines) <= 5
@@ -42,6 +43,6 @@ def test_variables_point_a_shell_server_at_another_lab(name):
 def test_the_docs_name_every_server_and_variable():
     page = (PROJECT / "docs/servers.md").read_text()
 
-    for name, path in shipped_configs().items():
-        for word in name, *re.findall(r"\$\{(\w+)", path.read_text()):
+    for name in documented_servers():
+        for word in name, *re.findall(r"\$\{(\w+)", shipped_configs()[name].read_text()):
             assert f"`{word}`" in page

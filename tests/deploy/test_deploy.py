@@ -12,7 +12,7 @@ from aptl_mcp_common import __version__
 from aptl_mcp_common.cli import main
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.frontends.chat.settings import KEY_VARIABLE, ChatSettings
-from support.outside import PROJECT, program
+from support.outside import PROJECT, documented_servers, program
 from support.pages import examples
 from support.shared_lab import IDLE_API, TOKEN, add_caller, bearer, shared_lab
 
@@ -79,9 +79,8 @@ def test_unsafe_values_do_not_render(values, cause):
 def test_only_a_server_without_shells_scales(name, path):
     result = helm({**AUTH, "servers": {name: {"replicas": 5}}})
 
-    assert ("replicas: 5" in result.stdout) is ("containers" not in json.loads(path.read_text())), (
-        result.stderr
-    )
+    may_scale = name in documented_servers() and "containers" not in json.loads(path.read_text())
+    assert ("replicas: 5" in result.stdout) is may_scale, result.stderr
 
 
 def test_the_rendered_config_and_flags_start_a_server_that_answers_to_its_service_name(tmp_path):

@@ -7,9 +7,9 @@ from mcp import Client
 
 from aptl_mcp_common import create_mcp_server, load_config
 from aptl_mcp_common.config.conversions.wazuh import FIELDS_OF
-from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.util.replies import to_json
 from support.agent import agent_for
+from support.outside import documented_servers
 
 BLUE_TEAM = ["blue", "wazuh", "indexer", "network", "knowledge"]
 MAX_TOOL_CHARACTERS = 31_600
@@ -28,11 +28,11 @@ async def test_the_blue_teams_tools_fit_their_budget():
 
 
 async def test_the_instructions_of_all_servers_fit_together():
-    async with Client(create_mcp_server(*shipped_configs())) as client:
+    async with Client(create_mcp_server(*documented_servers())) as client:
         assert len(client.instructions) <= MAX_INSTRUCTION_CHARACTERS
 
 
-@pytest.mark.parametrize("server", shipped_configs())
+@pytest.mark.parametrize("server", documented_servers())
 async def test_an_amount_of_time_or_data_has_its_unit(server):
     async with agent_for(server) as agent:
         tools = await agent.tools()
@@ -47,7 +47,7 @@ async def test_an_amount_of_time_or_data_has_its_unit(server):
     assert without_unit == []
 
 
-@pytest.mark.parametrize("server", shipped_configs())
+@pytest.mark.parametrize("server", documented_servers())
 async def test_every_number_is_described(server):
     async with agent_for(server) as agent:
         tools = await agent.tools()

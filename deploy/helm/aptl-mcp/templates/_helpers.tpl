@@ -34,8 +34,10 @@ app.kubernetes.io/component: {{ .name | quote }}
 
 {{- define "aptl.replicas" -}}
 {{- $hasShells := false }}
+{{- /* A server that was added to the image may have shells, so only these are known to have none. */}}
+{{- $shellFree := splitList " " "casemgmt cortex history indexer knowledge network registry sbom soar threatintel wazuh" }}
 {{- range include "aptl.shipped" . | mustFromJson }}
-{{- $hasShells = or $hasShells (has . (list "blue" "red" "reverse")) }}
+{{- $hasShells = or $hasShells (not (has . $shellFree)) }}
 {{- end }}
 {{- if .server.config }}
 {{- $hasShells = or $hasShells (not (empty (include "aptl.config" . | mustFromJson).containers)) }}
