@@ -22,6 +22,8 @@ TOKENS_REDACTED = 4
 
 _MIN_COOKIE_SECRET_LENGTH = 8  # a shorter value is a setting, such as lang=en
 _SCHEME = re.compile(r"(bearer|basic|token|apikey|key)\s+", re.IGNORECASE)
+# A service may echo the key without a prefix of its own, as in "SSWS KEY" or "token=KEY".
+_PREFIXED_KEY = re.compile(r"(?:[\w-]+(?: +|=))+([^\s=]\S{3,})")
 
 _Login = asyncio.Task[str | ToolError]
 
@@ -43,7 +45,9 @@ def secrets_of(auth: Auth | None) -> Iterator[str]:
         yield auth.password.get_secret_value()
         yield _without_scheme(auth_header(auth)[1])
     elif isinstance(auth, BearerAuth | ApiKeyAuth | CustomAuth) and isinstance(auth.token, SecretStr):
-        yield _without_scheme(auth.token.get_secret_value())
+        yield _without_scheme(token := auth.token.get_secret_value())
+        if prefixed := _PREFIXED_KEY.fullmatch(token.strip()):
+            yield prefixed[1]
 
 
 def secrets_among(values: Mapping[str, Any], url: str = "") -> Iterator[str]:

@@ -334,3 +334,11 @@ async def test_a_key_is_redacted_without_the_prefix_that_the_config_gives_it(mon
     auth = {"type": "apikey", "header": "Authorization", "apiKey": "SSWS ${SITE_API_KEY}"}
     async with api_agent({"key": "canary-secret"}, auth=auth) as (agent, _):
         assert (await agent.ok("api_call", endpoint="/"))["data"] == {"key": "[hidden]"}
+
+
+@pytest.mark.parametrize("written", ["SSWS k3y9zq", "SSWS ${SITE}", "token=k3y9zq", "Token token=${SITE}"])
+async def test_so_is_a_key_that_is_short_or_has_no_variable_named_as_a_secret(monkeypatch, written):
+    monkeypatch.setenv("SITE", "k3y9zq")
+    auth = {"type": "apikey", "header": "Authorization", "apiKey": written}
+    async with api_agent({"note": "you are k3y9zq"}, auth=auth) as (agent, _):
+        assert (await agent.ok("api_call", endpoint="/"))["data"] == {"note": "you are [hidden]"}
