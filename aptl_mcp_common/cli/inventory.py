@@ -31,7 +31,7 @@ def shipped_servers() -> list[dict[str, Any]]:
             {
                 "name": name,
                 "prefix": server["toolPrefix"],
-                "description": server["description"],
+                "description": server.get("description", ""),
                 "variables": variables_in(text),
                 "config": str(path),
             }
