@@ -10,7 +10,7 @@ from aptl_mcp_common.config.shipped import schema_path, shipped_configs
 from support.agent import config_with
 from support.outside import PROJECT, shared_file
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(PROJECT.glob("docs/*.md"))]
 GENERATED = runpy.run_path(str(PROJECT / "docs/generate.py"))["GENERATED"]
 BOX = {"container_ip": "box.invalid", "ssh_user": "me"}
 
