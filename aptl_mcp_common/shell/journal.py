@@ -56,17 +56,9 @@ class Journal:
         """Note a new shell. `report` is the text in which it has reported its birth."""
         if birth := Birth.find(report):
             self._shells[pid, opened_at] = ShellLife(pid, birth.boot, birth.tick, birth.tick)
-            self.extend(pid, opened_at)
+            self._extend(pid, opened_at)
             self._open.add((pid, opened_at))
             self._renew_soon()
-
-    def extend(self, pid: int, opened_at: float) -> None:
-        """Note that a shell has been running until now, so that all it has started so far is known as its."""
-        if life := self._shells.get((pid, opened_at)):
-            now = life.first_tick + int((time.monotonic() - opened_at) * TICKS_PER_SECOND)
-            if now + _MARGIN_TICKS > life.last_tick + TICKS_PER_SECOND:
-                self._shells[pid, opened_at] = life = life._replace(last_tick=now + _MARGIN_TICKS)
-                self._append(life)
 
     def mark_closed(self, channels: Iterable[ChannelProcesses]) -> None:
         """Stop counting these shells as running. What they have left is still known as theirs."""
@@ -92,6 +84,14 @@ class Journal:
             with suppress(OSError):
                 self._path.unlink()
 
+    def _extend(self, pid: int, opened_at: float) -> None:
+        """Note that a shell has been running until now, so that all it has started so far is known as its."""
+        if life := self._shells.get((pid, opened_at)):
+            now = life.first_tick + int((time.monotonic() - opened_at) * TICKS_PER_SECOND)
+            if now + _MARGIN_TICKS > life.last_tick + TICKS_PER_SECOND:
+                self._shells[pid, opened_at] = life = life._replace(last_tick=now + _MARGIN_TICKS)
+                self._append(life)
+
     def _renew_soon(self) -> None:
         if self._open and not self._renewal:
             self._renewal = asyncio.get_running_loop().call_later(_RENEWAL_SECONDS, self._renew)
@@ -99,7 +99,7 @@ class Journal:
     def _renew(self) -> None:
         self._renewal = None
         for pid, opened_at in self._open:
-            self.extend(pid, opened_at)
+            self._extend(pid, opened_at)
         self._renew_soon()
 
     def _append(self, life: ShellLife) -> None:
