@@ -33,8 +33,9 @@ class VerbatimBash(Bash):
         def frame(text: str) -> str:
             if not _passes_a_terminal(text):
                 return quoted(text, token, flags)
-            take = f"{{ \\__aptl_take {token} -{flags}; }} >/dev/null 2>&1 <<\\{token}"
-            return f"{take}{self._run_loaded_command}\n{text}\n{token}\n"
+            # The brace closes last, so that a frame which a broken link has cut short runs nothing.
+            take = f"\\__aptl_take {token} -{flags} <<\\{token}\n{text}\n{token}\n"
+            return f"{{ {take}}} >/dev/null 2>&1{self._run_loaded_command}\n"
 
         return _safe_to_cut(frame, command)
 
