@@ -4,6 +4,7 @@ The broker has fixed ports, paths and account, so they run in network, mount and
 own. A server reaches them by joining that network, where nothing else exists.
 """
 
+import fcntl
 import json
 import os
 import shutil
@@ -119,7 +120,9 @@ class Lab:
 
     def items(self):
         """Return how many of the run's 4,096 capture items are used."""
-        return json.loads((self.captures / self.run_id / "quota.json").read_text())["artifacts"]
+        with (self.captures / self.run_id / "quota.json").open() as quota:
+            fcntl.flock(quota, fcntl.LOCK_SH)  # a running broker empties and rewrites it under this lock
+            return json.load(quota)["artifacts"]
 
     def environment(self, server="aptl-red", **more):
         """Return what a client gives a server: its entry's variables, and the operator's home."""
