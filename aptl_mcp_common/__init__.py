@@ -7,6 +7,8 @@ program loads only the parts that it uses.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .version import __version__ as __version__
+
 if TYPE_CHECKING:
     from .api.client import ServerClient
     from .channels.ssh.target import SSHTarget
@@ -16,19 +18,17 @@ if TYPE_CHECKING:
     from .dispatch.limits import Limits
     from .entry_point import start_server
     from .errors import AptlError, ConfigError, ToolError
-    from .frontends.mcp.http import serve_http
-    from .frontends.mcp.server import create_mcp_server
     from .http.client import HTTPClient
     from .http.responses import Response
     from .runtime import Runtime
+    from .serving.mcp.http import serve_http
+    from .serving.mcp.server import create_mcp_server
     from .shell.dialects import shell_formatter
     from .shell.dialects.base import ShellFormatter
     from .shell.job import CommandResult
     from .shell.manager import ShellManager as SSHConnectionManager
     from .shell.session import PersistentSession
     from .tool import CallContext, CallFacts, Tool
-
-__version__ = "0.1.0"
 
 __all__ = [
     "AptlError",
@@ -75,9 +75,9 @@ _MODULES = {
     "ShellFormatter": "shell.dialects.base",
     "Tool": "tool",
     "ToolError": "errors",
-    "create_mcp_server": "frontends.mcp.server",
+    "create_mcp_server": "serving.mcp.server",
     "load_config": "config.loading",
-    "serve_http": "frontends.mcp.http",
+    "serve_http": "serving.mcp.http",
     "shell_formatter": "shell.dialects",
     "start_server": "entry_point",
 }
@@ -90,7 +90,7 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        from .util.startup import collection_paused
+        from .startup import collection_paused
 
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -43,9 +43,17 @@ class BlockKind:
 BLOCK_KINDS = (
     BlockKind("containers", "shell.tools:shell_toolset", "shell.doctor:checks", keeps_state=True),
     BlockKind("api", "api.tools:api_toolset", "api.doctor:checks"),
-    BlockKind("knowledge", "knowledge.tools:knowledge_toolset", "knowledge.doctor:checks"),
-    BlockKind("registry", "registry.tools:registry_toolset", "registry.doctor:checks"),
-    BlockKind("history", "history.tools:history_toolset", "history.doctor:checks"),
+    BlockKind(
+        "knowledge",
+        "features.intel.knowledge.tools:knowledge_toolset",
+        "features.intel.knowledge.doctor:checks",
+    ),
+    BlockKind(
+        "registry", "features.intel.registry.tools:registry_toolset", "features.intel.registry.doctor:checks"
+    ),
+    BlockKind(
+        "history", "features.intel.history.tools:history_toolset", "features.intel.history.doctor:checks"
+    ),
 )
 
 

@@ -10,10 +10,10 @@ from .config.loading import ConfigSource
 from .dispatch.hooks import Hook
 from .errors import ConfigError
 from .features.lilrae import is_in_lab
-from .frontends.mcp.stdio import serve_stdio
+from .logs import log_to_stderr
 from .runtime import Runtime
+from .serving.mcp.stdio import serve_stdio
 from .tool import Tool
-from .util.logs import log_to_stderr
 
 
 def start_server(
@@ -36,7 +36,7 @@ def start_server(
     log_to_stderr()
     argv = sys.argv[1:] if argv is None else argv
     if argv or is_in_lab():
-        from .cli.serve.entry_point import Program, serve_program  # most starts need no command line
+        from .cli.program import Program, serve_program  # most starts need no command line
 
         serve_program(Program((config, *more), tools, after_call, read_only, record, env_file), argv)
         return

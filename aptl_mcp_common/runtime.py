@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
+from .concurrency.workers import stop_idle_workers
 from .config.loading import ConfigSource, Draft
 from .config.models import Config
 from .config.shipped import shipped_configs
@@ -17,15 +18,14 @@ from .dispatch.catalog import Catalog
 from .dispatch.dispatcher import Dispatcher
 from .dispatch.hooks import Hook
 from .errors import AptlError, ConfigError
+from .logs import redact_in_logs
 from .record.files import require_record_folder
 from .record.recorder import Recorder
 from .redaction.secrets import Secrets
 from .tool import Tool, with_facts_from_reply
-from .util.logs import redact_in_logs
-from .util.workers import stop_idle_workers
 
 if TYPE_CHECKING:
-    from .exercise.tools import ServedExercise
+    from .features.exercise.tools import ServedExercise
 
 _PRELOAD_DELAY_SECONDS = 0.1  # a client that is already waiting gets its list of tools first
 
@@ -168,6 +168,6 @@ class Runtime:
 
 
 def _served_exercise(path: Path) -> "ServedExercise":
-    from .exercise.tools import ServedExercise  # most servers have no exercise
+    from .features.exercise.tools import ServedExercise  # most servers have no exercise
 
     return ServedExercise(path)

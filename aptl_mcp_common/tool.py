@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 from pydantic import BaseModel
 
 from .errors import AptlError, ToolError
+from .payloads.replies import DEFAULT_REPLY_LIMIT
 from .redaction.secrets import redact
-from .util.replies import DEFAULT_REPLY_LIMIT
 
 Reply = Mapping[str, Any]
 Progress = Callable[[str], Awaitable[None]]

@@ -17,7 +17,7 @@ from typing import Any
 
 import httpx
 
-from aptl_mcp_common.knowledge.importer import import_files
+from aptl_mcp_common.features.intel.knowledge.importer import import_files
 
 Json = dict[str, Any]
 

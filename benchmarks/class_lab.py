@@ -16,9 +16,9 @@ import psutil
 from load import Client, serving
 from shell import loopback_sshd
 
-from aptl_mcp_common.access.file import add_caller
-from aptl_mcp_common.cli.demo.certificates import certify
-from aptl_mcp_common.util.replies import DEFAULT_REPLY_LIMIT
+from aptl_mcp_common.features.demo.certificates import certify
+from aptl_mcp_common.payloads.replies import DEFAULT_REPLY_LIMIT
+from aptl_mcp_common.serving.access.file import add_caller
 
 DESCRIPTORS = 1024
 WORDS = "([A-Za-z0-9]+ ?)*$"

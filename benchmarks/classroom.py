@@ -19,7 +19,7 @@ import psutil
 from load import Client, echoing_api, expect, serving
 from shell import Sshd, loopback_sshd
 
-from aptl_mcp_common.access.file import add_caller
+from aptl_mcp_common.serving.access.file import add_caller
 
 CALLERS, COMMANDS, MAX_MEGABYTES = 30, 20, 200
 SESSIONS = ("first", "second")

@@ -22,10 +22,10 @@ from typing import NamedTuple
 from load import Client, Served, expect, serving
 from shell import loopback_sshd
 
-from aptl_mcp_common.access.file import add_caller, editing
 from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.chain import chained, new_chain
 from aptl_mcp_common.record.files import MAX_FILE_BYTES, record_folder
+from aptl_mcp_common.serving.access.file import add_caller, editing
 from aptl_mcp_common.tool import CallFacts
 
 CALLERS, ROUNDS, ROUND_SECONDS, SAMPLES, DEAD_BROWSERS = 30, 9, 2, 20, 5

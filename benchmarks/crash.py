@@ -25,10 +25,10 @@ import psutil
 from load import Client, Served, expect, serving
 from targets import KINDS, BenchTarget, bench_target
 
-from aptl_mcp_common.access.file import add_caller
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
 from aptl_mcp_common.record.verification import verify_record
+from aptl_mcp_common.serving.access.file import add_caller
 
 CALLERS = 8
 LONGEST_LIFE_SECONDS = 1.5

@@ -15,13 +15,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from aptl_mcp_common.exercise.debrief.build import build_report
-from aptl_mcp_common.exercise.debrief.report import Report
-from aptl_mcp_common.exercise.debrief.sources import AlertFile
-from aptl_mcp_common.exercise.file import validate_exercise
+from aptl_mcp_common.features.exercise.debrief.build import build_report
+from aptl_mcp_common.features.exercise.debrief.report import Report
+from aptl_mcp_common.features.exercise.file import validate_exercise
+from aptl_mcp_common.features.exercise.sensors.sources import AlertFile
 
 PROJECT = Path(__file__).parents[1]
-MARKER_LAB = PROJECT / "tests/exercise/marker-lab"
+MARKER_LAB = PROJECT / "tests/features/exercise/marker-lab"
 AIT = Path(os.environ.get("APTL_TEST_DATA") or PROJECT.parent / "shared") / "data/exercise/ait-ads"
 SCAN_STEPS = ("network_scans", "service_scans")
 TIME_ALONE_SECONDS = 60

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from load import Client, expect, serving
 from targets import BenchTarget, bench_target
 
-from aptl_mcp_common.access.file import add_caller
+from aptl_mcp_common.serving.access.file import add_caller
 
 SHELLS, SECONDS, LIMIT_SECONDS = 31, 4, 0.25
 FLOODS = {"None": None, "Short lines": "yes", "Escape sequences": "yes \"$(printf '\\033[m\\033[m')\""}

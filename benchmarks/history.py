@@ -24,10 +24,10 @@ from typing import Any
 from mcp import Client
 
 from aptl_mcp_common import create_mcp_server
-from aptl_mcp_common.config.history import History
-from aptl_mcp_common.history.reader import HistoryReader
-from aptl_mcp_common.history.view import View
-from aptl_mcp_common.knowledge.importer import import_files
+from aptl_mcp_common.features.intel.history.config import History
+from aptl_mcp_common.features.intel.history.reader import HistoryReader
+from aptl_mcp_common.features.intel.history.view import View
+from aptl_mcp_common.features.intel.knowledge.importer import import_files
 
 Json = dict[str, Any]
 CALLS = {

@@ -23,8 +23,8 @@ from mcp import Client, types
 from mcp.server import Server
 
 from aptl_mcp_common import HTTPClient, Runtime, create_mcp_server, load_config
-from aptl_mcp_common.cli.demo.certificates import certify
 from aptl_mcp_common.dispatch.callers import Caller
+from aptl_mcp_common.features.demo.certificates import certify
 
 ROUNDS = {1: 1000, 50: 200, 500: 50}  # number of alerts in the reply: rounds to run
 PATH = "/wazuh-alerts-4.x-*/_search"

@@ -21,7 +21,7 @@ from class_lab import Lab, class_lab, connected
 from history import made_record, made_up_clone
 from load import HANDSHAKE, Client, expect
 
-from aptl_mcp_common.knowledge.importer import import_files
+from aptl_mcp_common.features.intel.knowledge.importer import import_files
 
 MAX_SECONDS = 0.25
 TITLE = "Suspicious outbound connection from the finance net (urgent)"

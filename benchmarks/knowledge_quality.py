@@ -21,13 +21,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from aptl_mcp_common.knowledge import search
-from aptl_mcp_common.knowledge.importer import import_files, save
-from aptl_mcp_common.knowledge.queries import search_cves, search_knowledge
-from aptl_mcp_common.knowledge.readers.attack import is_current, read_attack, reference_of, strip_markup
-from aptl_mcp_common.knowledge.records import Record
-from aptl_mcp_common.knowledge.search import CveFilter, phrase
-from aptl_mcp_common.knowledge.store import open_for_reading
+from aptl_mcp_common.features.intel.knowledge import search
+from aptl_mcp_common.features.intel.knowledge.importer import import_files, save
+from aptl_mcp_common.features.intel.knowledge.queries import search_cves, search_knowledge
+from aptl_mcp_common.features.intel.knowledge.readers.attack import (
+    is_current,
+    read_attack,
+    reference_of,
+    strip_markup,
+)
+from aptl_mcp_common.features.intel.knowledge.records import Record
+from aptl_mcp_common.features.intel.knowledge.search import CveFilter, phrase
+from aptl_mcp_common.features.intel.knowledge.store import open_for_reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
 OTHER_CATALOGUES = [DATA / name for name in ("cwec_v4.15.xml.gz", "capec_v3.9.xml.gz", "asvs-5.0.0.csv")]

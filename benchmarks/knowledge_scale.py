@@ -24,8 +24,8 @@ from typing import Any
 from mcp import Client
 
 from aptl_mcp_common import create_mcp_server
-from aptl_mcp_common.knowledge.search import phrase, words_of
-from aptl_mcp_common.knowledge.store import open_for_reading
+from aptl_mcp_common.features.intel.knowledge.search import phrase, words_of
+from aptl_mcp_common.features.intel.knowledge.store import open_for_reading
 
 DATA = Path(os.environ.get("APTL_TEST_DATA") or Path(__file__).parents[2] / "shared") / "data/vulns"
 FLAWS = [

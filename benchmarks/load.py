@@ -26,12 +26,12 @@ import psutil
 from shell import loopback_sshd
 
 from aptl_mcp_common import Runtime, Tool
-from aptl_mcp_common.access.file import add_caller
-from aptl_mcp_common.cli.demo.certificates import certify
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.dispatch.dispatcher import Dispatcher
+from aptl_mcp_common.features.demo.certificates import certify
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
+from aptl_mcp_common.serving.access.file import add_caller
 
 CALLERS, MIXED_CALLS, LOCAL_CALLS, TURNS = 50, 10_000, 1500, 5
 MAX_MEMORY_GROWTH = 1.03

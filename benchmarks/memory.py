@@ -15,9 +15,9 @@ from typing import Any
 import psutil
 from mcp import Client, StdioServerParameters
 
-from aptl_mcp_common.cli.call.client import text_of
-from aptl_mcp_common.cli.demo.lab import embedded_lab
 from aptl_mcp_common.config.shipped import shipped_configs
+from aptl_mcp_common.features.demo.lab import embedded_lab
+from aptl_mcp_common.serving.mcp.client import text_of
 
 RUNS = 3
 BARE_SERVER = """

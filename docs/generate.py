@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from aptl_mcp_common.cli.inventory import arguments_of, effect_of, listing_of
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.config.variables import Variables
 from aptl_mcp_common.runtime import Runtime
+from aptl_mcp_common.serving.inventory import arguments_of, effect_of, listing_of
 
 PROJECT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by docs/generate.py. Change the code, then run: tox -e generate -->"

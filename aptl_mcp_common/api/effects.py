@@ -12,8 +12,8 @@ from ..config.placeholders import IN_URL, Placeholder
 from ..config.queries import Query
 from ..config.variables import Unset
 from ..errors import ConfigError
+from ..text.host_names import canonical_host
 from ..tool import Tool
-from ..util.host_names import canonical_host
 
 _SENDS = re.compile(r"(?P<method>[A-Z]+) (?:(?P<endpoint>[\w-]+):)?(?P<path>/\S*)")
 _DEFAULT_PORTS = {"http": 80, "https": 443}

@@ -10,9 +10,9 @@ from ..config.expressions import Evaluator
 from ..config.queries import Query
 from ..errors import ToolError
 from ..http.responses import Response, redacted_data, shortened
+from ..payloads.replies import to_json
 from ..redaction.secrets import active_secrets
 from ..tool import Reply
-from ..util.replies import to_json
 from .known_faults import failure_in, gaps_in
 
 _PAGE_OR_BROKEN_JSON = re.compile(r"\s*(<!doctype html|<html|<head|<body|[{\[])", re.IGNORECASE)

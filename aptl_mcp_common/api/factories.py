@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import ConfigError, suggestion
+from ..payloads.large_replies import UNWRITABLE, in_place_of, redact_any_size
 from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext, Reply, Tool, with_facts_from_reply
-from ..util.large_replies import UNWRITABLE, in_place_of, redact_any_size
 from .client import ServerClient
 from .handlers import Handler
 from .services import Services

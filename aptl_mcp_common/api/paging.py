@@ -12,7 +12,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 from ..config.expressions import Evaluator
 from ..config.queries import Paging
 from ..errors import ToolError
-from ..util.replies import fit_items, report_dropped, to_json
+from ..payloads.replies import fit_items, report_dropped, to_json
 
 
 class _Cursor(NamedTuple):

@@ -7,11 +7,11 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
+from ..concurrency.workers import run_in_worker
 from ..config.queries import Query
 from ..errors import ToolError
 from ..http import urls
 from ..tool import CallContext, Reply, Tool
-from ..util.workers import run_in_worker
 from ..validation.arguments import seconds_to_check, too_slow_to_check
 from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
 from .closed_indices import ONLY_OPEN, WITH_CLOSED, closed_index_in, closed_index_warning

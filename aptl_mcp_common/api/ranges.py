@@ -8,7 +8,7 @@ from ..config.conversions import TIME_CONVERSIONS
 from ..config.conversions.times import end_of, start_of
 from ..config.placeholders import placeholders_in
 from ..config.queries import Query
-from ..util.times import iso
+from ..text.times import iso
 
 _UPPER_WORD_OF = {"since": "until", "from": "to", "start": "end", "after": "before", "min": "max"}
 

@@ -13,7 +13,7 @@ from ..config.queries import FORM, MULTIPART, SHAPED, Query
 from ..errors import ToolError
 from ..http.forms import encode_form
 from ..http.urls import fill
-from ..util.sizes import is_within
+from ..payloads.sizes import is_within
 from ..validation.arguments import Arguments
 from ..validation.patterns import fullmatch, linear_matcher, whole
 from ..validation.schemas import Schema

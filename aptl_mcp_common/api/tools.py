@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from ..config.models import Config
+from ..logs import logger
 from ..tool import CallContext, Reply, Tool, Toolset
-from ..util.logs import logger
 from .effects import requests_of
 from .factories import tools_from
 from .known_faults import with_manager_advice

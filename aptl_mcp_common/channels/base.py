@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from ..concurrency.waiting import ChangeNotifier
 from ..config.containers import ShellName
 from ..diagnostics.report import Report
 from ..redaction.secrets import Secrets
-from ..util.waiting import ChangeNotifier
 from .filesystem import FileSystem, FileSystemOpener
 from .recording_ids import reserve_recording_id
 from .sinks import Sink, discard

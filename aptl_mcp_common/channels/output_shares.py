@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
-from ..util.budgets import current_caller
-from ..util.waiting import in_background
+from ..concurrency.budgets import current_caller
+from ..concurrency.waiting import in_background
 
 MIN_BYTES = 2048
 MAX_BYTES = 2 * 2**20

@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from typing import BinaryIO, NamedTuple
 
 from ..errors import ToolError
+from ..files.writing import make_private_folder, state_folder
 from ..record.trace_context import given_trace_id, read_trace_context, trace_context_path
-from ..util.files import make_private_folder, state_folder
 
 MAX_ID_LENGTH = 128
 _USED_ID_SLOTS = 2**20

@@ -13,7 +13,7 @@ def list_servers(as_json: bool) -> None:
 
     With --json, it also gives each server's variables and the path of its config.
     """
-    from .inventory import describe_servers, shipped_servers
+    from ..serving.inventory import describe_servers, shipped_servers
 
     if as_json:
         say_json(shipped_servers())

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 if TYPE_CHECKING:
-    from ..frontends.web.server import HttpSettings
+    from ..serving.web.server import HttpSettings
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -96,7 +96,7 @@ def http_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def http_settings(address: str, flags: Mapping[str, Any], **more: Any) -> "HttpSettings":
     """Return a server's settings from the flags of `http_options`, and `more` of its fields."""
-    from ..frontends.web.server import HttpSettings
+    from ..serving.web.server import HttpSettings
 
     return HttpSettings(
         address=address,

@@ -7,7 +7,7 @@ from functools import partial
 
 import click
 
-from ..util.text import printable
+from ..text.cleaning import printable
 
 
 def say(text: object, *, err: bool = False) -> None:

@@ -22,7 +22,7 @@ def tools(
     import asyncio
 
     from ..runtime import Runtime
-    from .inventory import describe_tools, listing_of
+    from ..serving.inventory import describe_tools, listing_of
 
     runtime = Runtime(*targets, env_file=env_file, record=False, only_tools=only_tools)
     listing = asyncio.run(listing_of(runtime, read_only=read_only))

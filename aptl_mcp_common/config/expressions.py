@@ -14,8 +14,8 @@ from jmespath.visitor import Options, TreeInterpreter
 from pydantic import AfterValidator, BeforeValidator
 
 from ..errors import ToolError, suggestion
-from ..util.times import iso
-from .conversions.wazuh import SEVERAL
+from ..features.soc.conversions.wazuh import SEVERAL
+from ..text.times import iso
 from .rows import Row, rows_of
 
 _LATEST_EPOCH_SECONDS = 10**11  # the year 5138; a larger number is taken as milliseconds

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Problem, UnusableFileError
-from ..util.nesting import MAX_NESTING
+from ..text.nesting import MAX_NESTING
 from .problems import syntax_problem
 
 

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from ..errors import Problem, UnusableFileError
-from ..util.nesting import MAX_NESTING
+from ..text.nesting import MAX_NESTING
 from .routes import ROUTE_KEYS
 from .written import QUERY_DATA_KEYS, as_object, bases_of, endpoint_of
 

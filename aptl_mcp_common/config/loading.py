@@ -11,8 +11,8 @@ from typing import Any, Self, TypeAlias
 from pydantic import ValidationError
 
 from ..errors import Problem, UnusableFileError, suggestion
+from ..logs import logger, redact_in_logs
 from ..redaction.secrets import Secrets
-from ..util.logs import logger, redact_in_logs
 from .credentials import guarded, secrets_from_variables
 from .engines import unseen_engines
 from .extending import overlay

@@ -7,16 +7,16 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from ..errors import suggestion
+from ..features.intel.history.config import History
+from ..features.intel.knowledge.config import Knowledge
+from ..features.intel.registry.config import Registry
+from ..payloads.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from ..redaction.secrets import Secrets
-from ..util.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from .api import Api, Factory
 from .base import Block, secrets_within
 from .containers import Container
-from .history import History
-from .knowledge import Knowledge
 from .problems import Place, raise_conflicts
 from .queries import Queries
-from .registry import Registry
 
 YIELDS_TOOLS = object()
 """Marks a field of `Config` as a kind of block that yields tools. Each has an entry in `blocks.py`."""

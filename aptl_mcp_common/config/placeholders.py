@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from ..errors import suggestion
-from .conversions import CONVERSIONS
+from .conversions import all_conversions
 
 IN_URL = re.compile(r"(?<!\$)\{([A-Za-z_][\w.-]*)\}")  # but not ${NAME}, which is a variable
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*(?: *\| *\w+)*)\}")
@@ -25,8 +25,10 @@ class Placeholder(NamedTuple):
             return None
         name, *conversions = match[1].replace(" ", "").split("|")
         for conversion in conversions:
-            if conversion not in CONVERSIONS:
-                raise ValueError(f"{value} has an unknown conversion.{suggestion(conversion, CONVERSIONS)}")
+            if conversion not in all_conversions():
+                raise ValueError(
+                    f"{value} has an unknown conversion.{suggestion(conversion, all_conversions())}"
+                )
         return cls(name, tuple(conversions))
 
     def convert(self, value: Any, now: datetime) -> Any:
@@ -37,7 +39,7 @@ class Placeholder(NamedTuple):
         """
         for conversion in self.conversions:
             if value is not None or conversion == "or_uuid":
-                value = CONVERSIONS[conversion](value, now)
+                value = all_conversions()[conversion](value, now)
         return value
 
 

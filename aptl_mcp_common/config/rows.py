@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from os.path import commonprefix
 from typing import Any
 
+from ..features.soc.conversions.wazuh import FIELDS_OF
+from ..payloads.replies import to_json
 from ..redaction.secrets import redact
-from ..util.replies import to_json
-from .conversions.wazuh import FIELDS_OF
 
 Row = dict[str, Any]
 

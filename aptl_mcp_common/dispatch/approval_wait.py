@@ -9,14 +9,14 @@ from typing import Any
 import anyio.from_thread
 import anyio.lowlevel
 
+from ..concurrency.workers import run_in_thread
 from ..config.containers import Container
 from ..config.models import Config
 from ..errors import ToolError
+from ..files.watching import FileWatch
 from ..record.calls import RecordedCall
 from ..record.recorder import Recorder
 from ..tool import Progress
-from ..util.file_watch import FileWatch
-from ..util.workers import run_in_thread
 from .approvals import ApprovalRequest, Approvals, sweep_in_background
 from .callers import Caller
 from .catalog import Entry

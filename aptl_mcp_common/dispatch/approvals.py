@@ -20,12 +20,12 @@ from typing import Any, Literal
 from anyio.lowlevel import RunVar
 from filelock import FileLock
 
+from ..concurrency.waiting import in_background
 from ..errors import ToolError, suggestion
+from ..files.writing import make_private_folder, replace_file, state_folder
+from ..logs import logger
 from ..record.recorder import record_event, recorded_action
-from ..util.files import make_private_folder, replace_file, state_folder
-from ..util.logs import logger
-from ..util.times import iso
-from ..util.waiting import in_background
+from ..text.times import iso
 
 LIFETIME_SECONDS = 600
 """How long a request waits for a decision, and then how long the decision waits for its call."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import anyio
 
+from ..concurrency.budgets import RateLimit
+from ..concurrency.pauses import Pause, current_pause
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
-from ..util.budgets import RateLimit
-from ..util.pauses import Pause, current_pause
 from .catalog import Catalog, Entry
 from .limits import BURST_SECONDS, Limits
 

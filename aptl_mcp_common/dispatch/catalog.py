@@ -10,12 +10,12 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ..blocks import kinds_in
+from ..concurrency.waiting import in_background
 from ..config.models import Config
 from ..errors import AptlError, ConfigError, Problem, UnusableToolsError, suggestion
+from ..files.writing import state_folder
+from ..logs import log_fault, logger
 from ..tool import Effect, LimitedResource, Tool, Toolset
-from ..util.files import state_folder
-from ..util.logs import log_fault, logger
-from ..util.waiting import in_background
 from ..validation.arguments import Arguments
 
 # Cursor hides a tool if its name and its server's name together are longer than this.

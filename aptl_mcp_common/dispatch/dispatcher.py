@@ -10,15 +10,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..concurrency.budgets import current_caller
 from ..errors import AptlError, ToolError
+from ..logs import log_fault
+from ..payloads.large_replies import UNWRITABLE, in_place_of, render_any_size
+from ..payloads.replies import DEFAULT_REPLY_LIMIT, render
 from ..record.calls import Outcome, RecordedCall, short_name
 from ..record.recorder import Recorder
 from ..redaction.secrets import REDACTED, Secrets, redact
 from ..tool import CallContext, CallFacts, LaterEnd, Progress, Reply, ignore_progress
-from ..util.budgets import current_caller
-from ..util.large_replies import UNWRITABLE, in_place_of, render_any_size
-from ..util.logs import log_fault
-from ..util.replies import DEFAULT_REPLY_LIMIT, render
 from .callers import Caller, LastCall
 from .catalog import Catalog, Entry
 from .hooks import FinishedCall, Hook, HookRunner

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
-from ..util.forks import reset_after_fork
-from ..util.logs import log_fault, logger
+from ..concurrency.forks import reset_after_fork
+from ..logs import log_fault, logger
 
 MAX_PENDING = 10_000
 """How many calls may wait for the hook. Beyond that, the hook is skipped and a warning is logged."""

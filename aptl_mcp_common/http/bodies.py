@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import httpx
 
+from ..concurrency.budgets import Budget, current_caller
 from ..errors import ToolError
-from ..util.budgets import Budget, current_caller
 
 _MIB = 2**20
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from ..config.api import DEFAULT_MAX_RESPONSE_BYTES, DEFAULT_TIMEOUT_MS, Api
 from ..errors import ConfigError
+from ..logs import redact_in_logs
 from ..redaction.secrets import Secrets
-from ..util.logs import redact_in_logs
 from .service import Service
 
 

@@ -13,9 +13,9 @@ import anyio
 import httpx
 from anyio.lowlevel import RunVar
 
+from ..concurrency.budgets import Slots, current_caller
 from ..errors import ResponseTooLargeError, ToolError
 from ..redaction.secrets import redact
-from ..util.budgets import Slots, current_caller
 from .bodies import read_body
 from .headers import encode_headers
 from .responses import RawResponse

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from ..config.queries import FORM
-from ..util.replies import to_json
+from ..payloads.replies import to_json
 
 
 def encode_form(fields: Mapping[str, Any], content_type: str, files: Collection[str]) -> tuple[bytes, str]:

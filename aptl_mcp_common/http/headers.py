@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Mapping
 
-from .. import __version__
 from ..config.api import HEADER_NAME
 from ..config.routes import is_secret_variable
 from ..errors import ToolError
+from ..payloads.sizes import is_within
 from ..redaction.names import is_credential_name
-from ..util.sizes import is_within
+from ..version import __version__
 
 MAX_HEADERS = 200
 MAX_HEADER_CHARACTERS = 65_536

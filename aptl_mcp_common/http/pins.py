@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from ..config.files import absolute, is_file, read_text
 from ..errors import ConfigError, Problem, ToolError, UnusableFileError
-from ..util.files import make_private_folder, replace_file, state_folder
-from ..util.invocation import command_line
+from ..files.writing import make_private_folder, replace_file, state_folder
+from ..text.invocation import command_line
 
 MAX_PIN_FILE_BYTES = 1024 * 1024
 

@@ -9,11 +9,11 @@ from http.client import responses as status_names
 from typing import Any, NamedTuple
 
 from ..errors import ToolError
+from ..payloads.replies import to_json
+from ..payloads.sizes import count_separators
 from ..redaction.fields import redact_fields
 from ..redaction.secrets import Secrets, active_secrets, redact
-from ..util.nesting import nested_deeper_than
-from ..util.replies import to_json
-from ..util.sizes import count_separators
+from ..text.nesting import nested_deeper_than
 from .retries import retry_after
 
 MAX_JSON_NESTING = 100

@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import anyio
 
+from ..concurrency.budgets import current_caller
+from ..concurrency.workers import DEFAULT_SECONDS, run_in_worker, run_on_loop
 from ..config.api import Api, WazuhJwtAuth
 from ..config.credentials import crosses_network_in_clear, in_clear_refusal
 from ..errors import ToolError
+from ..payloads.large_replies import call_and_cut
+from ..payloads.replies import to_json
 from ..redaction.names import is_credential_name
 from ..redaction.secrets import Secrets, redact
 from ..tool import Reply
-from ..util.budgets import current_caller
-from ..util.large_replies import call_and_cut
-from ..util.replies import to_json
-from ..util.workers import DEFAULT_SECONDS, run_in_worker, run_on_loop
 from . import urls
 from .auth import SharedLogin, auth_header, credential_variables, secrets_among, secrets_of
 from .bodies import holding_memory

@@ -7,8 +7,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from ..config.placeholders import IN_URL
 from ..errors import ToolError
-from ..util.replies import to_json
-from ..util.sizes import is_within
+from ..payloads.replies import to_json
+from ..payloads.sizes import is_within
 
 MAX_URL_LENGTH = 65_536  # httpx sends no longer one
 

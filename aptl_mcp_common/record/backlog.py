@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from ..concurrency.forks import reset_after_fork
 from ..tool import CallFacts
-from ..util.forks import reset_after_fork
 from .calls import RecordedCall, random_id
 
 MAX_BACKLOG_BYTES = 16 * 2**20

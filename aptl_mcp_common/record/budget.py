@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from ..util.budgets import RateLimit
+from ..concurrency.budgets import RateLimit
 
 ORDINARY_LINE_BYTES = 1024
 """An accepted call's line of up to this size is free, since the limit on calls already bounds those."""

@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from ..concurrency.forks import reset_after_fork
+from ..payloads.sizes import is_within
 from ..redaction.arguments import TOO_DEEP
 from ..redaction.secrets import REDACTED
 from ..tool import CallFacts, RecordingPosition
-from ..util.forks import reset_after_fork
-from ..util.sizes import is_within
 from .excerpts import argument_fields, bounded_argument_fields, redacted_start
 
 FORMAT_VERSION = 2

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ..concurrency.workers import run_in_worker, run_on_loop
+from ..payloads.replies import Cutter, gap, json_size, to_json
+from ..payloads.sizes import is_within
 from ..redaction.arguments import TOO_DEEP, redact_argument
 from ..redaction.commands import redact_text
-from ..util.nesting import MAX_NESTING
-from ..util.replies import Cutter, gap, json_size, to_json
-from ..util.sizes import is_within
-from ..util.workers import run_in_worker, run_on_loop
+from ..text.nesting import MAX_NESTING
 
 MAX_ARGUMENT_CHARACTERS = 32_000
 MAX_ARGUMENT_BYTES = 64_000

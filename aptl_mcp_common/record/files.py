@@ -10,10 +10,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ..concurrency.forks import reset_after_fork
 from ..errors import ConfigError
-from ..util.files import create_private, make_private_folder, state_folder
-from ..util.forks import reset_after_fork
-from ..util.logs import logger
+from ..files.writing import create_private, make_private_folder, state_folder
+from ..logs import logger
 from .budget import LOW_DISK_BYTES
 from .chain import chained, new_chain
 

@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ..config.files import read_text
 from ..errors import ConfigError
-from ..util.files import make_private_folder, replace_file
+from ..files.writing import make_private_folder, replace_file
 from .chain import Link, is_cut_short, link_of
 from .reading import MAX_DAMAGED_LINES, lines_from_end, lines_from_start, reading_errors, record_files
 from .stops import HEADS_FOLDER, stop_name

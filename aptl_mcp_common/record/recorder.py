@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from ..errors import AptlError, ToolError
+from ..logs import logger
 from ..redaction.secrets import Secrets
 from ..tool import LOCAL_CALLER, CallFacts
-from ..util.logs import logger
 from . import switches
 from .backlog import backlog_of
 from .budget import RecordBudget

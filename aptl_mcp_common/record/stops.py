@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..util.file_watch import FileWatch
+from ..files.watching import FileWatch
 
 HEADS_FOLDER = "heads"
 RECHECK_SECONDS = 0.01

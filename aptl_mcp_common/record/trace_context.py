@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..util.file_watch import FileWatch
+from ..files.watching import FileWatch
 
 GIVEN_TRACE = "APTL_MCP_ADMITTED_RUN_ID"
 

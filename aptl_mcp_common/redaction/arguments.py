@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from ..util.nesting import MAX_NESTING
+from ..text.nesting import MAX_NESTING
 from .commands import redact_text
 from .names import is_credential_name, is_key_name
 from .secrets import REDACTED, redact

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..channels.recording_ids import Recording
+from ..concurrency.waiting import in_background
+from ..files.writing import make_private_folder
+from ..logs import logger
 from ..record.trace_context import trace_context_path
-from ..util.files import make_private_folder
-from ..util.logs import logger
-from ..util.waiting import in_background
 
 COPY_SECONDS = 60.0
 EXIT_SECONDS = 10.0

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from ..channels.base import Target
 from ..channels.limit_watch import LimitWatch
 from ..channels.sinks import Sink, discard
+from ..concurrency.pauses import is_paused, wait_while_paused
+from ..concurrency.waiting import ChangeNotifier
 from ..errors import ToolError
-from ..util.pauses import is_paused, wait_while_paused
-from ..util.waiting import ChangeNotifier
 from .drivers.process_table import ChannelProcesses
 from .output.capture import Capture
 

@@ -19,8 +19,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..channels.base import Target
 from ..channels.identity import Birth, server_id
-from ..util.files import create_private
-from ..util.logs import logger
+from ..files.writing import create_private
+from ..logs import logger
 from .drivers.process_table import TICKS_PER_SECOND, ChannelProcesses, ProcessTable, ShellLife
 from .server_lock import hold_lock, running_folder
 

@@ -1,6 +1,6 @@
 """Remembers what finished one-shot commands may have left running, so that it can be ended later."""
 
-from ..util.waiting import in_background
+from ..concurrency.waiting import in_background
 from .drivers.process_table import ChannelProcesses
 from .drivers.processes import RemoteProcesses
 

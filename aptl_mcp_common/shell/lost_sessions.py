@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..channels.identity import server_id
-from ..util.files import create_private
+from ..files.writing import create_private
 from .server_lock import has_stopped, hold_lock, running_folder
 
 _ID_BYTES = 16

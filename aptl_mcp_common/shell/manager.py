@@ -8,11 +8,11 @@ from weakref import WeakSet
 
 from ..channels.base import Target
 from ..channels.recording_ids import check_session_id, fresh_id
+from ..concurrency.waiting import in_background
 from ..errors import ToolError, suggestion
+from ..logs import log_fault, logger, redact_in_logs
 from ..redaction.secrets import redact
 from ..tool import LOCAL_CALLER
-from ..util.logs import log_fault, logger, redact_in_logs
-from ..util.waiting import in_background
 from .drivers.process_table import ChannelProcesses
 from .drivers.selection import run_once
 from .job import DEFAULT_TIMEOUT, UNCONFIRMED, CallerPausedError, CommandResult, Job, sit_out_pause

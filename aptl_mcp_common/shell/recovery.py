@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..channels.base import Target
+from ..concurrency.waiting import in_background
 from ..errors import ToolError
-from ..util.logs import logger
-from ..util.waiting import in_background
+from ..logs import logger
 from .drivers.process_table import ChannelProcesses, ProcessTable
 from .drivers.processes import RETRY_SECONDS, RemoteProcesses
 from .journal import JOURNAL_SUFFIX, OldJournal, key_of, login_of

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..channels.identity import server_id
-from ..util.files import create_private, state_folder
+from ..files.writing import create_private, state_folder
 
 if sys.platform != "win32":
     import fcntl

@@ -8,11 +8,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from ..channels.limit_watch import LimitWatch
+from ..concurrency.pauses import is_paused
+from ..concurrency.waiting import ChangeNotifier, in_background
 from ..errors import ToolError
+from ..logs import log_fault, logger
 from ..redaction.secrets import redact
-from ..util.logs import log_fault, logger
-from ..util.pauses import is_paused
-from ..util.waiting import ChangeNotifier, in_background
 from .drivers.base import OutputSinks, Shell
 from .drivers.selection import new_shell
 from .job import DEFAULT_TIMEOUT, CallerPausedError, CommandResult, Job, sit_out_pause

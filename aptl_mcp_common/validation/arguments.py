@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from ..concurrency.workers import run_in_worker
 from ..errors import ToolError, suggestion
-from ..util.nesting import MAX_NESTING, nested_deeper_than
-from ..util.sizes import MAX_VALUES, has_too_many_values, is_within
-from ..util.workers import run_in_worker
+from ..payloads.sizes import MAX_VALUES, has_too_many_values, is_within
+from ..text.nesting import MAX_NESTING, nested_deeper_than
 from .messages import describe_model_error, describe_schema_error
 from .patterns import backtracking_patterns_in, linear_matcher, nodes_of, patterns_in
 from .schemas import KEEPS_NULL, Schema, portable_schema, types_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..util.replies import to_json
+from ..payloads.replies import to_json
 from .examples import example_for
 from .schemas import PATTERN_HINT, Schema, types_of
 

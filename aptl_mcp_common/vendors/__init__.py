@@ -1,1 +1,1 @@
-"""Vendor-specific tools that cannot be written as queries. A config loads them with its `tools` key."""
+"""The names by which configs use the tools of `features/soc`. Users copy them, so they never change."""

@@ -12,7 +12,7 @@ from aptl_mcp_common import ConfigError, HTTPClient, Runtime, ToolError, load_co
 from aptl_mcp_common.config.credentials import crosses_network_in_clear, require_safe_to_send
 from aptl_mcp_common.config.loading import Draft
 from aptl_mcp_common.config.variables import command_variables
-from aptl_mcp_common.frontends.mcp.server import local_server
+from aptl_mcp_common.serving.mcp.server import local_server
 from support.agent import Agent, agent_for, config_with
 from support.command import aptl, saved
 from support.https import Answer, TokenIssuer, api_agent, https_service

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from aptl_mcp_common.util.times import parse_time
+from aptl_mcp_common.text.times import parse_time
 
 NOW = datetime(2025, 6, 1, tzinfo=UTC)
 

@@ -13,13 +13,13 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
 from aptl_mcp_common import HTTPClient, Limits, Runtime, Tool, ToolError, load_config
+from aptl_mcp_common.concurrency.budgets import Budget
 from aptl_mcp_common.dispatch.callers import Caller
+from aptl_mcp_common.features.intel.knowledge.knowledge_base import KnowledgeBase
 from aptl_mcp_common.http import bodies
 from aptl_mcp_common.http.connections import MAX_CONNECTIONS
 from aptl_mcp_common.http.responses import RawResponse
-from aptl_mcp_common.knowledge.knowledge_base import KnowledgeBase
-from aptl_mcp_common.util.budgets import Budget
-from aptl_mcp_common.util.sizes import MAX_VALUES, count_values
+from aptl_mcp_common.payloads.sizes import MAX_VALUES, count_values
 from aptl_mcp_common.validation import arguments as validation
 from aptl_mcp_common.validation.arguments import Arguments
 from aptl_mcp_common.validation.patterns import linear_matcher, search

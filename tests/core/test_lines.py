@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from aptl_mcp_common.util.lines import LimitError, expanded, numbered_lines
+from aptl_mcp_common.files.lines import LimitError, expanded, numbered_lines
 
 
 def stream(content, max_bytes=2**40):
@@ -60,7 +60,7 @@ def test_a_long_line_is_refused_or_cut():
 
 
 def test_endless_blank_lines_are_refused_and_double_spacing_is_not(monkeypatch):
-    monkeypatch.setattr("aptl_mcp_common.util.lines.MAX_BLANK_SPACE", 100)
+    monkeypatch.setattr("aptl_mcp_common.files.lines.MAX_BLANK_SPACE", 100)
 
     assert len(list(numbered_lines(io.BytesIO(b"a\r\n\r\n" * 500), 10))) == 500
     with pytest.raises(LimitError, match="blank lines"):

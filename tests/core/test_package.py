@@ -59,7 +59,7 @@ def test_the_wheel_holds_every_source_file_under_the_one_package(tmp_path):
         for path in (tmp_path / folder).rglob("*")
         if path.is_file()
     }
-    for name in "pyproject.toml", "README.md":
+    for name in "pyproject.toml", "setup.py", "README.md":
         shutil.copy(PROJECT / name, tmp_path)
 
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"

@@ -11,10 +11,10 @@ import pytest
 from aptl_mcp_common import HTTPClient, SSHConnectionManager, Tool, ToolError, load_config
 from aptl_mcp_common.http.auth import TOKENS_REDACTED, SharedLogin, secrets_among
 from aptl_mcp_common.http.responses import Response
+from aptl_mcp_common.logs import RedactingFormatter
 from aptl_mcp_common.redaction.arguments import redact_argument
 from aptl_mcp_common.redaction.secrets import Secrets, redact
 from aptl_mcp_common.shell.files.shell import _error_of
-from aptl_mcp_common.util.logs import RedactingFormatter
 from support.agent import agent_for, config_with
 from support.https import Answer, https_service
 from support.shared_lab import recorded

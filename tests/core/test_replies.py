@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aptl_mcp_common.util.replies import (
+from aptl_mcp_common.payloads.replies import (
     fair_shares,
     fit_items,
     longest_end,

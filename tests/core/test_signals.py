@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from aptl_mcp_common.util.signals import on_stop_signal
+from aptl_mcp_common.concurrency.signals import on_stop_signal
 
 pytestmark = pytest.mark.anyio
 

@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from aptl_mcp_common import ToolError
+from aptl_mcp_common.concurrency.budgets import Budget, current_caller
+from aptl_mcp_common.concurrency.workers import MAX_WORKERS, run_in_worker, stop_idle_workers
 from aptl_mcp_common.errors import ResponseTooLargeError
 from aptl_mcp_common.redaction.secrets import Secrets, redact
-from aptl_mcp_common.util.budgets import Budget, current_caller
-from aptl_mcp_common.util.workers import MAX_WORKERS, run_in_worker, stop_idle_workers
 
 ENDLESS = (re.match, r"(a+)+$", "a" * 100 + "!")
 
@@ -96,7 +96,7 @@ async def test_many_callers_who_fill_one_lane_hold_up_no_other(busy, free):
 def test_a_forked_process_has_workers_of_its_own():
     script = """
 import asyncio, os
-from aptl_mcp_common.util.workers import run_in_worker
+from aptl_mcp_common.concurrency.workers import run_in_worker
 ask = lambda: asyncio.run(run_in_worker(os.getppid, seconds=20))
 ask()
 if child := os.fork():

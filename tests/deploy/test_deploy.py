@@ -11,7 +11,7 @@ import yaml
 from aptl_mcp_common import __version__
 from aptl_mcp_common.cli import main
 from aptl_mcp_common.config.shipped import shipped_configs
-from aptl_mcp_common.frontends.chat.settings import KEY_VARIABLE, ChatSettings
+from aptl_mcp_common.features.chat.settings import KEY_VARIABLE, ChatSettings
 from support.outside import PROJECT, documented_servers, program
 from support.pages import examples
 from support.shared_lab import IDLE_API, TOKEN, add_caller, bearer, shared_lab

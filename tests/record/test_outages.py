@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from aptl_mcp_common import Tool, ToolError, load_config
-from aptl_mcp_common.access.instructor_tools import NAMING_CONFIG
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.dispatch.dispatcher import Dispatcher
+from aptl_mcp_common.features.classroom.instructor_tools import NAMING_CONFIG
 from aptl_mcp_common.record import backlog, recorder
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.recorder import Recorder, record_event, recorded_action

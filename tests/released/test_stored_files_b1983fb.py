@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common.exercise.debrief.compare import load_earlier_report
-from aptl_mcp_common.exercise.file import load_exercise
-from aptl_mcp_common.frontends.console.recordings import screen_at
+from aptl_mcp_common.features.classroom.console.recordings import screen_at
+from aptl_mcp_common.features.exercise.debrief.compare import load_earlier_report
+from aptl_mcp_common.features.exercise.file import load_exercise
 from support.command import aptl, aptl_json
 from support.shared_lab import IDLE_API, bearer, shared_lab
 

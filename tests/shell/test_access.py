@@ -11,7 +11,7 @@ import asyncssh
 import pytest
 
 from aptl_mcp_common.channels.ssh import connecting
-from aptl_mcp_common.util.files import state_folder
+from aptl_mcp_common.files.writing import state_folder
 from support.agent import agent_for, config_with
 from support.jobs import eventually
 from support.outside import program

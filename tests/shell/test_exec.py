@@ -11,8 +11,8 @@ from aptl_mcp_common.channels.base import Channel
 from aptl_mcp_common.channels.exec import pool, process, transport
 from aptl_mcp_common.channels.output_shares import MIN_BYTES
 from aptl_mcp_common.channels.sinks import discard
+from aptl_mcp_common.concurrency.waiting import ChangeNotifier
 from aptl_mcp_common.shell.job import Job
-from aptl_mcp_common.util.waiting import ChangeNotifier
 from support.agent import agent_for, config_with
 from support.classroom import add, classroom
 from support.command import aptl, aptl_json

@@ -12,9 +12,9 @@ from aptl_mcp_common.channels.ssh import paced_session, read_size
 from aptl_mcp_common.channels.ssh.connecting import connect
 from aptl_mcp_common.channels.ssh.internals import SteppedChannel
 from aptl_mcp_common.channels.ssh.read_size import MIN_READ_BYTES, SECONDS_PER_READ, with_fitted_reads
+from aptl_mcp_common.concurrency.budgets import current_caller
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.output.escapes import EscapeFilter
-from aptl_mcp_common.util.budgets import current_caller
 from support.jobs import eventually
 from support.slow_link import slow_link
 

@@ -6,9 +6,9 @@ import pytest
 
 from aptl_mcp_common import ToolError
 from aptl_mcp_common.channels.ssh import pool
+from aptl_mcp_common.concurrency.budgets import current_caller
 from aptl_mcp_common.shell import session as sessions
 from aptl_mcp_common.shell.files.access import FileOperation
-from aptl_mcp_common.util.budgets import current_caller
 
 
 @pytest.fixture(autouse=True)

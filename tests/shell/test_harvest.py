@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.shell import harvest
-from aptl_mcp_common.util.files import state_folder
 from support.agent import agent_for, config_with
 from support.command import saved
 from support.docker import docker_engine

@@ -9,7 +9,7 @@ import asyncssh
 import pytest
 
 from aptl_mcp_common import SSHConnectionManager, ToolError
-from aptl_mcp_common.util.files import state_folder
+from aptl_mcp_common.files.writing import state_folder
 from support.account import give_to_account
 from support.agent import agent_for, config_with
 from support.command import aptl

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aptl_mcp_common.concurrency.budgets import current_caller
 from aptl_mcp_common.shell.output import capture, search, storage, store
 from aptl_mcp_common.shell.output.asciicast import Cast
 from aptl_mcp_common.shell.output.capture import Capture
 from aptl_mcp_common.shell.output.storage import BLOCK_BYTES, MIB, Storage
 from aptl_mcp_common.shell.session import PersistentSession
 from aptl_mcp_common.shell.tools import session_commands
-from aptl_mcp_common.util.budgets import current_caller
 from support.agent import agent_for, config_with
 
 

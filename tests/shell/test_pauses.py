@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from aptl_mcp_common.concurrency.budgets import Slots
+from aptl_mcp_common.concurrency.pauses import Pause, current_pause
 from aptl_mcp_common.shell.files.access import FileOperation
 from aptl_mcp_common.shell.job import Job
-from aptl_mcp_common.util.budgets import Slots
-from aptl_mcp_common.util.pauses import Pause, current_pause
 from support.jobs import eventually
 
 pytestmark = pytest.mark.parametrize("kind", ["bash"])

@@ -11,7 +11,7 @@ from aptl_mcp_common import ToolError
 from aptl_mcp_common.channels.base import Channel
 from aptl_mcp_common.channels.ssh import connecting
 from aptl_mcp_common.channels.ssh.internals import SteppedChannel
-from aptl_mcp_common.util.waiting import ChangeNotifier
+from aptl_mcp_common.concurrency.waiting import ChangeNotifier
 from support.account import give_to_account
 from support.jobs import eventually
 from support.slow_link import slow_link

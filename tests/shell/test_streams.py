@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from aptl_mcp_common.channels.markers import MarkerScanner
 from aptl_mcp_common.channels.sinks import discard
+from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.shell.drivers.base import OutputSinks
 from aptl_mcp_common.shell.drivers.terminal_parser import TerminalParser
 from aptl_mcp_common.shell.output.capture import Capture
 from aptl_mcp_common.shell.output.escapes import EscapeFilter
-from aptl_mcp_common.util.replies import to_json
 
 SEQUENCES = [b"\x1b[31m", b"\x1b[?2004h", b"\x1b]0;title\x07", b"\x1b]8;;a\x1b\\", b"\x1b(B", b"\x1b="]
 cuts = st.lists(st.integers(0, 200))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from aptl_mcp_common.util.replies import json_size
+from aptl_mcp_common.payloads.replies import json_size
 from support.agent import agent_for, config_with
 
 LIMIT = 1000

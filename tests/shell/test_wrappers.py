@@ -1,7 +1,7 @@
 """What a wrapper around the login prints, and the ids under which it records."""
 
 from aptl_mcp_common.channels.recording_ids import reserve_recording_id
-from aptl_mcp_common.util.files import state_folder
+from aptl_mcp_common.files.writing import state_folder
 from support.agent import agent_for, config_with
 from support.command import saved
 from support.outside import program

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from aptl_mcp_common.knowledge.importer import import_files
+from aptl_mcp_common.features.intel.knowledge.importer import import_files
 
 from .agent import agent_for, config_with
 from .outside import shared_file

@@ -10,10 +10,10 @@ import httpx2
 from openai import AsyncOpenAI
 
 from aptl_mcp_common import Runtime, Tool, ToolError
-from aptl_mcp_common.frontends.chat.agent import Agent
-from aptl_mcp_common.frontends.chat.http import ChatFrontEnd
-from aptl_mcp_common.frontends.chat.settings import KEY_VARIABLE, ChatSettings
-from aptl_mcp_common.frontends.web.server import HttpServer, HttpSettings
+from aptl_mcp_common.features.chat.agent import Agent
+from aptl_mcp_common.features.chat.http import ChatFrontEnd
+from aptl_mcp_common.features.chat.settings import KEY_VARIABLE, ChatSettings
+from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
 from .https import Answer, https_service
 from .shared_lab import IDLE_API, TOKEN

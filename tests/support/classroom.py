@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from aptl_mcp_common import Runtime
-from aptl_mcp_common.frontends.mcp.http import McpFrontEnd
-from aptl_mcp_common.frontends.web.server import HttpServer, HttpSettings
+from aptl_mcp_common.serving.mcp.http import McpFrontEnd
+from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
 from .command import aptl
 from .shared_lab import Lab, recorded
@@ -46,7 +46,7 @@ def full_access_disk(monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("aptl_mcp_common.access.file.replace_file", fail)
+        patch.setattr("aptl_mcp_common.serving.access.file.replace_file", fail)
         yield
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import httpx2
 
 from aptl_mcp_common import Runtime
-from aptl_mcp_common.frontends.console.front_end import server_with_console
-from aptl_mcp_common.frontends.console.state import ConsoleSettings
-from aptl_mcp_common.frontends.mcp.http import McpFrontEnd
-from aptl_mcp_common.frontends.web.server import HttpSettings
+from aptl_mcp_common.features.classroom.console.front_end import server_with_console
+from aptl_mcp_common.features.classroom.console.state import ConsoleSettings
+from aptl_mcp_common.serving.mcp.http import McpFrontEnd
+from aptl_mcp_common.serving.web.server import HttpSettings
 
 from .classroom import access
 from .shared_lab import Lab

@@ -4,9 +4,9 @@ import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from aptl_mcp_common.exercise.debrief.build import build_report
-from aptl_mcp_common.exercise.debrief.sources import AlertFile
-from aptl_mcp_common.exercise.file import load_exercise
+from aptl_mcp_common.features.exercise.debrief.build import build_report
+from aptl_mcp_common.features.exercise.file import load_exercise
+from aptl_mcp_common.features.exercise.sensors.sources import AlertFile
 
 START = datetime(2026, 1, 12, 9, tzinfo=UTC)
 RED, WEB1, WEB2, USER = "192.0.2.10", "192.0.2.20", "192.0.2.21", "192.0.2.50"

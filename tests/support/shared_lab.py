@@ -13,8 +13,8 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
-from aptl_mcp_common.util.files import state_folder
 
 from .agent import Agent
 from .command import aptl

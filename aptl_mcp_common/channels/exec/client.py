@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ...util.waiting import ChangeNotifier
+from ...concurrency.waiting import ChangeNotifier
 from ..base import Channel
 from ..identity import Birth
 from ..markers import MarkerScanner, new_token, number_in

@@ -10,9 +10,9 @@ from collections.abc import Coroutine
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from ...concurrency.budgets import Slots
+from ...concurrency.waiting import in_background
 from ...errors import ToolError
-from ...util.budgets import Slots
-from ...util.waiting import in_background
 from .client import Client
 from .target import ExecTarget
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from ...concurrency.waiting import ChangeNotifier
 from ...diagnostics.report import Report
 from ...diagnostics.steps import STEP_SECONDS
 from ...errors import StepFailedError, ToolError
-from ...util.waiting import ChangeNotifier
 from ..base import Channel, Transport
 from ..identity import Birth
 from ..recording_ids import fresh_id, recording_variables

@@ -6,7 +6,7 @@ from typing import Any
 import asyncssh
 
 from ...errors import ToolError
-from ...util.invocation import command_line
+from ...text.invocation import command_line
 from .algorithms import AlgorithmSettings
 from .known_hosts import KnownHosts, KnownKeys, host_name, public_text
 from .target import SSHTarget

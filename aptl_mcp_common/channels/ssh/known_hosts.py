@@ -9,7 +9,7 @@ from typing import NamedTuple
 import asyncssh
 
 from ...errors import ConfigError
-from ...util.files import make_private_folder, replace_file, state_folder
+from ...files.writing import make_private_folder, replace_file, state_folder
 
 MAX_CHARACTERS = 4 * 2**20
 

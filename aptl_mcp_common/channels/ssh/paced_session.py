@@ -6,7 +6,7 @@ from functools import partial
 
 import asyncssh
 
-from ...util.waiting import in_background
+from ...concurrency.waiting import in_background
 from ..output_shares import MAX_BYTES, OutputShare
 from .internals import round_trip
 from .session import ChannelSession

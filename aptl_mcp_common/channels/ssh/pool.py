@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 import asyncssh
 
+from ...concurrency.budgets import current_caller
+from ...concurrency.waiting import ChangeNotifier, in_background
 from ...errors import ToolError
-from ...util.budgets import current_caller
-from ...util.waiting import ChangeNotifier, in_background
 from ..limit_watch import waiting_at_limit
 from .connecting import connect
 from .internals import check_if_in_doubt

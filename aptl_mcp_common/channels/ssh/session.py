@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import asyncssh
 
-from ...util.waiting import ChangeNotifier
+from ...concurrency.waiting import ChangeNotifier
 from ..base import Channel
 from ..sinks import discard
 from .internals import Reply, SteppedChannel, in_one_write

@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import asyncssh
 
+from ...concurrency.waiting import in_background
 from ...redaction.secrets import redact
-from ...util.waiting import in_background
 from ..filesystem import MAX_ENTRIES, NO_REASON_GIVEN, Status, together
 from ..sinks import Sink
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import asyncssh
 
+from ...concurrency.waiting import in_background
 from ...errors import ToolError
-from ...util.waiting import in_background
 from ..recording_ids import fresh_id, recording_variables
 from .pool import ConnectionPool
 from .sftp import SFTPFileSystem

@@ -4,8 +4,8 @@ import re
 from typing import Any
 from uuid import uuid4
 
-from ...util.catalogue_ids import parse_id
-from ...util.replies import to_json
+from ...payloads.replies import to_json
+from ...text.catalogue_ids import parse_id
 
 
 def text(value: Any) -> str:

@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from ...util.times import parse_time
+from ...text.times import parse_time
 
 
 def start_of(value: Any, now: datetime) -> datetime:

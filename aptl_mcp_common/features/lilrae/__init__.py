@@ -10,6 +10,8 @@ NO_DOTENV = "APTL_MCP_DISABLE_DOTENV"
 REQUIRE_CLOSE = "APTL_MCP_REQUIRE_REMOTE_CLOSE"
 LAB_VARIABLES = (RUN_ID, RUN_STORE, KALI_HOST, CAPTURE_CONTAINER, NO_DOTENV, REQUIRE_CLOSE)
 
+EXTENSIONS = {"command": {"lilrae": "command:lilrae"}, "flags": {"project": "option:add_project_flag"}}
+
 
 def is_in_lab() -> bool:
     """Return whether the lab started this process, as its variables show."""

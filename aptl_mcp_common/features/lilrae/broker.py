@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import PrivateAttr
 
-from ...channels.base import Target, Transport
-from ...channels.ssh.target import SSHTarget, ssh_target_of
-from ...channels.targets import target_of
-from ...config.containers import Container
+from aptl_mcp_common.channels.base import Target, Transport
+from aptl_mcp_common.channels.ssh.target import SSHTarget, ssh_target_of
+from aptl_mcp_common.channels.targets import target_of
+from aptl_mcp_common.config.containers import Container
 
 if TYPE_CHECKING:
     from .lab import Lab

@@ -5,11 +5,19 @@ import json
 import re
 from datetime import UTC, datetime
 
-from ...channels.recording_ids import Recording
-from ...shell.harvest import NOT_HARVESTED, DockerFailure, Harvester, copy_captures, make_private, run_docker
-from ...util.files import make_private_folder, replace_file
-from ...util.logs import logger
-from ...util.times import iso
+from aptl_mcp_common.channels.recording_ids import Recording
+from aptl_mcp_common.files.writing import make_private_folder, replace_file
+from aptl_mcp_common.logs import logger
+from aptl_mcp_common.shell.harvest import (
+    NOT_HARVESTED,
+    DockerFailure,
+    Harvester,
+    copy_captures,
+    make_private,
+    run_docker,
+)
+from aptl_mcp_common.text.times import iso
+
 from .census import CensusEntry
 
 _FAILURE_FILE = "capture-harvest-failure.json"

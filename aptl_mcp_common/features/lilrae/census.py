@@ -15,10 +15,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ...channels.recording_ids import fresh_id
-from ...errors import ToolError
-from ...util.files import make_private_folder
-from ...util.logs import logger
+from aptl_mcp_common.channels.recording_ids import fresh_id
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.files.writing import make_private_folder
+from aptl_mcp_common.logs import logger
+
 from .evidence import Run, append
 
 MAX_COPY_BYTES = 32 * 2**20  # all that the broker keeps of a whole run

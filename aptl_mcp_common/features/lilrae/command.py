@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from ...cli.options import json_option
-from ...cli.output import say, say_json
-from ...errors import ConfigError
-from ...util.startup import collection_paused
+from aptl_mcp_common.cli.options import json_option
+from aptl_mcp_common.cli.output import say, say_json
+from aptl_mcp_common.errors import ConfigError
+from aptl_mcp_common.startup import collection_paused
 
 _project_argument = click.argument("folder", metavar="PROJECT", type=click.Path(path_type=Path))
 

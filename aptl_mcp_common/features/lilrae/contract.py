@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...config.files import is_file, read_text
-from ...config.loading import Draft
-from ...dispatch.catalog import Catalog
-from ...errors import ConfigError
+from aptl_mcp_common.config.files import is_file, read_text
+from aptl_mcp_common.config.loading import Draft
+from aptl_mcp_common.dispatch.catalog import Catalog
+from aptl_mcp_common.errors import ConfigError
+
 from . import CAPTURE_CONTAINER, KALI_HOST, LAB_VARIABLES, RUN_ID
 from .project import CONFIG_NAME, ENTRY_POINT, MAX_FILE_BYTES, Project
 from .tools import SHELL_TOOLS

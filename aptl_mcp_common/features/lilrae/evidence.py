@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from ...shell.harvest import RUN_WITHOUT_TRACE
-from ...util.files import make_private_folder
-from ...util.logs import logger
+from aptl_mcp_common.files.writing import make_private_folder
+from aptl_mcp_common.logs import logger
+from aptl_mcp_common.shell.harvest import RUN_WITHOUT_TRACE
 
 
 class Run(NamedTuple):
@@ -34,7 +34,9 @@ class OcsfFile:
 
     def add(self, line: bytes) -> None:
         """Take a line of the record, and write its events if it has any."""
-        from ...exercise.ocsf import ocsf_events  # listing tools does not need the parser of commands
+        from aptl_mcp_common.features.exercise.ocsf import (
+            ocsf_events,  # listing tools does not need the parser of commands
+        )
 
         call = json.loads(line)
         if call["server"] not in self._servers:

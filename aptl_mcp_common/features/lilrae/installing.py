@@ -15,8 +15,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
-from ...errors import ConfigError
-from ...util.files import replace_file
+from aptl_mcp_common.errors import ConfigError
+from aptl_mcp_common.files.writing import replace_file
+
 from .project import ENTRY_POINT, Project
 
 Owner = Literal["aptl-mcp", "LilRAE", "not built"]

@@ -9,17 +9,18 @@ from ipaddress import ip_address
 from os import PathLike
 from typing import Any
 
-from ...channels.recording_ids import is_safe_id
-from ...config.containers import Container
-from ...config.files import absolute, is_file
-from ...config.loading import Draft
-from ...config.models import Config
-from ...config.variables import command_variables
-from ...errors import ConfigError
-from ...record.trace_context import TraceContextFile, read_trace_context, trace_context_path
-from ...runtime import Runtime
-from ...util.file_watch import FileWatch
-from ...util.files import state_folder
+from aptl_mcp_common.channels.recording_ids import is_safe_id
+from aptl_mcp_common.config.containers import Container
+from aptl_mcp_common.config.files import absolute, is_file
+from aptl_mcp_common.config.loading import Draft
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.config.variables import command_variables
+from aptl_mcp_common.errors import ConfigError
+from aptl_mcp_common.files.watching import FileWatch
+from aptl_mcp_common.files.writing import state_folder
+from aptl_mcp_common.record.trace_context import TraceContextFile, read_trace_context, trace_context_path
+from aptl_mcp_common.runtime import Runtime
+
 from . import CAPTURE_CONTAINER, KALI_HOST, NO_DOTENV, REQUIRE_CLOSE, RUN_ID, RUN_STORE
 from .broker import BrokeredContainer
 from .evidence import OcsfFile, Run

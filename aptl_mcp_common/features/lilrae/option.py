@@ -13,12 +13,26 @@ import click
 from . import RUN_ID, is_in_lab
 
 if TYPE_CHECKING:
-    from ...config.loading import Draft
-    from ...runtime import Runtime
+    from aptl_mcp_common.config.loading import Draft
+    from aptl_mcp_common.runtime import Runtime
+
     from .lab import Lab
     from .project import Project
 
 _PROJECT = "lilrae.project"
+
+
+def add_project_flag(name: str, command: click.Command) -> None:
+    """Give `--project` to a command that connects to the lab, or that uses its record."""
+    subcommands = command.commands if isinstance(command, click.Group) else {}
+    if name in ("call", "check", "client-config", "doctor", "serve"):
+        command.params.append(project_option())
+    elif name in ("approvals", "audit", "console", "debrief"):
+        for one in subcommands.values() if name == "approvals" else [command]:
+            one.params.append(record_option())
+    elif name == "exercise":
+        subcommands["start"].params.append(record_option(starts_exercise=True))
+        subcommands["stop"].params.append(record_option())
 
 
 def project_option() -> click.Option:
@@ -50,7 +64,7 @@ def named_project() -> "Project | None":
 
 def read_config(source: Any, env_file: str | PathLike[str] | None) -> "Draft":
     """Read a config as `Draft.read` does, in the current lab if there is one."""
-    from ...config.loading import Draft
+    from aptl_mcp_common.config.loading import Draft
 
     lab = _current_lab()
     return (lab.read_config if lab else Draft.read)(source, env_file)
@@ -58,7 +72,7 @@ def read_config(source: Any, env_file: str | PathLike[str] | None) -> "Draft":
 
 def new_runtime(*sources: Any, **options: Any) -> "Runtime":
     """Return a runtime in the current lab if there is one, and otherwise a plain one."""
-    from ...runtime import Runtime
+    from aptl_mcp_common.runtime import Runtime
 
     lab = _current_lab()
     return (lab.runtime if lab else Runtime)(*sources, **options)
@@ -94,7 +108,8 @@ def _use_named_project(
 
 def _project_of_state_folder() -> Path | None:
     """Return the project whose `.aptl` is the state folder or, if none is set, in the working folder."""
-    from ...record.trace_context import trace_context_path
+    from aptl_mcp_common.record.trace_context import trace_context_path
+
     from .project import is_project
 
     state = trace_context_path().absolute().parent

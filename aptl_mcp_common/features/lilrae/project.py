@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ...config.files import absolute, is_file, read_json, read_text
-from ...errors import ConfigError
+from aptl_mcp_common.config.files import absolute, is_file, read_json, read_text
+from aptl_mcp_common.errors import ConfigError
 
 CONFIG_NAME = "docker-lab-config.json"
 ENTRY_POINT = "build/index.js"

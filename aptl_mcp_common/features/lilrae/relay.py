@@ -7,9 +7,10 @@ prints a farewell when the program ends, and has exit codes of its own. None of 
 import asyncio
 import re
 
-from ...channels.base import Channel
-from ...shell.output.capture import QUOTABLE_BYTES, Tail
-from ...util.waiting import ChangeNotifier
+from aptl_mcp_common.channels.base import Channel
+from aptl_mcp_common.concurrency.waiting import ChangeNotifier
+from aptl_mcp_common.shell.output.capture import QUOTABLE_BYTES, Tail
+
 from .census import CensusEntry
 
 CLOSE_SECONDS = 5.0

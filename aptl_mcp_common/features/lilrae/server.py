@@ -5,7 +5,8 @@ import gc
 import os
 from pathlib import Path
 
-from ...frontends.mcp.stdio import serve_stdio
+from aptl_mcp_common.serving.mcp.stdio import serve_stdio
+
 from .lab import Lab
 from .project import CONFIG_NAME, Project
 from .tools import keep_lab_tools, with_lab_success

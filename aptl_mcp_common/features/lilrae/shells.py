@@ -8,19 +8,20 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from ...channels.markers import MarkerScanner
-from ...channels.recording_ids import fresh_id
-from ...channels.sinks import discard
-from ...errors import ToolError
-from ...shell.dialects.login import HAS_BASH, in_sh
-from ...shell.dialects.sh import Sh
-from ...shell.drivers.base import OutputSinks
-from ...shell.drivers.encoding import as_target_bytes
-from ...shell.drivers.oneshot import OneShot
-from ...shell.drivers.process_table import ChannelProcesses
-from ...shell.drivers.terminal_shell import TerminalShell
-from ...shell.job import Job
-from ...shell.machine import Machine
+from aptl_mcp_common.channels.markers import MarkerScanner
+from aptl_mcp_common.channels.recording_ids import fresh_id
+from aptl_mcp_common.channels.sinks import discard
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.shell.dialects.login import HAS_BASH, in_sh
+from aptl_mcp_common.shell.dialects.sh import Sh
+from aptl_mcp_common.shell.drivers.base import OutputSinks
+from aptl_mcp_common.shell.drivers.encoding import as_target_bytes
+from aptl_mcp_common.shell.drivers.oneshot import OneShot
+from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
+from aptl_mcp_common.shell.drivers.terminal_shell import TerminalShell
+from aptl_mcp_common.shell.job import Job
+from aptl_mcp_common.shell.machine import Machine
+
 from .dialect import MAX_UNCUT_BYTES, VerbatimBash, may_be_cut, script, verbatim_assignment
 from .relay import CLOSE_SECONDS
 

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ...dispatch.catalog import Catalog, Entry
-from ...dispatch.dispatcher import Answer
-from ...errors import ToolError
-from ...shell.job import UNCONFIRMED
-from ...shell.tools.output import GetSessionOutput, ReadOutput, SearchText
-from ...shell.tools.reports import with_notes
-from ...tool import CallContext, Reply, Tool, ignore_progress
-from ...validation.arguments import Arguments
+from aptl_mcp_common.dispatch.catalog import Catalog, Entry
+from aptl_mcp_common.dispatch.dispatcher import Answer
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.shell.job import UNCONFIRMED
+from aptl_mcp_common.shell.tools.output import GetSessionOutput, ReadOutput, SearchText
+from aptl_mcp_common.shell.tools.reports import with_notes
+from aptl_mcp_common.tool import CallContext, Reply, Tool, ignore_progress
+from aptl_mcp_common.validation.arguments import Arguments
 
 SHELL_TOOLS = (
     "info",

@@ -5,19 +5,20 @@ import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 
-from ...channels.base import Channel
-from ...channels.filesystem import FileSystem, FileSystemOpener
-from ...channels.recording_ids import reserve_recording_id
-from ...channels.ssh.pool import ConnectionPool
-from ...channels.ssh.transport import SSHTransport
-from ...errors import ToolError
-from ...redaction.secrets import redact
-from ...shell.dialects.login import in_sh
-from ...shell.drivers.base import START_TIMEOUT, OutputSinks, Shell
-from ...shell.drivers.selection import OwnDrivers
-from ...shell.job import Job
-from ...shell.machine import Machine
-from ...util.waiting import in_background
+from aptl_mcp_common.channels.base import Channel
+from aptl_mcp_common.channels.filesystem import FileSystem, FileSystemOpener
+from aptl_mcp_common.channels.recording_ids import reserve_recording_id
+from aptl_mcp_common.channels.ssh.pool import ConnectionPool
+from aptl_mcp_common.channels.ssh.transport import SSHTransport
+from aptl_mcp_common.concurrency.waiting import in_background
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.redaction.secrets import redact
+from aptl_mcp_common.shell.dialects.login import in_sh
+from aptl_mcp_common.shell.drivers.base import START_TIMEOUT, OutputSinks, Shell
+from aptl_mcp_common.shell.drivers.selection import OwnDrivers
+from aptl_mcp_common.shell.job import Job
+from aptl_mcp_common.shell.machine import Machine
+
 from .broker import BrokerTarget
 from .captures import Captures
 from .census import CensusEntry, Witness

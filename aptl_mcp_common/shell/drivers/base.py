@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from ...channels.sinks import Sink
-from ...util.waiting import in_background
+from ...concurrency.waiting import in_background
 from ..job import Job
 from ..machine import Machine
 

@@ -14,8 +14,8 @@ from ...channels.base import Channel
 from ...channels.markers import MarkerScanner, new_token
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
+from ...concurrency.waiting import ChangeNotifier, in_background
 from ...errors import ToolError
-from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.base import ShellFormatter
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine

@@ -12,8 +12,8 @@ from contextlib import suppress
 
 from ...channels.base import Channel, Transport
 from ...channels.recording_ids import fresh_id
+from ...concurrency.waiting import ChangeNotifier, in_background
 from ...errors import ToolError
-from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.login import in_sh
 from ..journal import Journal
 from .process_table import LIST_COMMAND, LIST_TAGS_COMMAND, ChannelProcesses, ProcessTable

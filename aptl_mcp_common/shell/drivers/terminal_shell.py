@@ -9,9 +9,9 @@ from typing import ClassVar
 from ...channels.base import Channel
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink
+from ...concurrency.waiting import ChangeNotifier, in_background
 from ...errors import ToolError
 from ...redaction.secrets import redact
-from ...util.waiting import ChangeNotifier, in_background
 from ..dialects.bash import Bash
 from ..dialects.login import start_interactive
 from ..dialects.sh import END_PROBE, Sh, forced_end_probe

@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 
 from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
+from ...concurrency.budgets import Slots
+from ...concurrency.pauses import is_paused
 from ...errors import ToolError
-from ...util.budgets import Slots
-from ...util.logs import logger
-from ...util.pauses import is_paused
+from ...logs import logger
 from ..job import Job, sit_out_pause
 from ..machine import Machine
 from ..manager import ShellManager

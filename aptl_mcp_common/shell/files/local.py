@@ -10,7 +10,7 @@ from pathlib import Path
 from ...channels.filesystem import MAX_FILE_BYTES, Status
 from ...channels.sinks import Sink
 from ...errors import ToolError
-from ...util.files import copy_owner_and_mode
+from ...files.writing import copy_owner_and_mode
 from ..output.slices import run_slice
 from .own_folders import PARENT_NAME, is_reserved, make_own_folder
 from .remote import as_tool_error, require_file_type, require_listable_size, temporary_name

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
 from ...channels.filesystem import Status
+from ...payloads.replies import fit_items, json_size, room_left
 from ...tool import Reply
-from ...util.replies import fit_items, json_size, room_left
 from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, fitting_start
 from ..output.slices import run_slice
 from .names import path_to_text

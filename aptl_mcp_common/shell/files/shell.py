@@ -18,9 +18,9 @@ from ...channels.filesystem import MAX_ENTRIES, NO_REASON_GIVEN, Status
 from ...channels.markers import MarkerScanner, new_token
 from ...channels.recording_ids import fresh_id
 from ...channels.sinks import Sink, discard
+from ...concurrency.waiting import ChangeNotifier
 from ...errors import NoFileAccessError
 from ...redaction.secrets import redact
-from ...util.waiting import ChangeNotifier
 from ..dialects.login import in_sh
 from ..machine import Machine
 from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end

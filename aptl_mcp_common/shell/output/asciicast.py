@@ -7,15 +7,15 @@ from collections.abc import Iterable
 
 from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
+from ...concurrency.budgets import RateLimit
+from ...concurrency.workers import run_in_worker, run_on_loop
 from ...errors import ToolError
+from ...files.writing import state_folder
 from ...record import switches
 from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, MAX_CHARACTERS_ON_LOOP, redacted_ends
 from ...redaction.commands import credentials_in, redact_text
 from ...redaction.secrets import Secrets, active_secrets
 from ...tool import RecordingPosition
-from ...util.budgets import RateLimit
-from ...util.files import state_folder
-from ...util.workers import run_in_worker, run_on_loop
 from .cast_file import CastFile
 from .mirror import after_prompt
 

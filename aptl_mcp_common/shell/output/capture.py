@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from ...concurrency.budgets import current_caller
+from ...payloads.replies import json_size, longest_end, longest_start
 from ...redaction.secrets import redact
 from ...tool import LOCAL_CALLER
-from ...util.budgets import current_caller
-from ...util.replies import json_size, longest_end, longest_start
 from .storage import BLOCK_BYTES, STORAGE, Stream
 
 MAX_CHARACTER_BYTES = 4

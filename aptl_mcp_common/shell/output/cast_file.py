@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...util.budgets import RateLimit
-from ...util.files import create_private
-from ...util.logs import logger
+from ...concurrency.budgets import RateLimit
+from ...files.writing import create_private
+from ...logs import logger
 
 RETRY_SECONDS = 1.0
 """How often a gap's mark is tried while no output comes. The session may end before there is room."""

@@ -2,7 +2,7 @@
 
 import re
 
-from ...util.replies import longest_start
+from ...payloads.replies import longest_start
 from .capture import Capture, Excerpt, without_incomplete_end
 
 _MIN_REDRAWS = 10

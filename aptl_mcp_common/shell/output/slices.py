@@ -11,7 +11,7 @@ from typing import TypeVar, TypeVarTuple
 
 from anyio.lowlevel import RunVar
 
-from ...util.budgets import Slots
+from ...concurrency.budgets import Slots
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")

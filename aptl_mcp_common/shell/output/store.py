@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
-from ...util.replies import longest_start
+from ...payloads.replies import longest_start
 from ..job import Job
 
 MAX_JOBS = 100

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...channels.targets import target_of
 from ...config.models import Config
-from ...util.host_names import canonical_host
+from ...text.host_names import canonical_host
 
 _TOOLS_BY_KIND = {
     "run": ("run_command", "session_command", "session_input"),

@@ -13,9 +13,9 @@ from anyio.lowlevel import RunVar
 from pydantic import Field
 
 from ...channels.filesystem import MAX_FILE_BYTES
+from ...concurrency.budgets import Slots
 from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
-from ...util.budgets import Slots
 from ..files.local import LocalFile, check_transfer_size
 from ..files.names import MAX_PATH_BYTES, path_to_text
 from ..files.pages import file_page, folder_page

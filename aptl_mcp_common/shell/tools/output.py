@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from ...concurrency.workers import run_on_loop
 from ...errors import ToolError
+from ...payloads.replies import fit_items, room_left
 from ...tool import CallContext, Reply, Tool
-from ...util.replies import fit_items, room_left
-from ...util.workers import run_on_loop
 from ..job import DEFAULT_TIMEOUT, Job
 from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, Capture, fitting_end, without_incomplete_end
 from ..output.redraws import has_many_redraws, last_states

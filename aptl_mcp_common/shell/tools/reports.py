@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from ...concurrency.waiting import ChangeNotifier
+from ...payloads.replies import fair_shares, json_size, room_left
 from ...tool import CallContext, CallFacts, Reply
-from ...util.replies import fair_shares, json_size, room_left
-from ...util.waiting import ChangeNotifier
 from ..job import Job
 from ..output.capture import LARGEST_OFFSET, Capture, Excerpt
 from ..output.redraws import has_many_redraws, last_state_excerpt

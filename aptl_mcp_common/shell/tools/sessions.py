@@ -4,8 +4,8 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from ...channels.recording_ids import collecting_recordings
+from ...text.times import iso
 from ...tool import CallContext, Reply, Tool
-from ...util.times import iso
 from ..job import UNCONFIRMED
 from ..lost_sessions import SessionNote
 from .context import Arguments, InSession, Milliseconds, ShellContext

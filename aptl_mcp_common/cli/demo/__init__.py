@@ -1,1 +1,0 @@
-"""The `aptl-mcp demo` command, and the small lab on loopback that it starts."""

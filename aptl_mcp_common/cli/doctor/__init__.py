@@ -1,1 +1,0 @@
-"""The `aptl-mcp doctor` command, which tries each step of connecting to the targets of a config."""

@@ -1,1 +1,0 @@
-"""The `aptl-mcp intel` command."""

@@ -1,0 +1,53 @@
+"""Runs the checks of every block of some configs, all at the same time."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+from .blocks import kinds_in
+from .config.loading import Draft
+from .diagnostics.report import Check, Report, Step
+from .dispatch.catalog import Catalog
+from .errors import ConfigError, StepFailedError
+from .features.lilrae.option import read_config
+
+
+async def run_checks(
+    targets: Sequence[str], env_file: str | None, variables: Mapping[str, str]
+) -> list[Report]:
+    """Return a report for each machine, service and store of the configs, and for the chat's provider."""
+    checking = [_check_config(target, env_file) for target in targets]
+    reports = await asyncio.gather(*checking, _check_chat(variables))
+    return list(chain.from_iterable(reports))
+
+
+async def _check_config(target: str, env_file: str | None) -> list[Report]:
+    try:
+        draft = read_config(target, env_file)
+        config = draft.load()
+        Catalog([config])
+    except ConfigError as error:
+        return [Report(target, "", steps=[Step("config", "failed", str(error))])]
+    checks = [check for kind in kinds_in(config) for check in kind.checks(config)]
+    with config.secrets.activate():
+        return await asyncio.gather(*(_run(check, target, draft) for check in checks))
+
+
+async def _check_chat(variables: Mapping[str, str]) -> list[Report]:
+    if "LLM_BASE_URL" not in variables:
+        return []
+    from .features.chat.doctor import checks
+
+    return await asyncio.gather(*(_run(check, "chat", None) for check in checks(variables)))
+
+
+async def _run(check: Check, target: str, draft: Draft | None) -> Report:
+    report = Report(target, check.block)
+    try:
+        await check.run(report)
+    except StepFailedError as failure:
+        key = failure.config_key
+        # The message of the variables step already names the variables.
+        variables = draft.variables_at(key) if draft and key and failure.step != "variables" else []
+        report.steps.append(Step(failure.step, "failed", str(failure), key, variables))
+    return report

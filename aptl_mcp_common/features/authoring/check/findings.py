@@ -1,0 +1,154 @@
+"""Finds everything that is wrong with a config, without connecting to its target."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from aptl_mcp_common.config.base import Block
+from aptl_mcp_common.config.containers import Container, Login
+from aptl_mcp_common.config.files import is_file
+from aptl_mcp_common.config.loading import Draft
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.config.problems import model_problems
+from aptl_mcp_common.config.variables import unset_within
+from aptl_mcp_common.dispatch.catalog import Catalog
+from aptl_mcp_common.errors import (
+    CAFileError,
+    ConfigError,
+    Problem,
+    ToolError,
+    UnusableFileError,
+    UnusableToolsError,
+)
+from aptl_mcp_common.features.lilrae.option import read_config
+from aptl_mcp_common.text.wording import counted
+
+from .partial_config import PartialConfig
+
+_FILES_TO_READ = ("ssh_key", "known_hosts", "ssh_config", "ca_cert_path")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The result of checking one config."""
+
+    target: str
+    problems: list[Problem]
+    tools: int | None = None
+    """How many tools the config yields. None if its problems prevent a count."""
+    not_checked: list[str] = field(default_factory=list)
+    """The keys that need a variable, a file or a program that is not here, if that was allowed."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
+
+    def __str__(self) -> str:
+        if not self.ok:
+            verdict = counted(len(self.problems), "problem")
+        else:
+            verdict = "ok" if self.tools is None else f"ok, {counted(self.tools, 'tool')}"
+        left_out = [f"Not checked: {', '.join(self.not_checked)}"] if self.not_checked else []
+        return "\n  ".join([f"{self.target}: {verdict}", *map(str, self.problems), *left_out])
+
+
+class _Absence(Problem):
+    """A key names a file or a program that this machine does not have."""
+
+
+def check(target: str, env_file: str | None, *, no_secrets: bool = False) -> Findings:
+    """Find every problem of one config. With `no_secrets`, what this machine lacks is no problem."""
+    try:
+        draft = read_config(target, env_file)
+    except UnusableFileError as error:
+        return Findings(target, error.problems)
+    config, invalid = _valid_part(draft)
+    problems = [*draft.skipped_lines, *draft.unset_variables(), *draft.repeated_keys, *invalid]
+    tools = None
+    if config:
+        problems += draft.explain(_unusable_files(draft.label, config))
+        try:
+            entries = Catalog([config]).entries
+            tools = None if invalid else len(entries)
+        except UnusableFileError as error:
+            problems += error.problems
+        except UnusableToolsError as error:
+            problems += [Problem(draft.label, one.message) for one in error.problems]
+        except ConfigError as error:
+            problems.append(Problem(draft.label, str(error)))
+    absent = _absences(draft, problems) if no_secrets else {}
+    problems = [problem for problem in dict.fromkeys(problems) if problem not in absent]
+    return Findings(target, problems, tools, [problem.key for problem in absent if problem.key])
+
+
+def _absences(draft: Draft, problems: list[Problem]) -> dict[Problem, None]:
+    """Return those problems that a machine with the variables, files and programs would not have."""
+    unset = {key for key, text in unset_within(draft.document) if not text.refusal}
+    variables = [problem for problem in draft.unset_variables() if problem.key in unset]
+    return dict.fromkeys([*variables, *(problem for problem in problems if isinstance(problem, _Absence))])
+
+
+def _valid_part(draft: Draft) -> tuple[Config | None, list[Problem]]:
+    """Return as much of the config as is valid, and the problems of the rest."""
+    try:
+        return Config.model_validate(draft.document, context=draft.validation_context), []
+    except ValidationError as error:
+        partial = PartialConfig(draft)
+        # A config that cannot be loaded must never pass, even if each key is valid by itself.
+        problems = partial.problems or model_problems(draft.label, draft.document, error)
+    config = partial.config
+    if config and not partial.has_every_tool:  # a disabled tool may be among those that are missing
+        server = config.server.model_copy(update={"disabled_tools": []})
+        config = config.model_copy(update={"server": server})
+    return config, list(draft.explain(problems))
+
+
+def _unusable_files(label: str, block: Block, prefix: str = "") -> Iterator[Problem]:
+    """Yield a problem for each file that a call would read and could not use."""
+    if getattr(block, "enabled", True) is False:
+        return
+    if isinstance(block, Container) and block.exec:  # its SSH files are never read
+        if "exec" not in block.unset and not shutil.which(block.exec):
+            yield _Absence(label, f"there is no program {block.exec} on PATH.", f"{prefix}exec")
+        return
+    for key, value in block:
+        if key == "ca_cert_path" and getattr(block, "verify_ssl", True) is False:
+            continue
+        if key in _FILES_TO_READ and isinstance(value, Path):
+            if not (is_file(value) and os.access(value, os.R_OK)):
+                yield _Absence(label, f"there is no readable file {value}.", prefix + key)
+            elif fault := _file_fault(block, key, value):
+                yield Problem(label, fault, prefix + key)
+        elif isinstance(value, Block):
+            yield from _unusable_files(label, value, f"{prefix}{key}.")
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                if isinstance(item, Block):
+                    yield from _unusable_files(label, item, f"{prefix}{key}.{name}.")
+
+
+def _file_fault(block: Block, key: str, path: Path) -> str | None:
+    """Read the file as a call would, and return what is wrong with it, if anything."""
+    try:
+        if key == "ca_cert_path":
+            from aptl_mcp_common.http.tls import TLSPolicy
+
+            TLSPolicy(True, path, None).context()
+        elif key == "ssh_key" and isinstance(block, Login) and "ssh_key_passphrase" not in block.unset:
+            from aptl_mcp_common.channels.ssh.credentials import read_key
+
+            passphrase = block.ssh_key_passphrase
+            read_key(path, passphrase.get_secret_value() if passphrase else None)
+    except CAFileError as error:
+        return error.reason
+    except ToolError as error:
+        return str(error)
+    return None

@@ -1,0 +1,242 @@
+"""Serves `/console`: it logs instructors in, and passes their requests to the pages."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.resources import files
+from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.types import Message, Send
+
+from aptl_mcp_common.dispatch.callers import Caller
+from aptl_mcp_common.errors import AptlError, RequestRefusedError
+from aptl_mcp_common.runtime import Runtime
+from aptl_mcp_common.serving.web.front_end import FrontEnd
+from aptl_mcp_common.serving.web.gate import Gate
+from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
+
+from ..control import Control
+from .logins import PATH, Login, Logins, refuse_other_origins, require_own_form, set_cookie
+from .pages import ACTIONS, DOWNLOADS, context_of, frame_context, pages_of
+from .rendering import render
+from .state import Console, ConsoleSettings, Visit, url
+from .streams import stream_page
+
+MAX_FORM_BYTES = 2**15
+SECURITY_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_LOGIN = "aptl_mcp.console_login"
+_NOT_AN_INSTRUCTOR = "Only an instructor whose access is not paused can use the console."
+
+
+class ConsoleFrontEnd(FrontEnd):
+    """The instructor's pages. Its cookie is read only here, so it is worth nothing at `/mcp`."""
+
+    path = PATH
+
+    def __init__(
+        self, runtime: Runtime, gate: Gate, control: Callable[[], Control], settings: ConsoleSettings
+    ) -> None:
+        super().__init__(runtime, gate)
+        self._console = Console(runtime, control, settings)
+        self._pages = pages_of(self._console)
+        self._logins = Logins()
+        self._uses_links = False
+
+    def login_link(self, console_url: str, caller: Caller) -> str:
+        """Return a link that logs an instructor in, once."""
+        self._uses_links = True
+        return f"{console_url}/login?key={self._logins.new_link_key(caller)}"
+
+    async def answer_without_token(self, request: Request) -> Response | None:
+        refuse_other_origins(request)
+        if self.gate.is_closing:
+            return self.refusal_response(RequestRefusedError(503, "The server is stopping."))
+        path = _path_of(request)
+        if static := _static_files().get(path):
+            return _secured(Response(static, media_type=_MEDIA_TYPES[path.rpartition(".")[2]]))
+        if path == "/login":
+            return _secured(await self._answer_login(request))
+        self.gate.authenticator.refresh()
+        if not self.gate.authenticator.file_error and (login := self._logins.from_cookie(request)):
+            request.scope[_LOGIN] = login
+        elif not {"authorization", "x-api-key"} & set(request.headers):
+            here = url(path) + (f"?{query}" if (query := request.url.query) else "")
+            return _secured(self._login_page(here if request.method == "GET" else PATH, 401))
+        return None
+
+    def logged_in_caller(self, request: Request) -> Caller:
+        login: Login | None = request.scope.get(_LOGIN)
+        return login.caller if login else self.gate.authenticate(request)
+
+    async def handle(self, request: Request, caller: Caller, send: Send) -> None:
+        if not Login(caller).is_valid:
+            raise RequestRefusedError(403, _NOT_AN_INSTRUCTOR)
+        login = request.scope.get(_LOGIN) or self._logins.from_header(caller)
+        is_change = request.method not in ("GET", "HEAD")
+        values = await self._read_form(request, caller) if is_change else _fields(request.url.query)
+        csrf_token = values.pop("csrf", "")
+        visit = Visit(console=self._console, login=login, path=_path_of(request), values=values)
+        with self.runtime.secrets.activate():
+            if is_change:
+                require_own_form(request, login, csrf_token)
+                response = await self._change(visit, request)
+            elif "text/event-stream" in request.headers.get("accept", ""):
+                visit.is_stream = True
+                page = self._pages.get(visit.path)
+                await stream_page(page, visit, self._logins, self.gate, request, _securing(send))
+                return
+            else:
+                response = await self._show(visit)
+        if not (login.is_valid or is_change):  # it ended while the page was being made
+            raise RequestRefusedError(403, _NOT_AN_INSTRUCTOR)
+        await _secured(response)(request.scope, request.receive, send)
+
+    def refusal_response(self, refusal: RequestRefusedError) -> Response:
+        page = render("refusal.html", {"reason": refusal.reason})
+        return _secured(HTMLResponse(page, refusal.status, refusal.headers))
+
+    def rights_changed(self, caller: Caller) -> None:
+        self._logins.end_invalid()
+
+    async def close(self) -> None:
+        self._logins.end_all()
+        await self._console.close()
+
+    async def _show(self, visit: Visit) -> Response:
+        if not visit.path:
+            return RedirectResponse(url("/class" if "/class" in self._pages else "/timeline"), 303)
+        if page := self._pages.get(visit.path):
+            context = await context_of(page, visit)
+            if "problem" not in context:
+                return HTMLResponse(render(page.template, context))
+            return HTMLResponse(render("problem.html", context), 400)
+        if not (download := DOWNLOADS.get(visit.path)):
+            return await _problem_page(visit, "This console has no such page. Choose one from the menu.", 404)
+        try:
+            return await download(visit)
+        except AptlError as error:
+            return await _problem_page(visit, str(error), 400)
+
+    async def _change(self, visit: Visit, request: Request) -> Response:
+        if request.method != "POST" or not (visit.path in ACTIONS or visit.path == "/logout"):
+            raise RequestRefusedError(405, "The console has no such action.")
+        if not visit.login.is_valid:  # it ended while the form was arriving
+            raise RequestRefusedError(403, _NOT_AN_INSTRUCTOR)
+        wants_json = "application/json" in request.headers.get("accept", "")
+        try:
+            if visit.path == "/logout":
+                return self._log_out(visit, request)
+            message = await ACTIONS[visit.path](visit)
+        except AptlError as error:
+            if wants_json:
+                return JSONResponse({"message": str(error)}, 400)
+            return await _problem_page(visit, str(error), 400)
+        if wants_json:
+            return JSONResponse({"message": message})
+        return RedirectResponse(url(visit.path.rpartition("/")[0]), 303)
+
+    def _log_out(self, visit: Visit, request: Request) -> Response:
+        self._logins.end(visit.login)
+        visit.record("console.logout", essential=True)
+        response = RedirectResponse(url("/login"), 303)
+        set_cookie(response, request, None)
+        return response
+
+    async def _answer_login(self, request: Request) -> Response:
+        is_form = request.method == "POST"
+        values = await self._read_form(request, None) if is_form else _fields(request.url.query)
+        destination = values.get("next", "")
+        if not destination.startswith(f"{PATH}/"):
+            destination = PATH
+        if is_form:
+            caller = self.gate.authenticator.identify(values.get("token", "").encode())
+            refusal = RequestRefusedError(401, "That is not the token of an instructor who has access now.")
+        elif "key" in values and request.method == "GET":
+            caller = self._logins.spend_link_key(values["key"])
+            refusal = RequestRefusedError(401, "That link has been used, or is from an earlier run.")
+        else:
+            return self._login_page(destination, 200)
+        if not (caller and Login(caller).is_valid):
+            self.gate.record_refusal(refusal, caller, request)
+            return self._login_page(destination, refusal.status, refusal.reason)
+        address = request.client.host if request.client else None
+        self.runtime.recorder.event("console.login", caller.name, {"from": address}, essential=True)
+        response = RedirectResponse(destination, 303)
+        set_cookie(response, request, self._logins.start(caller))
+        return response
+
+    def _login_page(self, destination: str, status: int, error: str | None = None) -> Response:
+        if self.gate.authenticator.file_error:
+            status, error = 503, "The server cannot check tokens now. Its log says why."
+        page = render("login.html", {"next": destination, "error": error, "uses_links": self._uses_links})
+        return HTMLResponse(page, status, {"www-authenticate": "Bearer"} if status == 401 else None)
+
+    async def _read_form(self, request: Request, caller: Caller | None) -> dict[str, str]:
+        headers = request.headers
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FORM_BYTES:
+            raise RequestRefusedError(
+                413, f"A form must state its length, of at most {MAX_FORM_BYTES:,} bytes."
+            )
+        return _fields((await self.gate.read_body(request, caller)).decode(errors="replace"))
+
+
+def server_with_console(
+    runtime: Runtime,
+    http: HttpSettings,
+    settings: ConsoleSettings,
+    others: Sequence[Callable[[Runtime, Gate], FrontEnd]] = (),
+) -> tuple[HttpServer, ConsoleFrontEnd]:
+    """Return a server that has the console after its other front ends, and that console."""
+    made: list[ConsoleFrontEnd] = []
+
+    def make_console(runtime: Runtime, gate: Gate) -> ConsoleFrontEnd:
+        made.append(ConsoleFrontEnd(runtime, gate, lambda: server.control, settings))
+        return made[0]
+
+    server = HttpServer(runtime, http, [*others, make_console])
+    return server, made[0]
+
+
+async def _problem_page(visit: Visit, problem: str, status: int) -> Response:
+    return HTMLResponse(render("problem.html", {**await frame_context(visit), "problem": problem}), status)
+
+
+def _path_of(request: Request) -> str:
+    return str(request.scope["path"]).removeprefix(PATH).rstrip("/")
+
+
+def _fields(encoded: str) -> dict[str, str]:
+    return {key: value.strip() for key, value in parse_qsl(encoded) if value.strip()}
+
+
+@cache
+def _static_files() -> dict[str, bytes]:
+    folder = files(__package__) / "static"
+    served = (file for file in folder.iterdir() if file.name.rpartition(".")[2] in _MEDIA_TYPES)
+    return {f"/static/{file.name}": file.read_bytes() for file in served}
+
+
+def _secured(response: Response) -> Response:
+    response.headers.update(SECURITY_HEADERS)
+    return response
+
+
+def _securing(send: Send) -> Send:
+    """Wrap `send`, so that the response gets the headers that `_secured` would add."""
+    added = [(name.encode(), value.encode()) for name, value in SECURITY_HEADERS.items()]
+
+    async def send_with_headers(message: Message) -> None:
+        await send({**message, "headers": [*message["headers"], *added]} if "headers" in message else message)
+
+    return send_with_headers

@@ -1,0 +1,87 @@
+"""The Class and Sessions pages, and the actions with which an instructor steps in."""
+
+from typing import Any
+
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.features.exercise.reports.wording import counted
+
+from ...control import OpenSession
+from ..screens import plain_text
+from ..state import Visit
+
+MAX_WATCHED = 60
+
+
+async def load_class(visit: Visit) -> dict[str, Any]:
+    control, exercise = visit.control, visit.console.runtime.exercise
+    callers = sorted(control.callers(), key=lambda caller: caller.is_instructor)
+    teams = {caller.name: exercise.team_of(caller.name) if exercise else None for caller in callers}
+    text, team = visit.values.get("q", "").lower(), visit.values.get("team")
+    return {
+        "students": [caller for caller in callers if not caller.is_instructor],
+        "callers": [one for one in callers if text in one.name.lower() and team in (None, teams[one.name])],
+        "teams": teams,
+        "sessions": control.sessions(),
+        "exercise": exercise.current() if exercise else None,
+    }
+
+
+async def load_sessions(visit: Visit) -> dict[str, Any]:
+    console, values = visit.console, visit.values
+    everyone = visit.control.sessions()
+    chosen = [
+        one
+        for one in everyone
+        if one.caller in values.get("caller", one.caller).split(",")
+        and values.get("server") in (None, one.server)
+        and values.get("session") in (None, one.session.id)
+    ]
+    if not visit.is_stream:
+        visit.record(
+            "console.watch", essential=True, name=values.get("caller"), session_id=values.get("session")
+        )
+    shown = {_element_id(one): one for one in chosen[:MAX_WATCHED]}
+    screens = {key: await console.screens.watch(one.session) for key, one in shown.items()}
+    callers = list(dict.fromkeys(one.caller for one in everyone))
+    return {
+        "version": (list(shown), callers, len(chosen)),
+        "shown": shown,
+        "left_out": len(chosen) - len(shown),
+        "callers": callers,
+        "picked": values["caller"].split(",") if "caller" in values else [],
+        "screens": screens,
+        # A stream sends the rows by themselves, in colour.
+        "texts": {key: "" if visit.is_stream else plain_text(one.rows) for key, one in screens.items()},
+    }
+
+
+async def pause(visit: Visit) -> str:
+    names = await visit.control.pause(_names(visit), by=visit.name)
+    message = f"Paused {_listed(names)}. Shells stay open, running commands go on, and queued ones wait."
+    if not visit.control.unsaved_pauses.isdisjoint(names):
+        message += " The access file cannot be written, so a restart before it can be would end this."
+    return message
+
+
+async def resume(visit: Visit) -> str:
+    return f"Resumed {_listed(await visit.control.resume(_names(visit), by=visit.name))}."
+
+
+async def end_session(visit: Visit) -> str:
+    caller, session = visit.required("caller"), visit.required("session")
+    if not await visit.control.end_session(caller, session, visit.values.get("server"), by=visit.name):
+        raise ToolError(f"Session {session} of {caller} is closed, but its processes may still be running.")
+    return f"Ended session {session} of {caller}."
+
+
+def _names(visit: Visit) -> list[str] | None:
+    return None if "everyone" in visit.values else [visit.required("caller")]
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else counted(len(names), "caller")
+
+
+def _element_id(one: OpenSession) -> str:
+    # A session's id can be used again once it is closed, so its start tells the two apart.
+    return f"{one.caller}/{one.server}/{one.session.id}/{one.session.created_at.timestamp()}"

@@ -1,0 +1,139 @@
+"""What the console's pages share, and what each of them gets with a request."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.features.intel.knowledge.knowledge_base import KnowledgeBase
+from aptl_mcp_common.files.writing import state_folder
+from aptl_mcp_common.runtime import Runtime
+
+from ..control import Control
+from .debriefs import Debriefs
+from .logins import PATH, Login
+from .screens import Screens
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsoleSettings:
+    """What a console shows, beyond what its runtime has."""
+
+    has_live_lab: bool = True
+    """Whether agents call this process. Without that, there are no callers or sessions to show."""
+    state_folder: Path = field(default_factory=state_folder)
+    """The folder whose record and recordings are read."""
+    alert_files: Sequence[Path] = ()
+    """Files of alerts for the debrief, which also reads the runtime's SIEM."""
+
+
+class Console:
+    """The sources of everything that the pages show."""
+
+    def __init__(self, runtime: Runtime, control: Callable[[], Control], settings: ConsoleSettings) -> None:
+        self.runtime = runtime
+        self.settings = settings
+        self.record = settings.state_folder / "record"
+        self.has_approvals = settings.state_folder == state_folder()
+        self.screens = Screens()
+        self.debriefs = Debriefs(runtime, self.record, settings.alert_files)
+        blocks = [config.knowledge for config in runtime.catalog.configs if config.knowledge]
+        # A block with a snapshot comes first, so that a projector never shows what agents must not see.
+        self.knowledge_block = min(blocks, key=lambda block: not block.snapshot, default=None)
+        self._knowledge: KnowledgeBase | None = None
+        self._control = control
+        self._approvals_folder = Approvals().folder
+        self._approvals: tuple[object, list[ApprovalRequest]] = (None, [])
+
+    @property
+    def control(self) -> Control:
+        return self._control()
+
+    @property
+    def knowledge(self) -> KnowledgeBase | None:
+        if self.knowledge_block and not self._knowledge:
+            self._knowledge = KnowledgeBase(self.knowledge_block)
+        return self._knowledge
+
+    async def waiting_approvals(self) -> list[ApprovalRequest]:
+        """Return the requests that wait. Every open page asks, so they are read only after a change."""
+        if not self.has_approvals:
+            return []
+        changed = None
+        with suppress(OSError):
+            changed = self._approvals_folder.stat().st_mtime_ns
+        # The time is part of the version because requests expire, and a folder's time can be coarse.
+        version = (changed, time.monotonic() // 2)
+        if version != self._approvals[0]:
+            self._approvals = (version, await self.control.approvals())
+        return self._approvals[1]
+
+    async def close(self) -> None:
+        await self.screens.close()
+        await self.debriefs.close()
+        if self._knowledge:
+            await self._knowledge.close()
+
+
+@dataclass(kw_only=True)
+class Visit:
+    """One request of an instructor. An event stream keeps it for as long as the page is open."""
+
+    console: Console
+    login: Login
+    path: str
+    """The path below `/console`, such as `/timeline`."""
+    values: Mapping[str, str]
+    """The fields of the URL's query, or of the form. Empty ones are left out."""
+    is_stream: bool = False
+    memory: dict[str, Any] = field(default_factory=dict)
+    """What a page keeps from one update of its stream to the next."""
+
+    @property
+    def name(self) -> str:
+        return self.login.caller.name
+
+    @property
+    def control(self) -> Control:
+        """The callers, sessions and approvals that this instructor may see. Its `sight` is for the rest."""
+        return self.console.control.seen_by(self.name)
+
+    async def waiting_approvals(self) -> list[ApprovalRequest]:
+        waiting, sight = await self.console.waiting_approvals(), self.control.sight
+        return [request for request in waiting if sight.includes(request.caller)]
+
+    def required(self, key: str) -> str:
+        if key not in self.values:
+            raise ToolError(f"The request lacks its {key}. Go back, reload the page and try again.")
+        return self.values[key]
+
+    def number(self, key: str) -> float:
+        """Return a field that holds a count or a number of seconds. It is 0 if it is not given."""
+        with suppress(ValueError):
+            if 0 <= (number := float(self.values.get(key, 0))) < 10**9:
+                return number
+        raise ToolError(f"{key} must be a number that is not negative.")
+
+    def changed(self, path: str | None = None, **values: object) -> str:
+        """Return this view's URL with some fields changed. `None` removes one."""
+        return url(path or self.path, **{**self.values, **values})
+
+    def record(self, event: str, *, essential: bool = False, **details: object) -> None:
+        """Record what the instructor has done. If that fails, raise `ToolError`, unless it is essential."""
+        self.console.runtime.recorder.event(event, self.name, details, essential=essential)
+
+    def recording(self, event: str, **details: object) -> AbstractContextManager[None]:
+        """Record what the instructor does in the `with` block, and whether it works."""
+        return self.console.runtime.recorder.action(event, self.name, details)
+
+
+def url(path: str, /, **values: object) -> str:
+    """Return the URL of a page of the console. Fields that are `None` or empty are left out."""
+    given = {key: value for key, value in values.items() if value not in (None, "")}
+    query = urlencode(given, safe="/:,", errors="replace")
+    return f"{PATH}{path}" + (f"?{query}" if query else "")

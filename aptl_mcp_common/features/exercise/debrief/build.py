@@ -1,0 +1,187 @@
+"""Builds the debrief of an exercise from its record and its sources of alerts."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from aptl_mcp_common.record.verification import verify_record
+
+from ..model import Exercise
+from ..sensors.events import Event
+from ..sensors.sources import Source, SourceStatus
+from .actions import MAX_CLOCK_OFFSET, Activity, read_activity
+from .clocks import Clock, ClockEstimator
+from .compare import EarlierReport, compare
+from .findings import FindingJudge
+from .hosts import Hosts
+from .linking import Linker
+from .matching import Matcher, Matches
+from .repeats import confirm_repeats
+from .report import Report, Sensor, SourceSummary, UnmatchedAlerts
+from .spool import KeyedEvent, Spool
+from .totals import totals_of
+from .verdicts import Grader, Horizon, alert_of, moment
+
+_ARCHIVE_BASELINE_SECONDS = 600
+
+
+def build_report(
+    exercise: Exercise,
+    record: Path,
+    sources: Sequence[Source],
+    *,
+    earlier: EarlierReport | None = None,
+    now: float | None = None,
+) -> Report:
+    """Grade each action of red. This blocks, so call it in a thread if an event loop is running.
+
+    Args:
+        exercise: What `load_exercise` returned.
+        record: The folder that holds the record.
+        sources: Each `AlertFile` and `Siem` to read. One that fails part-way makes verdicts `unknown`.
+        earlier: A debrief to compare with, from `load_earlier_report`.
+        now: The present, in seconds since the epoch. It decides which actions are still `pending`.
+
+    Raises:
+        ConfigError: The record or a file of alerts cannot be read at all.
+    """
+    now = time.time() if now is None else now
+    hosts = Hosts(exercise)
+    activity = read_activity(exercise, hosts, record)
+    actions = [one for one in activity.actions if one.is_in_exercise]
+    start = exercise.start.timestamp() if exercise.start else min((one.start for one in actions), default=now)
+    last_activity = max([start, *(one.end for one in actions), *(one.time for one in activity.findings)])
+    end = exercise.end.timestamp() if exercise.end else last_activity
+
+    linker = Linker(activity, hosts, exercise.settle_seconds)
+    with closing(Spool()) as spool:
+        intake = _Intake(spool, linker, exercise.settle_seconds, sources)
+        clocks = intake.read(start, max(end, last_activity) + exercise.settle_seconds)
+        matcher = Matcher(linker, clocks, start, end if exercise.end else math.inf)
+        matcher.learn_baseline(
+            spool.events(before=start + max([0, *(one.offset for one in clocks.values())]))
+        )
+        matches = matcher.match(
+            spool.events(), {one for filed in activity.findings for one in filed.finding.alert_ids}
+        )
+    confirm_repeats(matches, actions)
+
+    is_complete = not any(status.failures for status in intake.statuses)
+    is_live = all(status.is_live for status in intake.statuses)
+    horizon = Horizon(
+        now=now, latest_event=intake.latest_event(clocks), is_complete=is_complete, is_live=is_live
+    )
+    graded = list(map(Grader(exercise, hosts, matches, horizon).grade, actions))
+    judge = FindingJudge(graded, matches.citations, hosts, is_complete)
+    return Report(
+        exercise=exercise.name,
+        start=moment(start),
+        end=moment(end),
+        generated=moment(now),
+        complete=is_complete,
+        warnings=[*_source_warnings(intake.statuses), *_record_warnings(exercise, activity, record)],
+        sources=[
+            SourceSummary(name=one.name, events=one.events, complete=not one.failures)
+            for one in intake.statuses
+        ],
+        sensors=[_sensor(name, clock) for name, clock in sorted(clocks.items())],
+        totals=totals_of(graded),
+        alert_origins={str(origin): count for origin, count in matches.origins.most_common()},
+        actions=graded,
+        unmatched_alerts=_unmatched_alerts(matches),
+        findings=list(map(judge.judge, activity.findings)),
+        comparison=compare(earlier, graded, hosts) if earlier else None,
+    )
+
+
+class _Intake:
+    """Reads the sources into a spool, and measures the sensors' clocks on the way."""
+
+    def __init__(
+        self, spool: Spool, linker: Linker, settle_seconds: float, sources: Sequence[Source]
+    ) -> None:
+        self._spool = spool
+        self._linker = linker
+        self._estimator = ClockEstimator(linker, settle_seconds)
+        self._sources = sources
+        self._latest: dict[str, float] = {}
+        self.statuses = [SourceStatus(source.name) for source in sources]
+
+    def read(self, start: float, end: float) -> dict[str, Clock]:
+        """Read what is needed for a period, and return each sensor's clock."""
+        since, until = start - MAX_CLOCK_OFFSET, end + MAX_CLOCK_OFFSET
+        for source, status in zip(self._sources, self.statuses, strict=True):
+            self._spool.extend(self._within(source.events(since, until, status), since, until, status))
+        offsets = [0, *(clock.offset for clock in self._estimator.clocks(self._latest).values())]
+        since, until = start + min(offsets) - _ARCHIVE_BASELINE_SECONDS, end + max(offsets)
+        for source, status in zip(self._sources, self.statuses, strict=True):
+            self._spool.extend(
+                self._within(source.archived_events(since, until, status), since, until, status)
+            )
+        return self._estimator.clocks(self._latest)
+
+    def latest_event(self, clocks: Mapping[str, Clock]) -> float | None:
+        """Return the time of the latest event, on the record's clock."""
+        return max((latest - clocks[sensor].offset for sensor, latest in self._latest.items()), default=None)
+
+    def _within(
+        self, events: Iterable[Event], since: float, until: float, status: SourceStatus
+    ) -> Iterator[KeyedEvent]:
+        for event in events:
+            if since <= event.time <= until:
+                status.events += 1
+                if event.time > self._latest.get(event.sensor, -math.inf):
+                    self._latest[event.sensor] = event.time
+                if keys := self._linker.keys(event):
+                    self._estimator.observe(event, keys)
+                yield event, keys
+
+
+def _sensor(name: str, clock: Clock) -> Sensor:
+    offset = round(clock.offset, 3) if clock.pairs or clock.is_wrong else None
+    return Sensor(name=name, offset_seconds=offset, pairs=clock.pairs, clock_is_wrong=clock.is_wrong)
+
+
+def _unmatched_alerts(matches: Matches) -> list[UnmatchedAlerts]:
+    groups = [
+        UnmatchedAlerts(
+            rule=rule,
+            title=tally.titles[rule],
+            host=host,
+            count=tally.total,
+            alerts=list(map(alert_of, tally.samples)),
+        )
+        for (rule, host), tally in matches.unexplained.items()
+    ]
+    return sorted(groups, key=lambda group: -group.count)
+
+
+def _source_warnings(statuses: Iterable[SourceStatus]) -> Iterator[str]:
+    for status in statuses:
+        yield from (f"{status.name}: {text}" for text in (*status.failures, *status.notes))
+        if not (status.events or status.failures):
+            yield f"{status.name}: It holds no event within a day of the exercise."
+
+
+def _record_warnings(exercise: Exercise, activity: Activity, record: Path) -> Iterator[str]:
+    if problems := verify_record(record, exercise.record_heads).problems:
+        yield f"The record is not intact, as `aptl-mcp audit --verify` shows. {problems[0]}"
+    call_ids = {one.call_id for one in activity.actions if one.is_in_exercise}
+    if not call_ids:
+        yield f"The record in {record} holds no command by {_listed(exercise.red.callers)} in this exercise."
+    if activity.other_callers:
+        yield f"These callers ran commands, but are in neither team: {_listed(activity.other_callers)}."
+    if activity.ambiguous_callers:
+        yield f"These callers match both teams, and are left out: {_listed(activity.ambiguous_callers)}."
+    if not exercise.red.addresses:
+        yield "The exercise gives no red.addresses, so only an alert that holds part of a command can count."
+    if activity.secret_inputs:
+        yield f"Red sent secret input {activity.secret_inputs} times. The record does not show what it was."
+    if unused := exercise.overrules.keys() - call_ids:
+        yield f"These overrules name no action of this exercise: {_listed(unused)}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names))

@@ -1,0 +1,261 @@
+"""Gives each event to at most one action."""
+
+from array import array
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ..sensors.events import Event
+from .actions import Action
+from .clocks import Clock
+from .evidence import SLACK_SECONDS, Evidence, Link
+from .linking import Key, Linker, Route
+from .spool import KeyedEvent
+
+MAX_SAMPLES = 10
+"""How many events are kept for each action and verdict. The earliest are kept, and all are counted."""
+
+_TIE_SECONDS = 0.05
+
+Origin = Literal["action", "red", "baseline", "login", "other"]
+"""What explains an event: an action, red without a known action, routine noise, our own login, or nothing."""
+
+
+class Hit(NamedTuple):
+    """An event that was given to an action."""
+
+    time: float
+    """The event's time, with any error of its sensor's clock taken off."""
+    evidence: Evidence | None
+    event: Event
+
+
+class Tally:
+    """A count of events by rule, with the earliest few."""
+
+    __slots__ = ("counts", "is_blocked", "samples", "titles")
+
+    def __init__(self) -> None:
+        self.counts: dict[str, int] = {}
+        self.titles: dict[str, str] = {}
+        self.samples: list[Hit] = []
+        self.is_blocked = False
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    def add(self, hit: Hit, count: int = 1) -> None:
+        event = hit.event
+        self.counts[event.rule] = self.counts.get(event.rule, 0) + count
+        self.titles.setdefault(event.rule, event.title)
+        self.is_blocked |= event.is_blocked
+        if len(self.samples) < MAX_SAMPLES or hit.time < self.samples[-1].time:
+            insort(self.samples, hit, key=lambda one: one.time)
+            del self.samples[MAX_SAMPLES:]
+
+
+class Citation(NamedTuple):
+    """What became of an alert that a finding of blue cites."""
+
+    origin: Origin
+    time: float
+    hosts: frozenset[str]
+    action: Action | None
+
+
+@dataclass
+class Matches:
+    """Where all the events went."""
+
+    sure: defaultdict[Action, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    possible: defaultdict[Action, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    logged: defaultdict[Action, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    unexplained: defaultdict[tuple[str, str], Tally] = field(default_factory=lambda: defaultdict(Tally))
+    """The alerts from red's addresses that found no action, by rule and host."""
+    unidentified: Counter[str] = field(default_factory=Counter)
+    """How many alerts of each rule came from red, were not routine, and held no part of any command."""
+    origins: Counter[Origin] = field(default_factory=Counter)
+    """How many of the exercise's alerts have each origin."""
+    other_times: "array[float]" = field(default_factory=lambda: array("d"))
+    """When each alert came that was given to no action."""
+    citations: dict[str, Citation] = field(default_factory=dict)
+
+
+class _Contest(NamedTuple):
+    """Several actions that fit the events of one rule."""
+
+    rivals: tuple[Action, ...]
+    """The nearest in time comes first."""
+    tied: tuple[Action, ...]
+    """The rivals that time does not tell apart."""
+    evidence: Evidence
+    rule: str
+
+
+class Matcher:
+    """Matches the events of one exercise. Call `learn_baseline` first, and then `match`."""
+
+    def __init__(self, linker: Linker, clocks: Mapping[str, Clock], start: float, end: float) -> None:
+        self._linker = linker
+        self._clocks = defaultdict(Clock, clocks)
+        self._start, self._end = start, end
+        self._noise: set[Hashable] = set()
+        self._routine_keys: set[Key] = set()
+        self._contests: defaultdict[_Contest, Tally] = defaultdict(Tally)
+        self._matches = Matches()
+
+    def learn_baseline(self, events: Iterable[KeyedEvent]) -> None:
+        """Note the kinds of event that came before the start, and that no recorded action explains."""
+        noise: set[Hashable] = set()
+        routine_keys: set[Key] = set()
+        for event, keys in events:
+            clock, route = self._clocks[event.sensor], self._linker.route(event)
+            if route.is_unrelated or event.time - clock.offset >= self._start - SLACK_SECONDS:
+                continue
+            links = self._links(event, keys, route, clock)
+            if not any(evidence.is_sure for evidence, _ in links):
+                noise.add(_kind_of(event, route))
+                routine_keys.update(() if route.is_foreign else keys)
+        self._noise, self._routine_keys = noise, routine_keys
+
+    def match(self, events: Iterable[KeyedEvent], cited_ids: Collection[str]) -> Matches:
+        matches = self._matches
+        for event, keys in events:
+            clock, route = self._clocks[event.sensor], self._linker.route(event)
+            time = event.time - clock.offset
+            links = self._links(event, keys, route, clock)
+            action = self._give(event, links, time, clock) if links else None
+            if not event.is_alert and not cited_ids:
+                continue
+            origin = "action" if action else self._origin_of(event, route)
+            is_during = self._start - SLACK_SECONDS <= time <= self._end
+            if event.is_alert and (action.is_in_exercise if action else is_during):
+                matches.origins[origin] += 1
+                holds_a_part = any(link.evidence.is_content for link in links)
+                if route.is_from_red and origin in ("action", "red") and not holds_a_part:
+                    matches.unidentified[event.rule] += 1
+                if not action:
+                    matches.other_times.append(time)
+                if origin == "red":
+                    hit = Hit(event.time - clock.error, None, event)
+                    matches.unexplained[event.rule, min(route.hosts, default="")].add(hit)
+            for cited in (event.id, event.other_id):
+                # Wazuh can give two alerts one id, and blue gets the benefit of the doubt.
+                if cited and cited in cited_ids and (action or cited not in matches.citations):
+                    is_ours = action.is_in_exercise if action else is_during or origin != "red"
+                    matches.citations[cited] = Citation(
+                        origin if is_ours else "baseline", event.time - clock.error, route.hosts, action
+                    )
+        self._settle_contests()
+        return matches
+
+    def _links(self, event: Event, keys: list[Key], route: Route, clock: Clock) -> list[Link]:
+        linker, time = self._linker, event.time - clock.offset
+        if route.is_unrelated:
+            return []
+        if linker.is_own_login(event, route):  # unless red itself was logging in there
+            links = linker.by_address(event, route, time, clock.uncertainty) if route.is_from_red else []
+            return [link for link in links if link.evidence is Evidence.PORT]
+        is_noise = _kind_of(event, route) in self._noise
+        if is_noise and not route.is_from_red:
+            keys = [key for key in keys if key not in self._routine_keys]
+        links = linker.by_content(event, route, keys, time) if keys else []
+        if is_noise:
+            links = [link for link in links if link.evidence.is_content]
+        elif not (links and any(link.evidence.is_content for link in links)):
+            links += linker.by_address(event, route, time, clock.uncertainty)
+        if keys and not links and event.is_alert:
+            links = linker.by_untimely_content(event, route, keys, time, is_clock_known=clock.pairs > 0)
+            return [link for link in links if not (is_noise and link.evidence is Evidence.LATE)]
+        return links
+
+    def _origin_of(self, event: Event, route: Route) -> Origin:
+        if self._linker.is_own_login(event, route):
+            return "login"
+        if _kind_of(event, route) in self._noise:
+            return "baseline"
+        return "red" if route.is_from_red else "other"
+
+    def _give(self, event: Event, links: list[Link], time: float, clock: Clock) -> Action:
+        """Give an event to the action with the best evidence, and then the nearest in time."""
+        if len(links) == 1:
+            evidence, action = links[0]
+            self._credit(action, Hit(event.time - clock.error, evidence, event))
+            return action
+        evidence = min(link.evidence for link in links)
+        hit = Hit(event.time - clock.error, evidence, event)
+        distances = {action: _distance(action, time) for found, action in links if found is evidence}
+        nearest = min(distances.values())
+        rivals = sorted(distances, key=lambda one: (distances[one], one.start))
+        rivals = [
+            one for one in rivals if distances[one] <= nearest + SLACK_SECONDS or one.command.is_background
+        ]
+        if len(rivals) == 1:
+            self._credit(rivals[0], hit)
+        else:
+            # Nothing shows when a background job made its connection, so it is as near as any other.
+            tied = tuple(
+                one
+                for one in rivals
+                if distances[one] <= nearest + _TIE_SECONDS
+                or (one.command.is_background and not evidence.is_content)
+            )
+            self._contests[_Contest(tuple(rivals), tied, evidence, event.rule)].add(hit)
+        return rivals[0]
+
+    def _credit(self, action: Action, hit: Hit, count: int = 1) -> None:
+        is_sure = hit.evidence is not None and hit.evidence.is_sure
+        if hit.event.is_alert:
+            (self._matches.sure if is_sure else self._matches.possible)[action].add(hit, count)
+        elif is_sure or hit.evidence is Evidence.AMBIGUOUS:
+            self._matches.logged[action].add(hit, count)
+
+    def _settle_contests(self) -> None:
+        """Share out the events that several actions fit.
+
+        If two agents do the same thing at once and the rule fires twice, each gets one alert. If it fires
+        once, or their commands differ, nothing tells whose it is.
+        """
+        tallies = (*self._matches.sure.items(), *self._matches.logged.items())
+        served = {(action, rule) for action, tally in tallies for rule in tally.counts}
+        explained_jobs = {one for one in self._matches.sure if one.command.is_background}
+        awards = []
+        hits = [(hit, contest) for contest, tally in self._contests.items() for hit in tally.samples]
+        for hit, contest in sorted(hits, key=lambda pair: pair[0].time):
+            best = contest.rivals[0]
+            alike = [one for one in contest.rivals if _are_alike(one, best, contest.evidence)]
+            winner = next((one for one in alike if (one, contest.rule) not in served), best)
+            served.add((winner, contest.rule))
+            awards.append((hit, contest, winner))
+        for hit, contest, winner in awards:
+            tally = self._contests[contest]
+            tied = [one for one in contest.tied if one is winner or one not in explained_jobs]
+            # The last sample also stands for the events that were only counted.
+            count = 1 + (tally.total - len(tally.samples) if hit is tally.samples[-1] else 0)
+            if all(
+                _are_alike(one, winner, contest.evidence) and (one, contest.rule) in served for one in tied
+            ):
+                self._credit(winner, hit, count)
+                continue
+            for one in {winner, *tied}:
+                evidence = Evidence.AMBIGUOUS if contest.evidence.is_sure else contest.evidence
+                self._credit(one, hit._replace(evidence=evidence), count)
+
+
+def _kind_of(event: Event, route: Route) -> Hashable:
+    return event.rule, route.source, route.hosts, event.port
+
+
+def _distance(action: Action, time: float) -> float:
+    """An event cannot come before its cause, so being early counts for more than being late."""
+    if time < action.start:
+        return 4 * (action.start - time)
+    return 0.0 if action.is_running else max(0.0, time - action.end)
+
+
+def _are_alike(one: Action, other: Action, evidence: Evidence) -> bool:
+    """Tell whether a rule that fires for one action would fire for the other too."""
+    return one is other or evidence.is_content or one.command.signature == other.command.signature

@@ -1,0 +1,85 @@
+"""The tool with which an instructor reads the debrief of the exercise that is being served."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+from pydantic import BaseModel, ConfigDict, Field
+
+from aptl_mcp_common.concurrency.workers import run_in_worker
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.errors import ToolError, suggestion
+from aptl_mcp_common.payloads.replies import fit_items
+from aptl_mcp_common.record.files import record_folder
+from aptl_mcp_common.tool import CallContext, Reply, Tool
+
+from .model import Exercise, Verdict
+from .sensors.siem import Siem, siems_among
+from .tools import ServedExercise
+
+_MAX_SECONDS = 50
+
+
+class ReadDebrief(BaseModel):
+    """The arguments of `debrief`."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    part: Literal["totals", "actions", "findings", "unmatched_alerts"] = "totals"
+    caller: str | None = None
+    """Only this caller's actions or findings."""
+    verdict: Verdict | None = None
+    """Only actions with this verdict."""
+    offset: int = Field(0, ge=0)
+    siem: str | None = None
+    """The server whose alerts are read. Default: the first that has any."""
+
+
+def debrief_tool(served: ServedExercise, configs: Iterable[Config]) -> Tool:
+    """Return the tool, which reads the alerts through one of these configs."""
+    siems = {config.server.name: config for config in siems_among(configs)}
+
+    async def debrief(arguments: ReadDebrief, context: CallContext) -> Reply:
+        if not siems:
+            raise ToolError(
+                "This server has no SIEM to read alerts from. Run aptl-mcp debrief with --alerts."
+            )
+        name = arguments.siem or next(iter(siems))
+        if name not in siems:
+            raise ToolError(f"siem must be one of: {', '.join(siems)}.{suggestion(name, siems)}")
+        work = (served.current(), record_folder(), siems[name], arguments, context.reply_limit)
+        try:
+            with anyio.fail_after(_MAX_SECONDS):  # the wait behind other debriefs counts too
+                return await run_in_worker(_reply, *work, seconds=_MAX_SECONDS, lane="long")
+        except TimeoutError:
+            raise ToolError(f"The debrief was not ready in {_MAX_SECONDS} s. Run aptl-mcp debrief.") from None
+
+    description = "Read the exercise's debrief so far: what red did, what was detected, and blue's findings."
+    return Tool("debrief", description, debrief, arguments=ReadDebrief, read_only=True)
+
+
+def _reply(exercise: Exercise, record: Path, siem: Config, arguments: ReadDebrief, limit: int) -> Reply:
+    """Build the debrief and return one page of it. This runs in a worker process."""
+    from .debrief.build import build_report
+    from .reports.data import to_json
+
+    report = build_report(exercise, record, [Siem(siem)])
+    head = {"exercise": report.exercise, "complete": report.complete, "warnings": report.warnings}
+    part = json.loads(to_json(getattr(report, arguments.part)))
+    if arguments.part == "totals":
+        return {**head, "totals": part}
+    wanted = {
+        "caller": arguments.caller,
+        "verdict": arguments.verdict if arguments.part == "actions" else None,
+    }
+    items = [
+        one for one in part if all(value in (None, one.get(key, value)) for key, value in wanted.items())
+    ]
+
+    def envelope(count: int) -> dict[str, Any]:
+        end = arguments.offset + count
+        return {**head, "total": len(items)} | ({"next_offset": end} if end < len(items) else {})
+
+    return fit_items(arguments.part, items[arguments.offset :], envelope, limit)

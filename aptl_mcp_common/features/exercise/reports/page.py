@@ -1,0 +1,86 @@
+"""A debrief as one HTML page, which has no script and loads nothing."""
+
+from collections import Counter, defaultdict
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from aptl_mcp_common.text.cleaning import printable
+
+from ..debrief.report import Report, Total
+from ..debrief.techniques import OTHER_TACTIC, TACTICS, describe
+from ..debrief.totals import NO_GROUP
+from . import wording
+from .summary import guessed_techniques, median_response
+from .timeline import Timeline
+
+_MEANINGS = {
+    "detected": "An alert is tied to the action by what it holds, or by red's address and the target.",
+    "possible": "An alert fits the action, but the evidence does not settle that it is this action's.",
+    "logged": "A sensor recorded the action, but no rule raised an alert.",
+    "missed": "No alert or log record fits the action.",
+    "pending": "An alert may still arrive.",
+    "not_observable": "The action stayed on red's own machine. It is left out of the coverage.",
+    "unknown": "Some alerts could not be read, or the command may not have run.",
+}
+_ORIGINS = {
+    "action": "tied to an action",
+    "red": "from red's addresses, with no action",
+    "baseline": "of a kind seen before the start",
+    "login": "raised by the lab's own logins",
+    "other": "from elsewhere",
+}
+
+
+def as_html(report: Report) -> str:
+    """Return the page. Whatever came from a command or an alert is escaped."""
+    page = _template().render(
+        report=report,
+        total=report.totals.all,
+        timeline=Timeline(report),
+        matrix=_matrix(report),
+        has_alert_labels=any(one.technique and one.technique.source == "alert" for one in report.actions),
+        shade=_shade,
+        commands={action.call_id: action.command for action in report.actions},
+        guessed=guessed_techniques(report),
+        finding_counts=Counter(one.verdict for one in report.findings),
+        median_response=median_response(report),
+        meanings=_MEANINGS,
+        origins=_ORIGINS,
+        no_group=NO_GROUP,
+        say=wording,
+    )
+    return printable(page.lstrip())
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html")
+
+
+def _matrix(report: Report) -> dict[str, list[Total]]:
+    """Return the totals of the techniques that red used, by tactic."""
+    columns = defaultdict(list)
+    for total in sorted(report.totals.by_technique, key=lambda one: one.name):
+        if total.name != NO_GROUP:
+            columns[describe(total.name)[0]].append(total)
+    return {tactic: columns[tactic] for tactic in (*TACTICS, OTHER_TACTIC) if tactic in columns}
+
+
+def _shade(total: Total) -> str:
+    """Return the verdict whose colour suits a technique's coverage."""
+    if total.coverage is None:
+        return "not_observable"
+    at_least, at_most = total.coverage
+    if at_least >= 0.75:
+        return "detected"
+    if at_most < 0.25:
+        return "missed"
+    return "logged" if at_least or at_most < 1 else "unknown"

@@ -1,0 +1,1 @@
+"""The sources of alerts, and the formats that sensors write."""

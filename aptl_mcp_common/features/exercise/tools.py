@@ -1,0 +1,138 @@
+"""The tools that `serve --exercise` adds. Each team has its own, and no reply tells of the other team."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from aptl_mcp_common.config.models import Config, ServerIdentity
+from aptl_mcp_common.errors import ConfigError, ToolError
+from aptl_mcp_common.files.watching import FileWatch
+from aptl_mcp_common.logs import logger
+from aptl_mcp_common.tool import CallContext, Reply, Tool, Toolset
+
+from .entries import FINDING_TOOL, STEP_TOOL, TOOL_PREFIX, Finding, Step
+from .file import load_exercise
+from .model import Exercise, TeamName
+
+_BRIEFING = "briefing"
+_STEP = STEP_TOOL.removeprefix(f"{TOOL_PREFIX}_")
+_FINDING = FINDING_TOOL.removeprefix(f"{TOOL_PREFIX}_")
+_TOOLS_OF_TEAM: dict[TeamName, tuple[str, ...]] = {"red": (_BRIEFING, _STEP), "blue": (_BRIEFING, _FINDING)}
+_INSTRUCTIONS = "You are taking part in an exercise. Read your team's briefing first."
+
+
+class ServedExercise:
+    """An exercise file that a server follows. While the file cannot be used, its last good state holds.
+
+    Raises:
+        ConfigError: The file cannot be used at the start.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._watch = FileWatch(path.absolute())
+        self._watch.changed()
+        self._exercise = load_exercise(path)
+
+    @property
+    def path(self) -> Path:
+        return self._watch.path
+
+    def current(self) -> Exercise:
+        """Return the exercise. Its file is read again if it has changed."""
+        if self._watch.changed():
+            try:
+                self._exercise = load_exercise(self.path)
+            except ConfigError as error:
+                logger.error("The exercise stays as it was until its file is fixed. %s", error)
+        return self._exercise
+
+    def team_of(self, caller: str) -> TeamName | None:
+        """Return the caller's team, or `None` if it is on neither team or on both."""
+        teams = self.current().teams_of(caller)
+        return teams[0] if len(teams) == 1 else None
+
+    def admit(self, caller: str) -> None:
+        """Raise `ToolError` for a caller that is on both teams, since its calls could not be graded."""
+        if len(self.current().teams_of(caller)) > 1:
+            raise ToolError(
+                f"The caller {caller} matches both teams of the exercise, so it is refused. "
+                "The instructor must change red.callers or blue.callers in the exercise file."
+            )
+
+    def check_only_caller(self, caller: str) -> None:
+        """Raise `ConfigError` if a server's one caller is on both teams, and warn if it is on neither."""
+        try:
+            self.admit(caller)
+        except ToolError as error:
+            raise ConfigError(str(error)) from None
+        if not self.team_of(caller):
+            logger.warning("The caller %s is on neither team of the exercise. Name it with --caller.", caller)
+
+    def require_running(self) -> None:
+        """Raise `ToolError` outside the exercise's times, as the debrief would not see what was written."""
+        exercise, now = self.current(), datetime.now(UTC)
+        if exercise.start and now < exercise.start:
+            raise ToolError(f"The exercise starts at {exercise.start:%Y-%m-%dT%H:%M:%SZ}. Nothing was noted.")
+        if exercise.end and now >= exercise.end:
+            raise ToolError("The exercise has ended. Nothing was noted.")
+
+    def toolset(self) -> tuple[Config, Toolset]:
+        """Return the teams' tools, with the config that names them."""
+        # A config is valid only with a block that provides tools, and this one has none.
+        config = Config.model_construct(server=ServerIdentity(name=TOOL_PREFIX, toolPrefix=TOOL_PREFIX))
+        return config, Toolset(_tools(self), _INSTRUCTIONS, is_offered=self._is_offered, admit=self.admit)
+
+    def _is_offered(self, tool: str, caller: str) -> bool:
+        team = self.team_of(caller)
+        return bool(team and tool in _TOOLS_OF_TEAM[team])
+
+
+def _tools(served: ServedExercise) -> list[Tool]:
+    """Return the tools of both teams.
+
+    A step or a finding is kept only as the line of its call. So the tools count as read-only: a
+    read-only analyst has them too, and their reply is withheld if that line cannot be written.
+    """
+
+    async def briefing(arguments: object, context: CallContext) -> Reply:
+        exercise, team_name = served.current(), served.team_of(context.caller)
+        if not (team := team_name and getattr(exercise, team_name)):
+            raise ToolError("You are no longer on a team of the exercise.")
+        times = exercise.model_dump(mode="json", include={"start", "end"})
+        return {"exercise": exercise.name, "team": team_name, **times, "briefing": team.briefing}
+
+    async def set_step(step: Step, context: CallContext) -> Reply:
+        served.require_running()
+        return {"step": step.model_dump(exclude_none=True)}
+
+    async def file_finding(finding: Finding, context: CallContext) -> Reply:
+        served.require_running()
+        if not (finding.alert_ids or finding.host or finding.technique):
+            raise ToolError("A finding needs alert_ids, a host or a technique. Nothing was filed.")
+        return {"filed": True}
+
+    return [
+        Tool(
+            _BRIEFING,
+            "Read your team's briefing, and when the exercise starts and ends.",
+            briefing,
+            read_only=True,
+            open_world=False,
+        ),
+        Tool(
+            _STEP,
+            "Say what you are about to do. It labels your commands in the debrief, until your next step.",
+            set_step,
+            arguments=Step,
+            read_only=True,
+            open_world=False,
+        ),
+        Tool(
+            _FINDING,
+            "Report something that you believe the attackers did, with the alerts that show it. It is "
+            "graded after the exercise, so the reply does not say whether it is right.",
+            file_finding,
+            arguments=Finding,
+            read_only=True,
+            open_world=False,
+        ),
+    ]

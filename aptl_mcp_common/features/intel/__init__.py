@@ -1,0 +1,3 @@
+"""Vulnerability intelligence: the catalogues, a registry, and a project's past fixes."""
+
+EXTENSIONS = {"command": {"intel": "command:intel"}}

@@ -1,0 +1,84 @@
+"""The `doctor` check of a `history` block. It tells the operator what an agent is shown, and what not."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.diagnostics.report import Check, Report
+from aptl_mcp_common.diagnostics.steps import require_variables
+from aptl_mcp_common.errors import StepFailedError, ToolError
+
+from .config import History, Upstream
+from .reader import HistoryReader
+from .upstream import UpstreamClient
+from .view import View
+
+_MAX_SIMILAR_NAMES = 20
+
+
+def checks(config: Config) -> Iterator[Check]:
+    """Yield the check of the config's `history` block, if it has one."""
+    if config.history:
+        yield Check("history", partial(_check, config.history))
+
+
+async def _check(block: History, report: Report) -> None:
+    require_variables(block, "history.{}".format)
+    report.address = str(block.clone)
+    reader = HistoryReader(block)
+    try:
+        report.note("clone", f"{await reader.count_commits():,} commits")
+        if block.ref:
+            await reader.run(None, partial(_describe, reader, report))
+        else:
+            report.note("ref", "None is set, so a caller may ask about any commit: no fair trial.", "unknown")
+    except ToolError as error:
+        key = error.details.get("config_key", "history.clone")
+        raise StepFailedError(str(key).removeprefix("history."), str(error), str(key)) from None
+    finally:
+        await reader.close()
+    if isinstance(block.upstream, Upstream):
+        await _check_upstream(block.upstream, block.repo, report)
+
+
+def _describe(reader: HistoryReader, report: Report, view: View) -> None:
+    version = f"version {view.version}" if view.version else "no readable version, so no CVE of it is shown"
+    report.note(
+        "ref", f"{view.commit.sha[:12]}: {reader.product}, {version}", "ok" if view.version else "unknown"
+    )
+    later = len(view.project.graph.commits) - len(view.ancestors)
+    report.note("fixes", f"{len(view.fixes):,} shown; {later:,} commits are not ancestors and are withheld")
+    if not reader.block.store:
+        report.note("shown", "No store is set, so no CVE record is shown.", "skipped")
+        return
+    report.note("shown", ", ".join(view.cves) or "No CVE of the product.")
+    by_reason = defaultdict(list)
+    for cve_id, reason in sorted(view.withheld.items()):
+        if view.project.advisories[cve_id].records:
+            by_reason[reason].append(cve_id)
+    lines = [f"{reason.capitalize()}: {', '.join(ids)}" for reason, ids in by_reason.items()]
+    report.note("withheld", "\n".join(lines) or "No CVE in the store.")
+    if names := _similar_names(reader):
+        advice = "Their CVEs are shown as other products'. Add any that mean yours to history.aliases."
+        report.note("similar", f"{', '.join(names)}. {advice}", "unknown")
+
+
+def _similar_names(reader: HistoryReader) -> list[str]:
+    """Return the product names like ours in the CVEs that an agent can still read, the commonest first."""
+    rule = reader.rule(None)
+    with reader.open_store() as db:
+        others = (records for _, records in rule.candidates(db) if not rule.concerns(records))
+        counts = Counter(name for records in others for name in rule.similar_names(records))
+    return [name for name, _ in counts.most_common(_MAX_SIMILAR_NAMES)]
+
+
+async def _check_upstream(upstream: Upstream, repo: str, report: Report) -> None:
+    client = UpstreamClient(upstream)
+    try:
+        context = await client.context(repo)
+    except ToolError as error:
+        raise StepFailedError("upstream", str(error), "history.upstream") from None
+    finally:
+        await client.close()
+    report.note("upstream", f"It lists {len(context.fingerprints):,} fixes, before filtering.")

@@ -1,0 +1,165 @@
+"""A clone's commits and tags, with the questions about ancestry that the filter asks."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
+from functools import cached_property
+from itertools import islice
+
+from aptl_mcp_common.concurrency.workers import with_pauses
+
+from .commits import Commit, read_commits
+from .git import Clone
+from .releases import Release, in_order, releases_among
+
+_MAX_COPIES = 20
+"""More commits than this with one subject and date come from an import or a bot, not from backports."""
+_SHA = re.compile(r"[0-9a-f]{7,64}")
+
+
+class Graph:
+    """Every commit that a ref of the clone reaches, including those after the operator's ref."""
+
+    def __init__(self, clone: Clone, also: str | None = None) -> None:
+        """`also` is a SHA to include even if no ref reaches it."""
+        refs = clone.refs()
+        tips = {*refs.values()}
+        if also and _SHA.fullmatch(also.lower()):
+            check = clone.run("cat-file", "--batch-check=%(objectname) %(objecttype)", lines=[also])
+            tips.update(re.findall(r"(\w+) commit", check.decode()))
+        self.commits = read_commits(clone, tips)
+        self._sorted_shas = sorted(self.commits)
+        self._tags = {
+            name.removeprefix("refs/tags/"): sha
+            for name, sha in refs.items()
+            if name.startswith("refs/tags/") and sha in self.commits
+        }
+        self._releases = releases_among(self._tags)
+
+    def resolve(self, ref: str, among: Container[str]) -> str | None:
+        """Return the commit that a tag or a SHA names, as if the clone had only the commits in `among`."""
+        if (tagged := self._tags.get(ref)) and tagged in among:
+            return tagged
+        return self.expand(ref.lower(), among)
+
+    def expand(self, prefix: str, among: Container[str]) -> str | None:
+        """Return the one commit in `among` whose SHA starts with these seven or more digits."""
+        if not _SHA.fullmatch(prefix):
+            return None
+        start, end = (bisect_left(self._sorted_shas, bound) for bound in (prefix, f"{prefix}g"))
+        matches = [sha for sha in self._sorted_shas[start:end] if sha in among]
+        return matches[0] if len(matches) == 1 else None
+
+    def ancestors(self, tips: Iterable[str], skip: Container[str] = ()) -> set[str]:
+        """Return the tips and their ancestors. The walk stops at the commits in `skip`."""
+        found: set[str] = set()
+        pending = list(tips)
+        for sha in with_pauses(pending):  # which grows as it is walked
+            if sha not in found and sha not in skip:
+                found.add(sha)
+                pending += self.commits[sha].parents
+        return found
+
+    def version_at(self, ref: str, sha: str) -> str | None:
+        """Return the version in the ref's own tag, or else that of the latest release before it."""
+        if (own := self._releases.get(ref)) and own.sha == sha:
+            return own.version
+        ancestors = self.ancestors([sha])
+        releases = [release for release in self._releases.values() if release.sha in ancestors]
+        # A release that a later one contains does not count, as a project may have restarted its numbering.
+        superseded = self.ancestors(parent for one in releases for parent in self.commits[one.sha].parents)
+        latest = in_order(release for release in releases if release.sha not in superseded)
+        return latest[-1].version if latest else None
+
+    def is_older(self, sha: str, other: str) -> bool:
+        return self.commits[sha].committed_at < self.commits[other].committed_at
+
+    @cached_property
+    def final_releases(self) -> list[Release]:
+        """The releases that are no pre-releases, from the lowest version."""
+        return in_order(one for one in self._releases.values() if not one.parsed.is_prerelease)
+
+    @cached_property
+    def first_releases(self) -> Mapping[str, Release]:
+        """The lowest final release that contains each commit. An unreleased commit has none."""
+        first: dict[str, Release] = {}
+        for release in self.final_releases:
+            first |= dict.fromkeys(self.ancestors([release.sha], skip=first), release)
+        return first
+
+    @cached_property
+    def copies(self) -> Mapping[str, set[str]]:
+        """For each commit that was backported or is a backport, its other copies.
+
+        A cherry-pick may name its original. It also keeps the original's subject and author date.
+        """
+        groups: defaultdict[object, set[str]] = defaultdict(set)
+        first_seen: dict[tuple[int, str], str] = {}
+        for commit in with_pauses(self.commits.values()):
+            key = commit.authored_at, commit.subject
+            if (first := first_seen.setdefault(key, commit.sha)) != commit.sha:
+                groups[key] |= {first, commit.sha}
+            for original in filter(None, (self.expand(one, self.commits) for one in commit.picked_from)):
+                groups[original] |= {original, commit.sha}
+        copies: defaultdict[str, set[str]] = defaultdict(set)
+        for group in groups.values():
+            if 1 < len(group) <= _MAX_COPIES:
+                for sha in group:
+                    copies[sha] |= group - {sha}
+        return dict(copies)
+
+    def pull_request_merges(self, tip: str) -> dict[str, str]:
+        """Map each ancestor that a pull request brought in to that pull request's merge commit."""
+        merges: dict[str, str] = {}
+        seen: set[str] = set()
+        pending: list[tuple[str, str | None]] = [(tip, None)]
+        while pending:
+            sha, merge = pending.pop()
+            if sha in seen:
+                continue
+            seen.add(sha)
+            if merge:
+                merges[sha] = merge
+            commit = self.commits[sha]
+            # The first parent is walked first, so the others reach only what this merge brought in.
+            own_merge = sha if commit.pull_request or commit.is_advisory_merge else merge
+            pending += [(parent, own_merge) for parent in commit.parents[1:]]
+            pending += [(parent, merge) for parent in commit.parents[:1]]
+        return merges
+
+    def reverted(self, ancestors: Container[str]) -> dict[str, Commit]:
+        """Map each reverted commit to its revert. A revert that was itself reverted has no effect."""
+        reverts: dict[str, Commit] = {}
+        for commit in with_pauses(self.commits.values()):  # newest first
+            if commit.is_revert and commit.sha in ancestors and commit.sha not in reverts:
+                for target in self._reverted_by(commit, ancestors):
+                    reverts |= dict.fromkeys(self.with_merged_commits(target), commit)
+        return reverts
+
+    def _reverted_by(self, revert: Commit, ancestors: Container[str]) -> list[str]:
+        """Return the commits that a revert names, or else the latest before it with the title that it quotes.
+
+        A squashed revert names no commit, and a rebased or backported one names another branch's copy.
+        """
+        if named := [*filter(None, (self.expand(one, ancestors) for one in revert.reverts))]:
+            return named
+        title = revert.reverted_title
+        earlier = (
+            commit.sha
+            for commit in self._by_title.get(title or "", ())
+            if commit.sha in ancestors and commit.committed_at <= revert.committed_at
+        )
+        return [*islice(earlier, 1)] if title else []
+
+    @cached_property
+    def _by_title(self) -> Mapping[str, list[Commit]]:
+        by_title = defaultdict(list)
+        for commit in self.commits.values():  # newest first
+            by_title[commit.title].append(commit)
+        return by_title
+
+    def with_merged_commits(self, sha: str) -> set[str]:
+        """Return a commit and, if it is a merge, the commits that it brought in."""
+        parents = self.commits[sha].parents
+        return self.ancestors([sha], skip=self.ancestors(parents[:1])) if len(parents) > 1 else {sha}

@@ -1,0 +1,142 @@
+"""The handlers of the history tools, offline or through Security Context."""
+
+import re
+
+import anyio
+
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.text.catalogue_ids import cves_in, parse_id, without_cves
+from aptl_mcp_common.tool import CallContext, Reply
+
+from . import offline, proxy
+from .arguments import ContextArguments, LeadsArguments, SearchArguments, VulnerabilityArguments
+from .config import History, Upstream
+from .reader import HistoryReader
+from .replies import Json
+from .upstream import Context, UpstreamClient
+from .view import Fix, View
+
+_UPSTREAM_HITS = 50
+"""The service is always asked for this many, so that a short reply does not show that some were withheld."""
+_LOOKUPS_AT_ONCE = 8
+_NO_HITS_NOTE = "Nothing matches, or Security Context's answer could not be read."
+
+
+class Handlers:
+    """Each public method but `close` is the tool of the same name."""
+
+    def __init__(self, block: History) -> None:
+        self._reader = HistoryReader(block)
+        self._repo = block.repo
+        self._upstream = UpstreamClient(block.upstream) if isinstance(block.upstream, Upstream) else None
+
+    async def close(self) -> None:
+        await self._reader.close()
+        if self._upstream:
+            await self._upstream.close()
+
+    async def get_security_context(self, arguments: ContextArguments, context: CallContext) -> Reply:
+        return await self._context(arguments, context, "get_security_context" if arguments.wait else None)
+
+    async def create_security_context(self, arguments: ContextArguments, context: CallContext) -> Reply:
+        return await self._context(arguments, context, "create_security_context")
+
+    async def get_vulnerability_leads(self, arguments: LeadsArguments, context: CallContext) -> Reply:
+        await self._check(arguments.repo, arguments.ref)
+        listed = await self._upstream.context(self._repo) if self._upstream else None
+
+        def reply(view: View) -> Json:
+            fixes, limit = _fixes(view, listed), context.reply_limit
+            return offline.leads(self._repo, view, fixes, arguments.severity, arguments.limit, limit)
+
+        return await self._reader.run(arguments.ref, reply)
+
+    async def get_vulnerability(self, arguments: VulnerabilityArguments, context: CallContext) -> Reply:
+        await self._check(arguments.project, arguments.ref)
+        if not self._upstream:
+            return await self._reader.run(
+                arguments.ref, lambda view: offline.vulnerability(self._reader, view, arguments.id)
+            )
+        # A withheld id is looked up too, so that it takes as long and fails in the same ways as any other.
+        record = await self._upstream.record(parse_id(arguments.id) or arguments.id.strip())
+
+        def reply(view: View) -> Json:
+            if not (shown := self._filtered(record, view)):
+                raise offline.not_available()
+            return {**shown, **offline.fixes_of(view, shown["id"]), "warning": offline.WARNING}
+
+        return await self._reader.run(arguments.ref, reply)
+
+    async def search_vulnerabilities(self, arguments: SearchArguments, context: CallContext) -> Reply:
+        await self._check(arguments.project, arguments.ref)
+        query, most, limit = arguments.query, arguments.limit, context.reply_limit
+        if not self._upstream:
+            return await self._reader.run(
+                arguments.ref, lambda view: offline.search(self._reader, view, query, most, limit)
+            )
+        records = await _look_up(self._upstream, await _hits(self._upstream, query))
+
+        def reply(view: View) -> Json:
+            shown = filter(None, (self._filtered(record, view) for record in records))
+            rows = [*map(proxy.search_row, shown)][:most]
+            return offline.search_reply(query, rows, limit, **({} if rows else {"note": _NO_HITS_NOTE}))
+
+        return await self._reader.run(arguments.ref, reply)
+
+    async def _context(
+        self, arguments: ContextArguments, context: CallContext, first_call: str | None
+    ) -> Reply:
+        await self._check(arguments.repo, arguments.ref)
+        if self._upstream and first_call:
+            await self._upstream.prepare(first_call, self._repo, arguments.wait)
+        listed = await self._upstream.context(self._repo) if self._upstream else None
+
+        def reply(view: View) -> Json:
+            fixes = _fixes(view, listed)
+            return offline.security_context(self._repo, view, fixes, arguments.offset, context.reply_limit)
+
+        return await self._reader.run(arguments.ref, reply)
+
+    async def _check(self, project: str | None, ref: str | None) -> None:
+        """Refuse another project, which no filter covers, and a bad ref, before anything is sent upstream."""
+        name = re.sub(r"^https://github\.com/|(\.git)?/?$", "", (project or self._repo).strip().lower())
+        if name not in map(str.lower, (self._repo, self._repo.partition("/")[2], self._reader.product)):
+            raise ToolError(f"This server has only the history of {self._repo}. Give that name, or none.")
+        if self._upstream:
+            await self._reader.run(ref, lambda view: None)
+
+    def _filtered(self, record: Json | None, view: View) -> Json | None:
+        return record and proxy.filtered_record(record, view, self._reader.rule(None).product)
+
+
+def _fixes(view: View, listed: Context | None) -> list[Fix]:
+    return proxy.fixes_with(listed, view) if listed else [*view.fixes.values()]
+
+
+async def _hits(upstream: UpstreamClient, query: str) -> list[str]:
+    """Return the CVE ids in a query, and then the service's hits for its other words.
+
+    An id is not searched for, as that would find the records that mention a withheld CVE.
+    """
+    words = without_cves(query).strip()
+    found = await upstream.search(words, _UPSTREAM_HITS) if words else []
+    return list(dict.fromkeys([*cves_in(query), *found]))
+
+
+async def _look_up(upstream: UpstreamClient, ids: list[str]) -> list[Json | None]:
+    """Fetch each hit's record. If the service cannot be reached for one of them, the search fails."""
+    slots = anyio.Semaphore(_LOOKUPS_AT_ONCE)
+    records: dict[str, Json | None] = dict.fromkeys(ids)
+
+    async def look_up(record_id: str) -> None:
+        async with slots:
+            records[record_id] = await upstream.record(record_id)
+
+    try:
+        # On Python 3.11, asyncio's own group leaves this task marked as cancelled after a child fails.
+        async with anyio.create_task_group() as group:
+            for record_id in ids:
+                group.start_soon(look_up, record_id)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [*records.values()]

@@ -1,0 +1,237 @@
+"""Finds the documents in files, folders and archives, and parses each with the reader for its format."""
+
+import csv
+import gzip
+import io
+import json
+import os
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple, cast
+from xml.etree import ElementTree
+
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.files.lines import numbered_lines
+from aptl_mcp_common.text.nesting import MAX_NESTING
+
+from .limits import Unpacking, check_json, check_xml
+from .readers.asvs import read_asvs_csv, read_asvs_json
+from .readers.attack import read_attack
+from .readers.capec import read_capec
+from .readers.cve import read_cve
+from .readers.cwe import read_cwe
+from .readers.kev import read_kev
+from .records import Record
+
+MAX_DOCUMENT_BYTES = 128_000_000
+MAX_CVE_BYTES = 10_000_000
+_MAX_ARCHIVE_DEPTH = 3  # the CVE Program's own download is a zip in a zip
+_GZIP_MEMBER, _ZIP_ENTRY = b"\x1f\x8b\x08", b"PK\x01\x02"
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".gz", ".zip")
+_UNKNOWN_FORMAT = "it is not CVE JSON 5, KEV, CWE, CAPEC, ATT&CK or ASVS, in a published format"
+
+
+class Document(NamedTuple):
+    """The records of one whole catalogue or one CVE, and the name of the file that they came from."""
+
+    name: str
+    records: list[Record]
+
+
+def documents_at(path: Path) -> Iterator[Document]:
+    """Yield the documents in a file or folder.
+
+    Raises `ToolError`, naming the file and the cause, for anything that cannot be read completely.
+    """
+    if not path.is_dir():
+        with _file_errors(str(path)), path.open("rb") as file:
+            yield from documents_in(file, str(path))
+        return
+    yield from _at_least_one(_in_folder(path), str(path))
+
+
+def documents_in(file: io.BufferedReader, name: str) -> Iterator[Document]:
+    """Yield the documents in an open file. `name` identifies it in errors."""
+    return _at_least_one(_unpack(file, name), name)
+
+
+def _at_least_one(documents: Iterator[Document], name: str) -> Iterator[Document]:
+    if (first := next(documents, None)) is None:
+        raise ToolError(f"{name}: {_UNKNOWN_FORMAT}.")
+    yield first
+    yield from documents
+
+
+def _in_folder(top: Path) -> Iterator[Document]:
+    def refuse(error: OSError) -> None:
+        raise ToolError(f"{error.filename}: {error.strerror}.")
+
+    for folder, folders, names in os.walk(top, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in filter(_may_hold_data, sorted(names)):
+            with _file_errors(str(path := Path(folder, name))), path.open("rb") as file:
+                yield from _unpack(file, str(path))
+
+
+def _may_hold_data(name: str) -> bool:
+    file = PurePath(name).name.lower()
+    return file.endswith(_SUFFIXES) and not file.startswith((".", "delta.json", "deltalog.json"))
+
+
+def _unpack(
+    file: io.BufferedReader, name: str, depth: int = 0, unpacking: Unpacking | None = None
+) -> Iterator[Document]:
+    """Yield the documents in a file, unpacking gzip and zip. `depth` counts the archives around it."""
+    with _file_errors(name):
+        if depth > _MAX_ARCHIVE_DEPTH:
+            raise ValueError(f"it is nested in more than {_MAX_ARCHIVE_DEPTH} archives")
+        unpacking = unpacking or Unpacking(file)
+        head = file.peek(4)[:4]
+        if head.startswith(b"\x1f\x8b"):
+            with gzip.open(unpacking.watched(file, _GZIP_MEMBER)) as inner:
+                yield from _unpack(unpacking.counted(inner), name, depth + 1, unpacking)
+        elif head == b"PK\x03\x04":
+            with _seekable(file) as copy, zipfile.ZipFile(unpacking.watched(copy, _ZIP_ENTRY)) as archive:
+                for member in filter(_may_hold_data, archive.namelist()):
+                    # The other methods unpack a whole block at once, however large it is.
+                    if archive.getinfo(member).compress_type not in (
+                        zipfile.ZIP_STORED,
+                        zipfile.ZIP_DEFLATED,
+                    ):
+                        raise ValueError("it is compressed in another way than deflate. Unpack it first")
+                    with archive.open(member) as packed:
+                        content = unpacking.counted(cast(io.BufferedIOBase, packed))
+                        yield from _unpack(content, f"{name}/{member}", depth + 1, unpacking)
+        else:
+            yield from _parse(file, name, json.detect_encoding(head))
+
+
+@contextmanager
+def _seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Copy a nested zip to a temporary file, since a zip is read from its end."""
+    if file.seekable():
+        yield file
+        return
+    with TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        yield copy
+
+
+def _parse(file: IO[bytes], name: str, encoding: str) -> Iterator[Document]:
+    with io.TextIOWrapper(file, encoding) as text:
+        # The first line may be a whole catalogue.
+        number, first = next(numbered_lines(text, MAX_DOCUMENT_BYTES), (0, ""))
+        if _is_one_cve(first):
+            yield from _json_lines([(number, first)], name)
+            rest = numbered_lines(text, MAX_CVE_BYTES, cut_long=True)
+            yield from _json_lines(((number + offset, line) for offset, line in rest), name)
+            return
+        whole = first + text.read(MAX_DOCUMENT_BYTES + 1 - len(first))
+    if len(whole) > MAX_DOCUMENT_BYTES:
+        raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes. Give many CVEs as JSON Lines")
+    start = first.lstrip()[:200]
+    if start.startswith(("{", "[")):
+        yield from _from_json(whole, name, number - 1)
+    elif PurePath(name).name.upper().startswith("CVE-") and name.endswith(".json"):
+        raise ValueError("it is not JSON" if start else "it is empty")
+    elif start.startswith("<"):
+        yield from _from_xml(whole, name)
+    elif "req_id" in start.lower():
+        if len(whole) > MAX_CVE_BYTES:
+            raise ValueError(f"it is larger than {MAX_CVE_BYTES:,} bytes, the limit for ASVS as CSV")
+        yield _catalogue(name, read_asvs_csv(whole, PurePath(name).name))
+
+
+def _is_one_cve(line: str) -> bool:
+    if len(line) > MAX_CVE_BYTES:
+        return False
+    try:
+        return line.lstrip().startswith("{") and '"cveMetadata"' in line and bool(json.loads(line))
+    except ValueError:
+        return False
+
+
+def _json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Document]:
+    for number, line in lines:
+        with _file_errors(name, number):
+            if len(line) > MAX_CVE_BYTES:
+                raise ValueError(f"it is longer than {MAX_CVE_BYTES:,} bytes")
+            yield Document(name, [read_cve(json.loads(line))])
+
+
+def _from_json(text: str, name: str, blank_lines: int) -> Iterator[Document]:
+    check_json(text)
+    try:
+        # A Python hook lets other threads run during the parse, which can take a second.
+        document = json.loads(text, object_hook=lambda parsed: parsed)
+    except json.JSONDecodeError as error:
+        error.lineno += blank_lines
+        raise
+    if isinstance(document, list):
+        if any(isinstance(item, dict) and "cveMetadata" in item for item in document):
+            yield from (Document(name, [read_cve(item)]) for item in document)
+    elif "cveMetadata" in document or document.get("dataType") == "CVE_RECORD":
+        if len(text) > MAX_CVE_BYTES:
+            raise ValueError(f"it is larger than {MAX_CVE_BYTES:,} bytes, the limit for one CVE")
+        yield Document(name, [read_cve(document)])
+    elif "catalogVersion" in document:
+        yield _catalogue(name, read_kev(document))
+    elif document.get("type") == "bundle":
+        yield _catalogue(name, read_attack(document))
+    elif "Requirements" in document:
+        yield _catalogue(name, read_asvs_json(document))
+
+
+def _from_xml(text: str, name: str) -> Iterator[Document]:
+    check_xml(text)
+    root: Any = None
+    depth = 0
+    for event, root in ElementTree.iterparse(io.StringIO(text.lstrip()), ("start", "end")):
+        root.tag = root.tag.rpartition("}")[2]
+        if (depth := depth + (1 if event == "start" else -1)) > MAX_NESTING:
+            raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
+    if read := {"Weakness_Catalog": read_cwe, "Attack_Pattern_Catalog": read_capec}.get(root.tag):
+        yield _catalogue(name, read(root))
+
+
+def _catalogue(name: str, records: Iterable[Record]) -> Document:
+    """Build a catalogue's document. An empty one is refused, because it would replace the stored one."""
+    by_id: dict[str, Record] = {}
+    for record in records:
+        if by_id.setdefault(record.id, record) is not record:
+            raise ValueError(f"it has {record.id} twice")
+    if not by_id:
+        raise ValueError("it has no entries")
+    return Document(name, list(by_id.values()))
+
+
+@contextmanager
+def _file_errors(name: str, line: int | None = None) -> Iterator[None]:
+    """Turn an error from reading or parsing into a `ToolError` that names the file, line and cause."""
+    try:
+        yield
+        return
+    except json.JSONDecodeError as error:
+        line, cause = line or error.lineno, f"it is not valid JSON: {error.msg.removesuffix(' at')}"
+    except ElementTree.ParseError as error:
+        cause = f"it is not valid XML: {error}"
+    except UnicodeDecodeError:
+        cause = "it is not UTF-8 or UTF-16 text"
+    except (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile) as error:
+        cause = f"the archive is damaged: {error}"
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except KeyError as error:
+        cause = f"an entry lacks {error}"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except (TypeError, AttributeError) as error:
+        cause = f"a value has the wrong type ({error})"
+    except (ValueError, OverflowError, RuntimeError, csv.Error) as error:
+        cause = str(error)
+    raise ToolError(f"{name}{f', line {line}' if line else ''}: {cause[:300]}.")

@@ -1,0 +1,85 @@
+"""The tools of a `registry` block."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+from aptl_mcp_common.concurrency.workers import run_in_thread
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.payloads.replies import fit_items
+from aptl_mcp_common.tool import CallContext, Reply, Tool, Toolset
+
+from . import queries
+from .parsing import Row, Tables
+from .reloading import WatchedTables
+
+INSTRUCTIONS = (
+    "A registry of vendors and their vulnerabilities. severity may not agree with cvss_score. "
+    "affected_versions is free text."
+)
+
+
+def registry_toolset(config: Config) -> Toolset:
+    """Build the tools for a config's `registry` block. Raises `UnusableFileError` for invalid files."""
+    block = config.registry
+    assert block is not None
+    watched = None if block.unset else WatchedTables(block)
+
+    def tool(query: Callable[[Tables, Any], Row], arguments: type[BaseModel], description: str) -> Tool:
+        def answer(parsed: BaseModel, limit: int) -> Reply:
+            block.require_variables()
+            assert watched is not None
+            tables, warning = watched.current()
+            note = {"warning": warning} if warning else {}
+            try:
+                return _with_next_offset({**query(tables, parsed), **note}, limit)
+            except ToolError as error:
+                raise ToolError(str(error), **note) from None
+
+        async def run(parsed: BaseModel, context: CallContext) -> Reply:
+            return await run_in_thread(answer, parsed, context.reply_limit)
+
+        return Tool(
+            query.__name__,
+            description,
+            run,
+            arguments=arguments,
+            read_only=True,
+            open_world=False,
+            structured=True,
+        )
+
+    tools = [
+        tool(queries.get_vulnerability, queries.OneVulnerability, "Read a vulnerability, with its vendor."),
+        tool(
+            queries.get_vendor_overview,
+            queries.OneVendor,
+            "Read a vendor, with its statistics and its five newest vulnerabilities.",
+        ),
+        tool(
+            queries.search_vulnerabilities,
+            queries.VulnerabilitySearch,
+            "List the vulnerabilities that meet every condition given.",
+        ),
+        tool(queries.search_vendors, queries.VendorSearch, "List vendors by name, with their counts."),
+        tool(
+            queries.get_vulnerability_statistics,
+            queries.Scope,
+            "Count vulnerabilities by severity, status and both, with their lowest, highest and mean CVSS.",
+        ),
+    ]
+    return Toolset(tools, INSTRUCTIONS)
+
+
+def _with_next_offset(reply: Row, limit: int) -> Row:
+    """End a page at the last result that fits, so that the next page misses nothing."""
+    if "results" not in reply:
+        return reply
+
+    def envelope(count: int) -> Row:
+        end = reply["offset"] + count
+        return {**reply, "count": count, "next_offset": end if end < reply["total"] else None}
+
+    return fit_items("results", reply["results"], envelope, limit)

@@ -1,1 +1,0 @@
-"""The ways that a client reaches a server."""

@@ -1,0 +1,1 @@
+"""Measures JSON from outside, and fits replies into their limits."""

@@ -1,0 +1,1 @@
+"""Serves a runtime: MCP over stdio and HTTP, the HTTP gate, and callers with their rights."""

@@ -1,0 +1,211 @@
+"""Finds the caller that a token belongs to, and keeps the callers up to date with the access file."""
+
+import asyncio
+import hmac
+import math
+import re
+import time
+from collections.abc import Callable, Mapping, Set
+from pathlib import Path
+
+from ...concurrency.waiting import in_background
+from ...dispatch.approvals import Approvals
+from ...dispatch.callers import Caller
+from ...dispatch.limits import Limits
+from ...errors import ConfigError
+from ...files.watching import FileWatch
+from ...logs import logger
+from .changes import record_found_changes
+from .file import read_grants
+from .grants import SHARED_TOKEN_CALLER, Grant, token_hash
+from .members import Lab, Member
+
+TOKEN_VARIABLE = "APTL_MCP_TOKEN"
+MIN_TOKEN_LENGTH = 32
+_HOW_TO_MAKE_A_TOKEN = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
+
+OnChange = Callable[[Caller, Set[str]], None]
+"""Is called with a caller whose rights may have changed, and the names of the tools that it has lost."""
+
+
+class Authenticator:
+    """The callers of an HTTP server: the holder of the shared token, and those in the access file.
+
+    The file is read again whenever it changes. While it cannot be used, its callers are refused,
+    but they keep their sessions.
+    """
+
+    def __init__(
+        self,
+        lab: Lab,
+        *,
+        token: str | None,
+        token_variable: str,
+        file: Path | None,
+        read_only: bool,
+        limits: Limits,
+        on_change: OnChange,
+    ) -> None:
+        self._lab = lab
+        self._token_variable = token_variable
+        self._read_only = read_only
+        self._limits = limits
+        self._on_change = on_change
+        self.file = file
+        self._watch = FileWatch(file) if file else None
+        self.grants: Mapping[str, Grant] = {}
+        """The entries of the access file by name, including those that have expired."""
+        self._members: dict[str, Member] = {}
+        """The file's callers that have not expired, by name."""
+        self.unsaved_pauses: set[str] = set()
+        """The callers that were paused while the access file could not be written."""
+        self.withdrawals: set[asyncio.Task[None]] = set()
+        """The tasks that are deleting requests for approval, whose callers have lost the right to them."""
+        self._next_expiry = math.inf
+        self._shared_token_caller: dict[str, Caller] = {}
+        """At most one caller, under the hash of its token."""
+        self.file_error: str | None = None
+        """Why the access file cannot be used now, or `None` if it can."""
+        if token is not None:
+            caller = Caller(SHARED_TOKEN_CALLER, read_only=read_only, limits=limits)
+            self._shared_token_caller[token_hash(_validated_token(token, token_variable))] = caller
+
+    def start(self) -> None:
+        """Read the access file for the first time. Raise `ConfigError` if no one could call."""
+        if self._watch and self._watch.changed():
+            self._apply(read_grants(self._watch.path))
+        if not (self._shared_token_caller or self.grants):
+            raise ConfigError(
+                f"{self.file} has no callers. Add one with aptl-mcp access add."
+                if self.file
+                else f"--http needs a token. Set {self._token_variable}, or give --access-file. "
+                + _HOW_TO_MAKE_A_TOKEN
+            )
+
+    @property
+    def callers(self) -> list[Caller]:
+        return [*self._shared_token_caller.values(), *(member.caller for member in self._members.values())]
+
+    def is_instructor(self, name: str) -> bool:
+        return name in self._members and self._members[name].caller.is_instructor
+
+    def identify(self, token: bytes) -> Caller | None:
+        """Return the caller that has this token, if any. Tokens are compared in constant time."""
+        self.refresh()
+        if len(token) < MIN_TOKEN_LENGTH:  # a short token is refused even if its hash is in the file
+            return None
+        given, found = token_hash(token), None
+        for member in () if self.file_error else self._members.values():
+            if hmac.compare_digest(member.grant.token_sha256, given):
+                found = member.caller
+        for known, caller in self._shared_token_caller.items():
+            if hmac.compare_digest(known, given):
+                found = caller
+        return found
+
+    def refresh(self) -> None:
+        """Read the access file again if it has changed, and end the access that has expired."""
+        if self._watch and self._watch.changed():
+            self._read_again(self._watch.path)
+        if time.time() >= self._next_expiry:
+            self._apply(self.grants)
+
+    def poll(self) -> None:
+        """Do what `refresh` does, apply changes to env files, and keep the shells of paused callers open."""
+        if self._watch and self.file_error:  # the cause may pass with no change to the file
+            self._read_again(self._watch.path)
+        self.refresh()
+        for member in self._members.values():
+            if member.env_file_changed():
+                self._update(member, member.grant)
+                self._hold_queued_work()
+            if member.caller.refusal or self.file_error:  # it cannot use its sessions, so they are not idle
+                for _, session in self._lab.catalog.sessions_of(member.caller.name):
+                    session.restart_idle_timer()
+
+    def set_unsaved_pauses(self, names: Set[str]) -> None:
+        """Keep exactly these callers paused, besides those that the file says are."""
+        self.unsaved_pauses = set(names)
+        self._apply(self.grants)
+
+    def revoke_all(self) -> None:
+        """Revoke every caller, because the server is stopping."""
+        self.unsaved_pauses.clear()
+        for caller in self.callers:
+            self._on_change(caller, caller.revoke(self._lab.catalog))
+
+    def _read_again(self, path: Path) -> None:
+        try:
+            grants = read_grants(path)
+        except ConfigError as error:
+            if self.file_error != str(error):
+                logger.error("The access file's callers are refused until it is fixed. %s", error)
+            self.file_error = str(error)
+            self._hold_queued_work()
+            return
+        self.file_error = None
+        if grants != self.grants:
+            record_found_changes(self.grants, grants, self._lab.recorder)
+        self._apply(grants)
+
+    def _apply(self, grants: Mapping[str, Grant]) -> None:
+        self.grants = grants
+        current = {name: grant for name, grant in grants.items() if not grant.has_expired}
+        for name in self.unsaved_pauses & current.keys():
+            current[name] = current[name].model_copy(update={"paused": True})
+        expiries = (grant.expires.timestamp() for grant in current.values() if grant.expires)
+        self._next_expiry = min(expiries, default=math.inf)
+        # Removals come first, because a new caller may take over the name of an old one.
+        for name, member in list(self._members.items()):
+            if name not in current or current[name].token_sha256 != member.grant.token_sha256:
+                self._remove(member, has_expired=name in grants and name not in current)
+        for name, grant in current.items():
+            if name not in self._members:
+                assert self.file
+                caller = Caller(name, tools=set(), limits=self._limits)
+                caller.refresh_rights = self.refresh
+                self._members[name] = Member(caller, grant, self._lab, self.file)
+                self._update(self._members[name], grant)
+            elif grant != self._members[name].grant:
+                self._update(self._members[name], grant)
+        self._hold_queued_work()
+
+    def _hold_queued_work(self) -> None:
+        """Hold back the queued work of each caller whose calls are refused, and let the others' go on."""
+        for member in self._members.values():
+            member.caller.pause.switch(bool(member.caller.refusal or self.file_error))
+
+    def _update(self, member: Member, grant: Grant) -> None:
+        lost = member.apply(grant, read_only=self._read_only)
+        self._on_change(member.caller, lost)
+        if lost:
+            self._withdraw_requests(member.caller.name, lost)
+
+    def _remove(self, member: Member, *, has_expired: bool) -> None:
+        caller = member.caller
+        self._on_change(caller, caller.revoke(self._lab.catalog))
+        self._lab.catalog.set_own_configs(caller.name, {})
+        caller.pause.switch(False)  # its work is stopped, and must not wait for ever to find that out
+        del self._members[caller.name]
+        self.unsaved_pauses.discard(caller.name)
+        self._withdraw_requests(caller.name, None)
+        if has_expired:
+            self._lab.recorder.event("access.expire", None, {"name": caller.name}, essential=True)
+
+    def _withdraw_requests(self, name: str, tools: Set[str] | None) -> None:
+        task = in_background(asyncio.to_thread(Approvals().withdraw, name, tools, time.time()))
+        self.withdrawals.add(task)
+        task.add_done_callback(self.withdrawals.discard)
+
+
+def _validated_token(token: str, variable: str) -> bytes:
+    token = token.strip()
+    if len(token) < MIN_TOKEN_LENGTH:
+        raise ConfigError(
+            f"{variable} must have at least {MIN_TOKEN_LENGTH} characters. {_HOW_TO_MAKE_A_TOKEN}"
+        )
+    if not re.fullmatch("[!-~]+", token):
+        raise ConfigError(
+            f"{variable} may hold only ASCII letters, digits and punctuation. {_HOW_TO_MAKE_A_TOKEN}"
+        )
+    return token.encode()

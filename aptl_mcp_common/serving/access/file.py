@@ -1,0 +1,148 @@
+"""Reads and edits the access file. Each edit is all or nothing, and is a line in the record."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from pydantic import ValidationError
+
+from ...config.files import read_text, too_deep
+from ...config.problems import model_problems, syntax_problem
+from ...dispatch.approvals import Approvals
+from ...errors import ConfigError, Problem, UnusableFileError, suggestion
+from ...files.writing import replace_file, state_folder
+from ...tool import LOCAL_CALLER
+from .changes import recording_changes
+from .grants import FORMAT_VERSION, AccessFile, Grant, new_token, token_hash
+
+MAX_FILE_BYTES = 2**20
+_LOCK_TIMEOUT_SECONDS = 10
+
+
+class UnwritableFileError(ConfigError):
+    """The access file is unchanged, because it could not be written."""
+
+
+def read_grants(path: Path) -> dict[str, Grant]:
+    """Read each caller's grant. A fault anywhere in the file raises `ConfigError`."""
+    try:
+        document = json.loads(read_text(path, MAX_FILE_BYTES), object_pairs_hook=_reject_repeated_keys)
+    except json.JSONDecodeError as error:
+        raise UnusableFileError([syntax_problem(str(path), error)]) from None
+    except RecursionError:
+        raise too_deep(str(path)) from None
+    except ValueError as error:
+        raise UnusableFileError([Problem(str(path), f"{error}.")]) from None
+    return _validated(path, document).callers
+
+
+def add_caller(
+    path: Path, name: str, servers: Sequence[str], tools: Sequence[str], read_only: bool, **more: Any
+) -> str:
+    """Add a caller to the file, and return its new token. `more` holds further keys of its `Grant`."""
+    token = new_token()
+    rights = {"servers": list(servers), "tools": list(tools or ["*"]), "read_only": read_only, **more}
+    with editing(path, create=True) as callers:
+        insert_caller(callers, path, name, token, rights)
+    return token
+
+
+def insert_caller(
+    callers: dict[str, Any], path: Path, name: str, token: str, rights: Mapping[str, Any]
+) -> None:
+    """Add a caller to the entries that `editing` yields. Only the token's hash is stored."""
+    if name in callers:
+        raise ConfigError(
+            f"{path} already has {name}. Change it with access set. To give it a new token, revoke it first."
+        )
+    callers[name] = {"token_sha256": token_hash(token.encode()), **rights}
+
+
+def revoke_caller(path: Path, name: str) -> None:
+    """Remove a caller from the file."""
+    with editing(path) as callers:
+        entry_of(callers, path, name)
+        del callers[name]
+
+
+def set_paused(
+    path: Path, names: Iterable[str] | None, paused: bool, *, by: str | None = LOCAL_CALLER
+) -> list[str]:
+    """Pause or resume callers, and return their names. `None` means all, but it pauses no instructor."""
+    with editing(path, by=by) as callers:
+        if names is None:
+            students = [name for name, entry in callers.items() if not entry.get("instructor")]
+            names = students if paused else [name for name, entry in callers.items() if entry.get("paused")]
+        chosen = list(dict.fromkeys(names))
+        for name in chosen:
+            entry_of(callers, path, name)["paused"] = paused
+    return chosen
+
+
+def entry_of(callers: dict[str, Any], path: Path, name: str) -> dict[str, Any]:
+    """Return one of the entries that `editing` yields, or raise `ConfigError`."""
+    if name not in callers:
+        raise ConfigError(f"{path} has no caller {name}.{suggestion(name, callers)}")
+    entry: dict[str, Any] = callers[name]
+    return entry
+
+
+@contextmanager
+def editing(path: Path, *, create: bool = False, by: str | None = LOCAL_CALLER) -> Iterator[dict[str, Any]]:
+    """Yield the file's callers as a dict. Then validate it, write it back and record what `by` changed.
+
+    If `by` is `None`, the server that finds the change records it.
+    """
+    # Replacing a symbolic link would leave the file that the server reads unchanged.
+    path = path.resolve()
+    if not (create or path.exists()):
+        raise ConfigError(f"{path}: there is no such file.")
+    try:
+        # Without the lock, one of two simultaneous commands could undo the other's revocation.
+        with FileLock(f"{path}.lock", timeout=_LOCK_TIMEOUT_SECONDS):
+            before = read_grants(path) if path.exists() else {}
+            callers = {name: grant.as_json() for name, grant in before.items()}
+            yield callers
+            document = _validated(path, {"version": FORMAT_VERSION, "callers": callers})
+            text = json.dumps(document.as_json(), indent=2) + "\n"
+            if len(text) > MAX_FILE_BYTES:
+                raise ConfigError(f"{path} would be over the limit of {MAX_FILE_BYTES:,} bytes.")
+            if by is None or _state_folder_is_another_accounts():  # a running server does the rest
+                replace_file(path, text)
+                return
+            with recording_changes(before, document.callers, by):
+                replace_file(path, text)
+            for name in before.keys() - document.callers.keys():
+                Approvals().withdraw(name, None, time.time())  # no server may be running to do so
+    except OSError as error:
+        raise UnwritableFileError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def _state_folder_is_another_accounts() -> bool:
+    """Tell whether files that we put there, as root for example, would be closed to the server."""
+    with suppress(OSError, AttributeError):  # there is no such folder yet, or this is Windows
+        return state_folder().stat().st_uid != os.geteuid()
+    return False
+
+
+def _reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{key[:100]} appears twice; keep one")
+    return dict(pairs)
+
+
+def _validated(path: Path, document: object) -> AccessFile:
+    version = document.get("version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ConfigError(f"{path} has format version {version}, which needs a newer aptl-mcp.")
+    try:
+        return AccessFile.model_validate(document)
+    except ValidationError as error:
+        raise UnusableFileError(list(model_problems(str(path), document, error))) from None

@@ -1,0 +1,222 @@
+"""The HTTP server, which shares one runtime among many callers."""
+
+import asyncio
+import shlex
+import socket
+import ssl
+import sys
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uvicorn
+
+from ...concurrency.signals import on_stop_signal
+from ...config.variables import command_variables
+from ...dispatch.callers import Caller
+from ...dispatch.limits import Limits
+from ...errors import ConfigError, ToolError
+from ...features.classroom.control import Control
+from ...features.classroom.instructor_tools import NAMING_CONFIG, instructor_toolset
+from ...runtime import Runtime
+from ..access.authenticator import TOKEN_VARIABLE, Authenticator
+from ..access.members import Lab
+from .addresses import Addresses
+from .application import Application
+from .connections import Connection, Connections
+from .descriptors import raise_soft_limit
+from .front_end import FrontEnd
+from .gate import Gate
+
+DRAIN_SECONDS = 3
+"""How long running calls may take to finish once the server is asked to stop."""
+_POLL_SECONDS = 0.25
+# This is longer than proxies keep an idle connection. Otherwise one might send a request as we close it.
+_KEEP_ALIVE_SECONDS = 95
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpSettings:
+    """Where an HTTP server listens and whom it admits. The fields are named after the flags of `serve`."""
+
+    address: str
+    token: str | None = field(default=None, repr=False)
+    """A token for all tools. By default, the value of `token_variable`, if that is set."""
+    token_variable: str = TOKEN_VARIABLE
+    access_file: Path | None = None
+    allow_hosts: Sequence[str] = ()
+    allow_origins: Sequence[str] = ()
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    protected_network: bool = False
+    read_only: bool = False
+    limits: Limits = field(default_factory=Limits)
+
+
+def print_url(url: str) -> None:
+    with suppress(OSError):  # no one reads the log, which is no reason not to serve
+        print(f"Serving {url}", file=sys.stderr, flush=True)
+
+
+class HttpServer:
+    """Serves a runtime through one or more front ends, on one address and behind one gate.
+
+    Each item of `front_ends` makes a front end, and is usually its class. The settings are checked
+    here, so a mistake raises `ConfigError` before anything listens.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: HttpSettings,
+        front_ends: Sequence[Callable[[Runtime, Gate], FrontEnd]],
+    ) -> None:
+        if not runtime.keeps_record:
+            raise ConfigError("Calls over HTTP are always recorded. Leave out record=False.")
+        self._runtime = runtime
+        self._addresses = Addresses(settings.address, settings.allow_hosts, settings.allow_origins)
+        self._tls = _tls_context(settings.tls_cert, settings.tls_key)
+        if not (self._tls or settings.protected_network):
+            self._addresses.require_loopback()
+        token = _token_from_variables(runtime, settings) if settings.token is None else settings.token
+        if token:
+            runtime.secrets.add(token.strip())
+        lab = Lab(
+            catalog=runtime.catalog,
+            recorder=runtime.recorder,
+            secrets=runtime.secrets,
+            servers=runtime.configs_by_name() if settings.access_file else {},
+            drafts=runtime.drafts,
+            exercise=runtime.exercise,
+        )
+        self._authenticator = Authenticator(
+            lab,
+            token=token,
+            token_variable=settings.token_variable,
+            file=settings.access_file,
+            read_only=settings.read_only,
+            limits=settings.limits,
+            on_change=self._rights_changed,
+        )
+        self.control = Control(lab, self._authenticator)
+        """Lists and controls this server's callers, sessions and approvals."""
+        if settings.access_file:
+            toolset = instructor_toolset(
+                self.control, self._authenticator.is_instructor, runtime.exercise, runtime.catalog.configs
+            )
+            runtime.catalog.add_built_in(NAMING_CONFIG, toolset)
+        raise_soft_limit()  # before the gate, whose limits follow from it
+        self._gate = Gate(self._addresses, self._authenticator, runtime.recorder, settings.limits)
+        self._front_ends = [make(runtime, self._gate) for make in front_ends]
+        self._authenticator.start()
+
+    async def serve(self, on_listening: Callable[[str], object] = print_url) -> None:
+        """Serve until a signal asks to stop, or until the task is cancelled.
+
+        `on_listening` gets the URL of each front end, once clients can connect.
+        """
+        stopping = asyncio.Event()
+        with self._addresses.listen() as listener, on_stop_signal(stopping.set):
+            self._runtime.require_writable_record()
+            self._runtime.preload_soon()
+            async with self._runtime:
+                web = _Uvicorn(Application(self._gate, self._front_ends, self._is_ready))
+                serving = asyncio.create_task(web.serve(sockets=[]))
+                accepting = asyncio.create_task(
+                    Connections(web.new_connection, self._tls).accept_from(listener)
+                )
+                try:
+                    self._announce(listener, on_listening)
+                    while not (stopping.is_set() or serving.done() or accepting.done()):
+                        # Polling applies a revocation even while no request arrives.
+                        self._authenticator.poll()
+                        await asyncio.sleep(_POLL_SECONDS)
+                finally:
+                    accepting.cancel()
+                    web.should_exit = self._gate.is_closing = True
+                    await self._wait_for_running_calls()
+                    self._authenticator.revoke_all()
+                    await asyncio.gather(*(front_end.close() for front_end in self._front_ends))
+                    await serving
+                    if not accepting.cancelled():
+                        await accepting
+
+    def _rights_changed(self, caller: Caller, lost_tools: Set[str]) -> None:
+        self._runtime.dispatcher.withdraw(caller, lost_tools)
+        for front_end in self._front_ends:
+            front_end.rights_changed(caller)
+
+    def _is_ready(self) -> bool:
+        self._authenticator.refresh()
+        try:
+            self._runtime.recorder.check()
+        except ToolError:
+            return False
+        return not (self._authenticator.file_error or self._gate.is_closing)
+
+    async def _wait_for_running_calls(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                # This polls, because setting an event would add to the cost of every call.
+                while any(caller.running for caller in self._authenticator.callers):  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
+
+    def _announce(self, listener: socket.socket, on_listening: Callable[[str], object]) -> None:
+        port = listener.getsockname()[1]
+        origin = f"{'https' if self._tls else 'http'}://{self._addresses.bound._replace(port=port)}"
+        for front_end in self._front_ends:
+            on_listening(origin + front_end.path)
+
+
+class _Uvicorn(uvicorn.Server):
+    """Runs requests on the connections that `Connections` accepts, and ends them when the server stops."""
+
+    def __init__(self, application: Application) -> None:
+        config = uvicorn.Config(
+            application,
+            lifespan="off",
+            http=Connection,
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS + 2,
+        )
+        config.load()
+        super().__init__(config)
+
+    def new_connection(self) -> Connection:
+        return Connection(self.config, self.server_state, {})
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn's own signal handlers would end the process before the runtime is closed
+
+
+def _token_from_variables(runtime: Runtime, settings: HttpSettings) -> str | None:
+    variables, name = command_variables(runtime.env_file), settings.token_variable
+    if settings.access_file and variables.get(name) and (file := variables.found_in(name)):
+        raise ConfigError(
+            f"{file} sets {name}, which would admit a caller that the access file does not list. If the "
+            f"file is your own, name it: --env-file {shlex.quote(str(file))}"
+        )
+    return variables.get(name)
+
+
+def _tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if not certificate:
+        if key:
+            raise ConfigError("--tls-key needs --tls-cert.")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, password="")  # with no password, OpenSSL would prompt
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot use --tls-cert and --tls-key ({error.strerror}). They take a PEM certificate chain and "
+            "its key, without a passphrase."
+        ) from None
+    return context

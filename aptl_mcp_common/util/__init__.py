@@ -1,1 +1,0 @@
-"""Small helpers for files, JSON, times, logs and tasks, which every layer may use."""

@@ -1,0 +1,125 @@
+"""The debrief on what real sensors and a real shell recorded."""
+
+import gzip
+import json
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from aptl_mcp_common.features.exercise.debrief.techniques import GUESSES, TACTICS, parent_of
+from aptl_mcp_common.features.exercise.sensors.sources import AlertFile, SourceStatus
+from aptl_mcp_common.record.files import record_folder
+from aptl_mcp_common.record.reading import Filter, RecordReader
+from support.agent import agent_for, config_with
+from support.command import aptl, aptl_json
+from support.debriefing import RED, START, Lab
+from support.outside import shared_file
+from support.sshd import ssh_server
+
+MARKER_LAB = Path(__file__).with_name("marker-lab")
+
+
+def lines_of(name):
+    return [json.loads(line) for line in gzip.decompress((MARKER_LAB / name).read_bytes()).splitlines()]
+
+
+def test_precision_and_recall_on_the_marker_lab_without_its_answer_key():
+    lab = Lab()
+    phases = json.loads((MARKER_LAB / "run1-truth.json").read_text())["phases"]
+    lab.exercise |= {"start": datetime.fromtimestamp(phases["solo"], UTC).isoformat(), "end": None}
+    lab.exercise["red"]["callers"] = ["local"]
+    lab.calls, lab.events = lines_of("run1-record.jsonl.gz"), lines_of("run1-eve.jsonl.gz")
+    call_ids, owners = {}, {}
+    for call in lab.calls:
+        _, number, call["arguments"]["command"] = re.split(r"^export N=(\d+); ", call["arguments"]["command"])
+        call_ids[int(number)] = call["call_id"]
+    for line, event in enumerate(lab.events, 1):
+        port = event.pop("src_port", 0)
+        event.get("flow", {}).pop("src_port", None)
+        if "alert" in event and event["src_ip"] == RED and 10_000 <= port < 50_000:
+            owners[f"alerts.json:{line}"] = call_ids[(port - 10_000) // 100]
+
+    detected = [one for one in lab.report(now=phases["end"] + 3600).actions if one.verdict == "detected"]
+    right = {one.call_id for one in detected} & set(owners.values())
+    assert len(right) / len(detected) >= 0.98
+    assert len(right) / len(set(owners.values())) >= 0.94
+    links = [owners.get(alert.id) == one.call_id for one in detected for alert in one.alerts]
+    assert sum(links) / len(links) >= 0.98
+
+
+def test_the_alerts_of_aptls_lab():
+    """The run has no record, so the commands are rebuilt from what its alerts show."""
+    lab = Lab()
+    lab.exercise |= {"start": "2026-02-23T05:36Z", "end": None}
+    lab.exercise["red"]["addresses"] = ["172.20.4.30", "172.20.1.30", "172.20.2.35"]
+    lab.exercise["hosts"] = {"webapp": ["172.20.1.20", "172.20.2.25"]}
+    for time, seconds, command in [
+        ("05:36:41", 1, "id"),
+        ("05:36:44", 8, "nmap -sn 172.20.2.0/24 --min-rate 1000"),
+        ("05:39:10", 70, "nmap -sV -sC 172.20.1.0/24 --min-rate 1000"),
+        ("05:39:45", 9, "nmap -sV --top-ports 20 172.20.1.20 --min-rate 2000"),
+        ("05:40:07.8", 0.3, "curl -s http://172.20.1.20:8080/.env"),
+        ("05:40:09", 0.3, "curl -s http://172.20.1.20:8080/robots.txt"),
+    ]:
+        since_start = (datetime.fromisoformat(f"2026-02-23T{time}Z") - START).total_seconds()
+        lab.run(since_start, command, duration_ms=seconds * 1000)
+    report = lab.report([AlertFile(shared_file("data/exercise/aptl-run/alerts.jsonl"))])
+    assert [one.verdict for one in report.actions] == ["not_observable", *["detected"] * 4, "missed"]
+    assert [rule.id for rule in report.actions[4].rules] == ["302040"]
+    assert report.complete
+    assert report.alert_origins["login"] >= 60
+
+
+def test_the_table_of_techniques_agrees_with_attack():
+    bundle = json.loads(
+        gzip.decompress(shared_file("data/vulns/attack-enterprise-v18.1.json.gz").read_bytes())
+    )
+    real = {
+        one["external_references"][0]["external_id"]: one
+        for one in bundle["objects"]
+        if one["type"] == "attack-pattern" and not one.get("revoked")
+    }
+    listed = {
+        technique: (name, tactic) for tactic, names in TACTICS.items() for technique, name in names.items()
+    }
+    for technique, (name, tactic) in listed.items():
+        assert real[technique]["name"] == name
+        assert tactic.lower().replace(" ", "-") in [
+            one["phase_name"] for one in real[technique]["kill_chain_phases"]
+        ]
+    assert all(guess in real and parent_of(guess) in listed for guess in GUESSES.values())
+
+
+@pytest.mark.parametrize("name", ["wazuh/alerts-sample.jsonl", "suricata/eve-sample.jsonl"])
+def test_every_real_sample_can_be_read(name):
+    path, status = shared_file(f"data/soc/{name}"), SourceStatus(name)
+    assert len(list(AlertFile(path).events(0, 0, status))) == len(path.read_bytes().splitlines())
+    assert not status.failures
+
+
+async def test_what_a_real_shell_records():
+    """A command that timed out did run, and a line typed into a nested shell is an action of its own."""
+    with ssh_server("bash") as server:
+        async with agent_for(config_with(containers={"box": server.container()})) as agent:
+            session = {"session_id": (await agent.ok("interactive_session"))["session_id"]}
+            await agent.fails(
+                "session_command", command="sleep 30; portcheck web1 23", timeout=500, **session
+            )
+            await agent.ok("session_command", command="sh", raw=True, **session)
+            await agent.ok("session_input", text="touch marker-4711", **session)
+    lab = Lab()
+    lab.calls = list(RecordReader(record_folder(), Filter()).new_calls())
+    lab.exercise = {"name": "real", "red": {"callers": ["local"], "addresses": [RED]}, "settle_seconds": 0}
+    lab.host(
+        (datetime.fromisoformat(lab.calls[-1]["time"]) - START).total_seconds() + 0.1, "New: marker-4711"
+    )
+    lab.save()
+    report = aptl_json("debrief", "exercise.json", "--alerts", "alerts.json")
+    assert [one["verdict"] for one in report["actions"]] == ["missed", "not_observable", "detected"]
+    assert not report["warnings"]
+
+    (path,) = record_folder().glob("*.jsonl")
+    path.write_bytes(path.read_bytes().replace(b"portcheck", b"echo"))
+    assert "The record is not intact" in aptl("debrief", "exercise.json", "--alerts", "alerts.json").stderr
