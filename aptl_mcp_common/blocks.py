@@ -4,13 +4,13 @@ To add a kind, give `Config` a field that is marked `YIELDS_TOOLS`, and add an e
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
 from .config.models import Config
 from .diagnostics.report import Check
-from .tool import Toolset
+from .toolset import Toolset
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,6 @@ class BlockKind:
     """The block's key at the top level of a config."""
     toolset_function: str
     checks_function: str
-    _: KW_ONLY
-    keeps_state: bool = False
-    """Whether its tools keep something for a caller between calls, such as an open shell."""
 
     def toolset(self, config: Config) -> Toolset:
         """Build the block's tools. Nothing connects until a tool is called."""
@@ -41,7 +38,7 @@ class BlockKind:
 
 
 BLOCK_KINDS = (
-    BlockKind("containers", "shell.tools:shell_toolset", "shell.doctor:checks", keeps_state=True),
+    BlockKind("containers", "shell.tools:shell_toolset", "shell.doctor:checks"),
     BlockKind("api", "api.tools:api_toolset", "api.doctor:checks"),
     BlockKind(
         "knowledge",

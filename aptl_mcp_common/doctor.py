@@ -4,26 +4,33 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
+from . import plugins
 from .blocks import kinds_in
 from .config.loading import Draft
 from .diagnostics.report import Check, Report, Step
 from .dispatch.catalog import Catalog
 from .errors import ConfigError, StepFailedError
-from .features.lilrae.option import read_config
+from .lab import current_lab
+
+
+def checks_of(variables: Mapping[str, str]) -> dict[str, Sequence[Check]]:
+    """Return the checks of the services that variables name, with no config, under each feature's name."""
+    found = {hook.name: list(hook.load()(variables)) for hook in plugins.ours("checks")}
+    return {name: checks for name, checks in found.items() if checks}
 
 
 async def run_checks(
-    targets: Sequence[str], env_file: str | None, variables: Mapping[str, str]
+    targets: Sequence[str], env_file: str | None, checks: Mapping[str, Sequence[Check]]
 ) -> list[Report]:
-    """Return a report for each machine, service and store of the configs, and for the chat's provider."""
+    """Return a report for each machine, service and store of the configs, and for `checks_of`."""
     checking = [_check_config(target, env_file) for target in targets]
-    reports = await asyncio.gather(*checking, _check_chat(variables))
+    reports = await asyncio.gather(*checking, _check_without_config(checks))
     return list(chain.from_iterable(reports))
 
 
 async def _check_config(target: str, env_file: str | None) -> list[Report]:
     try:
-        draft = read_config(target, env_file)
+        draft = current_lab().read_config(target, env_file)
         config = draft.load()
         Catalog([config])
     except ConfigError as error:
@@ -33,12 +40,8 @@ async def _check_config(target: str, env_file: str | None) -> list[Report]:
         return await asyncio.gather(*(_run(check, target, draft) for check in checks))
 
 
-async def _check_chat(variables: Mapping[str, str]) -> list[Report]:
-    if "LLM_BASE_URL" not in variables:
-        return []
-    from .features.chat.doctor import checks
-
-    return await asyncio.gather(*(_run(check, "chat", None) for check in checks(variables)))
+async def _check_without_config(checks: Mapping[str, Sequence[Check]]) -> list[Report]:
+    return await asyncio.gather(*(_run(check, name, None) for name in checks for check in checks[name]))
 
 
 async def _run(check: Check, target: str, draft: Draft | None) -> Report:

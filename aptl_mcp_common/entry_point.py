@@ -9,9 +9,8 @@ from os import PathLike
 from .config.loading import ConfigSource
 from .dispatch.hooks import Hook
 from .errors import ConfigError
-from .features.lilrae import is_in_lab
+from .lab import current_lab
 from .logs import log_to_stderr
-from .runtime import Runtime
 from .serving.mcp.stdio import serve_stdio
 from .tool import Tool
 
@@ -35,13 +34,15 @@ def start_server(
     """
     log_to_stderr()
     argv = sys.argv[1:] if argv is None else argv
-    if argv or is_in_lab():
+    if argv:
         from .cli.program import Program, serve_program  # most starts need no command line
 
         serve_program(Program((config, *more), tools, after_call, read_only, record, env_file), argv)
         return
     try:
-        runtime = Runtime(config, *more, tools=tools, after_call=after_call, record=record, env_file=env_file)
+        runtime = current_lab().runtime(
+            config, *more, tools=tools, after_call=after_call, record=record, env_file=env_file
+        )
         # The SDK's many models live as long as the process. Freezing them makes each collection faster.
         gc.freeze()
         asyncio.run(serve_stdio(runtime, read_only=read_only))

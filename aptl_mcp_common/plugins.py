@@ -76,6 +76,13 @@ def find(kind: str, name: str) -> Extension | None:
     return found[0] if found else None
 
 
+def load(kind: str, name: str) -> Any:
+    """Return the object of an extension that is needed, or raise `ConfigError`."""
+    if not (extension := find(kind, name)):
+        raise ConfigError(f"Nothing that is installed provides the {kind.replace('_', ' ')} {name}.")
+    return extension.load()
+
+
 def names(kind: str) -> list[str]:
     """Return every name of this kind, for a message that lists the choices."""
     return list(dict.fromkeys(one.name for one in (*ours(kind), *installed(kind))))

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import anyio
 
+from . import plugins
 from .concurrency.workers import stop_idle_workers
 from .config.loading import ConfigSource, Draft
 from .config.models import Config
@@ -23,9 +24,7 @@ from .record.files import require_record_folder
 from .record.recorder import Recorder
 from .redaction.secrets import Secrets
 from .tool import Tool, with_facts_from_reply
-
-if TYPE_CHECKING:
-    from .features.exercise.tools import ServedExercise
+from .toolset import NamedToolset, RoleToolset
 
 _PRELOAD_DELAY_SECONDS = 0.1  # a client that is already waiting gets its list of tools first
 
@@ -55,7 +54,7 @@ class Runtime:
 
     def __init__(
         self,
-        config: ConfigSource,
+        config: ConfigSource | NamedToolset,
         *more: ConfigSource,
         tools: Iterable[Tool] = (),
         after_call: Hook | None = None,
@@ -68,12 +67,14 @@ class Runtime:
     ) -> None:
         if exercise and not record:
             raise ConfigError("An exercise is graded from the record, so the record cannot be switched off.")
-        self.exercise = _served_exercise(Path(exercise)) if exercise else None
+        named = [config] if isinstance(config, NamedToolset) else []
+        if exercise:
+            named.append(plugins.load("exercise", "file")(Path(exercise)))
         self.env_file = env_file
         self.only_tools = tuple(only_tools)
         self.keeps_record = record
         self._read_config = read_config
-        self._sources = (config, *more)
+        self._sources = more if isinstance(config, NamedToolset) else (config, *more)
         self.drafts: dict[str, Draft] = {}
         """The configs that can be loaded again with a caller's own values, by `server.name`."""
         configs = [self._load(source) for source in self._sources]
@@ -81,8 +82,7 @@ class Runtime:
         """What is redacted in errors, logs and the record. A front end adds its own, such as a token."""
         redact_in_logs(self.secrets)
         extra = [with_facts_from_reply(tool) for tool in tools]
-        built_in = [self.exercise.toolset()] if self.exercise else []
-        self.catalog = Catalog(configs, extra, built_in=built_in, only=self.only_tools, approve=approve)
+        self.catalog = Catalog(configs, extra, named=named, only=self.only_tools, approve=approve)
         self.recorder = Recorder(self.secrets, keeps_files=record)
         self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call)
         self._users = 0
@@ -116,27 +116,28 @@ class Runtime:
         thread = threading.Thread(target=preload_all, name="preload")
         loop.call_later(_PRELOAD_DELAY_SECONDS, thread.start)
 
-    def configs_by_name(self) -> dict[str, Config]:
-        """Return the configs under the names that an access file may use for them.
+    def server_names(self) -> dict[str, str]:
+        """Return each `server.name` under the names that an access file may use for it.
 
-        Those are each config's `server.name` and, for a shipped server, its short name.
+        Those are the name itself and, for a shipped server, its short name.
 
         Raises:
             ConfigError: Two configs have the same name.
         """
-        configs = self.catalog.configs
-        named = {
-            source: config
-            for source, config in zip(self._sources, configs, strict=True)
+        names = [config.server.name for config in self.catalog.configs]
+        short = {
+            source: name
+            for source, name in zip(self._sources, names, strict=True)
             if isinstance(source, str) and source in shipped_configs()
         }
-        for config in configs:
-            if named.setdefault(config.server.name, config) is not config:
+        for name in names:
+            if names.count(name) > 1 or short.get(name, name) != name:
                 raise ConfigError(
-                    f"Two servers are named {config.server.name}, so the access file could not tell them "
-                    "apart. Change server.name in one."
+                    f"Two servers are named {name}, so the access file could not tell them apart. "
+                    "Change server.name in one."
                 )
-        return named
+        granted = (one for one in self.catalog.entries.values() if not isinstance(one.toolset, RoleToolset))
+        return short | {name: name for name in (*names, *(entry.server.name for entry in granted))}
 
     def _load(self, source: ConfigSource) -> Config:
         if isinstance(source, Config):
@@ -165,9 +166,3 @@ class Runtime:
         finally:
             self._closing = None
             closed.set()
-
-
-def _served_exercise(path: Path) -> "ServedExercise":
-    from .features.exercise.tools import ServedExercise  # most servers have no exercise
-
-    return ServedExercise(path)

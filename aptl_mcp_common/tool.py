@@ -1,10 +1,10 @@
-"""Tools, what their handlers are given, and the toolsets that group them."""
+"""Tools, and what their handlers are given."""
 
 import math
 from asyncio import Future
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -145,58 +145,3 @@ def with_facts_from_reply(tool: Tool) -> Tool:
         return reply
 
     return replace(tool, handler=run)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LimitedResource:
-    """Something that a toolset holds for each caller, and that a shared server limits.
-
-    Resources of the same name count towards one limit, whichever toolsets hold them.
-    """
-
-    name: str
-    default_limit: int
-    """How many a caller may hold, unless `Limits.resources` has a number under this name."""
-    held_by: Callable[[str], int]
-    """Takes a caller's name, and returns how many that caller holds now."""
-    acquired_by: Collection[str]
-    """Names of the tools that acquire one, without their prefix."""
-    refusal: str
-    """The error message for a caller that is at its limit. `{limit}` stands for the number."""
-
-
-class Effect(Protocol):
-    """Something that a tool can do, such as sending a certain request."""
-
-    def can_do(self, gated: object) -> bool:
-        """Return whether this is a way to have the effect `gated`, which may be of any other class."""
-
-
-@dataclass(frozen=True)
-class Toolset:
-    """The tools that one block of a config provides, and how to release what they hold."""
-
-    tools: Sequence[Tool]
-    instructions: str = ""
-    close: Callable[[], Awaitable[None]] | None = None
-    """Closes all connections. The tools stay usable, and a later call connects again."""
-    _: KW_ONLY
-    target: Callable[[str, Mapping[str, Any], str], str | None] | None = None
-    """Names a call's target for the record, from the tool's name, its raw arguments and the caller."""
-    release: Callable[[str], None] | None = None
-    """Takes a caller's name, and ends and forgets everything that is held for that caller."""
-    preload: Callable[[], None] | None = None
-    """Imports what a first call would have to wait for. It runs in a thread, and connects to nothing."""
-    recover: Callable[[Callable[[str, Mapping[str, Any]], None]], None] | None = None
-    """Starts to end what a killed server has left. It gets a function that records an event."""
-    resource: LimitedResource | None = None
-    is_offered: Callable[[str, str], bool] | None = None
-    """Takes a tool's name and a caller's. If set, it decides who has these tools, and grants do not."""
-    admit: Callable[[str], None] | None = None
-    """Takes a caller's name before its call to any tool of the server, and may raise `ToolError`."""
-    effects: Callable[[], Mapping[str, Sequence[Effect]]] = dict
-    """Returns the effects of its tools, by name. A gate on one tool holds for all that can do the same."""
-    essential: Collection[str] = ()
-    """Names of the tools that run even while the record cannot be written. Their lines are written later."""
-    sessions: Callable[[str], Sequence[Any]] | None = None
-    """Takes a caller's name, and returns its open shell sessions, for an instructor to see."""

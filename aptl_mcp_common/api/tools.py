@@ -6,7 +6,8 @@ from typing import Any
 
 from ..config.models import Config
 from ..logs import logger
-from ..tool import CallContext, Reply, Tool, Toolset
+from ..tool import CallContext, Reply, Tool
+from ..toolset import Toolset
 from .effects import requests_of
 from .factories import tools_from
 from .known_faults import with_manager_advice

@@ -5,7 +5,6 @@ import sys
 
 import click
 
-from ..features.lilrae.option import new_runtime
 from .options import env_file_option
 from .output import say, say_json
 
@@ -24,11 +23,12 @@ def call(target: str, tool: str, pairs: tuple[str, ...], env_file: str | None, a
     """
     import asyncio
 
+    from ..lab import current_lab
     from ..serving.mcp import client
 
     arguments = client.arguments_from(pairs)
     try:
-        answer = asyncio.run(client.call(new_runtime(target, env_file=env_file), tool, arguments))
+        answer = asyncio.run(client.call(current_lab().runtime(target, env_file=env_file), tool, arguments))
     except asyncio.CancelledError:
         raise click.Abort from None
     if as_json:

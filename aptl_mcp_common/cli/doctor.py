@@ -17,18 +17,16 @@ def doctor(targets: tuple[str, ...], env_file: str | None, as_json: bool) -> Non
 
     The steps are name, port, host key or certificate, login and shell. Nothing is changed on a
     target, and a failure names the config key to look at.
-
-    If LLM_BASE_URL is set, the chat service's provider is checked too, with one short request.
     """
     import asyncio
 
     from ..config.variables import command_variables
-    from ..doctor import run_checks
+    from ..doctor import checks_of, run_checks
 
-    variables = command_variables(env_file)
-    if not (targets or "LLM_BASE_URL" in variables):
+    checks = checks_of(command_variables(env_file))
+    if not (targets or checks):
         raise click.UsageError("Missing argument 'TARGET...'.")
-    reports = asyncio.run(run_checks(targets, env_file, variables))
+    reports = asyncio.run(run_checks(targets, env_file, checks))
     if as_json:
         say_json([report.as_json() for report in reports])
     else:

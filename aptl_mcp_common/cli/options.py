@@ -117,6 +117,31 @@ def limit_option(flag: str, default: int, meaning: str) -> Callable[[Any], Any]:
     )
 
 
+def extend_command(
+    command: click.Command,
+    options: Iterable[Callable[[Any], Any]],
+    translate: Callable[[dict[str, Any]], None],
+    *,
+    before: str,
+) -> None:
+    """Give a command a feature's options, and list them before its parameter `before`.
+
+    `translate` gets the command's arguments. It takes out those of these options, and puts in what the
+    command is to do about them.
+    """
+    run, added = command.callback, click.Command(None)
+    for option in options:
+        option(added)
+    place = [one.name for one in command.params].index(before)
+    command.params[place:place] = added.params
+
+    def run_translated(**flags: Any) -> Any:
+        translate(flags)
+        return run and run(**flags)
+
+    command.callback = run_translated
+
+
 def require_http_for(options: Iterable[str]) -> None:
     """Refuse any of these options that was typed, for a command that runs without --http."""
     for name in options:
@@ -126,7 +151,7 @@ def require_http_for(options: Iterable[str]) -> None:
 
 
 def no_target() -> click.UsageError:
-    """Return the usage error for a command that was given neither a target nor --demo."""
+    """Return the usage error for a command that was given nothing to serve."""
     from ..config.shipped import shipped_configs
 
-    return click.UsageError(f"Give a config's path, --demo, or any of: {', '.join(shipped_configs())}.")
+    return click.UsageError(f"Give a config's path, or any of: {', '.join(shipped_configs())}.")

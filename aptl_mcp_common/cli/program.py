@@ -38,12 +38,12 @@ def serve_program(program: Program, argv: Sequence[str]) -> None:
         flags["env_file"] = flags["env_file"] or program.env_file
         own = {"tools": program.tools, "after_call": program.after_call}
         assert serve.callback  # called in this context, which knows the flags that were typed
-        serve.callback(targets=program.configs, demo=False, own=own, **flags)
+        serve.callback(targets=program.configs, runtime_options=own, **flags)
 
     command = click.Command(
         None,
         callback=run,
-        params=[one for one in serve.params if one.name not in ("targets", "demo")],
+        params=[one for one in serve.params if one.name != "targets"],
         help="An MCP server, over stdio or HTTP.",
         context_settings={"help_option_names": ["-h", "--help"]},
     )

@@ -101,9 +101,10 @@ def _refusal(request: ApprovalRequest) -> str:
     return f"The call has not run: {request.decided_by} denied request {request.id}.{reason}"
 
 
-def _max_wait(config: Config, arguments: Mapping[str, Any]) -> float:
+def _max_wait(config: Config | None, arguments: Mapping[str, Any]) -> float:
     """Return how many seconds a call may be held: its container's `max_wait`, or else that key's default."""
-    usable = {name: one.max_wait for name, one in config.served_containers.items() if not one.unset}
+    containers = config.served_containers if config else {}
+    usable = {name: one.max_wait for name, one in containers.items() if not one.unset}
     named = [wait for name, wait in usable.items() if name == arguments.get("container")]
     default: int = Container.model_fields["max_wait"].default
     return min(named or usable.values(), default=default) / 1000

@@ -11,6 +11,7 @@ from ..concurrency.budgets import RateLimit
 from ..concurrency.pauses import Pause, current_pause
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
+from ..toolset import RoleToolset
 from .catalog import Catalog, Entry
 from .limits import BURST_SECONDS, Limits
 
@@ -119,8 +120,8 @@ class Caller:
         return entry
 
     def _was_granted(self, entry: Entry) -> bool:
-        if is_offered := entry.toolset.is_offered:
-            return not self.is_revoked and is_offered(entry.tool.name, self.name)
+        if isinstance(entry.toolset, RoleToolset):
+            return not self.is_revoked and entry.toolset.is_offered(entry.tool.name, self.name)
         return self.tools is None or entry.name in self.tools
 
     def _check_call_limits(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any, NamedTuple
@@ -15,7 +15,8 @@ from ..config.models import Config
 from ..errors import AptlError, ConfigError, Problem, UnusableToolsError, suggestion
 from ..files.writing import state_folder
 from ..logs import log_fault, logger
-from ..tool import Effect, LimitedResource, Tool, Toolset
+from ..tool import Tool
+from ..toolset import Effect, LimitedResource, NamedToolset, RoleToolset, Server, SessionToolset, Toolset
 from ..validation.arguments import Arguments
 
 # Cursor hides a tool if its name and its server's name together are longer than this.
@@ -25,20 +26,27 @@ _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 @dataclass(frozen=True)
 class Entry:
-    """One tool in the catalog, with the config and the toolset that it came from."""
+    """One tool in the catalog, with the server and the toolset that it came from."""
 
     name: str
     """The full name, which begins with the server's prefix."""
     tool: Tool
     arguments: Arguments
-    config: Config
+    server: Server
     toolset: Toolset
+    config: Config | None
+    """None for a tool of a `NamedToolset`."""
 
     @property
     def acquires(self) -> LimitedResource | None:
         """The limited resource that a call to this tool acquires, if any."""
-        resource = self.toolset.resource
+        resource = self.toolset.resource if isinstance(self.toolset, SessionToolset) else None
         return resource if resource and self.tool.name in resource.acquired_by else None
+
+    @property
+    def is_essential(self) -> bool:
+        """Whether the tool runs even while the record cannot be written."""
+        return isinstance(self.toolset, RoleToolset) and self.tool.name in self.toolset.essential
 
     def matches(self, pattern: str) -> bool:
         """Return whether a pattern such as `kali_*` matches the name, with or without its prefix."""
@@ -47,13 +55,25 @@ class Entry:
     def target(self, arguments: Mapping[str, Any], caller: str) -> str:
         """Name the machine or service that a call goes to, for the record."""
         locate = self.toolset.target
-        return (locate and locate(self.tool.name, arguments, caller)) or self.config.target_name
+        return (
+            (locate and locate(self.tool.name, arguments, caller))
+            or self.server.target_name
+            or self.server.name
+        )
+
+
+class _Source(NamedTuple):
+    """A toolset, with the server that offers it and the config that it came from, if any."""
+
+    server: Server
+    toolset: Toolset
+    config: Config | None = None
 
 
 class _OwnTools(NamedTuple):
     """The toolsets that one caller has for itself, and all tools as that caller reaches them."""
 
-    toolsets: list[tuple[Config, Toolset]]
+    sources: list[_Source]
     entries: dict[str, Entry]
 
 
@@ -63,7 +83,7 @@ class Catalog:
     Args:
         configs: The servers whose blocks provide tools.
         extra: Further tools, which get the prefix of the first config.
-        built_in: Toolsets that come from no block, each with a config that only names it.
+        named: Toolsets that come from no config.
         only: If there are any patterns here, the tools that match none of them are left out.
         approve: Patterns for the tools that need a person's approval, whoever calls them.
     """
@@ -72,22 +92,25 @@ class Catalog:
         self,
         configs: Sequence[Config],
         extra: Sequence[Tool] = (),
-        built_in: Sequence[tuple[Config, Toolset]] = (),
+        named: Sequence[NamedToolset] = (),
         only: Sequence[str] = (),
         approve: Sequence[str] = (),
     ) -> None:
         self.configs = configs
-        self._toolsets = [(config, kind.toolset(config)) for config in configs for kind in kinds_in(config)]
-        self._toolsets += [(configs[0], Toolset(extra)), *built_in]
-        self._admissions = [toolset.admit for _, toolset in self._toolsets if toolset.admit]
+        self._sources = [source for config in configs for source in _sources_of(config)]
+        if extra:
+            self._sources.append(self._sources[0]._replace(toolset=Toolset(extra)))
+        self._sources += [_Source(toolset.server, toolset) for toolset in named]
+        self.roles = [toolset for toolset in named if isinstance(toolset, RoleToolset)]
+        """The toolsets that callers have by their role."""
         self._own: dict[str, _OwnTools] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self.entries: dict[str, Entry] = {}
         """The tools on the shared targets. `entries_for` has the same names, with a caller's own targets."""
         problems = []
-        for config in (*configs, *(config for config, _ in built_in)):
-            tools = [(tool, one) for owner, one in self._toolsets if owner is config for tool in one.tools]
-            problems += [Problem(config.server.name, problem) for problem in self._add(config, tools)]
+        for server in dict.fromkeys(source.server for source in self._sources):
+            sources = [source for source in self._sources if source.server is server]
+            problems += [Problem(server.name, problem) for problem in self._add(server, sources)]
         if problems:
             raise UnusableToolsError(dict.fromkeys(problems))
         if only:
@@ -101,12 +124,12 @@ class Catalog:
     @property
     def keeps_state(self) -> bool:
         """Whether any of the tools keeps something for a caller between calls."""
-        return any(kind.keeps_state for config in self.configs for kind in kinds_in(config))
+        return bool(self._with_sessions(None))
 
     def admit(self, caller: str) -> None:
         """Raise `ToolError` if a toolset bars this caller from the whole server."""
-        for admit in self._admissions:
-            admit(caller)
+        for role in self.roles:
+            role.admit(caller)
 
     def entries_for(self, caller: str) -> Mapping[str, Entry]:
         """Return every tool as this caller reaches it, whether or not it has the right to."""
@@ -118,34 +141,35 @@ class Catalog:
         It keeps the toolsets of a config that it already had. Its other toolsets are closed.
         """
         before = self._own.get(caller, _OwnTools([], {}))
-        toolsets, entries = [], dict(self.entries)
+        sources, entries = [], dict(self.entries)
         for server, config in configs.items():
-            kept = [toolset for owner, toolset in before.toolsets if owner is config]
-            for toolset in kept or [kind.toolset(config) for kind in kinds_in(config)]:
-                toolsets.append((config, toolset))
-                tools = {tool.name: tool for tool in toolset.tools}
+            kept = [source for source in before.sources if source.config is config]
+            for source in kept or _sources_of(config):
+                sources.append(source)
+                tools = {tool.name: tool for tool in source.toolset.tools}
                 for name, shared in self.entries.items():
-                    if shared.config.server.name == server and (tool := tools.get(shared.tool.name)):
-                        entries[name] = (
-                            before.entries[name] if kept else _own_entry(shared, tool, config, toolset)
-                        )
+                    if shared.server.name == server and (tool := tools.get(shared.tool.name)):
+                        entries[name] = before.entries[name] if kept else _own_entry(shared, tool, source)
         self._own.pop(caller, None)
-        if toolsets:
-            self._own[caller] = _OwnTools(toolsets, entries)
-        for config, toolset in before.toolsets:
-            if not any(config is one for one in configs.values()):
-                if toolset.release:
+        if sources:
+            self._own[caller] = _OwnTools(sources, entries)
+        for _, toolset, old in before.sources:
+            if not any(old is config for config in configs.values()):
+                if isinstance(toolset, SessionToolset):
                     toolset.release(caller)
                 closing = in_background(_close([toolset]))
                 self._closing.add(closing)
                 closing.add_done_callback(self._closing.discard)
 
-    def add_built_in(self, config: Config, toolset: Toolset) -> None:
-        """Add a toolset that holds nothing, in place of one that was added with the same config before."""
-        self.entries = {name: entry for name, entry in self.entries.items() if entry.config is not config}
+    def add_role(self, role: RoleToolset) -> None:
+        """Add a role's tools, which hold nothing, in place of an earlier toolset of the same class."""
+        self.roles = [*(one for one in self.roles if type(one) is not type(role)), role]
+        self.entries = {
+            name: one for name, one in self.entries.items() if type(one.toolset) is not type(role)
+        }
         # A config that has one of the names keeps it, since the operator did not ask for these tools.
-        for problem in self._add(config, [(tool, toolset) for tool in toolset.tools]):
-            logger.warning("%s: %s", config.server.name, problem)
+        for problem in self._add(role.server, [_Source(role.server, role)]):
+            logger.warning("%s: %s", role.server.name, problem)
         self.gated_tools = self.gated_by(self.approve)
 
     def require_matches(self, patterns: Iterable[str]) -> None:
@@ -168,9 +192,11 @@ class Catalog:
         # A tool that is not offered counts too, or leaving it out would open the other ways to do the same.
         effects: dict[str, Sequence[Effect]] = {}
         gated_effects: dict[str, Sequence[Effect]] = {}
-        for config, toolset in self._toolsets_of(caller):  # a caller's own come last, and so replace others
+        for server, toolset, _ in self._sources_for(
+            caller
+        ):  # a caller's own come last, and so replace others
             for tool, its_effects in toolset.effects().items():
-                effects[name := _full_name(config, tool)] = its_effects
+                effects[name := server.full_name(tool)] = its_effects
                 if any(_matches(pattern, name, tool) for pattern in patterns):
                     gated_effects[name] = its_effects
         wanted = list(chain.from_iterable(gated_effects.values()))
@@ -182,23 +208,22 @@ class Catalog:
     def sessions_of(self, caller: str) -> list[tuple[str, Any]]:
         """Return the caller's open shell sessions, each after the name of its server."""
         return [
-            (config.server.name, session)
-            for config, toolset in self._toolsets_of(caller)
-            if toolset.sessions
+            (server.name, session)
+            for server, toolset in self._with_sessions(caller)
             for session in toolset.sessions(caller)
         ]
 
     def count_held(self, resource_name: str, caller: str) -> int:
         """Count how many of a limited resource the caller holds, across all toolsets."""
-        resources = (toolset.resource for _, toolset in self._toolsets_of(caller))
-        return sum(one.held_by(caller) for one in resources if one and one.name == resource_name)
+        resources = (toolset.resource for _, toolset in self._with_sessions(caller))
+        return sum(one.held_by(caller) for one in resources if one.name == resource_name)
 
     def release(self, caller: str, tools: Iterable[str]) -> None:
         """Make the toolsets of these tools end and forget everything that they hold for the caller."""
         views = (self.entries, self.entries_for(caller))
-        for release in {entries[name].toolset.release for name in tools for entries in views}:
-            if release:
-                release(caller)
+        for toolset in {entries[name].toolset for name in tools for entries in views}:
+            if isinstance(toolset, SessionToolset):
+                toolset.release(caller)
 
     def recover(self, record: Callable[[str, Mapping[str, Any]], None]) -> None:
         """Make every toolset, with those of single callers, end what a killed server has left."""
@@ -206,31 +231,37 @@ class Catalog:
             from .approvals import sweep_in_background  # most servers never need it
 
             sweep_in_background()
-        own = [pair for tools in self._own.values() for pair in tools.toolsets]
-        for _, toolset in (*self._toolsets, *own):
-            if toolset.recover:
+        for toolset in self._all_toolsets():
+            if isinstance(toolset, SessionToolset):
                 with suppress(AptlError):  # the first call will meet the same error, and report it
                     toolset.recover(record)
 
     async def close(self) -> None:
         """Close every toolset."""
-        own = [pair for tools in self._own.values() for pair in tools.toolsets]
-        await asyncio.gather(_close([toolset for _, toolset in (*self._toolsets, *own)]), *self._closing)
+        await asyncio.gather(_close(self._all_toolsets()), *self._closing)
 
-    def _toolsets_of(self, caller: str | None) -> list[tuple[Config, Toolset]]:
-        return self._toolsets + self._own[caller].toolsets if caller in self._own else self._toolsets
+    def _all_toolsets(self) -> list[Toolset]:
+        own = (source for tools in self._own.values() for source in tools.sources)
+        return [source.toolset for source in (*self._sources, *own)]
 
-    def _add(self, config: Config, tools: Sequence[tuple[Tool, Toolset]]) -> Iterator[str]:
-        """Add the config's tools, except those that it disables, and yield each problem found."""
-        disabled, names = set(config.server.disabled_tools), set()
-        for tool, toolset in tools:
-            name = _full_name(config, tool.name)
+    def _sources_for(self, caller: str | None) -> list[_Source]:
+        return self._sources + self._own[caller].sources if caller in self._own else self._sources
+
+    def _with_sessions(self, caller: str | None) -> list[tuple[Server, SessionToolset]]:
+        sources = self._sources_for(caller)
+        return [(server, toolset) for server, toolset, _ in sources if isinstance(toolset, SessionToolset)]
+
+    def _add(self, server: Server, sources: Sequence[_Source]) -> Iterator[str]:
+        """Add the server's tools, except those that it disables, and yield each problem found."""
+        disabled, names = set(server.disabled_tools), set()
+        for tool, source in [(tool, one) for one in sources for tool in one.toolset.tools]:
+            name = server.full_name(tool.name)
             names |= {name, tool.name}
             if name in disabled or tool.name in disabled:
                 continue
             try:
-                self._check_name(name, config.server.name)
-                self.entries[name] = Entry(name, tool, Arguments(tool.arguments), config, toolset)
+                self._check_name(name, server.name)
+                self.entries[name] = Entry(name, tool, Arguments(tool.arguments), *source)
             except ValueError as error:
                 yield f"cannot offer the tool {name}: {error}."
         # A misspelt name would leave a tool enabled that the operator believes is disabled.
@@ -242,7 +273,7 @@ class Catalog:
         self.entries = {
             name: entry
             for name, entry in self.entries.items()
-            if entry.toolset.is_offered or any(map(entry.matches, patterns))
+            if isinstance(entry.toolset, RoleToolset) or any(map(entry.matches, patterns))
         }
 
     def _check_name(self, name: str, server_name: str) -> None:
@@ -254,21 +285,22 @@ class Catalog:
                 "and some clients would hide it"
             )
         if name in self.entries:
-            raise ValueError(f"{self.entries[name].config.server.name} already has one of that name")
+            raise ValueError(f"{self.entries[name].server.name} already has one of that name")
 
 
-def _full_name(config: Config, tool: str) -> str:
-    return "_".join(filter(None, [config.server.tool_prefix, tool]))  # a remote server has no prefix of ours
+def _sources_of(config: Config) -> list[_Source]:
+    server = Server(**{field.name: getattr(config.server, field.name) for field in fields(Server)})
+    return [_Source(server, kind.toolset(config), config) for kind in kinds_in(config)]
 
 
 def _matches(pattern: str, *names: str) -> bool:
     return any(fnmatchcase(name, pattern) for name in names)
 
 
-def _own_entry(shared: Entry, tool: Tool, config: Config, toolset: Toolset) -> Entry:
+def _own_entry(shared: Entry, tool: Tool, source: _Source) -> Entry:
     # Compiled checks take most of an entry's memory, so they are shared where they are the same.
     arguments = shared.arguments if tool.arguments == shared.tool.arguments else Arguments(tool.arguments)
-    return replace(shared, tool=tool, arguments=arguments, config=config, toolset=toolset)
+    return Entry(shared.name, tool, arguments, *source)
 
 
 async def _close(toolsets: Iterable[Toolset]) -> None:

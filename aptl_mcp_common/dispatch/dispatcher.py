@@ -50,7 +50,7 @@ class _Call:
         self.facts = CallFacts()
         self.later_end: LaterEnd | None = None
         self.has_begun_to_run = False
-        self.is_essential = bool(entry and entry.tool.name in entry.toolset.essential)
+        self.is_essential = bool(entry and entry.is_essential)
         """Whether it runs even while the record cannot be written."""
 
     @property
@@ -177,7 +177,7 @@ class Dispatcher:
             entry = caller.authorise(name, self._catalog)
             if entry is not call.entry:  # its target changed while the record was prepared
                 raise ToolError(_ACCESS_CHANGED)
-            limit, max_wait = entry.config.server.max_reply_chars, math.inf
+            limit, max_wait = entry.server.max_reply_chars, math.inf
             parsed = await self._parse(entry, arguments, caller)
             if name in self._catalog.gated_tools or name in caller.gated_tools:
                 max_wait = await self._await_approval(entry, arguments, caller, progress, call)
@@ -298,7 +298,7 @@ def _describe(
     return RecordedCall(
         caller=caller.name,
         trace_id=trace_id,
-        server=entry.config.server.name,
+        server=entry.server.name,
         tool=name,
         target=entry.target(arguments, caller.name),
         arguments=redacted,

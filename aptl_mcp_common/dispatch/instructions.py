@@ -18,8 +18,8 @@ def instructions_for(entries: Iterable[Entry]) -> str:
     entries = list(entries)
     prefixes: dict[str, dict[str, None]] = {}
     for entry in entries:
-        for text in filter(None, (entry.config.server.instructions, entry.toolset.instructions)):
-            prefix = entry.config.server.tool_prefix
+        for text in filter(None, (entry.server.instructions, entry.toolset.instructions)):
+            prefix = entry.server.tool_prefix
             prefixes.setdefault(text, {})[f"{prefix}_*" if prefix else "All tools"] = None
     texts = sorted(prefixes, key=lambda text: -len(prefixes[text]))
     paragraphs = [f"{', '.join(prefixes[text])}: {text}" for text in texts]

@@ -5,14 +5,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .. import plugins
 from ..files.watching import FileWatch
-
-GIVEN_TRACE = "APTL_MCP_ADMITTED_RUN_ID"
 
 
 def given_trace_id() -> str | None:
-    """Return the trace id that the environment gives. It outranks the file, which is then never written."""
-    return os.environ.get(GIVEN_TRACE) or None
+    """Return the trace id that the lab gives. It outranks the file, which is then never written."""
+    return next(filter(None, (given() for given in plugins.hooks("trace_id"))), None)
 
 
 def trace_context_path() -> Path:

@@ -1,24 +1,26 @@
-"""Builds the runtime for `serve`, with the demo lab if it is asked for, and hands it to a front end."""
+"""Builds the runtime for `serve`, with any lab that it is to start, and hands it to a front end."""
 
 import asyncio
 import gc
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any
 
 from ..concurrency.signals import cancel_on_stop_signal
 from ..config.loading import ConfigSource
 from ..config.models import Config
-from ..features.lilrae.option import new_runtime
-from ..logs import logger
+from ..lab import current_lab
 from ..runtime import Runtime
+
+EmbeddedLab = Callable[[], AbstractAsyncContextManager[Sequence[Config]]]
+"""Starts services for as long as the server runs, and gives their configs."""
 
 
 def run_server(
     serve: Callable[[Runtime], Awaitable[None]],
     *,
     targets: Sequence[ConfigSource],
-    demo: bool,
+    labs: Sequence[EmbeddedLab],
     **options: Any,
 ) -> None:
     """Run `serve` on a runtime for the targets, until it returns or a signal asks to stop.
@@ -29,17 +31,10 @@ def run_server(
     async def main() -> None:
         with cancel_on_stop_signal():  # while `serve` runs, it handles these signals itself
             async with AsyncExitStack() as stack:
-                demo_configs = await _start_demo_lab(stack) if demo else []
-                runtime = new_runtime(*demo_configs, *targets, **options)
+                embedded = [config for start in labs for config in await stack.enter_async_context(start())]
+                runtime = current_lab().runtime(*embedded, *targets, **options)
                 gc.freeze()  # see `start_server`
                 await serve(runtime)
 
     with suppress(asyncio.CancelledError):
         asyncio.run(main())
-
-
-async def _start_demo_lab(stack: AsyncExitStack) -> Sequence[Config]:
-    from ..features.demo.lab import NO_SANDBOX, embedded_lab
-
-    logger.warning(NO_SANDBOX)
-    return await stack.enter_async_context(embedded_lab())

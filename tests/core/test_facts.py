@@ -7,7 +7,7 @@ import pytest
 from aptl_mcp_common import CallFacts, Limits, Runtime, Tool, ToolError
 from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.dispatch.callers import Caller
-from aptl_mcp_common.tool import LimitedResource, Toolset
+from aptl_mcp_common.toolset import LimitedResource, SessionToolset, Toolset
 from support.shared_lab import IDLE_API, recorded
 
 pytestmark = pytest.mark.anyio
@@ -117,7 +117,8 @@ async def test_a_resource_is_limited_for_each_caller_across_toolsets(monkeypatch
             acquired_by=["take"],
             refusal="Only {limit}.",
         )
-        return Toolset([Tool("take", "", take), Tool("look", "", look)], resource=leases)
+        tools, ignore = [Tool("take", "", take), Tool("look", "", look)], lambda _: None
+        return SessionToolset(tools, resource=leases, sessions=lambda _: [], release=ignore, recover=ignore)
 
     serve_as_the_api_block(monkeypatch, make_toolset)
     call = Runtime(IDLE_API, {**IDLE_API, "server": {"name": "two", "toolPrefix": "two"}}).dispatcher.call

@@ -11,13 +11,12 @@ from aptl_mcp_common import Tool, ToolError, load_config
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.dispatch.dispatcher import Dispatcher
-from aptl_mcp_common.features.classroom.instructor_tools import NAMING_CONFIG
 from aptl_mcp_common.record import backlog, recorder
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.recorder import Recorder, record_event, recorded_action
 from aptl_mcp_common.record.verification import verify_record
 from aptl_mcp_common.redaction.secrets import Secrets
-from aptl_mcp_common.tool import Toolset
+from aptl_mcp_common.toolset import RoleToolset, Server
 from support.agent import agent_for
 from support.disks import no_file_beyond
 from support.jobs import eventually
@@ -161,7 +160,14 @@ async def test_an_instructor_can_list_and_end_sessions_while_no_other_call_runs(
     ]
     secrets, writer = Secrets(), Recorder(Secrets())
     config = load_config(IDLE_API)
-    catalog = Catalog([config], built_in=[(NAMING_CONFIG, Toolset(tools, essential=("list", "end")))])
+
+    class Everyone(RoleToolset):
+        essential = ("list", "end")
+
+        def is_offered(self, tool, caller):
+            return True
+
+    catalog = Catalog([config], named=[Everyone(tools, server=Server("instructor", "instructor"))])
     dispatcher = Dispatcher(catalog, writer, secrets)
     with room_for(20):
         answers = [await dispatcher.call(f"instructor_{tool.name}", {}, Caller()) for tool in tools]

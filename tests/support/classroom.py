@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from aptl_mcp_common import Runtime
+from aptl_mcp_common.features.classroom.control import Control
 from aptl_mcp_common.serving.mcp.http import McpFrontEnd
 from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
@@ -58,11 +59,12 @@ def waiting():
 async def classroom(*configs, **options):
     """Serve the configs to the callers of access.json. Yield a `Lab` that also has the server's `control`."""
     settings = HttpSettings(address="127.0.0.1:0", access_file=Path("access.json"))
-    server, urls = HttpServer(Runtime(*configs, **options), settings, [McpFrontEnd]), asyncio.Queue()
+    runtime = Runtime(*configs, **options)
+    server, urls = HttpServer(runtime, settings, [McpFrontEnd]), asyncio.Queue()
     serving = asyncio.create_task(server.serve(urls.put_nowait))
     try:
         lab = Lab(Path.cwd(), None, await asyncio.wait_for(urls.get(), 30))
-        lab.control = server.control
+        lab.control = Control(runtime, server.authenticator)
         yield lab
     finally:
         serving.cancel()

@@ -5,15 +5,17 @@ import json
 import re
 import sys
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx2
 
 from aptl_mcp_common import Runtime
-from aptl_mcp_common.features.classroom.console.front_end import server_with_console
+from aptl_mcp_common.features.classroom.console.front_end import ConsoleFrontEnd
 from aptl_mcp_common.features.classroom.console.state import ConsoleSettings
+from aptl_mcp_common.features.classroom.control import Control
 from aptl_mcp_common.serving.mcp.http import McpFrontEnd
-from aptl_mcp_common.serving.web.server import HttpSettings
+from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
 from .classroom import access
 from .shared_lab import Lab
@@ -28,11 +30,12 @@ async def served_console(*configs, port=0, tls=None, alert_files=(), **options):
     """Serve the configs to the callers of access.json. Yield a `Lab` that also has its `origin`."""
     http = HttpSettings(address=f"127.0.0.1:{port}", access_file=Path("access.json"), tls_cert=tls)
     settings, urls = ConsoleSettings(alert_files=alert_files), asyncio.Queue()
-    server, _ = server_with_console(Runtime(*configs, **options), http, settings, [McpFrontEnd])
+    runtime = Runtime(*configs, **options)
+    server = HttpServer(runtime, http, [McpFrontEnd, partial(ConsoleFrontEnd, settings=settings)])
     serving = asyncio.create_task(server.serve(urls.put_nowait))
     try:
         lab = Lab(Path.cwd(), None, await asyncio.wait_for(urls.get(), 30))
-        lab.origin, lab.control = lab.url.removesuffix("/mcp"), server.control
+        lab.origin, lab.control = lab.url.removesuffix("/mcp"), Control(runtime, server.authenticator)
         yield lab
     finally:
         serving.cancel()

@@ -1,3 +1,3 @@
 """The chat service: an agent with the lab's tools, behind OpenAI's API."""
 
-EXTENSIONS = {"command": {"chat": "command:chat"}}
+EXTENSIONS = {"checks": {"chat": "doctor:checks"}, "command": {"chat": "command:chat"}}

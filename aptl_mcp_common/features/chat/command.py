@@ -45,6 +45,7 @@ def chat(
     from the access file. With MCP_URL and no TARGET, the tools are those of that MCP server.
 
     Only tools that read are offered, and a shell server's tools only if --tool names them.
+    `aptl-mcp doctor` checks the provider, with one short request.
     """
     if (question is None) == (address is None):
         raise click.UsageError('Give either --http HOST:PORT or --ask "QUESTION".')

@@ -29,7 +29,9 @@ _PROBE = {
 
 
 def checks(variables: Mapping[str, str]) -> Iterator[Check]:
-    """Yield a check for the provider, and one for the remote MCP server if `MCP_URL` is set."""
+    """Yield a check for the provider if one is set, and then one for a remote MCP server."""
+    if "LLM_BASE_URL" not in variables:
+        return
     yield Check("provider", partial(_check_provider, variables))
     if "MCP_URL" in variables:
         yield Check("remote MCP server", partial(_check_remote, variables))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.dispatch.catalog import Catalog, Entry
 from aptl_mcp_common.errors import ConfigError
+from aptl_mcp_common.toolset import SessionToolset
 from aptl_mcp_common.validation.schemas import listed_schema
 
 from .extras import Json
@@ -83,9 +84,9 @@ class Offering:
 
 def _shell_tools(entries: Iterable[Entry]) -> list[Entry]:
     entries = list(entries)
-    remote = [entry.name for entry in entries if not entry.config.server.tool_prefix]
+    remote = [entry.name for entry in entries if not entry.server.tool_prefix]
     prefixes = {
         name.removesuffix(tool) for name in remote for tool in SHELL_TOOL_NAMES if name.endswith(tool)
     }
     names = {prefix + tool for prefix in prefixes for tool in (*SHELL_TOOL_NAMES, "info")}
-    return [entry for entry in entries if entry.toolset.sessions or entry.name in names]
+    return [entry for entry in entries if isinstance(entry.toolset, SessionToolset) or entry.name in names]

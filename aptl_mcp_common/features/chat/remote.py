@@ -3,21 +3,21 @@
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 import httpx2
 from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 
-from aptl_mcp_common.config.models import Config, ServerIdentity
 from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.errors import ConfigError, ToolError, UnusableToolsError
 from aptl_mcp_common.http.tls import TLSPolicy
 from aptl_mcp_common.logs import logger
 from aptl_mcp_common.redaction.secrets import REDACTED, Secrets, redact
 from aptl_mcp_common.text.nesting import MAX_NESTING, nested_deeper_than
-from aptl_mcp_common.tool import CallContext, Reply, Tool
+from aptl_mcp_common.tool import CallContext, Reply, Tool, with_facts_from_reply
+from aptl_mcp_common.toolset import NamedToolset, Server
 
 from .settings import ChatSettings, bearer_header
 
@@ -26,14 +26,6 @@ CALL_SECONDS = 300
 _DISCOVERY_SECONDS = 30
 _MAX_PAGES = 100
 _MAX_PARSED_CHARS = 2**20
-
-
-class RemoteTools(NamedTuple):
-    """What a `Runtime` needs in order to offer a remote server's tools."""
-
-    config: Config
-    """A config that only names the server. It has no prefix, so the tools keep their names."""
-    tools: list[Tool]
 
 
 class RemoteServer:
@@ -53,7 +45,7 @@ class RemoteServer:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def discover(self) -> RemoteTools:
+    async def discover(self) -> NamedToolset:
         """List the server's tools. One that we cannot offer is left out, with a warning.
 
         Raises:
@@ -70,9 +62,9 @@ class RemoteServer:
                         break
         except ToolError as error:
             raise ConfigError(f"{error} Check MCP_URL, MCP_SERVER_TOKEN and MCP_CA_CERT.") from None
-        server = ServerIdentity.model_construct(name="mcp", tool_prefix="", instructions=instructions)
-        config = Config.model_construct(server=server)
-        return RemoteTools(config, [*_usable(config, [self._as_tool(one) for one in listed])])
+        server = Server("mcp", tool_prefix="", instructions=instructions)
+        tools = _usable(server, [with_facts_from_reply(self._as_tool(one)) for one in listed])
+        return NamedToolset([*tools], server=server)
 
     def _as_tool(self, listed: types.Tool) -> Tool:
         async def call(arguments: dict[str, Any], context: CallContext) -> Reply:
@@ -106,10 +98,10 @@ class RemoteServer:
             raise ToolError(f"The request to the MCP server failed: {reason}.") from None
 
 
-def _usable(config: Config, tools: list[Tool]) -> Iterator[Tool]:
+def _usable(server: Server, tools: list[Tool]) -> Iterator[Tool]:
     for tool in tools:
         try:
-            Catalog([config], [tool])
+            Catalog([], named=[NamedToolset([tool], server=server)])
         except UnusableToolsError as error:
             logger.warning("%s", error)
         else:

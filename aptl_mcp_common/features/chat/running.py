@@ -51,8 +51,7 @@ def run_agent(
                     from .remote import RemoteServer
 
                     stack.push_async_callback((server := RemoteServer(settings)).close)
-                    remote = await server.discover()
-                    runtime = build(remote.config, tools=remote.tools)
+                    runtime = build(await server.discover())
                 await use(Agent(runtime, settings, allow_writes=allow_writes))
 
     try:

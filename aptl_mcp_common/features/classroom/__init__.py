@@ -1,3 +1,7 @@
 """What an instructor runs a class with: access for a roster, tools and the console."""
 
-EXTENSIONS = {"command": {"access": "access.command:access", "console": "console.command:console"}}
+EXTENSIONS = {
+    "access_role": {"instructor": "instructor_tools:InstructorTools"},
+    "flags": {"console": "flags:add_flags"},
+    "command": {"access": "access.command:access", "console": "console.command:console"},
+}

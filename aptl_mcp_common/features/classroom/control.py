@@ -13,9 +13,10 @@ from aptl_mcp_common.concurrency.waiting import in_background
 from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
 from aptl_mcp_common.dispatch.callers import Caller, LastCall
 from aptl_mcp_common.errors import ConfigError, ToolError, suggestion
+from aptl_mcp_common.features.exercise.tools import ServedExercise
+from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
 from aptl_mcp_common.serving.access.file import UnwritableFileError, set_paused
-from aptl_mcp_common.serving.access.members import Lab
 from aptl_mcp_common.text.times import iso
 
 from .sight import Sight
@@ -72,16 +73,15 @@ class Control:
     an action is recorded. An action that cannot be done raises an `AptlError` that says why.
     """
 
-    def __init__(self, lab: Lab, authenticator: Authenticator) -> None:
-        self._lab = lab
+    def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
+        self._runtime = runtime
         self._authenticator = authenticator
-        self._pausing = asyncio.Lock()
         self.sight = Sight()
 
     def seen_by(self, instructor: str) -> "Control":
         """Return a control that reaches only the callers that this instructor may see now."""
         # Whoever logs in with a link is at the server's machine, and is no caller of the exercise.
-        served = self._lab.exercise if instructor in self._authenticator.grants else None
+        served = ServedExercise.of(self._runtime) if instructor in self._authenticator.grants else None
         control = copy(self)
         control.sight = Sight(instructor, served.current() if served else None)
         return control
@@ -112,7 +112,7 @@ class Control:
             OpenSession(caller.name, server, session)
             for caller in self._authenticator.callers
             if self.sight.includes(caller.name)
-            for server, session in self._lab.catalog.sessions_of(caller.name)
+            for server, session in self._runtime.catalog.sessions_of(caller.name)
         ]
 
     def session(self, caller: str, session_id: str, server: str | None = None) -> OpenSession:
@@ -133,7 +133,10 @@ class Control:
         details = {"name": caller, "server": found.server, "session_id": session_id}
 
         async def end() -> bool:
-            with suppress(ToolError), self._lab.recorder.action("session.end", by, details, essential=True):
+            with (
+                suppress(ToolError),
+                self._runtime.recorder.action("session.end", by, details, essential=True),
+            ):
                 if await found.session.end(f"the instructor {by} ended it"):
                     return True
                 raise ToolError("The session is closed, but its processes may still be running.")
@@ -172,7 +175,7 @@ class Control:
         authenticator = self._authenticator
         if not (file := authenticator.file):
             raise ToolError("Only the callers of an access file can be paused, and this server has none.")
-        async with self._pausing:
+        async with self._authenticator.pausing:
             chosen = self._chosen(names, paused)
             try:
                 await asyncio.to_thread(set_paused, file, chosen, paused, by=by)
@@ -191,7 +194,7 @@ class Control:
     async def _save_pauses(self, file: Path) -> None:
         """Write the unsaved pauses once there is room. Until then, `access resume` cannot end them."""
         while self.unsaved_pauses:
-            async with self._pausing:
+            async with self._authenticator.pausing:
                 with suppress(ConfigError):
                     await asyncio.to_thread(set_paused, file, list(self.unsaved_pauses), True, by=None)
                     self._authenticator.refresh()
@@ -217,10 +220,10 @@ class Control:
         self._authenticator.set_unsaved_pauses(names)
         for name in sorted(changed):
             event = "access.pause" if name in names else "access.resume"
-            self._lab.recorder.event(event, by, {"name": name, "saved": False}, essential=True)
+            self._runtime.recorder.event(event, by, {"name": name, "saved": False}, essential=True)
 
     def _status(self, name: str, caller: Caller | None) -> CallerStatus:
-        grant, catalog = self._authenticator.grants.get(name), self._lab.catalog
+        grant, catalog = self._authenticator.grants.get(name), self._runtime.catalog
         state: Literal["active", "paused", "expired", "misconfigured"]
         if caller is None:
             state = "expired"
@@ -230,7 +233,7 @@ class Control:
             state = "misconfigured" if caller.refusal else "active"
         entries = caller.allowed_tools(catalog).values() if caller and state != "misconfigured" else ()
         # One tool of each server is enough to ask where that server's calls go.
-        tools = {entry.config.server.name: entry for entry in entries if entry.toolset.target}
+        tools = {entry.server.name: entry for entry in entries if entry.toolset.target}
         return CallerStatus(
             name=name,
             state=state,

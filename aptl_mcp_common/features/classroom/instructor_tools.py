@@ -1,21 +1,15 @@
 """The tools that only an instructor has."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
-
 from pydantic import BaseModel, ConfigDict, Field
 
-from aptl_mcp_common.config.models import Config, ServerIdentity
+from aptl_mcp_common.features.exercise.tools import ServedExercise
 from aptl_mcp_common.payloads.replies import fit_items
-from aptl_mcp_common.tool import CallContext, Reply, Tool, Toolset
+from aptl_mcp_common.runtime import Runtime
+from aptl_mcp_common.serving.access.authenticator import Authenticator
+from aptl_mcp_common.tool import CallContext, Reply, Tool
+from aptl_mcp_common.toolset import RoleToolset, Server
 
 from .control import Control
-
-if TYPE_CHECKING:
-    from aptl_mcp_common.features.exercise.tools import ServedExercise
-
-NAMING_CONFIG = Config.model_construct(server=ServerIdentity(name="instructor", toolPrefix="instructor"))
-"""A config that only gives these tools their server's name and prefix."""
 
 
 class _Arguments(BaseModel):
@@ -39,14 +33,23 @@ class EndSession(_Arguments):
     """Needed only if the caller uses this id on several servers."""
 
 
-def instructor_toolset(
-    control: Control,
-    is_instructor: Callable[[str], bool],
-    exercise: "ServedExercise | None",
-    configs: Sequence[Config],
-) -> Toolset:
-    """Return the tools, which are offered to the callers for whose name `is_instructor` is true."""
+class InstructorTools(RoleToolset):
+    """The tools of the callers that the access file marks as instructors."""
 
+    essential = ("list_sessions", "end_session")
+
+    def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
+        self._control = Control(runtime, authenticator)
+        self._is_instructor = authenticator.is_instructor
+        super().__init__(_tools(self._control, runtime), server=Server("instructor", "instructor"))
+
+    def is_offered(self, tool: str, caller: str) -> bool:
+        if not self._is_instructor(caller):
+            return False
+        return not (tool == "debrief" and self._control.seen_by(caller).sight.is_limited)
+
+
+def _tools(control: Control, runtime: Runtime) -> list[Tool]:
     async def list_sessions(arguments: ListSessions, context: CallContext) -> Reply:
         sessions = control.seen_by(context.caller).sessions()
         found = [one for one in sessions if arguments.caller in (None, one.caller)]
@@ -84,14 +87,10 @@ def instructor_toolset(
             idempotent=True,
         ),
     ]
-    if exercise:
+    if exercise := ServedExercise.of(runtime):
         from aptl_mcp_common.features.exercise.debrief_tool import (
             debrief_tool,  # most servers have no exercise
         )
 
-        tools.append(debrief_tool(exercise, configs))
-
-    def is_offered(tool: str, caller: str) -> bool:
-        return is_instructor(caller) and not (tool == "debrief" and control.seen_by(caller).sight.is_limited)
-
-    return Toolset(tools, is_offered=is_offered, essential=("list_sessions", "end_session"))
+        tools.append(debrief_tool(exercise, runtime.catalog.configs))
+    return tools

@@ -1,3 +1,3 @@
 """An embedded lab, to try the product with nothing else installed."""
 
-EXTENSIONS = {"command": {"demo": "command:demo"}}
+EXTENSIONS = {"flags": {"demo": "command:add_flags"}, "command": {"demo": "command:demo"}}

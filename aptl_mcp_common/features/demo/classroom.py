@@ -41,9 +41,10 @@ _READ_ALERTS = "sleep 2; tail -n 2 eve.json | grep -o 'signature_id[^}]*' | colo
 def run_classroom() -> None:
     """Serve the console until a signal asks to stop. Everything is kept in a temporary folder."""
     with TemporaryDirectory(prefix="aptl-mcp-state-") as name, suppress(asyncio.CancelledError):
-        os.environ.update({"APTL_STATE_DIR": name, switches.SESSIONS: "true"})
+        os.environ["APTL_STATE_DIR"] = name
         os.environ.pop(TOKEN_VARIABLE, None)
-        with chdir(name):  # so that the user's .env file cannot affect the demo
+        # In a folder of its own, the user's .env file cannot affect the demo.
+        with chdir(name), switches.turned_on(switches.SESSIONS):
             asyncio.run(_serve(Path(name)))
 
 

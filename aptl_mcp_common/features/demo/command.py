@@ -1,9 +1,11 @@
-"""Defines the `aptl-mcp demo` command."""
+"""The `aptl-mcp demo` command, and the flag `--demo` of `serve`."""
 
 import sys
+from typing import Any
 
 import click
 
+from aptl_mcp_common.cli.options import demo_option, extend_command
 from aptl_mcp_common.errors import ConfigError
 
 
@@ -25,6 +27,23 @@ def demo(console: bool) -> None:
     from .tour import run_tour
 
     run_tour(click.echo)
+
+
+def add_flags(name: str, command: click.Command) -> None:
+    """Give `serve` the flag `--demo`."""
+    if name == "serve":
+        extend_command(command, [demo_option], _serve_demo, before="read_only")
+
+
+def _serve_demo(flags: dict[str, Any]) -> None:
+    if flags.pop("demo"):
+        require_posix()
+        from aptl_mcp_common.logs import logger
+
+        from .lab import NO_SANDBOX, embedded_lab
+
+        logger.warning(NO_SANDBOX)
+        flags["labs"] = [*flags.get("labs", ()), embedded_lab]
 
 
 def require_posix() -> None:

@@ -1,3 +1,7 @@
 """An exercise: its file, its tools, and the debrief of what red did and what was detected."""
 
-EXTENSIONS = {"command": {"debrief": "debrief.command:debrief", "exercise": "command:exercise"}}
+EXTENSIONS = {
+    "exercise": {"file": "tools:ServedExercise"},
+    "flags": {"exercise": "flags:add_flags"},
+    "command": {"debrief": "debrief.command:debrief", "exercise": "command:exercise"},
+}

@@ -2,12 +2,14 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
-from aptl_mcp_common.config.models import Config, ServerIdentity
 from aptl_mcp_common.errors import ConfigError, ToolError
 from aptl_mcp_common.files.watching import FileWatch
 from aptl_mcp_common.logs import logger
-from aptl_mcp_common.tool import CallContext, Reply, Tool, Toolset
+from aptl_mcp_common.runtime import Runtime
+from aptl_mcp_common.tool import CallContext, Reply, Tool
+from aptl_mcp_common.toolset import RoleToolset, Server
 
 from .entries import FINDING_TOOL, STEP_TOOL, TOOL_PREFIX, Finding, Step
 from .file import load_exercise
@@ -20,8 +22,8 @@ _TOOLS_OF_TEAM: dict[TeamName, tuple[str, ...]] = {"red": (_BRIEFING, _STEP), "b
 _INSTRUCTIONS = "You are taking part in an exercise. Read your team's briefing first."
 
 
-class ServedExercise:
-    """An exercise file that a server follows. While the file cannot be used, its last good state holds.
+class ServedExercise(RoleToolset):
+    """The teams' tools, which follow an exercise file. While it cannot be used, its last good state holds.
 
     Raises:
         ConfigError: The file cannot be used at the start.
@@ -31,6 +33,12 @@ class ServedExercise:
         self._watch = FileWatch(path.absolute())
         self._watch.changed()
         self._exercise = load_exercise(path)
+        super().__init__(_tools(self), _INSTRUCTIONS, server=Server(TOOL_PREFIX, TOOL_PREFIX))
+
+    @classmethod
+    def of(cls, runtime: Runtime) -> Self | None:
+        """Return the exercise that the runtime serves, if it serves one."""
+        return next((role for role in runtime.catalog.roles if isinstance(role, cls)), None)
 
     @property
     def path(self) -> Path:
@@ -75,13 +83,7 @@ class ServedExercise:
         if exercise.end and now >= exercise.end:
             raise ToolError("The exercise has ended. Nothing was noted.")
 
-    def toolset(self) -> tuple[Config, Toolset]:
-        """Return the teams' tools, with the config that names them."""
-        # A config is valid only with a block that provides tools, and this one has none.
-        config = Config.model_construct(server=ServerIdentity(name=TOOL_PREFIX, toolPrefix=TOOL_PREFIX))
-        return config, Toolset(_tools(self), _INSTRUCTIONS, is_offered=self._is_offered, admit=self.admit)
-
-    def _is_offered(self, tool: str, caller: str) -> bool:
+    def is_offered(self, tool: str, caller: str) -> bool:
         team = self.team_of(caller)
         return bool(team and tool in _TOOLS_OF_TEAM[team])
 

@@ -1,7 +1,5 @@
 """All that is particular to LilRAE, the lab whose MCP servers ours can stand in for."""
 
-import os
-
 RUN_ID = "APTL_MCP_ADMITTED_RUN_ID"
 RUN_STORE = "APTL_MCP_RUN_STORE_BASE"
 KALI_HOST = "APTL_MCP_KALI_HOST"
@@ -10,9 +8,9 @@ NO_DOTENV = "APTL_MCP_DISABLE_DOTENV"
 REQUIRE_CLOSE = "APTL_MCP_REQUIRE_REMOTE_CLOSE"
 LAB_VARIABLES = (RUN_ID, RUN_STORE, KALI_HOST, CAPTURE_CONTAINER, NO_DOTENV, REQUIRE_CLOSE)
 
-EXTENSIONS = {"command": {"lilrae": "command:lilrae"}, "flags": {"project": "option:add_project_flag"}}
-
-
-def is_in_lab() -> bool:
-    """Return whether the lab started this process, as its variables show."""
-    return any(map(os.environ.get, LAB_VARIABLES))
+EXTENSIONS = {
+    "lab": {"lilrae": "recognising:current_lab"},
+    "trace_id": {"run": "recognising:given_run"},
+    "command": {"lilrae": "command:lilrae"},
+    "flags": {"project": "option:add_project_flag"},
+}

@@ -18,6 +18,7 @@ from aptl_mcp_common.config.variables import command_variables
 from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.watching import FileWatch
 from aptl_mcp_common.files.writing import state_folder
+from aptl_mcp_common.lab import Lab as PlainLab
 from aptl_mcp_common.record.trace_context import TraceContextFile, read_trace_context, trace_context_path
 from aptl_mcp_common.runtime import Runtime
 
@@ -45,7 +46,7 @@ _FROM_PORTS = {
 _CONTAINERS = {"RED_CONTAINER": "kali", "REVERSE_CONTAINER": "reverse", "BLUE_CONTAINER": "wazuh-manager"}
 
 
-class Lab:
+class Lab(PlainLab):
     """The lab that a server runs in, as its environment and its project describe it.
 
     The environment outranks the project's `.mcp.json`, which outranks its `.env`. A seat or a scripted
@@ -53,6 +54,7 @@ class Lab:
     """
 
     def __init__(self, project: Project | None) -> None:
+        self.flags = ["--project", str(project.folder)] if project else []
         self._reads_files = os.environ.get(NO_DOTENV) != "1"
         self._project = project if self._reads_files else None
         given = {name: value for name, value in os.environ.items() if value}
@@ -92,7 +94,7 @@ class Lab:
 
     def runtime(self, *sources: Any, **options: Any) -> Runtime:
         """Return a runtime whose calls are filed under the run, and whose Kali commands go in its OCSF."""
-        runtime = Runtime(*sources, read_config=self.read_config, **options)
+        runtime = super().runtime(*sources, **options)
         runtime.recorder.trace_context = _RunTrace(self)
         if red := {one.server.name for one in runtime.catalog.configs if _KALI in one.served_containers}:
             runtime.recorder.listeners.append(OcsfFile(red, self.run).add)

@@ -4,29 +4,23 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import RUN_ID, is_in_lab
+from . import RUN_ID
+from .recognising import named_project
 
 if TYPE_CHECKING:
-    from aptl_mcp_common.config.loading import Draft
-    from aptl_mcp_common.runtime import Runtime
-
-    from .lab import Lab
     from .project import Project
-
-_PROJECT = "lilrae.project"
 
 
 def add_project_flag(name: str, command: click.Command) -> None:
     """Give `--project` to a command that connects to the lab, or that uses its record."""
     subcommands = command.commands if isinstance(command, click.Group) else {}
     if name in ("call", "check", "client-config", "doctor", "serve"):
-        command.params.append(project_option())
+        command.params.insert(_after_env_file(command), project_option())
     elif name in ("approvals", "audit", "console", "debrief"):
         for one in subcommands.values() if name == "approvals" else [command]:
             one.params.append(record_option())
@@ -47,7 +41,7 @@ def record_option(*, starts_exercise: bool = False) -> click.Option:
     def callback(context: click.Context, option: click.Parameter, folder: Path | None) -> None:
         project = _use_named_project(context, option, folder or _project_of_state_folder())
         if not folder:  # a project that we found by ourselves must not choose where a secret goes
-            context.meta.pop(_PROJECT, None)
+            named_project.set(None)
         if project and starts_exercise:
             # With a trace given, no trace context is written. The lab's next start would take it for its run.
             run = project.client_variables().get(RUN_ID) or secrets.token_hex(16)
@@ -56,35 +50,8 @@ def record_option(*, starts_exercise: bool = False) -> click.Option:
     return _option("Use the record of this LilRAE project. By default, the one in this folder.", callback)
 
 
-def named_project() -> "Project | None":
-    """Return the project that the running command's `--project` names."""
-    context = click.get_current_context(silent=True)
-    return context.meta.get(_PROJECT) if context else None
-
-
-def read_config(source: Any, env_file: str | PathLike[str] | None) -> "Draft":
-    """Read a config as `Draft.read` does, in the current lab if there is one."""
-    from aptl_mcp_common.config.loading import Draft
-
-    lab = _current_lab()
-    return (lab.read_config if lab else Draft.read)(source, env_file)
-
-
-def new_runtime(*sources: Any, **options: Any) -> "Runtime":
-    """Return a runtime in the current lab if there is one, and otherwise a plain one."""
-    from aptl_mcp_common.runtime import Runtime
-
-    lab = _current_lab()
-    return (lab.runtime if lab else Runtime)(*sources, **options)
-
-
-def _current_lab() -> "Lab | None":
-    """Return the lab that `--project` names, or whose variables the environment has."""
-    if not ((project := named_project()) or is_in_lab()):
-        return None
-    from .lab import Lab
-
-    return Lab(project)
+def _after_env_file(command: click.Command) -> int:
+    return [one.name for one in command.params].index("env_file") + 1
 
 
 def _option(meaning: str, callback: Any) -> click.Option:
@@ -101,7 +68,9 @@ def _use_named_project(
         return None
     from .project import Project
 
-    project = context.meta[_PROJECT] = Project.at(folder)
+    project = Project.at(folder)
+    named_project.set(project)
+    context.call_on_close(lambda: named_project.set(None))
     context.with_resource(_environment({"APTL_STATE_DIR": str(project.state_folder)}))
     return project
 

@@ -15,10 +15,11 @@ from ...dispatch.limits import Limits
 from ...errors import ConfigError
 from ...files.watching import FileWatch
 from ...logs import logger
+from ...runtime import Runtime
 from .changes import record_found_changes
 from .file import read_grants
 from .grants import SHARED_TOKEN_CALLER, Grant, token_hash
-from .members import Lab, Member
+from .members import Member
 
 TOKEN_VARIABLE = "APTL_MCP_TOKEN"
 MIN_TOKEN_LENGTH = 32
@@ -37,7 +38,7 @@ class Authenticator:
 
     def __init__(
         self,
-        lab: Lab,
+        runtime: Runtime,
         *,
         token: str | None,
         token_variable: str,
@@ -46,7 +47,9 @@ class Authenticator:
         limits: Limits,
         on_change: OnChange,
     ) -> None:
-        self._lab = lab
+        self._runtime = runtime
+        self.pausing = asyncio.Lock()
+        """Is held by whoever pauses or resumes callers, since that takes several steps."""
         self._token_variable = token_variable
         self._read_only = read_only
         self._limits = limits
@@ -120,7 +123,7 @@ class Authenticator:
                 self._update(member, member.grant)
                 self._hold_queued_work()
             if member.caller.refusal or self.file_error:  # it cannot use its sessions, so they are not idle
-                for _, session in self._lab.catalog.sessions_of(member.caller.name):
+                for _, session in self._runtime.catalog.sessions_of(member.caller.name):
                     session.restart_idle_timer()
 
     def set_unsaved_pauses(self, names: Set[str]) -> None:
@@ -132,7 +135,7 @@ class Authenticator:
         """Revoke every caller, because the server is stopping."""
         self.unsaved_pauses.clear()
         for caller in self.callers:
-            self._on_change(caller, caller.revoke(self._lab.catalog))
+            self._on_change(caller, caller.revoke(self._runtime.catalog))
 
     def _read_again(self, path: Path) -> None:
         try:
@@ -145,7 +148,7 @@ class Authenticator:
             return
         self.file_error = None
         if grants != self.grants:
-            record_found_changes(self.grants, grants, self._lab.recorder)
+            record_found_changes(self.grants, grants, self._runtime.recorder)
         self._apply(grants)
 
     def _apply(self, grants: Mapping[str, Grant]) -> None:
@@ -164,7 +167,7 @@ class Authenticator:
                 assert self.file
                 caller = Caller(name, tools=set(), limits=self._limits)
                 caller.refresh_rights = self.refresh
-                self._members[name] = Member(caller, grant, self._lab, self.file)
+                self._members[name] = Member(caller, grant, self._runtime, self.file)
                 self._update(self._members[name], grant)
             elif grant != self._members[name].grant:
                 self._update(self._members[name], grant)
@@ -183,14 +186,14 @@ class Authenticator:
 
     def _remove(self, member: Member, *, has_expired: bool) -> None:
         caller = member.caller
-        self._on_change(caller, caller.revoke(self._lab.catalog))
-        self._lab.catalog.set_own_configs(caller.name, {})
+        self._on_change(caller, caller.revoke(self._runtime.catalog))
+        self._runtime.catalog.set_own_configs(caller.name, {})
         caller.pause.switch(False)  # its work is stopped, and must not wait for ever to find that out
         del self._members[caller.name]
         self.unsaved_pauses.discard(caller.name)
         self._withdraw_requests(caller.name, None)
         if has_expired:
-            self._lab.recorder.event("access.expire", None, {"name": caller.name}, essential=True)
+            self._runtime.recorder.event("access.expire", None, {"name": caller.name}, essential=True)
 
     def _withdraw_requests(self, name: str, tools: Set[str] | None) -> None:
         task = in_background(asyncio.to_thread(Approvals().withdraw, name, tools, time.time()))

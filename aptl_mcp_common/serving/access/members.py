@@ -1,19 +1,14 @@
 """Turns an entry of the access file into a caller's rights and targets on one server."""
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Set
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ...config.loading import Draft
 from ...config.models import Config
 from ...dispatch.callers import Caller
-from ...dispatch.catalog import Catalog
 from ...errors import ConfigError
 from ...files.watching import FileWatch
 from ...logs import logger
-from ...record.recorder import Recorder
-from ...redaction.secrets import Secrets
+from ...runtime import Runtime
 from .grants import Grant
 from .values import (
     env_file_path,
@@ -24,34 +19,17 @@ from .values import (
     warn_of_unused,
 )
 
-if TYPE_CHECKING:
-    from ...features.exercise.tools import ServedExercise
-
 _PAUSED = "Your access is paused by the instructor. Your shells stay open. Call again later."
 _UNUSABLE_VALUES = "Your own settings on this server cannot be used. The operator finds the cause in its log."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lab:
-    """The parts of a runtime to which an access file applies."""
-
-    catalog: Catalog
-    recorder: Recorder
-    secrets: Secrets
-    servers: Mapping[str, Config]
-    """The configs, under each name that an access file may use for them."""
-    drafts: Mapping[str, Draft]
-    """The configs that can be loaded again with other values, by `server.name`."""
-    exercise: "ServedExercise | None"
 
 
 class Member:
     """A caller that the access file lists, with the grant and the values that it has now."""
 
-    def __init__(self, caller: Caller, grant: Grant, lab: Lab, access_file: Path) -> None:
+    def __init__(self, caller: Caller, grant: Grant, runtime: Runtime, access_file: Path) -> None:
         self.caller = caller
         self.grant = grant
-        self._lab = lab
+        self._runtime = runtime
         self._access_file = access_file
         self._env_file: FileWatch | None = None
         self._values: dict[str, str] = {}
@@ -63,14 +41,11 @@ class Member:
 
     def apply(self, grant: Grant, *, read_only: bool) -> Set[str]:
         """Give the caller this grant, and return the tools whose calls and shells must now be ended."""
-        caller, catalog = self.caller, self._lab.catalog
+        caller, catalog = self.caller, self._runtime.catalog
         before = caller.allowed_tools(catalog)
         self.grant = grant
-        servers = {
-            config.server.name
-            for name, config in self._lab.servers.items()
-            if {name, "*"} & set(grant.servers)
-        }
+        named = self._runtime.server_names()
+        servers = {server for name, server in named.items() if {name, "*"} & set(grant.servers)}
         caller.refusal = _PAUSED if grant.paused else None
         try:
             self._apply_values(servers)
@@ -78,7 +53,7 @@ class Member:
             # The shared target is never used in its place. The caller keeps its shells meanwhile.
             logger.error("The calls of %s are refused until its values are fixed. %s", caller.name, error)
             caller.refusal = _UNUSABLE_VALUES
-        granted = [entry for entry in catalog.entries.values() if entry.config.server.name in servers]
+        granted = [entry for entry in catalog.entries.values() if entry.server.name in servers]
         caller.tools = {entry.name for entry in granted if any(map(entry.matches, grant.tools))}
         caller.read_only = grant.read_only or read_only
         caller.is_instructor = grant.instructor
@@ -91,11 +66,11 @@ class Member:
         return {name for name, entry in before.items() if after.get(name) is not entry}
 
     def _apply_values(self, servers: Set[str]) -> None:
-        name, lab, path = self.caller.name, self._lab, self.grant.env_file
+        name, runtime, path = self.caller.name, self._runtime, self.grant.env_file
         self._env_file = FileWatch(env_file_path(path, self._access_file)) if path else None
         self.env_file_changed()  # the watch starts now, before the file is read
         values = own_values(self.grant.values, self._env_file.path if self._env_file else None)
-        drafts = {server: draft for server, draft in lab.drafts.items() if server in servers}
+        drafts = {server: draft for server, draft in runtime.drafts.items() if server in servers}
         configs = own_configs(name, values, drafts)
         require_no_secret(self.grant.values, values, drafts.values())
         if values == self._values:  # the configs that it has are kept, and its shells with them
@@ -103,21 +78,23 @@ class Member:
         else:
             warn_of_unused(name, values, drafts.values())
         for config in configs.values():
-            lab.secrets.include(config.secrets)
+            runtime.secrets.include(config.secrets)
             make_transfer_folders(config)
-        lab.catalog.set_own_configs(name, configs)
+        runtime.catalog.set_own_configs(name, configs)
         self._values, self._own_configs = values, configs
 
     def _warn_of_mistakes(self) -> None:
         """Warn of what is probably a typo: once, and not again at each later change."""
-        name, catalog = self.caller.name, self._lab.catalog
+        name, catalog = self.caller.name, self._runtime.catalog
         warnings = {
             f"{name} needs approval for {pattern}, but no tool here matches that."
             for pattern in self.grant.approve
             if not catalog.gated_by([pattern], name)
         }
         if not (self.caller.tools or self.grant.instructor):
-            warnings.add(f"{name} has no tool here. The servers are: {', '.join(self._lab.servers)}.")
+            warnings.add(
+                f"{name} has no tool here. The servers are: {', '.join(self._runtime.server_names())}."
+            )
         for warning in sorted(warnings - self._warnings):
             logger.warning("%s", warning)
         self._warnings = warnings

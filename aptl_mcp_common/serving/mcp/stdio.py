@@ -17,11 +17,11 @@ async def serve_stdio(
     The record names the client `caller`.
 
     Raises:
-        ConfigError: The record cannot be written, or the caller is on both teams of the exercise.
+        ConfigError: The record cannot be written, or the caller is barred from the server.
     """
     runtime.require_writable_record()
-    if runtime.exercise:
-        runtime.exercise.check_only_caller(caller)
+    for role in runtime.catalog.roles:
+        role.check_only_caller(caller)
     server = local_server(runtime, read_only=read_only, caller=caller, present=present)
     runtime.preload_soon()
     with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):

@@ -12,16 +12,14 @@ from pathlib import Path
 
 import uvicorn
 
+from ... import plugins
 from ...concurrency.signals import on_stop_signal
 from ...config.variables import command_variables
 from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits
 from ...errors import ConfigError, ToolError
-from ...features.classroom.control import Control
-from ...features.classroom.instructor_tools import NAMING_CONFIG, instructor_toolset
 from ...runtime import Runtime
 from ..access.authenticator import TOKEN_VARIABLE, Authenticator
-from ..access.members import Lab
 from .addresses import Addresses
 from .application import Application
 from .connections import Connection, Connections
@@ -82,16 +80,10 @@ class HttpServer:
         token = _token_from_variables(runtime, settings) if settings.token is None else settings.token
         if token:
             runtime.secrets.add(token.strip())
-        lab = Lab(
-            catalog=runtime.catalog,
-            recorder=runtime.recorder,
-            secrets=runtime.secrets,
-            servers=runtime.configs_by_name() if settings.access_file else {},
-            drafts=runtime.drafts,
-            exercise=runtime.exercise,
-        )
-        self._authenticator = Authenticator(
-            lab,
+        if settings.access_file:
+            runtime.server_names()  # an access file could not tell two servers of one name apart
+        self.authenticator = Authenticator(
+            runtime,
             token=token,
             token_variable=settings.token_variable,
             file=settings.access_file,
@@ -99,17 +91,12 @@ class HttpServer:
             limits=settings.limits,
             on_change=self._rights_changed,
         )
-        self.control = Control(lab, self._authenticator)
-        """Lists and controls this server's callers, sessions and approvals."""
-        if settings.access_file:
-            toolset = instructor_toolset(
-                self.control, self._authenticator.is_instructor, runtime.exercise, runtime.catalog.configs
-            )
-            runtime.catalog.add_built_in(NAMING_CONFIG, toolset)
+        for role in plugins.hooks("access_role") if settings.access_file else ():
+            runtime.catalog.add_role(role(runtime, self.authenticator))
         raise_soft_limit()  # before the gate, whose limits follow from it
-        self._gate = Gate(self._addresses, self._authenticator, runtime.recorder, settings.limits)
-        self._front_ends = [make(runtime, self._gate) for make in front_ends]
-        self._authenticator.start()
+        self._gate = Gate(self._addresses, self.authenticator, runtime.recorder, settings.limits)
+        self.front_ends = [make(runtime, self._gate) for make in front_ends]
+        self.authenticator.start()
 
     async def serve(self, on_listening: Callable[[str], object] = print_url) -> None:
         """Serve until a signal asks to stop, or until the task is cancelled.
@@ -121,7 +108,7 @@ class HttpServer:
             self._runtime.require_writable_record()
             self._runtime.preload_soon()
             async with self._runtime:
-                web = _Uvicorn(Application(self._gate, self._front_ends, self._is_ready))
+                web = _Uvicorn(Application(self._gate, self.front_ends, self._is_ready))
                 serving = asyncio.create_task(web.serve(sockets=[]))
                 accepting = asyncio.create_task(
                     Connections(web.new_connection, self._tls).accept_from(listener)
@@ -130,42 +117,42 @@ class HttpServer:
                     self._announce(listener, on_listening)
                     while not (stopping.is_set() or serving.done() or accepting.done()):
                         # Polling applies a revocation even while no request arrives.
-                        self._authenticator.poll()
+                        self.authenticator.poll()
                         await asyncio.sleep(_POLL_SECONDS)
                 finally:
                     accepting.cancel()
                     web.should_exit = self._gate.is_closing = True
                     await self._wait_for_running_calls()
-                    self._authenticator.revoke_all()
-                    await asyncio.gather(*(front_end.close() for front_end in self._front_ends))
+                    self.authenticator.revoke_all()
+                    await asyncio.gather(*(front_end.close() for front_end in self.front_ends))
                     await serving
                     if not accepting.cancelled():
                         await accepting
 
     def _rights_changed(self, caller: Caller, lost_tools: Set[str]) -> None:
         self._runtime.dispatcher.withdraw(caller, lost_tools)
-        for front_end in self._front_ends:
+        for front_end in self.front_ends:
             front_end.rights_changed(caller)
 
     def _is_ready(self) -> bool:
-        self._authenticator.refresh()
+        self.authenticator.refresh()
         try:
             self._runtime.recorder.check()
         except ToolError:
             return False
-        return not (self._authenticator.file_error or self._gate.is_closing)
+        return not (self.authenticator.file_error or self._gate.is_closing)
 
     async def _wait_for_running_calls(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
                 # This polls, because setting an event would add to the cost of every call.
-                while any(caller.running for caller in self._authenticator.callers):  # noqa: ASYNC110
+                while any(caller.running for caller in self.authenticator.callers):  # noqa: ASYNC110
                     await asyncio.sleep(0.02)
 
     def _announce(self, listener: socket.socket, on_listening: Callable[[str], object]) -> None:
         port = listener.getsockname()[1]
         origin = f"{'https' if self._tls else 'http'}://{self._addresses.bound._replace(port=port)}"
-        for front_end in self._front_ends:
+        for front_end in self.front_ends:
             on_listening(origin + front_end.path)
 
 

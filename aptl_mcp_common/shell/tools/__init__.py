@@ -3,7 +3,7 @@
 from functools import partial
 
 from ...config.models import Config
-from ...tool import LimitedResource, Toolset
+from ...toolset import LimitedResource, SessionToolset
 from ..limits import DEFAULT_MAX_SHELLS, SHELLS
 from .commands import command_tools
 from .context import ShellContext
@@ -21,7 +21,7 @@ _INSTRUCTIONS = (
 )
 
 
-def shell_toolset(config: Config) -> Toolset:
+def shell_toolset(config: Config) -> SessionToolset:
     """Return the tools for the config's containers. Nothing connects until a tool is called."""
     shells = ShellContext(config)
     tools = [
@@ -31,7 +31,7 @@ def shell_toolset(config: Config) -> Toolset:
         *output_tools(shells),
         *file_tools(shells),
     ]
-    return Toolset(
+    return SessionToolset(
         tools,
         _INSTRUCTIONS,
         shells.close,

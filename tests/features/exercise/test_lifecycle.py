@@ -14,7 +14,7 @@ from aptl_mcp_common.features.exercise.file import load_exercise
 from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.recorder import Recorder
-from aptl_mcp_common.record.trace_context import GIVEN_TRACE, read_trace_context, trace_context_path
+from aptl_mcp_common.record.trace_context import read_trace_context, trace_context_path
 from aptl_mcp_common.redaction.secrets import Secrets
 from aptl_mcp_common.tool import CallFacts
 from support.command import aptl, aptl_json, saved
@@ -102,7 +102,7 @@ def test_a_wrong_flag_writes_no_file(flags, code):
 
 
 def test_a_trace_id_from_the_environment_needs_no_trace_context(created, monkeypatch):
-    monkeypatch.setenv(GIVEN_TRACE, "run-7")
+    monkeypatch.setenv("APTL_MCP_ADMITTED_RUN_ID", "run-7")
 
     assert aptl("exercise", "start", FILE).stdout.endswith("Its trace id is run-7.\n")
     assert not trace_context_path().exists()

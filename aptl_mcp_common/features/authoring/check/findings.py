@@ -25,7 +25,7 @@ from aptl_mcp_common.errors import (
     UnusableFileError,
     UnusableToolsError,
 )
-from aptl_mcp_common.features.lilrae.option import read_config
+from aptl_mcp_common.lab import current_lab
 from aptl_mcp_common.text.wording import counted
 
 from .partial_config import PartialConfig
@@ -67,7 +67,7 @@ class _Absence(Problem):
 def check(target: str, env_file: str | None, *, no_secrets: bool = False) -> Findings:
     """Find every problem of one config. With `no_secrets`, what this machine lacks is no problem."""
     try:
-        draft = read_config(target, env_file)
+        draft = current_lab().read_config(target, env_file)
     except UnusableFileError as error:
         return Findings(target, error.problems)
     config, invalid = _valid_part(draft)

@@ -4,7 +4,6 @@ import click
 
 from aptl_mcp_common.cli.options import demo_option, env_file_option, no_target
 from aptl_mcp_common.cli.output import say
-from aptl_mcp_common.features.lilrae.option import named_project
 
 from .formats import FORMATS
 
@@ -35,7 +34,9 @@ def client_config(
 
     The entry contains no secrets, and its paths are absolute. Notes go to stderr.
     """
-    if url is not None and (targets or demo or env_file or named_project()):
+    from aptl_mcp_common.lab import current_lab
+
+    if url is not None and (targets or demo or env_file or current_lab().flags):
         raise click.UsageError("With --url, the lab decides what is served. Give only --url and --client.")
     if url is None and not (targets or demo):
         raise no_target()

@@ -23,8 +23,8 @@ from aptl_mcp_common.config.variables import Variables, found_env_files
 from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.dispatch.instructions import CLIENT_LIMIT, instructions_for
 from aptl_mcp_common.errors import ConfigError
-from aptl_mcp_common.features.lilrae.option import named_project, read_config
 from aptl_mcp_common.files.writing import state_folder
+from aptl_mcp_common.lab import current_lab
 
 from .formats import FORMATS
 
@@ -40,9 +40,13 @@ def build_entry(
 
     One entry serves all targets, unless the client would then cut off their instructions.
     """
-    here = [read_config(target, env_file) for target in targets]
+    here = [current_lab().read_config(target, env_file) for target in targets]
     env_path = absolute(env_file) if env_file else _working_env_file(here)
-    drafts = [read_config(target, env_path) for target in targets] if env_path and not env_file else here
+    drafts = (
+        [current_lab().read_config(target, env_path) for target in targets]
+        if env_path and not env_file
+        else here
+    )
     configs = [draft.validate() for draft in drafts]
     if configs:
         Catalog(configs)  # refuses targets that cannot share a process
@@ -144,7 +148,7 @@ def _local_entry(
     shipped = shipped_configs()
     arguments += ["serve", *(target if target in shipped else str(absolute(target)) for target in served)]
     arguments += ["--demo"] * demo + (["--env-file", str(env_path)] if env_path else [])
-    arguments += ["--project", str(project.folder)] if (project := named_project()) else []
+    arguments += current_lab().flags
     return {
         **({"type": "stdio"} if FORMATS[client].has_type else {}),
         "command": command,
@@ -206,7 +210,7 @@ def _variable_notes(targets: Sequence[str], drafts: Sequence[Draft], env_path: P
     for path, draft in zip(map(config_path, targets), drafts, strict=True):
         there = Variables.read(env_path, found_env_files(None, path.parent), {})
         # The server reads a project's values for itself.
-        used = [name for name in draft.variables if name in os.environ or not named_project()]
+        used = [name for name in draft.variables if name in os.environ or not current_lab().flags]
         names |= {name: None for name in used if draft.values.get(name) != there.get(name)}
     if names:
         where = env_path or "a file, and name it with --env-file"

@@ -40,8 +40,8 @@ def console(
     import asyncio
 
     from aptl_mcp_common.config.loading import load_config
-    from aptl_mcp_common.features.lilrae.option import read_config
     from aptl_mcp_common.files.writing import state_folder
+    from aptl_mcp_common.lab import current_lab
     from aptl_mcp_common.runtime import Runtime
 
     from .local import LocalConsole
@@ -51,7 +51,7 @@ def console(
         raise click.UsageError(
             f"{state} has no folder named record or casts. Give the folder that holds them."
         )
-    configs = [read_config(target, env_file).load() for target in dict.fromkeys(targets)]
+    configs = [current_lab().read_config(target, env_file).load() for target in dict.fromkeys(targets)]
     if not any(config.knowledge for config in configs):
         own = {"server": {"name": "store", "toolPrefix": "store"}, "knowledge": {"store": str(store)}}
         configs.append(load_config(own if store else "knowledge", env_file=env_file))

@@ -17,6 +17,7 @@ from aptl_mcp_common.features.exercise.debrief.report import Report
 from aptl_mcp_common.features.exercise.model import Exercise
 from aptl_mcp_common.features.exercise.sensors.siem import Siem, siems_among
 from aptl_mcp_common.features.exercise.sensors.sources import AlertFile, Source
+from aptl_mcp_common.features.exercise.tools import ServedExercise
 from aptl_mcp_common.runtime import Runtime
 
 from .work import in_worker
@@ -82,7 +83,7 @@ class Debriefs:
     """The latest view for each selection that was asked for lately."""
 
     def __init__(self, runtime: Runtime, record: Path, alert_files: Sequence[Path]) -> None:
-        self._served = runtime.exercise
+        self._served = ServedExercise.of(runtime)
         self._record = record
         self._siem = next(siems_among(runtime.catalog.configs), None)
         self._alert_files = alert_files

@@ -1,6 +1,5 @@
 """Serves `/console`: it logs instructors in, and passes their requests to the pages."""
 
-from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
 from urllib.parse import parse_qsl
@@ -14,7 +13,6 @@ from aptl_mcp_common.errors import AptlError, RequestRefusedError
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.web.front_end import FrontEnd
 from aptl_mcp_common.serving.web.gate import Gate
-from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
 from ..control import Control
 from .logins import PATH, Login, Logins, refuse_other_origins, require_own_form, set_cookie
@@ -44,11 +42,9 @@ class ConsoleFrontEnd(FrontEnd):
 
     path = PATH
 
-    def __init__(
-        self, runtime: Runtime, gate: Gate, control: Callable[[], Control], settings: ConsoleSettings
-    ) -> None:
+    def __init__(self, runtime: Runtime, gate: Gate, settings: ConsoleSettings) -> None:
         super().__init__(runtime, gate)
-        self._console = Console(runtime, control, settings)
+        self._console = Console(runtime, Control(runtime, gate.authenticator), settings)
         self._pages = pages_of(self._console)
         self._logins = Logins()
         self._uses_links = False
@@ -189,23 +185,6 @@ class ConsoleFrontEnd(FrontEnd):
                 413, f"A form must state its length, of at most {MAX_FORM_BYTES:,} bytes."
             )
         return _fields((await self.gate.read_body(request, caller)).decode(errors="replace"))
-
-
-def server_with_console(
-    runtime: Runtime,
-    http: HttpSettings,
-    settings: ConsoleSettings,
-    others: Sequence[Callable[[Runtime, Gate], FrontEnd]] = (),
-) -> tuple[HttpServer, ConsoleFrontEnd]:
-    """Return a server that has the console after its other front ends, and that console."""
-    made: list[ConsoleFrontEnd] = []
-
-    def make_console(runtime: Runtime, gate: Gate) -> ConsoleFrontEnd:
-        made.append(ConsoleFrontEnd(runtime, gate, lambda: server.control, settings))
-        return made[0]
-
-    server = HttpServer(runtime, http, [*others, make_console])
-    return server, made[0]
 
 
 async def _problem_page(visit: Visit, problem: str, status: int) -> Response:

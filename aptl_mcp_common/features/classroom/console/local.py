@@ -1,14 +1,16 @@
 """A console for the person at this machine: it listens on loopback, and a link logs them in."""
 
 import getpass
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.grants import new_token
-from aptl_mcp_common.serving.web.server import HttpSettings
+from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
-from .front_end import server_with_console
+from .front_end import ConsoleFrontEnd
 from .state import ConsoleSettings
 
 
@@ -21,7 +23,8 @@ class LocalConsole:
         # A server needs a token. No one learns this one, and it is no instructor's.
         token = None if access_file else new_token()
         http = HttpSettings(address=f"127.0.0.1:{port}", token=token, access_file=access_file)
-        self._server, self.front_end = server_with_console(runtime, http, settings)
+        self._server = HttpServer(runtime, http, [partial(ConsoleFrontEnd, settings=settings)])
+        self.front_end = cast(ConsoleFrontEnd, self._server.front_ends[0])
 
     async def serve(self) -> None:
         """Print the link, and serve until a signal asks to stop."""

@@ -1,7 +1,7 @@
 """What the console's pages share, and what each of them gets with a request."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
 from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.features.exercise.tools import ServedExercise
 from aptl_mcp_common.features.intel.knowledge.knowledge_base import KnowledgeBase
 from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.runtime import Runtime
@@ -35,7 +36,7 @@ class ConsoleSettings:
 class Console:
     """The sources of everything that the pages show."""
 
-    def __init__(self, runtime: Runtime, control: Callable[[], Control], settings: ConsoleSettings) -> None:
+    def __init__(self, runtime: Runtime, control: Control, settings: ConsoleSettings) -> None:
         self.runtime = runtime
         self.settings = settings
         self.record = settings.state_folder / "record"
@@ -46,13 +47,10 @@ class Console:
         # A block with a snapshot comes first, so that a projector never shows what agents must not see.
         self.knowledge_block = min(blocks, key=lambda block: not block.snapshot, default=None)
         self._knowledge: KnowledgeBase | None = None
-        self._control = control
+        self.control = control
+        self.exercise = ServedExercise.of(runtime)
         self._approvals_folder = Approvals().folder
         self._approvals: tuple[object, list[ApprovalRequest]] = (None, [])
-
-    @property
-    def control(self) -> Control:
-        return self._control()
 
     @property
     def knowledge(self) -> KnowledgeBase | None:

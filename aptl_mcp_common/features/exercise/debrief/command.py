@@ -57,7 +57,7 @@ def debrief(
 
     Each command in the record is matched with the alerts of --siem and --alerts.
     """
-    from aptl_mcp_common.features.lilrae.option import read_config
+    from aptl_mcp_common.lab import current_lab
     from aptl_mcp_common.record.files import record_folder
 
     from .. import reports
@@ -75,7 +75,9 @@ def debrief(
         filter(None, [html, navigator, attire]), filter(None, [exercise_file, compare, *alert_files])
     )
     exercise = load_exercise(exercise_file)
-    sources: list[Source] = [Siem(read_config(one, env_file).load()) for one in dict.fromkeys(siems)]
+    sources: list[Source] = [
+        Siem(current_lab().read_config(one, env_file).load()) for one in dict.fromkeys(siems)
+    ]
     sources += map(AlertFile, {path.resolve(): path for path in alert_files}.values())
     earlier = load_earlier_report(compare) if compare else None
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.tool import CallContext, Reply, Tool, Toolset
+from aptl_mcp_common.tool import CallContext, Reply, Tool
+from aptl_mcp_common.toolset import Toolset
 
 from .arguments import (
     ContextArguments,

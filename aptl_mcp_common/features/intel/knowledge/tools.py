@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field, model_validator
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_items, report_dropped
-from aptl_mcp_common.tool import CallContext, Reply, Tool, Toolset
+from aptl_mcp_common.tool import CallContext, Reply, Tool
+from aptl_mcp_common.toolset import Toolset
 
 from .config import Knowledge
 

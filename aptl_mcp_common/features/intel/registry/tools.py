@@ -9,7 +9,8 @@ from aptl_mcp_common.concurrency.workers import run_in_thread
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_items
-from aptl_mcp_common.tool import CallContext, Reply, Tool, Toolset
+from aptl_mcp_common.tool import CallContext, Reply, Tool
+from aptl_mcp_common.toolset import Toolset
 
 from . import queries
 from .parsing import Row, Tables

@@ -13,7 +13,7 @@ MAX_WATCHED = 60
 
 
 async def load_class(visit: Visit) -> dict[str, Any]:
-    control, exercise = visit.control, visit.console.runtime.exercise
+    control, exercise = visit.control, visit.console.exercise
     callers = sorted(control.callers(), key=lambda caller: caller.is_instructor)
     teams = {caller.name: exercise.team_of(caller.name) if exercise else None for caller in callers}
     text, team = visit.values.get("q", "").lower(), visit.values.get("team")

@@ -20,7 +20,7 @@ _CHART_WIDTH, _CHART_HEIGHT = 600, 150
 
 async def load(visit: Visit) -> dict[str, Any]:
     visit.control.sight.require_both_teams()
-    served, debriefs, view = visit.console.runtime.exercise, visit.console.debriefs, None
+    served, debriefs, view = visit.console.exercise, visit.console.debriefs, None
     if served and debriefs.has_sources:
         values = visit.values
         selection = Selection(values.get("verdict"), values.get("caller"), int(visit.number("offset")))
@@ -39,7 +39,7 @@ async def load(visit: Visit) -> dict[str, Any]:
 
 async def download(visit: Visit) -> Response:
     visit.control.sight.require_both_teams()
-    kind, served = visit.values.get("format", "html"), visit.console.runtime.exercise
+    kind, served = visit.values.get("format", "html"), visit.console.exercise
     if kind not in DOWNLOADS:
         raise ToolError(f"format must be one of: {', '.join(DOWNLOADS)}.")
     body = await visit.console.debriefs.download(kind)
@@ -51,7 +51,7 @@ async def download(visit: Visit) -> Response:
 
 async def overrule(visit: Visit) -> str:
     visit.control.sight.require_both_teams()
-    if not (served := visit.console.runtime.exercise):
+    if not (served := visit.console.exercise):
         raise ToolError("This console has no exercise. Start it with --exercise.")
     call_id, note, decision = visit.required("call_id"), visit.values.get("note", ""), None
     if "withdraw" not in visit.values:
