@@ -1,7 +1,7 @@
 """Writes replies as compact JSON, and fits them into a limit on their length.
 
 Every size here is a number of characters of that JSON. A handler that can page its result uses
-`fit_items` for a list, or `room_left` for a text, so that the next page misses nothing. The
+`fit_page` for a list, or `room_left` for a text, so that the next page misses nothing. The
 dispatcher then calls `render`, which cuts whatever is still too long and reports each cut.
 """
 
@@ -225,3 +225,14 @@ def _running_sizes(item_sizes: Iterable[int], room: int) -> list[int]:
     """Return the size of a list's first item, its first two and so on, with commas, while they fit."""
     totals = accumulate(item_sizes, lambda total, size: total + len(",") + size)
     return list(takewhile(lambda total: total <= room, totals))
+
+
+def fit_page(
+    key: str, page: Sequence[Any], other_keys: Mapping[str, Any], limit: int, *, offset: int, total: int
+) -> dict[str, Any]:
+    """Return a reply with as much of a page as fits, and `next_offset` if more of the `total` follows."""
+
+    def envelope(count: int) -> dict[str, Any]:
+        return {**other_keys, **({"next_offset": offset + count} if offset + count < total else {})}
+
+    return fit_items(key, page, envelope, limit)
