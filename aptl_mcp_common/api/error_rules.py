@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
+from itertools import chain
 from typing import Any
 
 from ..config.api import ReplyRules
 from ..config.expressions import Evaluator
 from ..config.queries import Query
 from ..errors import ToolError
-from ..http.responses import Response, redacted_data, shortened
+from ..http.responses import Response, hooks_for, redacted_data, shortened
 from ..payloads.replies import to_json
 from ..redaction.secrets import active_secrets
 from ..tool import Reply
-from .known_faults import failure_in, gaps_in
 
 _PAGE_OR_BROKEN_JSON = re.compile(r"\s*(<!doctype html|<html|<head|<body|[{\[])", re.IGNORECASE)
 _TEXT_TYPE = re.compile("text/plain|csv|xml|yaml", re.IGNORECASE)
@@ -30,9 +30,9 @@ def apply_error_rules(
     evaluator = Evaluator(response.data, arguments, response.headers)
     try:
         failures = (evaluator.value_of(one.error) for one in rules if one.error)
-        failure = _message(next(filter(None, failures), None) or failure_in(response.data))
+        failure = _message(next(filter(None, chain(failures, _known("failure", response))), None))
         warnings = [evaluator.value_of(one.partial) for one in rules if one.partial]
-        warning = _warning([*warnings, gaps_in(response.data)])
+        warning = _warning([*warnings, [*_known("gaps", response)]])
     except ToolError as error:
         raise error_with_response(str(error), response) from None
     if failure:
@@ -46,6 +46,11 @@ def apply_error_rules(
         if isinstance(query, Query) and not _is_answer(query, response, evaluator, is_shaped):
             raise error_with_response(_why_no_answer(query, response, warning), response)
     return {"status": response.status, **({"partial": True, "warning": warning} if warning else {})}
+
+
+def _known(kind: str, response: Response) -> Iterator[list[Any]]:
+    """Yield the reasons that each feature finds, with no rule, for a `failure` or for `gaps`."""
+    return filter(None, (list(hook(response.data)) for hook in hooks_for(kind, response.data)))
 
 
 def error_with_response(reason: str, response: Response) -> ToolError:

@@ -11,10 +11,10 @@ from ..concurrency.workers import run_in_worker
 from ..config.queries import Query
 from ..errors import ToolError
 from ..http import urls
+from ..http.responses import hooks_for
 from ..tool import CallContext, Reply, Tool
 from ..validation.arguments import seconds_to_check, too_slow_to_check
 from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
-from .closed_indices import ONLY_OPEN, WITH_CLOSED, closed_index_in, closed_index_warning
 from .factories import handler_from
 from .handlers import HandledCall
 from .paging import Page, paging_arguments
@@ -131,10 +131,13 @@ class QueryTool:
                 build(params=params), hide, query_reply.make, context.reply_limit
             )
         except ToolError as error:
-            if not ((closed := closed_index_in(error)) and WITH_CLOSED.items() <= params.items()):
+            # A feature may know other parameters that get most of the result, and what is then missing.
+            tries = (hook(params, error) for hook in hooks_for("second_try", params))
+            if not (second_try := next(filter(None, tries), None)):
                 raise
-        make = replace(query_reply, known_gap=closed_index_warning(closed)).make
-        return await service.fetch_reply(build(params=params | ONLY_OPEN), hide, make, context.reply_limit)
+        params, gap = second_try
+        make = replace(query_reply, known_gap=gap).make
+        return await service.fetch_reply(build(params=params), hide, make, context.reply_limit)
 
     async def _prepare(self, arguments: Mapping[str, Any]) -> "_Prepared":
         if self._builder.is_quick(arguments):

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from ..config.conversions import TIME_CONVERSIONS
-from ..config.conversions.times import end_of, start_of
+from ..config.conversions import TIME_CONVERSIONS, end_of, start_of
 from ..config.placeholders import placeholders_in
 from ..config.queries import Query
 from ..text.times import iso

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from urllib.parse import unquote
 
 from ..config.base import Block
-from ..config.conversions.general import text
+from ..config.conversions import text
 from ..config.placeholders import Placeholder, names_in
 from ..config.queries import FORM, MULTIPART, SHAPED, Query
 from ..errors import ToolError

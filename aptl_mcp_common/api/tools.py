@@ -10,7 +10,6 @@ from ..tool import CallContext, Reply, Tool
 from ..toolset import Toolset
 from .effects import requests_of
 from .factories import tools_from
-from .known_faults import with_manager_advice
 from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool
 from .replies import api_call_reply
 from .requests import raw_body
@@ -44,7 +43,7 @@ def api_toolset(config: Config) -> Toolset:
     with config.secrets.activate():  # an error of a factory or a handler's module may quote a secret
         tools = [QueryTool(name, config.queries, services).tool() for name in config.queries]
         tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
-    tools = [*map(with_manager_advice, tools or [_api_call(config, services), _api_info(config, services)])]
+    tools = tools or [_api_call(config, services), _api_info(config, services)]
     origins = {tool.name: origin_of(config, tool.name) for tool in tools}
     return Toolset(
         tools,

@@ -1,10 +1,8 @@
 """Validates JMESPath expressions, and evaluates them on a service's response."""
 
-import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache
 from typing import Annotated, Any
 
 import jmespath
@@ -13,10 +11,9 @@ from jmespath.functions import Functions, signature
 from jmespath.visitor import Options, TreeInterpreter
 from pydantic import AfterValidator, BeforeValidator
 
+from .. import plugins
 from ..errors import ToolError, suggestion
-from ..features.soc.conversions.wazuh import SEVERAL
 from ..text.times import iso
-from .rows import Row, rows_of
 
 _LATEST_EPOCH_SECONDS = 10**11  # the year 5138; a larger number is taken as milliseconds
 
@@ -46,25 +43,11 @@ class _Functions(Functions):
         pairs = entries.items() if isinstance(entries, dict) else enumerate(entries)
         return [[str(key), value] for key, value in pairs]
 
-    @signature({"types": ["object"]})
-    def _func_bucket_value(self, bucket: dict[str, Any]) -> Any:
-        key = bucket.get("key_as_string", bucket.get("key"))
-        if isinstance(key, str) and key.startswith(SEVERAL):
-            with suppress(ValueError, RecursionError):  # a log's own text may start in the same way
-                return json.loads(key[1:], strict=False)
-        return key
-
     @signature({"types": ["number", "string", "null"]})
     def _func_iso(self, epoch: float | str | None) -> str | None:
         if not epoch or not (number := float(epoch)):
             return None
         return iso(datetime.fromtimestamp(number / (1000 if number > _LATEST_EPOCH_SECONDS else 1), UTC))
-
-    @signature(
-        {"types": ["array"]}, {"types": ["expref"]}, {"types": ["expref"]}, {"types": ["array", "null"]}
-    )
-    def _func_rows(self, hits: list[Any], row: Any, log: Any, fields: list[str] | None) -> list[Row]:
-        return rows_of(hits, partial(row.visit, row.expression), partial(log.visit, log.expression), fields)
 
 
 class Evaluator(TreeInterpreter):
@@ -105,7 +88,20 @@ class Evaluator(TreeInterpreter):
 @cache
 def parse(expression: str) -> Any:
     """Return the expression's syntax tree, which is the same object each time."""
-    return jmespath.compile(expression).parsed
+    tree = jmespath.compile(expression).parsed
+    for call in _calls_in(tree):
+        _add_function_of_feature(call["value"])
+    return tree
+
+
+def _add_function_of_feature(name: str) -> None:
+    """Import the function that a feature has under this name, if one has. It needs JMESPath's `signature`."""
+    if name not in _Functions.FUNCTION_TABLE and (found := plugins.find("jmespath_function", name)):
+        function = found.load()
+        _Functions.FUNCTION_TABLE[name] = {
+            "function": lambda functions, *arguments: function(*arguments),
+            "signature": function.signature,
+        }
 
 
 def _calls_in(node: Any) -> Iterator[Any]:
@@ -137,7 +133,8 @@ def _validate(expression: str) -> str:
     for call in calls:
         name, given = call["value"], len(call["children"])
         if name not in known:
-            raise ValueError(f"there is no function {name}.{suggestion(name, known)}")
+            nearest = suggestion(name, [*known, *plugins.names("jmespath_function")])
+            raise ValueError(f"there is no function {name}.{nearest}")
         takes = known[name]["signature"]
         if given < len(takes) or (given > len(takes) and not takes[-1].get("variadic")):
             raise ValueError(f"the function {name} takes {len(takes)} argument(s), not {given}")

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from ..errors import suggestion
-from .conversions import all_conversions
+from .conversions import conversion_named, conversion_names
 
 IN_URL = re.compile(r"(?<!\$)\{([A-Za-z_][\w.-]*)\}")  # but not ${NAME}, which is a variable
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*(?: *\| *\w+)*)\}")
@@ -25,9 +25,9 @@ class Placeholder(NamedTuple):
             return None
         name, *conversions = match[1].replace(" ", "").split("|")
         for conversion in conversions:
-            if conversion not in all_conversions():
+            if conversion not in conversion_names():
                 raise ValueError(
-                    f"{value} has an unknown conversion.{suggestion(conversion, all_conversions())}"
+                    f"{value} has an unknown conversion.{suggestion(conversion, conversion_names())}"
                 )
         return cls(name, tuple(conversions))
 
@@ -39,7 +39,7 @@ class Placeholder(NamedTuple):
         """
         for conversion in self.conversions:
             if value is not None or conversion == "or_uuid":
-                value = all_conversions()[conversion](value, now)
+                value = conversion_named(conversion)(value, now)
         return value
 
 

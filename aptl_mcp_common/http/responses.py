@@ -2,25 +2,28 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache, cached_property
 from http.client import responses as status_names
 from typing import Any, NamedTuple
 
+from .. import plugins
 from ..errors import ToolError
 from ..payloads.replies import to_json
 from ..payloads.sizes import count_separators
 from ..redaction.fields import redact_fields
 from ..redaction.secrets import Secrets, active_secrets, redact
 from ..text.nesting import nested_deeper_than
-from .retries import retry_after
 
 MAX_JSON_NESTING = 100
 
 _REASON_KEYS = ("root_cause", "detail", "reason", "error_description", "message", "error", "title")
 _MAX_REASON_LENGTH = 600
 _COST_OF_HIDING = 4  # a response takes about this many times as long if fields are removed from it
+_LONGEST_DELAY_SECONDS = 10**9  # a header with enough digits would be read as infinity
 _NEXT_STEPS = {
     403: "If this should be allowed, the operator should check the account's rights.",
     404: "Check the id, name or path, for instance against a list or a search.",
@@ -123,6 +126,25 @@ def status_error(subject: str, response: Response, advice: str = "") -> ToolErro
     return ToolError(f"{message}. {advice}".rstrip(), status=status, **wait, data=data)
 
 
+def hooks_for(kind: str, keys: object) -> list[Callable[..., Any]]:
+    """Return the hooks that features have named after any of these keys of a response or a request.
+
+    That is how a feature knows a vendor's service with no rule in the config, and is imported only for one.
+    """
+    named = (one for one in plugins.ours(kind) if isinstance(keys, dict) and one.name in keys)
+    return list(dict.fromkeys(map(_load, named)))
+
+
+_load = cache(plugins.Extension.load)
+
+
+def advice_on(response: Response, configured: Mapping[str, str]) -> str:
+    """Return the next step after an error: the config's and a feature's, or else the general one."""
+    known = (hook(response.status, response.data) for hook in hooks_for("advice", response.data))
+    steps = filter(None, [configured.get(str(response.status)), *known])
+    return " ".join(steps) or next_step(response.status)
+
+
 def next_step(status: int) -> str:
     """Say what a caller can do about this status. For a bad request, the service's reason says it."""
     if status >= 500:
@@ -148,3 +170,15 @@ def _reason_in(data: Any) -> str:
     if isinstance(data, list) and data:
         return _reason_in(data[0])
     return data.strip() if isinstance(data, str) else ""
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that `Retry-After` asks for, as a number or a date, or None if it gives neither."""
+    text = headers.get("retry-after", "").strip()
+    if text.replace(".", "", 1).isdecimal():
+        return min(float(text), _LONGEST_DELAY_SECONDS)
+    try:
+        moment = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return max(0, (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds())

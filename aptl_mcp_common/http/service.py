@@ -23,12 +23,15 @@ from .auth import SharedLogin, auth_header, credential_variables, secrets_among,
 from .bodies import holding_memory
 from .connections import Connections, Request
 from .headers import base_headers, caller_headers, without_credentials
-from .responses import RawResponse, Response, next_step, status_error, without_fields
-from .retries import retry_delay
+from .responses import RawResponse, Response, advice_on, retry_after, status_error, without_fields
 from .tls import TLSPolicy
 
 T = TypeVar("T")
 
+MAX_ATTEMPTS = 3
+
+_TRANSIENT_STATUSES = {429, 502, 503, 504}
+_FIRST_DELAY_SECONDS = 0.2
 _JSON = "application/json"
 _MAX_SHORT_RESPONSE_BYTES = 2**16
 
@@ -211,6 +214,14 @@ class Service:
         return _start_of(await self._send_with_timeout(request, self._connections.send))
 
 
+def retry_delay(response: RawResponse, attempt: int) -> float | None:
+    """Return the seconds to wait before another attempt, or None if there should be none."""
+    if response.status not in _TRANSIENT_STATUSES or attempt >= MAX_ATTEMPTS:
+        return None
+    asked = retry_after(response.headers)
+    return _FIRST_DELAY_SECONDS * attempt if asked is None else asked
+
+
 def _in_clear(url: str) -> ToolError:
     return ToolError(in_clear_refusal(url, "protected_network set to true"))
 
@@ -229,7 +240,7 @@ def _read(
 ) -> T:
     response = without_fields(hide, raw.decoded())
     if not 200 <= response.status < 300:
-        raise status_error(subject, response, advice.get(str(response.status)) or next_step(response.status))
+        raise status_error(subject, response, advice_on(response, advice))
     return use(response)
 
 

@@ -7,7 +7,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from aptl_mcp_common import ConfigError, load_config
-from aptl_mcp_common.config.placeholders import Placeholder, all_conversions
+from aptl_mcp_common.config.conversions import conversion_names
+from aptl_mcp_common.config.placeholders import Placeholder
 from aptl_mcp_common.text.times import parse_time
 from support.agent import config_with
 from support.https import api_agent
@@ -67,7 +68,7 @@ async def test_defaults_bounds_and_required_are_in_the_schema_and_enforced():
 def test_each_conversion_does_what_the_docs_show():
     rows = re.findall(r"^\| `(\w+)` \|.*\| `(.*)` → `(.*)` \|$", page("queries.md"), re.MULTILINE)
 
-    assert {name for name, _, _ in rows} == set(all_conversions()) - {"end_of_day"}
+    assert {name for name, _, _ in rows} == set(conversion_names()) - {"end_of_day"}
     for name, given, result in rows:
         assert Placeholder("a", (name,)).convert(json.loads(given), NOW) == json.loads(result)
 

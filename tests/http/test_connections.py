@@ -10,7 +10,7 @@ import pytest
 from aptl_mcp_common import ConfigError, HTTPClient, ToolError
 from aptl_mcp_common.http.connections import MAX_CONNECTIONS
 from aptl_mcp_common.http.responses import Response
-from aptl_mcp_common.http.retries import MAX_ATTEMPTS, retry_delay
+from aptl_mcp_common.http.service import MAX_ATTEMPTS, retry_delay
 from support.https import HANG_UP, Answer, api_agent, in_turn
 
 QUERIES = {"read": {"url": "/", "method": "POST", "read_only": True}, "act": {"url": "/", "method": "GET"}}

@@ -15,7 +15,7 @@ import anyio.lowlevel
 from aptl_mcp_common.errors import ProviderError, ToolError
 from aptl_mcp_common.http.connections import Connections, Request, StreamedResponse
 from aptl_mcp_common.http.headers import base_headers
-from aptl_mcp_common.http.retries import retry_after
+from aptl_mcp_common.http.responses import retry_after
 from aptl_mcp_common.http.tls import TLSPolicy
 from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.redaction.secrets import Secrets, redact

@@ -1,3 +1,36 @@
-"""What is particular to one vendor's service: conversions, and tools of several requests."""
+"""What is particular to one vendor's service: conversions, known faults, and tools of several requests."""
 
-EXTENSIONS = {"conversions": {"vendors": "conversions:CONVERSIONS"}}
+EXTENSIONS = {
+    "conversion": {
+        "address_query": "conversions.addresses:address_query",
+        "clauses": "conversions.opensearch:clauses",
+        "direction": "conversions.opensearch:direction",
+        "field_counts": "conversions.opensearch:field_counts",
+        "misp_first": "conversions.misp:with_first_halves",
+        "misp_second": "conversions.misp:with_second_halves",
+        "misp_tags": "conversions.misp:tags",
+        "misp_title": "conversions.misp:title",
+        "misp_value1": "conversions.misp:value1",
+        "pad3": "conversions.ids:pad3",
+        "signature_id": "conversions.ids:signature_id",
+        "tilde": "conversions.ids:tilde",
+        "wazuh_clauses": "conversions.wazuh:clauses",
+        "wazuh_field": "conversions.wazuh:counted_field",
+        "wazuh_script": "conversions.wazuh:counting_script",
+        "wazuh_without": "conversions.wazuh:uncounted",
+    },
+    "jmespath_function": {"bucket_value": "rows:bucket_value", "rows": "rows:rows"},
+    # Each of these four hooks is used only for a response, or a request, that has the key.
+    "failure": {
+        "success": "faults:shuffle_failure",
+        "saved": "faults:misp_failure",
+        "error": "faults:manager_failure",
+    },
+    "gaps": {
+        "Attribute": "faults:misp_gaps",
+        **dict.fromkeys(["hits", "_shards", "responses"], "faults:gaps_in_search"),
+        "error": "faults:manager_gaps",
+    },
+    "advice": {"title": "faults:manager_advice"},
+    "second_try": {"expand_wildcards": "closed_indices:without_closed"},
+}

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from aptl_mcp_common.api.closed_indices import (
+from aptl_mcp_common.api.services import Services
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.config.queries import Query
+from aptl_mcp_common.errors import ConfigError, ResponseTooLargeError, ToolError
+from aptl_mcp_common.features.soc.closed_indices import (
     ONLY_OPEN,
     WITH_CLOSED,
     closed_during,
     closed_index_in,
     closed_index_warning,
 )
-from aptl_mcp_common.api.known_faults import gaps_in_search
-from aptl_mcp_common.api.services import Services
-from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.config.queries import Query
-from aptl_mcp_common.errors import ConfigError, ResponseTooLargeError, ToolError
+from aptl_mcp_common.features.soc.faults import gaps_in_search
 
 from .events import MIN_ALERT_LEVEL, Event, parse_event
 from .sources import SourceStatus

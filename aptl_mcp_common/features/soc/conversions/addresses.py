@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
-from aptl_mcp_common.config.conversions.general import text
+from aptl_mcp_common.config.conversions import text
 
 _WITH_PORT = re.compile(r"(?:(?P<v4>[0-9.]+)|\[(?P<v6>[^\]]+)\]):(?P<port>[0-9]{1,5})")
 _HOST_NAME = re.compile(r"(?=.*[A-Za-z])[\w.$-]{1,253}")

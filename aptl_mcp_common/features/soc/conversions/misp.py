@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from aptl_mcp_common.config.conversions.general import text
+from aptl_mcp_common.config.conversions import text
 
 from .misp_spellings import Spelling, spellings_of
 

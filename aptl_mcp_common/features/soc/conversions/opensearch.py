@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from aptl_mcp_common.config.conversions.general import text
+from aptl_mcp_common.config.conversions import text
 
 from .addresses import address_query, is_address
 
@@ -56,11 +56,3 @@ def field_counts(wanted: Any) -> dict[str, Any] | None:
 
 def direction(order: Any) -> str:
     return "asc" if order == "oldest" else "desc"
-
-
-def signature_id(value: Any) -> str:
-    """Return Suricata's signature id, which its text log writes between a group and a revision."""
-    match = re.fullmatch(r"([0-9]+)|[0-9]+:([0-9]+):[0-9]+", text(value))
-    if not match:
-        raise ValueError("give one signature id, such as 2013504 or 1:2013504:6")
-    return match[1] or match[2]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aptl_mcp_common.config.conversions.general import text
+from aptl_mcp_common.config.conversions import text
 
 from . import opensearch
 from .addresses import address_query, is_address

@@ -8,12 +8,19 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ..errors import ToolError
+from aptl_mcp_common.errors import ToolError
 
 WITH_CLOSED = {"expand_wildcards": "open,closed"}
 ONLY_OPEN = {"expand_wildcards": "open"}
 
 _DAY = re.compile(r"\d{4}\.\d\d\.\d\d\Z")
+
+
+def without_closed(params: dict[str, Any], error: ToolError) -> tuple[dict[str, Any], str] | None:
+    """Return the parameters to search again with, and a warning, if a closed index is why a search failed."""
+    if WITH_CLOSED.items() <= params.items() and (closed := closed_index_in(error)):
+        return params | ONLY_OPEN, closed_index_warning(closed)
+    return None
 
 
 def closed_index_in(error: ToolError) -> str | None:

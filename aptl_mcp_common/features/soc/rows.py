@@ -1,14 +1,18 @@
-"""Makes short rows from OpenSearch's hits, for the JMESPath function `rows`."""
+"""The JMESPath functions that make short rows of OpenSearch's hits and buckets."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from contextlib import suppress
 from os.path import commonprefix
 from typing import Any
 
-from ..features.soc.conversions.wazuh import FIELDS_OF
-from ..payloads.replies import to_json
-from ..redaction.secrets import redact
+from jmespath.functions import signature
+
+from aptl_mcp_common.payloads.replies import to_json
+from aptl_mcp_common.redaction.secrets import redact
+
+from .conversions.wazuh import FIELDS_OF, SEVERAL
 
 Row = dict[str, Any]
 
@@ -17,9 +21,18 @@ EXCERPT_LENGTH = 120
 _TIMESTAMP = re.compile(r"\w{3} [ \d]\d \d\d:\d\d:\d\d +|[\d/-]{10}[T -]\d\d:\d\d:\d\d\S* +")
 
 
-def rows_of(
-    hits: Sequence[Any], row_of: Callable[[Any], Any], log_of: Callable[[Any], Any], fields: list[str] | None
-) -> list[Row]:
+@signature({"types": ["object"]})
+def bucket_value(bucket: dict[str, Any]) -> Any:
+    """Return the value that a bucket of a `terms` aggregation counts, or a list for several fields."""
+    key = bucket.get("key_as_string", bucket.get("key"))
+    if isinstance(key, str) and key.startswith(SEVERAL):
+        with suppress(ValueError, RecursionError):  # a log's own text may start in the same way
+            return json.loads(key[1:], strict=False)
+    return key
+
+
+@signature({"types": ["array"]}, {"types": ["expref"]}, {"types": ["expref"]}, {"types": ["array", "null"]})
+def rows(hits: list[Any], row_of: Any, log_of: Any, fields: list[str] | None) -> list[Row]:
     """Return a row for each hit: the columns in `fields`, or else all, with excerpts where they are needed.
 
     Raises:
@@ -28,8 +41,8 @@ def rows_of(
     if not all(isinstance(hit, dict) and isinstance(hit.get("_source"), dict) for hit in hits):
         raise ValueError("a hit has no _source")
     sources = [hit["_source"] for hit in hits]
-    rows: list[Row] = [row_of(source) for source in sources]
-    logs = [log_of(source) for source in sources]
+    rows: list[Row] = [row_of.visit(row_of.expression, source) for source in sources]
+    logs = [log_of.visit(log_of.expression, source) for source in sources]
     if fields:
         rows = [
             _chosen(fields, {"_index": hit.get("_index"), "log": log, **row}, hit["_source"])

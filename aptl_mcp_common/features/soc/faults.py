@@ -4,12 +4,8 @@ Each service is known by the keys of its response, so that a lab's own config ne
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from typing import Any
-
-from ..errors import ToolError
-from ..http.responses import next_step
-from ..tool import CallContext, Reply, Tool
 
 _NO_RESTART = (
     "The manager was not restarted, and waiting will not help: wazuh-execd takes no commands, as active "
@@ -26,23 +22,26 @@ _MANAGER_ADVICE = {
 }
 
 
-def failure_in(data: Any) -> list[Any]:
-    """Return the reasons why a service did nothing of what was asked, if that is what it says."""
+def shuffle_failure(data: Any) -> list[Any]:
     match data:
         # With any other key, this could be a record of something else that failed, such as a job.
         case {"success": False, **others} if others.keys() <= _KEYS_OF_SHUFFLES_REFUSAL:
             return [others.get("reason")]
+    return []
+
+
+def misp_failure(data: Any) -> list[Any]:
+    match data:
         case {"saved": False, "errors": errors}:
             return [data.get("message"), errors]
-    return _manager_reasons(data, outcome=1)
+    return []
 
 
-def gaps_in(data: Any) -> list[Any]:
-    """Return the reasons why a response holds only part of what was asked for."""
+def misp_gaps(data: Any) -> list[Any]:
     match data:
         case {"Attribute": dict() | list(), "errors": errors} if errors:
             return ["MISP did not save some of the attributes:", errors]
-    return [*gaps_in_search(data), *_manager_reasons(data, outcome=2)]
+    return []
 
 
 def gaps_in_search(data: Any) -> Iterator[str]:
@@ -85,18 +84,13 @@ def _manager_reasons(data: Any, outcome: int) -> list[Any]:
     return []
 
 
-def with_manager_advice(tool: Tool) -> Tool:
-    """Wrap a tool, so that an error 500 of Wazuh's manager ends with the next step for its own cause."""
+manager_failure = partial(_manager_reasons, outcome=1)
+manager_gaps = partial(_manager_reasons, outcome=2)
 
-    async def run(arguments: Any, context: CallContext) -> Reply:
-        try:
-            return await tool.handler(arguments, context)
-        except ToolError as error:
-            match error.details:
-                case {"status": 500, "data": {"title": str(), "error": int(code)}} if code in _MANAGER_ADVICE:
-                    error.args = (
-                        str(error).removesuffix(next_step(500)).rstrip() + f" {_MANAGER_ADVICE[code]}",
-                    )
-            raise
 
-    return replace(tool, handler=run)
+def manager_advice(status: int, data: Any) -> str:
+    """Return the next step after an error 500 of Wazuh's manager, if its cause is known."""
+    match status, data:
+        case 500, {"title": str(), "error": int(code)}:
+            return _MANAGER_ADVICE.get(code, "")
+    return ""
