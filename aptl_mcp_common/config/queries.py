@@ -144,6 +144,8 @@ class Query(AuthAndTLS, ReplyRules):
     """The query that reads the thing whose items this one lists. An empty list fails if that gets a 404."""
     handler: Factory | None = None
     """A Python function, as `module:name`, that sends the request and may send others to check its reply."""
+    finds: Literal["alerts", "archives"] | None = None
+    """Says that `url` searches an index of alerts, or of archived events. The debrief reads that index."""
     read_only: bool = False
     """Whether the request changes nothing. This is not inferred, since some services act on a GET."""
     destructive: bool = True
