@@ -4,17 +4,20 @@ All three come through `find`. Other packages are searched only for a name that 
 pays nothing for the plug-ins that are installed.
 """
 
-from collections.abc import Iterator, Mapping
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules, resolve_name
 from typing import Any, NamedTuple
 
 from . import features
-from .errors import ConfigError
-from .redaction.secrets import redact
+from .errors import AptlError, ConfigError
 
 OUR_PACKAGE = "aptl-mcp"
+_MAX_REASON_LENGTH = 500
 
 ENTRY_POINT_GROUPS = {
     "block": "aptl_mcp.blocks",
@@ -50,20 +53,49 @@ class Extension(NamedTuple):
     """Where it is, as `module:object`."""
 
     def __str__(self) -> str:
-        return f"the {self.kind.replace('_', ' ')} {self.name} of the plug-in {self.package}"
+        return f"the {_noun(self.kind)} {self.name} of the plug-in {self.package}"
 
-    def load(self) -> Any:
-        """Import the object, or raise `ConfigError` with the name of a plug-in that is broken."""
-        if self.package == OUR_PACKAGE:
+    @property
+    def is_ours(self) -> bool:
+        return self.package == OUR_PACKAGE
+
+    def load(self, base: type | None = None) -> Any:
+        """Import the object, which must be an instance or a subclass of `base`, or raise `ConfigError`."""
+        if self.is_ours:
             return resolve_name(self.target)
         try:
-            return resolve_name(self.target)
+            with redirect_stdout(sys.stderr):  # stdout may carry MCP or JSON
+                found = resolve_name(self.target)
         except (Exception, SystemExit) as error:
-            raise self.broken(f"{type(error).__name__}: {redact(str(error))}") from error
+            raise self.broken(reason_of(error)) from None
+        if base and not (isinstance(found, base) or (isinstance(found, type) and issubclass(found, base))):
+            raise self.broken(f"{self.target} is not a {base.__name__}")
+        return found
+
+    @contextmanager
+    def blamed(self, as_error: Callable[[str], Exception] = ConfigError) -> Iterator[None]:
+        """Run a plug-in's code. If it raises what is not an `AptlError`, raise an error that names it."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if self.is_ours or isinstance(error, AptlError):
+                raise
+            raise as_error(str(self.broken(reason_of(error)))) from None
 
     def broken(self, reason: str) -> ConfigError:
         """Return the error for someone who uses this extension, when it is at fault."""
         return ConfigError(f"Cannot use {self} ({reason}). Update {self.package}, or uninstall it.")
+
+
+def reason_of(error: BaseException) -> str:
+    """Describe a plug-in's exception on one line, without the active secrets or those of the environment."""
+    from .redaction.names import is_credential_name, is_key_name
+    from .redaction.secrets import Secrets, redact
+
+    names = (name for name in os.environ if name != "PWD" and (is_credential_name(name) or is_key_name(name)))
+    with Secrets(*(os.environ[name] for name in names)).activate():
+        text = " ".join(redact(str(error)).split())[:_MAX_REASON_LENGTH]
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
 def find(kind: str, name: str) -> Extension | None:
@@ -72,14 +104,14 @@ def find(kind: str, name: str) -> Extension | None:
     found = found or [one for one in installed(kind) if one.name == name]
     if len(found) > 1:
         packages = " and ".join(one.package for one in found)
-        raise ConfigError(f"The plug-ins {packages} each add the {kind} {name}. Keep only one of them.")
+        raise ConfigError(f"The plug-ins {packages} each add the {_noun(kind)} {name}. Keep only one.")
     return found[0] if found else None
 
 
 def load(kind: str, name: str) -> Any:
     """Return the object of an extension that is needed, or raise `ConfigError`."""
     if not (extension := find(kind, name)):
-        raise ConfigError(f"Nothing that is installed provides the {kind.replace('_', ' ')} {name}.")
+        raise ConfigError(f"Nothing that is installed provides the {_noun(kind)} {name}.")
     return extension.load()
 
 
@@ -110,10 +142,19 @@ def installed(kind: str) -> list[Extension]:
         return []
     from importlib.metadata import entry_points
 
-    return [
-        Extension(kind, one.name, one.dist.name if one.dist else one.module, one.value)
+    return sorted(
+        Extension(kind, one.name, one.dist.name if one.dist else one.value, _target_in(one.value))
         for one in entry_points(group=ENTRY_POINT_GROUPS[kind])
-    ]
+    )
+
+
+def _target_in(entry_point: str) -> str:
+    """An entry point may be written with spaces, and with extras, as in `module : object [extra]`."""
+    return entry_point.partition("[")[0].replace(" ", "")
+
+
+def _noun(kind: str) -> str:
+    return "auth type" if kind == "auth" else kind.replace("_", " ")
 
 
 @cache

@@ -1,0 +1,143 @@
+"""Blocks whose `type` key names the extension that is their model, such as an `auth` block."""
+
+import builtins
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cache
+from inspect import isabstract
+from typing import Any, ClassVar, get_args
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, SecretStr, ValidationError, ValidationInfo
+from pydantic_core import CoreSchema, PydanticKnownError, core_schema
+
+from .. import plugins
+from ..errors import ConfigError, ToolError
+from ..redaction.secrets import Secrets
+from .base import Block, secrets_within
+from .problems import raise_conflicts
+from .variables import texts_within
+
+
+class TypedBlock(Block):
+    """The base of one kind of extension. Each subclass of that base is the model of one `type`."""
+
+    extension_kind: ClassVar[str]
+    type: str
+
+    def __hash__(self) -> int:
+        """The keys are left out, since a plug-in's may hold lists."""
+        return hash(self.type)
+
+    @classmethod
+    def model_named(cls, name: str) -> "builtins.type[Any] | None":
+        """Return the model of a type, if there is one. Raise `ConfigError` if its plug-in is broken."""
+        extension = plugins.find(cls.extension_kind, name)
+        return extension and _model_of(extension, cls)
+
+    def blamed(self) -> AbstractContextManager[None]:
+        """Guard a call of this block's own methods, as `Extension.blamed` does, with a `ToolError`."""
+        extension = plugins.find(self.extension_kind, self.type)
+        return extension.blamed(self._fault) if extension else nullcontext()
+
+    def _fault(self, message: str) -> ToolError:
+        return ToolError(Secrets(*secrets_within(self)).redact(message))
+
+
+@dataclass(frozen=True)
+class ByType:
+    """Marks a field, as in `Annotated[Auth, ByType()]`, whose value is validated by the model that it names.
+
+    Only that model is imported and built. A JSON Schema has our own types, and those of the installed
+    plug-ins if its generator has a true `with_plugins`. It allows any keys for any other type.
+    """
+
+    def __get_pydantic_core_schema__(self, base: type[TypedBlock], _: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.with_info_plain_validator_function(
+            lambda given, info: validate_by_type(base, given, info), metadata={"base": base}
+        )
+
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        base: type[TypedBlock] = core["metadata"]["base"]
+        generator = handler.generate_json_schema  # type: ignore[attr-defined]
+        names = [one.name for one in plugins.ours(base.extension_kind)]
+        options = {}
+        for name in plugins.names(base.extension_kind) if getattr(generator, "with_plugins", 0) else names:
+            with suppress(ConfigError):  # a broken plug-in is left out
+                model: Any = base.model_named(name)
+                schema = generator.generate_inner(model.__pydantic_core_schema__)
+                options[name] = schema | {"properties": {"type": {"const": name}}}
+        other = {"type": "string", "not": {"enum": list(options)}}
+        of_plugin = {"type": "object", "properties": {"type": other}, "required": ["type"]}
+        return {"anyOf": [*options.values(), of_plugin]}
+
+
+def validate_by_type(base: type[TypedBlock], given: Any, info: ValidationInfo) -> Any:
+    """Validate a block with the model that its `type` names."""
+    if isinstance(given, base):
+        return given
+    if not isinstance(given, Mapping):
+        raise PydanticKnownError("model_attributes_type")
+    if "type" not in given:
+        raise PydanticKnownError("union_tag_not_found", {"discriminator": "'type'"})
+    try:
+        if not (model := base.model_named(name := str(given["type"]))):
+            choices = ", ".join(map(repr, plugins.names(base.extension_kind)))
+            context = {"discriminator": "'type'", "tag": name, "expected_tags": choices}
+            raise PydanticKnownError("union_tag_invalid", context)
+        extension = plugins.find(base.extension_kind, name)
+        assert extension
+        return validated(extension, model, dict(given), info.context)
+    except ConfigError as error:
+        raise_conflicts([(("type",), str(error))])
+
+
+def validated(extension: plugins.Extension, model: type[Block], given: Any, context: Any) -> Any:
+    """Validate a value with an extension's model. If its code fails, raise `ConfigError` with its name."""
+    # The model's own validators may quote a secret before its field has been reached.
+    secrets = (context or {}).get("secrets") or Secrets()
+    if not extension.is_ours and isinstance(given, Mapping):
+        secrets.add(*texts_at(given, keys_holding(model, SecretStr)))
+    with secrets.activate(), extension.blamed():
+        try:
+            return model.model_validate(given, context=context)
+        except ValidationError as error:
+            refusal = error
+    raise refusal
+
+
+@cache
+def keys_holding(model: type[Block], wanted: object) -> tuple[str, ...]:
+    """Return the keys of a model whose declared type has `wanted`, a class or an annotation, at any depth."""
+    return tuple(
+        field.alias or name
+        for name, field in model.model_fields.items()
+        if wanted in _parts_of([field.annotation, *field.metadata], set())
+    )
+
+
+def texts_at(block: Mapping[str, Any], keys: tuple[str, ...]) -> list[str]:
+    """Return every string in or below these keys of a block."""
+    return [text for _, text in texts_within([block.get(key) for key in keys])]
+
+
+def _parts_of(annotations: Any, seen: set[type]) -> Iterator[object]:
+    for one in annotations:
+        yield one
+        yield from _parts_of(get_args(one), seen)
+        if isinstance(one, type) and issubclass(one, Block) and one not in seen:
+            seen.add(one)
+            for field in one.model_fields.values():
+                yield from _parts_of([field.annotation, *field.metadata], seen)
+
+
+@cache
+def _model_of(extension: plugins.Extension, base: type[TypedBlock]) -> type[Any]:
+    model = extension.load(base)
+    if not isinstance(model, type):
+        raise extension.broken(f"{extension.target} is not a class")
+    if isabstract(model):
+        raise extension.broken(f"it lacks the method {', '.join(sorted(vars(model)['__abstractmethods__']))}")
+    with extension.blamed():
+        model.model_rebuild()  # type: ignore[attr-defined]
+    return model
