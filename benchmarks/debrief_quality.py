@@ -18,7 +18,7 @@ from typing import Any
 from aptl_mcp_common.features.exercise.debrief.build import build_report
 from aptl_mcp_common.features.exercise.debrief.report import Report
 from aptl_mcp_common.features.exercise.file import validate_exercise
-from aptl_mcp_common.features.exercise.sensors.sources import AlertFile
+from aptl_mcp_common.features.exercise.sensors.sources import file_source
 
 PROJECT = Path(__file__).parents[1]
 MARKER_LAB = PROJECT / "tests/features/exercise/marker-lab"
@@ -34,7 +34,7 @@ def debrief(exercise: Json, calls: Iterable[Json], alerts: Iterable[Json]) -> Re
         record, alert_file = Path(name, "calls.jsonl"), Path(name, "alerts.json")
         for path, lines in ((record, calls), (alert_file, alerts)):
             path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-        return build_report(validate_exercise("exercise", exercise), Path(name), [AlertFile(alert_file)])
+        return build_report(validate_exercise("exercise", exercise), Path(name), [file_source(alert_file)])
 
 
 def iso(seconds: float) -> str:

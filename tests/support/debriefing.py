@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aptl_mcp_common.features.exercise.debrief.build import build_report
 from aptl_mcp_common.features.exercise.file import load_exercise
-from aptl_mcp_common.features.exercise.sensors.sources import AlertFile
+from aptl_mcp_common.features.exercise.sensors.sources import file_source
 
 START = datetime(2026, 1, 12, 9, tzinfo=UTC)
 RED, WEB1, WEB2, USER = "192.0.2.10", "192.0.2.20", "192.0.2.21", "192.0.2.50"
@@ -73,7 +73,7 @@ class Lab:
 
     def report(self, sources=None, **options):
         self.save()
-        sources = sources or [AlertFile(Path("alerts.json"))]
+        sources = sources or [file_source(Path("alerts.json"))]
         return build_report(load_exercise(Path("exercise.json")), Path("record"), sources, **options)
 
     def verdicts(self, sources=None, **options):

@@ -1,7 +1,7 @@
 """The tool with which an instructor reads the debrief of the exercise that is being served."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 
 from .model import Exercise, Verdict
-from .sensors.siem import Siem, siems_among
+from .sensors.sources import Source, config_source, has_alerts, served_sources
 from .tools import ServedExercise
 
 _MAX_SECONDS = 50
@@ -34,22 +34,22 @@ class ReadDebrief(BaseModel):
     """Only actions with this verdict."""
     offset: int = Field(0, ge=0)
     siem: str | None = None
-    """The server whose alerts are read. Default: the first that has any."""
+    """The server whose alerts are read. Default: the first indexer, and every other source."""
 
 
-def debrief_tool(served: ServedExercise, configs: Iterable[Config]) -> Tool:
+def debrief_tool(served: ServedExercise, configs: Sequence[Config]) -> Tool:
     """Return the tool, which reads the alerts through one of these configs."""
-    siems = {config.server.name: config for config in siems_among(configs)}
+    siems = {config.server.name: config for config in configs if has_alerts(config)}
 
     async def debrief(arguments: ReadDebrief, context: CallContext) -> Reply:
         if not siems:
             raise ToolError(
                 "This server has no SIEM to read alerts from. Run aptl-mcp debrief with --alerts."
             )
-        name = arguments.siem or next(iter(siems))
-        if name not in siems:
+        if (name := arguments.siem) and name not in siems:
             raise ToolError(f"siem must be one of: {', '.join(siems)}.{suggestion(name, siems)}")
-        work = (served.current(), record_folder(), siems[name], arguments, context.reply_limit)
+        sources = [config_source(siems[name])] if name else served_sources(configs)
+        work = (served.current(), record_folder(), sources, arguments, context.reply_limit)
         try:
             with anyio.fail_after(_MAX_SECONDS):  # the wait behind other debriefs counts too
                 return await run_in_worker(_reply, *work, seconds=_MAX_SECONDS, lane="long")
@@ -60,12 +60,14 @@ def debrief_tool(served: ServedExercise, configs: Iterable[Config]) -> Tool:
     return Tool("debrief", description, debrief, arguments=ReadDebrief, read_only=True)
 
 
-def _reply(exercise: Exercise, record: Path, siem: Config, arguments: ReadDebrief, limit: int) -> Reply:
+def _reply(
+    exercise: Exercise, record: Path, sources: list[Source], arguments: ReadDebrief, limit: int
+) -> Reply:
     """Build the debrief and return one page of it. This runs in a worker process."""
     from .debrief.build import build_report
     from .reports.data import to_json
 
-    report = build_report(exercise, record, [Siem(siem)])
+    report = build_report(exercise, record, sources)
     head = {"exercise": report.exercise, "complete": report.complete, "warnings": report.warnings}
     part = json.loads(to_json(getattr(report, arguments.part)))
     if arguments.part == "totals":

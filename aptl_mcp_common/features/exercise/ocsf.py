@@ -19,11 +19,11 @@ from .debrief.endpoints import Endpoint
 from .debrief.hosts import Hosts, parse_address
 from .debrief.words import WILDCARD, pieces_of
 from .model import Exercise, RedTeam
+from .recognising import action_of
 
 OCSF_VERSION = "1.7.0"
 Event = dict[str, Any]
 
-_COMMAND_TOOLS = ("_run_command", "_session_command")
 _UNKNOWN, _SUCCESS, _FAILURE = (0, "Unknown"), (1, "Success"), (2, "Failure")
 _FAILURE_SEVERITY = 3
 _MAX_PORTS_LISTED = 1024
@@ -103,7 +103,7 @@ def ocsf_events(
     for call in calls:
         arguments, outcome = call.get("arguments"), call.get("outcome")
         command = arguments.get("command") if isinstance(arguments, dict) else None
-        if not (isinstance(command, str) and str(call.get("tool")).endswith(_COMMAND_TOOLS)):
+        if not (isinstance(command, str) and action_of(call) == "command"):
             continue
         if outcome == "refused" or (outcome == "started" and is_following):
             continue

@@ -14,7 +14,7 @@ from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.features.exercise.entries import FINDING_TOOL, STEP_TOOL
 from aptl_mcp_common.features.exercise.file import load_exercise, write_overrule
 from aptl_mcp_common.features.exercise.model import Overrule
-from aptl_mcp_common.features.exercise.sensors import siem
+from aptl_mcp_common.features.exercise.sensors.sources import config_source
 from support.agent import config_with
 from support.command import aptl, aptl_json, saved
 from support.debriefing import USER, WEB2, Lab
@@ -254,7 +254,7 @@ async def test_a_search_that_fails_part_way_gives_unknown_and_never_missed(lab, 
     second = first | second_page if isinstance(second_page, dict) else second_page
     async with https_service(lambda request: second if "search_after" in request.json else first) as service:
         search = {"description": "Search.", "method": "POST", "url": "/alerts-*/_search"}
-        source = siem.Siem(load_config(config_with(api=service.api, queries={"search": search})))
+        source = config_source(load_config(config_with(api=service.api, queries={"search": search})))
         report = await anyio.to_thread.run_sync(lab.report, [source])
     assert [one.verdict for one in report.actions] == ["detected", "unknown", "unknown", "not_observable"]
     assert (report.complete, report.totals.all.coverage) == (False, (1 / 3, 1))
@@ -262,4 +262,4 @@ async def test_a_search_that_fails_part_way_gives_unknown_and_never_missed(lab, 
 
 def test_a_server_that_is_no_siem_is_refused():
     with pytest.raises(ConfigError, match="is not a SIEM"):
-        siem.Siem(load_config("red"))
+        config_source(load_config("red"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common.features.exercise.debrief.techniques import GUESSES, TACTICS, parent_of
-from aptl_mcp_common.features.exercise.sensors.sources import AlertFile, SourceStatus
+from aptl_mcp_common.features.exercise.sensors.sources import Reading, file_source
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
 from support.agent import agent_for, config_with
@@ -65,7 +65,7 @@ def test_the_alerts_of_aptls_lab():
     ]:
         since_start = (datetime.fromisoformat(f"2026-02-23T{time}Z") - START).total_seconds()
         lab.run(since_start, command, duration_ms=seconds * 1000)
-    report = lab.report([AlertFile(shared_file("data/exercise/aptl-run/alerts.jsonl"))])
+    report = lab.report([file_source(shared_file("data/exercise/aptl-run/alerts.jsonl"))])
     assert [one.verdict for one in report.actions] == ["not_observable", *["detected"] * 4, "missed"]
     assert [rule.id for rule in report.actions[4].rules] == ["302040"]
     assert report.complete
@@ -94,9 +94,10 @@ def test_the_table_of_techniques_agrees_with_attack():
 
 @pytest.mark.parametrize("name", ["wazuh/alerts-sample.jsonl", "suricata/eve-sample.jsonl"])
 def test_every_real_sample_can_be_read(name):
-    path, status = shared_file(f"data/soc/{name}"), SourceStatus(name)
-    assert len(list(AlertFile(path).events(0, 0, status))) == len(path.read_bytes().splitlines())
-    assert not status.failures
+    path, events = shared_file(f"data/soc/{name}"), []
+    reading = Reading(file_source(path), events.append)
+    reading.run(0, 2**32)
+    assert (len(events), reading.failures) == (len(path.read_bytes().splitlines()), [])
 
 
 async def test_what_a_real_shell_records():

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from aptl_mcp_common.features.exercise.debrief import compare
-from aptl_mcp_common.features.exercise.sensors import sources
+from aptl_mcp_common.features.exercise.sensors import files
 from support.command import aptl, saved
 
 FLOW = b'{"event_type":"flow","timestamp":"2030-01-01T09:00:00Z"}\n'
@@ -35,13 +35,13 @@ def test_a_gzip_of_a_gigabyte_without_alerts_is_refused(unit, said):
 
 
 def test_an_alert_file_is_limited_once_it_is_expanded(monkeypatch):
-    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
 
     assert "more than the limit of 1,000 bytes" in aptl(*debrief_of(gzip.compress(FLOW * 20)), code=1).stderr
 
 
 def test_a_file_that_is_read_only_in_part_says_so(monkeypatch):
-    monkeypatch.setattr(sources, "MAX_BAD_LINES", 5)
+    monkeypatch.setattr(files, "MAX_BAD_LINES", 5)
 
     assert "It was not read beyond line 8" in aptl(*debrief_of(FLOW + b"x\n" * 10 + FLOW)).stderr
 

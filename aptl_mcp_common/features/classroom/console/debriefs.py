@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aptl_mcp_common.concurrency.waiting import in_background
-from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.errors import AptlError, ConfigError
 from aptl_mcp_common.features.exercise import reports
 from aptl_mcp_common.features.exercise.debrief.build import build_report
 from aptl_mcp_common.features.exercise.debrief.report import Report
 from aptl_mcp_common.features.exercise.model import Exercise
-from aptl_mcp_common.features.exercise.sensors.siem import Siem, siems_among
-from aptl_mcp_common.features.exercise.sensors.sources import AlertFile, Source
+from aptl_mcp_common.features.exercise.sensors.sources import Source, file_source, served_sources
 from aptl_mcp_common.features.exercise.tools import ServedExercise
 from aptl_mcp_common.runtime import Runtime
 
@@ -67,8 +65,7 @@ class View:
 class _Inputs(NamedTuple):
     exercise: Exercise
     record: Path
-    siem: Config | None
-    alert_files: Sequence[Path]
+    sources: Sequence[Source]
 
 
 @dataclass
@@ -85,10 +82,9 @@ class Debriefs:
     def __init__(self, runtime: Runtime, record: Path, alert_files: Sequence[Path]) -> None:
         self._served = ServedExercise.of(runtime)
         self._record = record
-        self._siem = next(siems_among(runtime.catalog.configs), None)
-        self._alert_files = alert_files
+        self._sources = [*served_sources(runtime.catalog.configs), *map(file_source, alert_files)]
         self._kept: dict[Selection, _Kept] = {}
-        self.has_sources = bool(self._siem or alert_files)
+        self.has_sources = bool(self._sources)
 
     async def view(self, selection: Selection, wait: float) -> View | None:
         """Return the latest view, or `None` if none is built yet. It waits `wait` seconds for a newer one."""
@@ -118,7 +114,7 @@ class Debriefs:
     def _inputs(self) -> _Inputs:
         if not (self._served and self.has_sources):
             raise ConfigError("A debrief needs --exercise, and a SIEM or --alerts.")
-        return _Inputs(self._served.current(), self._record, self._siem, self._alert_files)
+        return _Inputs(self._served.current(), self._record, self._sources)
 
 
 async def _rebuild(kept: _Kept, inputs: _Inputs, selection: Selection) -> None:
@@ -132,17 +128,12 @@ async def _rebuild(kept: _Kept, inputs: _Inputs, selection: Selection) -> None:
         kept.building, kept.stale_at = None, time.monotonic() + rest
 
 
-def _report(inputs: _Inputs) -> Report:
-    sources: list[Source] = [Siem(inputs.siem)] if inputs.siem else []
-    return build_report(inputs.exercise, inputs.record, [*sources, *map(AlertFile, inputs.alert_files)])
-
-
 def _file(inputs: _Inputs, kind: str) -> bytes:
-    return f"{DOWNLOADS[kind][2](_report(inputs))}\n".encode(errors="backslashreplace")
+    return f"{DOWNLOADS[kind][2](build_report(*inputs))}\n".encode(errors="backslashreplace")
 
 
 def _view(inputs: _Inputs, selection: Selection) -> View:
-    report = _report(inputs)
+    report = build_report(*inputs)
     selected = [
         action
         for action in reversed(report.actions)

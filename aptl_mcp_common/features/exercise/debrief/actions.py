@@ -18,6 +18,7 @@ from aptl_mcp_common.redaction.secrets import REDACTED
 
 from ..entries import FINDING_TOOL, STEP_TOOL, Finding, Step
 from ..model import Exercise
+from ..recognising import action_of
 from .commands import Command, Variables, parse_command
 from .hosts import Hosts
 
@@ -27,10 +28,7 @@ MAX_CLOCK_OFFSET = 86_400
 UNKNOWN_HOST = "?"
 """Where a line runs that is typed into a program which may be connected to any host."""
 
-_COMMAND_TOOLS = ("_run_command", "_session_command")
-_INPUT_TOOL = "_session_input"
-_FILE_TOOLS = ("_read_file", "_write_file")
-_SESSION_OPENERS = ("_interactive_session", "_background_session")
+_FILE_ACTIONS = ("read_file", "write_file")
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -104,7 +102,7 @@ def read_activity(exercise: Exercise, hosts: Hosts, folder: Path) -> Activity:
     stop = stop_name(exercise.record_heads.until) if exercise.record_heads else None
     for line in RecordReader(folder, Filter(stop=stop)).new_calls():
         if isinstance(line.get("arguments"), dict) and line.get("outcome") != "refused":
-            reader.read(line)
+            reader.read(line | {"action": action_of(line)})
     return reader.activity
 
 
@@ -135,7 +133,7 @@ class _ActivityReader:
             return
         elif len(teams) > 1:
             self.activity.ambiguous_callers.add(caller)
-        elif not teams and tool.endswith(_COMMAND_TOOLS):
+        elif not teams and line["action"] == "command":
             self.activity.other_callers.add(caller)
         elif teams and tool == FINDING_TOOL and line.get("outcome") == "ok":
             with suppress(ValidationError):
@@ -148,19 +146,19 @@ class _ActivityReader:
         if tool == STEP_TOOL and line.get("outcome") == "ok" and time >= self._start:
             with suppress(ValidationError):
                 self._steps[caller] = Step.model_validate(line["arguments"])
-        elif tool.endswith(_SESSION_OPENERS) and line.get("outcome") == "ok":
+        elif line["action"] == "open_session" and line.get("outcome") == "ok":
             self._sessions.pop(key, None)  # the id of a closed session can be used again
-        elif text := self._text_of(line, tool, time):
+        elif text := self._text_of(line, time):
             session = self._sessions[key] if line.get("session") else _Session()
             self.activity.actions.append(self._action(line, text, time, session))
 
-    def _text_of(self, line: Line, tool: str, time: float) -> str | None:
+    def _text_of(self, line: Line, time: float) -> str | None:
         """Return the command line of a call, or `None` if the call is not an action."""
         arguments: Mapping[str, Any] = line["arguments"]
-        if tool.endswith(_FILE_TOOLS) and self._lab_host_of(line):
-            return f"{'_'.join(tool.split('_')[-2:])} {arguments.get('path')}"
-        text = arguments.get("text" if tool.endswith(_INPUT_TOOL) else "command")
-        if not (tool.endswith((*_COMMAND_TOOLS, _INPUT_TOOL)) and isinstance(text, str)):
+        if line["action"] in _FILE_ACTIONS and self._lab_host_of(line):
+            return f"{line['action']} {arguments.get('path')}"
+        text = arguments.get("text" if line["action"] == "input" else "command")
+        if not (line["action"] in ("command", "input") and isinstance(text, str)):
             return None
         if text == REDACTED:
             self.activity.secret_inputs += self._start <= time <= self._end
@@ -172,10 +170,10 @@ class _ActivityReader:
         is_running = line.get("outcome") in ("started", "running")
         end = start + (duration / 1000 if isinstance(duration, int | float) else 0)
         command = parse_command(text, self._hosts, session.variables)
-        if tool.endswith(_FILE_TOOLS):
+        if line["action"] in _FILE_ACTIONS:
             command.hides_target = False
         # A raw command is a line of input while a program runs, and then gets no exit code of its own.
-        is_typed = tool.endswith(_INPUT_TOOL) or (start < session.busy_until and exit_code is None)
+        is_typed = line["action"] == "input" or (start < session.busy_until and exit_code is None)
         if start >= session.busy_until:
             session.nested_hosts.clear()
         shell_host = (
@@ -213,7 +211,7 @@ def _may_not_have_run(line: Line) -> bool:
     if line.get("outcome") not in ("failed", "cancelled") or line.get("timed_out"):
         return False
     # The exit code in a call of `session_input` is that of the program for which the input was meant.
-    return line.get("exit_code") is None or line["tool"].endswith(_INPUT_TOOL)
+    return line.get("exit_code") is None or line["action"] == "input"
 
 
 def _follow_session(session: _Session, action: Action, *, is_typed: bool, has_ended: bool) -> None:

@@ -10,7 +10,7 @@ from aptl_mcp_common.record.verification import verify_record
 
 from ..model import Exercise
 from ..sensors.events import Event
-from ..sensors.sources import Source, SourceStatus
+from ..sensors.sources import Reading, Source
 from .actions import MAX_CLOCK_OFFSET, Activity, read_activity
 from .clocks import Clock, ClockEstimator
 from .compare import EarlierReport, compare
@@ -20,7 +20,7 @@ from .linking import Linker
 from .matching import Matcher, Matches
 from .repeats import confirm_repeats
 from .report import Report, Sensor, SourceSummary, UnmatchedAlerts
-from .spool import KeyedEvent, Spool
+from .spool import Spool
 from .totals import totals_of
 from .verdicts import Grader, Horizon, alert_of, moment
 
@@ -40,7 +40,7 @@ def build_report(
     Args:
         exercise: What `load_exercise` returned.
         record: The folder that holds the record.
-        sources: Each `AlertFile` and `Siem` to read. One that fails part-way makes verdicts `unknown`.
+        sources: The sources of alerts. One that fails part-way makes verdicts `unknown`.
         earlier: A debrief to compare with, from `load_earlier_report`.
         now: The present, in seconds since the epoch. It decides which actions are still `pending`.
 
@@ -68,8 +68,8 @@ def build_report(
         )
     confirm_repeats(matches, actions)
 
-    is_complete = not any(status.failures for status in intake.statuses)
-    is_live = all(status.is_live for status in intake.statuses)
+    is_complete = not any(reading.failures for reading in intake.readings)
+    is_live = all(source.settings.is_live for source in sources)
     horizon = Horizon(
         now=now, latest_event=intake.latest_event(clocks), is_complete=is_complete, is_live=is_live
     )
@@ -81,10 +81,10 @@ def build_report(
         end=moment(end),
         generated=moment(now),
         complete=is_complete,
-        warnings=[*_source_warnings(intake.statuses), *_record_warnings(exercise, activity, record)],
+        warnings=[*_source_warnings(intake.readings), *_record_warnings(exercise, activity, record)],
         sources=[
-            SourceSummary(name=one.name, events=one.events, complete=not one.failures)
-            for one in intake.statuses
+            SourceSummary(name=one.source.name, events=one.events, complete=not one.failures)
+            for one in intake.readings
         ],
         sensors=[_sensor(name, clock) for name, clock in sorted(clocks.items())],
         totals=totals_of(graded),
@@ -105,38 +105,28 @@ class _Intake:
         self._spool = spool
         self._linker = linker
         self._estimator = ClockEstimator(linker, settle_seconds)
-        self._sources = sources
         self._latest: dict[str, float] = {}
-        self.statuses = [SourceStatus(source.name) for source in sources]
+        self.readings = [Reading(source, self._take) for source in sources]
 
     def read(self, start: float, end: float) -> dict[str, Clock]:
         """Read what is needed for a period, and return each sensor's clock."""
-        since, until = start - MAX_CLOCK_OFFSET, end + MAX_CLOCK_OFFSET
-        for source, status in zip(self._sources, self.statuses, strict=True):
-            self._spool.extend(self._within(source.events(since, until, status), since, until, status))
+        for reading in self.readings:
+            reading.run(start - MAX_CLOCK_OFFSET, end + MAX_CLOCK_OFFSET)
         offsets = [0, *(clock.offset for clock in self._estimator.clocks(self._latest).values())]
-        since, until = start + min(offsets) - _ARCHIVE_BASELINE_SECONDS, end + max(offsets)
-        for source, status in zip(self._sources, self.statuses, strict=True):
-            self._spool.extend(
-                self._within(source.archived_events(since, until, status), since, until, status)
-            )
+        for reading in self.readings:
+            reading.run(start + min(offsets) - _ARCHIVE_BASELINE_SECONDS, end + max(offsets), archives=True)
         return self._estimator.clocks(self._latest)
 
     def latest_event(self, clocks: Mapping[str, Clock]) -> float | None:
         """Return the time of the latest event, on the record's clock."""
         return max((latest - clocks[sensor].offset for sensor, latest in self._latest.items()), default=None)
 
-    def _within(
-        self, events: Iterable[Event], since: float, until: float, status: SourceStatus
-    ) -> Iterator[KeyedEvent]:
-        for event in events:
-            if since <= event.time <= until:
-                status.events += 1
-                if event.time > self._latest.get(event.sensor, -math.inf):
-                    self._latest[event.sensor] = event.time
-                if keys := self._linker.keys(event):
-                    self._estimator.observe(event, keys)
-                yield event, keys
+    def _take(self, event: Event) -> None:
+        if event.time > self._latest.get(event.sensor, -math.inf):
+            self._latest[event.sensor] = event.time
+        if keys := self._linker.keys(event):
+            self._estimator.observe(event, keys)
+        self._spool.append(event, keys)
 
 
 def _sensor(name: str, clock: Clock) -> Sensor:
@@ -158,11 +148,11 @@ def _unmatched_alerts(matches: Matches) -> list[UnmatchedAlerts]:
     return sorted(groups, key=lambda group: -group.count)
 
 
-def _source_warnings(statuses: Iterable[SourceStatus]) -> Iterator[str]:
-    for status in statuses:
-        yield from (f"{status.name}: {text}" for text in (*status.failures, *status.notes))
-        if not (status.events or status.failures):
-            yield f"{status.name}: It holds no event within a day of the exercise."
+def _source_warnings(readings: Iterable[Reading]) -> Iterator[str]:
+    for reading in readings:
+        yield from (f"{reading.source.name}: {text}" for text in (*reading.failures, *reading.notes))
+        if not (reading.events or reading.failures):
+            yield f"{reading.source.name}: It holds no event within a day of the exercise."
 
 
 def _record_warnings(exercise: Exercise, activity: Activity, record: Path) -> Iterator[str]:

@@ -20,7 +20,8 @@ _OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
     "siems",
     multiple=True,
     metavar="TARGET",
-    help="Read alerts from the indexer that this server searches, such as wazuh. Repeatable.",
+    help="Read alerts from the indexer that this server searches, such as wazuh, or from the source in its "
+    "alerts block. Repeatable.",
 )
 @alerts_option
 @click.option(
@@ -62,8 +63,7 @@ def debrief(
 
     from .. import reports
     from ..file import load_exercise
-    from ..sensors.siem import Siem
-    from ..sensors.sources import AlertFile, Source
+    from ..sensors.sources import config_source, file_source
     from .build import build_report
     from .compare import load_earlier_report
 
@@ -75,10 +75,8 @@ def debrief(
         filter(None, [html, navigator, attire]), filter(None, [exercise_file, compare, *alert_files])
     )
     exercise = load_exercise(exercise_file)
-    sources: list[Source] = [
-        Siem(current_lab().read_config(one, env_file).load()) for one in dict.fromkeys(siems)
-    ]
-    sources += map(AlertFile, {path.resolve(): path for path in alert_files}.values())
+    sources = [config_source(current_lab().read_config(one, env_file).load()) for one in dict.fromkeys(siems)]
+    sources += map(file_source, {path.resolve(): path for path in alert_files}.values())
     earlier = load_earlier_report(compare) if compare else None
 
     report = build_report(exercise, record or record_folder(), sources, earlier=earlier)

@@ -1,113 +1,141 @@
-"""Where events come from, and the reader of files."""
+"""Finds the sources of alerts that a user has named, and reads them. Ours and plug-ins' go the same way."""
 
-import gzip
-import io
-import json
-import zlib
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
-from pydantic_core import from_json
+from aptl_mcp_common import plugins
+from aptl_mcp_common.config.alerts import AlertSource
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.errors import AptlError, ConfigError
+from aptl_mcp_common.redaction.secrets import Secrets, active_secrets, redact
 
-from aptl_mcp_common.errors import ConfigError
-from aptl_mcp_common.files.lines import LimitError, expanded, numbered_lines
-
+from ..recognising import search_for
 from .events import Event, parse_event
 
-MAX_FILE_BYTES = 16 * 2**30
-"""The most that a file may hold, once it is decompressed."""
-MAX_LINE_CHARACTERS = 4 * 2**20
-MAX_BAD_LINES = 50_000
-"""A file is read no further once its unreadable lines outnumber the others by this many."""
+_LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A source of alerts, under the name that the debrief shows. It can be sent to a worker process."""
+
+    name: str
+    settings: AlertSource
+    config: Config | None = None
+
+
+def file_source(path: Path) -> Source:
+    """Return the source that `--alerts` names."""
+    settings: AlertSource = plugins.load("alert_source", "file").model_construct(type="file", path=path)
+    return Source(str(path), settings)
+
+
+AlertFile = file_source
+
+
+def config_source(config: Config) -> Source:
+    """Return the source that `--siem` names: the config's `alerts` block, or else its indexer."""
+    if not has_alerts(config):
+        raise ConfigError(
+            f"{config.server.name} has no query whose url ends in /_search, so it is not a SIEM whose alerts "
+            "can be read. Give wazuh, indexer, network, a config like them, or one with an alerts block."
+        )
+    settings = _block_of(config) or plugins.load("alert_source", "opensearch")(type="opensearch")
+    return Source(config.server.name, settings, config)
+
+
+def has_alerts(config: Config) -> bool:
+    """Return whether alerts can be read through this config."""
+    return bool(_block_of(config) or search_for(config, "alerts"))
+
+
+def served_sources(configs: Iterable[Config]) -> list[Source]:
+    """Return the sources of a server: each `alerts` block, and the first indexer.
+
+    The other indexers are left out, since the servers of one lab usually search the same one.
+    """
+    sources = [config_source(config) for config in configs if has_alerts(config)]
+    implied = [one for one in sources if one.config and not _block_of(one.config)]
+    return [one for one in sources if one not in implied[1:]]
+
+
+def _block_of(config: Config) -> AlertSource | None:
+    return getattr(config, "alerts", None)
 
 
 @dataclass
-class SourceStatus:
-    """How the reading of one source went."""
+class Reading:
+    """The reading of one source, and how it went. The source gets it as its `AlertReading`."""
 
-    name: str
+    source: Source
+    take: Callable[[Event], None]
+    """Gets each event of the period."""
     events: int = 0
-    is_live: bool = False
-    """Whether it was asked just now. A file may have been copied before its last alerts came."""
     failures: list[str] = field(default_factory=list)
     """Why events may be missing. While there is a reason, no action can be called missed."""
     notes: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._documents = self._unreadable = 0
 
-class Source(Protocol):
-    """A file or a SIEM. It reports its failures in `status`, and may yield events outside the period."""
+    def run(self, since: float, until: float, *, archives: bool = False) -> None:
+        """Read a period, whose ends are in seconds since the epoch. This blocks.
 
-    name: str
-
-    def events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
-        """Yield the alerts of a period, and any other records that are stored with them."""
-
-    def archived_events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
-        """Yield the records that are stored apart from the alerts. They are many, so the period is short."""
-
-
-class AlertFile:
-    """A file of Wazuh alerts or Suricata EVE records as JSON Lines, plain or gzipped."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.name = str(path)
-
-    def events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
-        # Rotated files, such as eve.json and eve.json.1.gz, are from one sensor and share its clock.
-        sensor = f"Suricata {self._path.parent.name}/{self._path.name.partition('.')[0]}".replace(" /", " ")
-        file_name, first_bad, bad_lines, good_lines = self._path.name, 0, 0, 0
-        for number, line in self._lines(status):
+        Raises:
+            ConfigError: The source cannot be read at all, and the operator must mend that.
+        """
+        if self.failures:  # no action can be called missed, so the archives would add little
+            return
+        self._period, self._unreadable = (since, until), 0
+        self.since, self.until = (
+            datetime.fromtimestamp(min(max(0, end), _LAST_SECOND), UTC) for end in self._period
+        )
+        settings, config = self.source.settings, self.source.config
+        secrets = [config.secrets, config.variable_secrets] if config else []
+        with Secrets.union([active_secrets(), *secrets]).activate():
             try:
-                event = parse_event(_parse_json(line), f"{file_name}:{number}", sensor)
-            except (ValueError, RecursionError):
-                if good_lines and not line.endswith("\n") and len(line) < MAX_LINE_CHARACTERS:
-                    status.notes.append(f"Line {number}, the last, is unfinished and was left out.")
-                else:
-                    first_bad, bad_lines = first_bad or number, bad_lines + 1
-                if bad_lines - good_lines > MAX_BAD_LINES:
-                    status.failures.append(
-                        f"It was not read beyond line {number:,}, as most lines are no alerts."
-                    )
-                    break
-            else:
-                good_lines += 1
-                yield event
-        if bad_lines and not good_lines:
-            raise ConfigError(
-                f"{self._path} holds no Wazuh alert or Suricata EVE record. Each line should be one JSON "
-                "object. To convert a JSON array, run: jq -c '.[]'"
-            )
-        if bad_lines:
-            status.failures.append(
-                f"{bad_lines:,} of its lines could not be read as an alert, starting with line {first_bad}."
-            )
+                settings.require_variables()
+                if unfinished := (settings.read_archives if archives else settings.read)(self):
+                    asyncio.run(unfinished)
+            except ConfigError as error:
+                raise ConfigError(redact(str(error))) from None
+            except AptlError as error:
+                self.incomplete(str(error))
+            except (Exception, SystemExit) as error:
+                extension = plugins.find("alert_source", settings.type)
+                if not extension or extension.package == plugins.OUR_PACKAGE:
+                    raise
+                self.incomplete(str(extension.broken(f"{type(error).__name__}: {error}")))
+        if self._unreadable:
+            self.incomplete(f"{self._unreadable:,} documents are neither Wazuh's nor Suricata's.")
 
-    def archived_events(self, since: float, until: float, status: SourceStatus) -> Iterator[Event]:
-        return iter(())
+    @property
+    def config(self) -> Config:
+        assert self.source.config, "only a file is named without a config"
+        return self.source.config
 
-    def _lines(self, status: SourceStatus) -> Iterator[tuple[int, str]]:
-        """Yield each line that is not blank, with its number. Of a line that is too long, yield the start."""
+    def add(self, document: Any, *, fallback_id: str = "", sensor: str = "", strict: bool = False) -> None:
+        self._documents += 1
+        name = self.source.name
         try:
-            with self._path.open("rb") as raw:
-                file = expanded(raw, MAX_FILE_BYTES)
-                with io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace") as text:
-                    yield from numbered_lines(text, MAX_LINE_CHARACTERS, cut_long=True)
-        except LimitError as error:
-            raise ConfigError(
-                f"Cannot read {self._path}: {error}. Give a plain file with only the exercise's days."
-            ) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            status.failures.append("Its compressed data is cut short or damaged.")
-        except OSError as error:
-            raise ConfigError(f"Cannot read {self._path}: {error.strerror}.") from None
+            event = parse_event(
+                document, fallback_id or f"{name}:{self._documents}", sensor or f"Suricata {name}"
+            )
+        except ValueError:
+            if strict:
+                raise
+            self._unreadable += 1
+            return
+        if self._period[0] <= event.time <= self._period[1]:
+            self.events += 1
+            self.take(event)
 
+    def incomplete(self, reason: str) -> None:
+        self.failures.append(redact(reason))
 
-def _parse_json(line: str) -> object:
-    try:
-        return from_json(line)
-    except ValueError:
-        # The faster parser refuses half of a surrogate pair, which an attacker can put into a log.
-        return json.loads(line)
+    def note(self, text: str) -> None:
+        self.notes.append(redact(text))
