@@ -23,7 +23,7 @@ from load import Client, Served, expect, serving
 from shell import loopback_sshd
 
 from aptl_mcp_common.record.calls import RecordedCall
-from aptl_mcp_common.record.chain import chained, new_chain
+from aptl_mcp_common.record.chain import Chain
 from aptl_mcp_common.record.files import MAX_FILE_BYTES, record_folder
 from aptl_mcp_common.serving.access.file import add_caller, editing
 from aptl_mcp_common.tool import CallFacts
@@ -172,9 +172,11 @@ def write_record() -> None:
     command = {"command": "echo call-NUMBER"}
     call = RecordedCall(caller="red-TEAM", trace_id="0" * 32, tool="kali_run_command", arguments=command)
     call.call_id, call.began_ns = "CALL_ID", 0
-    started = chained(call.line(), new_chain())[0]
+    chain, written = Chain(), bytearray()
+    chain.write(call.line(), written.extend)
     call.conclude("ok", CallFacts(exit_code=0), 0.05)
-    lines = (started + chained(call.line(), new_chain())[0]).decode()
+    chain.write(call.line(), written.extend)
+    lines = written.decode()
     record_folder().mkdir(parents=True)
     first_second, calls_per_file = int(time.time()) - RECORDED_CALLS // 10 - 60, MAX_FILE_BYTES // len(lines)
     for first in range(0, RECORDED_CALLS, calls_per_file):

@@ -15,6 +15,8 @@ LOW_DISK_BYTES = 64 * 2**20
 
 _KIB, _MIB = 2**10, 2**20
 _COST_WHEN_SCARCE = 16
+_LOOK_AFTER_BYTES = _MIB
+"""The disk and the budget of the process are looked at after this many bytes, and after each second."""
 
 
 class RecordBudget:
@@ -33,8 +35,10 @@ class RecordBudget:
             lambda: RateLimit(per_second=64 * _KIB, burst=16 * _MIB)
         )
         self._process = RateLimit(per_second=4 * _MIB, burst=256 * _MIB)
-        self._disk_is_low = False
-        self._disk_checked_at = -math.inf
+        self._unspent = 0
+        """The bytes that were written since the last look at the disk and at the budget of the process."""
+        self._is_scarce = False
+        self._next_look = -math.inf
 
     def allows_refusal(self, caller: str) -> bool:
         """Whether a refused call of this caller gets a line of its own."""
@@ -46,19 +50,21 @@ class RecordBudget:
 
     def cost(self, size: int, *, is_refusal: bool = False) -> int:
         """Return how much of a caller's budget a line of this size uses."""
-        if self._is_scarce():
+        if self._unspent > _LOOK_AFTER_BYTES or time.monotonic() > self._next_look:
+            self._look()
+        if self._is_scarce:
             return size * _COST_WHEN_SCARCE
         return size if is_refusal else max(0, size - ORDINARY_LINE_BYTES)
 
     def charge(self, caller: str, size: int, *, is_refusal: bool) -> None:
         """Count a line that was written."""
+        self._unspent += size
         if cost := self.cost(size, is_refusal=is_refusal):
             (self._refusals if is_refusal else self._calls)[caller].spend(cost)
-        self._process.spend(size)
 
-    def _is_scarce(self) -> bool:
-        if (now := time.monotonic()) > self._disk_checked_at + 1:
-            self._disk_checked_at = now
-            with suppress(OSError):  # the write itself reports a folder that cannot be used
-                self._disk_is_low = shutil.disk_usage(self._folder).free < LOW_DISK_BYTES
-        return self._disk_is_low or self._process.available < 0
+    def _look(self) -> None:
+        self._next_look = time.monotonic() + 1
+        self._process.spend(self._unspent)
+        self._unspent, self._is_scarce = 0, self._process.available < 0
+        with suppress(OSError):  # the write itself reports a folder that cannot be used
+            self._is_scarce |= shutil.disk_usage(self._folder).free < LOW_DISK_BYTES

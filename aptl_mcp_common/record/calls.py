@@ -4,7 +4,6 @@ import json
 import random
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
@@ -13,14 +12,15 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from ..concurrency.forks import reset_after_fork
 from ..payloads.sizes import is_within
-from ..redaction.arguments import TOO_DEEP
+from ..redaction.arguments import TOO_DEEP, redact_object
 from ..redaction.secrets import REDACTED
 from ..tool import CallFacts, RecordingPosition
-from .excerpts import argument_fields, bounded_argument_fields, redacted_start
+from .excerpts import argument_fields, bounded_argument_fields, is_plain, redacted_start
 
 FORMAT_VERSION = 2
 _MAX_NAME_LENGTH = 200
 _MAX_ERROR_LENGTH = 500
+_DEL = 0x7F
 
 Outcome = Literal["started", "ok", "running", "failed", "refused", "cancelled"]
 
@@ -34,7 +34,7 @@ def random_id(digits: int) -> str:
     return _random.randbytes(digits // 2).hex()
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class RecordedCall:
     """One call as the record sees it. It can have several lines, of which the last is the one that counts.
 
@@ -64,17 +64,19 @@ class RecordedCall:
     timed_out: bool = False
     after_stop: Sequence[str] = ()
     """The stops of exercises that came before the line was written, although it is dated before them."""
+    is_written: bool = False
+    """Whether the record has a line for this call."""
+    _line: dict[str, Any] | None = None
+    _argument_fields: dict[str, Any] | None = None
+    _is_plain: bool = False
 
     def __post_init__(self) -> None:
         self.session = _session_name(self.arguments.get("session_id"))
-        self.is_written = False
-        """Whether the record has a line for this call."""
-        self._line: dict[str, Any] | None = None
-        self._argument_fields: dict[str, Any] | None = None
+        self._is_plain = is_plain(self.arguments)
 
     async def prepare(self) -> None:
         """Cut and redact the arguments now, unless they are tiny. An interruption leaves them out."""
-        if not is_within(self.arguments, values=20, characters=500):
+        if not (self._is_plain or is_within(self.arguments, values=20, characters=500)):
             omitted = {"path": "arguments", "keys_kept": 0, "keys_omitted": len(self.arguments)}
             self._argument_fields = {"arguments": {}, "truncated": [omitted]}
             self._argument_fields = await bounded_argument_fields(self.arguments)
@@ -106,7 +108,7 @@ class RecordedCall:
         line["outcome"] = self.outcome
         line["exit_code"] = self.exit_code
         line["status"] = self.status
-        line["duration_ms"] = None if self.duration is None else round(self.duration * 1000, 3)
+        line["duration_ms"] = None if self.duration is None else int(self.duration * 10**6) / 1000
         line["error"] = self.error
         if self.timed_out:
             line["timed_out"] = True
@@ -136,8 +138,11 @@ class RecordedCall:
             "status": None,
             "duration_ms": None,
             "error": None,
-            **(self._argument_fields or argument_fields(self.arguments)),
         }
+        if self._is_plain:
+            self._line["arguments"] = redact_object(self.arguments)
+        else:
+            self._line |= self._argument_fields or argument_fields(self.arguments)
         if self.event:
             self._line["event"] = self.event
         return self._line
@@ -157,10 +162,12 @@ def short_name(given: str) -> str:
 def _encode(value: object) -> bytes:
     """Encode JSON as printable ASCII, so that printing a record file cannot control a terminal."""
     # pydantic's encoder is several times faster, but it leaves DEL and non-ASCII text unescaped.
-    with suppress(PydanticSerializationError):
+    try:
         encoded = to_json(value)
-        if encoded.isascii() and b"\x7f" not in encoded:
+        if encoded.isascii() and _DEL not in encoded:
             return encoded
+    except PydanticSerializationError:
+        pass
     return json.dumps(value, separators=(",", ":"), default=str).encode()
 
 

@@ -7,6 +7,8 @@ followed by this line up to the comma before `"hash"`. So a line can be checked 
 import json
 import re
 import secrets
+from binascii import hexlify
+from collections.abc import Callable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ _LAST_FIELDS = re.compile(
 )
 _MAX_LAST_FIELDS_BYTES = 140
 _LINE_START = b'{"version":'
+_EMPTY_HASH = sha256()  # a copy costs less than a new one, for which OpenSSL looks up the algorithm
 
 
 class Link(NamedTuple):
@@ -31,16 +34,22 @@ class Link(NamedTuple):
         return cls(chain, 0, "")
 
 
-def new_chain() -> Link:
-    return Link.start_of(secrets.token_hex(8))
+class Chain:
+    """The end of a chain that is being written."""
 
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name or secrets.token_hex(8)
+        self._fields = b',"chain":"%b","seq":' % self.name.encode()
+        self._seq = 1
+        self._last_hash = b""
 
-def chained(line: bytes, previous: Link) -> tuple[bytes, Link]:
-    """Return a line of JSON with the fields that link it to the previous line, and its own link."""
-    chain, seq = previous.chain, previous.seq + 1
-    covered = b'%b,"chain":"%b","seq":%d' % (line.removesuffix(b"}\n"), chain.encode(), seq)
-    digest = _digest(previous, covered)
-    return b'%b,"hash":"%b"}\n' % (covered, digest.encode()), Link(chain, seq, digest)
+    def write(self, line: bytes, output: Callable[[bytes], object]) -> None:
+        """Give `output` a line of JSON with the fields that link it. If that raises, the line is no link."""
+        covered = b"%b%b%d" % (line[: -len(b"}\n")], self._fields, self._seq)
+        digest = _digest(self._last_hash, covered)
+        output(b'%b,"hash":"%b"}\n' % (covered, digest))
+        self._seq += 1
+        self._last_hash = digest
 
 
 def link_of(line: bytes) -> Link | None:
@@ -65,8 +74,10 @@ def is_cut_short(line: bytes) -> bool:
 
 def has_right_hash(line: bytes, link: Link, previous: Link) -> bool:
     """Tell whether a chained line has the hash that its text and the previous line's hash give."""
-    return _digest(previous, line[: line.rindex(b',"hash":"')]) == link.hash
+    return _digest(previous.hash.encode(), line[: line.rindex(b',"hash":"')]) == link.hash.encode()
 
 
-def _digest(previous: Link, covered: bytes) -> str:
-    return sha256(previous.hash.encode() + covered).hexdigest()
+def _digest(previous_hash: bytes, covered: bytes) -> bytes:
+    digest = _EMPTY_HASH.copy()
+    digest.update(previous_hash + covered)
+    return hexlify(digest.digest())

@@ -24,6 +24,8 @@ MAX_SECRET_LENGTH = 8192
 MAX_CHARACTERS_ON_LOOP = 2**13
 """More text than this is searched in a worker."""
 
+_MAX_PLAIN_ARGUMENTS = 20
+_MAX_PLAIN_CHARACTERS = 500
 _MAX_CHARACTERS_SEARCHED = 150_000
 _MAX_EMBEDDED_DEPTH = 4  # how many levels of JSON inside a JSON string are parsed
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), default=str)
@@ -32,8 +34,6 @@ _NOT_PLAIN_JSON = (ValueError, TypeError, RuntimeError)  # raised for NaN, unkno
 
 def argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return a line's `arguments` field and, if anything was cut, its `truncated` field."""
-    if is_within(arguments, values=20, characters=2000) and all(map(_is_flat, arguments.values())):
-        return {"arguments": redact_argument(dict(arguments))}  # most calls are far below both limits
     room = MAX_ARGUMENT_CHARACTERS
     while True:
         fields = _fields_within(dict(arguments), room)
@@ -53,8 +53,18 @@ async def bounded_argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any
         return await run_in_worker(argument_fields, _as_plain_json(arguments, 0), lane="quick")
 
 
-def _is_flat(value: object) -> bool:
-    return isinstance(value, str | bool) or (isinstance(value, int) and value.bit_length() <= 64)
+def is_plain(arguments: Mapping[str, Any]) -> bool:
+    """Tell whether the arguments are a few short texts, flags and whole numbers, which need no cutting."""
+    if len(arguments) > _MAX_PLAIN_ARGUMENTS:
+        return False
+    characters = 0
+    for key, value in arguments.items():
+        if isinstance(value, str):
+            characters += len(value)
+        elif not (isinstance(value, int) and value.bit_length() <= 64):
+            return False
+        characters += len(key)
+    return characters <= _MAX_PLAIN_CHARACTERS
 
 
 def _fields_within(arguments: dict[str, Any], room: int) -> dict[str, Any]:

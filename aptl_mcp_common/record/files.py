@@ -15,7 +15,7 @@ from ..errors import ConfigError
 from ..files.writing import create_private, make_private_folder, state_folder
 from ..logs import logger
 from .budget import LOW_DISK_BYTES
-from .chain import chained, new_chain
+from .chain import Chain
 
 MAX_FILE_BYTES = 32 * 2**20
 SYNC_SECONDS = 1.0
@@ -61,8 +61,8 @@ class RecordFiles:
         """Begin a chain in files of its own. A forked process must not continue that of its parent."""
         self._sync: _SyncThread | None = None
         self._close_file()
-        self._last_link = new_chain()
-        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._last_link.chain}"
+        self._chain = Chain()
+        self._stem = f"calls-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._chain.name}"
         self._files_opened = 0
         self._path = Path()
         self._size = 0
@@ -79,9 +79,9 @@ class RecordFiles:
         if has_ended and moment < self._latest - MAX_DISORDER_SECONDS:
             self._close_file()
             self._latest = 0
-        data, link = chained(line, self._last_link)
-        self._write(data)
-        self._last_link, self._latest = link, max(self._latest, moment)
+        self._chain.write(line, self._write)
+        if moment > self._latest:
+            self._latest = moment
         if not self._sync or self._sync.has_begun:
             self._sync = _SyncThread(self._path)
 

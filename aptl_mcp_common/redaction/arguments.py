@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -27,21 +28,24 @@ def redact_argument(value: Any, depth: int = 0) -> Any:
         return TOO_DEEP
     if isinstance(value, list):
         return [redact_argument(item, depth + 1) for item in value]
-    return {redact_text(key): _redact_entry(key, item, depth + 1) for key, item in value.items()}
+    return redact_object(value, depth)
 
 
-def _redact_entry(key: str, value: Any, depth: int) -> Any:
-    if is_credential(key, value):
-        return REDACTED
-    # A password that is typed alone answers a prompt, even if it is also an ordinary word.
-    if key in _TYPED_INPUT and isinstance(value, str) and (redacted := redact(value)).strip() == REDACTED:
-        return redacted
-    return redact_argument(value, depth)
+def redact_object(entries: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
+    """Do what `redact_argument` does, for an object."""
+    redacted = {}
+    for key, value in entries.items():
+        kept = REDACTED if is_credential(key, value) else redact_argument(value, depth + 1)
+        # A password that is typed alone answers a prompt, even if it is also an ordinary word.
+        if key in _TYPED_INPUT and isinstance(value, str) and (alone := redact(value)).strip() == REDACTED:
+            kept = alone
+        redacted[redact_text(key)] = kept
+    return redacted
 
 
 def is_credential(key: str, value: object) -> bool:
     """Tell whether this entry of an object is a credential. A flag such as `secret: true` is not."""
-    if isinstance(value, bool | None):
+    if value is None or isinstance(value, bool):
         return False
     return _marks_a_secret(key) if len(key) <= _LONGEST_CACHED_KEY else _marks_a_secret.__wrapped__(key)
 

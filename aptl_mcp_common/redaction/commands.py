@@ -7,6 +7,7 @@ from functools import cache
 from .secrets import REDACTED, redact
 
 _LOOKBACK = 80
+_SHORTEST_TOKEN = 24
 _FILE_PROGRAM = re.compile(r"(?<![\w-])(?:mkdir|rmdir|cp|chown|install|tar|scp|rsync|docker|[efz]?grep|ls)\s")
 _BEFORE_A_PASSWORD = re.compile(
     r"""(?:\s-[pPw] ?|\w[:%]|<<< ?|(?i:pass(?:word)?(?: is)? |send ))\\?["']?\Z"""
@@ -19,11 +20,15 @@ _REST_OF_A_NAME = re.compile(r"[\w/]|[.-]\w")
 def redact_text(text: str) -> str:
     """Redact the active secrets, and each value that stands where a credential does."""
     text = redact(text, _is_in_a_passwords_place)
+    if len(text) < _SHORTEST_TOKEN and text.isidentifier():  # as most keys and ids are
+        return text
+    if not (spans := _finder()(text)):
+        return text
     kept, position = [], 0
-    for start, end in _finder()(text):
+    for start, end in spans:
         kept += [text[position:start], REDACTED]
         position = end
-    return "".join(kept) + text[position:] if kept else text
+    return "".join(kept) + text[position:]
 
 
 def credentials_in(text: str) -> list[str]:

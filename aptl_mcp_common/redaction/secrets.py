@@ -91,8 +91,13 @@ class Secrets:
     def redact(self, text: str, is_secret_here: PlaceTest = _is_not_part_of_a_name) -> str:
         """Redact each secret. One that is also an ordinary word is kept where `is_secret_here` is false."""
         # Most texts hold no secret, so no pattern has to be compiled when a token is renewed.
-        if not (present := [spelling for spelling in self._spellings() if spelling in text]):
-            return text
+        for spelling in self._cached_spellings or self._spellings():
+            if spelling in text:
+                return self._redact_found(text, is_secret_here)
+        return text
+
+    def _redact_found(self, text: str, is_secret_here: PlaceTest) -> str:
+        present = [spelling for spelling in self._spellings() if spelling in text]
 
         def replacement(found: re.Match[str]) -> str:
             return found[0] if _ORDINARY_WORD.fullmatch(found[0]) and not is_secret_here(found) else REDACTED

@@ -12,7 +12,6 @@ from .words import Command, Span, Word, commands_in
 MAX_DEPTH = 6
 """How many times a quoted word is read as a text of its own, as in `ssh HOST "sh -c '…'"`."""
 
-_SHORTEST_TOKEN = 24
 _SHORTEST_LOGIN = len("pw=x")
 _PEM_LINES = r"[A-Za-z0-9+/]{64,76}(?:\r?\n[A-Za-z0-9+/=]{64,76})*(?:\r?\n[A-Za-z0-9+/=]+(?=\r?\n-----END))?"
 _COOKIE = r"""[\w.-]{1,100}=[^\s"'`$;&|<>()\\]*+"""
@@ -32,12 +31,14 @@ _SHELLS = frozenset(["sh", "bash", "dash", "ash", "zsh", "ksh", "su"])
 
 def credential_spans(text: str) -> list[Span]:
     """Return the spans of the credentials in order. No two of them touch."""
-    if len(text) < _SHORTEST_TOKEN and text.isidentifier():  # as most keys and ids are
-        return []
     lowered = text.lower()
     spans = list(_spans_in(text)) if _may_hold_a_credential(lowered) else []
     if _FORM_HINT.search(lowered):
         spans += (match.span(match.lastindex or 0) for match in _BY_FORM.finditer(text))
+    return _merged(spans) if spans else spans
+
+
+def _merged(spans: list[Span]) -> list[Span]:
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1]:

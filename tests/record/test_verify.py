@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from aptl_mcp_common import ConfigError
 from aptl_mcp_common.record import files, reading
 from aptl_mcp_common.record.calls import RecordedCall
-from aptl_mcp_common.record.chain import Link, chained
+from aptl_mcp_common.record.chain import Chain
 from aptl_mcp_common.record.files import RecordFiles, record_folder
 from aptl_mcp_common.record.heads import read_heads, store_heads
 from aptl_mcp_common.record.latest import Search, latest_calls
@@ -150,13 +150,12 @@ def test_a_file_of_format_1_cannot_replace_a_chained_call(paths):
 
 
 def rechain(paths):
-    link = Link.start_of(json.loads(lines_of(paths[0])[0])["chain"])
+    chain = Chain(json.loads(lines_of(paths[0])[0])["chain"])
     for path in paths:
         line_count = len(lines_of(path))
-        path.write_bytes(b"")
-        for _ in range(line_count):
-            line, link = chained(call_line("true"), link)
-            rewrite(path, lambda lines, line=line: [*lines, line])
+        with path.open("wb") as file:
+            for _ in range(line_count):
+                chain.write(call_line("true"), file.write)
 
 
 def strip_and_rename(paths):
