@@ -4,7 +4,7 @@ import math
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -14,6 +14,7 @@ from .redaction.secrets import redact
 
 Reply = Mapping[str, Any]
 Progress = Callable[[str], Awaitable[None]]
+Action = Literal["command", "input", "open_session", "read_file", "write_file"]
 
 LOCAL_CALLER = "local"
 """The name of the one caller of a server that checks no token, such as a server on stdio."""
@@ -116,6 +117,11 @@ class Tool:
     """The requests of a config's Python tool, as `PUT /rules/{id}` or `PUT manager:/rules/{id}`.
 
     The tool needs approval if another that sends one of them does. If this is not set, it may send any.
+    """
+    action: Action | None = None
+    """What a call does on its target. The record keeps it, so that its readers need not know the tool.
+
+    The call's argument `command`, `text` (for `input`) or `path` says the rest.
     """
 
 

@@ -300,6 +300,7 @@ def _describe(
         trace_id=trace_id,
         server=entry.server.name,
         tool=name,
+        action=entry.tool.action,
         target=entry.target(arguments, caller.name),
         arguments=redacted,
     )

@@ -14,7 +14,7 @@ from ..concurrency.forks import reset_after_fork
 from ..payloads.sizes import is_within
 from ..redaction.arguments import TOO_DEEP, redact_object
 from ..redaction.secrets import REDACTED
-from ..tool import CallFacts, RecordingPosition
+from ..tool import Action, CallFacts, RecordingPosition
 from .excerpts import argument_fields, bounded_argument_fields, is_plain, redacted_start
 
 FORMAT_VERSION = 2
@@ -45,6 +45,7 @@ class RecordedCall:
     trace_id: str
     server: str | None = None
     tool: str | None = None
+    action: Action | None = None
     target: str | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
     session: str | None = None
@@ -143,6 +144,8 @@ class RecordedCall:
             self._line["arguments"] = redact_object(self.arguments)
         else:
             self._line |= self._argument_fields or argument_fields(self.arguments)
+        if self.action:
+            self._line["action"] = self.action
         if self.event:
             self._line["event"] = self.event
         return self._line
