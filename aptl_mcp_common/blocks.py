@@ -1,64 +1,124 @@
-"""The kinds of config block that yield tools, each with its tools and its `doctor` checks.
+"""Kinds of block: what a top-level key of a config may hold, and the tools and checks that it yields."""
 
-To add a kind, give `Config` a field that is marked `YIELDS_TOOLS`, and add an entry to `BLOCK_KINDS`.
-"""
-
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from . import plugins
+from .config.api import Api
+from .config.base import Block
+from .config.containers import Container
 from .config.models import Config
-from .diagnostics.report import Check
+from .diagnostics.report import Check, Report
+from .errors import AptlError, ConfigError, StepFailedError
+from .redaction.secrets import redact
+from .tool import CallContext, Reply, Tool, with_facts_from_reply
 from .toolset import Toolset
+
+B = TypeVar("B")
 
 
 @dataclass(frozen=True)
-class BlockKind:
-    """One kind of config block.
+class BlockKind(Generic[B]):
+    """One kind of block. Both functions get the validated block and the whole config, and do not connect.
 
-    Its functions are given by name, as `module:function` within this package, so that a server imports
-    only the code of the kinds that it serves. Each function takes the whole config.
+    While a `Deferred` field lacks its variable, the block's tools and checks fail with the variable's name
+    before they run. The two functions are still called, so they must not compute with such a field.
     """
 
-    key: str
-    """The block's key at the top level of a config."""
-    toolset_function: str
-    checks_function: str
-
-    def toolset(self, config: Config) -> Toolset:
-        """Build the block's tools. Nothing connects until a tool is called."""
-        toolset: Toolset = _imported(self.toolset_function)(config)
-        return toolset
-
-    def checks(self, config: Config) -> Iterable[Check]:
-        """Return a `doctor` check for each machine, service or store that the block names."""
-        checks: Iterable[Check] = _imported(self.checks_function)(config)
-        return checks
+    model: type[B]
+    """A subclass of `Block`, with a field for each key."""
+    toolset: Callable[[B, Config], Toolset] | None = None
+    """Returns the block's tools."""
+    checks: Callable[[B, Config], Iterable[Check]] | None = None
+    """Returns a `doctor` check for each machine, service or store that the block names."""
 
 
-BLOCK_KINDS = (
-    BlockKind("containers", "shell.tools:shell_toolset", "shell.doctor:checks"),
-    BlockKind("api", "api.tools:api_toolset", "api.doctor:checks"),
-    BlockKind(
-        "knowledge",
-        "features.intel.knowledge.tools:knowledge_toolset",
-        "features.intel.knowledge.doctor:checks",
-    ),
-    BlockKind(
-        "registry", "features.intel.registry.tools:registry_toolset", "features.intel.registry.doctor:checks"
-    ),
-    BlockKind(
-        "history", "features.intel.history.tools:history_toolset", "features.intel.history.doctor:checks"
-    ),
+def _imported_on_use(function: str) -> Callable[[object, Config], Any]:
+    """A server imports only the tools that it serves, and none of the checks."""
+    return lambda block, config: resolve_name(f"{__package__}.{function}")(config)
+
+
+CONTAINERS = BlockKind(
+    dict[str, Container],
+    _imported_on_use("shell.tools:shell_toolset"),
+    _imported_on_use("shell.doctor:checks"),
 )
+API = BlockKind(Api, _imported_on_use("api.tools:api_toolset"), _imported_on_use("api.doctor:checks"))
 
 
-def kinds_in(config: Config) -> list[BlockKind]:
-    """Return the kinds of block that the config has."""
-    return [kind for kind in BLOCK_KINDS if getattr(config, kind.key)]
+def toolsets_of(config: Config) -> Iterator[Toolset]:
+    """Yield the toolset of each block of a config, or raise `ConfigError`."""
+    for key, block in config.blocks.items():
+        extension = _extension(key)
+        with _blaming(extension, config, "toolset"):
+            build = extension.load().toolset
+            toolset = build(block, config) if build else Toolset([])
+            if not (isinstance(toolset, Toolset) and all(isinstance(one, Tool) for one in toolset.tools)):
+                raise TypeError("it must return a Toolset with a list of Tool")
+        if extension.package != plugins.OUR_PACKAGE:
+            toolset.tools = [with_facts_from_reply(tool) for tool in toolset.tools]
+        if _lacks_variables(config, key):
+            toolset.tools = [replace(tool, handler=partial(_refuse, block)) for tool in toolset.tools]
+        yield toolset
 
 
-def _imported(function: str) -> Callable[[Config], Any]:
-    found: Callable[[Config], Any] = resolve_name(f"{__package__}.{function}")
-    return found
+def checks_in(config: Config) -> Iterator[Check]:
+    """Yield the `doctor` checks of each block of a config, or raise `ConfigError`."""
+    for key, block in config.blocks.items():
+        extension = _extension(key)
+        if _lacks_variables(config, key) or not (build := extension.load().checks):
+            yield Check(key, partial(_check_variables, block))
+            continue
+        with _blaming(extension, config, "checks"):
+            checks = list(build(block, config))
+            if not all(isinstance(check, Check) for check in checks):
+                raise TypeError("it must return a list of Check")
+        for check in checks:
+            yield replace(check, run=partial(_run_check, check, extension, config))
+
+
+def _extension(key: str) -> plugins.Extension:
+    own = plugins.Extension("block", key, plugins.OUR_PACKAGE, f"{__name__}:{key.upper()}")
+    return own if key in Config.model_fields else plugins.find("block", key) or own
+
+
+def _lacks_variables(config: Config, key: str) -> bool:
+    """`containers` and `api` look for themselves, as each of their targets works without the others."""
+    return key not in Config.model_fields and bool(config.blocks[key].unset)
+
+
+async def _refuse(block: Block, arguments: object, context: CallContext) -> Reply:
+    raise block.unset_error()
+
+
+async def _check_variables(block: Block, report: Report) -> None:
+    from .diagnostics.steps import require_variables
+
+    require_variables(block, lambda key: f"{report.block}.{key}")
+    report.note("all", "This kind of block has no checks.", "skipped")
+
+
+async def _run_check(check: Check, extension: plugins.Extension, config: Config, report: Report) -> None:
+    with _blaming(extension, config, "check"):
+        await check.run(report)
+
+
+@contextmanager
+def _blaming(extension: plugins.Extension, config: Config, function: str) -> Iterator[None]:
+    """Redact what a plug-in's function raises, and name the plug-in unless it raised that on purpose."""
+    try:
+        yield
+    except Exception as error:
+        if extension.package == plugins.OUR_PACKAGE:
+            raise
+        with config.secrets.activate():
+            message = redact(str(error))
+        if isinstance(error, StepFailedError):
+            raise StepFailedError(error.step, message, error.config_key) from None
+        if isinstance(error, AptlError):
+            raise ConfigError(f"{extension.name}: {message}") from None
+        raise extension.broken(f"its {function} raised {type(error).__name__}: {message}") from None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from . import plugins
-from .blocks import kinds_in
+from .blocks import checks_in
 from .config.loading import Draft
 from .diagnostics.report import Check, Report, Step
 from .dispatch.catalog import Catalog
@@ -33,9 +33,9 @@ async def _check_config(target: str, env_file: str | None) -> list[Report]:
         draft = current_lab().read_config(target, env_file)
         config = draft.load()
         Catalog([config])
+        checks = list(checks_in(config))
     except ConfigError as error:
         return [Report(target, "", steps=[Step("config", "failed", str(error))])]
-    checks = [check for kind in kinds_in(config) for check in kind.checks(config)]
     with config.secrets.activate():
         return await asyncio.gather(*(_run(check, target, draft) for check in checks))
 
@@ -53,4 +53,6 @@ async def _run(check: Check, target: str, draft: Draft | None) -> Report:
         # The message of the variables step already names the variables.
         variables = draft.variables_at(key) if draft and key and failure.step != "variables" else []
         report.steps.append(Step(failure.step, "failed", str(failure), key, variables))
+    except ConfigError as error:
+        report.steps.append(Step("check", "failed", str(error)))
     return report

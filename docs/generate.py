@@ -4,14 +4,16 @@ Run `tox -e generate`, or this file, after changing a config model, a tool or a 
 """
 
 import asyncio
+import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
+from aptl_mcp_common import plugins
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.config.variables import Variables
@@ -57,15 +59,48 @@ class _EditorSchema(_UntitledSchema):
         )
 
 
+def config_schema(generator: type[GenerateJsonSchema]) -> dict[str, Any]:
+    """Return the JSON Schema of a config that has our features' blocks as keys of its own."""
+    models = {
+        one.name: one.load().model for one in plugins.ours("block") if one.name not in Config.model_fields
+    }
+    refs, defined = models_json_schema(
+        [(model, "validation") for model in (Config, *models.values())], schema_generator=generator
+    )
+    definitions = defined["$defs"]
+    schema = definitions.pop("Config")
+    for key, model in models.items():
+        schema["properties"][key] = {
+            "anyOf": [refs[model, "validation"], {"type": "null"}],
+            "default": None,
+            "description": inspect.getdoc(model).partition("\n\n")[0],
+        }
+    return {"$defs": definitions, **schema}
+
+
+def misspellings_of(key: str) -> str:
+    """Return a pattern for the key with one letter added, dropped or changed, or with two swapped."""
+    splits = [(re.escape(key[:at]), key[at], key[at + 1 :]) for at in range(len(key))]
+    slips = [f"{head}(?:.?|.{re.escape(letter)}){tail}" for head, letter, tail in splits]
+    swaps = [f"{head}{tail[0]}{re.escape(letter)}{tail[1:]}" for head, letter, tail in splits if tail]
+    return f"^(?!{re.escape(key)}$)(?:{'|'.join([*slips, *swaps, re.escape(key) + '.'])})$"
+
+
 def editor_schema() -> str:
     """Return the JSON Schema that editors use to check a config."""
-    schema = Config.model_json_schema(schema_generator=_EditorSchema)
+    schema = config_schema(_EditorSchema)
+    # A plug-in may add a block of any name, so a key is refused only if it is no object, or is nearly ours.
+    schema["additionalProperties"] = {"type": ["object", "null"], "description": "A plug-in's block."}
+    schema["patternProperties"] = {
+        misspellings_of(key): {"not": {}, "errorMessage": f"Did you mean {key}?"}
+        for key in schema["properties"]
+    }
     return json.dumps({"$schema": _EditorSchema.schema_dialect, **schema}, indent=2) + "\n"
 
 
 def config_reference() -> str:
     """Return the config reference as Markdown, with one table for each block."""
-    schema = Config.model_json_schema(schema_generator=_UntitledSchema)
+    schema = config_schema(_UntitledSchema)
     blocks = schema["$defs"] | {"Config": schema}
     lines = ["# Config reference", "", NOTICE, "", CONFIG_INTRODUCTION]
     names = ["Config"]

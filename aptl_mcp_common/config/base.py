@@ -2,7 +2,7 @@
 
 import os.path
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -22,8 +22,8 @@ from pydantic import (
 from pydantic_core import CoreSchema
 
 from ..errors import ToolError
-from .problems import UnknownKey
-from .variables import Inherited, Sourced, Unset, unset_within
+from .problems import Place, UnknownKey
+from .variables import Inherited, Sourced, Unset
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ class Block(BaseModel):
 
     @cached_property
     def unset(self) -> dict[str, tuple[str, ...]]:
-        """The names of the unset variables, by the key that needs them. Maps of blocks are not searched."""
+        """The names of the unset variables, by the key that needs them."""
         return {key: text.names for key, text in self._unset_texts("")}
 
     @property
@@ -116,29 +116,51 @@ class Block(BaseModel):
         return next(((key, text.refusal) for key, text in self._unset_texts("") if text.refusal), None)
 
     def _unset_texts(self, prefix: str) -> Iterator[tuple[str, Unset]]:
-        for name, field in type(self).model_fields.items():
-            key, value = prefix + (field.alias or name), getattr(self, name)
-            yield from value._unset_texts(f"{key}.") if isinstance(value, Block) else unset_within(value, key)
+        for place, value in values_within(self, stop_at=Block):
+            key = prefix + ".".join(map(str, place))
+            if isinstance(value, Block):
+                yield from value._unset_texts(f"{key}.")
+            elif isinstance(value, Unset):
+                yield key, value
 
     def require_variables(self) -> None:
         """Raise `ToolError` if this block needs a variable that is not set, or has a refused value."""
         if self.unset:
-            if refusal := self.refusal:
-                raise ToolError(refusal[1])
-            needs = "; ".join(f"{key} needs {', '.join(names)}" for key, names in self.unset.items())
-            raise ToolError(
-                f"A variable is not set: {needs}. The operator sets it in the environment or in a "
-                ".env file, and restarts the server."
-            )
+            raise self.unset_error()
+
+    def unset_error(self) -> ToolError:
+        """Return the error for a call that needs the keys in `unset`."""
+        if refusal := self.refusal:
+            return ToolError(refusal[1])
+        needs = "; ".join(f"{key} needs {', '.join(names)}" for key, names in self.unset.items())
+        return ToolError(
+            f"A variable is not set: {needs}. The operator sets it in the environment or in a "
+            ".env file, and restarts the server."
+        )
 
 
-def secrets_within(value: object) -> Iterator[str]:
+def secrets_within(block: Block) -> Iterator[str]:
     """Yield the value of every `Secret` field in a block, and in the blocks below it."""
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value()
-    elif isinstance(value, Block):
-        for name in type(value).model_fields:
-            yield from secrets_within(getattr(value, name))
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from secrets_within(item)
+    return (value.get_secret_value() for _, value in values_within(block) if isinstance(value, SecretStr))
+
+
+def values_within(
+    parent: object, place: Place = (), stop_at: type | tuple[()] = ()
+) -> Iterator[tuple[Place, Any]]:
+    """Yield each value below a block or a JSON value, with its place. A `stop_at` is not looked into."""
+    for key, value in _items_of(parent):
+        yield (*place, key), value
+        if not isinstance(value, stop_at):
+            yield from values_within(value, (*place, key), stop_at)
+
+
+def _items_of(parent: object) -> Iterable[tuple[str | int, Any]]:
+    if parent is None or isinstance(parent, str | int):  # most values are, and the tests below are slow
+        return ()
+    if isinstance(parent, BaseModel):
+        fields = type(parent).model_fields.items()
+        declared = {field.alias or name: getattr(parent, name) for name, field in fields}
+        return (declared | (parent.model_extra or {})).items()
+    if isinstance(parent, Mapping):
+        return parent.items()
+    return enumerate(parent) if isinstance(parent, list | tuple | set | frozenset) else ()

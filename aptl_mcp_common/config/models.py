@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
+from .. import plugins
 from ..errors import suggestion
-from ..features.intel.history.config import History
-from ..features.intel.knowledge.config import Knowledge
-from ..features.intel.registry.config import Registry
 from ..payloads.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from ..redaction.secrets import Secrets
+from .added_blocks import AddedBlock, AddedKey
 from .api import Api, Factory
 from .base import Block, secrets_within
 from .containers import Container
 from .problems import Place, raise_conflicts
 from .queries import Queries
 
-YIELDS_TOOLS = object()
-"""Marks a field of `Config` as a kind of block that yields tools. Each has an entry in `blocks.py`."""
+B = TypeVar("B", bound=Block)
 
 
 class ServerIdentity(Block):
@@ -57,6 +55,9 @@ class Lab(Block):
 class Config(Block):
     """A whole config. It needs at least one block that provides tools."""
 
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, AddedBlock] = Field(init=False)
+
     json_schema: str | None = Field(None, alias="$schema")
     """The JSON Schema that editors use for completion. The server ignores it."""
     extends: str | None = None
@@ -66,9 +67,9 @@ class Config(Block):
     server: ServerIdentity
     lab: Lab = Field(default_factory=Lab)
     """What `info` and `api_info` tell the agent about the lab."""
-    containers: Annotated[dict[str, Container], YIELDS_TOOLS] = {}
+    containers: dict[str, Container] = {}
     """Machines that are reached over SSH or with `exec`, by name. Provides the shell tools."""
-    api: Annotated[Api | None, YIELDS_TOOLS] = None
+    api: Api | None = None
     """An HTTP service. Without `queries` or `tools`, it provides the tools `api_call` and `api_info`."""
     endpoints: dict[str, Api] = {}
     """More services, by name, for queries to use. Each has the keys of `api`, and inherits none of them."""
@@ -76,19 +77,22 @@ class Config(Block):
     """HTTP requests, by name. Each becomes a tool of that name."""
     tools: list[Factory] = []
     """Python tools: each `module:factory` takes the server's client and returns a list of `Tool`."""
-    knowledge: Annotated[Knowledge | None, YIELDS_TOOLS] = None
-    """Provides tools that search CVE, KEV, CWE, CAPEC, ATT&CK and ASVS."""
-    registry: Annotated[Registry | None, YIELDS_TOOLS] = None
-    """Provides tools that search a registry of vendors and their vulnerabilities."""
-    history: Annotated[History | None, YIELDS_TOOLS] = None
-    """Provides tools that list a project's past security fixes, as of one commit."""
     mcp: Any = None
     """Ignored."""
 
-    @classmethod
-    def tool_block_keys(cls) -> list[str]:
-        """Return the keys of the blocks that yield tools. A config needs at least one of them."""
-        return [key for key, field in cls.model_fields.items() if YIELDS_TOOLS in field.metadata]
+    @property
+    def blocks(self) -> dict[str, Any]:
+        """The blocks that have a kind, by key: `containers`, `api`, and those of features and plug-ins."""
+        blocks = {"containers": self.containers, "api": self.api, **self.__pydantic_extra__}
+        return {key: block for key, block in blocks.items() if block}
+
+    def block(self, model: type[B]) -> B | None:
+        """Return the config's block of this class, if it has one."""
+        return next((block for block in self.blocks.values() if isinstance(block, model)), None)
+
+    @property
+    def knowledge(self) -> Any:
+        return self.blocks.get("knowledge")
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -114,14 +118,22 @@ class Config(Block):
         """The first container that is served."""
         return next(iter(self.served_containers.values()))
 
+    @model_validator(mode="before")
+    @classmethod
+    def _mark_added_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        own = tuple(field.alias or name for name, field in cls.model_fields.items())
+        return {key: value if key in own else AddedKey(key, value, own) for key, value in given.items()}
+
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         raise_conflicts(self._conflicts())
         return self
 
     def _conflicts(self) -> Iterator[tuple[Place, str]]:
-        keys = self.tool_block_keys()
-        if not any(getattr(self, key) for key in keys):
+        if not self.blocks:
+            keys = list(dict.fromkeys(["containers", "api", *plugins.names("block")]))
             yield (), f"a config needs a {', '.join(keys[:-1])} or {keys[-1]} block"
         for block in ("queries", "endpoints", "tools"):
             if getattr(self, block) and not self.api:

@@ -37,6 +37,13 @@ class UnknownKey:
     known: tuple[str, ...]
 
 
+class UnknownBlockError(ValueError):
+    """A key at the top of a config is not ours, and no plug-in adds it."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self.known = tuple(known)
+
+
 class UnknownKeyProblem(Problem):
     """A problem with a key's name, whatever its value is."""
 
@@ -86,8 +93,7 @@ def faults_in(document: Any, error: ValidationError) -> Iterator[Fault]:
     for details in error.errors():
         place, message = _place_of(document, details), _message(details)
         messages.setdefault((place, message if details["type"] == _CONFLICT else ""), []).append(message)
-        given = details["input"]
-        if isinstance(given, UnknownKey):
+        if given := _unknown_key(details):
             unknown.add(place)
             if meant := closest_key(str(details["loc"][-1]), given.known):
                 misspelt.add((*place[:-1], meant))
@@ -134,10 +140,18 @@ def _is_index(step: int | str, value: object) -> bool:
     return isinstance(value, list) and isinstance(step, int)
 
 
+def _unknown_key(details: ErrorDetails) -> UnknownKey | UnknownBlockError | None:
+    given = details["input"], details.get("ctx", {}).get("error")
+    return next((one for one in given if isinstance(one, UnknownKey | UnknownBlockError)), None)
+
+
 def _message(details: ErrorDetails) -> str:
-    given, context = details["input"], details.get("ctx", {})
-    if isinstance(given, UnknownKey):
-        return unknown_key_message(str(details["loc"][-1]), given.known)
+    context = details.get("ctx", {})
+    if given := _unknown_key(details):
+        message = unknown_key_message(str(details["loc"][-1]), given.known)
+        if isinstance(given, UnknownBlockError) and not message.endswith("?"):
+            return f"{message}. If a plug-in or a feature adds this block, it is not installed"
+        return message
     match details["type"]:
         case "missing":
             return MISSING_KEY

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any, NamedTuple
 
-from ..blocks import kinds_in
+from ..blocks import toolsets_of
 from ..concurrency.waiting import in_background
 from ..config.models import Config
 from ..errors import AptlError, ConfigError, Problem, UnusableToolsError, suggestion
@@ -290,7 +290,7 @@ class Catalog:
 
 def _sources_of(config: Config) -> list[_Source]:
     server = Server(**{field.name: getattr(config.server, field.name) for field in fields(Server)})
-    return [_Source(server, kind.toolset(config), config) for kind in kinds_in(config)]
+    return [_Source(server, toolset, config) for toolset in toolsets_of(config)]
 
 
 def _matches(pattern: str, *names: str) -> bool:

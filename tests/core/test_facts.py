@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from aptl_mcp_common import CallFacts, Limits, Runtime, Tool, ToolError
-from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.toolset import LimitedResource, SessionToolset, Toolset
 from support.shared_lab import IDLE_API, recorded
@@ -23,7 +22,7 @@ def last_facts():
 
 
 def serve_as_the_api_block(monkeypatch, make_toolset):
-    monkeypatch.setattr(BlockKind, "toolset", lambda kind, config: make_toolset())
+    monkeypatch.setattr("aptl_mcp_common.api.tools.api_toolset", lambda config: make_toolset())
 
 
 async def test_the_facts_that_a_handler_sets_are_recorded_before_its_reply_keys():

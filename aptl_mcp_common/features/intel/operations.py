@@ -32,7 +32,7 @@ _MAX_NAMES_LISTED = 10
 
 def load_block(target: str, store: str | None, env_file: str | None) -> Knowledge:
     """Load a config's `knowledge` block. `store`, if given, overrides the block's own store."""
-    if not (block := load_config(target, env_file=env_file).knowledge):
+    if not (block := load_config(target, env_file=env_file).block(Knowledge)):
         raise ConfigError(f"{target} has no knowledge block.")
     if store:
         block = Knowledge.model_construct(**{**dict(block), "store": absolute(store)})

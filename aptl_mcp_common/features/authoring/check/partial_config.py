@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
+from aptl_mcp_common import plugins
 from aptl_mcp_common.config.api import AuthAndTLS
 from aptl_mcp_common.config.base import Block
 from aptl_mcp_common.config.loading import Draft
@@ -37,7 +38,7 @@ _PLACEHOLDER = Unset.of("x", [])
 # The keys of a query whose validity does not depend on its other keys.
 _INDEPENDENT_QUERY_KEYS = {"description", "method", "endpoint", "read_only", "destructive"}
 _INDEPENDENT_QUERY_KEYS.update(AuthAndTLS.model_fields)
-_KEYS_THAT_DECIDE_TOOLS = {"toolPrefix", "transfer_folder", "queries", "tools", *Config.tool_block_keys()}
+_KEYS_THAT_DECIDE_TOOLS = {"toolPrefix", "transfer_folder", "queries", "tools", "containers", "api"}
 
 
 class PartialConfig:
@@ -51,7 +52,7 @@ class PartialConfig:
         self._draft = draft
         self._left_out: set[Place] = set()
         config = self._read_block(Config, draft.document, ())
-        self.config = config if any(getattr(config, key) for key in Config.tool_block_keys()) else None
+        self.config = config if config.blocks else None
 
     @property
     def has_every_tool(self) -> bool:
@@ -116,7 +117,7 @@ class PartialConfig:
         if within:  # a key of the config refers to something that is not there
             return within[-1] == "endpoint" and ("endpoints",) in self._left_out
         if isinstance(block, Config):  # it has no block that yields tools
-            return any((key,) in self._left_out for key in Config.tool_block_keys())
+            return any((key,) in self._left_out for key in plugins.names("block") + ["containers", "api"])
         keys = {one[len(place)] for one in self._left_out if one[: len(place)] == place and one != place}
         return bool(keys - _independent_keys(block))
 

@@ -1,12 +1,9 @@
 """The `doctor` check of a `history` block. It tells the operator what an agent is shown, and what not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from functools import partial
 
-from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics.report import Check, Report
-from aptl_mcp_common.diagnostics.steps import require_variables
+from aptl_mcp_common.diagnostics.report import Report
 from aptl_mcp_common.errors import StepFailedError, ToolError
 
 from .config import History, Upstream
@@ -17,14 +14,7 @@ from .view import View
 _MAX_SIMILAR_NAMES = 20
 
 
-def checks(config: Config) -> Iterator[Check]:
-    """Yield the check of the config's `history` block, if it has one."""
-    if config.history:
-        yield Check("history", partial(_check, config.history))
-
-
-async def _check(block: History, report: Report) -> None:
-    require_variables(block, "history.{}".format)
+async def check(block: History, report: Report) -> None:
     report.address = str(block.clone)
     reader = HistoryReader(block)
     try:

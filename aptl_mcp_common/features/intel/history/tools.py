@@ -1,10 +1,13 @@
 """The tools of a `history` block. They import the code that reads the clone on first use."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.diagnostics.report import Check
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 from aptl_mcp_common.toolset import Toolset
 
@@ -15,6 +18,7 @@ from .arguments import (
     SearchArguments,
     VulnerabilityArguments,
 )
+from .config import History
 
 if TYPE_CHECKING:
     from .handlers import Handlers
@@ -41,10 +45,8 @@ _TOOLS: dict[str, tuple[str, type[BaseModel]]] = {
 }
 
 
-def history_toolset(config: Config) -> Toolset:
+def history_toolset(block: History, config: Config) -> Toolset:
     """Build the tools for a config's `history` block."""
-    block = config.history
-    assert block is not None
     handlers: Handlers | None = None
 
     def tool(name: str, description: str, arguments: type[BaseModel]) -> Tool:
@@ -65,3 +67,12 @@ def history_toolset(config: Config) -> Toolset:
             await handlers.close()
 
     return Toolset([tool(name, *details) for name, details in _TOOLS.items()], INSTRUCTIONS, close)
+
+
+def _checks(block: History, config: Config) -> list[Check]:
+    from .doctor import check
+
+    return [Check("history", partial(check, block))]
+
+
+KIND = BlockKind(History, history_toolset, _checks)

@@ -1,11 +1,6 @@
 """The `doctor` check of a `knowledge` block: its store opens and is not empty."""
 
-from collections.abc import Iterator
-from functools import partial
-
-from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics.report import Check, Report
-from aptl_mcp_common.diagnostics.steps import require_variables
+from aptl_mcp_common.diagnostics.report import Report
 from aptl_mcp_common.errors import StepFailedError, ToolError
 
 from .config import Knowledge
@@ -13,14 +8,7 @@ from .knowledge_base import KnowledgeBase
 from .queries import index_status
 
 
-def checks(config: Config) -> Iterator[Check]:
-    """Yield the check of the config's `knowledge` block, if it has one."""
-    if config.knowledge:
-        yield Check("knowledge", partial(_check_store, config.knowledge))
-
-
-async def _check_store(block: Knowledge, report: Report) -> None:
-    require_variables(block, "knowledge.{}".format)
+async def check(block: Knowledge, report: Report) -> None:
     base = KnowledgeBase(block)
     report.address = str(base.store)
     try:

@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.diagnostics.report import Check
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_items, report_dropped
 from aptl_mcp_common.tool import CallContext, Reply, Tool
@@ -93,10 +95,8 @@ class SyncSource(BaseModel):
     source: Literal["cwe", "asvs", "capec", "attack", "kev", "all"]
 
 
-def knowledge_toolset(config: Config) -> Toolset:
+def knowledge_toolset(block: Knowledge, config: Config) -> Toolset:
     """Build the tools for a config's `knowledge` block."""
-    block = config.knowledge
-    assert block is not None
     handlers = _Handlers(block)
 
     def read_tool(handler: Handler, description: str, arguments: type[BaseModel] | None = None) -> Tool:
@@ -271,3 +271,12 @@ class _Handlers:
         from .sync import Syncer
 
         return Syncer(self._base.store, self._block.downloads, context.progress)
+
+
+def _checks(block: Knowledge, config: Config) -> list[Check]:
+    from .doctor import check
+
+    return [Check("knowledge", partial(check, block))]
+
+
+KIND = BlockKind(Knowledge, knowledge_toolset, _checks)

@@ -1,18 +1,22 @@
 """The tools of a `registry` block."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 
+from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.concurrency.workers import run_in_thread
 from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.diagnostics.report import Check
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_items
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 from aptl_mcp_common.toolset import Toolset
 
 from . import queries
+from .config import Registry
 from .parsing import Row, Tables
 from .reloading import WatchedTables
 
@@ -22,15 +26,12 @@ INSTRUCTIONS = (
 )
 
 
-def registry_toolset(config: Config) -> Toolset:
+def registry_toolset(block: Registry, config: Config) -> Toolset:
     """Build the tools for a config's `registry` block. Raises `UnusableFileError` for invalid files."""
-    block = config.registry
-    assert block is not None
     watched = None if block.unset else WatchedTables(block)
 
     def tool(query: Callable[[Tables, Any], Row], arguments: type[BaseModel], description: str) -> Tool:
         def answer(parsed: BaseModel, limit: int) -> Reply:
-            block.require_variables()
             assert watched is not None
             tables, warning = watched.current()
             note = {"warning": warning} if warning else {}
@@ -84,3 +85,12 @@ def _with_next_offset(reply: Row, limit: int) -> Row:
         return {**reply, "count": count, "next_offset": end if end < reply["total"] else None}
 
     return fit_items("results", reply["results"], envelope, limit)
+
+
+def _checks(block: Registry, config: Config) -> list[Check]:
+    from .doctor import check
+
+    return [Check("registry", partial(check, block))]
+
+
+KIND = BlockKind(Registry, registry_toolset, _checks)

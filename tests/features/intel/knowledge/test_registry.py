@@ -219,7 +219,7 @@ def test_the_shipped_server_has_a_sample_and_reads_two_variables(monkeypatch):
 
 
 def test_a_reload_stops_with_its_call_and_the_next_call_finishes_it(monkeypatch):
-    watched = reloading.WatchedTables(load_config(registry()).registry)
+    watched = reloading.WatchedTables(load_config(registry()).blocks["registry"])
     saved(FLAWS.replace("CVE-2099-0001", "CVE-2099-77777").encode(), "lab/flaws.db")
     with monkeypatch.context() as patch:
         patch.setattr(workers, "_SECONDS_BETWEEN_PAUSES", -1)
