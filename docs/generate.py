@@ -73,7 +73,7 @@ def config_schema(generator: type[GenerateJsonSchema]) -> dict[str, Any]:
         schema["properties"][key] = {
             "anyOf": [refs[model, "validation"], {"type": "null"}],
             "default": None,
-            "description": inspect.getdoc(model).partition("\n\n")[0],
+            "description": inspect.cleandoc(model.__doc__).partition("\n\n")[0],
         }
     return {"$defs": definitions, **schema}
 

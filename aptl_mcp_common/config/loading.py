@@ -19,7 +19,7 @@ from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems
 from .limits import MAX_VALUES, require_bounded
 from .models import Config
-from .problems import UnknownKeyProblem, model_problems
+from .problems import UnknownKeyProblem
 from .shipped import shipped_configs
 from .variables import Variables, found_env_files, inherited_from, texts_within, unset_within, variables_in
 from .written import as_object
@@ -104,11 +104,6 @@ class Draft:
         """The lines of `.env` files that could not be read."""
         return list(self.values.skipped)
 
-    @property
-    def validation_context(self) -> dict[str, Any]:
-        """The context to pass to pydantic when validating this document, or a part of it."""
-        return {"folder": self.folder, "secrets": self._secrets}
-
     def unset_variables(self) -> list[Problem]:
         """Return a problem for each key that needs a variable that is not set, or whose value is refused."""
         fix = "is not set. Set it in the environment or a .env file."
@@ -150,15 +145,23 @@ class Draft:
             logger.warning("%s The line is skipped.", line)
         return self.validate()
 
+    def valid_part(self) -> tuple[Config | None, list[Problem]]:
+        """Return as much of the config as is valid, and the problems of the rest. Never serve such a part."""
+        context = {"folder": self.folder, "secrets": self._secrets}
+        try:
+            return Config.model_validate(self.document, context=context), self.repeated_keys
+        except ValidationError as error:
+            from .all_faults import FaultyConfig
+
+            faulty = FaultyConfig(self.document, error, context)
+        problems = self.explain(fault.as_problem(self.label) for fault in faulty.faults)
+        return faulty.valid_part, [*self.repeated_keys, *problems]
+
     def validate(self) -> Config:
         """Return the config, or raise `UnusableFileError` with its problems."""
-        try:
-            config = Config.model_validate(self.document, context=self.validation_context)
-        except ValidationError as error:
-            refused = self.explain(model_problems(self.label, self.document, error))
-            raise UnusableFileError([*self.repeated_keys, *refused]) from None
-        if self.repeated_keys:
-            raise UnusableFileError(self.repeated_keys)
+        config, problems = self.valid_part()
+        if problems or not config:
+            raise UnusableFileError(problems)
         if unseen := list(unseen_engines(self.label, config.served_containers, self.values)):
             raise UnusableFileError(unseen)
         config.variable_secrets.add(*secrets_from_variables(self.written, self.values))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -54,6 +54,8 @@ class Fault(NamedTuple):
     place: Place
     message: str
     is_unknown_key: bool = False
+    meant: str | None = None
+    """The key of which an unknown one is probably a misspelling."""
 
     def as_problem(self, file: str) -> Problem:
         kind = UnknownKeyProblem if self.is_unknown_key else Problem
@@ -89,28 +91,20 @@ def faults_in(document: Any, error: ValidationError) -> Iterator[Fault]:
     # Each member of a union reports the same value, so the messages for one place are joined.
     # Conflicts between keys stay separate even at one place, so they are also grouped by their message.
     messages: dict[tuple[Place, str], list[str]] = {}
-    unknown, misspelt = set(), set()
+    unknown: dict[Place, str | None] = {}
     for details in error.errors():
         place, message = _place_of(document, details), _message(details)
         messages.setdefault((place, message if details["type"] == _CONFLICT else ""), []).append(message)
         if given := _unknown_key(details):
-            unknown.add(place)
-            if meant := closest_key(str(details["loc"][-1]), given.known):
-                misspelt.add((*place[:-1], meant))
+            unknown[place] = _closest_key(details["loc"][-1], given.known)
+    misspelt = {(*place[:-1], meant) for place, meant in unknown.items()}
     for (place, _), found in messages.items():
         if not (place in misspelt and found == [MISSING_KEY]):
-            yield Fault(place, ", or ".join(dict.fromkeys(found)), place in unknown)
+            yield Fault(place, ", or ".join(dict.fromkeys(found)), place in unknown, unknown.get(place))
 
 
-def closest_key(key: str, known: Iterable[str]) -> str | None:
-    """Return the known key of which `key` is probably a misspelling, if there is one."""
-    return next(iter(get_close_matches(key[:100], list(known), n=1)), None)
-
-
-def unknown_key_message(key: str, known: Collection[str]) -> str:
-    meant = closest_key(key, known)
-    advice = f"Did you mean {meant}?" if meant else f"The keys here are {', '.join(known)}"
-    return f"there is no such key. {advice}"
+def _closest_key(key: str | int, known: Iterable[str]) -> str | None:
+    return next(iter(get_close_matches(str(key)[:100], list(known), n=1)), None)
 
 
 def raise_conflicts(conflicts: Iterable[tuple[Place, str]]) -> None:
@@ -148,10 +142,11 @@ def _unknown_key(details: ErrorDetails) -> UnknownKey | UnknownBlockError | None
 def _message(details: ErrorDetails) -> str:
     context = details.get("ctx", {})
     if given := _unknown_key(details):
-        message = unknown_key_message(str(details["loc"][-1]), given.known)
-        if isinstance(given, UnknownBlockError) and not message.endswith("?"):
-            return f"{message}. If a plug-in or a feature adds this block, it is not installed"
-        return message
+        if meant := _closest_key(details["loc"][-1], given.known):
+            return f"there is no such key. Did you mean {meant}?"
+        is_block = isinstance(given, UnknownBlockError)
+        advice = ". If a plug-in or a feature adds this block, it is not installed" if is_block else ""
+        return f"there is no such key. The keys here are {', '.join(given.known)}{advice}"
     match details["type"]:
         case "missing":
             return MISSING_KEY

@@ -7,14 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from aptl_mcp_common.config.base import Block
 from aptl_mcp_common.config.containers import Container, Login
 from aptl_mcp_common.config.files import is_file
 from aptl_mcp_common.config.loading import Draft
-from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.config.problems import model_problems
 from aptl_mcp_common.config.variables import unset_within
 from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.errors import (
@@ -27,8 +23,6 @@ from aptl_mcp_common.errors import (
 )
 from aptl_mcp_common.lab import current_lab
 from aptl_mcp_common.text.wording import counted
-
-from .partial_config import PartialConfig
 
 _FILES_TO_READ = ("ssh_key", "known_hosts", "ssh_config", "ca_cert_path")
 
@@ -70,8 +64,8 @@ def check(target: str, env_file: str | None, *, no_secrets: bool = False) -> Fin
         draft = current_lab().read_config(target, env_file)
     except UnusableFileError as error:
         return Findings(target, error.problems)
-    config, invalid = _valid_part(draft)
-    problems = [*draft.skipped_lines, *draft.unset_variables(), *draft.repeated_keys, *invalid]
+    config, invalid = draft.valid_part()
+    problems = [*draft.skipped_lines, *draft.unset_variables(), *invalid]
     tools = None
     if config:
         problems += draft.explain(_unusable_files(draft.label, config))
@@ -94,21 +88,6 @@ def _absences(draft: Draft, problems: list[Problem]) -> dict[Problem, None]:
     unset = {key for key, text in unset_within(draft.document) if not text.refusal}
     variables = [problem for problem in draft.unset_variables() if problem.key in unset]
     return dict.fromkeys([*variables, *(problem for problem in problems if isinstance(problem, _Absence))])
-
-
-def _valid_part(draft: Draft) -> tuple[Config | None, list[Problem]]:
-    """Return as much of the config as is valid, and the problems of the rest."""
-    try:
-        return Config.model_validate(draft.document, context=draft.validation_context), []
-    except ValidationError as error:
-        partial = PartialConfig(draft)
-        # A config that cannot be loaded must never pass, even if each key is valid by itself.
-        problems = partial.problems or model_problems(draft.label, draft.document, error)
-    config = partial.config
-    if config and not partial.has_every_tool:  # a disabled tool may be among those that are missing
-        server = config.server.model_copy(update={"disabled_tools": []})
-        config = config.model_copy(update={"server": server})
-    return config, list(draft.explain(problems))
 
 
 def _unusable_files(label: str, block: Block, prefix: str = "") -> Iterator[Problem]:
