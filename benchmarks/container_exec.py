@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from aptl_mcp_common.channels.exec.target import ExecTarget
-from aptl_mcp_common.shell.manager import ShellManager
+from aptl_mcp_common.shell.manager import SSHConnectionManager
 
 RUNS = 15
 TARGET = ExecTarget("podman", "lab")
@@ -38,7 +38,7 @@ async def plain_exec() -> None:
 
 async def measure() -> None:
     await report("podman exec", plain_exec)
-    async with ShellManager() as manager:
+    async with SSHConnectionManager() as manager:
         session = await manager.open_session(TARGET)
         await report("a one-shot", lambda: manager.run(TARGET, "true"))
         await report("a command in a session", lambda: session.run("true"))

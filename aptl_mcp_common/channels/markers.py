@@ -9,7 +9,7 @@ import re
 import secrets
 from collections.abc import Callable
 
-from .sinks import Sink
+from .base import Sink
 
 _END = re.compile(rb"\x1f(\r*)\n")
 _MAX_MESSAGE_BYTES = 16_384

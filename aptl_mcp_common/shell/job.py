@@ -6,14 +6,13 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from ..channels.base import Target
+from ..channels.base import Sink, Target, discard
 from ..channels.limit_watch import LimitWatch
-from ..channels.sinks import Sink, discard
 from ..concurrency.pauses import is_paused, wait_while_paused
 from ..concurrency.waiting import ChangeNotifier
 from ..errors import ToolError
-from .drivers.process_table import ChannelProcesses
 from .output.capture import Capture
+from .processes.table import ChannelProcesses
 
 DEFAULT_TIMEOUT = 30.0
 MAX_COMMAND_BYTES = 4 * 2**20

@@ -1,9 +1,8 @@
 """The state that all commands and sessions on one target share."""
 
 from ..channels.base import POSIX_SHELLS, Target
-from .drivers.processes import RemoteProcesses
-from .leftovers import Leftovers
-from .recovery import Recovery, Report
+from .processes.ending import Leftovers, RemoteProcesses
+from .processes.recovery import Recovery, Report
 
 
 class Machine:

@@ -13,12 +13,12 @@ from ..errors import ToolError, suggestion
 from ..logs import log_fault, logger, redact_in_logs
 from ..redaction.secrets import redact
 from ..tool import LOCAL_CALLER
-from .drivers.process_table import ChannelProcesses
 from .drivers.selection import run_once
 from .job import DEFAULT_TIMEOUT, UNCONFIRMED, CallerPausedError, CommandResult, Job, sit_out_pause
 from .machine import Machine
 from .output.asciicast import Cast, sessions_are_recorded
-from .recovery import Report, abandoned_journals
+from .processes.recovery import Report, abandoned_journals
+from .processes.table import ChannelProcesses
 from .session import DEFAULT_IDLE_TIMEOUT, PersistentSession
 
 _MAX_END_REASONS = 1000
@@ -34,7 +34,7 @@ Runner = Callable[[Machine, Job, str], Coroutine[Any, Any, None]]
 """A function that runs a job on a machine, under a recording id."""
 
 
-class ShellManager:
+class SSHConnectionManager:
     """Runs one-shot commands and opens persistent sessions on any number of targets.
 
     Work on the same target shares its connections. A session belongs to the caller that opened it, and
@@ -255,6 +255,9 @@ class ShellManager:
         """Make `close` wait for this task."""
         self._pending_tasks.add(task)
         task.add_done_callback(self._pending_tasks.discard)
+
+
+ShellManager = SSHConnectionManager
 
 
 async def _run_when_ready(

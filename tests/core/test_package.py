@@ -12,13 +12,12 @@ import pytest
 import aptl_mcp_common
 from support.outside import PROJECT
 
-RENAMED = {"SSHConnectionManager": "ShellManager"}
 PACKED_AT = {"aptl_mcp_common": "", "configs": "aptl_mcp_common/", "servers": "aptl_mcp_common/"}
 
 
 @pytest.mark.parametrize("name", aptl_mcp_common.__all__)
 def test_each_public_name_can_be_imported(name):
-    assert getattr(aptl_mcp_common, name).__name__ == RENAMED.get(name, name)
+    assert getattr(aptl_mcp_common, name).__name__ == name
 
 
 def test_no_other_name_is_offered():

@@ -31,7 +31,7 @@ def long_stop_timeouts(monkeypatch):
     """Allow more time to end a job, so that no test depends on how fast a busy machine logs in."""
     monkeypatch.setattr("aptl_mcp_common.shell.job._STOP_TIMEOUT", 60)
     monkeypatch.setattr("aptl_mcp_common.shell.manager._CLEANUP_TIMEOUT", 30)
-    monkeypatch.setattr("aptl_mcp_common.shell.drivers.processes._BATCH_TIMEOUT", 30)
+    monkeypatch.setattr("aptl_mcp_common.shell.processes.ending._BATCH_TIMEOUT", 30)
 
 
 @pytest.fixture(params=POSIX_KINDS)

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from aptl_mcp_common.shell import leftovers
-from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.manager import _CLEANUP_TIMEOUT
+from aptl_mcp_common.shell.processes import ending
+from aptl_mcp_common.shell.processes.table import ChannelProcesses
 from support.jobs import eventually, running
 from support.slow_link import slow_link
 
@@ -38,7 +38,7 @@ async def test_what_a_one_shot_left_ends_with_its_caller_unless_detached(manager
 
 @on_bash
 async def test_only_commands_that_left_something_are_remembered(manager, server, sleeps, monkeypatch):
-    monkeypatch.setattr(leftovers, "_PRUNE_AFTER", 3)
+    monkeypatch.setattr(ending, "_PRUNE_AFTER", 3)
     for command in (f"{sleeps[0]} >/dev/null 2>&1 &", "true", "true"):
         await manager.run(server.target(), command)
     await eventually(lambda: len(manager.machine(server.target()).leftovers._callers) == 1)

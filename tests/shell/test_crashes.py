@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common.channels.identity import server_id
-from aptl_mcp_common.shell import journal, recovery
-from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
 from aptl_mcp_common.shell.job import Job
-from aptl_mcp_common.shell.server_lock import running_folder
+from aptl_mcp_common.shell.processes import journal, recovery
+from aptl_mcp_common.shell.processes.servers import running_folder
+from aptl_mcp_common.shell.processes.table import ChannelProcesses
 from support.agent import config_with
 from support.crashes import journals, server_that_crashes
 from support.jobs import eventually, running

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from aptl_mcp_common.channels.base import Channel
+from aptl_mcp_common.channels.base import Channel, discard
 from aptl_mcp_common.channels.exec import pool, process, transport
 from aptl_mcp_common.channels.output_shares import MIN_BYTES
-from aptl_mcp_common.channels.sinks import discard
 from aptl_mcp_common.concurrency.waiting import ChangeNotifier
 from aptl_mcp_common.shell.job import Job
 from support.agent import agent_for, config_with

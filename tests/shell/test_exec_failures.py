@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
 from aptl_mcp_common.shell.job import Job
+from aptl_mcp_common.shell.processes.table import ChannelProcesses
 from support.crashes import server_that_crashes
 from support.engines import KUBECTL, clients, on_both, on_docker, on_podman
 from support.jobs import end, eventually, running, unique_sleep

@@ -19,7 +19,7 @@ import pytest
 
 from aptl_mcp_common.channels.ssh import sftp
 from aptl_mcp_common.shell.files import local, remote, shell
-from aptl_mcp_common.shell.files.names import absolute_path
+from aptl_mcp_common.shell.files.remote import absolute_path
 from support.account import give_to_account, program_for_account
 from support.agent import agent_for, config_with
 from support.command import saved

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common.channels.ssh import sftp_channels
+from aptl_mcp_common.channels.ssh import sftp
 from support.account import give_to_account
 from support.agent import agent_for, config_with
 from support.file_servers import names_in
@@ -72,9 +72,9 @@ async def test_a_channel_that_broke_while_idle_fails_no_call(server, folder, tmp
 
 @over_sftp
 async def test_calls_share_a_channel_even_after_a_refusal(server, folder, tmp_path, monkeypatch):
-    opened, open_channel = [], sftp_channels.SFTPChannels._open_channel
+    opened, open_channel = [], sftp.SFTPChannels._open_channel
     monkeypatch.setattr(
-        sftp_channels.SFTPChannels, "_open_channel", lambda self: opened.append(self) or open_channel(self)
+        sftp.SFTPChannels, "_open_channel", lambda self: opened.append(self) or open_channel(self)
     )
     async with linked_agent(server, tmp_path) as (agent, _):
         for _ in range(3):

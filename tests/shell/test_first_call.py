@@ -2,7 +2,7 @@
 
 import pytest
 
-from aptl_mcp_common.shell.output.redraws import last_states
+from aptl_mcp_common.shell.output.lines import last_states
 from aptl_mcp_common.shell.tools import session_commands
 
 BAR = r"echo start; for n in $(seq 5000); do printf '\r%d of 5000' $n; done; printf '\nend\r\n'"

@@ -7,7 +7,7 @@ import pytest
 
 from aptl_mcp_common import ToolError
 from aptl_mcp_common.redaction.secrets import Secrets
-from aptl_mcp_common.shell.drivers import oneshot, terminal_login
+from aptl_mcp_common.shell.drivers import oneshot, terminal_shell
 from aptl_mcp_common.shell.drivers.base import NO_BASH_NOTE
 from aptl_mcp_common.shell.job import Job
 from support.account import program_for_account
@@ -121,7 +121,7 @@ async def test_the_tools_work_under_any_login(login_of, login):
 @pytest.mark.parametrize("program", ["exec {fish}", "{fish}", "exec {tcsh}", "exec false", "exec cat"])
 async def test_a_start_up_file_may_hand_over_to_any_program(manager, monkeypatch, program):
     if program == "exec cat":
-        monkeypatch.setattr(terminal_login, "_ECHOED_PROBE_SECONDS", 0.1)
+        monkeypatch.setattr(terminal_shell, "_ECHOED_PROBE_SECONDS", 0.1)
     program = program.format(fish=program_for_account("fish"), tcsh=program_for_account("tcsh"))
     with bash_that_runs(f"case $- in *i*) {program} ;; esac") as server:
         session = await manager.open_session(server.target())

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aptl_mcp_common.concurrency.budgets import current_caller
-from aptl_mcp_common.shell.output import capture, search, storage, store
+from aptl_mcp_common.shell.output import capture, lines, storage
 from aptl_mcp_common.shell.output.asciicast import Cast
 from aptl_mcp_common.shell.output.capture import Capture
 from aptl_mcp_common.shell.output.storage import BLOCK_BYTES, MIB, Storage
 from aptl_mcp_common.shell.session import PersistentSession
-from aptl_mcp_common.shell.tools import session_commands
+from aptl_mcp_common.shell.tools import session_commands, state
 from support.agent import agent_for, config_with
 
 
@@ -157,7 +157,7 @@ async def test_output_after_the_reply_counts_across_servers_and_is_freed_on_clos
 
 
 async def test_a_job_that_is_forgotten_frees_its_output(stored, agent, monkeypatch):
-    monkeypatch.setattr(store, "MAX_JOBS", 1)
+    monkeypatch.setattr(state, "MAX_JOBS", 1)
     first = await agent.ok("session_command", session_id="s", command="seq 30000")
     held = stored.disk.by_all
     await agent.ok("run_command", command="seq 30000")
@@ -175,13 +175,13 @@ async def test_queued_commands_have_a_total_size(agent, monkeypatch):
 
 
 @given(st.lists(st.text("ab", max_size=30), max_size=30), st.text("ab", min_size=1, max_size=9))
-async def test_a_search_finds_text_that_spans_slices(lines, wanted):
+async def test_a_search_finds_text_that_spans_slices(texts, wanted):
     output = Capture()
-    output.write("\n".join(lines).encode())
+    output.write("\n".join(texts).encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_SLICE_BYTES", 64)
-        matches = await search.find_lines(output, wanted.encode(), 0, 100)
-    assert [match.line.decode() for match in matches] == [line for line in lines if wanted in line]
+        patch.setattr(lines, "_SLICE_BYTES", 64)
+        matches = await lines.find_lines(output, wanted.encode(), 0, 100)
+    assert [match.line.decode() for match in matches] == [line for line in texts if wanted in line]
 
 
 @pytest.mark.parametrize("command", ["true", "seq 30000", "sleep 60"])

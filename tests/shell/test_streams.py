@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aptl_mcp_common.channels.base import discard
 from aptl_mcp_common.channels.markers import MarkerScanner
-from aptl_mcp_common.channels.sinks import discard
 from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.shell.drivers.base import OutputSinks
 from aptl_mcp_common.shell.drivers.terminal_parser import TerminalParser

@@ -5,15 +5,15 @@ import pickle
 import sys
 from contextlib import asynccontextmanager
 
-from aptl_mcp_common.shell.server_lock import running_folder
+from aptl_mcp_common.shell.processes.servers import running_folder
 
 _PROGRAM = """
 import asyncio, pickle, sys
 from aptl_mcp_common.shell.job import Job
-from aptl_mcp_common.shell.manager import ShellManager
+from aptl_mcp_common.shell.manager import SSHConnectionManager
 
 async def main(target, finished, running):
-    manager = ShellManager()
+    manager = SSHConnectionManager()
     session = await manager.open_session(target)
     for command in finished:
         await asyncio.gather(manager.run(target, command), session.run(command))

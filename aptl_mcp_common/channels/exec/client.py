@@ -8,9 +8,8 @@ from ..base import Channel
 from ..identity import Birth
 from ..markers import MarkerScanner, new_token, number_in
 from .process import LocalProcess
-from .programs import exec_arguments, exec_error, unreachable
+from .programs import ExecLogin, exec_arguments, exec_error, unreachable
 from .scripts import loop_command
-from .target import ExecTarget
 
 CONNECT_TIMEOUT = 20
 _PING_TIMEOUT = 3
@@ -21,8 +20,9 @@ _STDOUT, _STDERR = 1, 2
 class Client:
     """A local `exec` process. On pipes it runs programs one after another, and on a terminal only one."""
 
-    def __init__(self, target: ExecTarget, *, terminal: bool) -> None:
-        self._target = target
+    def __init__(self, login: ExecLogin, terminal_size: tuple[int, int] | None) -> None:
+        """Without `terminal_size`, which is in rows and columns, the client runs on pipes."""
+        self._login = login
         self._token = new_token()
         self._scanners = {
             stream: MarkerScanner(
@@ -37,7 +37,8 @@ class Client:
         self._program_streams: set[int] = set()
         """The streams that carry the output of the channel's program at present."""
         self._printed = b""
-        self.terminal = terminal
+        self._terminal_size = terminal_size
+        self.terminal = bool(terminal_size)
         self.changes = ChangeNotifier()
         self.channel: Channel | None = None
         self.on_program_end: Callable[[], None] = lambda: None
@@ -68,19 +69,19 @@ class Client:
 
     async def connect(self) -> None:
         """Start the local program, and wait for the loop. Raise `ToolError` if it does not come up."""
-        target = self._target
-        arguments = exec_arguments(target, loop_command(self._token), terminal=self.terminal)
+        login = self._login
+        arguments = exec_arguments(login, loop_command(self._token), terminal=self.terminal)
         try:
-            if self.terminal:
-                await self._process.start_on_terminal(arguments, target.rows, target.columns)
+            if self._terminal_size:
+                await self._process.start_on_terminal(arguments, *self._terminal_size)
             else:
                 await self._process.start_on_pipes(arguments)
         except OSError as error:
-            raise unreachable(target, f"{target.program} could not be started: {error}.") from None
+            raise unreachable(login, f"{login.program} could not be started: {error}.") from None
         if not await self.changes.wait_until(lambda: self.ready or self.ended, CONNECT_TIMEOUT):
-            raise unreachable(target, f"{target.program} exec gave no shell within {CONNECT_TIMEOUT} s.")
+            raise unreachable(login, f"{login.program} exec gave no shell within {CONNECT_TIMEOUT} s.")
         if self.ended:
-            raise exec_error(target, self.printed)
+            raise exec_error(login, self.printed)
 
     async def ping(self) -> bool:
         """Return whether the loop still answers. Its container may have been stopped or paused."""

@@ -14,7 +14,7 @@ from ...concurrency.budgets import Slots
 from ...concurrency.waiting import in_background
 from ...errors import ToolError
 from .client import Client
-from .target import ExecTarget
+from .programs import ExecLogin
 
 IDLE_SECONDS = 60.0
 """How long the idle clients are kept once no program runs. Each is a process of some 30 MB."""
@@ -29,8 +29,9 @@ _CLOSE_SECONDS = 0.1
 class ClientPool:
     """Starts, keeps and ends the clients of one container."""
 
-    def __init__(self, target: ExecTarget) -> None:
-        self._target = target
+    def __init__(self, login: ExecLogin, terminal_size: tuple[int, int]) -> None:
+        self._terminal_size = terminal_size
+        self._login = login
         self._clients: list[Client] = []
         """Every client whose process may be running, oldest first."""
         self._idle: list[Client] = []
@@ -105,7 +106,7 @@ class ClientPool:
         await asyncio.gather(*(one.wait_for_end(_EXIT_SECONDS) for one in clients))
 
     async def _connect(self, *, terminal: bool) -> Client:
-        client = Client(self._target, terminal=terminal)
+        client = Client(self._login, self._terminal_size if terminal else None)
         self._clients.append(client)
         try:
             await client.connect()

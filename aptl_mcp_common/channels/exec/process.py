@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
+from ..base import Sink
 from ..output_shares import OutputShare
-from ..sinks import Sink
 
 # After the process has exited, how long its output may stay open, as a daemon that it started can hold it.
 _LAST_OUTPUT_SECONDS = 1

@@ -4,11 +4,33 @@ import re
 import secrets
 import shutil
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
+from ...config.containers import ExecProgram
 from ...errors import ToolError
 from ...redaction.secrets import redact
-from .target import ExecTarget
+
+
+@dataclass(frozen=True)
+class ExecLogin:
+    """An account in a container that is reached with the `exec` command of a local program."""
+
+    program: ExecProgram
+    host: str
+    """The name of the container, or with kubectl that of the pod."""
+    _: KW_ONLY
+    exec_user: str | None = None
+    """The account to run as, if not the container's own."""
+    namespace: str | None = None
+    pod_container: str | None = None
+
+    @property
+    def address(self) -> str:
+        """`PROGRAM://NAME`, followed by `.NAMESPACE` and `/CONTAINER` if they are given."""
+        namespace = f".{self.namespace}" if self.namespace else ""
+        container = f"/{self.pod_container}" if self.pod_container else ""
+        return f"{self.program}://{self.host}{namespace}{container}"
 
 
 class _Cause(NamedTuple):
@@ -39,41 +61,41 @@ _CAUSES = [
 ]
 
 
-def locate(target: ExecTarget) -> str:
+def locate(login: ExecLogin) -> str:
     """Return the path of the target's local program, or raise `ToolError` if it is not on `PATH`."""
-    if path := shutil.which(target.program):
+    if path := shutil.which(login.program):
         return path
-    raise unreachable(target, f"{target.program} is not on the server's PATH.")
+    raise unreachable(login, f"{login.program} is not on the server's PATH.")
 
 
-def exec_arguments(target: ExecTarget, command: Sequence[str], *, terminal: bool) -> list[str]:
+def exec_arguments(login: ExecLogin, command: Sequence[str], *, terminal: bool) -> list[str]:
     """Return the whole local command line that runs `command` in the container."""
     flags = ["-i", "-t"] if terminal else ["-i"]
-    if target.program == "kubectl":
-        flags += [f"--namespace={target.namespace}"] if target.namespace else []
-        flags += [f"--container={target.pod_container}"] if target.pod_container else []
-        return [locate(target), "exec", *flags, target.host, "--", *command]
-    flags += [f"--user={target.exec_user}"] if target.exec_user else []
+    if login.program == "kubectl":
+        flags += [f"--namespace={login.namespace}"] if login.namespace else []
+        flags += [f"--container={login.pod_container}"] if login.pod_container else []
+        return [locate(login), "exec", *flags, login.host, "--", *command]
+    flags += [f"--user={login.exec_user}"] if login.exec_user else []
     # By default, both programs hold Ctrl-P back, and detach if Ctrl-Q follows.
-    if target.program == "podman":
+    if login.program == "podman":
         flags.append("--detach-keys=")
     elif terminal:
         # Docker cannot turn that off. So it gets a rare first key, and a sequence that nobody types.
         flags.append(f"--detach-keys=ctrl-^,{','.join(secrets.token_hex(8))}")
-    return [locate(target), "exec", *flags, target.host, *command]
+    return [locate(login), "exec", *flags, login.host, *command]
 
 
-def exec_error(target: ExecTarget, printed: str) -> ToolError:
+def exec_error(login: ExecLogin, printed: str) -> ToolError:
     """Return the error for an exec that ended before anything ran in the container."""
     quoted = f"It printed: {redact(printed).strip()[-500:] or 'nothing'}"
     for pattern, reason, key in _CAUSES:
         if re.search(pattern, printed, re.IGNORECASE):
-            return unreachable(target, f"{reason}, so nothing was run. {quoted}", key)
-    return unreachable(target, f"{target.program} exec failed, so nothing was run. {quoted}")
+            return unreachable(login, f"{reason}, so nothing was run. {quoted}", key)
+    return unreachable(login, f"{login.program} exec failed, so nothing was run. {quoted}")
 
 
-def unreachable(target: ExecTarget, why: str, config_key: str = "exec") -> ToolError:
-    return ToolError(f"Cannot connect to {target.address}: {why}", config_key=config_key)
+def unreachable(login: ExecLogin, why: str, config_key: str = "exec") -> ToolError:
+    return ToolError(f"Cannot connect to {login.address}: {why}", config_key=config_key)
 
 
 def client_complained(printed: str) -> bool:

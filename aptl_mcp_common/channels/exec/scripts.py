@@ -11,8 +11,8 @@ one, is ever among the local program's arguments. The loop prints these markers:
 import shlex
 from collections.abc import Mapping
 
+from ..base import Target
 from ..identity import BIRTH, READ_BIRTH, tag
-from .target import ExecTarget
 
 GONE = "gone"
 _MARK = 'printf "\\036%s%s\\037\\n" "$1"'
@@ -31,7 +31,7 @@ def loop_command(token: str) -> list[str]:
     return ["/bin/sh", "-c", _LOOP, "aptl-mcp", token, tag()]
 
 
-def on_pipes(target: ExecTarget, command: str | None, variables: Mapping[str, str]) -> str:
+def on_pipes(target: Target, command: str | None, variables: Mapping[str, str]) -> str:
     """Return the line that runs a program on pipes, and leaves the loop ready for another.
 
     The exit code comes in a marker, because the local program's own cannot be told from its failures.
@@ -45,7 +45,7 @@ def on_pipes(target: ExecTarget, command: str | None, variables: Mapping[str, st
     return f"{{ {reported} | {_COPY} >&2; }} 4>&1 | {_COPY}"
 
 
-def on_terminal(target: ExecTarget, command: str | None, variables: Mapping[str, str]) -> str:
+def on_terminal(target: Target, command: str | None, variables: Mapping[str, str]) -> str:
     """Return the line that replaces the loop with a program, which then leads the terminal's session."""
     # The local program passes the size on too, but that can arrive late.
     modes = f"stty -echo -ixon; stty rows {target.rows} cols {target.columns}"
@@ -60,7 +60,7 @@ def look_for(pid: int) -> str:
     return f'{READ_BIRTH}; echo "{BIRTH}"; [ -e /proc/{pid} ] || printf {GONE}'
 
 
-def _environment(target: ExecTarget, variables: Mapping[str, str]) -> str:
+def _environment(target: Target, variables: Mapping[str, str]) -> str:
     """Return commands that set what a login would. The image's other variables are kept."""
     shell = "$(command -v bash) || SHELL=/bin/sh" if target.shell == "bash" else "/bin/sh"
     exported = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())

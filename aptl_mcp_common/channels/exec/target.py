@@ -1,28 +1,21 @@
-"""The target of the exec transport: a container, and the local program that reaches it."""
+"""The target of the exec transport: an account in a container, and its shell."""
 
 import os
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 from ...config.containers import Container, ExecProgram, ShellName
 from ...config.engines import ENGINE_VARIABLES
 from ...redaction.secrets import Secrets
 from ..base import Transport
+from .programs import ExecLogin
 
 _DEFAULT_USER = "(default)"
 
 
-@dataclass(frozen=True)
-class ExecTarget:
-    """An account in a container that is reached with the `exec` command of a local program."""
+@dataclass(frozen=True, kw_only=True)
+class ExecTarget(ExecLogin):
+    """An account in a container, and the shell that runs its commands."""
 
-    program: ExecProgram
-    host: str
-    """The name of the container, or with kubectl that of the pod."""
-    _: KW_ONLY
-    exec_user: str | None = None
-    """The account to run as, if not the container's own."""
-    namespace: str | None = None
-    pod_container: str | None = None
     shell: ShellName = "bash"
     encoding: str = "utf-8"
     columns: int = 200
@@ -31,13 +24,6 @@ class ExecTarget:
     @property
     def user(self) -> str:
         return self.exec_user or _DEFAULT_USER
-
-    @property
-    def address(self) -> str:
-        """`PROGRAM://NAME`, followed by `.NAMESPACE` and `/CONTAINER` if they are given."""
-        namespace = f".{self.namespace}" if self.namespace else ""
-        container = f"/{self.pod_container}" if self.pod_container else ""
-        return f"{self.program}://{self.host}{namespace}{container}"
 
     @property
     def route(self) -> str:
@@ -61,7 +47,7 @@ class ExecTarget:
     def transport(self) -> Transport:
         from .transport import ExecTransport  # listing tools does not need it
 
-        return ExecTransport(self)
+        return ExecTransport(self, login=self)
 
 
 def exec_target_of(container: Container, program: ExecProgram) -> ExecTarget:

@@ -7,14 +7,13 @@ from ...concurrency.waiting import ChangeNotifier
 from ...diagnostics.report import Report
 from ...diagnostics.steps import STEP_SECONDS
 from ...errors import StepFailedError, ToolError
-from ..base import Channel, Transport
+from ..base import Channel, Target, Transport
 from ..identity import Birth
 from ..recording_ids import fresh_id, recording_variables
 from . import scripts
 from .client import CONNECT_TIMEOUT, Client
 from .pool import ClientPool
-from .programs import client_complained, locate, unreachable
-from .target import ExecTarget
+from .programs import ExecLogin, client_complained, locate, unreachable
 
 _HANGUP_SECONDS = 1
 _PRINT_USER_AND_MISSING_PROGRAMS = (
@@ -26,11 +25,10 @@ _PRINT_USER_AND_MISSING_PROGRAMS = (
 class ExecTransport(Transport):
     """Runs each program through a client that has just answered. If none answers, nothing has run."""
 
-    target: ExecTarget
-
-    def __init__(self, target: ExecTarget) -> None:
+    def __init__(self, target: Target, login: ExecLogin) -> None:
         super().__init__(target)
-        self._pool = ClientPool(target)
+        self._login = login
+        self._pool = ClientPool(login, (target.rows, target.columns))
 
     async def start(
         self,
@@ -60,7 +58,7 @@ class ExecTransport(Transport):
     async def diagnose(self, report: Report) -> None:
         step = "program"
         try:
-            report.note(step, locate(self.target))
+            report.note(step, locate(self._login))
             step = "container"
             printed = await self._run(_PRINT_USER_AND_MISSING_PROGRAMS)
         except ToolError as error:
@@ -81,7 +79,7 @@ class ExecTransport(Transport):
         """Wait until the terminal's echo is off, so that the caller's first input is not printed back."""
         try:
             if not await client.changes.wait_until(lambda: client.pid or client.ended, CONNECT_TIMEOUT):
-                raise unreachable(self.target, f"its terminal was not ready within {CONNECT_TIMEOUT} s.")
+                raise unreachable(self._login, f"its terminal was not ready within {CONNECT_TIMEOUT} s.")
         except BaseException:
             client.abort()
             raise
@@ -137,7 +135,7 @@ class ExecTransport(Transport):
         try:
             await self.start(channel, command, recording_id=fresh_id("exec"), urgent=True)
             if not await channel.changes.wait_until(lambda: channel.closed, STEP_SECONDS):
-                raise unreachable(self.target, f"a short command did not end within {STEP_SECONDS} s.")
+                raise unreachable(self._login, f"a short command did not end within {STEP_SECONDS} s.")
         finally:
             channel.close()
         return output.decode(errors="replace")

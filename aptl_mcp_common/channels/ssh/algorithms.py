@@ -10,7 +10,7 @@ from ...errors import ToolError
 from ...redaction.secrets import redact
 from .credentials import local_path
 from .internals import check_ssh_config
-from .target import SSHTarget
+from .login import SSHLogin
 
 # asyncssh prefers ChaCha20, which takes several times as much CPU for each packet.
 _FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr"
@@ -48,15 +48,15 @@ class AlgorithmSettings(NamedTuple):
         return list(dict.fromkeys([*ours, *named])) if self.host_keys.startswith(("+", "^")) else named
 
 
-def read_algorithm_settings(target: SSHTarget) -> AlgorithmSettings:
+def read_algorithm_settings(login: SSHLogin) -> AlgorithmSettings:
     """Read the lines of the target's ssh_config that apply to it."""
-    if target.ssh_config:
-        check_ssh_config(local_path(target.ssh_config), target.user, target.host, target.port)
+    if login.ssh_config:
+        check_ssh_config(local_path(login.ssh_config), login.user, login.host, login.port)
     config = asyncssh.SSHClientConnectionOptions(
-        config=[local_path(target.ssh_config)] if target.ssh_config else None,
-        host=target.host,
-        port=() if target.port == 22 else target.port,
-        username=target.user,
+        config=[local_path(login.ssh_config)] if login.ssh_config else None,
+        host=login.host,
+        port=() if login.port == 22 else login.port,
+        username=login.user,
         client_keys=None,
         known_hosts=None,
         gss_host=None,
@@ -66,7 +66,7 @@ def read_algorithm_settings(target: SSHTarget) -> AlgorithmSettings:
     return AlgorithmSettings(ciphers, host_keys)
 
 
-def mismatch_error(error: Exception, target: SSHTarget) -> ToolError | None:
+def mismatch_error(error: Exception, login: SSHLogin) -> ToolError | None:
     """Return an error with the remedy if `error` says that the two sides share no algorithm of some kind."""
     found = _MISMATCH.search(str(error))
     if not (found and found[1] in _OPTION_OF_KIND):
@@ -74,9 +74,9 @@ def mismatch_error(error: Exception, target: SSHTarget) -> ToolError | None:
     offered = [name for name in found[2].split(",") if not name.startswith(_NOT_ALGORITHMS)]
     names = redact(",".join(offered))[:_MAX_QUOTED_CHARACTERS]
     line = f"{_OPTION_OF_KIND[found[1]]} +{names}"
-    file = target.ssh_config or "a file, and name that file in ssh_config"
+    file = login.ssh_config or "a file, and name that file in ssh_config"
     return ToolError(
-        f"Cannot connect to {target.address}: none of its {found[1]} algorithms is enabled here. It offers "
+        f"Cannot connect to {login.address}: none of its {found[1]} algorithms is enabled here. It offers "
         f"{names}. To allow them, the operator adds the line `{line}` to {file}.",
         step="login",
         config_key="ssh_config",

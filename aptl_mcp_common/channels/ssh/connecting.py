@@ -7,13 +7,15 @@ from typing import Any
 
 import asyncssh
 
-from ...errors import ToolError
+from ...diagnostics.report import Report
+from ...diagnostics.steps import reach
+from ...errors import StepFailedError, ToolError
 from ...redaction.secrets import redact
 from .algorithms import AlgorithmSettings, mismatch_error, read_algorithm_settings
 from .credentials import credentials_of, local_path
 from .hostkeys import HostKeyCheck
 from .internals import fit_reads
-from .target import SSHTarget
+from .login import SSHLogin
 
 CONNECT_TIMEOUT = 20
 _KEEPALIVE_INTERVAL = 5
@@ -42,29 +44,29 @@ class _Client(asyncssh.SSHClient):
             self._tunnel.close()
 
 
-async def connect(target: SSHTarget) -> asyncssh.SSHClientConnection:
+async def connect(login: SSHLogin) -> asyncssh.SSHClientConnection:
     """Connect and log in.
 
     Raises:
         ToolError: Its details name the `step` that failed and the `config_key` to look at.
     """
-    async with credentials_of(target) as credentials:
-        tunnel = await _connect_to_jump_host(target.jump) if target.jump else None
-        check = HostKeyCheck(target)
+    async with credentials_of(login) as credentials:
+        tunnel = await _connect_to_jump_host(login.jump) if login.jump else None
+        check = HostKeyCheck(login)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                connection = await _log_in(target, credentials, check, tunnel)
+                connection = await _log_in(login, credentials, check, tunnel)
         except BaseException as error:
             if tunnel:
                 tunnel.abort()
             if isinstance(error, OSError | ValueError | asyncssh.Error):
-                raise check.refusal or _connection_error(error, target, check.passed) from None
+                raise check.refusal or _connection_error(error, login, check.passed) from None
             raise
         fit_reads(connection)
         return connection
 
 
-async def _connect_to_jump_host(jump: SSHTarget) -> asyncssh.SSHClientConnection:
+async def _connect_to_jump_host(jump: SSHLogin) -> asyncssh.SSHClientConnection:
     try:
         return await connect(jump)
     except ToolError as error:
@@ -73,22 +75,22 @@ async def _connect_to_jump_host(jump: SSHTarget) -> asyncssh.SSHClientConnection
 
 
 async def _log_in(
-    target: SSHTarget,
+    login: SSHLogin,
     credentials: dict[str, Any],
     check: HostKeyCheck,
     tunnel: asyncssh.SSHClientConnection | None,
 ) -> asyncssh.SSHClientConnection:
     settings = AlgorithmSettings()
-    if target.ssh_config:
-        settings = await asyncio.to_thread(read_algorithm_settings, target)
+    if login.ssh_config:
+        settings = await asyncio.to_thread(read_algorithm_settings, login)
     while True:
         try:
             return await asyncssh.connect(
-                target.host,
+                login.host,
                 # An ssh_config may choose the port, unless the target has one other than 22.
-                () if target.ssh_config and target.port == 22 else target.port,
-                username=target.user,
-                config=[local_path(target.ssh_config)] if target.ssh_config else None,
+                () if login.ssh_config and login.port == 22 else login.port,
+                username=login.user,
+                config=[local_path(login.ssh_config)] if login.ssh_config else None,
                 tunnel=tunnel or (),
                 client_factory=lambda: _Client(check, tunnel),
                 encryption_algs=settings.encryption_algs,
@@ -107,15 +109,15 @@ async def _log_in(
                 raise
 
 
-def _connection_error(error: Exception, target: SSHTarget, host_is_trusted: bool) -> ToolError:
-    if mismatch := mismatch_error(error, target):
+def _connection_error(error: Exception, login: SSHLogin, host_is_trusted: bool) -> ToolError:
+    if mismatch := mismatch_error(error, login):
         return mismatch
     # When a client has offered too many keys, sshd reports a protocol error instead of a denial.
     too_many_keys = host_is_trusted and isinstance(error, asyncssh.ProtocolError)
     if too_many_keys or isinstance(error, asyncssh.PermissionDenied):
         why = f" ({redact(str(error))})" if too_many_keys else ""
-        key = _credential_key(target)
-        message = f"{target.address} refused the login of {target.user}{why}. Check ssh_user and {key}."
+        key = _credential_key(login)
+        message = f"{login.address} refused the login of {login.user}{why}. Check ssh_user and {key}."
         return ToolError(message, step="login", config_key=key, host_key="trusted")
     step, key, reason = "port", "ssh_port", redact(str(error))
     if isinstance(error, socket.gaierror | UnicodeError):
@@ -126,18 +128,50 @@ def _connection_error(error: Exception, target: SSHTarget, host_is_trusted: bool
         reason = f"the jump host cannot or may not reach it ({redact(error.reason)})"
     elif isinstance(error, TimeoutError):
         reason = f"no SSH login within {CONNECT_TIMEOUT} s"
-    elif target.ssh_config and isinstance(error, ValueError | FileNotFoundError | IsADirectoryError):
+    elif login.ssh_config and isinstance(error, ValueError | FileNotFoundError | IsADirectoryError):
         step, key, reason = "login", "ssh_config", f"its ssh_config cannot be used: {redact(str(error))}"
     elif isinstance(error, OSError) and error.errno:
         reason = os.strerror(error.errno)
-    message = f"Cannot connect to {target.address}: {reason.rstrip('.')}. {target.hint}"
+    message = f"Cannot connect to {login.address}: {reason.rstrip('.')}. {login.hint}"
     return ToolError(message.strip(), step=step, config_key=key)
 
 
-def _credential_key(target: SSHTarget) -> str:
+def _credential_key(login: SSHLogin) -> str:
     """Return the config key of the target's main credential."""
-    if target.key:
+    if login.key:
         return "ssh_key"
-    if target.password:
+    if login.password:
         return "ssh_password"
-    return "ssh_agent" if target.agent else "ssh_config"
+    return "ssh_agent" if login.agent else "ssh_config"
+
+
+async def diagnose(login: SSHLogin, report: Report) -> None:
+    """Take the SSH steps of `aptl-mcp doctor`: name, port, host key and login."""
+    await _check_first_hop(login, report)
+    await _check_login(login, report)
+
+
+async def _check_first_hop(login: SSHLogin, report: Report) -> None:
+    """Check the name and the port of the jump host, or of the target if there is none."""
+    first, prefix = (login.jump, f"{report.block}.jump_host") if login.jump else (login, report.block)
+    if not first.ssh_config:  # an ssh_config may replace the name and the port
+        keys = {"host_config_key": f"{prefix}.container_ip", "port_config_key": f"{prefix}.ssh_port"}
+        await (await reach(report, first.host, first.port, **keys, hint=first.hint)).aclose()
+
+
+async def _check_login(login: SSHLogin, report: Report) -> None:
+    try:
+        connection = await connect(login)
+    except ToolError as error:
+        if host_key_state := error.details.get("host_key"):
+            report.note("host key", str(host_key_state))
+        step, key = str(error.details["step"]), f"{report.block}.{error.details['config_key']}"
+        # An open port may not speak SSH. The failure then replaces the step that passed.
+        report.steps[:] = [one for one in report.steps if login.jump or one.step != step]
+        raise StepFailedError(step, str(error), key) from None
+    async with connection:
+        host_key = connection.get_server_host_key()
+    pinned = login.host_key_fingerprint or login.known_hosts
+    fingerprint = host_key.get_fingerprint() if host_key else "trusted"
+    report.note("host key", fingerprint if pinned else f"{fingerprint}, trusted on first use")
+    report.note("login", f"as {login.user}")

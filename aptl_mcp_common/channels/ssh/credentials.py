@@ -12,32 +12,32 @@ from typing import Any
 import asyncssh
 
 from ...errors import ToolError
-from .target import FilePath, SSHTarget
+from .login import FilePath, SSHLogin
 
 MAX_KEY_BYTES = 2**20
 _AGENT_TIMEOUT = 5
 
 
 @asynccontextmanager
-async def credentials_of(target: SSHTarget) -> AsyncIterator[dict[str, Any]]:
+async def credentials_of(login: SSHLogin) -> AsyncIterator[dict[str, Any]]:
     """Yield asyncssh's login options. An agent's keys work only inside the `async with` block."""
-    if not (target.key or target.password or target.agent or target.ssh_config):
+    if not (login.key or login.password or login.agent or login.ssh_config):
         raise login_error("There is no way to log in: set ssh_key, ssh_password or ssh_agent.", "ssh_key")
     keys: list[asyncssh.SSHKeyPair] = []
-    if target.key:  # read in a thread, because decrypting a key with bcrypt is slow
-        keys += await asyncio.to_thread(read_key, local_path(target.key), target.passphrase)
+    if login.key:  # read in a thread, because decrypting a key with bcrypt is slow
+        keys += await asyncio.to_thread(read_key, local_path(login.key), login.passphrase)
     async with asyncssh.SSHAgentClient(os.environ.get("SSH_AUTH_SOCK", "")) as agent:
-        if target.agent:
+        if login.agent:
             try:
                 keys += await _agent_keys(agent)
             except ToolError:
-                if not (keys or target.password or target.ssh_config):
+                if not (keys or login.password or login.ssh_config):
                     raise
         yield {
             # Given (), asyncssh looks for keys as ssh does; given None, it offers none.
-            "client_keys": keys or (() if target.ssh_config else None),
-            "passphrase": target.passphrase,
-            "password": target.password,
+            "client_keys": keys or (() if login.ssh_config else None),
+            "passphrase": login.passphrase,
+            "password": login.password,
             "agent_path": None,
         }
 

@@ -9,7 +9,7 @@ from ...errors import ToolError
 from ...text.invocation import command_line
 from .algorithms import AlgorithmSettings
 from .known_hosts import KnownHosts, KnownKeys, host_name, public_text
-from .target import SSHTarget
+from .login import SSHLogin
 
 # The key types in order of preference, each with its signature algorithms.
 _ALGORITHMS = {
@@ -30,10 +30,10 @@ class HostKeyCheck:
     it has. After a refusal, `should_retry` says whether a new handshake could ask for other types.
     """
 
-    def __init__(self, target: SSHTarget) -> None:
-        self._target = target
-        self._file = KnownHosts(Path(target.known_hosts) if target.known_hosts else None)
-        self._host, self._port = target.host, target.port
+    def __init__(self, login: SSHLogin) -> None:
+        self._login = login
+        self._file = KnownHosts(Path(login.known_hosts) if login.known_hosts else None)
+        self._host, self._port = login.host, login.port
         self._refused_types: set[str] = set()
         self._certificate_refused = False
         self._settings = AlgorithmSettings()
@@ -88,7 +88,7 @@ class HostKeyCheck:
     def _verify(self, key: asyncssh.SSHKey) -> None:
         """Raise `ToolError` unless the key is trusted. On first use, store the key as trusted."""
         name = host_name(self._host, self._port)
-        if pinned := self._target.host_key_fingerprint:
+        if pinned := self._login.host_key_fingerprint:
             if key.get_fingerprint() != pinned.rstrip("="):
                 self._refused_types.add(key.get_algorithm())  # the pinned key may be of another type
                 raise _refusal(
@@ -97,10 +97,10 @@ class HostKeyCheck:
                     "host_key_fingerprint",
                 )
             return
-        if not (self._target.has_lasting_host_key or self._target.known_hosts):
+        if not (self._login.has_lasting_host_key or self._login.known_hosts):
             return
         known = self._known_keys()
-        if not (known.keys or known.authorities or self._target.known_hosts):
+        if not (known.keys or known.authorities or self._login.known_hosts):
             try:
                 self._file.add(name, key)
             except OSError as error:
@@ -109,11 +109,11 @@ class HostKeyCheck:
             raise _untrusted_key_error(name, key, known.keys, self._file.path)
 
     def _known_keys(self) -> KnownKeys:
-        if self._target.host_key_fingerprint:
+        if self._login.host_key_fingerprint:
             return _NO_KEYS
         try:
             known = self._file.lookup(host_name(self._host, self._port))
-            if self._target.known_hosts and not (known.keys or known.authorities):
+            if self._login.known_hosts and not (known.keys or known.authorities):
                 self._file.path.stat()  # raises if the file is missing, which would otherwise look empty
                 on_any_port = self._file.lookup(host_name(self._host, None))  # ssh does the same
                 return on_any_port._replace(revoked=known.revoked + on_any_port.revoked)
@@ -123,7 +123,7 @@ class HostKeyCheck:
 
     def _unusable_file_error(self, error: OSError) -> ToolError:
         problem = f"{self._file.path}: {error.strerror or error}"
-        if self._target.known_hosts:
+        if self._login.known_hosts:
             return _refusal(f"Cannot read the known hosts in {problem}.", "known_hosts")
         return _refusal(
             f"Cannot keep host keys in {problem}. The operator can repair that file, set APTL_STATE_DIR to a "

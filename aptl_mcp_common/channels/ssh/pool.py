@@ -18,8 +18,8 @@ from ...errors import ToolError
 from ..limit_watch import waiting_at_limit
 from .connecting import connect
 from .internals import check_if_in_doubt
+from .login import SSHLogin
 from .paced_session import PacedSession
-from .target import SSHTarget
 
 MAX_CONNECTIONS = 32
 MAX_DROPBEAR_CONNECTIONS = 128  # each has only one channel
@@ -107,8 +107,8 @@ class ConnectionPool:
     runs it without an answer, and crashes at its first output.
     """
 
-    def __init__(self, target: SSHTarget) -> None:
-        self._target = target
+    def __init__(self, login: SSHLogin) -> None:
+        self._login = login
         self._connections: list[PooledConnection] = []
         self._held: Counter[_Holder] = Counter()
         self._channel_limit = _DEFAULT_MAX_SESSIONS
@@ -199,7 +199,7 @@ class ConnectionPool:
     async def _wait_for_room(self, holder: _Holder) -> None:
         slots, connections = self._limits(urgent=False)
         reason = (
-            f"{self._target.address} has reached its limit of {slots * connections} SSH channels, past which "
+            f"{self._login.address} has reached its limit of {slots * connections} SSH channels, past which "
             f"each caller can have {GUARANTEED_CHANNELS}. Close a session, or end a command or a background "
             "process that holds its output open"
         )
@@ -289,7 +289,7 @@ class ConnectionPool:
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         async with self._logins:
-            connection = await connect(self._target)
+            connection = await connect(self._login)
         self._is_dropbear = "dropbear" in connection.get_extra_info("server_version").lower()
         return connection
 
@@ -298,4 +298,4 @@ class ConnectionPool:
         self._connections = [other for other in self._connections if other is not pooled]
 
     def _closed_error(self) -> ToolError:
-        return ToolError(f"The connection to {self._target.address} was closed.")
+        return ToolError(f"The connection to {self._login.address} was closed.")

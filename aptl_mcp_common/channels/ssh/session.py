@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 import asyncssh
 
 from ...concurrency.waiting import ChangeNotifier
-from ..base import Channel
-from ..sinks import discard
+from ..base import Channel, discard
 from .internals import Reply, SteppedChannel, in_one_write
 
 _TERMINAL_MODES = {asyncssh.PTY_ECHO: 0, asyncssh.PTY_IXON: 0}

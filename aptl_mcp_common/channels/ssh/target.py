@@ -1,68 +1,21 @@
-"""The target of the SSH transport: where to connect, and how to log in."""
+"""The target of the SSH transport: a login, and the shell that it leads to."""
 
-from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
-from os import PathLike
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
 from ...config.containers import Container, Login, ShellName
-from ...redaction.secrets import Secrets
 from ..base import Transport
+from .login import SSHLogin
 
-FilePath = str | PathLike[str]
 
-
-@dataclass(frozen=True)
-class SSHTarget:
+@dataclass(frozen=True, kw_only=True)
+class SSHTarget(SSHLogin):
     """An account on a machine that is reached over SSH. Only the credentials given here are tried."""
 
-    host: str
-    user: str
-    _: KW_ONLY
-    port: int = 22
-    key: FilePath | None = None
-    """The file of a private key."""
-    passphrase: str | None = field(default=None, repr=False)
-    password: str | None = field(default=None, repr=False)
-    agent: bool = False
-    """Offer the keys of the agent at `SSH_AUTH_SOCK`."""
-    jump: "SSHTarget | None" = None
-    """A jump host to connect through."""
-    host_key_fingerprint: str | None = None
-    """Trust only this host key, written as `ssh-keygen -l` prints it."""
-    known_hosts: FilePath | None = None
-    """Trust only the host keys in this file. With neither this nor a fingerprint, trust on first use."""
-    ssh_config: FilePath | None = None
-    """An OpenSSH client config to read."""
     shell: ShellName = "bash"
     encoding: str = "utf-8"
     """The text encoding of commands and their output. PowerShell always uses UTF-8."""
     columns: int = 200
     rows: int = 50
-    hint: str = ""
-    """Advice to add to the error when the machine cannot be reached."""
-    has_lasting_host_key: ClassVar[bool] = True
-    """If not, there is no key to remember. One that the config names is still required."""
-
-    def __post_init__(self) -> None:
-        if self.host.startswith("[") and self.host.endswith("]"):  # as URLs write an IPv6 address
-            object.__setattr__(self, "host", self.host[1:-1])
-
-    @cached_property
-    def secrets(self) -> Secrets:
-        """The passphrase and the password, and those of the jump host."""
-        secrets = Secrets(*filter(None, (self.passphrase, self.password)))
-        if self.jump:
-            secrets.include(self.jump.secrets)
-        return secrets
-
-    @property
-    def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @property
-    def route(self) -> str:
-        return f"{self.jump.route}/{self.jump.address}" if self.jump else ""
 
     def describe(self) -> dict[str, str | int]:
         return {"target_ip": self.host, "ssh_user": self.user, "ssh_port": self.port}
@@ -71,7 +24,7 @@ class SSHTarget:
         # asyncssh is slow to import, and listing tools does not need it.
         from .transport import SSHTransport
 
-        return SSHTransport(self)
+        return SSHTransport(self, login=self)
 
 
 def ssh_target_of(container: Container) -> SSHTarget:

@@ -9,13 +9,12 @@ import asyncssh
 from ...diagnostics.report import Report
 from ...errors import NoFileAccessError, ToolError
 from ...redaction.secrets import redact
-from ..base import POSIX_SHELLS, Channel, Transport
-from ..filesystem import FileSystem, FileSystemOpener
+from ..base import POSIX_SHELLS, Channel, FileSystem, FileSystemOpener, Target, Transport
 from ..recording_ids import recording_variables
-from .diagnosis import diagnose
+from .connecting import diagnose
+from .login import SSHLogin
 from .pool import ChannelNotOpenedError, ConnectionPool
-from .sftp_channels import SFTPChannels, speaks_sftp
-from .target import SSHTarget
+from .sftp import SFTPChannels, speaks_sftp
 
 _MAX_START_ATTEMPTS = 8
 _SFTP_PROBE_SECONDS = 2  # a short wait is safe: a slower server is merely treated as having no SFTP
@@ -24,11 +23,10 @@ _SFTP_PROBE_SECONDS = 2  # a short wait is safe: a slower server is merely treat
 class SSHTransport(Transport):
     """Runs each program in an SSH channel of its own, on pooled connections."""
 
-    target: SSHTarget
-
-    def __init__(self, target: SSHTarget) -> None:
+    def __init__(self, target: Target, login: SSHLogin) -> None:
         super().__init__(target)
-        self._pool = ConnectionPool(target)
+        self._login = login
+        self._pool = ConnectionPool(login)
         self._sftp = SFTPChannels(self._pool)
         self._has_sftp: bool | None = None
         """`None` until the server has been probed."""
@@ -112,7 +110,7 @@ class SSHTransport(Transport):
             raise ConnectionResetError from None
 
     async def diagnose(self, report: Report) -> None:
-        await diagnose(self.target, report)
+        await diagnose(self._login, report)
 
     async def close(self) -> None:
         await self._pool.close()

@@ -10,8 +10,8 @@ from functools import cache
 from importlib.resources import files
 
 from aptl_mcp_common.channels.markers import new_token
-from aptl_mcp_common.shell.dialects.bash import Bash
 from aptl_mcp_common.shell.dialects.oneshot import quoted_assignment
+from aptl_mcp_common.shell.dialects.posix import Bash
 
 MAX_UNCUT_BYTES = 16 * 2**10
 """Longer input may reach the broker cut inside a character, and a chunk that is not UTF-8 fails the seal."""

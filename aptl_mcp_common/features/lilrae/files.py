@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
-from aptl_mcp_common.channels.filesystem import FileSystem, Status
-from aptl_mcp_common.channels.sinks import Sink
+from aptl_mcp_common.channels.base import FileSystem, Sink, Status
 
 MAX_TRANSFER_BYTES = 2**20
 """This much takes about a tenth of a run's capture items. A run that has none left cannot be sealed."""

@@ -1,36 +1,29 @@
 """A running lab: its variables, its current run, and what they change in a config."""
 
 import os
-import re
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from ipaddress import ip_address
 from os import PathLike
 from typing import Any
 
-from aptl_mcp_common.channels.recording_ids import is_safe_id
 from aptl_mcp_common.config.containers import Container
-from aptl_mcp_common.config.files import absolute, is_file
+from aptl_mcp_common.config.files import is_file
 from aptl_mcp_common.config.loading import Draft
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.variables import command_variables
 from aptl_mcp_common.errors import ConfigError
-from aptl_mcp_common.files.watching import FileWatch
-from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.lab import Lab as PlainLab
-from aptl_mcp_common.record.trace_context import TraceContextFile, read_trace_context, trace_context_path
 from aptl_mcp_common.runtime import Runtime
 
-from . import CAPTURE_CONTAINER, KALI_HOST, NO_DOTENV, REQUIRE_CLOSE, RUN_ID, RUN_STORE
+from . import KALI_HOST, NO_DOTENV, REQUIRE_CLOSE, RUN_ID
 from .broker import BrokeredContainer
-from .evidence import OcsfFile, Run
+from .evidence import OcsfFile
 from .project import Project
+from .runs import Runs
 
 _KALI = "kali"
 _KALI_PORT = 22
 _KALI_RELAY_PORT = "APTL_HP_KALI_SSH_PROXY_2023"
-_CONTAINER_NAME = re.compile(r"[A-Za-z0-9][\w.-]+", re.ASCII)
 _LAB_CA = "config/soc_certs/lab-ca.pem"
 # For each variable of the shipped servers: the lab's variable for the host port, and how to write the value.
 _FROM_PORTS = {
@@ -61,26 +54,14 @@ class Lab(PlainLab):
         self._project_variables = _variables_of(self._project) if self._project else {}
         self._variables = self._project_variables | given
         self._kali_host = _checked_address(self._variables.get(KALI_HOST))
-        self._run = _run_in(self._variables)
-        self._watch: FileWatch | None = None
         # A run that did not come from the project was chosen by someone, and stays.
-        if self._project and given.get(RUN_ID) in (None, self._project_variables.get(RUN_ID)):
-            self._watch = FileWatch(self._project.client_file)
-            self._watch.changed()
+        follows_project = given.get(RUN_ID) in (None, self._project_variables.get(RUN_ID))
+        self.runs = Runs(self._variables, self._project if follows_project else None)
         self.requires_confirmed_close = given.get(REQUIRE_CLOSE) == "1"
-        self.unconfirmed_closes = 0
-        """How many channels were cut before the broker was seen to end."""
 
-    def run(self) -> Run:
-        """Return the current run. A server that outlives a restart of the lab goes on in the new one."""
-        if self._watch and self._project and self._watch.changed():
-            with suppress(ConfigError):  # the lab is still writing the file, and its end will be a change too
-                if RUN_ID in (variables := self._project.client_variables()):
-                    self._run = _run_in(self._variables | variables)
-        if self._run.id:
-            return self._run
-        trace = read_trace_context(trace_context_path()).get("trace_id")
-        return self._run._replace(id=trace if is_safe_id(trace) else None)
+    @property
+    def unconfirmed_closes(self) -> int:
+        return self.runs.unconfirmed_closes
 
     def read_config(self, source: Any, env_file: str | PathLike[str] | None) -> Draft:
         """Read a config as `Draft.read` does, with this lab's values and its way to Kali."""
@@ -95,9 +76,9 @@ class Lab(PlainLab):
     def runtime(self, *sources: Any, **options: Any) -> Runtime:
         """Return a runtime whose calls are filed under the run, and whose Kali commands go in its OCSF."""
         runtime = super().runtime(*sources, **options)
-        runtime.recorder.trace_context = _RunTrace(self)
+        runtime.recorder.trace_context = self.runs
         if red := {one.server.name for one in runtime.catalog.configs if _KALI in one.served_containers}:
-            runtime.recorder.listeners.append(OcsfFile(red, self.run).add)
+            runtime.recorder.listeners.append(OcsfFile(red, self.runs.current).add)
         return runtime
 
     def behind_broker(self, container: Container, *, names_its_address: bool) -> Container:
@@ -109,7 +90,7 @@ class Lab(PlainLab):
             keys |= {"container_ip": self._kali_host, "ssh_port": _KALI_PORT}
         elif self._kali_host and not self._leads_to_kali(container):
             return container  # such as a student's own machine
-        return BrokeredContainer.of(keys, self)
+        return BrokeredContainer.of(keys, self.runs)
 
     def _leads_to_kali(self, container: Container) -> bool:
         if container.container_ip == self._kali_host:
@@ -127,7 +108,7 @@ class Lab(PlainLab):
         }
         if self._kali_host:
             values |= {"RED_SSH_HOST": self._kali_host, "RED_SSH_PORT": str(_KALI_PORT)}
-        if (sidecar := self._run.capture_container or "").endswith("-kali-capture"):
+        if (sidecar := self.runs.current().capture_container or "").endswith("-kali-capture"):
             workspace = sidecar.removesuffix("kali-capture")
             values |= {name: workspace + container for name, container in _CONTAINERS.items()}
         if self._project:
@@ -150,30 +131,9 @@ class _LabDraft(Draft):
         return config.model_copy(update={"containers": config.containers | {_KALI: kali}})
 
 
-class _RunTrace(TraceContextFile):
-    """Gives the record the lab's run as its trace."""
-
-    def __init__(self, lab: Lab) -> None:
-        super().__init__()
-        self._lab = lab
-
-    def read(self) -> dict[str, Any]:
-        run, context = self._lab.run().id, super().read()
-        return context if run in (None, context.get("trace_id")) else {"trace_id": run}
-
-
 def _variables_of(project: Project) -> dict[str, str]:
     dotenv = project.folder / ".env"
     return {**(command_variables(dotenv) if is_file(dotenv) else {}), **project.client_variables()}
-
-
-def _run_in(variables: Mapping[str, str]) -> Run:
-    run_id, sidecar = variables.get(RUN_ID), variables.get(CAPTURE_CONTAINER)
-    if run_id and not is_safe_id(run_id):
-        raise ConfigError(f"{RUN_ID} is not the id of a run, such as run_20260101T120000Z.")
-    if sidecar and not _CONTAINER_NAME.fullmatch(sidecar):
-        raise ConfigError(f"{CAPTURE_CONTAINER} is not the name of a container.")
-    return Run(run_id, absolute(variables.get(RUN_STORE) or state_folder() / "runs"), sidecar)
 
 
 def _checked_address(host: str | None) -> str | None:

@@ -6,29 +6,39 @@ keep a channel's command line. So our own set-up goes there, and the agent's com
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
+from aptl_mcp_common.channels.base import discard
 from aptl_mcp_common.channels.markers import MarkerScanner
 from aptl_mcp_common.channels.recording_ids import fresh_id
-from aptl_mcp_common.channels.sinks import discard
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.shell.dialects.login import HAS_BASH, in_sh
-from aptl_mcp_common.shell.dialects.sh import Sh
-from aptl_mcp_common.shell.drivers.base import OutputSinks
-from aptl_mcp_common.shell.drivers.encoding import as_target_bytes
+from aptl_mcp_common.shell.dialects.posix import Sh
+from aptl_mcp_common.shell.drivers.base import OutputSinks, as_target_bytes
 from aptl_mcp_common.shell.drivers.oneshot import OneShot
-from aptl_mcp_common.shell.drivers.process_table import ChannelProcesses
 from aptl_mcp_common.shell.drivers.terminal_shell import TerminalShell
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.machine import Machine
+from aptl_mcp_common.shell.processes.table import ChannelProcesses
 
 from .dialect import MAX_UNCUT_BYTES, VerbatimBash, may_be_cut, script, verbatim_assignment
-from .relay import CLOSE_SECONDS
-
-if TYPE_CHECKING:
-    from .transport import BrokerTransport
+from .relay import CLOSE_SECONDS, Relay
 
 _PREPARED_START_SECONDS = 5
+
+
+@dataclass
+class BrokerState:
+    """What the channels to Kali have shown so far."""
+
+    latest: Relay | None = None
+    prepares_shells: bool = True
+    """Whether a session may start in the way that takes the fewest of the run's items."""
+
+    @property
+    def is_present(self) -> bool:
+        return not self.latest or self.latest.through_broker
 
 
 async def run_once(machine: Machine, job: Job, recording_id: str) -> None:
@@ -41,13 +51,13 @@ class BrokerShell(TerminalShell):
 
     _dialects: ClassVar[Mapping[str, Sh]] = {**TerminalShell._dialects, "bash": VerbatimBash()}
 
-    def __init__(self, machine: Machine, sinks: OutputSinks, transport: "BrokerTransport") -> None:
+    def __init__(self, machine: Machine, sinks: OutputSinks, broker: BrokerState) -> None:
         super().__init__(machine, sinks)
-        self._transport = transport
+        self._broker = broker
         self._is_prepared = False
 
     async def start(self, recording_id: str, folder: str | None) -> None:
-        if self._transport.prepares_shells:
+        if self._broker.prepares_shells:
             if await self._start_prepared(recording_id, folder):
                 return
             self._channel.close()
@@ -56,7 +66,7 @@ class BrokerShell(TerminalShell):
         await super().start(recording_id, folder)
 
     def send_input(self, text: str) -> None:
-        if may_be_cut(text) and self._transport.has_broker:
+        if may_be_cut(text) and self._broker.is_present:
             raise ToolError(
                 f"Input that is not ASCII may have at most {MAX_UNCUT_BYTES} bytes a call here, or the lab "
                 "could not seal its transcript. Nothing was sent. Send it in smaller parts."
@@ -68,12 +78,12 @@ class BrokerShell(TerminalShell):
         self._dialect, began = self._dialects["bash"], time.monotonic()
         setup = self._dialect.setup(self._parser.token, folder and as_target_bytes(folder, self._encoding))
         command = self._prepared_command(setup)
-        await self._transport.start(self._channel, command, recording_id=recording_id)
+        await self._machine.transport.start(self._channel, command, recording_id=recording_id)
         await self._channel.changes.wait_until(lambda: self._command_ended, _PREPARED_START_SECONDS)
         if self._channel.lost:
             raise self._start_error()
         self._is_prepared = self._parser.command.status is not None and not self.ended
-        self._transport.prepares_shells = self._is_prepared
+        self._broker.prepares_shells = self._is_prepared
         self.folder = self._parser.folder
         self._machine.journal.add(self._parser.pid or 0, self._opened_at, self._parser.birth)
         # Stopping a command waits three round trips for another channel, and that takes a whole login.

@@ -5,10 +5,10 @@ import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 
-from aptl_mcp_common.channels.base import Channel
-from aptl_mcp_common.channels.filesystem import FileSystem, FileSystemOpener
+from aptl_mcp_common.channels.base import Channel, FileSystem, FileSystemOpener
 from aptl_mcp_common.channels.recording_ids import reserve_recording_id
 from aptl_mcp_common.channels.ssh.pool import ConnectionPool
+from aptl_mcp_common.channels.ssh.target import SSHTarget
 from aptl_mcp_common.channels.ssh.transport import SSHTransport
 from aptl_mcp_common.concurrency.waiting import in_background
 from aptl_mcp_common.errors import ToolError
@@ -19,13 +19,12 @@ from aptl_mcp_common.shell.drivers.selection import OwnDrivers
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.machine import Machine
 
-from .broker import BrokerTarget
 from .captures import Captures
 from .census import CensusEntry, Witness
-from .evidence import Run
 from .files import rationed
 from .relay import LOOK_FOR_BROKER, Relay
-from .shells import BrokerShell, run_once
+from .runs import Runs
+from .shells import BrokerShell, BrokerState, run_once
 
 _SLOW_BROKER_SECONDS = 2
 # Each channel is a new login at Kali's own sshd, which by default drops logins once ten are in progress.
@@ -53,32 +52,25 @@ class BrokerTransport(SSHTransport, OwnDrivers):
     On pipes it always saves them, even if this server is killed.
     """
 
-    target: BrokerTarget
-
-    def __init__(self, target: BrokerTarget) -> None:
-        super().__init__(target)
-        self._latest: Relay | None = None
-        self.prepares_shells = True
-        """Whether a session may start in the way that takes the fewest of the run's items."""
+    def __init__(self, target: SSHTarget, runs: Runs, sidecar: str | None) -> None:
+        super().__init__(target, login=target)
+        self._runs = runs
+        self._sidecar = sidecar
+        self._broker = BrokerState()
         self._captures = Captures()
         self._witness = Witness()
         self._logins = asyncio.Semaphore(_MAX_LOGINS)
         self._open: dict[Relay, asyncio.Task[None]] = {}
         """Each channel that has not been handed to the harvest, with the task that waits to do so."""
 
-    @property
-    def has_broker(self) -> bool:
-        """Whether there is a broker, as far as the latest channel shows."""
-        return not self._latest or self._latest.through_broker
-
     def new_shell(self, machine: Machine, sinks: OutputSinks) -> Shell:
-        return BrokerShell(machine, sinks, self)
+        return BrokerShell(machine, sinks, self._broker)
 
     async def run_once(self, machine: Machine, job: Job, recording_id: str) -> None:
         await run_once(machine, job, recording_id)
 
     def recording_id_for(self, session_id: str) -> str:
-        return reserve_recording_id(session_id, scope=f"{self.target.lab.run().id}/")
+        return reserve_recording_id(session_id, scope=f"{self._runs.current().id}/")
 
     async def start(
         self,
@@ -91,12 +83,12 @@ class BrokerTransport(SSHTransport, OwnDrivers):
         before_send: Callable[[], None] = lambda: None,
     ) -> None:
         """Start a program, and wait for its first output, which shows that the broker has accepted it."""
-        needs_terminal = terminal and not self.has_broker
+        needs_terminal = terminal and not self._broker.is_present
         relay = Relay(channel, through_broker=not needs_terminal)
 
         def variables() -> Mapping[str, str]:
             before_send()
-            relay.entry = relay.entry or CensusEntry(self.target.lab.run(), recording_id, self._witness)
+            relay.entry = relay.entry or CensusEntry(self._runs.current(), recording_id, self._witness)
             run = dict.fromkeys(("APTL_RUN_ID", "APTL_TRACE_ID"), relay.entry.run.id or "")
             return {"APTL_SESSION_ID": relay.entry.id} | (run if relay.entry.run.id else {})
 
@@ -108,7 +100,7 @@ class BrokerTransport(SSHTransport, OwnDrivers):
                 await self._start(relay, command, variables, terminal=needs_terminal, urgent=urgent)
                 await relay.changes.wait_until(lambda: relay.first_output or relay.closed, START_TIMEOUT)
             self._raise_if_failed(relay)
-            self._latest = relay
+            self._broker.latest = relay
         except BaseException as error:
             if isinstance(error, ToolError) and error.details.get("step") == "shell" and relay.entry:
                 relay.entry.withdraw()  # sshd itself declined
@@ -123,7 +115,7 @@ class BrokerTransport(SSHTransport, OwnDrivers):
     async def open_files(self, fallback: FileSystemOpener) -> AsyncIterator[FileSystem]:
         """Open the files through a shell. The broker has no SFTP, and asking for it would cost a channel."""
         async with fallback() as files:
-            yield rationed(files) if self.has_broker else files
+            yield rationed(files) if self._broker.is_present else files
 
     async def settle(self) -> None:
         """Wait for the broker to end on every channel, and then for the captures."""
@@ -163,23 +155,20 @@ class BrokerTransport(SSHTransport, OwnDrivers):
                 entry.withdraw()
                 return
             entry.confirm()
-            self.target.lab.unconfirmed_closes += relay.is_unconfirmed
+            self._runs.unconfirmed_closes += relay.is_unconfirmed
             if not relay.exited and relay.through_broker:
                 await asyncio.sleep(_SLOW_BROKER_SECONDS)  # it may yet start, or save its metadata
-            if sidecar := self._sidecar_in(entry.run):
+            if sidecar := entry.run.capture_container or self._sidecar:
                 self._captures.add_channel(sidecar, entry, is_in_doubt=relay.lost and not relay.first_output)
         finally:
             del self._open[relay]
-
-    def _sidecar_in(self, run: Run) -> str | None:
-        return run.capture_container or self.target.sidecar
 
     def _drop_connections(self) -> None:
         """Use no connection that dates from a run that is over.
 
         They lead to a sidecar that is about to be removed, and whose broker refuses every channel.
         """
-        stale, self._pool = self._pool, ConnectionPool(self.target)
+        stale, self._pool = self._pool, ConnectionPool(self._login)
         in_background(stale.close())
 
 

@@ -2,10 +2,9 @@
 
 from ...config.containers import ShellName
 from .base import ShellFormatter
-from .bash import Bash
 from .cmd import Cmd
+from .posix import Bash, Sh
 from .powershell import PowerShell
-from .sh import Sh
 
 _FORMATTERS: dict[str, ShellFormatter] = {
     "bash": Bash(),

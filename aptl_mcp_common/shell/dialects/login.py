@@ -2,7 +2,7 @@
 
 import shlex
 
-from .sh import marker_command
+from .posix import marker_command
 
 DIALECT = "${BASH_VERSION:+bash}${ZSH_VERSION:+zsh}${KSH_VERSION:+ksh}"
 """Expands to the name of the running shell, or to nothing in dash and ash."""

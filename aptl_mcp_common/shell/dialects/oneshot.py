@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ...channels.identity import BIRTH, identify
 from .login import DIALECT, HAS_BASH, KEPT_DIALECTS, in_sh
-from .sh import PAGER_SETTINGS, Sh, marker_command, one_line_assignment
+from .posix import PAGER_SETTINGS, Sh, marker_command, one_line_assignment
 
 _MAX_INLINE_COMMAND_BYTES = 6500  # Dropbear limits a command line to 9,000 bytes
 

@@ -3,19 +3,17 @@
 import time
 from collections.abc import Callable
 
-from ...channels.base import Channel
+from ...channels.base import Channel, Sink, discard
 from ...channels.markers import MarkerScanner, new_token, number_in
 from ...channels.recording_ids import fresh_id
-from ...channels.sinks import Sink, discard
 from ...errors import ToolError
 from ..dialects.oneshot import command_line, quoted_assignment
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end
 from ..output.escapes import EscapeFilter
-from .base import NO_BASH_NOTE, START_TIMEOUT
-from .encoding import Transcoder, as_target_bytes
-from .process_table import ChannelProcesses
+from ..processes.table import ChannelProcesses
+from .base import NO_BASH_NOTE, START_TIMEOUT, Transcoder, as_target_bytes
 
 _SILENT_LOGIN_SECONDS = 3
 _DRAIN_SECONDS = 0.3

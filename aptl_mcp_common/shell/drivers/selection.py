@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 
-from ...channels.sinks import discard
+from ...channels.base import discard
 from ..job import Job
 from ..machine import Machine
 from .base import OutputSinks, Shell
 from .oneshot import OneShot
-from .pipe_shell import PipeShell
+from .pipe_shell import CmdOnPipes, PipeShell, PowerShellOnPipes
 from .terminal_shell import TerminalShell
-from .windows_shells import CmdOnPipes, PowerShellOnPipes
 
 _PIPE_DRIVERS: dict[str, type[PipeShell]] = {"powershell": PowerShellOnPipes, "cmd": CmdOnPipes}
 

@@ -18,8 +18,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...channels.base import Sink, discard
 from ...channels.markers import MarkerScanner, new_token, number_in
-from ...channels.sinks import Sink, discard
 from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
 from .base import OutputSinks

@@ -12,9 +12,8 @@ from ...errors import ToolError
 from ...logs import logger
 from ..job import Job, sit_out_pause
 from ..machine import Machine
-from ..manager import ShellManager
-from .names import path_to_text
-from .remote import RemoteFiles
+from ..manager import SSHConnectionManager
+from .remote import RemoteFiles, path_to_text
 from .shell import open_shell_files
 
 # How many seconds the removal of a temporary file may take: first over the channel that wrote it, and
@@ -39,7 +38,7 @@ class FileOperation:
         self._drafts: set[bytes] = set()
         self._was_interrupted = False
 
-    def start(self, manager: ShellManager, target: Target, caller: str) -> None:
+    def start(self, manager: SSHConnectionManager, target: Target, caller: str) -> None:
         manager.start(target, self.job, fresh_id("files"), caller, self._run)
 
     def explain(self, failure: ToolError) -> ToolError:

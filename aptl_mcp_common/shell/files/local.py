@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 from itertools import islice
 from pathlib import Path
 
-from ...channels.filesystem import MAX_FILE_BYTES, Status
-from ...channels.sinks import Sink
+from ...channels.base import MAX_FILE_BYTES, Sink, Status
 from ...errors import ToolError
 from ...files.writing import copy_owner_and_mode
 from ..output.slices import run_slice

@@ -5,13 +5,12 @@ import stat
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
-from ...channels.filesystem import Status
-from ...payloads.replies import fit_items, json_size, room_left
+from ...channels.base import Status
+from ...payloads.replies import fit_page, json_size, room_left
 from ...tool import Reply
 from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, fitting_start
 from ..output.slices import run_slice
-from .names import path_to_text
-from .remote import RemoteFiles, file_type
+from .remote import RemoteFiles, file_type, path_to_text
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LARGEST_FILE_PAGE_KEYS = {
@@ -67,12 +66,8 @@ async def folder_page(files: Listable, folder: bytes, offset: int, other_keys: R
     links = [name for name in described if stat.S_ISLNK(entries[name].mode)]
     for name, target in (await files.link_targets(folder, links)).items():
         described[name]["target"] = path_to_text(target)
-
-    def envelope(count: int) -> Reply:
-        more = {"next_offset": offset + count} if offset + count < len(entries) else {}
-        return {**other_keys, "total": len(entries), **more}
-
-    return fit_items("entries", list(described.values()), envelope, limit)
+    keys = {**other_keys, "total": len(entries)}
+    return fit_page("entries", list(described.values()), keys, limit, offset=offset, total=len(entries))
 
 
 def _encode(data: bytes, room: int, *, at_end: bool) -> tuple[str, str, int]:

@@ -13,11 +13,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
-from ...channels.base import Channel, Transport
-from ...channels.filesystem import MAX_ENTRIES, NO_REASON_GIVEN, Status
+from ...channels.base import MAX_ENTRIES, NO_REASON_GIVEN, Channel, Sink, Status, Transport, discard
 from ...channels.markers import MarkerScanner, new_token
 from ...channels.recording_ids import fresh_id
-from ...channels.sinks import Sink, discard
 from ...concurrency.waiting import ChangeNotifier
 from ...errors import NoFileAccessError
 from ...redaction.secrets import redact

@@ -2,7 +2,7 @@
 
 import re
 
-from ...channels.sinks import Sink
+from ...channels.base import Sink
 
 _CONTROL_STRING = rb"[\]PX^_][^\x07\x1b\n]{0,4096}"  # such as a window title or a hyperlink
 _SEQUENCE = re.compile(

@@ -8,10 +8,9 @@ from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
 from ..output.asciicast import Cast, sessions_are_recorded
-from ..output.store import shorten
 from .context import Arguments, LastState, Milliseconds, ShellContext
 from .reports import note_if_timed_out, record_result, report_job, wait_for_job
-from .session_state import Offsets
+from .state import Offsets, shorten
 
 _TIMEOUT_NOTE = "For a long job, pass a longer timeout or use background_session."
 

@@ -15,12 +15,11 @@ from ...config.models import Config
 from ...errors import ToolError
 from ...tool import CallContext
 from ..harvest import Harvester
-from ..lost_sessions import SessionNote
-from ..output.store import OutputStore
-from .session_state import SessionState
+from ..processes.servers import SessionNote
+from .state import OutputStore, SessionState
 
 if TYPE_CHECKING:
-    from ..manager import ShellManager
+    from ..manager import SSHConnectionManager
     from ..session import PersistentSession
 
 Milliseconds = Annotated[int, Field(ge=1, le=30 * 24 * 3_600_000)]
@@ -61,10 +60,10 @@ class ShellContext:
         self._targets: dict[str, Target] = {}
 
     @cached_property
-    def manager(self) -> "ShellManager":
-        from ..manager import ShellManager  # listing tools does not need the engine
+    def manager(self) -> "SSHConnectionManager":
+        from ..manager import SSHConnectionManager  # listing tools does not need the engine
 
-        return ShellManager()
+        return SSHConnectionManager()
 
     def preload(self) -> None:
         """Import the engine, and the libraries that reach the containers."""
@@ -74,7 +73,7 @@ class ShellContext:
 
     def recover(self, record: Callable[[str, Mapping[str, Any]], None]) -> None:
         """Start to end what stopped servers have left on the containers, and record how that goes."""
-        from ..recovery import tidy_up_soon
+        from ..processes.recovery import tidy_up_soon
 
         self.manager.recover(self._usable_targets(), partial(record, "shell.recover"))
         tidy_up_soon()

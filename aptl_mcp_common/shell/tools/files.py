@@ -12,17 +12,16 @@ from typing import Annotated, Literal
 from anyio.lowlevel import RunVar
 from pydantic import Field
 
-from ...channels.filesystem import MAX_FILE_BYTES
+from ...channels.base import MAX_FILE_BYTES
 from ...concurrency.budgets import Slots
 from ...errors import ToolError
 from ...tool import CallContext, Reply, Tool
 from ..files.local import LocalFile, check_transfer_size
-from ..files.names import MAX_PATH_BYTES, path_to_text
 from ..files.pages import file_page, folder_page
-from ..files.remote import RemoteFiles
-from ..output.store import shorten
+from ..files.remote import MAX_PATH_BYTES, RemoteFiles, path_to_text
 from .context import Arguments, Milliseconds, ShellContext
 from .reports import unit_notes, wait_for_job
+from .state import shorten
 
 MAX_WRITE_BYTES = 4 * 2**20
 MAX_AT_ONCE = 32

@@ -12,8 +12,7 @@ from ...payloads.replies import fit_items, room_left
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
 from ..output.capture import LARGEST_OFFSET, MAX_CHARACTER_BYTES, Capture, fitting_end, without_incomplete_end
-from ..output.redraws import has_many_redraws, last_states
-from ..output.search import Match, find_lines
+from ..output.lines import Match, find_lines, has_many_redraws, last_states
 from ..output.storage import MAX_START_BYTES
 from .context import Arguments, InSession, LastState, Milliseconds, ShellContext, ShowScreen
 from .reports import (
@@ -29,7 +28,7 @@ from .reports import (
     wait_with_progress,
     with_notes,
 )
-from .session_state import Offsets, SessionState
+from .state import Offsets, SessionState
 
 if TYPE_CHECKING:
     from ..session import PersistentSession

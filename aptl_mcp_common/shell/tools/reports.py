@@ -12,10 +12,9 @@ from ...payloads.replies import fair_shares, json_size, room_left
 from ...tool import CallContext, CallFacts, Reply
 from ..job import Job
 from ..output.capture import LARGEST_OFFSET, Capture, Excerpt
-from ..output.redraws import has_many_redraws, last_state_excerpt
+from ..output.lines import has_many_redraws, last_state_excerpt
 from ..output.screen import Screen
-from ..output.store import SAMPLE_OUTPUT_ID, OutputStore, when_finished
-from .session_state import Offsets
+from .state import SAMPLE_OUTPUT_ID, Offsets, OutputStore, when_finished
 
 PROGRESS_INTERVAL = 2
 """Seconds between the progress notifications of a call that is waiting."""

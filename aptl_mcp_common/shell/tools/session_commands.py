@@ -2,18 +2,17 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from string import ascii_lowercase
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from ...errors import ToolError
+from ...errors import ToolError, suggestion
 from ...record import switches
 from ...redaction.secrets import REDACTED
 from ...tool import CallContext, Reply, Tool
 from ..job import DEFAULT_TIMEOUT, Job
-from ..keys import key_text
 from ..output.capture import fitting_end
-from ..output.store import shorten
 from .context import InSession, LastState, Milliseconds, ShellContext, ShowScreen
 from .reports import (
     PROGRESS_INTERVAL,
@@ -26,7 +25,7 @@ from .reports import (
     unit_notes,
     wait_for_job,
 )
-from .session_state import Offsets
+from .state import Offsets, shorten
 
 MAX_WAITING_COMMAND_CHARACTERS = 16 * 2**20
 """Limits the commands that wait in all of a caller's sessions on one server."""
@@ -48,6 +47,26 @@ _NOTHING_SENT = {
     "error": "Nothing was sent, because the running command has ended since the last reply. This reply has "
     "its last output. The next raw command will go to the shell.",
 }
+_KEYS = {
+    "enter": "\r",
+    "tab": "\t",
+    "escape": "\x1b",
+    "space": " ",
+    "backspace": "\x7f",
+    "delete": "\x1b[3~",
+    "up": "\x1b[A",
+    "down": "\x1b[B",
+    "right": "\x1b[C",
+    "left": "\x1b[D",
+    "home": "\x1b[1~",
+    "end": "\x1b[4~",
+    "page-up": "\x1b[5~",
+    "page-down": "\x1b[6~",
+    **{f"f{number}": f"\x1b[[{letter}" for number, letter in enumerate("ABCDE", 1)},
+    **{f"f{number}": f"\x1b[{code}~" for number, code in enumerate((17, 18, 19, 20, 21, 23, 24), 6)},
+    **{f"ctrl-{letter}": chr(code) for code, letter in enumerate(ascii_lowercase + "[\\]^_", 1)},
+}
+_ALIASES = {"esc": "escape", "return": "enter", "pageup": "page-up", "pagedown": "page-down"}
 
 
 class SessionCommand(InSession):
@@ -313,3 +332,19 @@ def _redact_secret_input(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     if arguments.get("secret") in (None, False, "false"):
         return arguments
     return {key: value if key in ("session_id", "secret") else REDACTED for key, value in arguments.items()}
+
+
+def key_text(name: str) -> str:
+    """Return what a key sends. Common spellings work: `Ctrl-C`, `ctrl+c`, `C-c`, `^C`, `ArrowUp`."""
+    normalised = name.strip().lower().replace("+", "-").replace(" ", "-").removeprefix("arrow").lstrip("-")
+    for prefix in ("^", "c-", "control-", "ctrl_"):
+        if normalised.startswith(prefix) and normalised != prefix:
+            normalised = f"ctrl-{normalised.removeprefix(prefix)}"
+    if text := _KEYS.get(_ALIASES.get(normalised, normalised)):
+        return text
+    if len(name) == 1:
+        return name
+    raise ToolError(
+        f"There is no key named {name[:40]}.{suggestion(normalised, _KEYS)} Nothing was sent. "
+        "Use a name such as ctrl-c, enter, up or f1, and pass ordinary characters as text."
+    )

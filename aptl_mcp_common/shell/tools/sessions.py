@@ -7,9 +7,9 @@ from ...channels.recording_ids import collecting_recordings
 from ...text.times import iso
 from ...tool import CallContext, Reply, Tool
 from ..job import UNCONFIRMED
-from ..lost_sessions import SessionNote
+from ..processes.servers import SessionNote
 from .context import Arguments, InSession, Milliseconds, ShellContext
-from .session_state import SessionState, SessionType
+from .state import SessionState, SessionType
 
 if TYPE_CHECKING:
     from ..session import PersistentSession

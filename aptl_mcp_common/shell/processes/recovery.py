@@ -8,15 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..channels.base import Target
-from ..concurrency.waiting import in_background
-from ..errors import ToolError
-from ..logs import logger
-from .drivers.process_table import ChannelProcesses, ProcessTable
-from .drivers.processes import RETRY_SECONDS, RemoteProcesses
+from ...channels.base import Target
+from ...concurrency.waiting import in_background
+from ...errors import ToolError
+from ...logs import logger
+from .ending import RETRY_SECONDS, RemoteProcesses
 from .journal import JOURNAL_SUFFIX, OldJournal, key_of, login_of
-from .lost_sessions import remove_notes_before
-from .server_lock import LOCK_SUFFIX, has_stopped, running_folder
+from .servers import LOCK_SUFFIX, has_stopped, remove_notes_before, running_folder
+from .table import ChannelProcesses, ProcessTable
 
 KEPT_DAYS = 7
 """How long a stopped server's files wait for a server that can use them."""

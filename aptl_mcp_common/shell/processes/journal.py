@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..channels.base import Target
-from ..channels.identity import Birth, server_id
-from ..files.writing import create_private
-from ..logs import logger
-from .drivers.process_table import TICKS_PER_SECOND, ChannelProcesses, ProcessTable, ShellLife
-from .server_lock import hold_lock, running_folder
+from ...channels.base import Target
+from ...channels.identity import Birth, server_id
+from ...files.writing import create_private
+from ...logs import logger
+from .servers import hold_lock, running_folder
+from .table import TICKS_PER_SECOND, ChannelProcesses, ProcessTable, ShellLife
 
 JOURNAL_SUFFIX = ".jsonl"
 MAX_JOURNAL_BYTES = 16 * 2**20

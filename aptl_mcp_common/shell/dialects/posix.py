@@ -1,4 +1,4 @@
-"""The POSIX shell dialect, for dash and BusyBox ash. The bash and zsh dialects extend it."""
+"""The POSIX dialects: that of dash and BusyBox ash, and those of bash and zsh, which extend it."""
 
 import re
 import shlex
@@ -13,11 +13,11 @@ from .base import ShellFormatter
 _PIECE = re.compile(r"[ -&(-\[\]-~]{1,800}|.{1,150}", re.DOTALL)
 _LINE_BYTES = 850
 _NEEDS_ESCAPES = re.compile(r"[\x01-\x09\x0b-\x1f\x7f\udc80-\udcff]")
-ESCAPED_BYTES = {code: code for code in [*range(0x20), 0x7F, *b"\\'"]} | {
+_ESCAPED_BYTES = {code: code for code in [*range(0x20), 0x7F, *b"\\'"]} | {
     0xDC00 + byte: byte for byte in range(0x80, 0x100)
 }
 """The characters to write as octal escapes, with the byte of each. A surrogate stands for a raw byte."""
-_PRINTF_ESCAPES = {code: f"\\0{byte:03o}" for code, byte in ESCAPED_BYTES.items()}
+_PRINTF_ESCAPES = {code: f"\\0{byte:03o}" for code, byte in _ESCAPED_BYTES.items()}
 _ONLY_COMMENTS = re.compile(r"(?>(?:[ \t\n]++|#[^\n]*+)*)")
 
 _DISCARD_OUTPUT = ">/dev/null 2>&1"
@@ -25,6 +25,7 @@ END_PROBE = f'{{ \\__aptl_end "$?"; }} {_DISCARD_OUTPUT}'
 """Makes the shell print the end marker of a command that it abandoned. At other times it does nothing."""
 
 PAGER_SETTINGS = "PAGER=cat GIT_PAGER=cat MANPAGER=cat SYSTEMD_PAGER=cat"
+_BASH_ESCAPES = {code: f"\\{byte:03o}" for code, byte in (_ESCAPED_BYTES | {ord("!"): ord("!")}).items()}
 
 
 def marker_command(token: str, message: str) -> str:
@@ -107,13 +108,13 @@ class Sh(ShellFormatter):
 
     def _word(self, text: str) -> str:
         if not _NEEDS_ESCAPES.search(text):
-            return in_short_lines(text, lambda piece: "'" + piece.replace("'", "'\\''") + "'")
+            return _in_short_lines(text, lambda piece: "'" + piece.replace("'", "'\\''") + "'")
         body = text.rstrip("\n")  # a substitution drops final newlines
-        escaped = in_short_lines(body, lambda piece: f"'{piece.translate(_PRINTF_ESCAPES)}'")
+        escaped = _in_short_lines(body, lambda piece: f"'{piece.translate(_PRINTF_ESCAPES)}'")
         return f"\"$(\\command printf %b {escaped})\"'{text[len(body) :]}'"
 
 
-def in_short_lines(text: str, literal: Callable[[str], str]) -> str:
+def _in_short_lines(text: str, literal: Callable[[str], str]) -> str:
     """Split `text` into pieces, quote each with `literal`, and join them into one word on short lines."""
     lines, room = [""], _LINE_BYTES
     for piece in map(literal, _PIECE.findall(text) or [""]):
@@ -124,3 +125,21 @@ def in_short_lines(text: str, literal: Callable[[str], str]) -> str:
         lines[-1] += piece
         room -= size
     return "\\\n".join(lines)
+
+
+class Bash(Sh):
+    """The formatter for bash, which quotes words as `$'...'`."""
+
+    _script = "bash.sh"
+    _builtin = "\\builtin"
+    _run_loaded_command = ' || \\builtin eval "$__aptl_run"'
+
+    def _word(self, text: str) -> str:
+        return _in_short_lines(text, lambda piece: f"$'{piece.translate(_BASH_ESCAPES)}'")
+
+
+class Zsh(Bash):
+    """The formatter for zsh. A config names this shell `bash`; a session detects zsh when it starts."""
+
+    _script = "zsh.sh"
+    _run_loaded_command = f'; {{ \\builtin eval "$__aptl_text" <>"$__aptl_tty"; }} always {{ {END_PROBE}; }}'

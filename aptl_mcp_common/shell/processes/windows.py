@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...channels.base import Transport
 from ...errors import ToolError
 from ..dialects.cmd import LIST_PROCESSES
-from .processes import run_urgently
+from .ending import run_urgently
 
 _LIST_COMMANDS = (
     LIST_PROCESSES,

@@ -15,8 +15,8 @@ from ...channels.recording_ids import fresh_id
 from ...concurrency.waiting import ChangeNotifier, in_background
 from ...errors import ToolError
 from ..dialects.login import in_sh
-from ..journal import Journal
-from .process_table import LIST_COMMAND, LIST_TAGS_COMMAND, ChannelProcesses, ProcessTable
+from .journal import Journal
+from .table import LIST_COMMAND, LIST_TAGS_COMMAND, ChannelProcesses, ProcessTable
 
 _BATCH_TIMEOUT = 10  # enough to log in again on a slow link
 RETRY_SECONDS = (1, 2, 4, 8, 15, *[30] * 20)
@@ -26,6 +26,7 @@ _MAX_SIGNALS_PER_COMMAND = 800  # Dropbear limits a command line to 9,000 bytes
 _NO_SIGNAL = "0"
 # Each step waits that many seconds, sends the signal, and then checks which processes are left.
 _ESCALATION = ((0, "TERM"), (0.03, _NO_SIGNAL), (0.2, "KILL"), (0.05, "KILL"), (0.2, _NO_SIGNAL))
+_PRUNE_AFTER = 1000
 
 
 class RemoteProcesses:
@@ -191,3 +192,40 @@ def _kill_commands(signals: list[tuple[str, int]]) -> str:
     for name, pid in signals:
         by_signal.setdefault(name, []).append(str(pid))
     return "".join(f"kill -{name} {' '.join(pids)} 2>/dev/null; " for name, pids in by_signal.items())
+
+
+class Leftovers:
+    """The processes of one target's finished one-shot commands, by caller.
+
+    Whether a command left anything shows only in the process table, and reading that takes a login. So
+    every command is remembered, and the table is read only after every `_PRUNE_AFTER` commands.
+    """
+
+    def __init__(self, processes: RemoteProcesses) -> None:
+        self._processes = processes
+        self._callers: dict[ChannelProcesses, str] = {}
+        self._added = 0
+
+    def add(self, command: ChannelProcesses, caller: str) -> None:
+        self._callers[command] = caller
+        self._added += 1
+        if self._added % _PRUNE_AFTER == 0:
+            in_background(self._prune())
+
+    def take(self, caller: str | None = None) -> list[ChannelProcesses]:
+        """Return and forget the commands of one caller, or of all."""
+        taken = [command for command, owner in self._callers.items() if caller in (None, owner)]
+        for command in taken:
+            del self._callers[command]
+        return taken
+
+    def take_one(self, command: ChannelProcesses) -> list[ChannelProcesses]:
+        """Return and forget a command, unless it is forgotten already."""
+        return [] if self._callers.pop(command, None) is None else [command]
+
+    async def _prune(self) -> None:
+        commands = list(self._callers)
+        table = await self._processes.table()
+        keep = set(table.still_running(commands) if table.answered else commands[-_PRUNE_AFTER:])
+        for command in set(commands) - keep:
+            self._processes.journal.forget(self.take_one(command))
