@@ -8,7 +8,7 @@ from ..base import Channel
 from ..identity import Birth
 from ..markers import MarkerScanner, new_token, number_in
 from .process import LocalProcess
-from .programs import ExecLogin, exec_arguments, exec_error, unreachable
+from .programs import ExecLogin
 from .scripts import loop_command
 
 CONNECT_TIMEOUT = 20
@@ -70,18 +70,15 @@ class Client:
     async def connect(self) -> None:
         """Start the local program, and wait for the loop. Raise `ToolError` if it does not come up."""
         login = self._login
-        arguments = exec_arguments(login, loop_command(self._token), terminal=self.terminal)
+        arguments = login.command_line(loop_command(self._token), terminal=self.terminal)
         try:
-            if self._terminal_size:
-                await self._process.start_on_terminal(arguments, *self._terminal_size)
-            else:
-                await self._process.start_on_pipes(arguments)
+            await self._process.start(arguments, login.environment(), self._terminal_size)
         except OSError as error:
-            raise unreachable(login, f"{login.program} could not be started: {error}.") from None
+            raise login.unreachable(f"{login.program} could not be started: {error}.") from None
         if not await self.changes.wait_until(lambda: self.ready or self.ended, CONNECT_TIMEOUT):
-            raise unreachable(login, f"{login.program} exec gave no shell within {CONNECT_TIMEOUT} s.")
+            raise login.unreachable(f"{login.title} gave no shell within {CONNECT_TIMEOUT} s.")
         if self.ended:
-            raise exec_error(login, self.printed)
+            raise login.failure(self.printed)
 
     async def ping(self) -> bool:
         """Return whether the loop still answers. Its container may have been stopped or paused."""

@@ -4,9 +4,10 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from functools import partial
+from typing import cast
 
 from ..base import Sink
 from ..output_shares import OutputShare
@@ -40,25 +41,35 @@ class LocalProcess(asyncio.SubprocessProtocol):
         """Whether the process never started, or has exited and all of its output has been passed on."""
         return not self._process or (self.returncode is not None and not self._open_outputs)
 
-    async def start_on_pipes(self, arguments: Sequence[str]) -> None:
-        await self._start(arguments)
+    async def start(
+        self,
+        arguments: Sequence[str],
+        variables: Mapping[str, str] | None,
+        terminal_size: tuple[int, int] | None,
+    ) -> None:
+        """Start the program, with `variables` added to our own.
 
-    async def start_on_terminal(self, arguments: Sequence[str], rows: int, columns: int) -> None:
-        """Start the program on a raw terminal, which passes every byte through unchanged."""
+        With a size in rows and columns it gets a raw terminal, which passes every byte through unchanged.
+        """
+        loop, environment = asyncio.get_running_loop(), {**os.environ, **variables} if variables else None
+        # In a session of its own, the process is not hit by a Ctrl-C that is meant for the server.
+        run = partial(loop.subprocess_exec, lambda: self, *arguments, env=environment, start_new_session=True)
+        if not terminal_size:
+            await run()
+            return
         if sys.platform == "win32":
             raise OSError("a session needs a local terminal, which Windows does not have")
         import termios
         import tty
 
-        loop = asyncio.get_running_loop()
         ours, theirs = os.openpty()
         with os.fdopen(theirs, "wb") as terminal:
             self._terminal, _ = await loop.connect_read_pipe(lambda: _Terminal(self), os.fdopen(ours, "rb"))
             writer = os.fdopen(os.dup(ours), "wb")
             self._stdin, _ = await loop.connect_write_pipe(lambda: _Terminal(self), writer)
             tty.setraw(theirs)
-            termios.tcsetwinsize(theirs, (rows, columns))
-            await self._start(arguments, stdin=terminal, stdout=terminal)
+            termios.tcsetwinsize(theirs, terminal_size)
+            await run(stdin=terminal, stdout=terminal)
 
     def pace(self) -> None:
         """Count the output as the current caller's, and read only its share in each pass of the loop."""
@@ -94,11 +105,6 @@ class LocalProcess(asyncio.SubprocessProtocol):
                     self._process.kill()
                 else:  # rootless podman does its work in a child process
                     os.killpg(self._process.get_pid(), signal.SIGKILL)
-
-    async def _start(self, arguments: Sequence[str], **streams: Any) -> None:
-        # In a session of its own, the process is not hit by a Ctrl-C that is meant for the server.
-        loop = asyncio.get_running_loop()
-        await loop.subprocess_exec(lambda: self, *arguments, start_new_session=True, **streams)
 
     def _readers(self) -> list[asyncio.ReadTransport]:
         pipes = map(self._process.get_pipe_transport, (1, 2)) if self._process else ()

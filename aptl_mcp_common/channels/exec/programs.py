@@ -3,34 +3,12 @@
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
-from ...config.containers import ExecProgram
 from ...errors import ToolError
 from ...redaction.secrets import redact
-
-
-@dataclass(frozen=True)
-class ExecLogin:
-    """An account in a container that is reached with the `exec` command of a local program."""
-
-    program: ExecProgram
-    host: str
-    """The name of the container, or with kubectl that of the pod."""
-    _: KW_ONLY
-    exec_user: str | None = None
-    """The account to run as, if not the container's own."""
-    namespace: str | None = None
-    pod_container: str | None = None
-
-    @property
-    def address(self) -> str:
-        """`PROGRAM://NAME`, followed by `.NAMESPACE` and `/CONTAINER` if they are given."""
-        namespace = f".{self.namespace}" if self.namespace else ""
-        container = f"/{self.pod_container}" if self.pod_container else ""
-        return f"{self.program}://{self.host}{namespace}{container}"
 
 
 class _Cause(NamedTuple):
@@ -61,41 +39,75 @@ _CAUSES = [
 ]
 
 
-def locate(login: ExecLogin) -> str:
-    """Return the path of the target's local program, or raise `ToolError` if it is not on `PATH`."""
-    if path := shutil.which(login.program):
-        return path
-    raise unreachable(login, f"{login.program} is not on the server's PATH.")
+@dataclass(frozen=True)
+class ExecLogin:
+    """An account in a container that is reached with the `exec` command of a local program.
 
+    A subclass for another program overrides `title`, `locate`, `command_line`, `environment` and
+    `config_key`.
+    """
 
-def exec_arguments(login: ExecLogin, command: Sequence[str], *, terminal: bool) -> list[str]:
-    """Return the whole local command line that runs `command` in the container."""
-    flags = ["-i", "-t"] if terminal else ["-i"]
-    if login.program == "kubectl":
-        flags += [f"--namespace={login.namespace}"] if login.namespace else []
-        flags += [f"--container={login.pod_container}"] if login.pod_container else []
-        return [locate(login), "exec", *flags, login.host, "--", *command]
-    flags += [f"--user={login.exec_user}"] if login.exec_user else []
-    # By default, both programs hold Ctrl-P back, and detach if Ctrl-Q follows.
-    if login.program == "podman":
-        flags.append("--detach-keys=")
-    elif terminal:
-        # Docker cannot turn that off. So it gets a rare first key, and a sequence that nobody types.
-        flags.append(f"--detach-keys=ctrl-^,{','.join(secrets.token_hex(8))}")
-    return [locate(login), "exec", *flags, login.host, *command]
+    program: str
+    host: str
+    """The name of the container, or with kubectl that of the pod."""
+    _: KW_ONLY
+    exec_user: str | None = None
+    """The account to run as, if not the container's own."""
+    namespace: str | None = None
+    pod_container: str | None = None
 
+    @property
+    def address(self) -> str:
+        """`PROGRAM://NAME`, followed by `.NAMESPACE` and `/CONTAINER` if they are given."""
+        namespace = f".{self.namespace}" if self.namespace else ""
+        container = f"/{self.pod_container}" if self.pod_container else ""
+        return f"{self.program}://{self.host}{namespace}{container}"
 
-def exec_error(login: ExecLogin, printed: str) -> ToolError:
-    """Return the error for an exec that ended before anything ran in the container."""
-    quoted = f"It printed: {redact(printed).strip()[-500:] or 'nothing'}"
-    for pattern, reason, key in _CAUSES:
-        if re.search(pattern, printed, re.IGNORECASE):
-            return unreachable(login, f"{reason}, so nothing was run. {quoted}", key)
-    return unreachable(login, f"{login.program} exec failed, so nothing was run. {quoted}")
+    @property
+    def title(self) -> str:
+        """How messages refer to the local command."""
+        return f"{self.program} exec"
 
+    def locate(self) -> str:
+        """Return the path of the local program, or raise `ToolError` if it is not on `PATH`."""
+        if path := shutil.which(self.program):
+            return path
+        raise self.unreachable(f"{self.program} is not on the server's PATH.")
 
-def unreachable(login: ExecLogin, why: str, config_key: str = "exec") -> ToolError:
-    return ToolError(f"Cannot connect to {login.address}: {why}", config_key=config_key)
+    def command_line(self, command: Sequence[str], *, terminal: bool) -> list[str]:
+        """Return the whole local command line that runs `command` in the container."""
+        flags = ["-i", "-t"] if terminal else ["-i"]
+        if self.program == "kubectl":
+            flags += [f"--namespace={self.namespace}"] if self.namespace else []
+            flags += [f"--container={self.pod_container}"] if self.pod_container else []
+            return [self.locate(), "exec", *flags, self.host, "--", *command]
+        flags += [f"--user={self.exec_user}"] if self.exec_user else []
+        # By default, both programs hold Ctrl-P back, and detach if Ctrl-Q follows.
+        if self.program == "podman":
+            flags.append("--detach-keys=")
+        elif terminal:
+            # Docker cannot turn that off. So it gets a rare first key, and a sequence that nobody types.
+            flags.append(f"--detach-keys=ctrl-^,{','.join(secrets.token_hex(8))}")
+        return [self.locate(), "exec", *flags, self.host, *command]
+
+    def environment(self) -> Mapping[str, str] | None:
+        """Return the variables to add to the local program's own."""
+        return None
+
+    def config_key(self, key: str) -> str:
+        """Return the key that an error names, for a cause that lies in a container's `key`."""
+        return key
+
+    def failure(self, printed: str) -> ToolError:
+        """Return the error for an exec that ended before anything ran in the container."""
+        quoted = f"It printed: {redact(printed).strip()[-500:] or 'nothing'}"
+        for pattern, reason, key in _CAUSES:
+            if re.search(pattern, printed, re.IGNORECASE):
+                return self.unreachable(f"{reason}, so nothing was run. {quoted}", key)
+        return self.unreachable(f"{self.title} failed, so nothing was run. {quoted}")
+
+    def unreachable(self, why: str, key: str = "exec") -> ToolError:
+        return ToolError(f"Cannot connect to {self.address}: {why}", config_key=self.config_key(key))
 
 
 def client_complained(printed: str) -> bool:

@@ -27,7 +27,7 @@ class ExecTarget(ExecLogin):
 
     @property
     def route(self) -> str:
-        return " ".join(os.environ.get(name, "") for name in ENGINE_VARIABLES[self.program])
+        return " ".join(os.environ.get(name, "") for name in ENGINE_VARIABLES.get(self.program, ()))
 
     @property
     def secrets(self) -> Secrets:

@@ -13,7 +13,7 @@ from ..recording_ids import fresh_id, recording_variables
 from . import scripts
 from .client import CONNECT_TIMEOUT, Client
 from .pool import ClientPool
-from .programs import ExecLogin, client_complained, locate, unreachable
+from .programs import ExecLogin, client_complained
 
 _HANGUP_SECONDS = 1
 _PRINT_USER_AND_MISSING_PROGRAMS = (
@@ -58,7 +58,7 @@ class ExecTransport(Transport):
     async def diagnose(self, report: Report) -> None:
         step = "program"
         try:
-            report.note(step, locate(self._login))
+            report.note(step, self._login.locate())
             step = "container"
             printed = await self._run(_PRINT_USER_AND_MISSING_PROGRAMS)
         except ToolError as error:
@@ -69,7 +69,7 @@ class ExecTransport(Transport):
         user, *missing = printed.split() or ["", "cat"]
         if missing:
             detail = f"It lacks {', '.join(missing)}. Install coreutils and findutils, or BusyBox."
-            raise StepFailedError(step, detail, f"{report.block}.container_name")
+            raise StepFailedError(step, detail, f"{report.block}.{self._login.config_key('container_name')}")
         report.note(step, f"is running, and commands run as {user}")
 
     async def close(self) -> None:
@@ -79,7 +79,7 @@ class ExecTransport(Transport):
         """Wait until the terminal's echo is off, so that the caller's first input is not printed back."""
         try:
             if not await client.changes.wait_until(lambda: client.pid or client.ended, CONNECT_TIMEOUT):
-                raise unreachable(self._login, f"its terminal was not ready within {CONNECT_TIMEOUT} s.")
+                raise self._login.unreachable(f"its terminal was not ready within {CONNECT_TIMEOUT} s.")
         except BaseException:
             client.abort()
             raise
@@ -135,7 +135,7 @@ class ExecTransport(Transport):
         try:
             await self.start(channel, command, recording_id=fresh_id("exec"), urgent=True)
             if not await channel.changes.wait_until(lambda: channel.closed, STEP_SECONDS):
-                raise unreachable(self._login, f"a short command did not end within {STEP_SECONDS} s.")
+                raise self._login.unreachable(f"a short command did not end within {STEP_SECONDS} s.")
         finally:
             channel.close()
         return output.decode(errors="replace")
