@@ -83,6 +83,7 @@ def command_tools(shells: ShellContext) -> list[Tool]:
             "running or omitted, pass its output_id to read_output.",
             run_command,
             arguments=shells.with_container_argument(RunCommand),
+            action="command",
         ),
     ]
 

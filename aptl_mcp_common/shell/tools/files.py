@@ -214,6 +214,7 @@ def file_tools(shells: ShellContext) -> list[Tool]:
             "Relative paths start at home.",
             handlers.read_file,
             arguments=with_container(ReadFile),
+            action="read_file",
             read_only=True,
         ),
         Tool(
@@ -221,6 +222,7 @@ def file_tools(shells: ShellContext) -> list[Tool]:
             f"Create or atomically replace a file of up to {MAX_WRITE_BYTES // 2**20} MiB on {name}.",
             handlers.write_file,
             arguments=with_container(WriteFile),
+            action="write_file",
             idempotent=True,
         ),
         Tool(

@@ -130,6 +130,7 @@ def session_command_tools(shells: ShellContext) -> list[Tool]:
             "If the reply says running or queued, wait with get_session_output.",
             session_command,
             arguments=SessionCommand,
+            action="command",
         ),
         Tool(
             "session_input",
@@ -137,6 +138,7 @@ def session_command_tools(shells: ShellContext) -> list[Tool]:
             "PowerShell and cmd accept only ctrl-c." + _SECRET_INPUT_IS_RECORDED * records_secrets,
             session_input,
             arguments=RecordedSessionInput if records_secrets else SessionInput,
+            action="input",
             conceal=None if records_secrets else _redact_secret_input,
         ),
     ]

@@ -91,6 +91,7 @@ def session_tools(shells: ShellContext) -> list[Tool]:
             interactive_session,
             arguments=shells.with_container_argument(OpenSession),
             destructive=False,
+            action="open_session",
         ),
         Tool(
             "background_session",
@@ -99,6 +100,7 @@ def session_tools(shells: ShellContext) -> list[Tool]:
             background_session,
             arguments=shells.with_container_argument(OpenBackgroundSession),
             destructive=False,
+            action="open_session",
         ),
         Tool("list_sessions", "List your open sessions.", list_sessions, read_only=True, open_world=False),
         Tool(
