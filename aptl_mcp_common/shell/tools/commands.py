@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from pydantic import Field
+
 from ...channels.base import Target
 from ...channels.recording_ids import collecting_recordings, fresh_id
 from ...errors import ToolError
@@ -19,8 +21,10 @@ class RunCommand(Arguments):
     """The arguments of `run_command`."""
 
     command: str
-    timeout: Milliseconds = int(DEFAULT_TIMEOUT * 1000)
-    """Milliseconds until the command is stopped. Its output so far is returned."""
+    timeout: Milliseconds = Field(
+        int(DEFAULT_TIMEOUT * 1000),
+        description="Milliseconds until the command is stopped. Its output so far is returned.",
+    )
     last_state: LastState = False
 
 

@@ -40,10 +40,8 @@ class ReadFile(Arguments):
     """The arguments of `read_file`."""
 
     path: PathText
-    offset: int = Field(0, ge=-(2**53), le=2**53)
-    """Byte offset. Negative counts from the end."""
-    length: int | None = Field(None, ge=1)
-    """Maximum bytes to read."""
+    offset: int = Field(0, ge=-(2**53), le=2**53, description="Byte offset. Negative counts from the end.")
+    length: int | None = Field(None, ge=1, description="Maximum bytes to read.")
 
 
 class WriteFile(Arguments):
@@ -60,26 +58,23 @@ class ListFiles(Arguments):
     """The arguments of `list_files`."""
 
     path: PathText = "~"
-    offset: int = Field(0, ge=0)
-    """Entries to skip."""
+    offset: int = Field(0, ge=0, description="Entries to skip.")
 
 
 class ListAnyFiles(ListFiles):
     """The arguments of `list_files`, on a server that has a transfer folder."""
 
-    transfer_folder: bool = False
-    """List the transfer folder instead. path is then within it."""
+    transfer_folder: bool = Field(
+        False, description="List the transfer folder instead. path is then within it."
+    )
 
 
 class Transfer(Arguments):
     """The arguments of `download_file`."""
 
-    path: PathText
-    """Path on the target."""
-    local_path: PathText
-    """Path in the transfer folder."""
-    timeout: Milliseconds = 600_000
-    """In milliseconds."""
+    path: PathText = Field(description="Path on the target.")
+    local_path: PathText = Field(description="Path in the transfer folder.")
+    timeout: Milliseconds = Field(600_000, description="In milliseconds.")
 
 
 class Upload(Transfer):

@@ -46,19 +46,17 @@ _UNSEARCHED_NOTE = (
 class GetSessionOutput(InSession):
     """The arguments of `get_session_output`."""
 
-    lines: Annotated[int, Field(ge=1)] | None = None
-    """Only the last N lines."""
-    clear: bool = False
-    """Then clear the output and the finished list."""
-    wait: bool = False
-    """Wait for all commands to end."""
-    wait_for: SearchText | None = None
-    """Wait until the latest commands print this exact text, or end."""
-    timeout: Milliseconds = int(DEFAULT_TIMEOUT * 1000)
-    """Maximum wait in milliseconds. No command is stopped."""
+    lines: Annotated[int, Field(ge=1)] | None = Field(None, description="Only the last N lines.")
+    clear: bool = Field(False, description="Then clear the output and the finished list.")
+    wait: bool = Field(False, description="Wait for all commands to end.")
+    wait_for: SearchText | None = Field(
+        None, description="Wait until the latest commands print this exact text, or end."
+    )
+    timeout: Milliseconds = Field(
+        int(DEFAULT_TIMEOUT * 1000), description="Maximum wait in milliseconds. No command is stopped."
+    )
     screen: ShowScreen = False
-    only_new: bool = False
-    """Skip output already returned, in wait_for too."""
+    only_new: bool = Field(False, description="Skip output already returned, in wait_for too.")
     last_state: LastState = False
 
 
@@ -67,14 +65,12 @@ class ReadOutput(Arguments):
 
     output_id: str
     stream: Literal["stdout", "stderr"] = "stdout"
-    offset: Annotated[int, Field(ge=0)] = 0
-    """Byte offset, from omitted or next_offset."""
-    search: SearchText | None = None
-    """Only lines with this exact text."""
-    wait: bool = False
-    """Wait for the command to end."""
-    timeout: Milliseconds = int(DEFAULT_TIMEOUT * 1000)
-    """Maximum wait in milliseconds. No command is stopped."""
+    offset: Annotated[int, Field(ge=0)] = Field(0, description="Byte offset, from omitted or next_offset.")
+    search: SearchText | None = Field(None, description="Only lines with this exact text.")
+    wait: bool = Field(False, description="Wait for the command to end.")
+    timeout: Milliseconds = Field(
+        int(DEFAULT_TIMEOUT * 1000), description="Maximum wait in milliseconds. No command is stopped."
+    )
 
 
 def output_tools(shells: ShellContext) -> list[Tool]:

@@ -73,14 +73,19 @@ class SessionCommand(InSession):
     """The arguments of `session_command`."""
 
     command: str
-    timeout: Milliseconds | None = None
-    """Milliseconds until the command is stopped (a POSIX shell survives). Default: 30000; none if
-    background."""
-    raw: bool | None = None
-    """For programs that prompt: return when output pauses, with exit_code null, and leave it running.
-    A further raw command is input to it. Default: the session's mode, or true with screen."""
-    keep_running: bool = False
-    """At the timeout, return the output so far and leave it running."""
+    timeout: Milliseconds | None = Field(
+        None,
+        description="Milliseconds until the command is stopped (a POSIX shell survives). "
+        "Default: 30000; none if background.",
+    )
+    raw: bool | None = Field(
+        None,
+        description="For programs that prompt: return when output pauses, with exit_code null, and leave it "
+        "running. A further raw command is input to it. Default: the session's mode, or true with screen.",
+    )
+    keep_running: bool = Field(
+        False, description="At the timeout, return the output so far and leave it running."
+    )
     screen: ShowScreen = False
     last_state: LastState = False
 
@@ -89,22 +94,23 @@ class SessionInput(InSession):
     """The arguments of `session_input`."""
 
     text: Annotated[str, Field(max_length=2**20)] | None = None
-    keys: Annotated[list[str], Field(max_length=1000)] = Field(default_factory=list)
-    """Keys to press after the text, such as ctrl-c, enter, tab, escape, up, f1."""
-    enter: bool | None = None
-    """Press Enter last. Default: true if text has no final newline and there are no keys."""
-    secret: bool = False
-    """Keep the text out of the record."""
+    keys: Annotated[list[str], Field(max_length=1000)] = Field(
+        default_factory=list,
+        description="Keys to press after the text, such as ctrl-c, enter, tab, escape, up, f1.",
+    )
+    enter: bool | None = Field(
+        None,
+        description="Press Enter last. Default: true if text has no final newline and there are no keys.",
+    )
+    secret: bool = Field(False, description="Keep the text out of the record.")
     screen: ShowScreen = False
-    timeout: Milliseconds = int(DEFAULT_TIMEOUT * 1000)
-    """Maximum wait in milliseconds."""
+    timeout: Milliseconds = Field(int(DEFAULT_TIMEOUT * 1000), description="Maximum wait in milliseconds.")
 
 
 class RecordedSessionInput(SessionInput):
     """The arguments of `session_input` on a server that records secret input."""
 
-    secret: bool = False
-    """Has no effect: this server records all input."""
+    secret: bool = Field(False, description="Has no effect: this server records all input.")
 
 
 def session_command_tools(shells: ShellContext) -> list[Tool]:

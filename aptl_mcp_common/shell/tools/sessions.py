@@ -3,6 +3,8 @@
 import asyncio
 from typing import TYPE_CHECKING, Any
 
+from pydantic import Field
+
 from ...channels.recording_ids import collecting_recordings
 from ...text.times import iso
 from ...tool import CallContext, Reply, Tool
@@ -18,17 +20,18 @@ if TYPE_CHECKING:
 class OpenSession(Arguments):
     """The arguments of `interactive_session`."""
 
-    session_id: str | None = None
-    """Letters, digits, dots, dashes, underscores. Default: random."""
-    timeout_ms: Milliseconds = 600_000
-    """Close after this many milliseconds with no call or running command."""
+    session_id: str | None = Field(
+        None, description="Letters, digits, dots, dashes, underscores. Default: random."
+    )
+    timeout_ms: Milliseconds = Field(
+        600_000, description="Close after this many milliseconds with no call or running command."
+    )
 
 
 class OpenBackgroundSession(OpenSession):
     """The arguments of `background_session`."""
 
-    raw: bool = False
-    """Run commands as raw by default."""
+    raw: bool = Field(False, description="Run commands as raw by default.")
 
 
 def session_tools(shells: ShellContext) -> list[Tool]:
