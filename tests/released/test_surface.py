@@ -1,20 +1,40 @@
-"""A program written against a release keeps working. Each release's list is stored beside this file."""
+"""A program that follows a release's user docs keeps working. Each release's list is beside this file."""
 
 from pathlib import Path
 
 import pytest
 
-from support.surface import breaks, public_surface
+from support.outside import PROJECT
+from support.surface import as_lines, breaks, public_surface
+from support.surface_in_docs import documented
 
 RELEASES = sorted(Path(__file__).parent.glob("*/surface.txt"))
+ANNOUNCED = {}
+"""Each break that was made on purpose, as the test prints it, with the changelog's words for it."""
 
 
-async def test_everything_that_a_release_offered_is_still_offered():
-    current = await public_surface()
+def test_everything_that_a_release_documented_is_still_offered():
+    released = [set(path.read_text(encoding="utf-8").splitlines()) for path in RELEASES]
+    current = as_lines(public_surface())
 
-    assert RELEASES
-    for release in RELEASES:
-        assert breaks(set(release.read_text(encoding="utf-8").splitlines()), current) == []
+    assert released
+    found = {one for lines in released for one in breaks(lines, current)}
+    assert found == ANNOUNCED.keys(), "\n".join(sorted(found ^ ANNOUNCED.keys()))
+    changelog = (PROJECT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert [words for words in ANNOUNCED.values() if words not in changelog] == []
+
+
+def test_a_list_keeps_what_the_user_docs_show_and_what_that_requires(tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "README.md").write_text("Run `serve --http`, and get `/health`. It is no secret.")
+    (tmp_path / "docs/architecture.md").write_text("Run `launch`.")
+    serve = ("command", "aptl-mcp", "serve")
+    shown = {serve, (*serve, "--http"), (*serve, "--to"), (*serve, "--to", "is required")}
+    shown.add(("route", "serve", "/health", "GET", "answers 200"))
+    others = {(*serve, "secret"), (*serve[:2], "launch"), (*serve[:2], "launch", "--http")}
+    others.add(("route", "serve", "/metrics", "GET", "answers 200"))
+
+    assert documented(shown | others, tmp_path) == shown
 
 
 @pytest.mark.parametrize(

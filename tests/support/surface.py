@@ -3,14 +3,21 @@
 A line is a path such as `tool > red > kali_run_command > command`. A path that ends in `is required`
 is a demand on the user; every other path is something that the user may rely on.
 
-To store a release's list, run this file with that release installed:
-`python tests/support/surface.py > tests/released/COMMIT/surface.txt`.
+A release's list is what that release's own code does, cut down to what its user docs show. To store it,
+run this in the project's folder:
+
+    mkdir /tmp/release && git archive COMMIT | tar x -C /tmp/release
+    PYTHONPATH=/tmp/release:$PWD/tests python -P -m support.surface > tests/released/COMMIT/surface.txt
 """
 
 import asyncio
 import inspect
 import json
+import os
 import sys
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 from mcp import Client
@@ -19,8 +26,10 @@ import aptl_mcp_common
 from aptl_mcp_common.cli import main
 from aptl_mcp_common.config.shipped import schema_path, shipped_configs
 
+from .surface_in_docs import REQUIRED, documented
+from .surface_in_use import surface_in_use
+
 SEPARATOR = " > "
-REQUIRED = "is required"
 ANY_TEXT = "accepts any text"
 
 # docs/library.md names these methods as public. The constructors of the other classes are public too.
@@ -30,7 +39,8 @@ PUBLIC_METHODS = {
     "HTTPClient": ["request", "download", "close", "__aenter__"],
     "ServerClient": ["request"],
 }
-NOT_BUILT_BY_USERS = {"PersistentSession", "ServerClient"}
+READ_BY_USERS = {"CallContext", "CommandResult", "FinishedCall", "Response"}
+NOT_BUILT_BY_USERS = {*READ_BY_USERS, "Config", "PersistentSession", "ServerClient"}
 
 _IDENTITY = {"name": "lab", "toolPrefix": "lab"}
 _MACHINE = {"container_ip": "127.0.0.1", "ssh_user": "tester", "ssh_password": "never-sent"}
@@ -44,15 +54,25 @@ OTHER_CONFIGS = {
 }
 
 
-async def public_surface():
-    paths = [*_python(), *_command(("command", "aptl-mcp"), main), *_config_keys()]
+def public_surface():
+    """Return the paths of all facts, documented or not. It writes to the working and state folders."""
+    paths = {*_python(), *_command(("command", "aptl-mcp"), main), *_config_keys(), *asyncio.run(_tools())}
+    return paths | {*surface_in_use(paths)}
+
+
+def as_lines(paths):
+    return {SEPARATOR.join(path) for path in paths}
+
+
+async def _tools():
+    paths = []
     for name, config in {**{name: name for name in shipped_configs()}, **OTHER_CONFIGS}.items():
         async with Client(aptl_mcp_common.create_mcp_server(config, record=False)) as client:
             for tool in (await client.list_tools()).tools:
                 paths += _schema(("tool", name, tool.name), tool.input_schema, {})
                 if tool.annotations.read_only_hint:  # a read-only caller would lose it otherwise
                     paths.append(("tool", name, tool.name, "only reads"))
-    return {SEPARATOR.join(path) for path in paths}
+    return paths
 
 
 def breaks(released, current):
@@ -87,6 +107,9 @@ def _python():
         if inspect.isclass(thing):
             bases = [base.__name__ for base in thing.__mro__[1:]]
             yield from ((*path, f"is a {base}") for base in bases if base in aptl_mcp_common.__all__)
+        if name in READ_BY_USERS:
+            members = {*dir(thing), *(key for base in thing.__mro__ for key in inspect.get_annotations(base))}
+            yield from ((*path, member) for member in members if not member.startswith("_"))
         if name not in NOT_BUILT_BY_USERS:
             yield from _parameters(path, thing)
         for method in PUBLIC_METHODS.get(name, ()):
@@ -100,7 +123,8 @@ def _parameters(path, function):
     yield path
     if inspect.iscoroutinefunction(function):
         yield (*path, "is awaited")
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+    parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    for position, parameter in enumerate(parameters):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             yield (*path, f"any {parameter.kind.description} arguments")
             continue
@@ -124,8 +148,10 @@ def _command(path, command):
         for name in names:
             yield (*path, name)
             yield from ((*path, name, fact) for fact in _facts_of(parameter))
-    for name, subcommand in getattr(command, "commands", {}).items():
-        yield from _command((*path, name), subcommand)
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from _command((*path, name), command.get_command(context, name))
 
 
 def _facts_of(parameter):
@@ -162,7 +188,8 @@ def _schema(path, schema, definitions):
     for name, child in schema.get("properties", {}).items():
         yield from _schema((*path, name), child, definitions)
     if path[0] == "tool" and path[3:] == ("body",) and schema.get("properties") == {}:
-        yield (*path, "*")  # a raw body is listed as an open object, and still accepts a list
+        # A raw body is listed as an open object, and still accepts a text or a list.
+        yield from [(*path, ANY_TEXT), (*path, "*"), (*path, "*", ANY_TEXT)]
     members = [schema.get("items"), schema.get("additionalProperties")]
     for child in [*members, *schema.get("patternProperties", {}).values()]:
         if isinstance(child, dict) and child:
@@ -172,4 +199,8 @@ def _schema(path, schema, definitions):
 
 
 if __name__ == "__main__":
-    sys.stdout.writelines(f"{line}\n" for line in sorted(asyncio.run(public_surface())))
+    release = Path(aptl_mcp_common.__file__).parents[1]
+    with TemporaryDirectory() as folder, chdir(folder):
+        os.environ.update(HOME=folder, APTL_STATE_DIR=f"{folder}/state")
+        shown = documented(public_surface(), release)
+    sys.stdout.writelines(f"{line}\n" for line in sorted(as_lines(shown)))
