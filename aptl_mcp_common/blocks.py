@@ -8,12 +8,13 @@ from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
 from . import plugins
+from .config.added_blocks import model_of
 from .config.api import Api
 from .config.base import Block
 from .config.containers import Container
 from .config.models import Config
 from .diagnostics.report import Check, Report
-from .errors import AptlError, ConfigError, StepFailedError
+from .errors import AptlError
 from .redaction.secrets import redact
 from .tool import CallContext, Reply, Tool, with_facts_from_reply
 from .toolset import Toolset
@@ -54,12 +55,12 @@ def toolsets_of(config: Config) -> Iterator[Toolset]:
     """Yield the toolset of each block of a config, or raise `ConfigError`."""
     for key, block in config.blocks.items():
         extension = _extension(key)
-        with _blaming(extension, config, "toolset"):
-            build = extension.load().toolset
+        with _blaming(extension, config):
+            build = extension.load(BlockKind).toolset
             toolset = build(block, config) if build else Toolset([])
             if not (isinstance(toolset, Toolset) and all(isinstance(one, Tool) for one in toolset.tools)):
-                raise TypeError("it must return a Toolset with a list of Tool")
-        if extension.package != plugins.OUR_PACKAGE:
+                raise TypeError("its toolset must be a Toolset with a list of Tool")
+        if not extension.is_ours:
             toolset.tools = [with_facts_from_reply(tool) for tool in toolset.tools]
         if _lacks_variables(config, key):
             toolset.tools = [replace(tool, handler=partial(_refuse, block)) for tool in toolset.tools]
@@ -70,15 +71,24 @@ def checks_in(config: Config) -> Iterator[Check]:
     """Yield the `doctor` checks of each block of a config, or raise `ConfigError`."""
     for key, block in config.blocks.items():
         extension = _extension(key)
-        if _lacks_variables(config, key) or not (build := extension.load().checks):
+        if _lacks_variables(config, key) or not (build := extension.load(BlockKind).checks):
             yield Check(key, partial(_check_variables, block))
             continue
-        with _blaming(extension, config, "checks"):
+        with _blaming(extension, config):
             checks = list(build(block, config))
             if not all(isinstance(check, Check) for check in checks):
-                raise TypeError("it must return a list of Check")
+                raise TypeError("its checks must be a list of Check")
         for check in checks:
             yield replace(check, run=partial(_run_check, check, extension, config))
+
+
+def require_usable(extension: plugins.Extension) -> None:
+    """Raise `ConfigError` if no config could use this kind of block."""
+    extension.load(BlockKind)
+    if extension.name not in Config.model_fields:
+        model_of(extension)
+    elif not extension.is_ours:
+        raise extension.broken(f"{extension.name} is a key of every config")
 
 
 def _extension(key: str) -> plugins.Extension:
@@ -103,22 +113,18 @@ async def _check_variables(block: Block, report: Report) -> None:
 
 
 async def _run_check(check: Check, extension: plugins.Extension, config: Config, report: Report) -> None:
-    with _blaming(extension, config, "check"):
+    with _blaming(extension, config):
         await check.run(report)
 
 
 @contextmanager
-def _blaming(extension: plugins.Extension, config: Config, function: str) -> Iterator[None]:
+def _blaming(extension: plugins.Extension, config: Config) -> Iterator[None]:
     """Redact what a plug-in's function raises, and name the plug-in unless it raised that on purpose."""
-    try:
-        yield
-    except Exception as error:
-        if extension.package == plugins.OUR_PACKAGE:
+    with config.secrets.activate():
+        try:
+            with extension.blamed():
+                yield
+        except AptlError as error:
+            if not extension.is_ours:
+                error.args = (redact(str(error)),)
             raise
-        with config.secrets.activate():
-            message = redact(str(error))
-        if isinstance(error, StepFailedError):
-            raise StepFailedError(error.step, message, error.config_key) from None
-        if isinstance(error, AptlError):
-            raise ConfigError(f"{extension.name}: {message}") from None
-        raise extension.broken(f"its {function} raised {type(error).__name__}: {message}") from None

@@ -9,7 +9,7 @@ from .blocks import checks_in
 from .config.loading import Draft
 from .diagnostics.report import Check, Report, Step
 from .dispatch.catalog import Catalog
-from .errors import ConfigError, StepFailedError
+from .errors import AptlError, StepFailedError
 from .lab import current_lab
 
 
@@ -34,7 +34,7 @@ async def _check_config(target: str, env_file: str | None) -> list[Report]:
         config = draft.load()
         Catalog([config])
         checks = list(checks_in(config))
-    except ConfigError as error:
+    except AptlError as error:
         return [Report(target, "", steps=[Step("config", "failed", str(error))])]
     with config.secrets.activate():
         return await asyncio.gather(*(_run(check, target, draft) for check in checks))
@@ -53,6 +53,6 @@ async def _run(check: Check, target: str, draft: Draft | None) -> Report:
         # The message of the variables step already names the variables.
         variables = draft.variables_at(key) if draft and key and failure.step != "variables" else []
         report.steps.append(Step(failure.step, "failed", str(failure), key, variables))
-    except ConfigError as error:
+    except AptlError as error:
         report.steps.append(Step("check", "failed", str(error)))
     return report

@@ -4,17 +4,14 @@ Run `tox -e generate`, or this file, after changing a config model, a tool or a 
 """
 
 import asyncio
-import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
-
-from aptl_mcp_common import plugins
 from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.config.schema import PlainSchema, config_schema, editor_schema
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.config.variables import Variables
 from aptl_mcp_common.runtime import Runtime
@@ -22,7 +19,6 @@ from aptl_mcp_common.serving.inventory import arguments_of, effect_of, listing_o
 
 PROJECT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by docs/generate.py. Change the code, then run: tox -e generate -->"
-VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 CONFIG_INTRODUCTION = """\
 Every key of a config. [Adding a server](adding-a-server.md) shows how to start one, and [Queries](queries.md)
@@ -36,71 +32,9 @@ The tools of the shipped servers, as `aptl-mcp tools NAME` shows them. A tool *r
 server's instructions, which an agent carries in its context."""
 
 
-class _UntitledSchema(GenerateJsonSchema):
-    """Generates a JSON Schema without field titles."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-class _EditorSchema(_UntitledSchema):
-    """Generates a JSON Schema that also accepts `${VARIABLE}` in place of any single value."""
-
-    def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        generated = super().generate_inner(schema)
-        if schema["type"] in ("int", "float", "bool") or (
-            schema["type"] == "literal" and "enum" in generated
-        ):
-            return {"anyOf": [generated, VARIABLE]}
-        return (
-            {"anyOf": [generated, VARIABLE]}
-            if schema["type"] == "str" and "pattern" in generated
-            else generated
-        )
-
-
-def config_schema(generator: type[GenerateJsonSchema]) -> dict[str, Any]:
-    """Return the JSON Schema of a config that has our features' blocks as keys of its own."""
-    models = {
-        one.name: one.load().model for one in plugins.ours("block") if one.name not in Config.model_fields
-    }
-    refs, defined = models_json_schema(
-        [(model, "validation") for model in (Config, *models.values())], schema_generator=generator
-    )
-    definitions = defined["$defs"]
-    schema = definitions.pop("Config")
-    for key, model in models.items():
-        schema["properties"][key] = {
-            "anyOf": [refs[model, "validation"], {"type": "null"}],
-            "default": None,
-            "description": inspect.cleandoc(model.__doc__).partition("\n\n")[0],
-        }
-    return {"$defs": definitions, **schema}
-
-
-def misspellings_of(key: str) -> str:
-    """Return a pattern for the key with one letter added, dropped or changed, or with two swapped."""
-    splits = [(re.escape(key[:at]), key[at], key[at + 1 :]) for at in range(len(key))]
-    slips = [f"{head}(?:.?|.{re.escape(letter)}){tail}" for head, letter, tail in splits]
-    swaps = [f"{head}{tail[0]}{re.escape(letter)}{tail[1:]}" for head, letter, tail in splits if tail]
-    return f"^(?!{re.escape(key)}$)(?:{'|'.join([*slips, *swaps, re.escape(key) + '.'])})$"
-
-
-def editor_schema() -> str:
-    """Return the JSON Schema that editors use to check a config."""
-    schema = config_schema(_EditorSchema)
-    # A plug-in may add a block of any name, so a key is refused only if it is no object, or is nearly ours.
-    schema["additionalProperties"] = {"type": ["object", "null"], "description": "A plug-in's block."}
-    schema["patternProperties"] = {
-        misspellings_of(key): {"not": {}, "errorMessage": f"Did you mean {key}?"}
-        for key in schema["properties"]
-    }
-    return json.dumps({"$schema": _EditorSchema.schema_dialect, **schema}, indent=2) + "\n"
-
-
 def config_reference() -> str:
     """Return the config reference as Markdown, with one table for each block."""
-    schema = config_schema(_UntitledSchema)
+    schema = config_schema(PlainSchema)
     blocks = schema["$defs"] | {"Config": schema}
     lines = ["# Config reference", "", NOTICE, "", CONFIG_INTRODUCTION]
     names = ["Config"]

@@ -10,6 +10,7 @@ from .. import plugins
 from ..errors import ConfigError
 from .base import Block, secrets_within, values_within
 from .problems import UnknownBlockError, raise_conflicts
+from .typed import validated
 from .variables import Unset
 
 
@@ -22,29 +23,21 @@ class AddedKey:
     own_keys: tuple[str, ...]
 
 
-def _validate_with(extension: plugins.Extension, given: Any, context: Any = None) -> Block:
-    """Validate a block with the model of its kind.
-
-    Raises:
-        ValidationError: The block is at fault.
-        ConfigError: The plug-in is.
-    """
+def model_of(extension: plugins.Extension) -> type[Block]:
+    """Return the model of a kind of block, or raise `ConfigError` if its plug-in is broken."""
     model = getattr(extension.load(), "model", None)
     if not (isinstance(model, type) and issubclass(model, Block)):
         raise extension.broken(f"{extension.target} is not a BlockKind whose model is a Block")
-    try:
-        return model.model_validate(given, context=context)
-    except ValidationError:
-        raise
-    except Exception as error:
-        raise extension.broken(f"its model raised {type(error).__name__}: {error}") from error
+    with extension.blamed():
+        model.model_rebuild()
+    return model
 
 
 def secrets_in(key: str, given: Any) -> set[str]:
     """Return the values of a block's `Secret` fields. An invalid block has none, as it is never used."""
     with suppress(ValidationError, ConfigError):
         if extension := plugins.find("block", key):
-            return set(secrets_within(_validate_with(extension, given)))
+            return set(secrets_within(validated(extension, model_of(extension), given, None)))
     return set()
 
 
@@ -54,7 +47,7 @@ def _validate(added: AddedKey, info: ValidationInfo) -> Block | None:
             raise UnknownBlockError(dict.fromkeys([*added.own_keys, *plugins.names("block")]))
         if added.value is None:
             return None
-        block = _validate_with(extension, added.value, info.context)
+        block = validated(extension, model_of(extension), added.value, info.context)
     except ConfigError as error:
         raise ValueError(str(error)) from None
     # Only a `Deferred` field remembers that its text is unusable. Any other would be used as it is written.

@@ -12,7 +12,10 @@ from textwrap import dedent
 def field_docstrings(model: type) -> dict[str, str]:
     """Return the docstring of each field that the class itself declares, by the field's name."""
     docstrings = {}
-    (definition,) = ast.parse(dedent(inspect.getsource(model))).body
+    try:
+        (definition,) = ast.parse(dedent(inspect.getsource(model))).body
+    except (OSError, TypeError):  # a plug-in's model may be made at run time
+        return {}
     for statements in pairwise(ast.iter_child_nodes(definition)):
         match statements:
             case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):

@@ -7,7 +7,7 @@ from typing import Any
 def overlay(base: Any, own: Any, key: str = "") -> Any:
     """Merge objects key by key. Null removes a key of the base, and any other value replaces the base's.
 
-    An `auth` block of another `type` replaces the base's, whose keys would not fit it. `disabled_tools` is
+    A block of another `type` replaces the base's, whose keys would not fit it. `disabled_tools` is
     added to, so that disabling one tool never enables another. A `warning` is about the base's `baseUrl`,
     so it goes when that is replaced.
     """
@@ -15,7 +15,7 @@ def overlay(base: Any, own: Any, key: str = "") -> Any:
         return [*base, *(name for name in own if name not in base)]
     if not (isinstance(base, Mapping) and isinstance(own, Mapping)):
         return own
-    if key == "auth" and own.get("type", base.get("type")) != base.get("type"):
+    if key in ("auth", "channel", "alerts") and own.get("type", base.get("type")) != base.get("type"):
         return own
     if "baseUrl" in own:
         base = {name: value for name, value in base.items() if name != "warning"}
