@@ -10,9 +10,7 @@ AptlError
 │   ├── NoFileAccessError        A target's files cannot be reached through its shell.
 │   └── NotLoadedError           The knowledge store lacks a whole catalogue.
 ├── RequestRefusedError          The HTTP server refuses a request. [status, reason, headers]
-├── ProviderError                A chat's model provider failed. [status, may_pass, retry_after]
-├── StepFailedError              A step of `aptl-mcp doctor` failed. [step, config_key]
-└── InexpressibleError           An OpenAPI operation cannot be written as a query.
+└── StepFailedError              A step of `aptl-mcp doctor` failed. [step, config_key]
 
 A message is for people and agents to read. Code that needs a fact reads a field, never the message.
 """
@@ -115,20 +113,6 @@ class RequestRefusedError(AptlError):
         self.headers = headers
 
 
-class ProviderError(AptlError):
-    """The model provider of the chat service failed. The client gets `status` and the message."""
-
-    def __init__(
-        self, message: str, status: int = 502, *, may_pass: bool = False, retry_after: float | None = None
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.may_pass = may_pass
-        """Whether the same request may succeed a moment later."""
-        self.retry_after = retry_after
-        """The seconds that the provider asks us to wait first, if it says."""
-
-
 class StepFailedError(AptlError):
     """A step of `aptl-mcp doctor` failed. The later steps depend on it, so they are not tried."""
 
@@ -136,13 +120,6 @@ class StepFailedError(AptlError):
         super().__init__(message)
         self.step = step
         self.config_key = config_key
-
-
-class InexpressibleError(AptlError):
-    """An operation of an OpenAPI spec cannot be written as a query.
-
-    The message is a clause that gives the reason, and is shown after the word "as".
-    """
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:

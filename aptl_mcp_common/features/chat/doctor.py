@@ -6,11 +6,12 @@ from urllib.parse import urlsplit
 
 from aptl_mcp_common.diagnostics.report import Check, Report
 from aptl_mcp_common.diagnostics.steps import reach
-from aptl_mcp_common.errors import ConfigError, ProviderError, StepFailedError, ToolError
+from aptl_mcp_common.errors import ConfigError, StepFailedError, ToolError
 
 from .provider import Provider
 from .remote import RemoteServer
 from .settings import ChatSettings
+from .turns import ProviderError
 
 _PROBE = {
     "messages": [{"role": "user", "content": "Call the tool ping."}],

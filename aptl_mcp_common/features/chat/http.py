@@ -14,7 +14,7 @@ from starlette.types import Send
 
 from aptl_mcp_common.concurrency.budgets import RateLimit
 from aptl_mcp_common.dispatch.callers import Caller
-from aptl_mcp_common.errors import ProviderError, RequestRefusedError
+from aptl_mcp_common.errors import RequestRefusedError
 from aptl_mcp_common.logs import logger
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.web.front_end import FrontEnd
@@ -23,6 +23,7 @@ from aptl_mcp_common.serving.web.gate import Gate
 from .agent import Agent, Chat
 from .requests import ChatRequest
 from .responses import PlainAnswer, StreamedAnswer, error_document, json_response
+from .turns import ProviderError
 
 BURST_SECONDS = 20
 """A caller that has been idle may start this many seconds' worth of chats at once."""

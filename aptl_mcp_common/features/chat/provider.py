@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import anyio
 import anyio.lowlevel
 
-from aptl_mcp_common.errors import ProviderError, ToolError
+from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.http.connections import Connections, Request, StreamedResponse
 from aptl_mcp_common.http.headers import base_headers
 from aptl_mcp_common.http.responses import retry_after
@@ -22,7 +22,7 @@ from aptl_mcp_common.redaction.secrets import Secrets, redact
 from aptl_mcp_common.text.nesting import MAX_NESTING, nested_deeper_than
 
 from .settings import ChatSettings
-from .turns import Turn
+from .turns import ProviderError, Turn
 
 OnText = Callable[[str], Awaitable[None]]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from aptl_mcp_common.errors import ProviderError
+from aptl_mcp_common.errors import AptlError
 from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.text.nesting import MAX_NESTING, nested_deeper_than
 
@@ -24,6 +24,20 @@ _FINISH_REASONS = {
 """OpenAI's words, and `error`, for the reasons that other providers give for an unfinished turn."""
 # These describe a chunk, and a provider that sends them refuses them in a message.
 _NOT_SENT_BACK = ("role", "index", "channel", "token_id")
+
+
+class ProviderError(AptlError):
+    """The model provider of the chat service failed. The client gets `status` and the message."""
+
+    def __init__(
+        self, message: str, status: int = 502, *, may_pass: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.may_pass = may_pass
+        """Whether the same request may succeed a moment later."""
+        self.retry_after = retry_after
+        """The seconds that the provider asks us to wait first, if it says."""
 
 
 @dataclass

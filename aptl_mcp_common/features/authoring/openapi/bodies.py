@@ -4,10 +4,10 @@ import re
 from typing import Any, Protocol
 
 from aptl_mcp_common.config.queries import FORM, MULTIPART
-from aptl_mcp_common.errors import InexpressibleError
 from aptl_mcp_common.validation.schemas import types_of
 
 from .inlining import Inliner
+from .references import InexpressibleError
 from .spec import Node, as_object, first_paragraph
 
 JSON = re.compile(r"application/(\S+\+)?json\b|(application|\*)/\*")

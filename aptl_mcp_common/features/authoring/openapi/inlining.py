@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from aptl_mcp_common.errors import InexpressibleError
 from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.validation.schemas import types_of
 
-from .references import Reference
+from .references import InexpressibleError, Reference
 from .spec import Node, Spec, as_list, as_object, first_paragraph
 
 MAX_DEPTH = 5

@@ -9,13 +9,14 @@ from pydantic import ValidationError
 from aptl_mcp_common.config.api import HEADER_NAME
 from aptl_mcp_common.config.problems import model_problems
 from aptl_mcp_common.config.queries import Query
-from aptl_mcp_common.errors import ConfigError, InexpressibleError
+from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.http.headers import NOT_FOR_CALLERS
 from aptl_mcp_common.redaction.names import is_credential_name
 from aptl_mcp_common.validation.schemas import types_of
 
 from .bodies import JSON, BodyBuilder, list_conversion
 from .inlining import Inliner
+from .references import InexpressibleError
 from .spec import Node, Operation, Spec, as_object, first_paragraph
 from .swagger2 import as_openapi3
 

@@ -6,11 +6,18 @@ from typing import Any
 from urllib.parse import unquote
 
 from aptl_mcp_common.config.files import is_file
-from aptl_mcp_common.errors import InexpressibleError, UnusableFileError
+from aptl_mcp_common.errors import AptlError, UnusableFileError
 
 from .reading import MAX_SPEC_BYTES, Allowance, read_document
 
 MAX_FILES = 2000
+
+
+class InexpressibleError(AptlError):
+    """An operation of an OpenAPI spec cannot be written as a query.
+
+    The message is a clause that gives the reason, and is shown after the word "because".
+    """
 
 
 class Reference(str):

@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from aptl_mcp_common.errors import ConfigError, InexpressibleError, suggestion
+from aptl_mcp_common.errors import ConfigError, suggestion
 
-from .references import Reference, SpecFiles
+from .references import InexpressibleError, Reference, SpecFiles
 
 Node = dict[str, Any]
 
