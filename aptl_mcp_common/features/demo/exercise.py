@@ -14,7 +14,7 @@ from aptl_mcp_common.features.exercise.debrief.build import build_report
 from aptl_mcp_common.features.exercise.file import editing_exercise, load_exercise
 from aptl_mcp_common.features.exercise.lifecycle import create_exercise
 from aptl_mcp_common.features.exercise.reports import as_summary
-from aptl_mcp_common.features.exercise.sensors.sources import AlertFile
+from aptl_mcp_common.features.exercise.sensors.sources import file_source
 
 CALLER = "red-1"
 _HOST = "127.0.0.1"
@@ -55,7 +55,7 @@ class DemoExercise:
 
     def debrief(self) -> str:
         """Return what `aptl-mcp debrief` prints for the record and the sensor's alerts."""
-        sources = [AlertFile(self.alerts)]
+        sources = [file_source(self.alerts)]
         return as_summary(build_report(load_exercise(self.file), self._folder / "record", sources))
 
     def _set_to_now(self, key: str) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -50,13 +50,12 @@ class GetOutput(GetSessionOutput):
     """The arguments of `get_session_output`, which here does the work of `read_output` too."""
 
     session_id: str = ""
-    output_id: str | None = None
-    """Read one command's full output instead, by the output_id of a reply."""
+    output_id: str | None = Field(
+        None, description="Read one command's full output instead, by the output_id of a reply."
+    )
     stream: Literal["stdout", "stderr"] = "stdout"
-    offset: Annotated[int, Field(ge=0)] = 0
-    """With output_id: a byte offset, from omitted or next_offset."""
-    search: SearchText | None = None
-    """With output_id: only lines with this exact text."""
+    offset: int = Field(0, ge=0, description="With output_id: a byte offset, from omitted or next_offset.")
+    search: SearchText | None = Field(None, description="With output_id: only lines with this exact text.")
 
 
 def keep_lab_tools(catalog: Catalog, *, requires_confirmed_close: bool) -> None:
