@@ -16,11 +16,6 @@ env_file_option = click.option(
     "--env-file", metavar="FILE", help="Read variables from this file, unless the environment sets them."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for a script.")
-demo_option = click.option(
-    "--demo",
-    is_flag=True,
-    help="Also serve the embedded lab. It is not a sandbox: its commands run on this machine, as you.",
-)
 read_only_option = click.option(
     "--read-only", is_flag=True, help="Offer only the tools that read, and refuse all others."
 )

@@ -1,12 +1,18 @@
-"""The `aptl-mcp demo` command, and the flag `--demo` of `serve`."""
+"""The `aptl-mcp demo` command, and the flag `--demo` of `serve` and `client-config`."""
 
 import sys
 from typing import Any
 
 import click
 
-from aptl_mcp_common.cli.options import demo_option, extend_command
+from aptl_mcp_common.cli.options import extend_command
 from aptl_mcp_common.errors import ConfigError
+
+_demo_option = click.option(
+    "--demo",
+    is_flag=True,
+    help="Also serve the embedded lab. It is not a sandbox: its commands run on this machine, as you.",
+)
 
 
 @click.command(epilog="Example: aptl-mcp demo")
@@ -30,9 +36,16 @@ def demo(console: bool) -> None:
 
 
 def add_flags(name: str, command: click.Command) -> None:
-    """Give `serve` the flag `--demo`."""
+    """Give `serve` the flag `--demo`, and `client-config` one that passes it on."""
     if name == "serve":
-        extend_command(command, [demo_option], _serve_demo, before="read_only")
+        extend_command(command, [_demo_option], _serve_demo, before="read_only")
+    elif name == "client-config":
+        extend_command(command, [_demo_option], _pass_on, before="env_file")
+
+
+def _pass_on(flags: dict[str, Any]) -> None:
+    if flags.pop("demo"):
+        flags["labs"] = [*flags.get("labs", ()), "--demo"]
 
 
 def _serve_demo(flags: dict[str, Any]) -> None:

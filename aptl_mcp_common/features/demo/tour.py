@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from aptl_mcp_common.concurrency.signals import cancel_on_stop_signal
 from aptl_mcp_common.errors import AptlError
 from aptl_mcp_common.serving.mcp.client import text_of
+from aptl_mcp_common.text.invocation import program
 
 from .exercise import CALLER, DemoExercise
 
@@ -121,10 +121,10 @@ async def _run_until_stopped(say: Callable[[str], None], state_folder: str) -> N
 
 async def _run_steps(say: Callable[[str], None], state_folder: str) -> None:
     exercise = DemoExercise(Path(state_folder))
-    flags = ["--demo", "--exercise", str(exercise.file), "--caller", CALLER]
+    command, *arguments = program()
     server = StdioServerParameters(
-        command=sys.executable,
-        args=["-m", "aptl_mcp_common", "serve", *flags],
+        command=command,
+        args=[*arguments, "serve", "--demo", "--exercise", str(exercise.file), "--caller", CALLER],
         env={**os.environ, "APTL_STATE_DIR": state_folder, "PATH": exercise.search_path()},
         cwd=state_folder,
     )

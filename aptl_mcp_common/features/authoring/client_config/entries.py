@@ -2,9 +2,6 @@
 
 import os
 import re
-import shutil
-import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +22,7 @@ from aptl_mcp_common.dispatch.instructions import CLIENT_LIMIT, instructions_for
 from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.lab import current_lab
+from aptl_mcp_common.text.invocation import program
 
 from .formats import FORMATS
 
@@ -34,11 +32,12 @@ _TIMEOUT_MARGIN_SECONDS = 60
 
 
 def build_entry(
-    targets: Sequence[str], client: str, *, env_file: str | None, demo: bool
+    targets: Sequence[str], client: str, *, env_file: str | None, labs: Sequence[str]
 ) -> tuple[str, list[str]]:
     """Return the text to paste, and notes for the user.
 
-    One entry serves all targets, unless the client would then cut off their instructions.
+    One entry serves all targets, unless the client would then cut off their instructions. `labs` are
+    flags of `serve` that start a lab, and only the first entry has them.
     """
     here = [current_lab().read_config(target, env_file) for target in targets]
     env_path = absolute(env_file) if env_file else _working_env_file(here)
@@ -57,7 +56,7 @@ def build_entry(
         # Clients put this name before each tool's name. Catalog has checked that the result is not too long.
         name = next(iter(group.values())).server.name if len(group) == 1 else "aptl"
         name = re.sub(r"[^A-Za-z0-9_-]", "-", name)
-        entry = _local_entry(group, client, env_path, demo=demo and not entries)
+        entry = _local_entry(group, client, env_path, () if entries else labs)
         entries[f"{name}-{len(entries) + 1}" if name in entries else name] = entry
     notes = [_where_it_goes(client), *(_instruction_notes(groups) if client == "claude-code" else ())]
     notes += _variable_notes(targets, here, env_path)
@@ -142,13 +141,12 @@ def _where_it_goes(client: str) -> str:
 
 
 def _local_entry(
-    served: Mapping[str, Config], client: str, env_path: Path | None, *, demo: bool
+    served: Mapping[str, Config], client: str, env_path: Path | None, labs: Sequence[str]
 ) -> dict[str, Any]:
-    command, *arguments = _program()
+    command, *arguments = program()
     shipped = shipped_configs()
     arguments += ["serve", *(target if target in shipped else str(absolute(target)) for target in served)]
-    arguments += ["--demo"] * demo + (["--env-file", str(env_path)] if env_path else [])
-    arguments += current_lab().flags
+    arguments += [*labs, *(["--env-file", str(env_path)] if env_path else []), *current_lab().flags]
     return {
         **({"type": "stdio"} if FORMATS[client].has_type else {}),
         "command": command,
@@ -195,13 +193,6 @@ def _instruction_notes(groups: Sequence[Mapping[str, Config]]) -> Iterator[str]:
     for group in groups:
         if (length := _instructions_length(group)) > CLIENT_LIMIT:
             yield f"{limit}, and {', '.join(group)} has {length:,}. Shorten its server.instructions."
-
-
-def _program() -> list[str]:
-    """Return the command line that starts this installation of aptl-mcp."""
-    script = shutil.which("aptl-mcp", path=sysconfig.get_path("scripts"))
-    # Without -P, a file in the client's working folder could shadow one of our modules.
-    return [script] if script else [sys.executable, "-P", "-m", "aptl_mcp_common"]
 
 
 def _variable_notes(targets: Sequence[str], drafts: Sequence[Draft], env_path: Path | None) -> Iterator[str]:
