@@ -10,90 +10,96 @@ from typing import TYPE_CHECKING
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .api.client import ServerClient
-    from .channels.ssh.target import SSHTarget
-    from .config.loading import load_config
-    from .config.models import Config
-    from .dispatch.hooks import FinishedCall
-    from .dispatch.limits import Limits
-    from .entry_point import start_server
-    from .errors import AptlError, ConfigError, ToolError
-    from .http.client import HTTPClient
-    from .http.responses import Response
-    from .runtime import Runtime
-    from .serving.mcp.http import serve_http
-    from .serving.mcp.server import create_mcp_server
-    from .shell.dialects import shell_formatter
-    from .shell.dialects.base import ShellFormatter
-    from .shell.job import CommandResult
-    from .shell.manager import ShellManager as SSHConnectionManager
-    from .shell.session import PersistentSession
-    from .tool import CallContext, CallFacts, Tool
+    from .api.client import ServerClient as ServerClient
+    from .blocks import BlockKind as BlockKind
+    from .channels.base import Channel as Channel
+    from .channels.base import ChannelInput as ChannelInput
+    from .channels.base import Target as Target
+    from .channels.base import Transport as Transport
+    from .channels.plugin import CommandChannel as CommandChannel
+    from .channels.plugin import TransportChannel as TransportChannel
+    from .channels.ssh.target import SSHTarget as SSHTarget
+    from .config.alerts import AlertReading as AlertReading
+    from .config.alerts import AlertSource as AlertSource
+    from .config.api import Auth as Auth
+    from .config.api import Url as Url
+    from .config.base import Block as Block
+    from .config.base import Deferred as Deferred
+    from .config.base import LocalPath as LocalPath
+    from .config.base import Secret as Secret
+    from .config.loading import load_config as load_config
+    from .config.models import Config as Config
+    from .diagnostics.report import Check as Check
+    from .diagnostics.report import Report as Report
+    from .dispatch.hooks import FinishedCall as FinishedCall
+    from .dispatch.limits import Limits as Limits
+    from .entry_point import start_server as start_server
+    from .errors import AptlError as AptlError
+    from .errors import ConfigError as ConfigError
+    from .errors import StepFailedError as StepFailedError
+    from .errors import ToolError as ToolError
+    from .http.auth import Post as Post
+    from .http.auth import Token as Token
+    from .http.auth import TokenAuth as TokenAuth
+    from .http.client import HTTPClient as HTTPClient
+    from .http.responses import Response as Response
+    from .runtime import Runtime as Runtime
+    from .serving.mcp.http import serve_http as serve_http
+    from .serving.mcp.server import create_mcp_server as create_mcp_server
+    from .shell.dialects import shell_formatter as shell_formatter
+    from .shell.dialects.base import ShellFormatter as ShellFormatter
+    from .shell.job import CommandResult as CommandResult
+    from .shell.manager import SSHConnectionManager as SSHConnectionManager
+    from .shell.session import PersistentSession as PersistentSession
+    from .tool import CallContext as CallContext
+    from .tool import CallFacts as CallFacts
+    from .tool import Tool as Tool
+    from .toolset import Toolset as Toolset
 
-__all__ = [
-    "AptlError",
-    "CallContext",
-    "CallFacts",
-    "CommandResult",
-    "Config",
-    "ConfigError",
-    "FinishedCall",
-    "HTTPClient",
-    "Limits",
-    "PersistentSession",
-    "Response",
-    "Runtime",
-    "SSHConnectionManager",
-    "SSHTarget",
-    "ServerClient",
-    "ShellFormatter",
-    "Tool",
-    "ToolError",
-    "create_mcp_server",
-    "load_config",
-    "serve_http",
-    "shell_formatter",
-    "start_server",
-]
-
-_MODULES = {
-    "AptlError": "errors",
-    "CallContext": "tool",
-    "CallFacts": "tool",
-    "CommandResult": "shell.job",
-    "Config": "config.models",
-    "ConfigError": "errors",
-    "FinishedCall": "dispatch.hooks",
-    "HTTPClient": "http.client",
-    "Limits": "dispatch.limits",
-    "PersistentSession": "shell.session",
-    "Response": "http.responses",
-    "Runtime": "runtime",
-    "SSHConnectionManager": "shell.manager:ShellManager",
-    "SSHTarget": "channels.ssh.target",
-    "ServerClient": "api.client",
-    "ShellFormatter": "shell.dialects.base",
-    "Tool": "tool",
-    "ToolError": "errors",
-    "create_mcp_server": "serving.mcp.server",
-    "load_config": "config.loading",
-    "serve_http": "serving.mcp.http",
-    "shell_formatter": "shell.dialects",
-    "start_server": "entry_point",
+_NAMES = {
+    "api.client": ["ServerClient"],
+    "blocks": ["BlockKind"],
+    "channels.base": ["Channel", "ChannelInput", "Target", "Transport"],
+    "channels.plugin": ["CommandChannel", "TransportChannel"],
+    "channels.ssh.target": ["SSHTarget"],
+    "config.alerts": ["AlertReading", "AlertSource"],
+    "config.api": ["Auth", "Url"],
+    "config.base": ["Block", "Deferred", "LocalPath", "Secret"],
+    "config.loading": ["load_config"],
+    "config.models": ["Config"],
+    "diagnostics.report": ["Check", "Report"],
+    "dispatch.hooks": ["FinishedCall"],
+    "dispatch.limits": ["Limits"],
+    "entry_point": ["start_server"],
+    "errors": ["AptlError", "ConfigError", "StepFailedError", "ToolError"],
+    "http.auth": ["Post", "Token", "TokenAuth"],
+    "http.client": ["HTTPClient"],
+    "http.responses": ["Response"],
+    "runtime": ["Runtime"],
+    "serving.mcp.http": ["serve_http"],
+    "serving.mcp.server": ["create_mcp_server"],
+    "shell.dialects": ["shell_formatter"],
+    "shell.dialects.base": ["ShellFormatter"],
+    "shell.job": ["CommandResult"],
+    "shell.manager": ["SSHConnectionManager"],
+    "shell.session": ["PersistentSession"],
+    "tool": ["CallContext", "CallFacts", "Tool"],
+    "toolset": ["Toolset"],
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_MODULES, "__version__"]
 
 
 if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
         from .startup import collection_paused
 
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module, _, name_in_module = _MODULES[name].partition(":")
         with collection_paused():
-            return getattr(import_module(f".{module}", __name__), name_in_module or name)
+            return getattr(import_module(f".{_MODULES[name]}", __name__), name)

@@ -14,7 +14,8 @@ from pkgutil import iter_modules, resolve_name
 from typing import Any, NamedTuple
 
 from . import features
-from .errors import AptlError, ConfigError
+from .errors import AptlError, ConfigError, ToolError
+from .redaction.secrets import Secrets, active_secrets, redact
 
 OUR_PACKAGE = "aptl-mcp"
 _MAX_REASON_LENGTH = 500
@@ -29,12 +30,21 @@ ENTRY_POINT_GROUPS = {
 """The five kinds of extension that any package may add. Any other kind is a hook, for our features only."""
 
 EXTENSIONS = {
+    "auth": {
+        "basic": "http.auth_types:BasicAuth",
+        "bearer": "http.auth_types:BearerAuth",
+        "apikey": "http.auth_types:ApiKeyAuth",
+        "custom": "http.auth_types:CustomAuth",
+        "wazuh-jwt": "http.auth_types:WazuhJwtAuth",
+    },
+    "channel": {"ssh": "channels.targets:SSHChannel", "exec": "channels.targets:ExecChannel"},
     "command": {
         "approvals": "cli.approvals:approvals",
         "audit": "cli.audit:audit",
         "call": "cli.call:call",
         "doctor": "cli.doctor:doctor",
         "list": "cli.list_servers:list_servers",
+        "plugins": "cli.plugins:list_plugins",
         "serve": "cli.serve:serve",
         "tools": "cli.tools:tools",
         "trust": "cli.trust:trust",
@@ -73,14 +83,24 @@ class Extension(NamedTuple):
         return found
 
     @contextmanager
-    def blamed(self, as_error: Callable[[str], Exception] = ConfigError) -> Iterator[None]:
-        """Run a plug-in's code. If it raises what is not an `AptlError`, raise an error that names it."""
+    def blamed(
+        self, as_error: Callable[[str], Exception] = ConfigError, but: tuple[type[BaseException], ...] = ()
+    ) -> Iterator[None]:
+        """Run a plug-in's code. If it raises what is not an `AptlError`, raise an error that names it.
+
+        Either way, the error has no secret that is active. The exceptions in `but` pass unchanged.
+        """
         try:
             yield
         except (Exception, SystemExit) as error:
-            if self.is_ours or isinstance(error, AptlError):
+            if self.is_ours or isinstance(error, but):
                 raise
-            raise as_error(str(self.broken(reason_of(error)))) from None
+            if not isinstance(error, AptlError):
+                raise as_error(str(self.broken(reason_of(error)))) from None
+            error.args = (redact(str(error)),)
+            if isinstance(error, ToolError):
+                error.details = active_secrets().redact_within(error.details)
+            raise
 
     def broken(self, reason: str) -> ConfigError:
         """Return the error for someone who uses this extension, when it is at fault."""
@@ -89,8 +109,7 @@ class Extension(NamedTuple):
 
 def reason_of(error: BaseException) -> str:
     """Describe a plug-in's exception on one line, without the active secrets or those of the environment."""
-    from .redaction.names import is_credential_name, is_key_name
-    from .redaction.secrets import Secrets, redact
+    from .redaction.names import is_credential_name, is_key_name  # its patterns would slow every start
 
     names = (name for name in os.environ if name != "PWD" and (is_credential_name(name) or is_key_name(name)))
     with Secrets(*(os.environ[name] for name in names)).activate():

@@ -12,13 +12,15 @@ import anyio
 from anyio.abc import SocketStream
 from anyio.streams.tls import TLSAttribute, TLSStream
 
-from ..config.api import Api, AuthAndTLS
+from ..config.api import Api, AuthAndTLS, uses_tls
 from ..config.models import Config
 from ..config.queries import Query
+from ..config.typed import ADDRESS, keys_holding
 from ..config.variables import Unset
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import STEP_SECONDS, reach, require_variables
 from ..errors import StepFailedError, ToolError
+from ..http.auth import headers_of
 from ..http.headers import without_credentials
 from ..http.service import Service
 from ..http.tls import TLSPolicy
@@ -104,12 +106,17 @@ def _fields(api: Api) -> dict[str, Any]:
 
 async def _check_service(config: Config, route: Route, report: Report) -> None:
     api = route.api
-    if api.verify_ssl is False or api.base_url.startswith("http:"):
+    if api.verify_ssl is False or not uses_tls(api.base_url, api.auth):
         api = _with_fields(api, ca_cert_path=None)
     require_variables(api, route.key)
     if "baseUrl" in route.overrides and "auth" not in route.overrides:
         detail = "The query's url is not at the origin of baseUrl, so the query needs its own auth."
         raise StepFailedError("login", detail, f"{route.block}.auth")
+    try:
+        if api.auth:
+            headers_of(api.auth)
+    except ToolError as error:
+        raise StepFailedError("login", str(error), route.key("auth")) from None
     report.address, url = redact(api.base_url), urlsplit(api.base_url)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     async with await reach(
@@ -212,9 +219,16 @@ async def _get(api: Api, route: Route) -> tuple[int, str]:
     except ToolError as error:
         status = error.details.get("status")
         if error.details.get("step") == "login":  # fetching a token failed, so the GET was not sent
-            key = "auth" if status in _REFUSED else "auth.auth_url"
-            raise StepFailedError("login", str(error), route.key(key)) from None
+            raise StepFailedError("login", str(error), route.key(_key_of_login(api, error))) from None
         if not isinstance(status, int):
             advice = "\nIf the service speaks TLS, use https://." * api.base_url.startswith("http:")
             raise StepFailedError("login", f"{error}{advice}", route.key("baseUrl")) from None
         return status, str(error)
+
+
+def _key_of_login(api: Api, error: ToolError) -> str:
+    """Return the key that the auth type blames, or else its URL, unless the credentials were refused."""
+    keys = keys_holding(type(api.auth), ADDRESS) if api.auth else ()
+    if key := error.details.get("config_key"):
+        return f"auth.{key}"
+    return f"auth.{keys[0]}" if keys and error.details.get("status") not in _REFUSED else "auth"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..config.api import Api, AuthAndTLS, WazuhJwtAuth
+from ..config.api import Api, AuthAndTLS, uses_tls
 from ..config.base import Block
 from ..config.models import Config
 from ..config.placeholders import IN_URL
@@ -87,7 +87,7 @@ class Services:
     def _service(self, endpoint: str | None, base_url: str, overrides: dict[str, Any]) -> "Service":
         shared = self.endpoint(endpoint)
         settings = {key: getattr(shared, key) for key in _AUTH_AND_TLS_KEYS} | overrides
-        if not _uses_tls(base_url, settings["auth"]):
+        if not uses_tls(base_url, settings["auth"]):
             settings |= {"verify_ssl": False, "tls_server_name": None}
         if settings["verify_ssl"] is False:
             settings["ca_cert_path"] = None  # so that its variable need not be set
@@ -111,8 +111,3 @@ def is_at_origin(endpoint: Api, url: str) -> bool:
     """Whether a URL is at the origin of the endpoint, which alone gets the endpoint's credentials."""
     known = not isinstance(endpoint.base_url, Unset)
     return known and split_origin(url)[0] == split_origin(endpoint.base_url)[0]
-
-
-def _uses_tls(base_url: str, auth: object) -> bool:
-    login_url = auth.auth_url if isinstance(auth, WazuhJwtAuth) else base_url
-    return not (base_url.startswith("http:") and login_url.startswith(("http:", "/")))

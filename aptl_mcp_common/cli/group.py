@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import Any
 
 import click
 
@@ -10,18 +11,42 @@ from ..errors import AptlError
 from ..text.cleaning import printable
 from ..version import __version__
 
+_WAYS_TO_END = (click.ClickException, click.Abort, click.exceptions.Exit, SystemExit, BrokenPipeError)
+
 
 @cache
 def command_named(name: str) -> click.Command | None:
-    """Return a command, with the flags that features add to it."""
-    if not (extension := plugins.find("command", name)):
-        return None
-    command = extension.load()
-    if not isinstance(command, click.Command):
-        raise extension.broken("it is not a click command")
+    """Return a command, with the flags that features add to it. A plug-in's is not imported until it runs."""
+    if not (ours := [one for one in plugins.ours("command") if one.name == name]):
+        packages = [one.package for one in plugins.installed("command") if one.name == name]
+        return _PluginCommand(name, short_help=f"From the plug-in {packages[0]}.") if packages else None
+    command: click.Command = ours[0].load()
     for add_flags in plugins.hooks("flags"):
         add_flags(name, command)
     return command
+
+
+def load_command(extension: plugins.Extension) -> click.Command:
+    """Import a command, or raise `ConfigError` if its plug-in is broken."""
+    command = extension.load()
+    if not isinstance(command, click.Command):
+        raise extension.broken(f"{extension.target} is not a click command")
+    return command
+
+
+class _PluginCommand(click.Command):
+    """Stands in for a plug-in's command, so that one that is broken or slow to import harms no other."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.args = args
+        return args
+
+    def invoke(self, ctx: click.Context) -> Any:
+        extension = plugins.find("command", str(self.name))
+        assert extension
+        command = load_command(extension)
+        with extension.blamed(but=_WAYS_TO_END), command.make_context(self.name, ctx.args, ctx.parent) as own:
+            return command.invoke(own)
 
 
 class _Commands(Mapping[str, click.Command]):

@@ -1,6 +1,8 @@
 """Models of the `api`, `endpoints` and `tools` blocks, which describe services reached over HTTP."""
 
 import re
+from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -16,6 +18,7 @@ from pydantic import (
 
 from .base import Blank, Block, Deferred, LocalPath, Secret, folder_of
 from .expressions import Expression
+from .typed import ADDRESS, ByType, TypedBlock, keys_holding, texts_at
 
 DEFAULT_TIMEOUT_MS = 30_000
 DEFAULT_MAX_RESPONSE_BYTES = 16 * 1024 * 1024
@@ -79,67 +82,40 @@ def _with_base_path(url: str, info: ValidationInfo) -> str:
     return url if urlsplit(url).path.endswith(path) else url + path
 
 
-BaseUrl = Annotated[str, AfterValidator(_base_url)]
+BaseUrl = Annotated[str, AfterValidator(_base_url), ADDRESS]
 Factory = Annotated[str, WrapValidator(_resolve_factory)]
-Url = Annotated[str, AfterValidator(_absolute_url_or_path)]
+Url = Annotated[str, AfterValidator(_absolute_url_or_path), ADDRESS]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 Method = Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(_upper)]
 ResponseType = Literal["json", "text"]
 Positive = Annotated[int, Field(gt=0)]
 
 
-class BasicAuth(Block):
-    """HTTP Basic authentication, with a username and password."""
+class Auth(TypedBlock):
+    """The base of an auth type. Its fields are the keys of an `auth` block."""
 
-    type: Literal["basic"]
-    username: Deferred[str]
-    password: Deferred[Secret]
+    extension_kind = "auth"
 
+    @abstractmethod
+    def headers(self) -> Mapping[str, str]:
+        """Return the headers that carry the credentials. Each value is treated as a secret."""
 
-class BearerAuth(Block):
-    """Authentication with a token, sent as `Authorization: Bearer <token>`."""
-
-    type: Literal["bearer"]
-    token: Deferred[Secret]
-
-
-class ApiKeyAuth(Block):
-    """Authentication with an API key, sent in a header of your choice."""
-
-    type: Literal["apikey"]
-    header: HeaderName
-    """The name of the header."""
-    token: Deferred[Secret] = Field(alias="apiKey")
-    """The complete value of the header. No prefix is added."""
+    def urls(self) -> list[str]:
+        """Return the values of its `Url` keys, which get credentials as the service does."""
+        model = type(self)
+        values = {field.alias or name: getattr(self, name) for name, field in model.model_fields.items()}
+        return list(filter(None, texts_at(values, keys_holding(model, ADDRESS))))
 
 
-class CustomAuth(Block):
-    """Authentication with any fixed value, sent in a header of your choice."""
-
-    type: Literal["custom"]
-    header: HeaderName
-    """The name of the header."""
-    token: Deferred[Secret]
-    """The complete value of the header. No prefix is added."""
-
-
-class WazuhJwtAuth(Block):
-    """The Wazuh manager's login, which exchanges a username and password for a short-lived token."""
-
-    type: Literal["wazuh-jwt"]
-    username: Deferred[str]
-    password: Deferred[Secret]
-    auth_url: Deferred[Url]
-    """The login URL that issues the token, as an absolute URL or a path."""
-
-
-Auth = BasicAuth | BearerAuth | ApiKeyAuth | CustomAuth | WazuhJwtAuth
+def uses_tls(base_url: str, auth: Auth | None) -> bool:
+    """Whether a service or its login may be reached with HTTPS, so that the TLS settings apply."""
+    return not all(url.startswith(("http:", "/")) for url in (base_url, *(auth.urls() if auth else ())))
 
 
 class AuthAndTLS(Block):
     """Authentication and TLS settings. A query inherits from its endpoint any that it does not set."""
 
-    auth: Annotated[Auth, Field(discriminator="type")] | None = None
+    auth: Annotated[Auth, ByType()] | None = None
     """How to authenticate to the service."""
     verify_ssl: Deferred[bool | Literal["if_ca_given"]] = True
     """Whether to verify the service's certificate. Without a CA file, `if_ca_given` pins the first one."""

@@ -2,9 +2,10 @@
 
 import codecs
 import re
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,8 +18,10 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
+from ..errors import ToolError
 from .base import Blank, Block, Deferred, LocalPath, Secret
 from .problems import Place, raise_conflicts
+from .typed import ByType, TypedBlock
 from .variables import Unset
 
 ShellName = Literal["bash", "sh", "powershell", "cmd"]
@@ -34,6 +37,7 @@ OptionalSecret = Deferred[Annotated[Secret | None, Blank]]
 # take `deployment/web` for any of several pods, and a signal could go to another one than its command did.
 _EXEC_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _EXEC_USER = re.compile(r"\w[\w.$-]*(:\w[\w.-]*)?", re.ASCII)
+_NO_PROGRAM = "the channel exec needs the container's exec key, which names the program"
 _NOT_A_NAME = "should be a name of letters, digits, _, . and -, that does not start with . or -"
 
 # This holds the sequences with which some encodings, such as UTF-7 and ISO-2022, switch away from ASCII.
@@ -105,8 +109,24 @@ class Login(Block):
     """Trust only the host keys in this file. Without it or a fingerprint, a key is trusted on first use."""
 
 
+class ChannelType(TypedBlock):
+    """A way to reach a machine. Its fields are the keys of a container's `channel` block."""
+
+    extension_kind = "channel"
+    needs_posix: ClassVar[bool] = False
+    """Whether it needs /bin/sh on the machine, which rules out cmd."""
+
+    @abstractmethod
+    def target(self, container: "Container") -> Any:
+        """Return the container's `Target`. All of its variables are set."""
+
+
+def _is_ssh(program: object, channel: ChannelType | None) -> bool:
+    return not program and (channel is None or channel.type == "ssh")
+
+
 class ExecAccess(Block):
-    """The keys that reach a container through a local program instead of SSH."""
+    """The keys that reach a container through a local program or a plug-in, instead of SSH."""
 
     exec: Deferred[Annotated[ExecProgram | None, Blank]] = None
     """Reach the container with this program's `exec` command instead of SSH. It then needs no sshd."""
@@ -118,10 +138,17 @@ class ExecAccess(Block):
     """For kubectl: the pod's namespace, if not that of the current context."""
     pod_container: OptionalName = None
     """For kubectl: which container of the pod, if not its default one."""
+    channel: Annotated[ChannelType, ByType()] | None = None
+    """A plug-in's way to reach the machine, as its `type` and its own keys. It takes SSH's place."""
 
     @model_validator(mode="after")
     def _check_exec_keys(self) -> Self:
-        if self.exec and not isinstance(self.exec, Unset):
+        if isinstance(self.exec, Unset):
+            return self
+        if self.channel and bool(self.exec) != (self.channel.type == "exec"):
+            fault = "exec and channel name different ways in, so remove one" if self.exec else _NO_PROGRAM
+            raise_conflicts([(("channel",), fault)])
+        if self.exec:
             raise_conflicts(self._exec_conflicts())
         return self
 
@@ -145,7 +172,7 @@ class Container(Login, ExecAccess):
         json_schema_extra={
             "if": {"required": ["exec"]},
             "then": {"required": ["container_name"]},
-            "else": {"required": ["container_ip", "ssh_user"]},
+            "else": {"anyOf": [{"required": ["container_ip", "ssh_user"]}, {"required": ["channel"]}]},
         }
     )
 
@@ -179,7 +206,7 @@ class Container(Login, ExecAccess):
     ) -> Any:
         if not isinstance(value, _Absent):
             return validate(value)
-        if info.data.get("exec", "invalid") is None:
+        if "channel" in info.data and _is_ssh(info.data.get("exec", "invalid"), info.data["channel"]):
             raise PydanticKnownError("missing")
         return ""
 
@@ -188,13 +215,29 @@ class Container(Login, ExecAccess):
     def _no_cmd_with_exec(cls, shell: ShellName, info: ValidationInfo) -> ShellName:
         if shell == "cmd" and info.data.get("exec"):
             raise ValueError("cannot be cmd with exec, which needs /bin/sh in the container")
+        if shell == "cmd" and (channel := info.data.get("channel")) and channel.needs_posix:
+            raise ValueError(f"cannot be cmd with the channel {channel.type}, which needs /bin/sh")
         return shell
 
     @field_validator("capture_container_name")
     @classmethod
     def _no_captures_with_exec(cls, name: str | None, info: ValidationInfo) -> str | None:
-        """APTL captures shells through the container's sshd, so with exec there is nothing to harvest."""
-        return None if info.data.get("exec") else name
+        """APTL captures shells through the container's sshd, so without SSH there is nothing to harvest."""
+        return name if _is_ssh(info.data.get("exec"), info.data.get("channel")) else None
+
+    @model_validator(mode="after")
+    def _try_channel(self) -> Self:
+        """Find out now if the channel cannot name its machine, as even a list of the tools needs that."""
+        try:
+            if self.channel and not any(self._unset_texts("")):
+                self.channel.target(self)
+        except ToolError as error:
+            raise_conflicts([(("channel",), str(error))])
+        return self
+
+    @property
+    def over_ssh(self) -> bool:
+        return _is_ssh(self.exec, self.channel)
 
     def _exec_conflicts(self) -> Iterator[tuple[Place, str]]:
         yield from super()._exec_conflicts()
@@ -207,8 +250,10 @@ class Container(Login, ExecAccess):
         return bool(self.exec) and self.exec != "kubectl" and not self.exec_user
 
     def _unset_texts(self, prefix: str) -> Iterator[tuple[str, Unset]]:
-        """Leave out the keys of SSH if `exec` is used, and those of `exec` if it is not."""
-        unused = {*Login.model_fields, "jump_host"} if self.exec else {*ExecAccess.model_fields}
+        """Leave out the keys of the ways in that are not used."""
+        unused = set() if self.over_ssh else {*Login.model_fields, "jump_host"}
+        if not self.exec:
+            unused |= ExecAccess.model_fields.keys() - {"channel"}
         if self._execs_as_ssh_user:
             unused.discard("ssh_user")
         for key, text in super()._unset_texts(prefix):

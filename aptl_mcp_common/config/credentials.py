@@ -7,19 +7,22 @@ would cross the network in clear, or if the config says that the address is only
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import reduce
 from ipaddress import ip_address
+from operator import getitem
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import SecretStr, TypeAdapter, ValidationError
 
 from ..errors import ConfigError
-from .routes import Route, is_secret_variable, routes_in
+from .api import Auth
+from .base import Block
+from .routes import Route, is_secret_variable, model_of, routes_in
 from .variables import Sourced, Unset, Variables, unset_within, variables_in
 from .written import object_at
 
-_LOGIN_KEYS = ("username", "password", "token", "apiKey")
 _MIN_SECRET_LENGTH = 8  # a shorter value may be a setting, such as USE_TOKEN=true
 
 
@@ -31,11 +34,12 @@ def guarded(written: Any, variables: Variables) -> Any:
     """
     document = variables.substitute(written)
     for route in routes_in(written, variables):
-        *parents, key = route.place
         if reason := _refusal(route, variables):
-            block, as_written = object_at(document, *parents), object_at(written, *parents)
-            if isinstance(block.get(key), str) and not isinstance(block[key], Unset):
-                block[key] = Unset.of(as_written[key], [], reason)
+            *parents, key = route.place
+            with suppress(LookupError, TypeError):  # the config lacks the key, which validation reports
+                block, as_written = (reduce(getitem, parents, one) for one in (document, written))
+                if isinstance(block[key], str) and not isinstance(block[key], Unset):
+                    block[key] = Unset.of(as_written[key], [], reason)
     _note_sources(document, written, variables)
     return document
 
@@ -149,7 +153,14 @@ def _note_sources(document: Any, written: Any, variables: Variables) -> None:
     for place in places:
         for part in "auth", "default_headers":
             block, as_written = object_at(document, *place, part), object_at(written, *place, part)
-            for key, value in block.items():
-                is_filled = isinstance(value, str) and not isinstance(value, Unset)
-                if is_filled and (part != "auth" or key in _LOGIN_KEYS):
+            keys = _login_keys(model_of(as_written, Auth, variables)) if part == "auth" else block
+            for key in keys:
+                if isinstance(value := block.get(key), str) and not isinstance(value, Unset):
                     block[key] = Sourced.of(value, variables.used_in(as_written[key]))
+
+
+def _login_keys(model: type[Block]) -> Iterator[str]:
+    """Yield the keys of an auth type that are `Deferred[str]` or `Deferred[Secret]`, and nothing more."""
+    for name, field in model.model_fields.items():
+        if (field.annotation, len(field.metadata)) in ((str, 1), (SecretStr, 2)):
+            yield field.alias or name

@@ -5,13 +5,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, urlsplit
 
+from pydantic import SecretStr
+
+from .. import plugins
+from ..errors import ConfigError
 from ..redaction.names import is_credential_name, is_key_name
-from .api import AuthAndTLS
+from . import added_blocks
+from .api import Api, Auth, AuthAndTLS
+from .base import Block, values_within
+from .containers import ChannelType
+from .models import Config
 from .placeholders import IN_URL, texts_in
+from .problems import Place
+from .typed import ADDRESS, TypedBlock, keys_holding, texts_at
 from .variables import Variables, variables_in
 from .written import Json, as_object, bases_of, endpoint_of, object_at
 
-_SECRET_KEYS = ("password", "token", "apiKey")
 _CONNECTION_KEYS = ("base_path", "pin_file", *(key for key in AuthAndTLS.model_fields if key != "auth"))
 _SSH_KEYS = ("container_ip", "ssh_port", "ssh_config", "host_key_fingerprint", "known_hosts")
 
@@ -23,7 +32,7 @@ ROUTE_KEYS = ("baseUrl", "auth", "default_headers", "warning", *_CONNECTION_KEYS
 class Route:
     """Some credentials, and the settings that decide who gets them. All are templates, as written."""
 
-    place: tuple[str, ...]
+    place: Place
     """The key that holds the address."""
     credentials: list[str]
     settings: list[str]
@@ -35,19 +44,37 @@ class Route:
 
 
 def routes_in(config: object, variables: Variables) -> Iterator[Route]:
-    """Yield a route for each SSH login, endpoint and query. The config need not be valid."""
+    """Yield a route for each login, endpoint, query and plug-in. The config need not be valid."""
     config = as_object(config)
     for name in object_at(config, "containers"):
         container = object_at(config, "containers", name)
         jump_host = object_at(container, "jump_host")
         yield _ssh_route(("containers", name, "jump_host"), jump_host, {})
         yield _ssh_route(("containers", name), container, jump_host)
+        yield from _routes_of_block(("containers", name, "channel"), config, ChannelType, variables)
     for place in [("api",), *(("endpoints", name) for name in object_at(config, "endpoints"))]:
         api = object_at(config, *place)
-        yield _http_route((*place, "baseUrl"), api, api.get("baseUrl"), [])
+        yield _http_route((*place, "baseUrl"), api, api.get("baseUrl"), [], variables)
     for name in object_at(config, "queries"):
         if route := _query_route(name, config, variables):
             yield route
+    for key in (key for key in config if key not in Config.model_fields and object_at(config, key)):
+        with suppress(ConfigError):  # the config is then refused
+            extension = plugins.find("block", key)
+            model = extension and added_blocks.model_of(extension)
+            if extension and model and (not extension.is_ours or issubclass(model, TypedBlock)):
+                yield from _routes_of_block((key,), config, model, variables)
+
+
+def model_of(block: Json, base: type[Block], variables: Variables) -> type[Block]:
+    """Return the model of a block, which its `type` may choose. It has no keys if the block is unusable."""
+    if not block:
+        return Block
+    if not issubclass(base, TypedBlock):
+        return base
+    with suppress(ConfigError):
+        return base.model_named(variables.expand(str(block.get("type")))) or Block
+    return Block
 
 
 def is_secret_variable(name: str) -> bool:
@@ -61,6 +88,28 @@ def _ssh_route(place: tuple[str, ...], login: Json, jump_host: Json) -> Route:
     keys = [f"${{{name}:-}}" for key in _texts(login.get("ssh_key")) for name in variables_in(key)]
     settings = _texts(*(one.get(key) for one in (login, jump_host) for key in _SSH_KEYS))
     return Route((*place, "container_ip"), [*_texts(login.get("ssh_password")), *keys], settings)
+
+
+def _routes_of_block(
+    place: tuple[str, ...], config: Json, base: type[Block], variables: Variables
+) -> Iterator[Route]:
+    """Yield the routes of an extension's block. Any of its texts may be an address, for all that we know."""
+    block = object_at(config, *place)
+    model = model_of(block, base, variables)
+    services, secret_keys = keys_holding(model, Api), keys_holding(model, SecretStr)
+    credentials: dict[Place, list[str]] = {}
+    settings: list[str] = []
+    for inner, value in values_within(block):
+        if inner[0] in services and "baseUrl" in as_object(value):
+            yield _http_route((*place, *inner, "baseUrl"), value, value["baseUrl"], [], variables)
+        elif isinstance(value, str) and inner[0] in secret_keys and inner[0] not in services:
+            credentials[inner] = [value]
+        elif isinstance(value, str) and inner[0] not in services:
+            credentials[inner] = list(_credential_variables(value))
+            settings.append(value)
+    for inner, found in credentials.items():
+        if found:
+            yield Route((*place, *inner), found, settings, tuple(settings), block.get("protected_network"))
 
 
 def _query_route(name: str, config: Json, variables: Variables) -> Route | None:
@@ -77,15 +126,23 @@ def _query_route(name: str, config: Json, variables: Variables) -> Route | None:
         return None
     if not is_path and _host_of(url, variables) != _host_of(api.get("baseUrl"), variables):
         settings |= {"default_headers": {}, "warning": {}}  # no credential of these goes there
-    route = _http_route(("queries", name, "url"), settings, api.get("baseUrl") if is_path else url, own)
+    address = api.get("baseUrl") if is_path else url
+    route = _http_route(("queries", name, "url"), settings, address, own, variables)
     # A variable at the start of the URL may turn another service's address into a path at this one.
     return replace(route, settings=_texts(*route.settings, endpoint, None if url.startswith("/") else url))
 
 
-def _http_route(place: tuple[str, ...], api: Json, url: object, more_credentials: list[str]) -> Route:
+def _http_route(
+    place: Place, api: Json, url: object, more_credentials: list[str], variables: Variables
+) -> Route:
     auth, headers = as_object(api.get("auth")), as_object(api.get("default_headers"))
-    credentials = [*_texts(*map(auth.get, _SECRET_KEYS)), *_credentials_among(headers), *more_credentials]
-    urls = _texts(url, auth.get("auth_url"))
+    model = model_of(auth, Auth, variables)
+    credentials = [
+        *texts_at(auth, keys_holding(model, SecretStr)),
+        *_credentials_among(headers),
+        *more_credentials,
+    ]
+    urls = [*_texts(url), *texts_at(auth, keys_holding(model, ADDRESS))]
     credentials += _credential_variables(urls)
     hosts = [value for name, value in headers.items() if name.lower() == "host"]
     warning = as_object(api.get("warning"))

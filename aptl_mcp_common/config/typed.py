@@ -2,10 +2,9 @@
 
 import builtins
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from inspect import isabstract
 from typing import Any, ClassVar, get_args
 
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, SecretStr, ValidationError, ValidationInfo
@@ -14,9 +13,13 @@ from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 from .. import plugins
 from ..errors import ConfigError, ToolError
 from ..redaction.secrets import Secrets
-from .base import Block, secrets_within
+from .base import Block, secrets_within, values_within
 from .problems import raise_conflicts
-from .variables import texts_within
+from .variables import Unset, texts_within
+from .written import as_object
+
+ADDRESS = "address"
+"""Marks the type of a key that holds a URL, as the block's credentials may be sent there."""
 
 
 class TypedBlock(Block):
@@ -24,6 +27,7 @@ class TypedBlock(Block):
 
     extension_kind: ClassVar[str]
     type: str
+    """The name of the type. `aptl-mcp plugins` lists those that are installed."""
 
     def __hash__(self) -> int:
         """The keys are left out, since a plug-in's may hold lists."""
@@ -33,15 +37,29 @@ class TypedBlock(Block):
     def model_named(cls, name: str) -> "builtins.type[Any] | None":
         """Return the model of a type, if there is one. Raise `ConfigError` if its plug-in is broken."""
         extension = plugins.find(cls.extension_kind, name)
-        return extension and _model_of(extension, cls)
+        return extension and cls.model_of(extension)
 
-    def blamed(self) -> AbstractContextManager[None]:
+    @classmethod
+    def model_of(cls, extension: plugins.Extension) -> "builtins.type[Any]":
+        """Return an extension's model, or raise `ConfigError` if it is no complete subclass of this."""
+        model = extension.load(cls)
+        if not isinstance(model, type):
+            raise extension.broken(f"{extension.target} is not a class")
+        if missing := vars(model)["__abstractmethods__"]:
+            raise extension.broken(f"it lacks the method {', '.join(sorted(missing))}")
+        with extension.blamed():
+            model.model_rebuild()  # type: ignore[attr-defined]
+        return model
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
         """Guard a call of this block's own methods, as `Extension.blamed` does, with a `ToolError`."""
         extension = plugins.find(self.extension_kind, self.type)
-        return extension.blamed(self._fault) if extension else nullcontext()
-
-    def _fault(self, message: str) -> ToolError:
-        return ToolError(Secrets(*secrets_within(self)).redact(message))
+        if not extension or extension.is_ours:
+            yield
+            return
+        with Secrets(*secrets_within(self)).activate(), extension.blamed(ToolError):
+            yield
 
 
 @dataclass(frozen=True)
@@ -81,29 +99,32 @@ def validate_by_type(base: type[TypedBlock], given: Any, info: ValidationInfo) -
     if "type" not in given:
         raise PydanticKnownError("union_tag_not_found", {"discriminator": "'type'"})
     try:
-        if not (model := base.model_named(name := str(given["type"]))):
+        if not (extension := plugins.find(base.extension_kind, name := str(given["type"]))):
             choices = ", ".join(map(repr, plugins.names(base.extension_kind)))
             context = {"discriminator": "'type'", "tag": name, "expected_tags": choices}
             raise PydanticKnownError("union_tag_invalid", context)
-        extension = plugins.find(base.extension_kind, name)
-        assert extension
-        return validated(extension, model, dict(given), info.context)
+        return validated(extension, base.model_of(extension), dict(given), info.context)
     except ConfigError as error:
         raise_conflicts([(("type",), str(error))])
 
 
-def validated(extension: plugins.Extension, model: type[Block], given: Any, context: Any) -> Any:
+def validated(extension: plugins.Extension, model: type[Block], given: Any, context: Any) -> Block:
     """Validate a value with an extension's model. If its code fails, raise `ConfigError` with its name."""
+    if extension.is_ours:
+        return model.model_validate(given, context=context)
     # The model's own validators may quote a secret before its field has been reached.
     secrets = (context or {}).get("secrets") or Secrets()
-    if not extension.is_ours and isinstance(given, Mapping):
-        secrets.add(*texts_at(given, keys_holding(model, SecretStr)))
-    with secrets.activate(), extension.blamed():
-        try:
-            return model.model_validate(given, context=context)
-        except ValidationError as error:
-            refusal = error
-    raise refusal
+    secrets.add(*texts_at(as_object(given), keys_holding(model, SecretStr)))
+    with secrets.activate(), extension.blamed(but=(ValidationError,)):
+        block = model.model_validate(given, context=context)
+    # Only a `Deferred` field remembers that its text is unusable. Any other would be used as it is written.
+    deferred = {id(value) for _, value in values_within(block)}
+    raise_conflicts(
+        (place, value.refusal or f"the variable {' or '.join(value.names)} is not set")
+        for place, value in values_within(given)
+        if isinstance(value, Unset) and id(value) not in deferred
+    )
+    return block
 
 
 @cache
@@ -129,15 +150,3 @@ def _parts_of(annotations: Any, seen: set[type]) -> Iterator[object]:
             seen.add(one)
             for field in one.model_fields.values():
                 yield from _parts_of([field.annotation, *field.metadata], seen)
-
-
-@cache
-def _model_of(extension: plugins.Extension, base: type[TypedBlock]) -> type[Any]:
-    model = extension.load(base)
-    if not isinstance(model, type):
-        raise extension.broken(f"{extension.target} is not a class")
-    if isabstract(model):
-        raise extension.broken(f"it lacks the method {', '.join(sorted(vars(model)['__abstractmethods__']))}")
-    with extension.blamed():
-        model.model_rebuild()  # type: ignore[attr-defined]
-    return model

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 from os import PathLike
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
 from ..config.api import DEFAULT_MAX_RESPONSE_BYTES, DEFAULT_TIMEOUT_MS, Api
+from ..config.problems import faults_in
 from ..errors import ConfigError
 from ..logs import redact_in_logs
 from ..redaction.secrets import Secrets
@@ -28,7 +29,7 @@ class HTTPClient(Service):
         self,
         base_url: str,
         *,
-        auth: Mapping[str, str] | None = None,
+        auth: Mapping[str, Any] | None = None,
         verify_ssl: bool | Literal["if_ca_given"] = True,
         ca_cert_path: str | PathLike[str] | None = None,
         tls_server_name: str | None = None,
@@ -52,15 +53,14 @@ class HTTPClient(Service):
             "timeout": math.ceil(timeout * 1000),
             "max_response_bytes": max_response_bytes,
         }
+        secrets = Secrets()
         try:
-            api = Api.model_validate(block)
+            api = Api.model_validate(block, context={"secrets": secrets})
         except ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, one['loc']))}: {one['msg'].removeprefix('Value error, ')}."
-                for one in error.errors()
-            ]
-            raise ConfigError(" ".join(problems).replace("baseUrl", "base_url")) from None
-        super().__init__(api, Secrets())
+            faults = (fault.as_problem("") for fault in faults_in(block, error))
+            problems = " ".join(f"{one.key}: {secrets.redact(one.message)}" for one in faults)
+            raise ConfigError(problems.replace("baseUrl", "base_url")) from None
+        super().__init__(api, secrets)
         redact_in_logs(self._secrets)
 
     async def __aenter__(self) -> Self:

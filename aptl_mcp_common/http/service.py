@@ -10,7 +10,7 @@ import anyio
 
 from ..concurrency.budgets import current_caller
 from ..concurrency.workers import DEFAULT_SECONDS, run_in_worker, run_on_loop
-from ..config.api import Api, WazuhJwtAuth
+from ..config.api import Api
 from ..config.credentials import crosses_network_in_clear, in_clear_refusal
 from ..errors import ToolError
 from ..payloads.large_replies import call_and_cut
@@ -19,10 +19,11 @@ from ..redaction.names import is_credential_name
 from ..redaction.secrets import Secrets, redact
 from ..tool import Reply
 from . import urls
-from .auth import SharedLogin, auth_header, credential_variables, secrets_among, secrets_of
+from .auth import TokenAuth, credential_variables, headers_of, secrets_among, secrets_of
 from .bodies import holding_memory
 from .connections import Connections, Request
-from .headers import base_headers, caller_headers, without_credentials
+from .headers import base_headers, caller_headers
+from .login import SharedLogin
 from .responses import RawResponse, Response, advice_on, retry_after, status_error, without_fields
 from .tls import TLSPolicy
 
@@ -52,16 +53,12 @@ class Service:
         self._advice = {"401": check_login, **api.advice}
         self._is_protected = api.protected_network
         self._defaults = base_headers(api.default_headers)
-        self._credentials = dict([auth_header(api.auth)] if api.auth else [])
+        self._credentials = headers_of(api.auth) if api.auth and not isinstance(api.auth, TokenAuth) else {}
         self._credential_headers = {*self._credentials, *filter(is_credential_name, self._defaults)}
         self._is_exposed = not api.protected_network and crosses_network_in_clear(api.base_url)
         self._login = None
-        if isinstance(api.auth, WazuhJwtAuth):
-            url = api.auth.auth_url
-            login_url = api.base_url + url if url.startswith("/") else url
-            is_same_origin = urls.split_origin(login_url)[0] == urls.split_origin(api.base_url)[0]
-            headers = api.default_headers if is_same_origin else without_credentials(api.default_headers)
-            self._login = SharedLogin(partial(self._log_in, login_url, base_headers(headers)), check_login)
+        if isinstance(api.auth, TokenAuth):
+            self._login = SharedLogin(api.auth, api, self._send_login, check_login)
             secrets.include(self._login.secrets)
         self._connections = Connections(TLSPolicy.of(api), api.max_response_bytes)
 
@@ -162,7 +159,8 @@ class Service:
     @asynccontextmanager
     async def _received(self, request: Request) -> AsyncIterator[RawResponse]:
         """Yield the response. Until the block ends, its memory is counted and our secrets are active."""
-        if self._is_exposed and (self._credentials or any(map(is_credential_name, request.headers))):
+        has_auth = self._credentials or self._login
+        if self._is_exposed and (has_auth or any(map(is_credential_name, request.headers))):
             raise _in_clear(request.url)
         send = self._send_with_retries if request.read_only else self._send
         with self._secrets.activate(), holding_memory() as request.take_memory:
@@ -198,20 +196,13 @@ class Service:
         return response
 
     async def _send(self, request: Request) -> RawResponse:
-        async def send_with_token(token: str) -> RawResponse:
-            request.headers = {**request.headers, "authorization": f"Bearer {token}"}
-            response = await self._connections.send(request)
-            request.sent = response.status != 401  # a 401 means that the request had no effect
-            return response
+        send = self._connections.send
+        return await (self._login.send(request, send) if self._login else send(request))
 
-        return await (self._login.send(send_with_token) if self._login else self._connections.send(request))
-
-    async def _log_in(self, url: str, defaults: Mapping[str, str]) -> Response:
-        if not self._is_protected and crosses_network_in_clear(url):
-            raise _in_clear(url)
-        headers = {"accept": _JSON, **defaults, **self._credentials}
-        request = Request("POST", url, headers, read_only=True)
-        return _start_of(await self._send_with_timeout(request, self._connections.send))
+    async def _send_login(self, request: Request) -> Response:
+        if not self._is_protected and crosses_network_in_clear(request.url):
+            raise _in_clear(request.url)
+        return _start_of(await self._connections.send(request))
 
 
 def retry_delay(response: RawResponse, attempt: int) -> float | None:

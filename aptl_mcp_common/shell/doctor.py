@@ -11,7 +11,7 @@ from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import STEP_SECONDS, require_variables
 from ..errors import StepFailedError, ToolError
 from ..redaction.secrets import redact
-from .manager import ShellManager
+from .manager import SSHConnectionManager
 
 _GREETING = "aptl-doctor"
 # Expands to "bash" or "zsh" in those shells, and to nothing in a plain sh.
@@ -30,14 +30,17 @@ async def _check_container(container: Container, report: Report) -> None:
     require_variables(container, lambda key: f"{report.block}.{key}")
     target = target_of(container)
     report.address = f"{target.user}@{target.address}"
-    await target.transport().diagnose(report)
+    try:
+        await target.transport().diagnose(report)
+    except ToolError as error:  # a plug-in's channel is at fault
+        raise StepFailedError("channel", str(error), f"{report.block}.channel") from None
     await _try_shell(report, target)
 
 
 async def _try_shell(report: Report, target: Target) -> None:
     posix, key = target.shell in POSIX_SHELLS, f"{report.block}.shell"
     try:
-        async with ShellManager() as manager:
+        async with SSHConnectionManager() as manager:
             session = await manager.open_session(target)
             notes = session.notes
             result = await session.run(f"echo {_GREETING}{_POSIX_DIALECT * posix}", timeout=STEP_SECONDS)

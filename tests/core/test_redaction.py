@@ -9,7 +9,10 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from aptl_mcp_common import HTTPClient, SSHConnectionManager, Tool, ToolError, load_config
-from aptl_mcp_common.http.auth import TOKENS_REDACTED, SharedLogin, secrets_among
+from aptl_mcp_common.config.api import Api
+from aptl_mcp_common.http.auth import secrets_among
+from aptl_mcp_common.http.connections import Request
+from aptl_mcp_common.http.login import TOKENS_REDACTED, SharedLogin
 from aptl_mcp_common.http.responses import Response
 from aptl_mcp_common.logs import RedactingFormatter
 from aptl_mcp_common.redaction.arguments import redact_argument
@@ -112,15 +115,17 @@ async def test_renewed_tokens_do_not_pile_up():
     tokens = [f"token-{number:03}" for number in range(50)]
     unused = iter(tokens)
 
-    async def log_in():
+    async def log_in(request):
         return Response(200, {}, json.dumps({"data": {"token": next(unused)}}))
 
-    async def refuse(token):
+    async def refuse(request):
         return Response(401, {}, "")
 
-    login = SharedLogin(log_in)
+    auth = {"type": "wazuh-jwt", "username": "u", "password": "p", "auth_url": "/login"}
+    api = Api.model_validate({"baseUrl": "http://127.0.0.1", "auth": auth})
+    login = SharedLogin(api.auth, api, log_in, "")
     for _ in tokens[1:]:
-        await login.send(refuse)
+        await login.send(Request("GET", api.base_url, {}), refuse)
 
     assert list(filter(login.secrets.found_in, tokens)) == tokens[-TOKENS_REDACTED:]
 
