@@ -24,7 +24,7 @@ from .record.files import require_record_folder
 from .record.recorder import Recorder
 from .redaction.secrets import Secrets
 from .tool import Tool, with_facts_from_reply
-from .toolset import NamedToolset, RoleToolset
+from .toolset import NamedToolset, RoleToolset, Toolset
 
 _PRELOAD_DELAY_SECONDS = 0.1  # a client that is already waiting gets its list of tools first
 
@@ -47,6 +47,7 @@ class Runtime:
         approve: Patterns for the tools whose calls wait for a person, as for `serve --approve`.
         exercise: An exercise file, whose teams get their tools, as for `serve --exercise`.
         read_config: Reads each config, given `env_file`. A lab may put its own values and targets in.
+        adapt: Changes each toolset of a config before it is offered, for a lab that demands its own tools.
 
     Raises:
         ConfigError: A config, the exercise, or a tool's name or schema cannot be used.
@@ -64,6 +65,7 @@ class Runtime:
         approve: Sequence[str] = (),
         exercise: str | PathLike[str] | None = None,
         read_config: Callable[[Any, str | PathLike[str] | None], Draft] = Draft.read,
+        adapt: Callable[[Toolset], Toolset] = lambda toolset: toolset,
     ) -> None:
         if exercise and not record:
             raise ConfigError("An exercise is graded from the record, so the record cannot be switched off.")
@@ -82,7 +84,9 @@ class Runtime:
         """What is redacted in errors, logs and the record. A front end adds its own, such as a token."""
         redact_in_logs(self.secrets)
         extra = [with_facts_from_reply(tool) for tool in tools]
-        self.catalog = Catalog(configs, extra, named=named, only=self.only_tools, approve=approve)
+        self.catalog = Catalog(
+            configs, extra, named=named, only=self.only_tools, approve=approve, adapt=adapt
+        )
         self.recorder = Recorder(self.secrets, keeps_files=record)
         self.dispatcher = Dispatcher(self.catalog, self.recorder, self.secrets, after_call)
         self._users = 0

@@ -86,6 +86,7 @@ class Catalog:
         named: Toolsets that come from no config.
         only: If there are any patterns here, the tools that match none of them are left out.
         approve: Patterns for the tools that need a person's approval, whoever calls them.
+        adapt: Changes each toolset of a config before it is offered.
     """
 
     def __init__(
@@ -95,9 +96,11 @@ class Catalog:
         named: Sequence[NamedToolset] = (),
         only: Sequence[str] = (),
         approve: Sequence[str] = (),
+        adapt: Callable[[Toolset], Toolset] = lambda toolset: toolset,
     ) -> None:
+        self._adapt = adapt
         self.configs = configs
-        self._sources = [source for config in configs for source in _sources_of(config)]
+        self._sources = [source for config in configs for source in self._sources_of(config)]
         if extra:
             self._sources.append(self._sources[0]._replace(toolset=Toolset(extra)))
         self._sources += [_Source(toolset.server, toolset) for toolset in named]
@@ -144,7 +147,7 @@ class Catalog:
         sources, entries = [], dict(self.entries)
         for server, config in configs.items():
             kept = [source for source in before.sources if source.config is config]
-            for source in kept or _sources_of(config):
+            for source in kept or self._sources_of(config):
                 sources.append(source)
                 tools = {tool.name: tool for tool in source.toolset.tools}
                 for name, shared in self.entries.items():
@@ -240,6 +243,10 @@ class Catalog:
         """Close every toolset."""
         await asyncio.gather(_close(self._all_toolsets()), *self._closing)
 
+    def _sources_of(self, config: Config) -> list[_Source]:
+        server = Server(**{field.name: getattr(config.server, field.name) for field in fields(Server)})
+        return [_Source(server, self._adapt(toolset), config) for toolset in toolsets_of(config)]
+
     def _all_toolsets(self) -> list[Toolset]:
         own = (source for tools in self._own.values() for source in tools.sources)
         return [source.toolset for source in (*self._sources, *own)]
@@ -286,11 +293,6 @@ class Catalog:
             )
         if name in self.entries:
             raise ValueError(f"{self.entries[name].server.name} already has one of that name")
-
-
-def _sources_of(config: Config) -> list[_Source]:
-    server = Server(**{field.name: getattr(config.server, field.name) for field in fields(Server)})
-    return [_Source(server, toolset, config) for toolset in toolsets_of(config)]
 
 
 def _matches(pattern: str, *names: str) -> bool:
