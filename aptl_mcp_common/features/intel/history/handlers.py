@@ -1,11 +1,10 @@
 """The handlers of the history tools, offline or through Security Context."""
 
 import re
-
-import anyio
+from typing import TYPE_CHECKING
 
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.text.catalogue_ids import cves_in, parse_id, without_cves
+from aptl_mcp_common.text.catalogue_ids import parse_id
 from aptl_mcp_common.tool import CallContext, Reply
 
 from . import offline, proxy
@@ -13,12 +12,11 @@ from .arguments import ContextArguments, LeadsArguments, SearchArguments, Vulner
 from .config import History, Upstream
 from .reader import HistoryReader
 from .replies import Json
-from .upstream import Context, UpstreamClient
 from .view import Fix, View
 
-_UPSTREAM_HITS = 50
-"""The service is always asked for this many, so that a short reply does not show that some were withheld."""
-_LOOKUPS_AT_ONCE = 8
+if TYPE_CHECKING:
+    from .upstream import Context, UpstreamClient
+
 _NO_HITS_NOTE = "Nothing matches, or Security Context's answer could not be read."
 
 
@@ -28,7 +26,11 @@ class Handlers:
     def __init__(self, block: History) -> None:
         self._reader = HistoryReader(block)
         self._repo = block.repo
-        self._upstream = UpstreamClient(block.upstream) if isinstance(block.upstream, Upstream) else None
+        self._upstream: UpstreamClient | None = None
+        if isinstance(block.upstream, Upstream):
+            from . import upstream  # the SDK's client is slow to import
+
+            self._upstream = upstream.UpstreamClient(block.upstream)
 
     async def close(self) -> None:
         await self._reader.close()
@@ -74,7 +76,7 @@ class Handlers:
             return await self._reader.run(
                 arguments.ref, lambda view: offline.search(self._reader, view, query, most, limit)
             )
-        records = await _look_up(self._upstream, await _hits(self._upstream, query))
+        records = await self._upstream.search(query)
 
         def reply(view: View) -> Json:
             shown = filter(None, (self._filtered(record, view) for record in records))
@@ -109,34 +111,5 @@ class Handlers:
         return record and proxy.filtered_record(record, view, self._reader.rule(None).product)
 
 
-def _fixes(view: View, listed: Context | None) -> list[Fix]:
+def _fixes(view: View, listed: "Context | None") -> list[Fix]:
     return proxy.fixes_with(listed, view) if listed else [*view.fixes.values()]
-
-
-async def _hits(upstream: UpstreamClient, query: str) -> list[str]:
-    """Return the CVE ids in a query, and then the service's hits for its other words.
-
-    An id is not searched for, as that would find the records that mention a withheld CVE.
-    """
-    words = without_cves(query).strip()
-    found = await upstream.search(words, _UPSTREAM_HITS) if words else []
-    return list(dict.fromkeys([*cves_in(query), *found]))
-
-
-async def _look_up(upstream: UpstreamClient, ids: list[str]) -> list[Json | None]:
-    """Fetch each hit's record. If the service cannot be reached for one of them, the search fails."""
-    slots = anyio.Semaphore(_LOOKUPS_AT_ONCE)
-    records: dict[str, Json | None] = dict.fromkeys(ids)
-
-    async def look_up(record_id: str) -> None:
-        async with slots:
-            records[record_id] = await upstream.record(record_id)
-
-    try:
-        # On Python 3.11, asyncio's own group leaves this task marked as cancelled after a child fails.
-        async with anyio.create_task_group() as group:
-            for record_id in ids:
-                group.start_soon(look_up, record_id)
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return [*records.values()]

@@ -1,6 +1,7 @@
 """Filters what Security Context says through a view, so that it shows no more than the clone would."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from aptl_mcp_common.text.catalogue_ids import cves_in, parse_id
 
@@ -9,13 +10,15 @@ from ..knowledge.snapshot.product import Product
 from ..knowledge.snapshot.withholding import without_mentions
 from .advisories import commit_links
 from .replies import Json
-from .upstream import Context
 from .view import Fix, View
+
+if TYPE_CHECKING:
+    from .upstream import Context
 
 _ROW_KEYS = ("id", "severity", "cvss", "cwes")
 
 
-def fixes_with(context: Context, view: View) -> list[Fix]:
+def fixes_with(context: "Context", view: View) -> list[Fix]:
     """Return the view's fixes, and the service's that the clone confirms as ancestors of the ref."""
     graph = view.project.graph
 

@@ -3,17 +3,21 @@
 The shapes are those that an existing proxy expects. The real service has not been tried.
 """
 
-import json
 import re
-from collections.abc import Container
-from typing import Annotated, Any
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated
 
+import anyio
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.http.client import HTTPClient
-from aptl_mcp_common.http.responses import Response
 from aptl_mcp_common.logs import logger
+from aptl_mcp_common.text.catalogue_ids import cves_in, without_cves
 from aptl_mcp_common.text.cleaning import clean_text
 from aptl_mcp_common.version import __version__
 
@@ -23,12 +27,12 @@ from .replies import SEVERITIES, Json
 
 _MAX_RESPONSE_BYTES = 4 * 2**20
 _TIMEOUT_SECONDS = 90  # the service may wait for up to 60 s before it answers
+_HITS = 50
+"""The service is always asked for this many, so that a short reply does not show that some were withheld."""
+_LOOKUPS_AT_ONCE = 8
 _NOT_FOUND_STATUSES = (400, 404, 410, 422)
-_HELLO = {
-    "protocolVersion": "2024-11-05",
-    "capabilities": {},
-    "clientInfo": {"name": "aptl-mcp", "version": __version__},
-}
+_US = types.Implementation(name="aptl-mcp", version=__version__)
+_PASSED_HEADERS = ("accept", "content-type", "mcp-session-id", "mcp-protocol-version")
 
 _ID = r"[A-Za-z0-9][\w.-]{0,99}"
 _RECORD_HEADING = re.compile(rf"# ({_ID})")
@@ -68,6 +72,7 @@ class UpstreamClient:
     """Requests to one Security Context service. It is sent no credential, and never a ref."""
 
     def __init__(self, block: Upstream) -> None:
+        self._mcp_url = block.mcp_url
         self._json, self._mcp = (
             HTTPClient(
                 url,
@@ -84,9 +89,11 @@ class UpstreamClient:
 
     async def context(self, repo: str) -> Context:
         """Fetch the fixes and CVEs that the service knows for a repository."""
-        response = await _request(self._json, "GET", f"/{repo}.json")
         try:
+            response = await self._json.request("GET", f"/{repo}.json", read_only=True)
             return Context.model_validate_json(response.text, strict=True)
+        except ToolError as error:
+            raise _no_answer(error) from None
         except ValidationError:
             raise ToolError(
                 "Security Context answered in a form that this server cannot filter, so nothing is shown. "
@@ -102,17 +109,41 @@ class UpstreamClient:
         record = _parse_record(await self._call("get_vulnerability", id=record_id) or "")
         return record if record and record["id"].lower() == record_id.lower() else None
 
-    async def search(self, query: str, limit: int) -> list[str]:
+    async def search(self, query: str) -> list[Json | None]:
+        """Fetch the record of each CVE id in a query, and then of each hit for its other words.
+
+        An id is not searched for, as that would find the records that mention a withheld CVE. If the
+        service cannot be reached for one record, the search fails.
+        """
+        words = without_cves(query).strip()
+        ids = [*cves_in(query), *(await self._hits(words) if words else [])]
+        records: dict[str, Json | None] = dict.fromkeys(ids)
+        slots = anyio.Semaphore(_LOOKUPS_AT_ONCE)
+
+        async def look_up(record_id: str) -> None:
+            async with slots:
+                records[record_id] = await self.record(record_id)
+
+        try:
+            # On Python 3.11, asyncio's own group leaves this task marked as cancelled after a child fails.
+            async with anyio.create_task_group() as group:
+                for record_id in records:
+                    group.start_soon(look_up, record_id)
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return [*records.values()]
+
+    async def _hits(self, query: str) -> list[str]:
         """Return the ids that the service finds, in its order. A reply in an unknown form gives none.
 
         That may be how the service says that nothing matches, which must look like hits that are withheld.
         """
-        text = await self._call("search_vulnerabilities", query=query, limit=limit) or ""
+        text = await self._call("search_vulnerabilities", query=query, limit=_HITS) or ""
         showing, ids = _SHOWING.findall(text), _HIT.findall(text)
         if showing != [str(len(ids))]:
             logger.warning("history.upstream answered a search in an unknown form, so no hit is shown.")
             return []
-        return list(dict.fromkeys(ids))[:limit]
+        return list(dict.fromkeys(ids))[:_HITS]
 
     async def _call(self, tool: str, **arguments: object) -> str | None:
         """Call a tool in a new MCP session, and return its text, or `None` if the service had no result.
@@ -122,48 +153,59 @@ class UpstreamClient:
         Raises:
             ToolError: The service is down or busy, which says nothing about the arguments.
         """
-        headers = {"accept": "application/json, text/event-stream"}
-
-        async def post(refusals: Container[int] = (), **message: object) -> Response:
-            body = {"jsonrpc": "2.0", **message}
-            return await _request(self._mcp, "POST", "", refusals, body=body, headers=headers)
-
-        if session := (await post(id=1, method="initialize", params=_HELLO)).headers.get("mcp-session-id"):
-            headers["mcp-session-id"] = session
-        await post(method="notifications/initialized")
-        call = {"name": tool, "arguments": arguments}
-        response = await post(_NOT_FOUND_STATUSES, id=2, method="tools/call", params=call)
+        transport, result = _Transport(self._mcp), None
+        http = httpx2.AsyncClient(transport=transport, trust_env=False)
+        streams = streamable_http_client(
+            self._mcp_url, http_client=http, terminate_on_close=False, max_sse_event_size=_MAX_RESPONSE_BYTES
+        )
         try:
-            result = _last_message(response)["result"]
-            texts = [block["text"] for block in result["content"] if block["type"] == "text"]
-            return None if result.get("isError") else "\n\n".join(texts)
-        except (LookupError, TypeError, ValueError, RecursionError):
+            with anyio.fail_after(_TIMEOUT_SECONDS):
+                async with Client(
+                    streams, mode="legacy", client_info=_US, validate_tool_results=False
+                ) as client:
+                    with suppress(MCPError, ValidationError):
+                        result = await client.call_tool(tool, arguments)
+        except Exception as error:  # the SDK raises its own errors, and groups of them
+            raise _no_answer(transport.failure or error) from None
+        if result is None:
+            if transport.failure and transport.failure.details.get("status") not in _NOT_FOUND_STATUSES:
+                raise _no_answer(transport.failure)
             logger.warning("history.upstream gave no result for %s.", tool)
+        if result is None or result.is_error:
             return None
+        return "\n\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
 
 
-async def _request(
-    client: HTTPClient, method: str, path: str, refusals: Container[int] = (), **options: Any
-) -> Response:
-    """Send a request. A status in `refusals` gives an empty response, and any other failure an error."""
-    try:
-        return await client.request(method, path, read_only=True, **options)
-    except ToolError as error:
-        if isinstance(status := error.details.get("status"), int) and status in refusals:
-            return Response(status, {}, "")
-        logger.warning("history.upstream failed: %s", error)
-        raise ToolError(
-            "Security Context did not answer, or refused. Try again later; the server's log has the reason."
-        ) from None
+class _Transport(httpx2.AsyncBaseTransport):
+    """Sends the SDK's requests with our client, for its CA, its retries and its limit on size."""
+
+    def __init__(self, client: HTTPClient) -> None:
+        self._client = client
+        self.failure: ToolError | None = None
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if request.method != "POST":  # one call needs no stream of the server's own messages
+            return httpx2.Response(405)
+        body, headers = await request.aread(), _passed(request.headers)
+        try:
+            response = await self._client.request("POST", "", body=body, headers=headers, read_only=True)
+        except ToolError as error:
+            self.failure = error
+            return httpx2.Response(502)
+        return httpx2.Response(response.status, headers=_passed(response.headers), text=response.text)
 
 
-def _last_message(response: Response) -> Any:
-    if "text/event-stream" not in response.headers.get("content-type", ""):
-        return response.data
-    events = (
-        line.removeprefix("data:").strip() for line in response.text.split("\n") if line.startswith("data:")
+def _passed(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in _PASSED_HEADERS if name in headers}
+
+
+def _no_answer(cause: Exception) -> ToolError:
+    while isinstance(cause, ExceptionGroup):
+        cause = cause.exceptions[0]
+    logger.warning("history.upstream failed: %s", str(cause)[:500] or type(cause).__name__)
+    return ToolError(
+        "Security Context did not answer, or refused. Try again later; the server's log has the reason."
     )
-    return json.loads([event for event in events if event.startswith("{")][-1])
 
 
 def _parse_record(markdown: str) -> Json | None:

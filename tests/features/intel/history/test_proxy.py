@@ -9,6 +9,8 @@ from support.https import Answer, https_service
 from support.repositories import fixes_by_sha, history_agent, shown_cves
 
 SECRET = "the flaw is in serve"
+JSON = {"content-type": "application/json"}
+HELLO = {"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "a", "version": "1"}}
 
 
 def record(name, affected, text="A flaw.", title="A flaw"):
@@ -42,19 +44,20 @@ class StandIn:
             "CVE-2099-0007": record("CVE-2099-0002", "other/thing", SECRET),
             "widget-rce": record("widget-rce", "other/thing", SECRET),
         }
-        self.search = self.not_found = None
+        self.hello = self.search = self.not_found = None
 
     def __call__(self, request):
         if request.method == "GET":
             return self.document if request.path == "/r/example/widget.json" else Answer(status=404)
+        answer = {"jsonrpc": "2.0", "id": request.json.get("id")}
         if request.json["method"] != "tools/call":
-            return Answer({"jsonrpc": "2.0", "id": 1, "result": {}}, headers={"mcp-session-id": "one"})
+            return self.hello or Answer(answer | {"result": HELLO}, headers=JSON | {"mcp-session-id": "one"})
         assert request.headers["mcp-session-id"] == "one"
         self.calls.append(call := request.json["params"])
         if not (text := self.text_for(call["name"], call["arguments"])) and self.not_found:
             return self.not_found
         result = {"content": [{"type": "text", "text": text or SECRET}], "isError": not text}
-        event = f"event: message\ndata: {json.dumps({'jsonrpc': '2.0', 'id': 2, 'result': result})}\n\n"
+        event = f"event: message\ndata: {json.dumps(answer | {'result': result})}\n\n"
         return Answer(event, headers={"content-type": "text/event-stream"})
 
     def text_for(self, tool, arguments):
@@ -117,7 +120,11 @@ async def test_a_record_is_rebuilt_from_the_allowed_fields(agent, trial):
 
 @pytest.mark.parametrize(
     "not_found",
-    [None, {"jsonrpc": "2.0", "id": 2, "error": {"code": -32602, "message": SECRET}}, Answer(status=404)],
+    [
+        None,
+        Answer({"jsonrpc": "2.0", "id": 2, "error": {"code": -32602, "message": SECRET}}, headers=JSON),
+        Answer(status=404),
+    ],
     ids=["a tool's error", "a protocol error", "a status"],
 )
 async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, upstream, not_found):
@@ -129,8 +136,20 @@ async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, up
         assert await agent.fails("get_vulnerability", id=name) == unknown
 
 
-async def test_a_service_that_fails_is_not_read_as_having_no_record(agent, upstream):
-    upstream.not_found = Answer(SECRET, status=500)
+@pytest.mark.parametrize(
+    ("request_that_fails", "answer"),
+    [
+        ("not_found", Answer(SECRET, status=500)),
+        ("not_found", Answer("x" * (4 * 2**20 + 1), headers={"content-type": "text/event-stream"})),
+        ("hello", Answer(status=404)),
+        ("hello", Answer("<html>", headers={"content-type": "text/html"})),
+    ],
+    ids=["a fault", "too large", "a wrong address", "no MCP server"],
+)
+async def test_a_service_that_fails_is_not_read_as_having_no_record(
+    agent, upstream, request_that_fails, answer
+):
+    setattr(upstream, request_that_fails, answer)
 
     for tool, arguments in (
         ("get_vulnerability", {"id": "x"}),
