@@ -47,7 +47,7 @@ def _validate(added: AddedKey, info: ValidationInfo) -> Block | None:
             raise UnknownBlockError(dict.fromkeys([*added.own_keys, *plugins.names("block")]))
         if added.value is None:
             return None
-        block = validated(extension, model_of(extension), added.value, info.context)
+        block: Block = validated(extension, model_of(extension), added.value, info.context)
     except ConfigError as error:
         raise ValueError(str(error)) from None
     # Only a `Deferred` field remembers that its text is unusable. Any other would be used as it is written.

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from .. import plugins
@@ -48,7 +49,7 @@ class _EditorSchemaWithPlugins(_EditorSchema):
 
 def config_schema(generator: type[PlainSchema]) -> dict[str, Any]:
     """Return the JSON Schema of a config, in which the added kinds of block are keys like the others."""
-    models = {}
+    models: dict[str, type[BaseModel]] = {}
     for key in (
         plugins.names("block") if generator.with_plugins else [one.name for one in plugins.ours("block")]
     ):

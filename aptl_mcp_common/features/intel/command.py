@@ -1,16 +1,26 @@
-"""Defines the `aptl-mcp intel` commands and their options."""
+"""The `aptl-mcp intel` commands: their options, and what they print."""
 
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from aptl_mcp_common.cli.options import env_file_option, json_option
 from aptl_mcp_common.cli.output import say, say_json
+from aptl_mcp_common.errors import ConfigError
+from aptl_mcp_common.text.cleaning import clean_text
+from aptl_mcp_common.text.wording import counted
+
+if TYPE_CHECKING:
+    from .knowledge.config import Knowledge
 
 _SOURCES = ["cve", "kev", "cwe", "capec", "attack", "asvs"]
+_MAX_NAMES_LISTED = 10
 
 
 def _store_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -39,11 +49,11 @@ def import_files(files: tuple[Path, ...], **store_options: Any) -> None:
 
     CVEs may also be JSON Lines or a folder. Either every file is imported, or none is.
     """
-    from . import operations
+    from .knowledge import importer
 
-    with operations.progress_on_stderr() as progress:
-        report = operations.import_into(operations.load_block(**store_options), files, progress)
-    say(report)
+    with _progress_on_stderr() as progress:
+        counts = importer.import_files(_load_block(**store_options).store_path, files, progress)
+    say(str(counts))
 
 
 @intel.command(epilog="Example: aptl-mcp intel sync kev cve")
@@ -57,12 +67,16 @@ def sync(sources: tuple[str, ...], limit: int | None, **store_options: Any) -> N
     """
     import asyncio
 
-    from . import operations
+    from .knowledge.sync import Syncer
 
-    with operations.progress_on_stderr() as progress:
-        report, failures = asyncio.run(
-            operations.sync(operations.load_block(**store_options), sources, limit, progress)
-        )
+    block = _load_block(**store_options)
+    with _progress_on_stderr() as progress:
+
+        async def show(message: str) -> None:
+            progress(message)
+
+        syncer = Syncer(block.store_path, block.downloads, show)
+        report, failures = asyncio.run(syncer.sources(sources, limit))
     for line in report:
         say(line)
     for failure in failures:
@@ -88,15 +102,14 @@ def search(
     """Search by words or ids, as an agent does."""
     import asyncio
 
-    from . import operations
+    from .knowledge.knowledge_base import query_once
+    from .knowledge.queries import search_all
 
-    result = asyncio.run(
-        operations.search(operations.load_block(**store_options), " ".join(words), source, limit)
-    )
+    result = asyncio.run(query_once(_load_block(**store_options), search_all, " ".join(words), limit, source))
     if as_json:
         say_json(result)
     else:
-        say(operations.describe_results(result))
+        say(_describe_results(result))
 
 
 @intel.command(epilog="Example: aptl-mcp intel status --config trial.json")
@@ -104,10 +117,85 @@ def search(
 @json_option
 def status(as_json: bool, **store_options: Any) -> None:
     """Show what the store holds, and what a snapshot withholds."""
-    from . import operations
+    from .knowledge.knowledge_base import KnowledgeBase
 
-    result = operations.status(operations.load_block(**store_options))
+    result = KnowledgeBase(_load_block(**store_options)).whole_status()
     if as_json:
         say_json(result)
     else:
-        say(operations.describe_status(result))
+        say(_describe_status(result))
+
+
+def _load_block(target: str, store: str | None, env_file: str | None) -> "Knowledge":
+    """Load a config's `knowledge` block. `store`, if given, overrides the block's own store."""
+    from aptl_mcp_common.config.files import absolute
+    from aptl_mcp_common.config.loading import load_config
+
+    from .knowledge.config import Knowledge
+
+    if not (block := load_config(target, env_file=env_file).block(Knowledge)):
+        raise ConfigError(f"{target} has no knowledge block.")
+    if store:
+        block = Knowledge.model_construct(**{**dict(block), "store": absolute(store)})
+    block.require_variables()
+    return block
+
+
+@contextmanager
+def _progress_on_stderr() -> Iterator[Callable[[str], None]]:
+    """Yield a progress callback. It redraws one line on a terminal, or else prints every few seconds."""
+    on_terminal, last = sys.stderr.isatty(), time.monotonic()
+
+    def show(message: str) -> None:
+        nonlocal last
+        if on_terminal:
+            with suppress(OSError):  # the import goes on if the terminal has gone
+                print(f"\r{clean_text(message)[-78:]}\x1b[K", end="", file=sys.stderr, flush=True)
+        elif time.monotonic() - last > 5:
+            last = time.monotonic()
+            say(clean_text(message), err=True)
+
+    try:
+        yield show
+    finally:
+        if on_terminal:
+            show("")
+
+
+def _describe_results(found: Mapping[str, Any]) -> str:
+    """Format the result of `search` for a terminal."""
+    lines, notices = [], {}
+    for reply in found.values():
+        for result in reply.get("retired", []):
+            instead = f"; see {', '.join(result['replaced_by'])}" if result["replaced_by"] else ""
+            notices[result["id"]] = f"{result['id']} is {result['state']}{instead}."
+        for result in reply["results"]:
+            title = result.get("title") or (result.get("name") if result.get("source") != "asvs" else "")
+            text = shorten(title or result["description"], 86, placeholder=" …")
+            lines.append(f"{result.get('cve_id') or result['id']:21} {text}")
+        lines += [reply["note"]] if "note" in reply else []
+    return "\n".join([*notices.values(), *lines]) or "Nothing matches."
+
+
+def _describe_status(found: Mapping[str, Any]) -> str:
+    """Format the result of `status` for a terminal."""
+    if "warning" in found:
+        return str(found["warning"])
+    lines = [found["store"], f"{'SOURCE':8}{'RECORDS':>8}  {'VERSION':12}{'NEWEST':12}REFRESHED"]
+    for source, counts in found["sources"].items():
+        refreshed = counts.get("last_refresh_success") or "never"
+        refreshed += " (the last attempt failed)" if counts.get("refresh_status") == "failed" else ""
+        version, newest = counts.get("version", "-"), (counts["newest_update"] or "-")[:10]
+        lines.append(f"{source:8}{counts['records']:8,}  {version:12}{newest:12}{refreshed}")
+    if snapshot := found.get("snapshot"):
+        withheld, shown, similar = snapshot["withheld"], snapshot["shown"], snapshot["similar"]
+        lines.append(f"The snapshot withholds {counted(len(withheld), 'CVE')}{_list_suffix(withheld)}")
+        lines.append(f"It shows {counted(len(shown), 'CVE')} of the product{_list_suffix(shown)}")
+        lines += [f"Similar names, treated as other products{_list_suffix(similar)}"] if similar else []
+    return "\n".join(lines)
+
+
+def _list_suffix(names: Sequence[str]) -> str:
+    """Return the end of a sentence: a colon and the first few names, or a full stop if there are none."""
+    rest = f", and {len(names) - _MAX_NAMES_LISTED:,} more" if len(names) > _MAX_NAMES_LISTED else ""
+    return f": {', '.join(names[:_MAX_NAMES_LISTED])}{rest}" if names else "."

@@ -18,8 +18,7 @@ from ..knowledge.snapshot.withholding import SnapshotRule
 from ..knowledge.store import Database, records_of, text_of
 from .changes import Changes
 from .commits import GHSA_ID
-from .graph import Graph
-from .releases import Release
+from .graph import Graph, Release
 
 Evidence = Literal[
     "cve_id",

@@ -1,6 +1,6 @@
 """The `doctor` check of a `history` block. It tells the operator what an agent is shown, and what not."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import partial
 
 from aptl_mcp_common.diagnostics.report import Report
@@ -8,7 +8,6 @@ from aptl_mcp_common.errors import StepFailedError, ToolError
 
 from .config import History, Upstream
 from .reader import HistoryReader
-from .upstream import UpstreamClient
 from .view import View
 
 _MAX_SIMILAR_NAMES = 20
@@ -49,21 +48,16 @@ def _describe(reader: HistoryReader, report: Report, view: View) -> None:
             by_reason[reason].append(cve_id)
     lines = [f"{reason.capitalize()}: {', '.join(ids)}" for reason, ids in by_reason.items()]
     report.note("withheld", "\n".join(lines) or "No CVE in the store.")
-    if names := _similar_names(reader):
+    with reader.open_store() as db:  # which has only the CVEs that an agent can still read
+        names = reader.rule(None).report(db)["similar"][:_MAX_SIMILAR_NAMES]
+    if names:
         advice = "Their CVEs are shown as other products'. Add any that mean yours to history.aliases."
         report.note("similar", f"{', '.join(names)}. {advice}", "unknown")
 
 
-def _similar_names(reader: HistoryReader) -> list[str]:
-    """Return the product names like ours in the CVEs that an agent can still read, the commonest first."""
-    rule = reader.rule(None)
-    with reader.open_store() as db:
-        others = (records for _, records in rule.candidates(db) if not rule.concerns(records))
-        counts = Counter(name for records in others for name in rule.similar_names(records))
-    return [name for name, _ in counts.most_common(_MAX_SIMILAR_NAMES)]
-
-
 async def _check_upstream(upstream: Upstream, repo: str, report: Report) -> None:
+    from .upstream import UpstreamClient
+
     client = UpstreamClient(upstream)
     try:
         context = await client.context(repo)

@@ -2,20 +2,34 @@
 
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, cmp_to_key
 from itertools import islice
+from typing import NamedTuple
 
 from aptl_mcp_common.concurrency.workers import with_pauses
 
+from ..knowledge.snapshot.versions import Version, compare, parse_version
 from .commits import Commit, read_commits
 from .git import Clone
-from .releases import Release, in_order, releases_among
 
 _MAX_COPIES = 20
 """More commits than this with one subject and date come from an import or a bot, not from backports."""
 _SHA = re.compile(r"[0-9a-f]{7,64}")
+_TAG = re.compile(r"(.*?)(?<![0-9.])([0-9]+(?:[._][0-9]+)+[^/]*)")
+_TAG_WITH_ONE_NUMBER = re.compile(r"([^0-9]*)([0-9]+[^/]*)")
+_USUAL_PREFIX = re.compile(r"(?:.*[-_/@])?v?", re.IGNORECASE)
+_HABIT = 3
+"""A form of tag that is not usual names releases if the project has used it this often."""
+
+
+class Release(NamedTuple):
+    """A tag whose name holds a version."""
+
+    parsed: Version
+    version: str
+    sha: str
 
 
 class Graph:
@@ -35,7 +49,7 @@ class Graph:
             for name, sha in refs.items()
             if name.startswith("refs/tags/") and sha in self.commits
         }
-        self._releases = releases_among(self._tags)
+        self._releases = _releases_among(self._tags)
 
     def resolve(self, ref: str, among: Container[str]) -> str | None:
         """Return the commit that a tag or a SHA names, as if the clone had only the commits in `among`."""
@@ -69,7 +83,7 @@ class Graph:
         releases = [release for release in self._releases.values() if release.sha in ancestors]
         # A release that a later one contains does not count, as a project may have restarted its numbering.
         superseded = self.ancestors(parent for one in releases for parent in self.commits[one.sha].parents)
-        latest = in_order(release for release in releases if release.sha not in superseded)
+        latest = _in_order(release for release in releases if release.sha not in superseded)
         return latest[-1].version if latest else None
 
     def is_older(self, sha: str, other: str) -> bool:
@@ -78,7 +92,7 @@ class Graph:
     @cached_property
     def final_releases(self) -> list[Release]:
         """The releases that are no pre-releases, from the lowest version."""
-        return in_order(one for one in self._releases.values() if not one.parsed.is_prerelease)
+        return _in_order(one for one in self._releases.values() if not one.parsed.is_prerelease)
 
     @cached_property
     def first_releases(self) -> Mapping[str, Release]:
@@ -163,3 +177,30 @@ class Graph:
         """Return a commit and, if it is a merge, the commits that it brought in."""
         parents = self.commits[sha].parents
         return self.ancestors([sha], skip=self.ancestors(parents[:1])) if len(parents) > 1 else {sha}
+
+
+def _releases_among(tags: Mapping[str, str]) -> dict[str, Release]:
+    """Return the releases by tag. `tags` maps names such as v2.0rc1, R_2_6_0 or 1.2.3.Final to commits."""
+    # Beside dotted versions, a single number is a date or a build, as in V20000512.
+    return _releases_matching(tags, _TAG) or _releases_matching(tags, _TAG_WITH_ONE_NUMBER)
+
+
+def _in_order(releases: Iterable[Release]) -> list[Release]:
+    """Return releases from the lowest version to the highest."""
+
+    def order(one: Release, other: Release) -> int:
+        return compare(one.parsed, other.parsed) or 0
+
+    return sorted(releases, key=cmp_to_key(order))
+
+
+def _releases_matching(tags: Mapping[str, str], pattern: re.Pattern[str]) -> dict[str, Release]:
+    candidates = {}
+    for tag, sha in tags.items():
+        if (found := pattern.fullmatch(tag)) and (parsed := parse_version(found[2].replace("_", "."))):
+            form = found[1], re.sub("[0-9]+", "0", parsed.suffix)
+            is_usual = pattern is _TAG and parsed.has_known_form and _USUAL_PREFIX.fullmatch(found[1])
+            candidates[tag] = Release(parsed, found[2].replace("_", "."), sha), form, is_usual
+    uses = Counter(form for _, form, _ in candidates.values())
+    # A tag such as 3.0-branchpoint or py3.8 would otherwise pass for a later version than its code is.
+    return {tag: one for tag, (one, form, is_usual) in candidates.items() if is_usual or uses[form] >= _HABIT}

@@ -7,11 +7,11 @@ from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.text.catalogue_ids import parse_id
 from aptl_mcp_common.tool import CallContext, Reply
 
-from . import offline, proxy
-from .arguments import ContextArguments, LeadsArguments, SearchArguments, VulnerabilityArguments
+from . import proxy, replies
 from .config import History, Upstream
 from .reader import HistoryReader
 from .replies import Json
+from .tools import ContextArguments, LeadsArguments, SearchArguments, VulnerabilityArguments
 from .view import Fix, View
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Handlers:
 
         def reply(view: View) -> Json:
             fixes, limit = _fixes(view, listed), context.reply_limit
-            return offline.leads(self._repo, view, fixes, arguments.severity, arguments.limit, limit)
+            return replies.leads(self._repo, view, fixes, arguments.severity, arguments.limit, limit)
 
         return await self._reader.run(arguments.ref, reply)
 
@@ -57,15 +57,15 @@ class Handlers:
         await self._check(arguments.project, arguments.ref)
         if not self._upstream:
             return await self._reader.run(
-                arguments.ref, lambda view: offline.vulnerability(self._reader, view, arguments.id)
+                arguments.ref, lambda view: replies.vulnerability(self._reader, view, arguments.id)
             )
         # A withheld id is looked up too, so that it takes as long and fails in the same ways as any other.
         record = await self._upstream.record(parse_id(arguments.id) or arguments.id.strip())
 
         def reply(view: View) -> Json:
             if not (shown := self._filtered(record, view)):
-                raise offline.not_available()
-            return {**shown, **offline.fixes_of(view, shown["id"]), "warning": offline.WARNING}
+                raise replies.not_available()
+            return {**shown, **replies.fixes_of(view, shown["id"]), "warning": replies.WARNING}
 
         return await self._reader.run(arguments.ref, reply)
 
@@ -74,14 +74,14 @@ class Handlers:
         query, most, limit = arguments.query, arguments.limit, context.reply_limit
         if not self._upstream:
             return await self._reader.run(
-                arguments.ref, lambda view: offline.search(self._reader, view, query, most, limit)
+                arguments.ref, lambda view: replies.search(self._reader, view, query, most, limit)
             )
         records = await self._upstream.search(query)
 
         def reply(view: View) -> Json:
             shown = filter(None, (self._filtered(record, view) for record in records))
             rows = [*map(proxy.search_row, shown)][:most]
-            return offline.search_reply(query, rows, limit, **({} if rows else {"note": _NO_HITS_NOTE}))
+            return replies.search_reply(query, rows, limit, **({} if rows else {"note": _NO_HITS_NOTE}))
 
         return await self._reader.run(arguments.ref, reply)
 
@@ -95,7 +95,7 @@ class Handlers:
 
         def reply(view: View) -> Json:
             fixes = _fixes(view, listed)
-            return offline.security_context(self._repo, view, fixes, arguments.offset, context.reply_limit)
+            return replies.security_context(self._repo, view, fixes, arguments.offset, context.reply_limit)
 
         return await self._reader.run(arguments.ref, reply)
 

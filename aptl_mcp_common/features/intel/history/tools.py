@@ -1,29 +1,69 @@
-"""The tools of a `history` block. They import the code that reads the clone on first use."""
+"""The tools of a `history` block. Their arguments have the names of the Security Context proxy's."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.diagnostics.report import Check
-from aptl_mcp_common.tool import CallContext, Reply, Tool
+from aptl_mcp_common.tool import Tool
 from aptl_mcp_common.toolset import Toolset
 
-from .arguments import (
-    ContextArguments,
-    CreateContextArguments,
-    LeadsArguments,
-    SearchArguments,
-    VulnerabilityArguments,
-)
+from ..lazy import LazyHandlers
 from .config import History
 
-if TYPE_CHECKING:
-    from .handlers import Handlers
-
 INSTRUCTIONS = "One project's past security fixes. Start with get_security_context."
+
+Repo = Annotated[str | None, Field(max_length=300, description="OWNER/NAME. By default, the one served.")]
+Ref = Annotated[
+    str | None, Field(max_length=300, description="A tag or a commit's SHA. By default, the one under test.")
+]
+
+
+class ContextArguments(BaseModel):
+    """The arguments of `get_security_context`."""
+
+    repo: Repo = None
+    ref: Ref = None
+    wait: int = Field(0, ge=0, le=60, description="Seconds to wait for an upstream service to build it.")
+    offset: int = Field(0, ge=0, description="Fixes to skip: the last reply's next_offset.")
+
+
+class CreateContextArguments(ContextArguments):
+    """The arguments of `create_security_context`."""
+
+    wait: int = Field(60, ge=0, le=60, description="Seconds to wait for an upstream service to build it.")
+
+
+class LeadsArguments(BaseModel):
+    """The arguments of `get_vulnerability_leads`."""
+
+    repo: Repo = None
+    ref: Ref = None
+    severity: Literal["low", "medium", "high", "critical"] | None = Field(
+        None, description="Count only fixes of CVEs that are at least this severe."
+    )
+    limit: int = Field(20, ge=1, le=200, description="The most files to list.")
+
+
+class VulnerabilityArguments(BaseModel):
+    """The arguments of `get_vulnerability`."""
+
+    id: str = Field(min_length=1, max_length=100, description="Such as CVE-2021-44228.")
+    project: Repo = None
+    ref: Ref = None
+
+
+class SearchArguments(BaseModel):
+    """The arguments of `search_vulnerabilities`."""
+
+    query: str = Field(min_length=1, max_length=500, description="Plain words or ids.")
+    project: Repo = None
+    ref: Ref = None
+    limit: int = Field(10, ge=1, le=50, description="The most results to list.")
+
 
 _TOOLS: dict[str, tuple[str, type[BaseModel]]] = {
     "get_security_context": (
@@ -47,26 +87,12 @@ _TOOLS: dict[str, tuple[str, type[BaseModel]]] = {
 
 def history_toolset(block: History, config: Config) -> Toolset:
     """Build the tools for a config's `history` block."""
-    handlers: Handlers | None = None
-
-    def tool(name: str, description: str, arguments: type[BaseModel]) -> Tool:
-        async def run(parsed: Any, context: CallContext) -> Reply:
-            nonlocal handlers
-            from .handlers import Handlers
-
-            handlers = handlers or Handlers(block)
-            reply: Reply = await getattr(handlers, name)(parsed, context)
-            return reply
-
-        return Tool(
-            name, description, run, arguments=arguments, read_only=True, open_world=bool(block.upstream)
-        )
-
-    async def close() -> None:
-        if handlers:
-            await handlers.close()
-
-    return Toolset([tool(name, *details) for name, details in _TOOLS.items()], INSTRUCTIONS, close)
+    handlers, is_proxy = LazyHandlers(__package__, block), bool(block.upstream)
+    tools = [
+        Tool(name, description, handlers[name], arguments=arguments, read_only=True, open_world=is_proxy)
+        for name, (description, arguments) in _TOOLS.items()
+    ]
+    return Toolset(tools, INSTRUCTIONS, handlers.close)
 
 
 def _checks(block: History, config: Config) -> list[Check]:

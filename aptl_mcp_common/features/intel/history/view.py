@@ -15,8 +15,7 @@ from .advisories import Advisory, Evidence
 from .changes import MAX_FILES, Changes
 from .commits import Commit
 from .git import Clone
-from .graph import Graph
-from .releases import Release
+from .graph import Graph, Release
 from .trees import files_at
 
 

@@ -22,10 +22,9 @@ from aptl_mcp_common.text.nesting import MAX_NESTING
 from .limits import Unpacking, check_json, check_xml
 from .readers.asvs import read_asvs_csv, read_asvs_json
 from .readers.attack import read_attack
-from .readers.capec import read_capec
 from .readers.cve import read_cve
-from .readers.cwe import read_cwe
 from .readers.kev import read_kev
+from .readers.mitre_xml import read_capec, read_cwe
 from .records import Record
 
 MAX_DOCUMENT_BYTES = 128_000_000

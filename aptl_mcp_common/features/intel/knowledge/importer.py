@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from urllib.parse import quote
 
+from aptl_mcp_common.errors import ToolError
+
 from .documents import documents_at
 from .records import Record, Source, utc_now
 from .store import open_for_writing
@@ -21,6 +23,11 @@ class ImportCounts:
     read: Counter[Source] = field(default_factory=Counter)
     changed: Counter[Source] = field(default_factory=Counter)
 
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{one}: {self.read[one]:,} read, {self.changed[one]:,} changed" for one in self.read
+        )
+
 
 def import_files(store: Path, paths: Iterable[Path], progress: Progress = no_progress) -> ImportCounts:
     """Import files and folders. Raises `ToolError`, and imports nothing, if any of them cannot be read."""
@@ -34,7 +41,10 @@ def import_files(store: Path, paths: Iterable[Path], progress: Progress = no_pro
                     document.records, f"file:{quote(PurePath(document.name).name, errors='replace')}"
                 )
 
-    return save(store, batches(), progress)
+    try:
+        return save(store, batches(), progress)
+    except ToolError as error:
+        raise ToolError(f"{error} Nothing was imported.") from None
 
 
 def mark_retrieved(records: Iterable[Record], url: str) -> list[Record]:

@@ -1,16 +1,19 @@
 """The async interface to a knowledge store."""
 
+import asyncio
 import shlex
 import sqlite3
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
-from anyio import from_thread, to_thread
+from anyio import from_thread
 
 from aptl_mcp_common.concurrency.workers import run_in_thread
-from aptl_mcp_common.errors import NotLoadedError, ToolError
+from aptl_mcp_common.diagnostics.report import Report
+from aptl_mcp_common.errors import NotLoadedError, StepFailedError, ToolError
 
 from .config import Knowledge
+from .queries import index_status
 from .records import Record
 from .snapshot.withholding import SnapshotRule, SnapshotView
 from .store import Database, open_for_reading, records_of
@@ -59,6 +62,17 @@ class KnowledgeBase:
         except NotLoadedError as error:
             raise ToolError(f"{error} {self.how_to_fill}") from None
 
+    def with_advice(self, status: dict[str, Any]) -> dict[str, Any]:
+        """Return the result of `index_status`, with a warning if the store was never filled."""
+        is_empty = status["last_refresh_success"] is None
+        return {**status, "warning": f"The store is empty. {self.how_to_fill}"} if is_empty else status
+
+    def whole_status(self) -> dict[str, Any]:
+        """Return the status of the whole store, unfiltered, and which CVEs the snapshot withholds from it."""
+        with open_for_reading(self.store) as db:
+            snapshot = {"snapshot": SnapshotRule(self._snapshot).report(db)} if self._snapshot else {}
+            return self.with_advice({"store": str(self.store), **index_status(db), **snapshot})
+
     def would_withhold(self, cve: Record) -> bool:
         """Return whether the snapshot would hide this CVE once it is stored."""
         if not self._snapshot:
@@ -69,4 +83,25 @@ class KnowledgeBase:
     async def close(self) -> None:
         """Delete the snapshot's copy of the store, if one was made."""
         if self._view:
-            await to_thread.run_sync(self._view.close)
+            await asyncio.to_thread(self._view.close)
+
+
+async def query_once(block: Knowledge, query: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
+    """Run one query on a block's store, as an agent would see it."""
+    base = KnowledgeBase(block)
+    try:
+        return await base.run_query(query, *args)
+    finally:
+        await base.close()
+
+
+async def check_store(block: Knowledge, report: Report) -> None:
+    """Check for `doctor` that the store opens and is not empty."""
+    report.address = str(block.store_path)
+    try:
+        status = await query_once(block, index_status)
+    except ToolError as error:
+        raise StepFailedError("store", str(error), "knowledge.store") from None
+    if status["last_refresh_success"] is None:
+        raise StepFailedError("store", f"It is empty. {KnowledgeBase(block).how_to_fill}", "knowledge.store")
+    report.note("store", ", ".join(f"{one['records']:,} {name}" for name, one in status["sources"].items()))

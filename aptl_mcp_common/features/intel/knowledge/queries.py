@@ -1,11 +1,13 @@
 """The queries that run on an open store. Each returns the JSON that a tool or a command replies with."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 from textwrap import shorten
 from typing import Any
 
 from aptl_mcp_common.errors import NotLoadedError, ToolError
+from aptl_mcp_common.payloads.replies import fit_items, report_dropped
 from aptl_mcp_common.text.catalogue_ids import (
     ID_EXAMPLES,
     cve_id_of,
@@ -85,6 +87,22 @@ def search_knowledge(db: Database, query: str, top_k: int, source: Source | None
     return _search_reply(db, query, best, ids)
 
 
+def search_all(db: Database, query: str, top_k: int, source: Source | None) -> dict[str, Json]:
+    """Search the CVEs and the other catalogues, or one source. A part that was never loaded is skipped."""
+    if source in ENTRY_SOURCES:
+        return {"knowledge": search_knowledge(db, query, top_k, source)}
+    if source:
+        return {"cves": search_cves(db, query, top_k, CveFilter(kev=source == "kev" or None))}
+    found = {}
+    with suppress(NotLoadedError):
+        found["cves"] = search_cves(db, query, top_k, CveFilter())
+    with suppress(NotLoadedError):
+        found["knowledge"] = search_knowledge(db, query, top_k, None)
+    if not found:
+        raise NotLoadedError("The store is empty.")
+    return found
+
+
 def get_cve(db: Database, raw_id: str) -> Json:
     """Return one CVE in full, with its KEV entry if it has one."""
     if not (cve_id := parse_id(raw_id) or "").startswith("CVE-"):
@@ -147,7 +165,17 @@ def index_status(db: Database) -> Json:
     }
 
 
-def brief_row(result: Json) -> Json:
+def fit_results(reply: Json, limit: int, *, brief: bool = False) -> Json:
+    """Shorten a search's results if `brief`, drop those that do not fit, and update `count`."""
+    results = list(map(_brief_row, reply["results"])) if brief else reply["results"]
+
+    def envelope(count: int) -> Json:
+        return {**reply, "count": count, **report_dropped("results", count, len(results))}
+
+    return fit_items("results", results, envelope, limit)
+
+
+def _brief_row(result: Json) -> Json:
     """Reduce a search result to what a reader needs to choose it and to cite it."""
     summary = shorten(result["description"], _BRIEF_SUMMARY_CHARS, placeholder=" […]")
     if "cve_id" not in result:

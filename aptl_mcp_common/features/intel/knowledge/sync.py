@@ -3,14 +3,12 @@
 import asyncio
 import io
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
-
-from anyio import to_thread
 
 from aptl_mcp_common.concurrency.workers import run_in_worker
 from aptl_mcp_common.errors import ResponseTooLargeError, ToolError
@@ -21,7 +19,7 @@ from .config import Downloads
 from .documents import MAX_CVE_BYTES, documents_in
 from .importer import ImportCounts, mark_retrieved, save
 from .limits import check_json
-from .records import Record, Source, utc_timestamp
+from .records import CATALOGUES, Record, Source, utc_timestamp
 from .store import open_for_reading, open_for_writing
 from .writer import note_refresh
 
@@ -65,6 +63,21 @@ class Syncer:
         self._downloads = downloads
         self._progress = progress
 
+    async def sources(self, wanted: Collection[str], limit: int | None) -> tuple[list[str], list[str]]:
+        """Sync these sources, or all, and return a line for each and the failures. One stops no other."""
+        done, failures = [], []
+        for source in (name for name in (*CATALOGUES, "cve") if not wanted or name in wanted):
+            try:
+                if source in CATALOGUES:
+                    done.append(str(await self.catalogue(source)))
+                    continue
+                cves = await self.cves("deltaLog.json", limit)
+                done.append(f"cve: {cves.fetched:,} read, {cves.changed:,} changed, {cves.remaining:,} left")
+                failures += cves.failures
+            except ToolError as error:
+                failures.append(str(error))
+        return done, failures
+
     async def catalogue(self, source: Source) -> ImportCounts:
         """Download one catalogue and replace the stored one. On failure, the stored one is kept."""
         url = getattr(self._downloads, source)
@@ -95,7 +108,7 @@ class Syncer:
                 outcome = await self._fetch_all(client, pending, limit or len(pending), is_hidden)
         except ToolError as error:
             raise await self._record_failure("cve", error) from None
-        await to_thread.run_sync(self._note_refresh, "cve", bool(outcome.failures))
+        await asyncio.to_thread(self._note_refresh, "cve", bool(outcome.failures))
         return outcome
 
     async def _fetch_all(
@@ -118,7 +131,7 @@ class Syncer:
             for result in results:
                 if isinstance(result, _FetchFailure):
                     outcome.failures.append(result.message)
-                elif await to_thread.run_sync(is_hidden, result):
+                elif await asyncio.to_thread(is_hidden, result):
                     hidden.append(result)
                 else:
                     shown.append(result)
@@ -127,9 +140,9 @@ class Syncer:
             if all(isinstance(result, _FetchFailure) and not result.server_is_up for result in results):
                 break
             if len(shown) >= _SAVE_BATCH_SIZE:
-                await to_thread.run_sync(save_fetched)
+                await asyncio.to_thread(save_fetched)
             await self._progress(f"Fetched {outcome.fetched:,} CVEs")
-        await to_thread.run_sync(save_fetched)
+        await asyncio.to_thread(save_fetched)
         outcome.remaining = len(pending)
         return outcome
 
@@ -143,7 +156,7 @@ class Syncer:
         except ToolError as error:
             return _FetchFailure(_cause_of(error), server_is_up=error.details.get("status") in (200, 404))
         try:
-            records = await to_thread.run_sync(_records_in, content, url, "cve")
+            records = await _in_worker(_records_in, content, url, "cve")
         except ToolError as error:
             return _FetchFailure(str(error))
         return records[0] if records[0].id == cve_id else _FetchFailure(f"{url} holds a different CVE.")
@@ -156,7 +169,7 @@ class Syncer:
     async def _record_failure(self, source: Source, error: ToolError) -> ToolError:
         """Note the failed refresh in the store, and return the error to raise."""
         with suppress(ToolError):  # the store itself may be what failed
-            await to_thread.run_sync(self._note_refresh, source, True)
+            await asyncio.to_thread(self._note_refresh, source, True)
         message = f"{source} was not refreshed, and its old data was kept. {_cause_of(error)}"
         if error.details.get("status") == HTTPStatus.FORBIDDEN:
             message += f" {_way_around_refusal(source)}"

@@ -1,10 +1,9 @@
-"""The tools of a `knowledge` block. They import the store's code on first use, to keep start-up fast."""
+"""The tools of a `knowledge` block."""
 
 import math
 import time
-from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from functools import partial
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -12,15 +11,11 @@ from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.diagnostics.report import Check
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.payloads.replies import fit_items, report_dropped
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 from aptl_mcp_common.toolset import Toolset
 
+from ..lazy import Handler, LazyHandlers
 from .config import Knowledge
-
-if TYPE_CHECKING:
-    from .knowledge_base import KnowledgeBase
-    from .sync import CveSync, Feed, Syncer
 
 COOLDOWN_SECONDS = 300
 
@@ -30,7 +25,6 @@ INSTRUCTIONS = (
 )
 
 Score = Annotated[float, Field(ge=0, le=10)]
-Handler = Callable[[Any, CallContext], Awaitable[Reply]]
 
 
 class Search(BaseModel):
@@ -95,44 +89,39 @@ class SyncSource(BaseModel):
     source: Literal["cwe", "asvs", "capec", "attack", "kev", "all"]
 
 
+_READING_TOOLS: dict[str, tuple[str, type[BaseModel] | None]] = {
+    "search_cves": ("Search CVEs by keywords, such as a product and a flaw type.", SearchCves),
+    "search_knowledge": (
+        "Search ATT&CK techniques, CWE weaknesses, CAPEC patterns and ASVS requirements. "
+        "To find a technique, describe in a sentence what was done.",
+        SearchKnowledge,
+    ),
+    "get_cve": ("Read a CVE, with its affected versions, score and KEV entry.", GetCve),
+    "get_entry": (
+        "Read any entry by id, with linked CVE, CWE, CAPEC and ATT&CK entries, "
+        "mitigations and detection logs.",
+        GetEntry,
+    ),
+    "index_status": ("Show each source's record count and age.", None),
+}
+_SYNCING_TOOLS: dict[str, tuple[str, type[BaseModel]]] = {
+    "sync_cves": ("Download the most recently changed CVEs.", SyncCves),
+    "backfill_cves": ("Download missing CVEs changed in the last month.", BackfillCves),
+    "sync_knowledge_source": ("Download a catalogue, replacing the stored one.", SyncSource),
+}
+
+
 def knowledge_toolset(block: Knowledge, config: Config) -> Toolset:
     """Build the tools for a config's `knowledge` block."""
-    handlers = _Handlers(block)
-
-    def read_tool(handler: Handler, description: str, arguments: type[BaseModel] | None = None) -> Tool:
-        name = handler.__name__
-        return Tool(name, description, handler, arguments=arguments, read_only=True, open_world=False)
-
-    def sync_tool(handler: Handler, description: str, arguments: type[BaseModel]) -> Tool:
-        description += " Limit: once per 5 minutes."
-        return Tool(
-            handler.__name__, description, _with_cooldown(handler), arguments=arguments, idempotent=True
-        )
-
+    handlers = LazyHandlers(__package__, block)
     tools = [
-        read_tool(
-            handlers.search_cves, "Search CVEs by keywords, such as a product and a flaw type.", SearchCves
-        ),
-        read_tool(
-            handlers.search_knowledge,
-            "Search ATT&CK techniques, CWE weaknesses, CAPEC patterns and ASVS requirements. "
-            "To find a technique, describe in a sentence what was done.",
-            SearchKnowledge,
-        ),
-        read_tool(handlers.get_cve, "Read a CVE, with its affected versions, score and KEV entry.", GetCve),
-        read_tool(
-            handlers.get_entry,
-            "Read any entry by id, with linked CVE, CWE, CAPEC and ATT&CK entries, "
-            "mitigations and detection logs.",
-            GetEntry,
-        ),
-        read_tool(handlers.index_status, "Show each source's record count and age."),
-        sync_tool(handlers.sync_cves, "Download the most recently changed CVEs.", SyncCves),
-        sync_tool(handlers.backfill_cves, "Download missing CVEs changed in the last month.", BackfillCves),
-        sync_tool(
-            handlers.sync_knowledge_source, "Download a catalogue, replacing the stored one.", SyncSource
-        ),
+        Tool(name, description, handlers[name], arguments=arguments, read_only=True, open_world=False)
+        for name, (description, arguments) in _READING_TOOLS.items()
     ]
+    for name, (description, arguments) in _SYNCING_TOOLS.items():
+        description += " Limit: once per 5 minutes."
+        handler = _with_cooldown(handlers[name])
+        tools.append(Tool(name, description, handler, arguments=arguments, idempotent=True))
     return Toolset(tools, INSTRUCTIONS, handlers.close)
 
 
@@ -154,129 +143,10 @@ def _with_cooldown(handler: Handler) -> Handler:
     return run
 
 
-def _fit_results(reply: dict[str, Any], search: Search, context: CallContext) -> Reply:
-    """Shorten the results if the caller asked for that, drop those that do not fit, and update `count`."""
-    from .queries import brief_row
-
-    results = list(map(brief_row, reply["results"])) if search.brief else reply["results"]
-
-    def envelope(count: int) -> Reply:
-        return {**reply, "count": count, **report_dropped("results", count, len(results))}
-
-    return fit_items("results", results, envelope, context.reply_limit)
-
-
-class _Handlers:
-    """The handlers of the knowledge tools. Each public method but `close` is the tool of the same name."""
-
-    def __init__(self, block: Knowledge) -> None:
-        self._block = block
-
-    @cached_property
-    def _base(self) -> "KnowledgeBase":
-        from .knowledge_base import KnowledgeBase
-
-        return KnowledgeBase(self._block)
-
-    async def close(self) -> None:
-        if "_base" in vars(self):
-            await self._base.close()
-
-    async def search_cves(self, arguments: SearchCves, context: CallContext) -> Reply:
-        from .queries import search_cves
-        from .search import CveFilter
-
-        filters = CveFilter(
-            (arguments.product or "").strip(), arguments.min_score, arguments.max_score, arguments.kev
-        )
-        reply = await self._base.run_query(search_cves, arguments.query, arguments.top_k, filters)
-        return _fit_results(reply, arguments, context)
-
-    async def search_knowledge(self, arguments: SearchKnowledge, context: CallContext) -> Reply:
-        from .queries import search_knowledge
-
-        reply = await self._base.run_query(
-            search_knowledge, arguments.query, arguments.top_k, arguments.source
-        )
-        return _fit_results(reply, arguments, context)
-
-    async def get_cve(self, arguments: GetCve, context: CallContext) -> Reply:
-        from .queries import get_cve
-
-        return await self._base.run_query(get_cve, arguments.cve_id)
-
-    async def get_entry(self, arguments: GetEntry, context: CallContext) -> Reply:
-        from .queries import get_entry
-
-        return await self._base.run_query(get_entry, arguments.id)
-
-    async def index_status(self, arguments: object, context: CallContext) -> Reply:
-        status = await self._status()
-        if status["last_refresh_success"] is None:
-            status["warning"] = f"The store is empty. {self._base.how_to_fill}"
-        return status
-
-    async def sync_cves(self, arguments: SyncCves, context: CallContext) -> Reply:
-        outcome, reply = await self._sync_cves("delta.json", arguments.limit, context, verbose=False)
-        return {"changed_records": outcome.changed, **reply}
-
-    async def backfill_cves(self, arguments: BackfillCves, context: CallContext) -> Reply:
-        outcome, reply = await self._sync_cves(
-            "deltaLog.json", arguments.limit, context, verbose=arguments.verbose
-        )
-        return {"fetched": outcome.fetched, **reply}
-
-    async def sync_knowledge_source(self, arguments: SyncSource, context: CallContext) -> Reply:
-        from .records import CATALOGUES
-
-        syncer, loaded, errors = self._syncer(context), [], []
-        for source in CATALOGUES if arguments.source == "all" else [arguments.source]:
-            try:
-                await syncer.catalogue(source)
-                loaded.append(source)
-            except ToolError as error:
-                errors.append(str(error))
-        status = await self._status()
-        counts = {source: status["sources"][source]["records"] for source in loaded}
-        reply = {
-            "source": arguments.source,
-            "loaded": sum(counts.values()),
-            "total_records": status["knowledge_total"],
-            **({"per_source": counts} if arguments.source == "all" else {}),
-        }
-        if errors:
-            raise ToolError(" ".join(errors), **reply)
-        return reply
-
-    async def _sync_cves(
-        self, feed: "Feed", limit: int, context: CallContext, *, verbose: bool
-    ) -> tuple["CveSync", Reply]:
-        outcome = await self._syncer(context).cves(feed, limit, self._base.would_withhold)
-        reply: dict[str, Any] = {"total_records": (await self._status())["records"]}
-        if outcome.failures:
-            reply |= {
-                "partial": True,
-                "warning": "Some records could not be fetched. A later sync tries again.",
-            }
-            # A failure names its CVE, which may be one that the snapshot would withhold.
-            reply |= {"failures": outcome.failures} if verbose and not self._block.snapshot else {}
-        return outcome, reply
-
-    async def _status(self) -> dict[str, Any]:
-        from .queries import index_status
-
-        return await self._base.run_query(index_status)
-
-    def _syncer(self, context: CallContext) -> "Syncer":
-        from .sync import Syncer
-
-        return Syncer(self._base.store, self._block.downloads, context.progress)
-
-
 def _checks(block: Knowledge, config: Config) -> list[Check]:
-    from .doctor import check
+    from .knowledge_base import check_store
 
-    return [Check("knowledge", partial(check, block))]
+    return [Check("knowledge", partial(check_store, block))]
 
 
 KIND = BlockKind(Knowledge, knowledge_toolset, _checks)

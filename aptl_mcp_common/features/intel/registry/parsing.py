@@ -129,7 +129,7 @@ def read_tables(vendors_file: Path, vulnerabilities_file: Path) -> Tables:
 def _read(path: Path, columns: Columns, unique: list[str]) -> list[tuple[int, Row]]:
     file = _FileParser(path, columns, unique)
     _raise_if_any(file.check_metadata())
-    _raise_if_any(_PARSERS[file.version](file))
+    _raise_if_any(file.parse_rows())
     return file.rows
 
 
@@ -155,7 +155,6 @@ class _FileParser:
         self._first_seen: dict[str, dict[str, int]] = {column: {} for column in unique}
         self._lines = [(number, line) for number, line in _lines_of(path) if line.strip("| ")]
         self._column_order: list[str] = []
-        self.version = ""
         self.rows: list[tuple[int, Row]] = []
 
     def check_metadata(self) -> Iterator[Problem]:
@@ -172,11 +171,9 @@ class _FileParser:
         ]:
             yield self._problem(1, f"these header lines are missing: {', '.join(missing)}")
             return
-        number, self.version = found["VERSION"]
-        if self.version not in _PARSERS:
-            yield self._problem(
-                number, f"VERSION {_quoted(self.version)} is unknown. Known: {', '.join(_PARSERS)}."
-            )
+        number, version = found["VERSION"]
+        if version != "1.0":
+            yield self._problem(number, f"VERSION {_quoted(version)} is unknown. Known: 1.0.")
             return
         number, names = found["FORMAT"]
         if "|" not in names:
@@ -194,7 +191,7 @@ class _FileParser:
                 hint = f" Is it the one called {close[0]}?" if close else ""
                 yield self._problem(number, f"FORMAT lacks the column {column}.{hint}")
 
-    def parse_version_1(self) -> Iterator[Problem]:
+    def parse_rows(self) -> Iterator[Problem]:
         for number, line in with_pauses(self._lines):
             if line.startswith("#"):
                 continue
@@ -216,9 +213,6 @@ class _FileParser:
 
     def _problem(self, line: int, message: str, column: str | None = None) -> Problem:
         return Problem(str(self._path), message, column, line)
-
-
-_PARSERS: Mapping[str, Callable[[_FileParser], Iterator[Problem]]] = {"1.0": _FileParser.parse_version_1}
 
 
 def _quoted(value: str) -> str:

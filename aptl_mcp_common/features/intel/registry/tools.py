@@ -1,7 +1,6 @@
-"""The tools of a `registry` block."""
+"""The tools and the `doctor` check of a `registry` block."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,9 +8,9 @@ from pydantic import BaseModel
 from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.concurrency.workers import run_in_thread
 from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics.report import Check
+from aptl_mcp_common.diagnostics.report import Check, Report
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.payloads.replies import fit_items
+from aptl_mcp_common.payloads.replies import fit_page
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 from aptl_mcp_common.toolset import Toolset
 
@@ -36,7 +35,7 @@ def registry_toolset(block: Registry, config: Config) -> Toolset:
             tables, warning = watched.current()
             note = {"warning": warning} if warning else {}
             try:
-                return _with_next_offset({**query(tables, parsed), **note}, limit)
+                return _fitted({**query(tables, parsed), **note}, limit)
             except ToolError as error:
                 raise ToolError(str(error), **note) from None
 
@@ -75,22 +74,23 @@ def registry_toolset(block: Registry, config: Config) -> Toolset:
     return Toolset(tools, INSTRUCTIONS)
 
 
-def _with_next_offset(reply: Row, limit: int) -> Row:
+def _fitted(reply: Row, limit: int) -> Row:
     """End a page at the last result that fits, so that the next page misses nothing."""
     if "results" not in reply:
         return reply
-
-    def envelope(count: int) -> Row:
-        end = reply["offset"] + count
-        return {**reply, "count": count, "next_offset": end if end < reply["total"] else None}
-
-    return fit_items("results", reply["results"], envelope, limit)
+    rows, offset, total = reply["results"], reply["offset"], reply["total"]
+    keys = {**reply, "count": len(rows), "next_offset": None}
+    page = fit_page("results", rows, keys, limit, offset=offset, total=total)
+    return {**page, "count": len(page["results"])}
 
 
 def _checks(block: Registry, config: Config) -> list[Check]:
-    from .doctor import check
+    async def read_files(report: Report) -> None:
+        tables, warning = await run_in_thread(lambda: WatchedTables(block).current())
+        counts = f"{len(tables.vendors):,} vendors, {len(tables.vulnerabilities):,} vulnerabilities"
+        report.note("files", f"{counts}. {warning}" if warning else counts)
 
-    return [Check("registry", partial(check, block))]
+    return [Check("registry", read_files)]
 
 
 KIND = BlockKind(Registry, registry_toolset, _checks)

@@ -5,6 +5,7 @@ Because they are deleted, no query has to filter them out, and no count or score
 
 import re
 import threading
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -77,7 +78,20 @@ class SnapshotRule:
             return listed
         return described_in(cve.description, self.product.version_positions(cve.description))
 
-    def similar_names(self, records: Mapping[Source, Record]) -> list[str]:
+    def report(self, db: Database) -> dict[str, list[str]]:
+        """List the product's withheld and shown CVEs, and similar names of others, the commonest first."""
+        withheld: list[str] = []
+        shown: list[str] = []
+        similar: Counter[str] = Counter()
+        for cve_id, records in self.candidates(db):
+            if self.concerns(records):
+                (withheld if self.withholds(records) else shown).append(cve_id)
+            else:
+                similar.update(self._similar_names(records))
+        names = [name for name, _ in similar.most_common()]
+        return {"withheld": sorted(withheld), "shown": sorted(shown), "similar": names}
+
+    def _similar_names(self, records: Mapping[Source, Record]) -> list[str]:
         """Return the names in another product's CVE that contain this product's, and so may be aliases."""
         entries = (
             entry for record in records.values() for entry in record.details.get("affected", [record.details])
