@@ -1,4 +1,4 @@
-# Serves a red and a blue team from one process, for a lab on this machine. See docs/deployment.md.
+# Serves a red and a blue team from one process, for a lab on this machine. See docs/shared-lab.md.
 name: aptl-mcp
 services:
   mcp:

@@ -21,7 +21,7 @@ PROJECT = Path(__file__).parents[1]
 NOTICE = "<!-- Written by docs/generate.py. Change the code, then run: tox -e generate -->"
 
 CONFIG_INTRODUCTION = """\
-Every key of a config. [Adding a server](adding-a-server.md) shows how to start one, and [Queries](queries.md)
+Every key of a config. [A first lab](first-lab.md) shows how to start one, and [Queries](queries.md)
 how to write `queries`. Any text may hold `${NAME}` or `${NAME:-default}`, and so may a number or a switch
 that is written as text; see [where values come from](servers.md#where-values-come-from). A file's path may
 start with `~`, and a relative one starts at the config's folder."""

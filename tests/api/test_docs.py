@@ -1,4 +1,4 @@
-"""The examples of docs/queries.md and docs/http.md, and Python tools."""
+"""The examples of docs/queries.md and docs/library.md, and Python tools."""
 
 import asyncio
 import json
@@ -87,7 +87,7 @@ async def test_a_python_tool_that_did_its_work_succeeds_though_its_reply_cannot_
 
 async def test_the_library_example_runs_without_the_sdk(tickets):
     tickets.answer = {"matches": 2}
-    script = examples("http.md", "python")[0] + "\nimport sys; assert 'mcp' not in sys.modules"
+    script = examples("library.md", "python")[0] + "\nimport sys; assert 'mcp' not in sys.modules"
 
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, stdout=-1, env=os.environ)
 

@@ -37,7 +37,7 @@ def pod_of(objects, name):
 
 
 def test_the_chart_lints_and_renders_with_the_values_in_the_docs():
-    (values,) = map(yaml.safe_load, examples("deployment.md", "yaml"))
+    (values,) = map(yaml.safe_load, examples("shared-lab.md", "yaml"))
     objects = rendered(values)
 
     for given in AUTH, values:

@@ -102,7 +102,8 @@ async def test_the_page_takes_an_instructor_from_a_roster_to_a_debrief(monkeypat
             "lab.example:8443": address,
             "0.0.0.0:8443": address,
         }
-        text = re.sub("|".join(map(re.escape, real)), lambda found: real[found[0]], page("classroom.md"))
+        steps = page("classroom.md").partition("\n## The roster")[0]
+        text = re.sub("|".join(map(re.escape, real)), lambda found: real[found[0]], steps)
         request_id = held = None
 
         for language, title, content, _ in BLOCK.findall(text):

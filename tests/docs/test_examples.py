@@ -5,7 +5,10 @@ import re
 import shutil
 import sys
 import sysconfig
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import trustme
@@ -15,11 +18,10 @@ from support.outside import shared_file
 from support.pages import BLOCK, expect, page, run_console
 from support.sshd import ssh_server
 
-PAGES = ["adding-a-server.md", "cli.md", "library.md", "moving-from-aptl.md", "servers.md"]
-PAGES += ["record.md", "shared-lab.md", "control.md", "exercise.md"]
-PAGES += ["knowledge.md", "snapshot.md", "registry.md", "sbom.md"]
+PAGES = ["../README.md", "first-lab.md", "servers.md", "shared-lab.md", "lilrae.md", "exercise.md"]
+PAGES += ["record.md", "library.md", "cli.md", "shells.md", "queries.md", "knowledge.md"]
 ANSWERS = {
-    "/alerts": {"alerts": [{"level": 12, "rule": "Login after failures"}]},
+    "/tickets": {"matches": 2},
     "/events/view/12": {"Event": {"id": "12"}},
     "/tags": {"Tag": []},
 }
@@ -32,7 +34,16 @@ def siem(request):
 
 
 @pytest.fixture
-async def lab(monkeypatch, tmp_path):
+def folder_port():
+    """The port of what `python -m http.server` would serve in the working folder."""
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=Path.cwd())) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server.server_port
+        server.shutdown()
+
+
+@pytest.fixture
+async def lab(monkeypatch, tmp_path, folder_port):
     """What each of the docs' example values really is."""
     with ssh_server() as box:
         async with https_service(siem) as service:
@@ -42,10 +53,13 @@ async def lab(monkeypatch, tmp_path):
             trustme.CA().cert_pem.write_to_path("other-ca.pem")
             monkeypatch.setenv("HOME", str(tmp_path))
             monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+            monkeypatch.setenv("TICKETS_URL", service.url)
+            monkeypatch.setenv("TICKETS_TOKEN", "your-token")
+            monkeypatch.setenv("TICKETS_CA_CERT", "ca.pem")
             yield {
                 "192.0.2.10": "127.0.0.1",
-                "192.0.2.11": "127.0.0.1",
                 "2222": str(box.port),
+                "8099": str(folder_port),
                 "https://siem.example": service.url,
                 "/home/you/lab": str(Path.cwd()),
             }
@@ -53,7 +67,10 @@ async def lab(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", PAGES)
 async def test_the_examples_do_what_the_page_shows(name, lab, monkeypatch):
-    text = re.sub("|".join(map(re.escape, lab)), lambda found: lab[found[0]], page(name))
+    text = page(name)
+    if "[`red` set up](servers.md)" in text:
+        text = BLOCK.search(page("servers.md"))[0] + "\n" + text
+    text = re.sub("|".join(map(re.escape, lab)), lambda found: lab[found[0]], text)
     if "misp.yaml" in text:
         shutil.copy(shared_file("data/soc/misp/openapi.yaml"), "misp.yaml")
     if "cves.jsonl.gz" in text:

@@ -467,6 +467,6 @@ def test_paths_on_windows(text):
 
 
 async def test_the_example_in_the_docs(agent, host):
-    for example in examples("files.md", "jsonl")[0].strip().split("\n\n"):
+    for example in examples("shells.md", "jsonl")[0].strip().split("\n\n"):
         call, reply = map(json.loads, example.replace("/home/kali", str(host.home)).splitlines())
         assert await agent.ok(call["tool"], **call["arguments"]) == reply
