@@ -21,7 +21,7 @@ from shell import loopback_sshd
 
 from aptl_mcp_common.serving.access.file import editing, insert_caller
 from aptl_mcp_common.serving.access.grants import new_token
-from aptl_mcp_common.serving.web.descriptors import raise_soft_limit
+from aptl_mcp_common.serving.web.connections import raise_soft_limit
 
 CLASSES, COMMANDS, MAX_MEGABYTES = (30, 300), 5, 400
 _WITH_A_LOW_SOFT_LIMIT = """

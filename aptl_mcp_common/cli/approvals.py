@@ -2,12 +2,10 @@
 
 import getpass
 import json
-from collections.abc import Callable
-from typing import Any
 
 import click
 
-from .options import json_option
+from .options import json_option, stacked
 from .output import say
 
 
@@ -39,10 +37,11 @@ def list_requests(as_json: bool) -> None:
         say(f"No call is waiting in {store.folder}.")
 
 
-def _decision_options(command: Callable[..., None]) -> Any:
-    reason = click.option("--reason", metavar="TEXT", help="Why. The record keeps it, and a denial shows it.")
-    by = click.option("--by", metavar="NAME", help="Your name for the record. By default, your account's.")
-    return click.argument("request_id", metavar="ID")(reason(by(command)))
+_decision_options = stacked(
+    click.argument("request_id", metavar="ID"),
+    click.option("--reason", metavar="TEXT", help="Why. The record keeps it, and a denial shows it."),
+    click.option("--by", metavar="NAME", help="Your name for the record. By default, your account's."),
+)
 
 
 @approvals.command(epilog="Example: aptl-mcp approvals allow 3fa85f64")

@@ -1,6 +1,7 @@
 """Options and arguments that several commands share."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from ..serving.web.server import HttpSettings
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 env_file_option = click.option(
     "--env-file", metavar="FILE", help="Read variables from this file, unless the environment sets them."
@@ -19,14 +21,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 read_only_option = click.option(
     "--read-only", is_flag=True, help="Offer only the tools that read, and refuse all others."
 )
-alerts_option = click.option(
-    "--alerts",
-    "alert_files",
-    multiple=True,
-    type=EXISTING_FILE,
-    help="Read Wazuh alerts or Suricata EVE from this file of JSON Lines, plain or gzipped. Repeatable.",
-)
 targets_argument = click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return one decorator that adds all of these options, in this order."""
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 def patterns_option(flag: str, name: str, meaning: str) -> Callable[[Any], Any]:
@@ -58,35 +58,29 @@ def access_file_option(*, required: bool) -> Callable[[Any], Any]:
     )
 
 
-def http_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that say whom an HTTP server admits, and its TLS."""
-    options = [
-        access_file_option(required=False),
-        click.option(
-            "--allow-host",
-            multiple=True,
-            metavar="NAME",
-            help="Accept this name in the Host header. Repeatable.",
-        ),
-        click.option(
-            "--allow-origin",
-            multiple=True,
-            metavar="URL",
-            help="Let web pages of this origin call. Repeatable.",
-        ),
-        click.option("--tls-cert", type=EXISTING_FILE, help="Serve HTTPS with this PEM certificate chain."),
-        click.option(
-            "--tls-key", type=EXISTING_FILE, help="The certificate's key, if it is in a separate file."
-        ),
-        click.option(
-            "--protected-network",
-            is_flag=True,
-            help="State that a proxy or the network protects plain HTTP, to serve it beyond loopback.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+http_options = stacked(
+    access_file_option(required=False),
+    click.option(
+        "--allow-host",
+        multiple=True,
+        metavar="NAME",
+        help="Accept this name in the Host header. Repeatable.",
+    ),
+    click.option(
+        "--allow-origin",
+        multiple=True,
+        metavar="URL",
+        help="Let web pages of this origin call. Repeatable.",
+    ),
+    click.option("--tls-cert", type=EXISTING_FILE, help="Serve HTTPS with this PEM certificate chain."),
+    click.option("--tls-key", type=EXISTING_FILE, help="The certificate's key, if it is in a separate file."),
+    click.option(
+        "--protected-network",
+        is_flag=True,
+        help="State that a proxy or the network protects plain HTTP, to serve it beyond loopback.",
+    ),
+)
+"""The options that say whom an HTTP server admits, and its TLS."""
 
 
 def http_settings(address: str, flags: Mapping[str, Any], **more: Any) -> "HttpSettings":
@@ -135,6 +129,19 @@ def extend_command(
         return run and run(**flags)
 
     command.callback = run_translated
+
+
+def split_at_commas(options: Iterable[str]) -> list[str]:
+    """Return the distinct values of a flag that may be repeated, or may hold a list with commas."""
+    items = (item.strip() for option in options for item in option.split(","))
+    return list(dict.fromkeys(filter(None, items)))
+
+
+def refuse_together(**flags: object) -> None:
+    """Raise a usage error if more than one of these flags is given."""
+    given = [name for name, is_given in flags.items() if is_given]
+    if len(given) > 1:
+        raise click.UsageError(f"Give --{given[0]} or --{given[1]}, not both.")
 
 
 def require_http_for(options: Iterable[str]) -> None:

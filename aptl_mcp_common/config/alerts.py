@@ -5,8 +5,10 @@ from collections.abc import Coroutine
 from datetime import datetime
 from typing import Any, ClassVar, Protocol
 
-from .base import Block
+from pydantic import ConfigDict, ValidationInfo, ValidatorFunctionWrapHandler, model_validator
+
 from .models import Config
+from .typed import TypedBlock, validate_by_type
 
 
 class AlertReading(Protocol):
@@ -38,15 +40,24 @@ class AlertReading(Protocol):
         """Add a warning to the debrief that changes no verdict."""
 
 
-class AlertSource(Block):
-    """A place that holds sensors' documents. Its fields are the keys of a config's `alerts` block.
+def _allow_any_source(schema: dict[str, Any], model: type) -> None:
+    schema["additionalProperties"] = model is AlertSource
+
+
+class AlertSource(TypedBlock):
+    """Where the debrief reads alerts. The keys other than `type` are those of the source that it names.
+
+    Each source is a subclass, whose fields are those keys.
 
     A source is pickled, and may be read in another process. An exception makes the reading incomplete,
     except that a `ConfigError` ends the debrief.
     """
 
+    model_config = ConfigDict(json_schema_extra=_allow_any_source)
+    extension_kind: ClassVar[str] = "alert_source"
+
     type: str
-    """The name of the source, such as `file`, or one that a plug-in adds."""
+    """`file`, which takes a `path`; `opensearch`, which reads what the queries search; or a plug-in's."""
 
     is_live: ClassVar[bool] = True
     """Whether it holds all that the sensors have sent so far. A copy may lack the last alerts."""
@@ -58,3 +69,8 @@ class AlertSource(Block):
     def read_archives(self, reading: AlertReading) -> Coroutine[Any, Any, None] | None:
         """Add the records that are stored apart from the alerts. They are many, so the period is short."""
         return None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _hand_over(cls, given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        return validate_by_type(cls, given, info) if cls is AlertSource else validate(given)

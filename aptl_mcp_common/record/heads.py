@@ -1,8 +1,7 @@
 """The heads of the record's chains. A chain whose end was cut off looks whole, unless its head was stored."""
 
 import json
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Annotated
@@ -13,11 +12,17 @@ from ..config.files import read_text
 from ..errors import ConfigError
 from ..files.writing import make_private_folder, replace_file
 from .chain import Link, is_cut_short, link_of
-from .reading import MAX_DAMAGED_LINES, lines_from_end, lines_from_start, reading_errors, record_files
+from .reading import (
+    MAX_DAMAGED_LINES,
+    lines_from_end,
+    lines_from_start,
+    reading_errors,
+    record_files,
+    second_of,
+)
 from .stops import HEADS_FOLDER, stop_name
 
 MAX_HEADS_BYTES = 4 * 2**20
-_TIME = re.compile(rb'"time":"([-0-9]{10}T[:0-9]{8})')
 _FILE_TIME_MARGIN = timedelta(minutes=1)  # a file system's clock can be coarser than ours, or behind it
 
 _ChainId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
@@ -55,10 +60,9 @@ def _was_written_since(path: Path, since: datetime) -> bool:
     if path.stat().st_mtime >= (since - _FILE_TIME_MARGIN).timestamp():
         return True
     # The clock may have been set back before the file's last line was written.
-    first_second = f"{since.astimezone(UTC):%Y-%m-%dT%H:%M:%S}".encode()
     with path.open("rb") as file:
-        times = (_TIME.search(line, 0, 80) for _, line in lines_from_start(file))
-        return any(time[1] >= first_second for time in takewhile(bool, times) if time)
+        times = takewhile(bool, (second_of(line) for _, line in lines_from_start(file)))
+        return max(times, default=b"") >= second_of(since)
 
 
 def _last_link(path: Path) -> Link | None:

@@ -8,7 +8,16 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from .files import CHAINED_FILE_NAME, MAX_DISORDER_SECONDS
-from .reading import Filter, Line, LineParser, ParsedLine, lines_from_end, reading_errors, record_files
+from .reading import (
+    Filter,
+    Line,
+    LineParser,
+    ParsedLine,
+    lines_from_end,
+    reading_errors,
+    record_files,
+    second_of,
+)
 
 Position = tuple[datetime, str]
 """When a call began, and its id. Calls are ordered by this."""
@@ -16,7 +25,6 @@ Position = tuple[datetime, str]
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 _WRITE_DELAY = timedelta(seconds=MAX_DISORDER_SECONDS)
 _LINES_BETWEEN_CHECKS = 1000
-_TIME = re.compile(rb'"time":"([-0-9]{10}T[:0-9]{8})\.\d{6}Z"')
 _WRITTEN_AS_IT_IS = re.compile(r"[A-Za-z0-9_.:/@ -]+")
 
 
@@ -57,9 +65,7 @@ class _Finder:
         words = filter(None, (*search.words, search.call_id, search.recording))
         self._words = [part.lower().encode() for word in words for part in _WRITTEN_AS_IT_IS.findall(word)]
         ends = filter(None, (search.filter.until, search.before and search.before[0]))
-        self._last_second = min(
-            (f"{end.astimezone(UTC):%Y-%m-%dT%H:%M:%S}" for end in ends), default=""
-        ).encode()
+        self._last_second = min(map(second_of, ends), default=b"")
 
     def read(self, path: Path) -> None:
         parser = LineParser(path)
@@ -75,11 +81,9 @@ class _Finder:
                     self._consider(parsed)
 
     def _may_match(self, raw: bytes) -> bool:
-        if self._last_second and (time := _TIME.search(raw, 0, 80)) and time[1] > self._last_second:
+        if self._last_second and second_of(raw) > self._last_second:
             return False
-        if self._words:
-            return all(map(raw.lower().__contains__, self._words))
-        return True
+        return not self._words or all(map(raw.lower().__contains__, self._words))
 
     def _oldest_wanted(self) -> datetime:
         if len(self.found) == self._search.limit:

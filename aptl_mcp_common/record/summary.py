@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
+from ..text.wording import counted
 from .calls import Outcome
 from .formats import as_word
 from .reading import Line
@@ -33,8 +34,7 @@ def summarise(lines: Iterable[Line]) -> dict[str, Any]:
 
 def summary_as_text(summary: dict[str, Any]) -> Iterator[str]:
     """Yield the lines of a summary, with one table each for callers, servers and tools."""
-    count = summary["calls"]
-    yield f"{count:,} call{'s' * (count != 1)} from {summary['first'][:19]}Z to {summary['last'][:19]}Z"
+    yield f"{counted(summary['calls'], 'call')} from {summary['first'][:19]}Z to {summary['last'][:19]}Z"
     outcomes = [outcome for outcome in get_args(Outcome) if outcome in summary["outcomes"]]
     width = max(len(name) for group in _GROUPS for name in (group, *summary[f"{group}s"]))
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from ..text.wording import counted
 from .chain import Link, has_right_hash, is_cut_short, link_of
 from .files import CHAINED_FILE_NAME
 from .heads import Heads, stored_heads
@@ -43,23 +44,23 @@ class Verification:
         """Yield the problems, and then what was and was not checked."""
         yield from self.problems
         yield from self.unfinished
-        checked = f"{_count(self.chained_lines, 'line')} in {_count(self.chains, 'chain')}"
+        checked = f"{counted(self.chained_lines, 'line')} in {counted(self.chains, 'chain')}"
         if self.problem_count:
-            yield f"The record is not intact: {_count(self.problem_count, 'problem')} among {checked}."
+            yield f"The record is not intact: {counted(self.problem_count, 'problem')} among {checked}."
         elif self.chained_lines:
             yield f"The record is intact: {checked}."
             if self.lines_after_heads:
-                uncovered = _count(self.lines_after_heads, "line")
+                uncovered = counted(self.lines_after_heads, "line")
                 yield f"No stored head covers {uncovered} of it, so a cut end would not show there."
         elif not self.unchained_lines:
             yield "The record has no whole line, so there was nothing to check."
         if self.lines_after_stop:
             yield (
-                f"After an exercise's stop came {_count(self.lines_after_stop, 'line')} with a date inside "
+                f"After an exercise's stop came {counted(self.lines_after_stop, 'line')} with a date inside "
                 "it, as when the clock is set back. Its debrief leaves such lines out."
             )
         if self.unchained_lines:
-            yield f"Format 1 has no chain, so {_count(self.unchained_lines, 'line')} could not be checked."
+            yield f"Format 1 has no chain, so {counted(self.unchained_lines, 'line')} could not be checked."
 
 
 def verify_record(folder: Path, exercise_heads: Heads | None = None) -> Verification:
@@ -256,10 +257,6 @@ def _is_stored_before(place: _Place, other: _Place) -> bool:
         return place.number < other.number
     name, other_name = (CHAINED_FILE_NAME.fullmatch(one.path.name) for one in (place, other))
     return bool(name and other_name and int(name["number"]) < int(other_name["number"]))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _line_range(first: int, last: int) -> str:

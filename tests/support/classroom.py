@@ -47,7 +47,7 @@ def full_access_disk(monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("aptl_mcp_common.serving.access.file.replace_file", fail)
+        patch.setattr("aptl_mcp_common.files.editing.replace_file", fail)
         yield
 
 

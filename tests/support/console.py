@@ -29,13 +29,14 @@ def add_instructor(name="teacher"):
 async def served_console(*configs, port=0, tls=None, alert_files=(), **options):
     """Serve the configs to the callers of access.json. Yield a `Lab` that also has its `origin`."""
     http = HttpSettings(address=f"127.0.0.1:{port}", access_file=Path("access.json"), tls_cert=tls)
-    settings, urls = ConsoleSettings(alert_files=alert_files), asyncio.Queue()
+    settings, urls = ConsoleSettings(options={"alert_files": alert_files}), asyncio.Queue()
     runtime = Runtime(*configs, **options)
     server = HttpServer(runtime, http, [McpFrontEnd, partial(ConsoleFrontEnd, settings=settings)])
     serving = asyncio.create_task(server.serve(urls.put_nowait))
     try:
         lab = Lab(Path.cwd(), None, await asyncio.wait_for(urls.get(), 30))
         lab.origin, lab.control = lab.url.removesuffix("/mcp"), Control(runtime, server.authenticator)
+        lab.front_end = server.front_ends[1]
         yield lab
     finally:
         serving.cancel()

@@ -13,13 +13,13 @@ from aptl_mcp_common.concurrency.waiting import in_background
 from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
 from aptl_mcp_common.dispatch.callers import Caller, LastCall
 from aptl_mcp_common.errors import ConfigError, ToolError, suggestion
-from aptl_mcp_common.features.exercise.tools import ServedExercise
+from aptl_mcp_common.files.editing import UnwritableFileError
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
-from aptl_mcp_common.serving.access.file import UnwritableFileError, set_paused
+from aptl_mcp_common.serving.access.file import set_paused
 from aptl_mcp_common.text.times import iso
 
-from .sight import Sight
+from .sight import Sight, teams_in
 
 if TYPE_CHECKING:
     from aptl_mcp_common.shell.session import PersistentSession
@@ -81,9 +81,9 @@ class Control:
     def seen_by(self, instructor: str) -> "Control":
         """Return a control that reaches only the callers that this instructor may see now."""
         # Whoever logs in with a link is at the server's machine, and is no caller of the exercise.
-        served = ServedExercise.of(self._runtime) if instructor in self._authenticator.grants else None
+        teams = teams_in(self._runtime) if instructor in self._authenticator.grants else None
         control = copy(self)
-        control.sight = Sight(instructor, served.current() if served else None)
+        control.sight = Sight(instructor, teams)
         return control
 
     @property

@@ -1,9 +1,9 @@
 """The tools that only an instructor has."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from aptl_mcp_common.features.exercise.tools import ServedExercise
-from aptl_mcp_common.payloads.replies import fit_items
+from aptl_mcp_common import plugins
+from aptl_mcp_common.payloads.replies import fit_page
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
 from aptl_mcp_common.tool import CallContext, Reply, Tool
@@ -12,25 +12,19 @@ from aptl_mcp_common.toolset import RoleToolset, Server
 from .control import Control
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class ListSessions(_Arguments):
+class ListSessions(BaseModel):
     """The arguments of `list_sessions`."""
 
-    caller: str | None = None
-    """Only this caller's sessions."""
+    caller: str | None = Field(None, description="Only this caller's sessions.")
     offset: int = Field(0, ge=0)
 
 
-class EndSession(_Arguments):
+class EndSession(BaseModel):
     """The arguments of `end_session`."""
 
     caller: str
     session_id: str
-    server: str | None = None
-    """Needed only if the caller uses this id on several servers."""
+    server: str | None = Field(None, description="Needed only if the caller uses this id on several servers.")
 
 
 class InstructorTools(RoleToolset):
@@ -41,25 +35,26 @@ class InstructorTools(RoleToolset):
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._control = Control(runtime, authenticator)
         self._is_instructor = authenticator.is_instructor
-        super().__init__(_tools(self._control, runtime), server=Server("instructor", "instructor"))
+        given = [tool for tools_for in plugins.hooks("instructor_tools") for tool in tools_for(runtime)]
+        self._shows_both_teams = {tool.name for tool in given}
+        """The tools that other features give. They do not know of `Sight`."""
+        super().__init__([*_tools(self._control), *given], server=Server("instructor", "instructor"))
 
     def is_offered(self, tool: str, caller: str) -> bool:
         if not self._is_instructor(caller):
             return False
-        return not (tool == "debrief" and self._control.seen_by(caller).sight.is_limited)
+        return not (tool in self._shows_both_teams and self._control.seen_by(caller).sight.is_limited)
 
 
-def _tools(control: Control, runtime: Runtime) -> list[Tool]:
+def _tools(control: Control) -> list[Tool]:
     async def list_sessions(arguments: ListSessions, context: CallContext) -> Reply:
         sessions = control.seen_by(context.caller).sessions()
         found = [one for one in sessions if arguments.caller in (None, one.caller)]
-
-        def envelope(count: int) -> dict[str, int]:
-            end = arguments.offset + count
-            return {"total_sessions": len(found)} | ({"next_offset": end} if end < len(found) else {})
-
         page = [one.describe() for one in found[arguments.offset :]]
-        return fit_items("sessions", page, envelope, context.reply_limit)
+        counts = {"total_sessions": len(found)}
+        return fit_page(
+            "sessions", page, counts, context.reply_limit, offset=arguments.offset, total=len(found)
+        )
 
     async def end_session(arguments: EndSession, context: CallContext) -> Reply:
         from aptl_mcp_common.shell.job import UNCONFIRMED  # a server without shells does not load the engine
@@ -70,7 +65,7 @@ def _tools(control: Control, runtime: Runtime) -> list[Tool]:
         ended = {"caller": arguments.caller, "session_id": arguments.session_id}
         return ended if confirmed else {**ended, "notes": [UNCONFIRMED]}
 
-    tools = [
+    return [
         Tool(
             "list_sessions",
             "List the open shell sessions of all callers.",
@@ -87,10 +82,3 @@ def _tools(control: Control, runtime: Runtime) -> list[Tool]:
             idempotent=True,
         ),
     ]
-    if exercise := ServedExercise.of(runtime):
-        from aptl_mcp_common.features.exercise.debrief_tool import (
-            debrief_tool,  # most servers have no exercise
-        )
-
-        tools.append(debrief_tool(exercise, runtime.catalog.configs))
-    return tools

@@ -1,12 +1,28 @@
 """The rule for what an instructor may see and control, which the tools and the console share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
-from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common import plugins
 
-if TYPE_CHECKING:
-    from aptl_mcp_common.features.exercise.model import Exercise
+if TYPE_CHECKING:  # a worker that filters the record does not need it
+    from aptl_mcp_common.runtime import Runtime
+
+
+class Teams(Protocol):
+    """An exercise, as far as a classroom knows it. It is sent to worker processes."""
+
+    @property
+    def name(self) -> str: ...
+
+    def teams_of(self, caller: str | None) -> Sequence[str]:
+        """Return the teams that a caller matches. Two mean that it is on neither."""
+
+
+def teams_in(runtime: "Runtime") -> Teams | None:
+    """Return the teams as they are now, if a feature has put the runtime's callers into any."""
+    return next(filter(None, (find(runtime) for find in plugins.hooks("teams"))), None)
 
 
 @dataclass(frozen=True)
@@ -17,21 +33,13 @@ class Sight:
     """
 
     viewer: str = ""
-    exercise: "Exercise | None" = None
+    teams: Teams | None = None
 
     @property
     def is_limited(self) -> bool:
-        return bool(self.exercise and self.exercise.teams_of(self.viewer))
+        return bool(self.teams and self.teams.teams_of(self.viewer))
 
     def includes(self, caller: str | None) -> bool:
-        if not (self.exercise and (own := self.exercise.teams_of(self.viewer))):
+        if not (self.teams and (own := self.teams.teams_of(self.viewer))):
             return True
-        return caller == self.viewer or (len(own) == 1 and self.exercise.teams_of(caller) == own)
-
-    def require_both_teams(self) -> None:
-        """Raise `ToolError` for an instructor who may not have the debrief."""
-        if self.is_limited:
-            raise ToolError(
-                f"{self.viewer} is on a team of the exercise, and the debrief shows what the other team did. "
-                "Use an instructor who is on neither team: aptl-mcp access add teacher --instructor"
-            )
+        return caller == self.viewer or (len(own) == 1 and self.teams.teams_of(caller) == own)

@@ -61,7 +61,7 @@ async def _serve(folder: Path) -> None:
     with cancel_on_stop_signal():
         async with embedded_lab() as configs, exercise.running() as url:
             runtime = Runtime(*configs, load_config("knowledge"), exercise=exercise.file)
-            settings = ConsoleSettings(alert_files=[exercise.alerts])
+            settings = ConsoleSettings(options={"alert_files": [exercise.alerts]})
             console = LocalConsole(runtime, settings, access_file=access_file)
             admitted = {one.name: one for one in console.front_end.gate.authenticator.callers}
             students = {name: _Student(runtime, admitted[name]) for name in _STUDENTS}

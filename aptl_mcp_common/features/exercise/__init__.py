@@ -2,7 +2,12 @@
 
 EXTENSIONS = {
     "alert_source": {"file": "sensors.files:FileAlerts", "opensearch": "sensors.opensearch:OpenSearchAlerts"},
+    "block": {"alerts": "sensors.block:KIND"},
+    "ocsf": {"events": "ocsf:ocsf_events"},
     "exercise": {"file": "tools:ServedExercise"},
+    "teams": {"exercise": "tools:current_exercise"},
+    "instructor_tools": {"debrief": "tools:instructor_tools"},
+    "console_section": {"debrief": "console.pages:DebriefPages"},
     "flags": {"exercise": "flags:add_flags"},
-    "command": {"debrief": "debrief.command:debrief", "exercise": "command:exercise"},
+    "command": {"debrief": "debrief_command:debrief", "exercise": "command:exercise"},
 }

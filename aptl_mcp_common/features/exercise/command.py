@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from aptl_mcp_common.cli.options import EXISTING_FOLDER, split_at_commas
 from aptl_mcp_common.cli.output import say
 
 _file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
@@ -73,8 +74,6 @@ def new(
     hosts: dict[str, list[str]],
 ) -> None:
     """Write a new exercise file."""
-    from aptl_mcp_common.features.classroom.access.rights import split_at_commas
-
     from .lifecycle import create_exercise
 
     document = {
@@ -111,9 +110,7 @@ def start(file: Path, join: bool, again: bool) -> None:
 @exercise.command(epilog="Example: aptl-mcp exercise stop week-3.json")
 @_file_argument
 @click.option(
-    "--record",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder of the record, if it is not the state folder's.",
+    "--record", type=EXISTING_FOLDER, help="The folder of the record, if it is not the state folder's."
 )
 def stop(file: Path, record: Path | None) -> None:
     """Stop the exercise now, and store the heads of the record's chains.

@@ -1,31 +1,28 @@
 """The tool with which an instructor reads the debrief of the exercise that is being served."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import anyio
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from aptl_mcp_common.concurrency.workers import run_in_worker
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.errors import ToolError, suggestion
-from aptl_mcp_common.payloads.replies import fit_items
+from aptl_mcp_common.payloads.replies import fit_page
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 
 from .model import Exercise, Verdict
 from .sensors.sources import Source, config_source, has_alerts, served_sources
-from .tools import ServedExercise
 
 _MAX_SECONDS = 50
 
 
-class ReadDebrief(BaseModel):
+class ReadDebrief(BaseModel, use_attribute_docstrings=True):
     """The arguments of `debrief`."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
 
     part: Literal["totals", "actions", "findings", "unmatched_alerts"] = "totals"
     caller: str | None = None
@@ -37,7 +34,7 @@ class ReadDebrief(BaseModel):
     """The server whose alerts are read. Default: the first indexer, and every other source."""
 
 
-def debrief_tool(served: ServedExercise, configs: Sequence[Config]) -> Tool:
+def debrief_tool(current: Callable[[], Exercise], configs: Sequence[Config]) -> Tool:
     """Return the tool, which reads the alerts through one of these configs."""
     siems = {config.server.name: config for config in configs if has_alerts(config)}
 
@@ -49,7 +46,7 @@ def debrief_tool(served: ServedExercise, configs: Sequence[Config]) -> Tool:
         if (name := arguments.siem) and name not in siems:
             raise ToolError(f"siem must be one of: {', '.join(siems)}.{suggestion(name, siems)}")
         sources = [config_source(siems[name])] if name else served_sources(configs)
-        work = (served.current(), record_folder(), sources, arguments, context.reply_limit)
+        work = (current(), record_folder(), sources, arguments, context.reply_limit)
         try:
             with anyio.fail_after(_MAX_SECONDS):  # the wait behind other debriefs counts too
                 return await run_in_worker(_reply, *work, seconds=_MAX_SECONDS, lane="long")
@@ -79,9 +76,7 @@ def _reply(
     items = [
         one for one in part if all(value in (None, one.get(key, value)) for key, value in wanted.items())
     ]
-
-    def envelope(count: int) -> dict[str, Any]:
-        end = arguments.offset + count
-        return {**head, "total": len(items)} | ({"next_offset": end} if end < len(items) else {})
-
-    return fit_items(arguments.part, items[arguments.offset :], envelope, limit)
+    offset, total = arguments.offset, len(items)
+    return fit_page(
+        arguments.part, items[offset:], {**head, "total": total}, limit, offset=offset, total=total
+    )

@@ -1,18 +1,16 @@
 """Reads an exercise file, and changes it safely."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from pydantic import ValidationError
 
 from aptl_mcp_common.config.files import read_json, repeated_key_problems, too_deep
 from aptl_mcp_common.config.problems import model_problems
-from aptl_mcp_common.errors import ConfigError, Problem, UnusableFileError
-from aptl_mcp_common.files.writing import replace_file
+from aptl_mcp_common.errors import Problem, UnusableFileError
+from aptl_mcp_common.files.editing import locked
 from aptl_mcp_common.payloads.sizes import is_within
 from aptl_mcp_common.text.nesting import MAX_NESTING, nested_deeper_than
 
@@ -20,7 +18,6 @@ from .model import Exercise, Overrule
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_FILE_VALUES = 50_000
-_LOCK_TIMEOUT_SECONDS = 10
 
 
 def load_exercise(path: Path) -> Exercise:
@@ -53,18 +50,11 @@ def editing_exercise(path: Path) -> Iterator[dict[str, Any]]:
     The file is locked meanwhile and replaced atomically. Its other keys keep their order and value.
     """
     load_exercise(path)  # first, so that no lock file is left beside a wrong path
-    path = path.resolve()  # replacing a symbolic link would leave the real file unchanged
-    try:
-        with FileLock(f"{path}.lock", timeout=_LOCK_TIMEOUT_SECONDS):
-            document = read_json(path, MAX_FILE_BYTES)
-            yield document
-            validate_exercise(str(path), document)
-            text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
-            if len(text.encode(errors="backslashreplace")) > MAX_FILE_BYTES:
-                raise ConfigError(f"{path} would be over the limit of {MAX_FILE_BYTES:,} bytes.")
-            replace_file(path, text)
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with locked(path, MAX_FILE_BYTES) as file:
+        document = read_json(file.path, MAX_FILE_BYTES)
+        yield document
+        validate_exercise(str(file.path), document)
+        file.save(document)
 
 
 def write_overrule(path: Path, call_id: str, overrule: Overrule | None) -> None:

@@ -1,21 +1,79 @@
-"""The flags that an exercise adds to the library's commands."""
+"""The flags that an exercise adds to the commands of the library and of the console."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from aptl_mcp_common.cli.options import EXISTING_FILE, extend_command
+from aptl_mcp_common.cli.options import EXISTING_FILE, extend_command, refuse_together
 
-_exercise_option = click.option(
-    "--exercise", type=EXISTING_FILE, help="Give the teams of this exercise file their tools."
+if TYPE_CHECKING:
+    from aptl_mcp_common.record.reading import Line
+
+alerts_option = click.option(
+    "--alerts",
+    "alert_files",
+    multiple=True,
+    type=EXISTING_FILE,
+    help="Read Wazuh alerts or Suricata EVE from this file of JSON Lines, plain or gzipped. Repeatable.",
+)
+_ocsf_option = click.option(
+    "--ocsf", is_flag=True, help="Print shell commands as OCSF events, one JSON object per line."
 )
 
 
 def add_flags(name: str, command: click.Command) -> None:
-    """Give `serve` the flag `--exercise`."""
+    """Give `serve`, `console` and `audit` the flag `--exercise`, and those that go with it."""
+
+    def exercise_option(meaning: str) -> Any:
+        return click.option("--exercise", type=EXISTING_FILE, help=meaning)
+
     if name == "serve":
-        extend_command(command, [_exercise_option], _serve_exercise, before="caller")
+        option = exercise_option("Give the teams of this exercise file their tools.")
+        extend_command(command, [option], _serve_exercise, before="caller")
+        if any(one.name == "console" for one in command.params):
+            extend_command(command, [alerts_option], _show_alerts, before="max_calls")
+    elif name == "console":
+        option = exercise_option("Show the debrief of this exercise file.")
+        extend_command(command, [option], _serve_exercise, before="port")
+        extend_command(command, [alerts_option], _show_alerts, before="port")
+    elif name == "audit":
+        option = exercise_option(
+            "With --verify, also check the heads in this exercise file. With --ocsf, print only its red team."
+        )
+        extend_command(command, [_ocsf_option, option], _audit_exercise, before="folder")
 
 
 def _serve_exercise(flags: dict[str, Any]) -> None:
     flags["runtime_options"] = {**flags.get("runtime_options", {}), "exercise": flags.pop("exercise")}
+
+
+def _show_alerts(flags: dict[str, Any]) -> None:
+    if alert_files := flags.pop("alert_files"):
+        if not flags.get("console", True):
+            raise click.UsageError("--alerts is for the console's debrief, so it needs --console.")
+        flags["console_options"] = {**flags.get("console_options", {}), "alert_files": alert_files}
+
+
+def _audit_exercise(flags: dict[str, Any]) -> None:
+    is_ocsf, path = flags.pop("ocsf"), flags.pop("exercise")
+    if not (is_ocsf or path):
+        return
+    from .file import load_exercise
+
+    refuse_together(csv=flags["as_csv"], ocsf=is_ocsf, summary=flags["summary"], verify=flags["verify"])
+    if not (is_ocsf or flags["verify"]):
+        raise click.UsageError("--exercise needs --verify or --ocsf.")
+    exercise = load_exercise(path) if path else None
+
+    def as_ocsf(calls: Iterable["Line"]) -> Iterable["Line"]:
+        from .ocsf import calls_of_red, ocsf_events
+
+        return ocsf_events(calls_of_red(calls, exercise) if exercise else calls, is_following=flags["follow"])
+
+    if is_ocsf:
+        flags["convert"] = as_ocsf
+    elif exercise and exercise.record_heads:
+        flags["heads"] = exercise.record_heads
+    else:
+        raise click.ClickException(f"{path} has no record_heads. aptl-mcp exercise stop stores them.")

@@ -10,16 +10,17 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from aptl_mcp_common.record.reading import Filter, Line
-from aptl_mcp_common.record.targets import shell_target
 from aptl_mcp_common.redaction.commands import redact_text
 from aptl_mcp_common.version import __version__
 
 from .debrief.commands import Command, parse_command
 from .debrief.endpoints import Endpoint
-from .debrief.hosts import Hosts, parse_address
-from .debrief.words import WILDCARD, pieces_of
+from .debrief.hosts import Hosts
+from .debrief.words import pieces_of
 from .model import Exercise, RedTeam
 from .recognising import action_of
+from .spellings import WILDCARD, parse_address
+from .targets import shell_target
 
 OCSF_VERSION = "1.7.0"
 Event = dict[str, Any]

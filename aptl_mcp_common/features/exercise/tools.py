@@ -88,6 +88,21 @@ class ServedExercise(RoleToolset):
         return bool(team and tool in _TOOLS_OF_TEAM[team])
 
 
+def current_exercise(runtime: Runtime) -> Exercise | None:
+    """Return the exercise that the runtime serves, whose teams limit what an instructor sees."""
+    served = ServedExercise.of(runtime)
+    return served.current() if served else None
+
+
+def instructor_tools(runtime: Runtime) -> list[Tool]:
+    """Return the tools that an exercise gives to instructors."""
+    if not (served := ServedExercise.of(runtime)):
+        return []
+    from .debrief_tool import debrief_tool  # most servers have no exercise
+
+    return [debrief_tool(served.current, runtime.catalog.configs)]
+
+
 def _tools(served: ServedExercise) -> list[Tool]:
     """Return the tools of both teams.
 

@@ -6,5 +6,7 @@ EXTENSIONS = {
         "registry": "registry.tools:KIND",
         "history": "history.tools:KIND",
     },
+    "console_section": {"knowledge": "console.pages:KnowledgePages"},
+    "flags": {"store": "console.flags:add_flags"},
     "command": {"intel": "command:intel"},
 }

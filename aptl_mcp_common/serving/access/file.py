@@ -9,24 +9,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from pydantic import ValidationError
 
 from ...config.files import read_text, too_deep
 from ...config.problems import model_problems, syntax_problem
 from ...dispatch.approvals import Approvals
 from ...errors import ConfigError, Problem, UnusableFileError, suggestion
-from ...files.writing import replace_file, state_folder
+from ...files.editing import locked
+from ...files.writing import state_folder
 from ...tool import LOCAL_CALLER
 from .changes import recording_changes
 from .grants import FORMAT_VERSION, AccessFile, Grant, new_token, token_hash
 
 MAX_FILE_BYTES = 2**20
-_LOCK_TIMEOUT_SECONDS = 10
-
-
-class UnwritableFileError(ConfigError):
-    """The access file is unchanged, because it could not be written."""
 
 
 def read_grants(path: Path) -> dict[str, Grant]:
@@ -99,29 +94,19 @@ def editing(path: Path, *, create: bool = False, by: str | None = LOCAL_CALLER) 
 
     If `by` is `None`, the server that finds the change records it.
     """
-    # Replacing a symbolic link would leave the file that the server reads unchanged.
-    path = path.resolve()
     if not (create or path.exists()):
-        raise ConfigError(f"{path}: there is no such file.")
-    try:
-        # Without the lock, one of two simultaneous commands could undo the other's revocation.
-        with FileLock(f"{path}.lock", timeout=_LOCK_TIMEOUT_SECONDS):
-            before = read_grants(path) if path.exists() else {}
-            callers = {name: grant.as_json() for name, grant in before.items()}
-            yield callers
-            document = _validated(path, {"version": FORMAT_VERSION, "callers": callers})
-            text = json.dumps(document.as_json(), indent=2) + "\n"
-            if len(text) > MAX_FILE_BYTES:
-                raise ConfigError(f"{path} would be over the limit of {MAX_FILE_BYTES:,} bytes.")
-            if by is None or _state_folder_is_another_accounts():  # a running server does the rest
-                replace_file(path, text)
-                return
-            with recording_changes(before, document.callers, by):
-                replace_file(path, text)
-            for name in before.keys() - document.callers.keys():
-                Approvals().withdraw(name, None, time.time())  # no server may be running to do so
-    except OSError as error:
-        raise UnwritableFileError(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise ConfigError(f"{path.resolve()}: there is no such file.")
+    with locked(path, MAX_FILE_BYTES) as file:
+        before = read_grants(file.path) if file.path.exists() else {}
+        callers = {name: grant.as_json() for name, grant in before.items()}
+        yield callers
+        document = _validated(file.path, {"version": FORMAT_VERSION, "callers": callers})
+        if by is None or _state_folder_is_another_accounts():  # a running server does the rest
+            file.save(document.as_json())
+            return
+        file.save(document.as_json(), recording_changes(before, document.callers, by))
+        for name in before.keys() - document.callers.keys():
+            Approvals().withdraw(name, None, time.time())  # no server may be running to do so
 
 
 def _state_folder_is_another_accounts() -> bool:

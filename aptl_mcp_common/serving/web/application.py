@@ -4,14 +4,18 @@ from collections.abc import Callable, Sequence
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from ...errors import RequestRefusedError
-from .front_end import FrontEnd
+from .front_end import FrontEnd, with_headers
 from .gate import WRONG_TOKEN, Gate
 
 _OAUTH_PATHS = ("/register", "/authorize", "/token")
 """After a 401, an MCP client that finds no OAuth metadata tries these, and shows their error to its user."""
+_CORS_HEADERS = {
+    "access-control-expose-headers": "mcp-session-id, www-authenticate, retry-after",
+    "vary": "origin",
+}
 
 
 class Application:
@@ -37,7 +41,7 @@ class Application:
                 return await response(request.scope, request.receive, send)
             caller = front_end.logged_in_caller(request)
             if not caller and (origin := gate.check_origin(request)):
-                send = _with_cors_headers(origin, send)
+                send = with_headers(send, {"access-control-allow-origin": origin, **_CORS_HEADERS})
                 if request.method == "OPTIONS":  # a browser sends its preflight request without the token
                     return await _preflight_response(request)(request.scope, request.receive, send)
             caller = caller or gate.authenticate(request)
@@ -69,19 +73,3 @@ def _preflight_response(request: Request) -> Response:
         "access-control-max-age": "600",
     }
     return Response(status_code=204, headers=headers)
-
-
-def _with_cors_headers(origin: str, send: Send) -> Send:
-    """Wrap `send`, so that a page from `origin` may read the response."""
-    added = [
-        (b"access-control-allow-origin", origin.encode()),
-        (b"access-control-expose-headers", b"mcp-session-id, www-authenticate, retry-after"),
-        (b"vary", b"origin"),
-    ]
-
-    async def send_with_headers(message: Message) -> None:
-        if message["type"] == "http.response.start":
-            message = {**message, "headers": [*message.get("headers", ()), *added]}
-        await send(message)
-
-    return send_with_headers

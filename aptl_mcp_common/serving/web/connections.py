@@ -9,6 +9,7 @@ import asyncio
 import re
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +21,6 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from ...concurrency.budgets import RateLimit
 from ...concurrency.waiting import in_background
 from ...logs import logger
-from .descriptors import max_connections
 
 CONNECTION = "aptl_mcp.connection"
 """The key in a request's `state` for its `Connection`."""
@@ -31,6 +31,9 @@ KEPT_IDLE = 2
 KEPT_IDLE_SECONDS = 30
 """A caller keeps `KEPT_IDLE` idle connections for this long, since it is probably about to use them."""
 
+_MAX_CONNECTIONS = 10_000
+_WANTED_DESCRIPTORS = _MAX_CONNECTIONS * 5 // 2
+_MOST_ON_MACOS = 10_240  # its hard limit says "unlimited", but a higher soft limit may be refused
 _RETRY_SECONDS = 0.02
 _ACCEPTED_AT_ONCE = 64
 _MAX_CHUNKS_PER_READ = 1000
@@ -38,6 +41,31 @@ _CHUNK_SIZE_LINE = re.compile(rb"\n[0-9a-fA-F]+[ \t]*[;\r\n]")
 _TOO_SLOW = (
     b"HTTP/1.1 429 Too Many Requests\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 )
+
+
+def raise_soft_limit() -> None:
+    """Raise the soft limit on descriptors as far as is of use. A large class needs more than 1,024."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _WANTED_DESCRIPTORS, _MOST_ON_MACOS:
+        possible = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            if soft != resource.RLIM_INFINITY and soft < possible:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (possible, hard))
+            return
+
+
+def max_connections() -> int:
+    """Return how many connections callers may have. The other descriptors are for targets and services."""
+    if sys.platform == "win32":
+        return _MAX_CONNECTIONS
+    import resource
+
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return _MAX_CONNECTIONS if descriptors < 0 else min(_MAX_CONNECTIONS, descriptors * 2 // 5)
 
 
 class Connection(H11Protocol):

@@ -1,11 +1,12 @@
 """The interface between the HTTP server and the front ends that are mounted on it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar
 
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.types import Send
+from starlette.types import Message, Send
 
 from ...dispatch.callers import Caller
 from ...errors import RequestRefusedError
@@ -53,3 +54,15 @@ class FrontEnd(ABC):
 
     async def close(self) -> None:  # noqa: B027 - overriding it is optional
         """End all open streams. The server is stopping, and has already revoked every caller."""
+
+
+def with_headers(send: Send, headers: Mapping[str, str]) -> Send:
+    """Wrap `send`, so that the response also gets these headers."""
+    added = [(name.encode(), value.encode()) for name, value in headers.items()]
+
+    async def send_with_headers(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message.get("headers", ()), *added]}
+        await send(message)
+
+    return send_with_headers

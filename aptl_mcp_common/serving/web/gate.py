@@ -15,8 +15,7 @@ from ...payloads.sizes import count_values
 from ...record.recorder import Recorder
 from ..access.authenticator import Authenticator
 from .addresses import Addresses
-from .connections import CONNECTION, STRANGER_SECONDS
-from .descriptors import max_connections
+from .connections import CONNECTION, STRANGER_SECONDS, max_connections
 
 WRONG_TOKEN = (
     "The token is wrong, or was revoked or has expired. Ask the operator of the lab for a valid token."

@@ -22,8 +22,7 @@ from ...runtime import Runtime
 from ..access.authenticator import TOKEN_VARIABLE, Authenticator
 from .addresses import Addresses
 from .application import Application
-from .connections import Connection, Connections
-from .descriptors import raise_soft_limit
+from .connections import Connection, Connections, raise_soft_limit
 from .front_end import FrontEnd
 from .gate import Gate
 

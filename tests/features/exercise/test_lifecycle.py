@@ -115,7 +115,7 @@ def test_a_start_or_a_stop_that_fails_is_recorded_as_failed_and_can_be_repeated(
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     for command in ("start", "stop"):
-        with patch("aptl_mcp_common.features.exercise.file.replace_file", full_disk):
+        with patch("aptl_mcp_common.files.editing.replace_file", full_disk):
             aptl("exercise", command, FILE, code=1)
         aptl("exercise", command, FILE)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from aptl_mcp_common.cli.options import access_file_option, json_option
+from aptl_mcp_common.cli.options import EXISTING_FILE, access_file_option, json_option, stacked
 from aptl_mcp_common.cli.output import say, say_json, say_or_stop
 from aptl_mcp_common.features.authoring.client_config.formats import FORMATS
 
@@ -15,7 +15,7 @@ def _repeatable(flag: str, name: str, metavar: str, meaning: str) -> Callable[[A
     return click.option(flag, name, multiple=True, metavar=metavar, help=f"{meaning} Repeatable.")
 
 
-_RIGHTS_OPTIONS = [
+_rights_options = stacked(
     access_file_option(required=True),
     _repeatable(
         "--server", "servers", "NAME", "A shipped server's name, a config's path or server.name, or '*'."
@@ -31,13 +31,12 @@ _RIGHTS_OPTIONS = [
     ),
     _repeatable("--set", "values", "NAME=VALUE", "The caller's own value for a variable of the configs."),
     click.option("--env-file", metavar="FILE", help="A file with more of its own values, such as secrets."),
-]
-
-
-def _rights_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_RIGHTS_OPTIONS):
-        command = option(command)
-    return command
+)
+_whom_options = stacked(
+    click.argument("names", metavar="[NAME]...", nargs=-1),
+    click.option("--all", "everyone", is_flag=True, help="Every caller, in place of names."),
+    access_file_option(required=True),
+)
 
 
 @click.group(epilog="Example: aptl-mcp access add blue-1 --server wazuh --access-file access.json")
@@ -75,7 +74,7 @@ def add(name: str, access_file: Path, **flags: Any) -> None:
     "import",
     epilog="Example: aptl-mcp access import roster.csv --client codex --access-file access.json",
 )
-@click.argument("roster", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("roster", type=EXISTING_FILE)
 @click.option(
     "--url", default="http://127.0.0.1:8000/mcp", show_default=True, help="Where clients reach the lab."
 )
@@ -129,20 +128,13 @@ def set_rights(name: str, access_file: Path, **flags: Any) -> None:
     """
     from aptl_mcp_common.serving.access.file import editing, entry_of, read_grants
 
-    from .listing import describe_grants
-    from .rights import RightsReader
+    from .rights import RightsReader, describe_grants
 
     if all(value in (None, ()) for value in flags.values()):
         raise click.UsageError("Give a flag for what to change, such as --server or --expires.")
     with editing(access_file) as callers:
         callers[name] = RightsReader(access_file).changed(name, entry_of(callers, access_file, name), flags)
     say(describe_grants({name: read_grants(access_file)[name]}))
-
-
-def _whom_options(command: Callable[..., None]) -> Any:
-    everyone = click.option("--all", "everyone", is_flag=True, help="Every caller, in place of names.")
-    names = click.argument("names", metavar="[NAME]...", nargs=-1)
-    return names(everyone(access_file_option(required=True)(command)))
 
 
 @access.command(epilog="Example: aptl-mcp access pause --all --access-file access.json")
@@ -186,8 +178,7 @@ def list_callers(access_file: Path, as_json: bool) -> None:
     """Check the file, and show each caller's rights."""
     from aptl_mcp_common.serving.access.file import read_grants
 
-    from .listing import describe_grants
-    from .rights import warn_of_typos
+    from .rights import describe_grants, warn_of_typos
 
     grants = read_grants(access_file)
     warn_of_typos(server for grant in grants.values() for server in grant.servers)

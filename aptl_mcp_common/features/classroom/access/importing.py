@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aptl_mcp_common.cli.options import split_at_commas
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.errors import ConfigError, Problem, UnusableFileError
 from aptl_mcp_common.features.authoring.client_config.entries import shared_lab_entry
@@ -19,7 +20,7 @@ from aptl_mcp_common.serving.access.file import editing, insert_caller
 from aptl_mcp_common.serving.access.grants import RESERVED_NAMES, new_token
 from aptl_mcp_common.text.cleaning import printable
 
-from .rights import VARIABLE_NAME, RightsReader, assignment, split_at_commas
+from .rights import VARIABLE_NAME, RightsReader, assignment
 from .roster import LISTS, SETTINGS, SWITCHES, Roster, Row, column_key, read_roster
 from .students import STUDENT_COLUMNS, Student, caller_names, student_of
 

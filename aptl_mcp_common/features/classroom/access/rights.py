@@ -1,14 +1,15 @@
-"""Converts the flags of `access` into a caller's entry, and checks its values against the configs."""
+"""Converts the flags of `access` into a caller's entry, checks it against the configs, and shows it."""
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from aptl_mcp_common.cli.options import split_at_commas
 from aptl_mcp_common.config.files import absolute
 from aptl_mcp_common.config.loading import Draft
 from aptl_mcp_common.config.shipped import shipped_configs
@@ -16,6 +17,7 @@ from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.errors import ConfigError, suggestion
 from aptl_mcp_common.logs import logger
 from aptl_mcp_common.serving.access.file import read_grants
+from aptl_mcp_common.serving.access.grants import Grant
 from aptl_mcp_common.serving.access.values import (
     env_file_path,
     own_configs,
@@ -170,10 +172,27 @@ class RightsReader:
             logger.warning("%s", fault)
 
 
-def split_at_commas(options: Iterable[str]) -> list[str]:
-    """Return the distinct values of a flag that may be repeated, or may hold a list with commas."""
-    items = (item.strip() for option in options for item in option.split(","))
-    return list(dict.fromkeys(filter(None, items)))
+def describe_grants(grants: Mapping[str, Grant]) -> str:
+    """Format the grants as a table, with a row for each caller."""
+    rows = [("CALLER", "SERVERS", "TOOLS")]
+    for name, grant in grants.items():
+        notes = "; ".join(_notes(grant))
+        tools = ",".join(grant.tools) + (f" ({notes})" if notes else "")
+        rows.append((name, ",".join(grant.servers) or "-", tools))
+    names, servers = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return "\n".join(f"{row[0]:{names}}  {row[1]:{servers}}  {row[2]}" for row in rows)
+
+
+def _notes(grant: Grant) -> Iterator[str]:
+    marks = {"read-only": grant.read_only, "instructor": grant.instructor, "paused": grant.paused}
+    yield from (mark for mark, applies in marks.items() if applies)
+    if grant.expires:
+        yield f"{'expired' if grant.has_expired else 'expires'} {grant.expires:%Y-%m-%d %H:%M %Z}"
+    if grant.approve:
+        yield f"approve {','.join(grant.approve)}"
+    yield from (f"{name}={value}" for name, value in grant.values.items())
+    if grant.env_file:
+        yield f"env file {grant.env_file}"
 
 
 def warn_of_typos(servers: Iterable[str]) -> None:

@@ -1,24 +1,24 @@
 """`aptl-mcp console`: serves the console's pages that need no live lab."""
 
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from aptl_mcp_common.cli.options import EXISTING_FILE, alerts_option, env_file_option
+from aptl_mcp_common.cli.options import EXISTING_FOLDER, env_file_option
+
+if TYPE_CHECKING:
+    from aptl_mcp_common.config.models import Config
 
 
 @click.command(epilog="Example: aptl-mcp console wazuh --exercise week-3.json")
 @click.argument("targets", metavar="[TARGET]...", nargs=-1)
 @click.option(
     "--state",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=EXISTING_FOLDER,
     help="Read the record and the recordings from this state folder instead of your own. It is not changed.",
 )
-@click.option(
-    "--store", type=EXISTING_FILE, help="The knowledge store. By default, that of the knowledge server."
-)
-@click.option("--exercise", type=EXISTING_FILE, help="Show the debrief of this exercise file.")
-@alerts_option
 @click.option(
     "--port", type=click.IntRange(0, 65_535), default=0, help="Listen here. By default, on a free port."
 )
@@ -26,11 +26,12 @@ from aptl_mcp_common.cli.options import EXISTING_FILE, alerts_option, env_file_o
 def console(
     targets: tuple[str, ...],
     state: Path | None,
-    store: Path | None,
-    exercise: Path | None,
-    alert_files: tuple[Path, ...],
     port: int,
     env_file: str | None,
+    *,  # other features give these
+    runtime_options: Mapping[str, Any] = {},
+    console_options: Mapping[str, Any] = {},
+    add_configs: Sequence[Callable[[list["Config"]], None]] = (),
 ) -> None:
     """Open the timeline, replays, debrief and knowledge in a browser.
 
@@ -39,10 +40,10 @@ def console(
     """
     import asyncio
 
-    from aptl_mcp_common.config.loading import load_config
     from aptl_mcp_common.files.writing import state_folder
     from aptl_mcp_common.lab import current_lab
     from aptl_mcp_common.runtime import Runtime
+    from aptl_mcp_common.toolset import NamedToolset, Server
 
     from .local import LocalConsole
     from .state import ConsoleSettings
@@ -52,11 +53,9 @@ def console(
             f"{state} has no folder named record or casts. Give the folder that holds them."
         )
     configs = [current_lab().read_config(target, env_file).load() for target in dict.fromkeys(targets)]
-    if not any(config.knowledge for config in configs):
-        own = {"server": {"name": "store", "toolPrefix": "store"}, "knowledge": {"store": str(store)}}
-        configs.append(load_config(own if store else "knowledge", env_file=env_file))
-    elif store:
-        raise click.UsageError("A TARGET names a knowledge store already. Leave out --store.")
+    for add in add_configs:
+        add(configs)
+    runtime = Runtime(NamedToolset([], server=Server("console", "console")), *configs, **runtime_options)
     folder = state if state and state.resolve() != state_folder().resolve() else state_folder()
-    settings = ConsoleSettings(has_live_lab=False, state_folder=folder.absolute(), alert_files=alert_files)
-    asyncio.run(LocalConsole(Runtime(*configs, exercise=exercise), settings, port).serve())
+    settings = ConsoleSettings(has_live_lab=False, state_folder=folder.absolute(), options=console_options)
+    asyncio.run(LocalConsole(runtime, settings, port).serve())

@@ -6,18 +6,19 @@ from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
-from starlette.types import Message, Send
+from starlette.types import Send
 
+from aptl_mcp_common import plugins
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.errors import AptlError, RequestRefusedError
 from aptl_mcp_common.runtime import Runtime
-from aptl_mcp_common.serving.web.front_end import FrontEnd
+from aptl_mcp_common.serving.web.front_end import FrontEnd, with_headers
 from aptl_mcp_common.serving.web.gate import Gate
 
 from ..control import Control
 from .logins import PATH, Login, Logins, refuse_other_origins, require_own_form, set_cookie
-from .pages import ACTIONS, DOWNLOADS, context_of, frame_context, pages_of
-from .rendering import render
+from .pages import OwnPages, context_of, frame_context
+from .rendering import packages, render
 from .state import Console, ConsoleSettings, Visit, url
 from .streams import stream_page
 
@@ -45,7 +46,11 @@ class ConsoleFrontEnd(FrontEnd):
     def __init__(self, runtime: Runtime, gate: Gate, settings: ConsoleSettings) -> None:
         super().__init__(runtime, gate)
         self._console = Console(runtime, Control(runtime, gate.authenticator), settings)
-        self._pages = pages_of(self._console)
+        self._sections = [kind(self._console) for kind in (OwnPages, *plugins.hooks("console_section"))]
+        self.pages = {path: page for one in self._sections for path, page in one.pages.items()}
+        self.downloads = {path: send for one in self._sections for path, send in one.downloads.items()}
+        self.actions = {path: act for one in self._sections for path, act in one.actions.items()}
+        self._console.menu = {path: page.label for path, page in self.pages.items() if page.label}
         self._logins = Logins()
         self._uses_links = False
 
@@ -89,8 +94,10 @@ class ConsoleFrontEnd(FrontEnd):
                 response = await self._change(visit, request)
             elif "text/event-stream" in request.headers.get("accept", ""):
                 visit.is_stream = True
-                page = self._pages.get(visit.path)
-                await stream_page(page, visit, self._logins, self.gate, request, _securing(send))
+                page = self.pages.get(visit.path)
+                await stream_page(
+                    page, visit, self._logins, self.gate, request, with_headers(send, SECURITY_HEADERS)
+                )
                 return
             else:
                 response = await self._show(visit)
@@ -107,17 +114,19 @@ class ConsoleFrontEnd(FrontEnd):
 
     async def close(self) -> None:
         self._logins.end_all()
-        await self._console.close()
+        await self._console.screens.close()
+        for section in self._sections:
+            await section.close()
 
     async def _show(self, visit: Visit) -> Response:
         if not visit.path:
-            return RedirectResponse(url("/class" if "/class" in self._pages else "/timeline"), 303)
-        if page := self._pages.get(visit.path):
+            return RedirectResponse(url("/class" if "/class" in self.pages else "/timeline"), 303)
+        if page := self.pages.get(visit.path):
             context = await context_of(page, visit)
             if "problem" not in context:
                 return HTMLResponse(render(page.template, context))
             return HTMLResponse(render("problem.html", context), 400)
-        if not (download := DOWNLOADS.get(visit.path)):
+        if not (download := self.downloads.get(visit.path)):
             return await _problem_page(visit, "This console has no such page. Choose one from the menu.", 404)
         try:
             return await download(visit)
@@ -125,7 +134,7 @@ class ConsoleFrontEnd(FrontEnd):
             return await _problem_page(visit, str(error), 400)
 
     async def _change(self, visit: Visit, request: Request) -> Response:
-        if request.method != "POST" or not (visit.path in ACTIONS or visit.path == "/logout"):
+        if request.method != "POST" or not (visit.path in self.actions or visit.path == "/logout"):
             raise RequestRefusedError(405, "The console has no such action.")
         if not visit.login.is_valid:  # it ended while the form was arriving
             raise RequestRefusedError(403, _NOT_AN_INSTRUCTOR)
@@ -133,7 +142,7 @@ class ConsoleFrontEnd(FrontEnd):
         try:
             if visit.path == "/logout":
                 return self._log_out(visit, request)
-            message = await ACTIONS[visit.path](visit)
+            message = await self.actions[visit.path](visit)
         except AptlError as error:
             if wants_json:
                 return JSONResponse({"message": str(error)}, 400)
@@ -201,21 +210,11 @@ def _fields(encoded: str) -> dict[str, str]:
 
 @cache
 def _static_files() -> dict[str, bytes]:
-    folder = files(__package__) / "static"
-    served = (file for file in folder.iterdir() if file.name.rpartition(".")[2] in _MEDIA_TYPES)
+    found = (file for package in packages() for file in (files(package) / "static").iterdir())
+    served = (file for file in found if file.name.rpartition(".")[2] in _MEDIA_TYPES)
     return {f"/static/{file.name}": file.read_bytes() for file in served}
 
 
 def _secured(response: Response) -> Response:
     response.headers.update(SECURITY_HEADERS)
     return response
-
-
-def _securing(send: Send) -> Send:
-    """Wrap `send`, so that the response gets the headers that `_secured` would add."""
-    added = [(name.encode(), value.encode()) for name, value in SECURITY_HEADERS.items()]
-
-    async def send_with_headers(message: Message) -> None:
-        await send({**message, "headers": [*message["headers"], *added]} if "headers" in message else message)
-
-    return send_with_headers

@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from aptl_mcp_common.features.exercise.reports import wording
+from aptl_mcp_common import plugins
 from aptl_mcp_common.record.latest import recording_of
+from aptl_mcp_common.text import wording
 from aptl_mcp_common.text.catalogue_ids import parse_id
 from aptl_mcp_common.text.cleaning import printable
 
@@ -23,6 +24,11 @@ _NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
+
+
+def packages() -> list[str]:
+    """Return the packages that have templates and static files: this one, and each section's."""
+    return [__package__, *(section.package() for section in plugins.hooks("console_section"))]
 
 
 def render(template: str, context: Mapping[str, Any]) -> str:
@@ -91,7 +97,7 @@ def _finalize(value: object) -> object:
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=ChoiceLoader([PackageLoader(package) for package in packages()]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_finalize,
@@ -101,7 +107,8 @@ def _environment() -> Environment:
     )
     filters = (reveal, as_text, gist, as_utc, minutes_and_seconds, recording_of, parse_id)
     environment.filters.update({function.__name__: function for function in filters})
-    environment.globals.update(url=url, say=wording)
+    icons = {name: path for one in plugins.hooks("console_section") for name, path in one.icons.items()}
+    environment.globals.update(url=url, say=wording, section_icons=icons)
     # A block that is rendered by itself does not see a template's imports, so the macros are global.
     environment.globals["ui"] = environment.get_template("parts.html").module
     return environment

@@ -1,7 +1,7 @@
 """What the console's pages share, and what each of them gets with a request."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +10,10 @@ from urllib.parse import urlencode
 
 from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.features.exercise.tools import ServedExercise
-from aptl_mcp_common.features.intel.knowledge.knowledge_base import KnowledgeBase
 from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.runtime import Runtime
 
 from ..control import Control
-from .debriefs import Debriefs
 from .logins import PATH, Login
 from .screens import Screens
 
@@ -29,8 +26,8 @@ class ConsoleSettings:
     """Whether agents call this process. Without that, there are no callers or sessions to show."""
     state_folder: Path = field(default_factory=state_folder)
     """The folder whose record and recordings are read."""
-    alert_files: Sequence[Path] = ()
-    """Files of alerts for the debrief, which also reads the runtime's SIEM."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """What the flags of other features give to their sections."""
 
 
 class Console:
@@ -42,21 +39,11 @@ class Console:
         self.record = settings.state_folder / "record"
         self.has_approvals = settings.state_folder == state_folder()
         self.screens = Screens()
-        self.debriefs = Debriefs(runtime, self.record, settings.alert_files)
-        blocks = [config.knowledge for config in runtime.catalog.configs if config.knowledge]
-        # A block with a snapshot comes first, so that a projector never shows what agents must not see.
-        self.knowledge_block = min(blocks, key=lambda block: not block.snapshot, default=None)
-        self._knowledge: KnowledgeBase | None = None
+        self.menu: dict[str, str] = {}
+        """The label of each page in the menu, by its path."""
         self.control = control
-        self.exercise = ServedExercise.of(runtime)
         self._approvals_folder = Approvals().folder
         self._approvals: tuple[object, list[ApprovalRequest]] = (None, [])
-
-    @property
-    def knowledge(self) -> KnowledgeBase | None:
-        if self.knowledge_block and not self._knowledge:
-            self._knowledge = KnowledgeBase(self.knowledge_block)
-        return self._knowledge
 
     async def waiting_approvals(self) -> list[ApprovalRequest]:
         """Return the requests that wait. Every open page asks, so they are read only after a change."""
@@ -70,12 +57,6 @@ class Console:
         if version != self._approvals[0]:
             self._approvals = (version, await self.control.approvals())
         return self._approvals[1]
-
-    async def close(self) -> None:
-        await self.screens.close()
-        await self.debriefs.close()
-        if self._knowledge:
-            await self._knowledge.close()
 
 
 @dataclass(kw_only=True)

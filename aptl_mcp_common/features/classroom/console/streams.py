@@ -18,9 +18,10 @@ from aptl_mcp_common.serving.web.connections import CONNECTION
 from aptl_mcp_common.serving.web.gate import Gate
 
 from .logins import Logins
-from .pages import Page, context_of, frame_context
+from .pages import context_of, frame_context
 from .rendering import render_block
 from .screens import LiveScreen, changed_rows
+from .sections import Page
 from .state import Visit
 
 HEARTBEAT_SECONDS = 5

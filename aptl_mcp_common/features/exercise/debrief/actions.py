@@ -13,12 +13,12 @@ from pydantic import ValidationError
 
 from aptl_mcp_common.record.reading import Filter, Line, RecordReader
 from aptl_mcp_common.record.stops import stop_name
-from aptl_mcp_common.record.targets import shell_target
 from aptl_mcp_common.redaction.secrets import REDACTED
 
 from ..entries import FINDING_TOOL, STEP_TOOL, Finding, Step
 from ..model import Exercise
 from ..recognising import action_of
+from ..targets import shell_target
 from .commands import Command, Variables, parse_command
 from .hosts import Hosts
 

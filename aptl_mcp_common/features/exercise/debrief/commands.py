@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from ..spellings import WILDCARD
 from . import programs
 from .endpoints import Endpoint, bare_endpoint, endpoints_of
 from .hosts import Hosts
-from .words import WILDCARD, expand, simple_commands, substituted_commands
+from .words import expand, simple_commands, substituted_commands
 
 _MAX_DEPTH = 4
 _MAX_INVOCATIONS = 200

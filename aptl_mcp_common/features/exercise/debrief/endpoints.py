@@ -7,20 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import repeat
 from operator import contains
-from urllib.parse import unquote_plus
 
+from ..spellings import HOST, PORT, URL, WHOLE_URL, WILDCARD, IPAddress, decode_url, parse_address
 from . import programs
-from .hosts import Hosts, IPAddress, parse_address
-from .words import WILDCARD
+from .hosts import Hosts
 
-_HOST = rf"(?P<host>\[[0-9a-fA-F:.]++\]|[\w.{WILDCARD}-]++)"
-_PORT = rf"(?::(?P<port>[\d{WILDCARD}]{{1,5}}+))?"
-_URL = rf"(?<![a-z0-9])(?P<scheme>[a-z][a-z0-9]{{1,9}})://(?:[^\s/@]*+@)?{_HOST}{_PORT}"
-_WHOLE_URL = re.compile(rf"{_URL}(?P<path>[/?][^#]*+)?(?:#.*)?", re.IGNORECASE | re.DOTALL)
-_EMBEDDED_URL = re.compile(rf"""{_URL}(?P<path>[/?][^\s#'"]*+)?""", re.IGNORECASE)
-_BARE_HOST = re.compile(
-    rf"(?://|\\\\|/dev/(?:tcp|udp)/|(?P<user>[^\s@]*+)@)?{_HOST}{_PORT}(?P<path>[:/\\].*)?"
-)
+_EMBEDDED_URL = re.compile(rf"""{URL}(?P<path>[/?][^\s#'"]*+)?""", re.IGNORECASE)
+_BARE_HOST = re.compile(rf"(?://|\\\\|/dev/(?:tcp|udp)/|(?P<user>[^\s@]*+)@)?{HOST}{PORT}(?P<path>[:/\\].*)?")
 _DOMAIN = re.compile(r"(?>(?:[a-z0-9-]++\.)+)(?:com|net|org|io|local|lab|lan|internal|corp|test|example)")
 _OCTET_RANGE = re.compile(r"(\d++\.\d++\.\d++\.)(?:(\d++)-(\d++)|\*)")
 _PORT_RANGE = re.compile(r"(?:[TU]:)?(\d{1,5})(?:-(\d{1,5}))?")
@@ -47,14 +40,6 @@ class Endpoint:
 
     def allows_port(self, port: int) -> bool:
         return self.ports is None or any(map(contains, self.ports, repeat(port)))
-
-
-def decode_url(target: str) -> str:
-    """Return the path and query of a request in the one form in which they are compared."""
-    if not target.startswith("/"):  # a request to a proxy has the whole URL
-        whole = _WHOLE_URL.fullmatch(target)
-        target = "/" + ((whole["path"] or "") if whole else target).removeprefix("/")
-    return unquote_plus(target) if "%" in target or "+" in target else target
 
 
 def endpoints_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[Endpoint]:
@@ -99,7 +84,7 @@ def _fetched(program: str, arguments: Sequence[str], hosts: Hosts) -> Iterator[E
         argument = argument.removeprefix("--url=")
         if argument.startswith(f"{WILDCARD}/") or ("://" not in argument and bare_endpoint(argument, hosts)):
             argument = f"http://{argument}"
-        if url := _WHOLE_URL.fullmatch(argument):
+        if url := WHOLE_URL.fullmatch(argument):
             endpoint = _from_url(url, hosts)
             if endpoint.url and not _QUERY_FLAGS.isdisjoint(arguments):
                 endpoint = replace(endpoint, url=endpoint.url + WILDCARD)
@@ -109,7 +94,7 @@ def _fetched(program: str, arguments: Sequence[str], hosts: Hosts) -> Iterator[E
 def _urls_in(argument: str) -> list[re.Match[str]]:
     if "://" not in argument:
         return []
-    return [whole] if (whole := _WHOLE_URL.fullmatch(argument)) else list(_EMBEDDED_URL.finditer(argument))
+    return [whole] if (whole := WHOLE_URL.fullmatch(argument)) else list(_EMBEDDED_URL.finditer(argument))
 
 
 def _from_url(url: re.Match[str], hosts: Hosts) -> Endpoint:

@@ -1,21 +1,9 @@
 """Gives each machine one name, whichever of its addresses and names a command or an alert uses."""
 
-import ipaddress
 from functools import lru_cache
 
 from ..model import Exercise
-
-IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
-
-
-@lru_cache(maxsize=2**14)
-def parse_address(text: str) -> IPAddress | None:
-    """Return the IP address that a text is, if it is one. IPv4 mapped into IPv6 becomes IPv4."""
-    try:
-        address = ipaddress.ip_address(text.strip("[]"))
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
+from ..spellings import IPAddress, parse_address
 
 
 class Hosts:

@@ -11,13 +11,13 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ..sensors.events import Event
+from ..spellings import WILDCARD
 from .actions import UNKNOWN_HOST, Action, Activity
 from .commands import Invocation, parse_command, words_in
 from .endpoints import Endpoint
 from .evidence import SLACK_SECONDS, Evidence, Link
 from .hosts import Hosts
 from .index import ActionIndex
-from .words import WILDCARD
 
 MIN_CONTENT_SECONDS = 60.0
 """How long after an action an event that holds part of its command is still surely its own."""

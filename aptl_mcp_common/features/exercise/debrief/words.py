@@ -7,8 +7,7 @@ from math import prod
 
 from aptl_mcp_common.redaction.secrets import REDACTED
 
-WILDCARD = "\0"
-"""Stands for a part of a word that the record does not show, such as the value of a variable."""
+from ..spellings import WILDCARD
 
 _MAX_EXPANSIONS = 32
 _MAX_PIECES = 100

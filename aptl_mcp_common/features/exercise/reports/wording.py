@@ -2,17 +2,12 @@
 
 import math
 
+from aptl_mcp_common.text.wording import counted as counted  # the templates use these too
+from aptl_mcp_common.text.wording import duration as duration
+from aptl_mcp_common.text.wording import label as label
+
 from ..debrief.report import Report, Sensor, Technique, Total
 from ..debrief.techniques import describe
-
-
-def label(value: str) -> str:
-    """Return a verdict or status as words."""
-    return value.replace("_", " ")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def coverage(bounds: tuple[float, float] | None) -> str:
@@ -20,18 +15,6 @@ def coverage(bounds: tuple[float, float] | None) -> str:
         return "none observable"
     low, high = map(_percent, bounds)
     return f"{low}%" if low == high else f"{low}\N{EN DASH}{high}%"
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "\N{EN DASH}"
-    if seconds < 59.5:
-        return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 10 else 0}f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes} min" + (f" {rest} s" if rest else "")
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h" + (f" {minutes} min" if minutes else "")
 
 
 def verdict_counts(total: Total) -> str:

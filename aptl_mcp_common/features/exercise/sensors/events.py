@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from ..debrief.endpoints import decode_url
-from ..debrief.hosts import parse_address
 from ..entries import technique_id
+from ..spellings import decode_url, parse_address
 
 MIN_ALERT_LEVEL = 3
 """Wazuh only logs an event whose rule has a lower level."""

@@ -34,9 +34,6 @@ def file_source(path: Path) -> Source:
     return Source(str(path), settings)
 
 
-AlertFile = file_source
-
-
 def config_source(config: Config) -> Source:
     """Return the source that `--siem` names: the config's `alerts` block, or else its indexer."""
     if not has_alerts(config):
@@ -44,13 +41,13 @@ def config_source(config: Config) -> Source:
             f"{config.server.name} has no query whose url ends in /_search, so it is not a SIEM whose alerts "
             "can be read. Give wazuh, indexer, network, a config like them, or one with an alerts block."
         )
-    settings = _block_of(config) or plugins.load("alert_source", "opensearch")(type="opensearch")
+    settings = config.blocks.get("alerts") or plugins.load("alert_source", "opensearch")(type="opensearch")
     return Source(config.server.name, settings, config)
 
 
 def has_alerts(config: Config) -> bool:
     """Return whether alerts can be read through this config."""
-    return bool(_block_of(config) or search_for(config, "alerts"))
+    return "alerts" in config.blocks or bool(search_for(config, "alerts"))
 
 
 def served_sources(configs: Iterable[Config]) -> list[Source]:
@@ -59,12 +56,8 @@ def served_sources(configs: Iterable[Config]) -> list[Source]:
     The other indexers are left out, since the servers of one lab usually search the same one.
     """
     sources = [config_source(config) for config in configs if has_alerts(config)]
-    implied = [one for one in sources if one.config and not _block_of(one.config)]
+    implied = [one for one in sources if one.config and "alerts" not in one.config.blocks]
     return [one for one in sources if one not in implied[1:]]
-
-
-def _block_of(config: Config) -> AlertSource | None:
-    return getattr(config, "alerts", None)
 
 
 @dataclass
@@ -99,17 +92,13 @@ class Reading:
         with Secrets.union([active_secrets(), *secrets]).activate():
             try:
                 settings.require_variables()
-                if unfinished := (settings.read_archives if archives else settings.read)(self):
-                    asyncio.run(unfinished)
+                with settings.blamed():
+                    if unfinished := (settings.read_archives if archives else settings.read)(self):
+                        asyncio.run(unfinished)
             except ConfigError as error:
                 raise ConfigError(redact(str(error))) from None
             except AptlError as error:
                 self.incomplete(str(error))
-            except (Exception, SystemExit) as error:
-                extension = plugins.find("alert_source", settings.type)
-                if not extension or extension.package == plugins.OUR_PACKAGE:
-                    raise
-                self.incomplete(str(extension.broken(f"{type(error).__name__}: {error}")))
         if self._unreadable:
             self.incomplete(f"{self._unreadable:,} documents are neither Wazuh's nor Suricata's.")
 

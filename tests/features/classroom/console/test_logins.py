@@ -9,7 +9,6 @@ import pytest
 import trustme
 
 from aptl_mcp_common.features.classroom.console import logins
-from aptl_mcp_common.features.classroom.console.pages import ACTIONS, DOWNLOADS
 from support.classroom import access, add, events
 from support.console import ConsoleClient, add_instructor, logged_in, served_console
 from support.shared_lab import IDLE_API, INITIALIZE, bearer, recorded
@@ -34,8 +33,8 @@ def is_paused(lab):
 async def test_nothing_is_served_to_a_stranger_or_a_student(lab):
     for headers, status in [({}, 401), (bearer("x" * 40), 401), (bearer(lab.student), 403)]:
         async with ConsoleClient(lab.origin, headers=headers) as client:
-            responses = [await client.get(path) for path in [*PAGES, *DOWNLOADS]]
-            responses += [await client.post(path, data={"caller": "red-1"}) for path in ACTIONS]
+            responses = [await client.get(path) for path in [*PAGES, *lab.front_end.downloads]]
+            responses += [await client.post(path, data={"caller": "red-1"}) for path in lab.front_end.actions]
             responses.append(await client.get("/sessions", headers={"accept": "text/event-stream"}))
             responses.append(refused := await client.log_in(lab.student))
 

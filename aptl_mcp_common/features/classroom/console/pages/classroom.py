@@ -3,9 +3,10 @@
 from typing import Any
 
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.features.exercise.reports.wording import counted
+from aptl_mcp_common.text.wording import counted
 
 from ...control import OpenSession
+from ...sight import teams_in
 from ..screens import plain_text
 from ..state import Visit
 
@@ -13,16 +14,17 @@ MAX_WATCHED = 60
 
 
 async def load_class(visit: Visit) -> dict[str, Any]:
-    control, exercise = visit.control, visit.console.exercise
+    control, exercise = visit.control, teams_in(visit.console.runtime)
     callers = sorted(control.callers(), key=lambda caller: caller.is_instructor)
-    teams = {caller.name: exercise.team_of(caller.name) if exercise else None for caller in callers}
+    matched = {caller.name: exercise.teams_of(caller.name) if exercise else () for caller in callers}
+    teams = {name: found[0] if len(found) == 1 else None for name, found in matched.items()}
     text, team = visit.values.get("q", "").lower(), visit.values.get("team")
     return {
         "students": [caller for caller in callers if not caller.is_instructor],
         "callers": [one for one in callers if text in one.name.lower() and team in (None, teams[one.name])],
         "teams": teams,
         "sessions": control.sessions(),
-        "exercise": exercise.current() if exercise else None,
+        "exercise": exercise,
     }
 
 

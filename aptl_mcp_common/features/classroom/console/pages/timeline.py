@@ -5,7 +5,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,8 +15,7 @@ from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.record import formats
 from aptl_mcp_common.record.calls import Outcome
 from aptl_mcp_common.record.latest import Position, Search, latest_calls
-from aptl_mcp_common.record.reading import Filter, Line, record_files
-from aptl_mcp_common.text.times import parse_time
+from aptl_mcp_common.record.reading import Filter, Line, parse_bound, record_files
 
 from ...sight import Sight
 from ..state import Visit
@@ -121,11 +120,7 @@ def _time(visit: Visit, key: str) -> datetime | None:
     if key not in visit.values:
         return None
     try:
-        given = parse_time(visit.values[key], datetime.now(UTC))
-        if isinstance(given, datetime):
-            return given
-        # A date includes the whole day, so as the end it means the following midnight.
-        return datetime(given.year, given.month, given.day, tzinfo=UTC) + timedelta(key == "until")
+        return parse_bound(visit.values[key], is_end=key == "until")
     except (ValueError, OverflowError) as error:
         raise ToolError(f"For {'From' if key == 'since' else 'Until'}, {error}.") from None
 

@@ -5,16 +5,22 @@ from pathlib import Path
 
 import click
 
-from aptl_mcp_common.cli.options import alerts_option, env_file_option, json_option
+from aptl_mcp_common.cli.options import (
+    EXISTING_FILE,
+    EXISTING_FOLDER,
+    env_file_option,
+    json_option,
+    refuse_together,
+)
 from aptl_mcp_common.cli.output import say
-from aptl_mcp_common.errors import ConfigError
 
-_INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+from .flags import alerts_option
+
 _OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 @click.command(epilog="Example: aptl-mcp debrief week-3.json --siem wazuh --html week-3.html")
-@click.argument("exercise_file", metavar="EXERCISE", type=_INPUT_FILE)
+@click.argument("exercise_file", metavar="EXERCISE", type=EXISTING_FILE)
 @click.option(
     "--siem",
     "siems",
@@ -25,14 +31,12 @@ _OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 )
 @alerts_option
 @click.option(
-    "--record",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Read the record from this folder instead of the state folder.",
+    "--record", type=EXISTING_FOLDER, help="Read the record from this folder instead of the state folder."
 )
 @click.option(
     "--compare",
     metavar="EARLIER.json",
-    type=_INPUT_FILE,
+    type=EXISTING_FILE,
     help="Show which gaps were closed since a debrief that was saved with --json.",
 )
 @json_option
@@ -61,14 +65,13 @@ def debrief(
     from aptl_mcp_common.lab import current_lab
     from aptl_mcp_common.record.files import record_folder
 
-    from .. import reports
-    from ..file import load_exercise
-    from ..sensors.sources import config_source, file_source
-    from .build import build_report
-    from .compare import load_earlier_report
+    from . import reports
+    from .debrief.build import build_report
+    from .debrief.compare import load_earlier_report
+    from .file import load_exercise
+    from .sensors.sources import config_source, file_source
 
-    if as_csv and as_json:
-        raise click.UsageError("Give --csv or --json, not both.")
+    refuse_together(csv=as_csv, json=as_json)
     if not (siems or alert_files):
         raise click.UsageError("Say where the alerts are, with --siem TARGET or --alerts FILE.")
     _check_outputs(
@@ -86,7 +89,7 @@ def debrief(
     try:
         for path, render in files:
             if path:
-                _write(path, render(report))
+                reports.save(path, render(report))
                 say(f"Wrote {path}.", err=True)
     finally:  # after the files, which a pager would otherwise hold up
         say((reports.as_json if as_json else reports.as_csv if as_csv else reports.as_summary)(report))
@@ -101,15 +104,3 @@ def _check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         if not path.resolve().parent.is_dir():
             raise click.UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
         taken.add(path.resolve())
-
-
-def _write(path: Path, text: str) -> None:
-    from aptl_mcp_common.files.writing import replace_file
-
-    try:
-        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-            path.write_text(f"{text}\n", encoding="utf-8")
-        else:
-            replace_file(path.resolve(), f"{text}\n")
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None

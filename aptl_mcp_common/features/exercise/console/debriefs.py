@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from aptl_mcp_common.concurrency.waiting import in_background
 from aptl_mcp_common.errors import AptlError, ConfigError
-from aptl_mcp_common.features.exercise import reports
-from aptl_mcp_common.features.exercise.debrief.build import build_report
-from aptl_mcp_common.features.exercise.debrief.report import Report
-from aptl_mcp_common.features.exercise.model import Exercise
-from aptl_mcp_common.features.exercise.sensors.sources import Source, file_source, served_sources
-from aptl_mcp_common.features.exercise.tools import ServedExercise
+from aptl_mcp_common.features.classroom.console.work import in_worker
 from aptl_mcp_common.runtime import Runtime
 
-from .work import in_worker
+from .. import reports
+from ..debrief.build import build_report
+from ..debrief.report import Report
+from ..model import Exercise
+from ..sensors.sources import Source, file_source, served_sources
+from ..tools import ServedExercise
 
 PAGE_ROWS = 50
 DOWNLOADS = {
@@ -80,7 +80,7 @@ class Debriefs:
     """The latest view for each selection that was asked for lately."""
 
     def __init__(self, runtime: Runtime, record: Path, alert_files: Sequence[Path]) -> None:
-        self._served = ServedExercise.of(runtime)
+        self.served = ServedExercise.of(runtime)
         self._record = record
         self._sources = [*served_sources(runtime.catalog.configs), *map(file_source, alert_files)]
         self._kept: dict[Selection, _Kept] = {}
@@ -112,9 +112,9 @@ class Debriefs:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _inputs(self) -> _Inputs:
-        if not (self._served and self.has_sources):
+        if not (self.served and self.has_sources):
             raise ConfigError("A debrief needs --exercise, and a SIEM or --alerts.")
-        return _Inputs(self._served.current(), self._record, self._sources)
+        return _Inputs(self.served.current(), self._record, self._sources)
 
 
 async def _rebuild(kept: _Kept, inputs: _Inputs, selection: Selection) -> None:

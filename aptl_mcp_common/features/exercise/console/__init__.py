@@ -1,0 +1,1 @@
+"""The Debrief page, which an exercise gives to the console."""

@@ -1,0 +1,34 @@
+"""The one form in which an address or a URL is compared, whether it is from an alert or from a command."""
+
+import ipaddress
+import re
+from functools import lru_cache
+from urllib.parse import unquote_plus
+
+IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+WILDCARD = "\0"
+"""Stands for a part of a word that the record does not show, such as the value of a variable."""
+
+HOST = rf"(?P<host>\[[0-9a-fA-F:.]++\]|[\w.{WILDCARD}-]++)"
+PORT = rf"(?::(?P<port>[\d{WILDCARD}]{{1,5}}+))?"
+URL = rf"(?<![a-z0-9])(?P<scheme>[a-z][a-z0-9]{{1,9}})://(?:[^\s/@]*+@)?{HOST}{PORT}"
+WHOLE_URL = re.compile(rf"{URL}(?P<path>[/?][^#]*+)?(?:#.*)?", re.IGNORECASE | re.DOTALL)
+
+
+@lru_cache(maxsize=2**14)
+def parse_address(text: str) -> IPAddress | None:
+    """Return the IP address that a text is, if it is one. IPv4 mapped into IPv6 becomes IPv4."""
+    try:
+        address = ipaddress.ip_address(text.strip("[]"))
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def decode_url(target: str) -> str:
+    """Return the path and query of a request in the one form in which they are compared."""
+    if not target.startswith("/"):  # a request to a proxy has the whole URL
+        whole = WHOLE_URL.fullmatch(target)
+        target = "/" + ((whole["path"] or "") if whole else target).removeprefix("/")
+    return unquote_plus(target) if "%" in target or "+" in target else target
