@@ -326,9 +326,9 @@ def aptls_examples(server):
 async def test_the_example_of_each_of_aptls_tools_makes_a_request_that_the_vendor_understands(
     server, monkeypatch
 ):
+    examples, sent = list(aptls_examples(server)), {}  # a skip cannot pass through the client's task group
     async with soc_agent(server, monkeypatch) as (agent, service):
-        sent = {}
-        for tool, arguments in aptls_examples(server):
+        for tool, arguments in examples:
             await agent.ok(tool, **arguments)
             sent[tool] = service.last
 
