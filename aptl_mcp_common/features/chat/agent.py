@@ -14,12 +14,11 @@ from aptl_mcp_common.errors import suggestion
 from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.runtime import Runtime
 
-from .extras import Json
 from .images import ImageFilter
 from .offering import Offering
 from .provider import Provider
 from .settings import ChatSettings
-from .turns import ToolCall, Turn
+from .turns import Json, ToolCall, Turn
 
 MAX_CALLS_PER_ROUND = 16
 

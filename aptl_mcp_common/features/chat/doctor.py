@@ -1,6 +1,7 @@
 """The `doctor` checks of the chat service: its provider, and its remote MCP server if it has one."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import aclosing
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -13,18 +14,11 @@ from .remote import RemoteServer
 from .settings import ChatSettings
 from .turns import ProviderError
 
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+_PING = {"name": "ping", "description": "Checks the connection.", "parameters": _NO_ARGUMENTS}
 _PROBE = {
     "messages": [{"role": "user", "content": "Call the tool ping."}],
-    "tools": [
-        {
-            "type": "function",
-            "function": {
-                "name": "ping",
-                "description": "Checks the connection.",
-                "parameters": {"type": "object", "properties": {}},
-            },
-        }
-    ],
+    "tools": [{"type": "function", "function": _PING}],
     "stream": True,
 }
 
@@ -56,13 +50,11 @@ async def _check_provider(variables: Mapping[str, str], report: Report) -> None:
     async def ignore(text: str) -> None:
         pass
 
-    provider = Provider(settings)
     try:
-        turn = await provider.complete(_PROBE, ignore)
+        async with aclosing(Provider(settings)) as provider:
+            turn = await provider.complete(_PROBE, ignore)
     except ProviderError as error:
         raise StepFailedError("model", str(error), None) from None
-    finally:
-        await provider.close()
     report.note("model", f"{settings.llm_model} answers")
     if turn.calls:
         report.note("tool calls", "It calls a tool when asked to")
@@ -74,11 +66,8 @@ async def _check_provider(variables: Mapping[str, str], report: Report) -> None:
 
 async def _check_remote(variables: Mapping[str, str], report: Report) -> None:
     try:
-        server = RemoteServer(_settings(variables))
-        try:
+        async with aclosing(RemoteServer(_settings(variables))) as server:
             tools = (await server.discover()).tools
-        finally:
-            await server.close()
     except (ConfigError, ToolError) as error:
         raise StepFailedError("tools", str(error), None) from None
     report.note(

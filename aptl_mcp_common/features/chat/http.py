@@ -4,8 +4,8 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine
+from contextlib import nullcontext
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -21,8 +21,7 @@ from aptl_mcp_common.serving.web.front_end import FrontEnd
 from aptl_mcp_common.serving.web.gate import Gate
 
 from .agent import Agent, Chat
-from .requests import ChatRequest
-from .responses import PlainAnswer, StreamedAnswer, error_document, json_response
+from .completions import ChatRequest, PlainAnswer, StreamedAnswer, error_document, json_response
 from .turns import ProviderError
 
 BURST_SECONDS = 20
@@ -75,7 +74,7 @@ class ChatFrontEnd(FrontEnd):
                 task.cancel()
 
     async def close(self) -> None:
-        await self._agent.provider.close()
+        await self._agent.provider.aclose()
 
     async def _complete(self, request: Request, caller: Caller, send: Send) -> Response | None:
         """Run a chat. Return its response, or `None` if it was streamed."""
@@ -85,15 +84,10 @@ class ChatFrontEnd(FrontEnd):
             raise RequestRefusedError(404, f"That model does not exist. This service has only {model}.")
         plain, stream = PlainAnswer(model), StreamedAnswer(model, send)
         use_tools = not asked.is_background_task(request.headers)
-        chat = Chat(
-            self._agent,
-            caller,
-            stream if asked.stream else plain,
-            asked.provider_options(),
-            use_tools=use_tools,
-        )
+        listener = stream if asked.stream else plain
+        chat = Chat(self._agent, caller, listener, asked.provider_options(), use_tools=use_tools)
         try:
-            with _in_background(stream.keep_alive() if asked.stream else None):
+            with stream.kept_alive() if asked.stream else nullcontext():
                 await self._until_client_leaves(request, caller, chat.answer(asked.history()))
         except (ProviderError, RequestRefusedError) as error:
             if isinstance(error, ProviderError):
@@ -143,14 +137,3 @@ class ChatFrontEnd(FrontEnd):
         raise RequestRefusedError(
             503, "The chat was interrupted: your access has ended, or the server is stopping."
         )
-
-
-@contextmanager
-def _in_background(work: Coroutine[Any, Any, None] | None) -> Iterator[None]:
-    """Run `work`, if there is any, until the block ends."""
-    task = asyncio.create_task(work) if work else None
-    try:
-        yield
-    finally:
-        if task:
-            task.cancel()

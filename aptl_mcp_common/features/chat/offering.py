@@ -8,7 +8,7 @@ from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.toolset import SessionToolset
 from aptl_mcp_common.validation.schemas import listed_schema
 
-from .extras import Json
+from .turns import Json
 
 MAX_TOOLS = 128
 """OpenAI refuses a request with more tools."""

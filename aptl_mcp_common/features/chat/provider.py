@@ -55,7 +55,7 @@ class Provider:
         self._secrets = Secrets(*settings.secrets)
         self._connections = Connections(TLSPolicy(True, settings.llm_ca_cert, None), MAX_RESPONSE_BYTES)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._connections.close()
 
     async def complete(self, request: Mapping[str, Any], on_text: OnText) -> Turn:

@@ -42,7 +42,7 @@ class RemoteServer:
             trust_env=False,
         )
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._http.aclose()
 
     async def discover(self) -> NamedToolset:

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -41,18 +41,19 @@ def run_agent(
     if bool(targets) == bool(settings.mcp_url):
         raise ConfigError("Give either targets, such as knowledge or wazuh, or the variable MCP_URL.")
 
+    async def use_with(*sources: Any) -> None:
+        runtime = Runtime(*sources, env_file=env_file, only_tools=only_tools, approve=approve)
+        await use(Agent(runtime, settings, allow_writes=allow_writes))
+
     async def main() -> None:
         with cancel_on_stop_signal():
-            async with AsyncExitStack() as stack:
-                build = partial(Runtime, env_file=env_file, only_tools=only_tools, approve=approve)
-                if targets:
-                    runtime = build(*targets)
-                else:
-                    from .remote import RemoteServer
+            if targets:
+                await use_with(*targets)
+            else:
+                from .remote import RemoteServer
 
-                    stack.push_async_callback((server := RemoteServer(settings)).close)
-                    runtime = build(await server.discover())
-                await use(Agent(runtime, settings, allow_writes=allow_writes))
+                async with aclosing(RemoteServer(settings)) as server:
+                    await use_with(await server.discover())
 
     try:
         asyncio.run(main())
@@ -80,11 +81,10 @@ async def ask(agent: Agent, question: str) -> None:
     terminal = _Terminal()
     chat = Chat(agent, Caller(), terminal, {"stream": True})
     try:
-        async with agent.runtime:
+        async with aclosing(agent.provider), agent.runtime:
             await chat.answer([{"role": "user", "content": question}])
     finally:
         terminal.end_line()
-        await agent.provider.close()
 
 
 class _Terminal:

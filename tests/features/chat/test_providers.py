@@ -170,7 +170,7 @@ async def test_the_base_urls_query_is_kept_on_each_request(key, in_own_header, e
         settings = ChatSettings.read(provider_variables(azure) | {"LLM_BASE_URL": url, "LLM_API_KEY": key})
         provider = Provider(settings)
         await provider.complete({"messages": []}, lambda text: asyncio.sleep(0))
-        await provider.close()
+        await provider.aclose()
 
     assert azure.last.target == "/openai/deployments/lab/chat/completions?api-version=2024-10-21"
     assert azure.last.headers.get("api-key") == in_own_header
