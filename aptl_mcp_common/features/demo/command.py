@@ -24,7 +24,7 @@ def demo(console: bool) -> None:
 
     It needs no Docker, root, network or settings, and leaves nothing behind.
     """
-    require_posix()
+    _require_posix()
     if console:
         from .classroom import run_classroom
 
@@ -32,7 +32,7 @@ def demo(console: bool) -> None:
         return
     from .tour import run_tour
 
-    run_tour(click.echo)
+    run_tour()
 
 
 def add_flags(name: str, command: click.Command) -> None:
@@ -50,7 +50,7 @@ def _pass_on(flags: dict[str, Any]) -> None:
 
 def _serve_demo(flags: dict[str, Any]) -> None:
     if flags.pop("demo"):
-        require_posix()
+        _require_posix()
         from aptl_mcp_common.logs import logger
 
         from .lab import NO_SANDBOX, embedded_lab
@@ -59,7 +59,7 @@ def _serve_demo(flags: dict[str, Any]) -> None:
         flags["labs"] = [*flags.get("labs", ()), embedded_lab]
 
 
-def require_posix() -> None:
+def _require_posix() -> None:
     """Raise `ConfigError` on Windows, where the embedded lab's modules cannot be imported."""
     if sys.platform == "win32":
         raise ConfigError("The embedded lab needs a POSIX shell and terminal. On Windows, run it in WSL.")

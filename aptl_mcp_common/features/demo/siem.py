@@ -46,9 +46,9 @@ async def _handle_request(token: str, reader: asyncio.StreamReader, writer: asyn
         method, target, _ = request.readline().decode().split()
         authorization = str(parse_headers(request)["Authorization"])
         if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
-            status, answer = _error_response(HTTPStatus.UNAUTHORIZED, "The token is wrong.")
+            status, answer = HTTPStatus.UNAUTHORIZED, {"error": "The token is wrong."}
         elif method != "GET":
-            status, answer = _error_response(HTTPStatus.METHOD_NOT_ALLOWED, "Alerts can only be read.")
+            status, answer = HTTPStatus.METHOD_NOT_ALLOWED, {"error": "Alerts can only be read."}
         else:
             status, answer = _look_up(target)
         body = json.dumps(answer)
@@ -59,18 +59,14 @@ async def _handle_request(token: str, reader: asyncio.StreamReader, writer: asyn
         await writer.drain()
 
 
-def _look_up(target: str) -> tuple[HTTPStatus, object]:
+def _look_up(target: str) -> tuple[HTTPStatus, dict[str, Any]]:
     url = urlsplit(target)
     if url.path == "/alerts":
         level = dict(parse_qsl(url.query)).get("min_level", "0")
         if not level.isdecimal():
-            return _error_response(HTTPStatus.BAD_REQUEST, "min_level must be a whole number.")
+            return HTTPStatus.BAD_REQUEST, {"error": "min_level must be a whole number."}
         return HTTPStatus.OK, {"alerts": [alert for alert in _ALERTS if alert["level"] >= int(level)]}
     for alert in _ALERTS:
         if url.path == f"/alerts/{alert['id']}":
             return HTTPStatus.OK, alert
-    return _error_response(HTTPStatus.NOT_FOUND, "There is no such alert.")
-
-
-def _error_response(status: HTTPStatus, reason: str) -> tuple[HTTPStatus, object]:
-    return status, {"error": reason}
+    return HTTPStatus.NOT_FOUND, {"error": "There is no such alert."}

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from click import echo
 from mcp import Client, MCPError, StdioServerParameters
 
 from aptl_mcp_common.concurrency.signals import cancel_on_stop_signal
@@ -103,23 +104,23 @@ def _exercise_steps(url: str) -> list[_Step]:
     ]
 
 
-def run_tour(say: Callable[[str], None]) -> None:
-    """Run the tour, printing with `say`. Raises `AptlError` if a call does not have the expected outcome."""
-    say("Starting a lab on loopback: an SSH server that runs your shell, and a SIEM with made-up alerts.")
+def run_tour() -> None:
+    """Run and print the tour. Raises `AptlError` if a call does not have the expected outcome."""
+    echo("Starting a lab on loopback: an SSH server that runs your shell, and a SIEM with made-up alerts.")
     with TemporaryDirectory(prefix="aptl-mcp-state-") as state_folder:
         try:
-            asyncio.run(_run_until_stopped(say, state_folder))
+            asyncio.run(_run_until_stopped(state_folder))
         except* (AptlError, MCPError, OSError, asyncio.CancelledError) as failures:
             raise _error_to_raise(failures) from None
-    say("\nThe lab has stopped. To give it to your own agent, have its client run: aptl-mcp serve --demo")
+    echo("\nThe lab has stopped. To give it to your own agent, have its client run: aptl-mcp serve --demo")
 
 
-async def _run_until_stopped(say: Callable[[str], None], state_folder: str) -> None:
+async def _run_until_stopped(state_folder: str) -> None:
     with cancel_on_stop_signal():
-        await _run_steps(say, state_folder)
+        await _run_steps(state_folder)
 
 
-async def _run_steps(say: Callable[[str], None], state_folder: str) -> None:
+async def _run_steps(state_folder: str) -> None:
     exercise = DemoExercise(Path(state_folder))
     command, *arguments = program()
     server = StdioServerParameters(
@@ -129,27 +130,27 @@ async def _run_steps(say: Callable[[str], None], state_folder: str) -> None:
         cwd=state_folder,
     )
     async with Client(server) as client:
-        say(
+        echo(
             f"An MCP client is connected over stdio, and sees {len((await client.list_tools()).tools)} tools."
         )
         for step in _STEPS:
-            await _run_step(say, client, step)
+            await _run_step(client, step)
         async with exercise.running() as url:
             for step in _exercise_steps(url):
-                await _run_step(say, client, step)
-    say("\nThe debrief matches the record of red's commands with the sensor's alerts.")
-    say(textwrap.indent(exercise.debrief(), "    "))
+                await _run_step(client, step)
+    echo("\nThe debrief matches the record of red's commands with the sensor's alerts.")
+    echo(textwrap.indent(exercise.debrief(), "    "))
 
 
-async def _run_step(say: Callable[[str], None], client: Client, step: _Step) -> None:
+async def _run_step(client: Client, step: _Step) -> None:
     if step.heading:
-        say(f"\n{step.heading}")
-    say(f"  > {step.tool} {json.dumps(step.arguments)}")
+        echo(f"\n{step.heading}")
+    echo(f"  > {step.tool} {json.dumps(step.arguments)}")
     result = await client.call_tool(step.tool, step.arguments)
     text = text_of(result)
     if result.is_error == step.succeeds:
         raise AptlError(f"{step.tool} answered {text}")
-    say(textwrap.indent(step.show(json.loads(text)), "    "))
+    echo(textwrap.indent(step.show(json.loads(text)), "    "))
 
 
 def _error_to_raise(failure: BaseException) -> BaseException:
