@@ -8,7 +8,6 @@ import click
 
 from aptl_mcp_common.cli.options import json_option
 from aptl_mcp_common.cli.output import say, say_json
-from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.startup import collection_paused
 
 _project_argument = click.argument("folder", metavar="PROJECT", type=click.Path(path_type=Path))
@@ -36,10 +35,8 @@ def install(folder: Path, force: bool) -> None:
 
     project = Project.at(folder)
     before = Status.of(project)
-    if before.differences and not force:
-        raise ConfigError(
-            "\n".join([*before.about_release(), "Nothing was changed. --force installs anyway."])
-        )
+    if not force:
+        before.require_known_contract()
     installing.install(project)
     say(f"The servers in {project.folder} are now aptl-mcp's. Restart any open MCP client.")
     say("\n".join(before.about_release()))

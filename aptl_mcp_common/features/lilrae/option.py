@@ -20,22 +20,18 @@ def add_project_flag(name: str, command: click.Command) -> None:
     """Give `--project` to a command that connects to the lab, or that uses its record."""
     subcommands = command.commands if isinstance(command, click.Group) else {}
     if name in ("call", "check", "client-config", "doctor", "serve"):
-        command.params.insert(_after_env_file(command), project_option())
+        meaning = "Take the addresses, secrets and run from this LilRAE project, and keep the record there."
+        place = [one.name for one in command.params].index("env_file") + 1
+        command.params.insert(place, _option(meaning, _use_named_project))
     elif name in ("approvals", "audit", "console", "debrief"):
         for one in subcommands.values() if name == "approvals" else [command]:
-            one.params.append(record_option())
+            one.params.append(_record_option())
     elif name == "exercise":
-        subcommands["start"].params.append(record_option(starts_exercise=True))
-        subcommands["stop"].params.append(record_option())
+        subcommands["start"].params.append(_record_option(starts_exercise=True))
+        subcommands["stop"].params.append(_record_option())
 
 
-def project_option() -> click.Option:
-    """Return the flag for a command that connects to the lab."""
-    meaning = "Take the addresses, secrets and run from this LilRAE project, and keep the record there."
-    return _option(meaning, _use_named_project)
-
-
-def record_option(*, starts_exercise: bool = False) -> click.Option:
+def _record_option(*, starts_exercise: bool = False) -> click.Option:
     """Return the flag for a command that only uses the state folder. It also finds a project by itself."""
 
     def callback(context: click.Context, option: click.Parameter, folder: Path | None) -> None:
@@ -48,10 +44,6 @@ def record_option(*, starts_exercise: bool = False) -> click.Option:
             context.with_resource(_environment({RUN_ID: os.environ.get(RUN_ID) or run}))
 
     return _option("Use the record of this LilRAE project. By default, the one in this folder.", callback)
-
-
-def _after_env_file(command: click.Command) -> int:
-    return [one.name for one in command.params].index("env_file") + 1
 
 
 def _option(meaning: str, callback: Any) -> click.Option:
