@@ -7,7 +7,7 @@ import yaml
 
 from aptl_mcp_common.config.loading import load_config
 from aptl_mcp_common.dispatch.catalog import Catalog
-from aptl_mcp_common.features.authoring.openapi.reading import Allowance, read_document
+from aptl_mcp_common.features.authoring.openapi.files import Allowance, read_document
 from support.command import aptl, aptl_json, saved
 from support.outside import shared_file
 

@@ -39,16 +39,12 @@ def build_entry(
     One entry serves all targets, unless the client would then cut off their instructions. `labs` are
     flags of `serve` that start a lab, and only the first entry has them.
     """
-    here = [current_lab().read_config(target, env_file) for target in targets]
+    lab = current_lab()
+    here = [lab.read_config(target, env_file) for target in targets]
     env_path = absolute(env_file) if env_file else _working_env_file(here)
-    drafts = (
-        [current_lab().read_config(target, env_path) for target in targets]
-        if env_path and not env_file
-        else here
-    )
+    drafts = here if env_file or not env_path else [lab.read_config(target, env_path) for target in targets]
     configs = [draft.validate() for draft in drafts]
-    if configs:
-        Catalog(configs)  # refuses targets that cannot share a process
+    Catalog(configs)  # refuses targets that cannot share a process
     served = dict(zip(targets, configs, strict=True))
     groups = _split_by_instructions(served) if client == "claude-code" else [served]
     entries: dict[str, Any] = {}
@@ -171,7 +167,7 @@ def _timeout_setting(client: str, configs: Iterable[Config]) -> dict[str, int]:
 
 
 def _instructions_length(served: Mapping[str, Config]) -> int:
-    return len(instructions_for(Catalog(list(served.values())).entries.values())) if served else 0
+    return len(instructions_for(Catalog(list(served.values())).entries.values()))
 
 
 def _split_by_instructions(served: Mapping[str, Config]) -> list[dict[str, Config]]:

@@ -1,7 +1,6 @@
 """The `aptl-mcp new` command: its flags, and the prompts for those that are left out."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -127,31 +126,21 @@ def _add_api(scaffold: "Scaffold", flags: dict[str, Any], *, interactive: bool) 
 
 
 def _from_spec(name: str, output: str | None, file: str, ids: list[str], **flags: Any) -> None:
-    from aptl_mcp_common.config.files import absolute
-
     from ..openapi.spec import Spec
-    from . import from_openapi
-    from .extending import add_to_config
-    from .scaffold import Scaffold
+    from .from_openapi import describe_operations, import_operations, operations_of
 
-    spec = Spec(absolute(file))
-    if operations := spec.choose(ids, flags["tag"]):
-        if flags["as_json"]:
-            raise click.UsageError(
-                "--json only applies when listing operations. Leave out --operation and --tag."
-            )
-        if flags["add"]:
-            config = output or f"{name}.json"
-            config = str(Path(config, f"{name}.json")) if absolute(config).is_dir() else config
-            say(add_to_config(config, spec, operations, read_only=flags["read_only"]))
-            return
-        scaffold = Scaffold(name, output)
-        from_openapi.add_operations(scaffold, spec, operations, flags)
-        say(scaffold.write())
+    spec = Spec(file)
+    operations = spec.choose(ids, flags["tag"])
+    if operations and flags["as_json"]:
+        raise click.UsageError(
+            "--json only applies when listing operations. Leave out --operation and --tag."
+        )
+    if operations:
+        say(import_operations(name, output, spec, operations, flags))
     elif flags["as_json"]:
-        say_json(from_openapi.operations_of(spec))
+        say_json(operations_of(spec))
     else:
-        say(from_openapi.describe_operations(spec))
+        say(describe_operations(spec))
 
 
 def _ask(question: str, flag: str, **options: Any) -> Any:

@@ -4,8 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from aptl_mcp_common.config.files import absolute
 from aptl_mcp_common.config.loading import MAX_CONFIG_BYTES, Draft
 from aptl_mcp_common.config.shipped import schema_path, shipped_configs
 from aptl_mcp_common.config.variables import unset_within
-from aptl_mcp_common.dispatch.catalog import MAX_NAME_LENGTH, Catalog
+from aptl_mcp_common.dispatch.catalog import Catalog
 from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.text.wording import counted
 
@@ -41,24 +40,20 @@ _GUIDE = "docs/contributing.md"
 _SCHEMA_IN_PROJECT = "./schema/config.json"
 
 
-@dataclass
 class Scaffold:
     """A new server's config while it is being put together. It refers to secrets only by variable."""
 
-    name: str
-    output: str | None
-    blocks: dict[str, Any] = field(default_factory=dict)
-    title: str = ""
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
+    def __init__(self, name: str, output: str | None) -> None:
+        self.name = name
+        self.blocks: dict[str, Any] = {}
+        self.title = ""
         if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_-]{{0,{MAX_SERVER_NAME_LENGTH - 1}}}", self.name):
             raise ConfigError(
                 "NAME is the prefix of each tool's name, so it must be a letter followed by up to "
                 f"{MAX_SERVER_NAME_LENGTH - 1} letters, digits, _ or -. To choose the file, use --output."
             )
-        self._config = absolute(self.output or f"{self.name}.json")
-        if os.path.isdir(self._config) or (self.output or "").endswith(("/", os.sep)):  # noqa: PTH112
+        self._config = absolute(output or f"{self.name}.json")
+        if os.path.isdir(self._config) or (output or "").endswith(("/", os.sep)):  # noqa: PTH112
             self._config /= f"{self.name}.json"
         if self._config.suffix == ".py":
             raise ConfigError("--output must name the config, such as web.json, and not the entry point.")
@@ -69,10 +64,6 @@ class Scaffold:
                     f"{path} already exists and was not changed. Choose another NAME or --output, "
                     "or give --add to add a spec's operations to it."
                 )
-
-    @property
-    def longest_tool_name(self) -> int:
-        return MAX_NAME_LENGTH - len(f"{self.name}{self.name}_")
 
     def add_container(self, host: str, port: int, user: str, key: str | None, shell: str) -> None:
         login = (
@@ -106,7 +97,7 @@ class Scaffold:
         """Return a reference to one of this server's variables, such as `${WEB_TOKEN}`."""
         return f"${{{self.name.upper().replace('-', '_')}_{suffix}}}"
 
-    def write(self) -> str:
+    def write(self, notes: Sequence[str] = ()) -> str:
         """Write both files or neither, and return a message that says what to do next."""
         server = {
             "name": self.name,
@@ -125,7 +116,7 @@ class Scaffold:
         config, entry_point = map(_display_path, (self._config, self._entry_point))
         lines = [
             f"Wrote {config}, with {counted(tools, 'tool')}, and its entry point {entry_point}.",
-            *self.notes,
+            *notes,
         ]
         if has_schema and (self._config.parent.parent / _GUIDE).is_file():
             lines.append(f'To ship it, see "A shipped server" in {_GUIDE}.')

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from aptl_mcp_common.config.queries import FORM, MULTIPART
 from aptl_mcp_common.validation.schemas import types_of
 
+from .files import InexpressibleError
 from .inlining import Inliner
-from .references import InexpressibleError
 from .spec import Node, as_object, first_paragraph
 
 JSON = re.compile(r"application/(\S+\+)?json\b|(application|\*)/\*")
@@ -59,7 +59,8 @@ class BodyBuilder:
     def _preference(self, kind: str, media: Node) -> int:
         """Rank a media type. JSON is best, unless the body has a file, which only multipart can carry."""
         if kind.startswith(MULTIPART):
-            schema = self._inliner.scratch().inline(media.get("schema"), "body", keeps_files=True)
+            scratch = Inliner(self._inliner.spec)  # this type may not be used, so its notes are not kept
+            schema = scratch.inline(media.get("schema"), "body", keeps_files=True)
             return 0 if any(map(_is_file, schema.get("properties", {}).values())) else 4
         return 1 if kind == _PLAIN_JSON else 2 if JSON.match(kind) else 3 if kind.startswith(FORM) else 5
 

@@ -11,7 +11,7 @@ from typing import Any
 from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.validation.schemas import types_of
 
-from .references import InexpressibleError, Reference
+from .files import InexpressibleError, Reference
 from .spec import Node, Spec, as_list, as_object, first_paragraph
 
 MAX_DEPTH = 5
@@ -30,17 +30,13 @@ class Inliner:
     """Inlines the schemas of one operation, and notes where the result accepts more than the spec does."""
 
     def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+        self.spec = spec
         self._nodes = 0
         self._keeps_null = self._keeps_files = False
         self.unchecked: dict[str, str] = {}
         """The places whose contents are not validated, each with the reason."""
         self.unenforced: dict[str, list[str]] = {}
         """The places that lost validation keywords, each with those keywords."""
-
-    def scratch(self) -> "Inliner":
-        """Return an inliner for a schema that may not be used, so that its notes are not kept."""
-        return Inliner(self._spec)
 
     def inline(
         self, schema: object, place: str, *, keeps_null: bool = False, keeps_files: bool = False
@@ -54,12 +50,12 @@ class Inliner:
 
     def _inline(self, schema: object, place: str, ancestors: tuple[object, ...], depth: int) -> Node:
         inlined = self._inline_without_null(schema, place, ancestors, depth)
-        node = self._spec.resolve(schema)
+        node = self.spec.resolve(schema)
         if self._keeps_null and _is_null(node):
             return inlined | {"type": "null"}
         if self._keeps_files and (node.get("format") == "binary" or "contentMediaType" in node):
             inlined["format"] = "binary"
-        options = map(self._spec.resolve, _options_of(node))
+        options = map(self.spec.resolve, _options_of(node))
         is_nullable = node.get("nullable") is True or node.get("x-nullable") is True
         if self._keeps_null and (
             is_nullable or "null" in as_list(node.get("type")) or any(map(_is_null, options))
@@ -76,7 +72,7 @@ class Inliner:
         # Schemas without a reference are tracked too, since a YAML alias can also form a cycle.
         reference = as_object(schema).get("$ref")
         identity = reference.target if isinstance(reference, Reference) else id(schema)
-        node = self._spec.resolve(schema)
+        node = self.spec.resolve(schema)
         node |= {key: _as_number(node[key]) for key in (*_BOUNDS, *_COUNTS) if key in node}
         simple = _simple_keywords(node)
         if dropped := _dropped_rules(node, simple):
@@ -90,15 +86,10 @@ class Inliner:
             return simple
         simple |= self._children(node, place, ancestors, depth + 1)
         parts = [self._inline(one, place, ancestors, depth) for one in as_list(node.get("allOf"))]
-        if (
-            sum(
-                "required" in one or "properties" in one
-                for one in map(self._spec.resolve, as_list(node.get("oneOf")))
-            )
-            > 1
-        ):
+        exclusive = map(self.spec.resolve, as_list(node.get("oneOf")))
+        if sum("required" in one or "properties" in one for one in exclusive) > 1:
             self.unenforced[place] = [*dropped, "oneOf"]  # a value may fit several objects
-        if options := [one for one in _options_of(node) if not _is_null(self._spec.resolve(one))]:
+        if options := [one for one in _options_of(node) if not _is_null(self.spec.resolve(one))]:
             parts.append(_any_of([self._inline(one, place, ancestors, depth) for one in options]))
         return _merge([*parts, simple])
 
@@ -106,7 +97,7 @@ class Inliner:
         children: Node = {}
         properties = as_object(node.get("properties"))
         filled_by_server = {
-            name for name, one in properties.items() if self._spec.resolve(one).get("readOnly")
+            name for name, one in properties.items() if self.spec.resolve(one).get("readOnly")
         }
         if properties:
             children["properties"] = {
@@ -216,23 +207,16 @@ def _is_pattern(value: Any) -> bool:
 def _merge(parts: Iterable[Node]) -> Node:
     merged: Node = {}
     for part in parts:
-        both = {
-            key: (merged[key], part[key])
-            for key in ("properties", "required")
-            if key in merged and key in part
-        }
-        merged |= part
-        if both.get("properties"):  # the fields of one part are additional to another
-            merged = {
-                key: value for key, value in merged.items() if (key, value) != ("additionalProperties", False)
-            }
-        if "properties" in both:
-            first, second = both["properties"]
+        earlier, merged = merged, merged | part
+        if "properties" in earlier and "properties" in part:
+            first, second = earlier["properties"], part["properties"]
             merged["properties"] = {
                 name: _merge([first.get(name, {}), second.get(name, {})]) for name in first | second
             }
-        if "required" in both:
-            merged["required"] = list(dict.fromkeys(name for names in both["required"] for name in names))
+            if merged.get("additionalProperties") is False:  # one part's fields are additional to another
+                del merged["additionalProperties"]
+        if "required" in earlier and "required" in part:
+            merged["required"] = list(dict.fromkeys([*earlier["required"], *part["required"]]))
     return merged
 
 

@@ -15,8 +15,8 @@ from aptl_mcp_common.redaction.names import is_credential_name
 from aptl_mcp_common.validation.schemas import types_of
 
 from .bodies import JSON, BodyBuilder, list_conversion
+from .files import InexpressibleError
 from .inlining import Inliner
-from .references import InexpressibleError
 from .spec import Node, Operation, Spec, as_object, first_paragraph
 from .swagger2 import as_openapi3
 
@@ -151,10 +151,8 @@ class _QueryBuilder:
 
     def _description(self) -> str:
         node = self._operation.node
-        summary, details = (
-            first_paragraph(node.get("summary"), 120),
-            first_paragraph(node.get("description"), 300),
-        )
+        summary = first_paragraph(node.get("summary"), 120)
+        details = first_paragraph(node.get("description"), 300)
         if details.startswith(summary):
             return details or self._operation.route
         return f"{summary.rstrip('.')}. {details}".strip()

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
+from aptl_mcp_common.config.files import absolute
 from aptl_mcp_common.errors import ConfigError, suggestion
 
-from .references import InexpressibleError, Reference, SpecFiles
+from .files import InexpressibleError, Reference, SpecFiles
 
 Node = dict[str, Any]
 
@@ -83,8 +83,8 @@ class Operation:
 class Spec:
     """An OpenAPI 3 or Swagger 2 document, loaded from a file."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, file: str) -> None:
+        self._path = path = absolute(file)
         self._files = SpecFiles(path)
         self._chars_left = MAX_RESOLVED_CHARS
         self.document = as_object(self._files.root)
