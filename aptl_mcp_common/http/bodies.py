@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 
 from ..concurrency.budgets import Budget, current_caller
 from ..errors import ToolError
@@ -30,7 +30,9 @@ def holding_memory() -> Iterator[Callable[[int], bool]]:
             yield take
 
 
-async def read_body(response: httpx.Response, limit: int, take_memory: Callable[[int], bool]) -> bytes | None:
+async def read_body(
+    response: httpx2.Response, limit: int, take_memory: Callable[[int], bool]
+) -> bytes | None:
     """Return the decompressed body, or `None` if it has more than `limit` bytes in either form.
 
     Raises:

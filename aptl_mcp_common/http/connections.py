@@ -1,16 +1,18 @@
 """Sends requests over reused connections. Every httpx error becomes a `ToolError` here."""
 
+import asyncio
 import ssl
 import time
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 import anyio
-import httpx
+import httpx2
 from anyio.lowlevel import RunVar
 
 from ..concurrency.budgets import Slots, current_caller
@@ -21,6 +23,8 @@ from .headers import encode_headers
 from .responses import RawResponse
 from .tls import TLSPolicy
 from .urls import split_origin
+
+T = TypeVar("T")
 
 MAX_CONNECTIONS = 16
 """How many connections to one service a caller may use. All callers together may use twice as many."""
@@ -74,47 +78,62 @@ class StreamedResponse(NamedTuple):
 
 
 class _Connection:
-    """One connection, opened on demand.
+    """One connection, opened on demand, and opened again if it was closed.
 
-    httpx's pool scans all its connections for each waiting request, which is slow under load, so each
-    connection gets its own pool. Using the transport directly also rules out cookies, redirects and proxies.
+    Each has a transport of its own, since a shared pool cannot keep a write off a connection that has long
+    been idle, or limit the idle ones of all services. A transport has no cookies, redirects or proxies.
     """
 
     def __init__(self, tls: TLSPolicy, context: ssl.SSLContext) -> None:
         self._tls = tls
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=None)
-        self._transport = httpx.AsyncHTTPTransport(verify=context, trust_env=False, limits=limits)
-        self._socket: Any = None
+        limits = httpx2.Limits(max_connections=1, keepalive_expiry=None)
+        self._transport = httpx2.AsyncHTTPTransport(verify=context, trust_env=False, limits=limits)
+        self._last_url: tuple[str, httpx2.URL] | None = None
+        self._is_reused = False
         self.idle_since = 0.0
-        self.reused = False
 
-    async def send(self, request: Request) -> httpx.Response:
+    async def exchange(self, request: Request, read: Callable[[httpx2.Response], Awaitable[T]]) -> T:
+        """Send a request and read its response. A read is sent again if a reused connection breaks."""
+        try:
+            return await read(await self._send(request))
+        except (httpx2.NetworkError, httpx2.RemoteProtocolError):
+            if not (request.read_only and self._is_reused):
+                raise
+        await self.close()
+        return await read(await self._send(request))
+
+    async def close(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._transport.aclose()
+
+    async def _send(self, request: Request) -> httpx2.Response:
         async def trace(event: str, info: Mapping[str, Any]) -> None:
             if event == "connection.connect_tcp.started":
-                self.reused = False
-            elif event == "connection.connect_tcp.complete":
-                self._socket = info["return_value"]
+                self._is_reused = False
             elif event == "connection.start_tls.complete" and self._tls.pins:
-                peer = info["return_value"].get_extra_info("ssl_object")
-                await self._tls.check_pin(request.url, peer.getpeercert(True))
+                await self._check_pin(request.url, info["return_value"])
             elif event == "http11.send_request_headers.started":
                 request.sent = True
 
-        self.reused = True
-        outgoing = httpx.Request(
+        self._is_reused = True
+        if not self._last_url or self._last_url[0] != request.url:  # parsing takes a tenth of a request
+            self._last_url = request.url, httpx2.URL(request.url)
+        outgoing = httpx2.Request(
             request.method,
-            request.url,
+            self._last_url[1],
             headers=encode_headers(request.headers),
             content=request.content,
             extensions={"trace": trace, "sni_hostname": self._tls.server_name},
         )
         return await self._transport.handle_async_request(outgoing)
 
-    async def close(self) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._transport.aclose()
-            if self._socket:  # httpx leaves it open when a TLS handshake is cancelled
-                await self._socket.aclose()
+    async def _check_pin(self, url: str, stream: Any) -> None:
+        try:
+            await self._tls.check_pin(url, stream.get_extra_info("ssl_object").getpeercert(True))
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await stream.aclose()  # the transport does not hold it yet
+            raise
 
 
 class _AllServices:
@@ -154,14 +173,8 @@ class Connections:
         """Send the request and return the response, whatever its status."""
         shared_slot = _AllServices.current().slots.one() if current_caller.get() else nullcontext()
         with self._translating_errors(request):
-            async with self._slots.one(), shared_slot:
-                connection = await self._acquire(request)
-                try:
-                    return await self._exchange(connection, request)
-                except (httpx.NetworkError, httpx.RemoteProtocolError):
-                    if not (request.read_only and connection.reused):
-                        raise
-                return await self._exchange(await self._new_connection(), request)
+            async with self._slots.one(), shared_slot, self._connection_for(request) as connection:
+                return await connection.exchange(request, partial(self._read, request))
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[StreamedResponse]:
@@ -170,32 +183,37 @@ class Connections:
         A stream may stay open for long, so it takes none of the slots of `send`: the caller limits their
         number. Leaving the block before the body has ended closes the connection, which cancels the request.
         """
-        idle, connection = self._idle, None
-        try:
+
+        async def head_only(response: httpx2.Response) -> httpx2.Response:
+            return response
+
+        async with self._connection_for(request) as connection:
             with self._translating_errors(request):
-                connection = await self._acquire(request)
-                try:
-                    response = await connection.send(request)
-                except (httpx.NetworkError, httpx.RemoteProtocolError):
-                    if not (request.read_only and connection.reused):
-                        raise
-                    await connection.close()
-                    connection = await self._new_connection()
-                    response = await connection.send(request)
-            async with aclosing(self._chunks(response, request)) as chunks:
+                response = await connection.exchange(request, head_only)
+            async with aclosing(response), aclosing(self._chunks(response, request)) as chunks:
                 yield StreamedResponse(response.status_code, response.headers, chunks)
-            if response.is_closed:
-                await self._put_back(connection, idle)
-                connection = None
-        finally:
-            if connection:
-                await connection.close()
 
     async def close(self) -> None:
         """Close the idle connections now, and the busy ones when their requests end."""
         idle, self._idle = self._idle, []
         self._slots = _new_slots()  # the next use may be in another event loop
         for connection in idle:
+            await connection.close()
+
+    @asynccontextmanager
+    async def _connection_for(self, request: Request) -> AsyncIterator[_Connection]:
+        """Yield a connection, and keep it for the next request unless the block fails."""
+        idle = self._idle  # `close` replaces this list, which is how a busy connection learns of it
+        connection = await self._acquire(request)
+        try:
+            yield connection
+        except BaseException:
+            await connection.close()
+            raise
+        if idle is self._idle:
+            connection.idle_since = time.monotonic()
+            idle.append(connection)
+        else:
             await connection.close()
 
     async def _acquire(self, request: Request) -> _Connection:
@@ -208,33 +226,12 @@ class Connections:
         everything = _AllServices.current()
         everything.services.add(self)
         await everything.close_surplus()
-        return await self._new_connection()
-
-    async def _new_connection(self) -> _Connection:
         async with self._loading:  # the system's CAs take long to read, so that is done once, off the loop
-            context = self._context or await anyio.to_thread.run_sync(self._tls.context)
+            context = self._context or await asyncio.to_thread(self._tls.context)
             self._context = context
         return _Connection(self._tls, context)
 
-    async def _exchange(self, connection: _Connection, request: Request) -> RawResponse:
-        idle = self._idle  # `close` replaces this list, which is how a busy connection learns of it
-        try:
-            response = await connection.send(request)
-            content = await self._read(response, request)
-        except BaseException:
-            await connection.close()
-            raise
-        await self._put_back(connection, idle)
-        return RawResponse(response.status_code, response.headers, content, response.charset_encoding)
-
-    async def _put_back(self, connection: _Connection, idle: list[_Connection]) -> None:
-        if idle is self._idle:
-            connection.idle_since = time.monotonic()
-            idle.append(connection)
-        else:
-            await connection.close()
-
-    async def _chunks(self, response: httpx.Response, request: Request) -> AsyncGenerator[bytes, None]:
+    async def _chunks(self, response: httpx2.Response, request: Request) -> AsyncGenerator[bytes, None]:
         with self._translating_errors(request):
             async for chunk in response.aiter_raw():
                 if response.num_bytes_downloaded > self._max_bytes:
@@ -245,12 +242,12 @@ class Connections:
     def _translating_errors(self, request: Request) -> Iterator[None]:
         try:
             yield
-        except (httpx.InvalidURL, UnicodeEncodeError) as error:
+        except (httpx2.InvalidURL, UnicodeEncodeError) as error:
             raise ToolError(f"The URL cannot be used: {redact(str(error))}") from None
-        except (httpx.TransportError, OSError) as error:
+        except (httpx2.TransportError, OSError) as error:
             raise self._translate_error(error, request) from None
 
-    async def _read(self, response: httpx.Response, request: Request) -> bytes:
+    async def _read(self, request: Request, response: httpx2.Response) -> RawResponse:
         coding = response.headers.get("content-encoding", "")
         try:
             content = await read_body(response, self._max_bytes, request.take_memory)
@@ -267,7 +264,7 @@ class Connections:
                 limit=self._max_bytes,
                 status=response.status_code,
             )
-        return content
+        return RawResponse(response.status_code, response.headers, content, response.charset_encoding)
 
     def _translate_error(self, error: Exception, request: Request) -> ToolError:
         origin, _ = split_origin(request.url)

@@ -16,7 +16,7 @@ def encode_form(fields: Mapping[str, Any], content_type: str, files: Collection[
     """
     if content_type == FORM:
         return urlencode([(key, _text(value)) for key, value in _pairs(fields)]).encode(), FORM
-    import httpx
+    import httpx2
 
     parts: list[tuple[str, tuple[str | None, bytes, str | None]]] = []
     for key, value in _pairs(fields):
@@ -26,7 +26,7 @@ def encode_form(fields: Mapping[str, Any], content_type: str, files: Collection[
             )
         elif isinstance(value, dict) and value.get("content") is not None:
             parts.append((key, (_text(value.get("name") or key), _text(value["content"]).encode(), None)))
-    request = httpx.Request("POST", "/", files=parts)
+    request = httpx2.Request("POST", "/", files=parts)
     return request.read(), request.headers.get("content-type", FORM)  # a multipart body cannot be empty
 
 

@@ -1,12 +1,11 @@
 """Which certificates a service may present: any, the first one seen, or those that a trusted CA signed."""
 
+import asyncio
 import ssl
 import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-
-from anyio import to_thread
 
 from ..config.api import Api
 from ..errors import CAFileError, ToolError
@@ -40,7 +39,7 @@ class TLSPolicy:
         assert self.pins
         if not (certificate and (service := service_name(url.partition("#")[0], self.server_name))):
             raise ToolError("There is no certificate to pin. Check the URL and tls_server_name.")
-        return await to_thread.run_sync(self.pins.verify, service, certificate, abandon_on_cancel=True)
+        return await asyncio.to_thread(self.pins.verify, service, certificate)
 
     def context(self) -> ssl.SSLContext:
         """Return a new SSL context. The CA file is read each time."""
