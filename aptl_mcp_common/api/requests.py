@@ -45,12 +45,24 @@ class QueryCall:
         return bool(self.params) or self.body is not None
 
 
-class _TemplateObject(dict[str, Any]):
-    """A config object that contains a placeholder. The type keeps a caller's dicts from being filled."""
+class _Template:
+    """A part of a config that contains a placeholder. The type keeps a caller's values from being filled."""
+
+    names: set[str]
+    """The names of its placeholders, at any depth."""
+    needs_value: bool
+    """Whether it is dropped if none of those names has a value."""
 
 
-class _TemplateArray(list[Any]):
-    """A config list that contains a placeholder."""
+class _TemplateObject(_Template, dict[str, Any]):
+    pass
+
+
+class _TemplateArray(_Template, list[Any]):
+    pass
+
+
+_FILLED = (Placeholder, _Template)
 
 
 class RequestBuilder:
@@ -206,13 +218,17 @@ class _TemplateFiller:
         return {key: filled for key, item in node.items() if (filled := self._fill(item)) is not _DROPPED}
 
     def _fill(self, node: Any) -> Any:
+        if not isinstance(node, _FILLED):
+            return node
+        if node.needs_value and node.names.isdisjoint(self._values):
+            self.names_seen |= node.names  # most clauses of a search are dropped, so they are not walked
+            return _DROPPED
         if isinstance(node, _TemplateObject):
             entries = self._fill_entries(node)
-            return entries if any(_has_placeholder(node[key]) for key in entries) else _DROPPED
+            return entries if any(isinstance(node[key], _FILLED) for key in entries) else _DROPPED
         if isinstance(node, _TemplateArray):
             return [filled for filled in map(self._fill, node) if filled is not _DROPPED] or _DROPPED
-        if not isinstance(node, Placeholder):
-            return node
+        assert isinstance(node, Placeholder)
         self.names_seen.add(node.name)
         try:
             value = node.convert(self._values.get(node.name), self._now)
@@ -222,17 +238,19 @@ class _TemplateFiller:
 
 
 def _compile(template: Any) -> Any:
+    compiled: _TemplateObject | _TemplateArray
     if isinstance(template, dict):
-        entries = {key: _compile(item) for key, item in template.items()}
-        return _TemplateObject(entries) if any(map(_has_placeholder, entries.values())) else template
-    if isinstance(template, list):
-        items = [_compile(item) for item in template]
-        return _TemplateArray(items) if any(map(_has_placeholder, items)) else template
-    return Placeholder.read(template) or template
-
-
-def _has_placeholder(node: object) -> bool:
-    return isinstance(node, Placeholder | _TemplateObject | _TemplateArray)
+        compiled = _TemplateObject({key: _compile(item) for key, item in template.items()})
+    elif isinstance(template, list):
+        compiled = _TemplateArray(map(_compile, template))
+    else:
+        return Placeholder.read(template) or template
+    parts = compiled.values() if isinstance(compiled, dict) else compiled
+    filled = [part for part in parts if isinstance(part, _FILLED)]
+    compiled.names = {name for part in filled for name in part.names}
+    keeps_fixed_items = isinstance(compiled, list) and len(filled) < len(compiled)
+    compiled.needs_value = not keeps_fixed_items and all(part.needs_value for part in filled)
+    return compiled if filled else template
 
 
 def _raise_invalid(mistake: str) -> NoReturn:

@@ -31,6 +31,15 @@ class Placeholder(NamedTuple):
                 )
         return cls(name, tuple(conversions))
 
+    @property
+    def names(self) -> set[str]:
+        return {self.name}
+
+    @property
+    def needs_value(self) -> bool:
+        """Whether it has no value without its argument."""
+        return "or_uuid" not in self.conversions
+
     def convert(self, value: Any, now: datetime) -> Any:
         """Apply the conversions to a value. `None` means that the argument is absent.
 
