@@ -64,15 +64,12 @@ class Evaluator(TreeInterpreter):
             raise ToolError("The service's response is not in the form that the config expects.") from None
 
     def visit(self, node: Any, value: Any) -> Any:
-        """Evaluate a node. Path steps are the most common, so they are handled here to save three calls."""
-        kind = node["type"]
-        if kind == "field":
-            return value.get(node["value"]) if isinstance(value, dict) else None
-        if kind == "subexpression":
-            for step in node["children"]:
-                value = self.visit(step, value)
-            return value
-        return getattr(self, "visit_" + kind)(node, value)
+        """Evaluate a node. Paths such as `a.b.c` are the most common, so each takes only this one call."""
+        if not node["path"]:
+            return getattr(self, "visit_" + node["type"])(node, value)
+        for name in node["path"]:
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
 
     def visit_multi_select_dict(self, node: Any, value: Any) -> Any:
         """Build an object without its null values, which would only use up the agent's context."""
@@ -87,11 +84,19 @@ class Evaluator(TreeInterpreter):
 
 @cache
 def parse(expression: str) -> Any:
-    """Return the expression's syntax tree, which is the same object each time."""
+    """Return the expression's syntax tree, which is the same object each time. Each node gets a `path`."""
     tree = jmespath.compile(expression).parsed
-    for call in _calls_in(tree):
-        _add_function_of_feature(call["value"])
+    for node in _nodes_in(tree):
+        if node["type"] == "function_expression":
+            _add_function_of_feature(node["value"])
+        node["path"] = _path_of(node)
     return tree
+
+
+def _path_of(node: Any) -> tuple[str, ...]:
+    """Return the names in a node such as `a.b.c`, or none if it is anything else."""
+    steps = node["children"] if node["type"] == "subexpression" else [node]
+    return tuple(step["value"] for step in steps) if all(step["type"] == "field" for step in steps) else ()
 
 
 def _add_function_of_feature(name: str) -> None:
@@ -104,24 +109,28 @@ def _add_function_of_feature(name: str) -> None:
         }
 
 
-def _calls_in(node: Any) -> Iterator[Any]:
+def _nodes_in(node: Any) -> Iterator[Any]:
+    """Yield the nodes of a tree, each after its children."""
     if isinstance(node, dict):  # the children of a slice are numbers
-        if node["type"] == "function_expression":
-            yield node
         for child in node["children"]:
-            yield from _calls_in(child)
+            yield from _nodes_in(child)
+        yield node
+
+
+def _calls_in(expression: str) -> list[Any]:
+    return [node for node in _nodes_in(parse(expression)) if node["type"] == "function_expression"]
 
 
 def arguments_read_by(*expressions: str | None) -> set[str]:
     """Return the names that the expressions pass to `arg()`."""
-    calls = [call for expression in expressions if expression for call in _calls_in(parse(expression))]
+    calls = [call for expression in expressions if expression for call in _calls_in(expression)]
     names = [call["children"][0] for call in calls if call["value"] == "arg"]
     return {str(name["value"]) for name in names if name["type"] == "literal"}
 
 
 def _validate(expression: str) -> str:
     try:
-        calls = list(_calls_in(parse(expression)))
+        calls = _calls_in(expression)
     except JMESPathError as error:
         place = getattr(error, "lex_position", 0)
         raise ValueError(

@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import suggestion
 from .expressions import Evaluator, parse
 
+_OPTIONAL = {"or_expression", "and_expression", "not_expression", "expref"}
 _MAX_KEYS_COMPARED = 500
 _SHORTEST_NAME_COMPARED = 4  # shorter names, such as id and ip, are one letter apart by chance
 
@@ -21,14 +22,18 @@ class ShapeEvaluator(Evaluator):
         self._lacking: dict[int, dict[str, Any]] = {}
 
     def visit(self, node: Any, value: Any) -> Any:
-        if node["type"] == "expref":  # its names are not checked, so a page of rows need not pay for that
+        kind = node["type"]
+        if kind in _OPTIONAL or id(node) in self._found:  # there is nothing to note, so rows need not pay
             return self._plain.visit(node, value)
-        if node["type"] == "field" and isinstance(value, dict):
+        if kind == "field" and isinstance(value, dict):
             if node["value"] in value:
                 self._found.add(id(node))
             elif value:
                 self._lacking[id(node)] = value
-        return super().visit(node, value)
+        result = getattr(self, "visit_" + kind)(node, value)
+        if result is not None and node["path"]:
+            self._found.add(id(node))
+        return result
 
     def misspelling_in(self, shape: str, result: Any) -> str | None:
         """Describe a name that explains why `result`, which this evaluator made of `shape`, lacks data."""
@@ -67,9 +72,7 @@ def _fields(nodes: Iterable[Any], role: str) -> Iterator[tuple[Any, str]]:
         kind, children = node["type"], node["children"]
         if kind == "field":
             yield node, role
-        elif kind in ("or_expression", "and_expression", "not_expression", "expref") or (
-            kind == "function_expression" and node["value"] == "not_null"
-        ):
+        elif kind in _OPTIONAL or (kind == "function_expression" and node["value"] == "not_null"):
             yield from _fields(children, "optional")
         elif kind == "filter_projection":
             yield from _fields(children[:2], role)

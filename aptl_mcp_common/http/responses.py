@@ -1,5 +1,6 @@
 """A service's response, and the error that a status other than 2xx becomes."""
 
+import gc
 import json
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -16,7 +17,6 @@ from ..payloads.replies import to_json
 from ..payloads.sizes import count_separators
 from ..redaction.fields import redact_fields
 from ..redaction.secrets import Secrets, active_secrets, redact
-from ..text.nesting import nested_deeper_than
 
 MAX_JSON_NESTING = 100
 
@@ -48,7 +48,7 @@ class Response:
             value = json.loads(self.text or "null", parse_constant=str, parse_float=_finite)
         except (ValueError, RecursionError):
             return self.text
-        return self.text if nested_deeper_than(MAX_JSON_NESTING, value) else value
+        return self.text if _is_too_deep(value) else value
 
 
 class RawResponse(NamedTuple):
@@ -70,6 +70,15 @@ class RawResponse(NamedTuple):
         except (LookupError, ValueError):
             text = self.content.decode("utf-8-sig", "replace")
         return Response(self.status, self.headers, text)
+
+
+def _is_too_deep(parsed: object) -> bool:
+    level = [parsed]
+    for _ in range(MAX_JSON_NESTING):
+        # The items of every list and object, ten times as fast as a loop. Text and numbers refer to nothing.
+        if not (level := gc.get_referents(*level)):
+            return False
+    return any(isinstance(one, dict | list) for one in level)
 
 
 def _finite(number: str) -> float | str:

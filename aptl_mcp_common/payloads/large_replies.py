@@ -4,13 +4,11 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVarTuple
 
-import pydantic_core
-
 from ..concurrency.workers import run_in_worker
 from ..errors import ToolError
 from ..redaction.secrets import Secrets, redact
-from .replies import render, reply_json
-from .sizes import is_within
+from .replies import cut_document, render, reply_json
+from .sizes import count_separators
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -24,23 +22,25 @@ def in_place_of(reply: Mapping[str, Any], error: Exception) -> dict[str, Any]:
     return {"success": bool(reply.get("success", True)), "notes": [note]}
 
 
-def is_small(reply: Mapping[str, Any]) -> bool:
-    """Whether a reply can be encoded, redacted and cut in a few milliseconds."""
-    return is_within(reply, values=15_000, characters=2**18)
+def _is_small(document: str) -> bool:
+    """Whether a reply's JSON can be parsed, and redacted or cut, in a few milliseconds."""
+    return len(document) <= 2**18 and count_separators(document.encode()) <= 15_000
 
 
 async def render_any_size(reply: Mapping[str, Any], limit: int) -> str:
-    """Do what `render` does, in a worker if the reply is large."""
-    if is_small(reply):
-        return render(reply, limit)
-    return await run_in_worker(_render_document, _encode(reply), limit)
+    """Do what `render` does. A large reply is cut in a worker."""
+    document = reply_json(reply)
+    if len(document) <= limit or _is_small(document):
+        return cut_document(document, limit)
+    return await run_in_worker(cut_document, document, limit)
 
 
 async def redact_any_size(secrets: Secrets, reply: Mapping[str, Any], limit: int) -> Mapping[str, Any]:
     """Return the reply as plain JSON values, redacted. A large one is also cut to the limit."""
-    if is_small(reply):
-        return _redact_document(secrets, reply_json(reply))
-    return await run_in_worker(call_and_cut, limit, _redact_document, secrets, _encode(reply))
+    document = reply_json(reply)  # it may hold instances of a user's classes, which pickle cannot send
+    if _is_small(document):
+        return _redact_document(secrets, document)
+    return await run_in_worker(call_and_cut, limit, _redact_document, secrets, document)
 
 
 def call_and_cut(
@@ -51,26 +51,15 @@ def call_and_cut(
     A worker runs this, so that only a small result goes back to the event loop.
     """
     try:
-        reply: dict[str, Any] = json.loads(render({"success": True, **make_reply(*arguments)}, limit))
+        reply = {"success": True, **make_reply(*arguments)}
     except ToolError as error:
         details = json.loads(render({"success": False, "error": str(error), **error.details}, limit))
         del details["success"]
         raise ToolError(details.pop("error"), **details) from None
-    return reply
+    text = reply_json(reply)
+    return reply if len(text) <= limit else json.loads(cut_document(text, limit))
 
 
-def _encode(reply: Mapping[str, Any]) -> bytes | str:
-    """Encode a reply for a worker. It may hold instances of a user's classes, which pickle cannot send."""
-    try:
-        return pydantic_core.to_json(reply)  # several times faster than `to_json`
-    except pydantic_core.PydanticSerializationError:
-        return reply_json(reply)
-
-
-def _render_document(document: bytes | str, limit: int) -> str:
-    return render(json.loads(document), limit)
-
-
-def _redact_document(secrets: Secrets, document: bytes | str) -> Mapping[str, Any]:
+def _redact_document(secrets: Secrets, document: str) -> Mapping[str, Any]:
     redacted: Mapping[str, Any] = secrets.redact_within(json.loads(document))
     return redacted

@@ -6,12 +6,13 @@ dispatcher then calls `render`, which cuts whatever is still too long and report
 """
 
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, takewhile
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
 DEFAULT_REPLY_LIMIT = 30_000
 SMALLEST_REPLY_LIMIT = 1_000
@@ -21,9 +22,10 @@ _MAX_CUTS_LISTED = 5
 _MAX_PATH_LENGTH = 80
 _LEVELS_ENCODED_WHOLE = 8
 _SHRINKABLE = (str, list, dict)
+_STRING_OR_TINY_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(?P<number>[0-9.]++e-0[0-9])|[0-9.]+')
 
 _ENCODER = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=to_jsonable_python
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=pydantic_core.to_jsonable_python
 )
 
 
@@ -35,19 +37,31 @@ def to_json(value: object) -> str:
 
 
 def reply_json(value: object) -> str:
-    """Do what `to_json` does, with a string in place of each value that JSON lacks, such as "NaN".
+    """Return the value as compact JSON, with a string in place of each value that JSON lacks, such as "NaN".
 
     A tool has done its work by the time that its reply is written, so one such value must not fail the call.
     """
     try:
-        return to_json(value)
+        text = pydantic_core.to_json(value, inf_nan_mode="strings").decode()  # three times as fast
+        if '"None":' not in text:  # which is how it writes the key that JSON calls "null"
+            return text
+    except ValueError:  # such as half a surrogate pair
+        pass
+    try:
+        text = to_json(value)
     except ValueError:
-        return to_json(json.loads(json.dumps(value, default=_stand_in_for), parse_constant=str))
+        text = to_json(json.loads(json.dumps(value, default=_stand_in_for), parse_constant=str))
+    # The size of a part must not depend on which library wrote the whole, and they spell 1e-05 differently.
+    return _STRING_OR_TINY_NUMBER.sub(_respelled, text) if "e-0" in text else text
+
+
+def _respelled(found: re.Match[str]) -> str:
+    return reply_json(float(found["number"])) if found["number"] else found[0]
 
 
 def _stand_in_for(value: object) -> object:
     try:
-        return to_jsonable_python(value)
+        return pydantic_core.to_jsonable_python(value)
     except ValueError:  # its text is not used, since it may show a secret
         return f"[a value of type {type(value).__name__}, which JSON cannot hold]"
 
@@ -91,7 +105,11 @@ def report_dropped(key: str, kept: int, total: int) -> dict[str, Any]:
 
 def render(reply: Mapping[str, Any], limit: int) -> str:
     """Return the reply as JSON of at most `limit` characters, with any cuts listed under `truncated`."""
-    text = reply_json(reply)
+    return cut_document(reply_json(reply), limit)
+
+
+def cut_document(text: str, limit: int) -> str:
+    """Do what `render` does, for a reply that `reply_json` has written."""
     if len(text) <= limit:
         return text
     plain = json.loads(text)
@@ -102,7 +120,7 @@ def render(reply: Mapping[str, Any], limit: int) -> str:
     cutter.remember_size(plain, len(text))
     while True:
         kept, cuts = cutter.cut(plain, room)
-        text = to_json({**kept, report_key: cuts})
+        text = reply_json({**kept, report_key: cuts})
         if len(text) <= limit:
             return text
         # The size of the report is known only after cutting, so cut again with room set aside for it.

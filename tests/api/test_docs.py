@@ -70,7 +70,7 @@ def test_a_factory_that_cannot_be_used_is_named(reference, complaint):
         create_mcp_server(config_with(api={"baseUrl": "https://lab.invalid"}, tools=[reference]))
 
 
-@pytest.mark.parametrize("reply", ["{'by_pair': {(1, 2): 3}}", "None"])
+@pytest.mark.parametrize("reply", ["{'by_thing': {object(): 3}}", "None"])
 async def test_a_python_tool_that_did_its_work_succeeds_though_its_reply_cannot_be_sent(reply):
     Path("odd.py").write_text(
         "from aptl_mcp_common import Tool\n"

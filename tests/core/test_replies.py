@@ -11,6 +11,7 @@ from aptl_mcp_common.payloads.replies import (
     longest_end,
     longest_start,
     render,
+    reply_json,
     report_dropped,
     room_left,
     to_json,
@@ -64,7 +65,7 @@ def test_any_reply_is_valid_bounded_and_truthful(details, error, limit):
     assert reply["success"] is False
     assert "error" in reply
     reported = reply.pop("truncated", [])
-    assert bool(reported) == (len(to_json(whole)) > limit)
+    assert bool(reported) == (len(reply_json(whole)) > limit)
     real = list(cuts_between(whole, reply))
     further = reported.pop()["further_cuts"] if reported and "further_cuts" in reported[-1] else 0
     assert len(reported) + further == len(real)

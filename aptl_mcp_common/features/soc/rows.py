@@ -1,15 +1,16 @@
 """The JMESPath functions that make short rows of OpenSearch's hits and buckets."""
 
 import json
+import marshal
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from os.path import commonprefix
 from typing import Any
 
 from jmespath.functions import signature
 
-from aptl_mcp_common.payloads.replies import to_json
 from aptl_mcp_common.redaction.secrets import redact
 
 from .conversions.wazuh import FIELDS_OF, SEVERAL
@@ -40,9 +41,8 @@ def rows(hits: list[Any], row_of: Any, log_of: Any, fields: list[str] | None) ->
     """
     if not all(isinstance(hit, dict) and isinstance(hit.get("_source"), dict) for hit in hits):
         raise ValueError("a hit has no _source")
-    sources = [hit["_source"] for hit in hits]
-    rows: list[Row] = [row_of.visit(row_of.expression, source) for source in sources]
-    logs = [log_of.visit(log_of.expression, source) for source in sources]
+    columns = _Columns([hit["_source"] for hit in hits], row_of.visit)
+    rows, logs = columns.of(row_of.expression), columns.of(log_of.expression)
     if fields:
         rows = [
             _chosen(fields, {"_index": hit.get("_index"), "log": log, **row}, hit["_source"])
@@ -51,6 +51,53 @@ def rows(hits: list[Any], row_of: Any, log_of: Any, fields: list[str] | None) ->
     else:
         _add_excerpts(rows, logs)
     return [{"_id": hit.get("_id"), **row} for hit, row in zip(hits, rows, strict=True)]
+
+
+class _Columns:
+    """Evaluates an expression on all records at once.
+
+    A row looks for each value in the fields of many decoders, which a page mostly lacks. This way, a field
+    such as `data.win` is looked up once for each record, and nothing below it if no record has it.
+    """
+
+    def __init__(self, records: list[Row], visit: Callable[[Any, Any], Any]) -> None:
+        self._records = records
+        self._visit = visit
+        self._absent = [None] * len(records)
+        self._by_path: dict[tuple[str, ...], list[Any]] = {(): records}
+
+    def of(self, node: Any) -> list[Any]:
+        """Return the value of a node of an expression for each record."""
+        kind, children = node["type"], node["children"]
+        if node["path"]:
+            return self._at(node["path"])
+        if kind == "multi_select_dict":
+            names = [pair["value"] for pair in children]
+            table = zip(*(self.of(pair["children"][0]) for pair in children), strict=True)
+            return [
+                {name: value for name, value in zip(names, row, strict=True) if value is not None}
+                for row in table
+            ]
+        if kind == "or_expression":
+            return self._either(self.of(children[0]), children[1])
+        return [self._visit(node, record) for record in self._records]
+
+    def _either(self, firsts: list[Any], second: Any) -> list[Any]:
+        if firsts is self._absent:
+            return self.of(second)
+        return [
+            # JMESPath takes 0 for true.
+            first if first or (first == 0 and first is not False) else self._visit(second, record)
+            for first, record in zip(firsts, self._records, strict=True)
+        ]
+
+    def _at(self, path: tuple[str, ...]) -> list[Any]:
+        if path not in self._by_path:
+            name, column = path[-1], self._at(path[:-1])
+            if column is not self._absent:
+                column = [one.get(name) if isinstance(one, dict) else None for one in column]
+            self._by_path[path] = self._absent if column == self._absent else column
+        return self._by_path[path]
 
 
 def _chosen(fields: list[str], row: Row, source: Row) -> Row:
@@ -79,7 +126,8 @@ def _add_excerpts(rows: list[Row], logs: list[Any]) -> None:
     """Add `log` to each row that differs from another in its time alone."""
     alike = defaultdict(list)
     for row, log in zip(rows, logs, strict=True):
-        alike[to_json({**row, "time": None})].append((row, log))
+        # As a key, this is as exact as JSON and far quicker. Later versions depend on objects' identities.
+        alike[marshal.dumps({**row, "time": None}, 2)].append((row, log))
     for group in alike.values():
         if len(group) > 1:
             # Redacted before it is cut, as half a secret would not be recognised.
