@@ -60,11 +60,13 @@ def toolsets_of(config: Config) -> Iterator[Toolset]:
             toolset = build(block, config) if build else Toolset([])
             if not (isinstance(toolset, Toolset) and all(isinstance(one, Tool) for one in toolset.tools)):
                 raise TypeError("its toolset must be a Toolset with a list of Tool")
-        if not extension.is_ours:
-            toolset.tools = [with_facts_from_reply(tool) for tool in toolset.tools]
         if _lacks_variables(config, key):
-            toolset.tools = [replace(tool, handler=partial(_refuse, block)) for tool in toolset.tools]
-        yield toolset
+            refuse = partial(_refuse, block)
+            yield replace(toolset, tools=[replace(one, handler=refuse) for one in toolset.tools])
+        elif not extension.is_ours:
+            yield replace(toolset, tools=[with_facts_from_reply(one) for one in toolset.tools])
+        else:
+            yield toolset
 
 
 def checks_in(config: Config) -> Iterator[Check]:

@@ -94,8 +94,10 @@ def _unusable_files(label: str, block: Block, prefix: str = "") -> Iterator[Prob
     """Yield a problem for each file that a call would read and could not use."""
     if getattr(block, "enabled", True) is False:
         return
-    if isinstance(block, Container) and block.exec:  # its SSH files are never read
-        if "exec" not in block.unset and not shutil.which(block.exec):
+    if isinstance(block, Container) and not block.over_ssh:  # its SSH files are never read
+        if block.channel:
+            yield from _unusable_files(label, block.channel, f"{prefix}channel.")
+        elif block.exec and "exec" not in block.unset and not shutil.which(block.exec):
             yield _Absence(label, f"there is no program {block.exec} on PATH.", f"{prefix}exec")
         return
     for key, value in block:
