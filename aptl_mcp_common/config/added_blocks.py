@@ -42,4 +42,4 @@ def _validate(added: AddedKey, info: ValidationInfo) -> Block | None:
         raise ValueError(str(error)) from None
 
 
-AddedBlock = Annotated[Block | None, PlainValidator(_validate)]
+AddedBlock = Annotated[Any, PlainValidator(_validate)]

@@ -3,7 +3,8 @@
 import os.path
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,14 +13,16 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetCoreSchemaHandler,
     GetJsonSchemaHandler,
     SecretStr,
+    TypeAdapter,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
 )
-from pydantic_core import CoreSchema
+from pydantic_core import CoreSchema, core_schema
 
 from ..errors import ToolError
 from .problems import Place, UnknownKey
@@ -72,6 +75,26 @@ Secret = Annotated[SecretStr, AfterValidator(_collect_secret)]
 
 LocalPath = Annotated[Path, WrapValidator(_from_config_folder)]
 """A local path. `~` is expanded, and a relative path is resolved against the config's folder."""
+
+
+@dataclass(frozen=True)
+class BuiltOnUse:
+    """Marks a field whose validator is built when a config first has the key, as that takes milliseconds."""
+
+    annotation: Any
+    """The field's type again. pydantic would hand it over without its validators."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        adapter = cache(lambda: TypeAdapter(self.annotation))
+        return core_schema.with_info_plain_validator_function(
+            lambda given, info: adapter().validate_python(given, context=info.context),
+            metadata={"adapter": adapter},
+        )
+
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        adapter = core["metadata"]["adapter"]()
+        adapter.rebuild()
+        return handler(adapter.core_schema)
 
 
 class Block(BaseModel):

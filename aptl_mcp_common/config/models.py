@@ -12,7 +12,7 @@ from ..payloads.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from ..redaction.secrets import Secrets
 from .added_blocks import AddedBlock, AddedKey
 from .api import Api, Factory
-from .base import Block, secrets_within
+from .base import Block, BuiltOnUse, secrets_within
 from .containers import Container
 from .problems import Place, raise_conflicts
 from .queries import Queries
@@ -67,13 +67,13 @@ class Config(Block):
     server: ServerIdentity
     lab: Lab = Field(default_factory=Lab)
     """What `info` and `api_info` tell the agent about the lab."""
-    containers: dict[str, Container] = {}
+    containers: Annotated[dict[str, Container], BuiltOnUse(dict[str, Container])] = {}
     """Machines that are reached over SSH or with `exec`, by name. Provides the shell tools."""
-    api: Api | None = None
+    api: Annotated[Api | None, BuiltOnUse(Api | None)] = None
     """An HTTP service. Without `queries` or `tools`, it provides the tools `api_call` and `api_info`."""
-    endpoints: dict[str, Api] = {}
+    endpoints: Annotated[dict[str, Api], BuiltOnUse(dict[str, Api])] = {}
     """More services, by name, for queries to use. Each has the keys of `api`, and inherits none of them."""
-    queries: Queries = {}
+    queries: Annotated[Queries, BuiltOnUse(Queries)] = {}
     """HTTP requests, by name. Each becomes a tool of that name."""
     tools: list[Factory] = []
     """Python tools: each `module:factory` takes the server's client and returns a list of `Tool`."""

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from ..errors import Problem
+from .written import object_at
 
 Place = tuple[str | int, ...]
 """The path to a value in a document: object keys and list indexes, from the top down."""
@@ -93,6 +94,8 @@ def faults_in(document: Any, error: ValidationError) -> Iterator[Fault]:
     messages: dict[tuple[Place, str], list[str]] = {}
     unknown: dict[Place, str | None] = {}
     for details in error.errors():
+        if _is_inherited(document, details["loc"]):
+            continue
         place, message = _place_of(document, details), _message(details)
         messages.setdefault((place, message if details["type"] == _CONFLICT else ""), []).append(message)
         if given := _unknown_key(details):
@@ -118,6 +121,15 @@ def raise_conflicts(conflicts: Iterable[tuple[Place, str]]) -> None:
     ]
     if errors:
         raise ValidationError.from_exception_data("config", errors, hide_input=True)
+
+
+def _is_inherited(document: Any, location: Place) -> bool:
+    """Whether a fault is in an argument that a query inherits. It is reported where it is written."""
+    match location:
+        case "queries", str(name), "arguments", argument, *_:
+            query = object_at(document, "queries", name)
+            return "extends" in query and argument not in object_at(query, "arguments")
+    return False
 
 
 def _place_of(document: Any, details: ErrorDetails) -> Place:

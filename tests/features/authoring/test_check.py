@@ -140,6 +140,10 @@ FIND = {"url": "/", "arguments": {"x": {"type": "string"}}, "params": {"x": "{x}
             {"queries": {"find": {**FIND, "required": ["y"]}, "more": {"url": "/{x}", "extends": "find"}}},
             "queries.find",
         ),
+        (
+            {"queries": {"find": {**FIND, "arguments": {"x": 5}}, "more": {"url": "/", "extends": "find"}}},
+            "queries.find.arguments.x",
+        ),
         ({"containers": {"box": {**BOX, "ssh_key_pw": "hunter2"}}}, "containers.box.ssh_key_pw"),
     ],
 )
