@@ -90,10 +90,6 @@ class Config(Block):
         """Return the config's block of this class, if it has one."""
         return next((block for block in self.blocks.values() if isinstance(block, model)), None)
 
-    @property
-    def knowledge(self) -> Any:
-        return self.blocks.get("knowledge")
-
     @cached_property
     def secrets(self) -> Secrets:
         """The config's passwords and keys. Its services add their credential headers and login tokens."""

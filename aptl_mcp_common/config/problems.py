@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -106,8 +107,9 @@ def faults_in(document: Any, error: ValidationError) -> Iterator[Fault]:
             yield Fault(place, ", or ".join(dict.fromkeys(found)), place in unknown, unknown.get(place))
 
 
-def _closest_key(key: str | int, known: Iterable[str]) -> str | None:
-    return next(iter(get_close_matches(str(key)[:100], list(known), n=1)), None)
+@lru_cache(maxsize=256)  # one slip may be copied into thousands of queries
+def _closest_key(key: str | int, known: tuple[str, ...]) -> str | None:
+    return next(iter(get_close_matches(str(key)[:100], known, n=1)), None)
 
 
 def raise_conflicts(conflicts: Iterable[tuple[Place, str]]) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from aptl_mcp_common.errors import NotLoadedError, ToolError
+from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.features.classroom.console.sections import Page, Section
 from aptl_mcp_common.features.classroom.console.state import Console, Visit
 
 from ..knowledge import queries
-from ..knowledge.browsing import list_entries
 from ..knowledge.config import Knowledge
 from ..knowledge.knowledge_base import KnowledgeBase
+from ..knowledge.queries import NotLoadedError, list_entries
 from ..knowledge.records import PUBLISHERS, Source
 from ..knowledge.search import CveFilter
 from ..knowledge.store import Database

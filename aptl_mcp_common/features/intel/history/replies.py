@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from textwrap import shorten
 from typing import Any, get_args
 
-from aptl_mcp_common.errors import NotLoadedError, ToolError
+from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_items, fit_page, report_dropped
 from aptl_mcp_common.text.catalogue_ids import cve_number, parse_id
 
-from ..knowledge.queries import fit_results, get_cve, search_cves
+from ..knowledge.queries import NotLoadedError, fit_results, get_cve, search_cves
 from ..knowledge.records import Record, Source, unique, without_empty
 from ..knowledge.search import CveFilter
 from ..knowledge.snapshot.withholding import without_mentions

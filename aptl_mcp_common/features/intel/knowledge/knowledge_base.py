@@ -10,10 +10,10 @@ from anyio import from_thread
 
 from aptl_mcp_common.concurrency.workers import run_in_thread
 from aptl_mcp_common.diagnostics.report import Report
-from aptl_mcp_common.errors import NotLoadedError, StepFailedError, ToolError
+from aptl_mcp_common.errors import StepFailedError, ToolError
 
 from .config import Knowledge
-from .queries import index_status
+from .queries import NotLoadedError, index_status
 from .records import Record
 from .snapshot.withholding import SnapshotRule, SnapshotView
 from .store import Database, open_for_reading, records_of

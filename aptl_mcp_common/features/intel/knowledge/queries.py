@@ -6,7 +6,7 @@ from itertools import islice
 from textwrap import shorten
 from typing import Any
 
-from aptl_mcp_common.errors import NotLoadedError, ToolError
+from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_items, report_dropped
 from aptl_mcp_common.text.catalogue_ids import (
     ID_EXAMPLES,
@@ -34,6 +34,7 @@ RANKING_LIMIT_NOTE = (
 
 _SUMMARY_CHARS = 600
 _BRIEF_SUMMARY_CHARS = 180
+_LISTED_SUMMARY_CHARS = 300
 _EXAMPLES_SHOWN = 5
 _SOURCES_BY_ID_PREFIX: dict[str, tuple[Source, ...]] = {
     "CVE": ("cve", "kev"),
@@ -42,6 +43,10 @@ _SOURCES_BY_ID_PREFIX: dict[str, tuple[Source, ...]] = {
     "ATT&CK": ("attack",),
     "ASVS": ("asvs",),
 }
+
+
+class NotLoadedError(ToolError):
+    """The store has no records of the catalogue that a question needs."""
 
 
 def search_cves(db: Database, query: str, top_k: int, filters: CveFilter) -> Json:
@@ -134,6 +139,25 @@ def get_entry(db: Database, raw_id: str) -> Json:
         }
     del reply["score"]
     return {**reply, "links": links_of(db, records)}
+
+
+def list_entries(db: Database, source: Source, offset: int, limit: int) -> Json:
+    """Return a page of live entries: those of CVE and KEV latest first, and the others in order of id."""
+    order = {"cve": "updated DESC, key DESC", "kev": "updated DESC, id DESC", "cwe": "length(id), id"}
+    order["capec"] = order["cwe"]
+    sql = "SELECT body FROM records WHERE source = ? AND status = 'live' ORDER BY {} LIMIT ? OFFSET ?"
+    rows = db.execute(sql.format(order.get(source, "id")), [source, limit, offset])
+    results = [
+        {
+            "id": record.id,
+            "source": record.source,
+            "name": record.name,
+            "description": shorten(record.description, _LISTED_SUMMARY_CHARS, placeholder=" […]"),
+            "cvss": record.details.get("cvss"),
+        }
+        for record in (decode_record(body) for (body,) in rows)
+    ]
+    return {"results": results}
 
 
 def index_status(db: Database) -> Json:

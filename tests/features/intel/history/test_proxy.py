@@ -1,8 +1,12 @@
 """The proxy, against a stand-in with the shapes that the existing proxy expects of Security Context."""
 
+import asyncio
 import json
+import socket
 
 import pytest
+import uvicorn
+from mcp.server.mcpserver import Context, MCPServer
 
 from support.catalogues import ids, store_with
 from support.https import Answer, https_service
@@ -211,3 +215,29 @@ async def test_nothing_is_sent_for_a_ref_that_is_refused(agent, upstream):
     await agent.fails("create_security_context", ref="v1.2")
 
     assert upstream.calls == []
+
+
+@pytest.mark.parametrize("json_response", [False, True], ids=["events", "json"])
+async def test_a_server_made_with_the_sdk_is_understood(repository, trial, json_response):
+    server = MCPServer("context")
+
+    @server.tool()
+    async def get_vulnerability(id: str, context: Context) -> str:
+        await context.report_progress(1)
+        return {"CVE-2099-0003": record(id, "other/thing", "Ein Überlauf.")}[id]
+
+    app = server.streamable_http_app(json_response=json_response)
+    web = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        site = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        serving = asyncio.create_task(web.serve([listener]))
+        try:
+            async with history_agent(repository, ref="v1.1", upstream=site) as agent:
+                found = await agent.ok("get_vulnerability", id="CVE-2099-0003")
+                unknown = await agent.fails("get_vulnerability", id="CVE-2099-0099")
+        finally:
+            web.should_exit = True
+            await serving
+
+    assert found["description"] == "Ein Überlauf."
+    assert unknown["error"].startswith("No record of that id")
