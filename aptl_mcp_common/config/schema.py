@@ -56,9 +56,8 @@ def config_schema(generator: type[PlainSchema]) -> dict[str, Any]:
         with suppress(ConfigError):  # a broken plug-in is left out
             if key not in Config.model_fields and (extension := plugins.find("block", key)):
                 models[key] = model_of(extension)
-    refs, defined = models_json_schema(
-        [(model, "validation") for model in (Config, *models.values())], schema_generator=generator
-    )
+    every: list[type[BaseModel]] = [Config, *models.values()]
+    refs, defined = models_json_schema([(model, "validation") for model in every], schema_generator=generator)
     definitions = defined["$defs"]
     schema = definitions.pop(refs[Config, "validation"]["$ref"].rpartition("/")[2])
     for key, model in models.items():

@@ -54,7 +54,7 @@ def test_a_file_from_windows_loads_as_a_clean_one(encoding):
         (b" " * (MAX_CONFIG_BYTES + 1), "larger than the limit of"),
         ([], "should be an object"),
         (config_with(containers={"box": "box.invalid"}), "containers.box: should be an object"),
-        (config_with(), "needs a containers, api, knowledge, registry or history block"),
+        (config_with(), "needs a containers, api, alerts, knowledge, registry or history block"),
         (config_with(containers={"box": {**BOX, "ssh_prot": 1}}), "ssh_prot: .*Did you mean ssh_port"),
         (
             config_with(containers={"box": BOX}, zzz=1),

@@ -161,7 +161,7 @@ def test_one_fault_is_one_problem(blocks, key):
 def test_a_config_without_tools_is_reported_beside_its_other_faults():
     assert [one["message"] for one in problems_of(config_with(version=1))] == [
         "should be a string in double quotes.",
-        "a config needs a containers, api, knowledge, registry or history block.",
+        "a config needs a containers, api, alerts, knowledge, registry or history block.",
     ]
 
 
