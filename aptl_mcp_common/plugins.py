@@ -11,6 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules, resolve_name
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 from . import features
@@ -37,6 +38,7 @@ EXTENSIONS = {
         "custom": "http.auth_types:CustomAuth",
         "wazuh-jwt": "http.auth_types:WazuhJwtAuth",
     },
+    "block": {"containers": "blocks:CONTAINERS", "api": "blocks:API"},
     "channel": {"ssh": "channels.targets:SSHChannel", "exec": "channels.targets:ExecChannel"},
     "command": {
         "approvals": "cli.approvals:approvals",
@@ -77,7 +79,7 @@ class Extension(NamedTuple):
             with redirect_stdout(sys.stderr):  # stdout may carry MCP or JSON
                 found = resolve_name(self.target)
         except (Exception, SystemExit) as error:
-            raise self.broken(reason_of(error)) from None
+            raise self._raised(error) from None
         if base and not (isinstance(found, base) or (isinstance(found, type) and issubclass(found, base))):
             raise self.broken(f"{self.target} is not a {base.__name__}")
         return found
@@ -96,7 +98,7 @@ class Extension(NamedTuple):
             if self.is_ours or isinstance(error, but):
                 raise
             if not isinstance(error, AptlError):
-                raise as_error(str(self.broken(reason_of(error)))) from None
+                raise as_error(str(self._raised(error))) from None
             error.args = (redact(str(error)),)
             if isinstance(error, ToolError):
                 error.details = active_secrets().redact_within(error.details)
@@ -105,6 +107,14 @@ class Extension(NamedTuple):
     def broken(self, reason: str) -> ConfigError:
         """Return the error for someone who uses this extension, when it is at fault."""
         return ConfigError(f"Cannot use {self} ({reason}). Update {self.package}, or uninstall it.")
+
+    def _raised(self, error: BaseException) -> ConfigError:
+        """In place of a traceback, the plug-in's author gets the last of its lines that ran."""
+        package, where = self.target.replace(":", ".").partition(".")[0], ""
+        for frame, line in walk_tb(error.__traceback__):
+            if (module := frame.f_globals.get("__name__", "")).partition(".")[0] == package:
+                where = f", in {module} at line {line}"
+        return self.broken(reason_of(error) + where)
 
 
 def reason_of(error: BaseException) -> str:

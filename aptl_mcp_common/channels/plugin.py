@@ -2,8 +2,8 @@
 
 import shutil
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -105,7 +105,7 @@ class _PluginTarget(ExecTarget):
         return self.command_line(["true"], terminal=False)[0]
 
     def command_line(self, command: Sequence[str], *, terminal: bool) -> list[str]:
-        with self.channel.blamed():
+        with self._calling_plugin():
             line = self.channel.command_line(command, terminal=terminal)
             if isinstance(line, str) or not line or not all(isinstance(word, str) for word in line):
                 raise TypeError("command_line must return a list of strings")
@@ -114,7 +114,7 @@ class _PluginTarget(ExecTarget):
         return [path, *line[1:]]
 
     def environment(self) -> Mapping[str, str]:
-        with self.channel.blamed():
+        with self._calling_plugin():
             variables = dict(self.channel.environment())
             if not all(isinstance(text, str) for pair in variables.items() for text in pair):
                 raise TypeError("environment must return a text for each name")
@@ -126,6 +126,14 @@ class _PluginTarget(ExecTarget):
     def failure(self, printed: str) -> ToolError:
         quoted = self.secrets.redact(redact(printed)).strip()[-500:] or "nothing"
         return self.unreachable(f"{self.title} failed, so nothing was run. It printed: {quoted}")
+
+    @contextmanager
+    def _calling_plugin(self) -> Iterator[None]:
+        try:
+            with self.channel.blamed():
+                yield
+        except ToolError as error:
+            raise self.unreachable(str(error)) from None
 
 
 class _BlamedTransport(Transport):

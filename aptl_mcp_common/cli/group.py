@@ -14,15 +14,19 @@ from ..version import __version__
 _WAYS_TO_END = (click.ClickException, click.Abort, click.exceptions.Exit, SystemExit, BrokenPipeError)
 
 
-@cache
 def command_named(name: str) -> click.Command | None:
-    """Return a command, with the flags that features add to it. A plug-in's is not imported until it runs."""
-    if not (ours := [one for one in plugins.ours("command") if one.name == name]):
-        packages = [one.package for one in plugins.installed("command") if one.name == name]
-        return _PluginCommand(name, short_help=f"From the plug-in {packages[0]}.") if packages else None
-    command: click.Command = ours[0].load()
+    """Return a command, if there is one of this name. A plug-in's is not imported until it runs."""
+    if ours := [one for one in plugins.ours("command") if one.name == name]:
+        return _with_flags_of_features(ours[0])
+    packages = [one.package for one in plugins.installed("command") if one.name == name]
+    return _PluginCommand(name, short_help=f"From the plug-in {packages[0]}.") if packages else None
+
+
+@cache
+def _with_flags_of_features(extension: plugins.Extension) -> click.Command:
+    command = load_command(extension)
     for add_flags in plugins.hooks("flags"):
-        add_flags(name, command)
+        add_flags(extension.name, command)
     return command
 
 
