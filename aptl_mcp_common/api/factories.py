@@ -13,8 +13,7 @@ from ..errors import ConfigError, suggestion
 from ..payloads.large_replies import UNWRITABLE, in_place_of, redact_any_size
 from ..redaction.secrets import Secrets, redact
 from ..tool import CallContext, Reply, Tool, with_facts_from_reply
-from .client import ServerClient
-from .handlers import Handler
+from .client import Handler, ServerClient
 from .services import Services
 
 

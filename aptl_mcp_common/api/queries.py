@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..concurrency.workers import run_in_worker
 from ..config.queries import Query
@@ -15,12 +15,15 @@ from ..http.responses import hooks_for
 from ..tool import CallContext, Reply, Tool
 from ..validation.arguments import seconds_to_check, too_slow_to_check
 from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
+from .client import HandledCall
 from .factories import handler_from
-from .handlers import HandledCall
 from .paging import Page, paging_arguments
 from .replies import QueryReply
 from .requests import Payload, QueryCall, RequestBuilder
 from .services import Services
+
+if TYPE_CHECKING:
+    from ..http.service import Service
 
 BODY_SCHEMA = {
     "type": ["object", "array", "string"],
@@ -45,6 +48,10 @@ class QueryTool:
             schema = self._argument_schemas[needed]
             schema["description"] = f"Required with any body field. {schema.get('description', '')}".strip()
         self._builder = RequestBuilder(query, self._argument_schemas)
+
+    @cached_property
+    def _location(self) -> tuple["Service", str, str]:
+        return self._services.locate(self._query)
 
     def tool(self) -> Tool:
         query = self._query
@@ -106,7 +113,7 @@ class QueryTool:
         self, arguments: Mapping[str, Any], context: CallContext, body_keys: Mapping[str, Any]
     ) -> Reply:
         query = self._query
-        service, base_url, template = self._services.locate(query)
+        service, base_url, template = self._location
         call, page, payload = await self._prepare(arguments)
         path, params = urls.fill(template, payload.params)
         body = payload.body

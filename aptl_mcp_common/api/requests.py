@@ -7,18 +7,19 @@ from typing import Any, NoReturn
 from urllib.parse import unquote
 
 from ..config.base import Block
-from ..config.conversions import text
-from ..config.placeholders import Placeholder, names_in
+from ..config.conversions import TIME_CONVERSIONS, end_of, start_of, text
+from ..config.placeholders import Placeholder, names_in, placeholders_in
 from ..config.queries import FORM, MULTIPART, SHAPED, Query
 from ..errors import ToolError
 from ..http.forms import encode_form
 from ..http.urls import fill
 from ..payloads.sizes import is_within
+from ..text.times import iso
 from ..validation.arguments import Arguments
 from ..validation.patterns import fullmatch, linear_matcher, whole
 from ..validation.schemas import Schema
-from .ranges import Ranges
 
+_UPPER_WORD_OF = {"since": "until", "from": "to", "start": "end", "after": "before", "min": "max"}
 _DROPPED: Any = object()
 
 
@@ -81,7 +82,7 @@ class RequestBuilder:
         self.required = [
             name for name in dict.fromkeys(url_arguments + query.required) if name not in defaults
         ]
-        self._ranges = Ranges(query)
+        self._ranges = _Ranges(query)
         self._headers = _compile(query.headers)
         self._params, self._body = query.params, query.body
         if query.has_placeholders:
@@ -195,6 +196,42 @@ class RequestBuilder:
             _raise_invalid(
                 f"With raw params or body, {', '.join(ignored)} would be ignored. Give one or the other."
             )
+
+
+class _Ranges:
+    """The pairs of a query's arguments that bound a range, such as `since` and `until`.
+
+    They are two times, or two numbers named like `min_level` and `max_level`. A service answers a range
+    that is upside down with no matches, so it is refused.
+    """
+
+    def __init__(self, query: Query) -> None:
+        names = list(query.arguments or ())
+        self._times = {
+            one.name
+            for one in (placeholders_in(query.params, query.body) if names else ())
+            if TIME_CONVERSIONS.keys() & one.conversions
+        }
+        uppers = {
+            name: "_".join(_UPPER_WORD_OF.get(word, word) for word in name.split("_")) for name in names
+        }
+        self._pairs = [(lower, upper) for lower, upper in uppers.items() if upper != lower and upper in names]
+
+    def mistake_in(self, values: Mapping[str, Any], now: datetime) -> str | None:
+        """Describe the first range that is upside down. The times must already be known to be valid."""
+        for lower, upper in self._pairs:
+            if lower not in values or upper not in values:
+                continue
+            low, high = values[lower], values[upper]
+            if {lower, upper} <= self._times:
+                if (start := start_of(low, now)) > (end := end_of(high, now)):
+                    return (
+                        f"{lower} ({iso(start)}) is later than {upper} ({iso(end)}), so nothing could match. "
+                        f"Give the earlier time as {lower}, as in {lower}=2h, {upper}=1h."
+                    )
+            elif "min" in lower.split("_") and {type(low), type(high)} <= {int, float} and low > high:
+                return f"{lower} is above {upper}, so nothing could match. Swap them."
+        return None
 
 
 class _TemplateFiller:

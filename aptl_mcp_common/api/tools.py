@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..config.models import Config
+from ..config.variables import Unset
 from ..logs import logger
 from ..tool import CallContext, Reply, Tool
 from ..toolset import Toolset
@@ -14,7 +16,6 @@ from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool
 from .replies import api_call_reply
 from .requests import raw_body
 from .services import Services
-from .targets import origin_of
 
 _API_CALL = {
     "type": "object",
@@ -44,7 +45,7 @@ def api_toolset(config: Config) -> Toolset:
         tools = [QueryTool(name, config.queries, services).tool() for name in config.queries]
         tools += [tool for reference in config.tools for tool in tools_from(reference, services)]
     tools = tools or [_api_call(config, services), _api_info(config, services)]
-    origins = {tool.name: origin_of(config, tool.name) for tool in tools}
+    origins = {tool.name: _origin_of(config, tool.name) for tool in tools}
     return Toolset(
         tools,
         close=services.close,
@@ -87,3 +88,20 @@ def _api_info(config: Config, services: Services) -> Tool:
 
     description = f"Show the base URL of the API of {config.target_name}. Sends no request."
     return Tool("api_info", description, run, read_only=True, open_world=False)
+
+
+def _origin_of(config: Config, tool: str) -> str | None:
+    """Return the origin of the tool's requests, which the record stores as the call's target.
+
+    It is `None` if a variable is unset, and for a Python tool, which may use any endpoint.
+    """
+    query = config.queries.get(tool)
+    if not query and (config.queries or config.tools):
+        return None
+    endpoint = config.endpoints[query.endpoint] if query and query.endpoint else config.api
+    for url in (query and query.url, endpoint and endpoint.base_url):
+        if isinstance(url, Unset):
+            return None
+        if isinstance(url, str) and (parts := urlsplit(url)).netloc:
+            return f"{parts.scheme}://{parts.netloc}"
+    return None

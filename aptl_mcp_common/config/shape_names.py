@@ -37,6 +37,8 @@ class ShapeEvaluator(Evaluator):
 
     def misspelling_in(self, shape: str, result: Any) -> str | None:
         """Describe a name that explains why `result`, which this evaluator made of `shape`, lacks data."""
+        if not self._lacking:
+            return None
         fields, is_hollow = _fields_of(shape), _is_hollow(result)
         named = {node["value"] for node, _ in fields}
         for node, role in fields:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import anyio
@@ -105,7 +106,8 @@ class Service:
             url = urls.below(self._base_url, path, params or {})
             content, content_type = self._encode(body)
         except ValueError as error:  # infinity, half a surrogate pair, or an object with no JSON form
-            raise ToolError(f"The request cannot be encoded: {self._redact(str(error))}.") from None
+            with self._secrets.activate():
+                raise ToolError(f"The request cannot be encoded: {redact(str(error))}.") from None
         from_call = caller_headers(headers or {}, self._credential_headers)
         return Request(
             method.upper(),
@@ -120,13 +122,11 @@ class Service:
     ) -> Response:
         """Send a request, and return its response once `check`, which must suit pickle, has passed it."""
         async with self._received(request) as raw:
+            read = partial(_read, raw, str(request), self._advice, hide)
             if raw.is_small(hide) or current_caller.get() is None:  # outside a call, nobody else is waiting
-                return await run_on_loop(
-                    _read, raw, str(request), self._advice, hide, partial(_checked, check)
-                )
-            return await _in_worker(
-                request, partial(_read, raw, str(request), self._advice, hide, partial(_parsed, check))
-            )
+                return await run_on_loop(read, partial(_checked, check))
+            # The response keeps its parsed data, so the event loop need not parse it.
+            return await _in_worker(request, partial(read, partial(_checked, check or attrgetter("data"))))
 
     async def fetch_reply(
         self, request: Request, hide: Collection[str], make_reply: Callable[[Response], Reply], limit: int
@@ -165,10 +165,6 @@ class Service:
         send = self._send_with_retries if request.read_only else self._send
         with self._secrets.activate(), holding_memory() as request.take_memory:
             yield await self._send_with_timeout(request, send)
-
-    def _redact(self, text: str) -> str:
-        with self._secrets.activate():
-            return redact(text)
 
     def _encode(self, body: Any) -> tuple[bytes, dict[str, str]]:
         if body is None:
@@ -239,11 +235,6 @@ def _checked(check: Callable[[Response], object] | None, response: Response) -> 
     if check:
         check(response)
     return response
-
-
-def _parsed(check: Callable[[Response], object] | None, response: Response) -> Response:
-    response.data  # noqa: B018 - the response keeps the parsed value, so the event loop need not parse it
-    return _checked(check, response)
 
 
 async def _in_worker(request: Request, read: Callable[[], T]) -> T:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from aptl_mcp_common.api.client import HandledCall
 from aptl_mcp_common.api.error_rules import with_warning
-from aptl_mcp_common.api.handlers import HandledCall
 from aptl_mcp_common.concurrency.workers import run_in_thread, with_pauses
 from aptl_mcp_common.config.expressions import Evaluator
 from aptl_mcp_common.errors import ToolError, suggestion

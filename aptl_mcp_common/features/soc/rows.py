@@ -19,6 +19,7 @@ Row = dict[str, Any]
 
 EXCERPT_LENGTH = 120
 
+_FEW_RECORDS = 8  # for fewer, to set up the columns costs more than it saves
 _TIMESTAMP = re.compile(r"\w{3} [ \d]\d \d\d:\d\d:\d\d +|[\d/-]{10}[T -]\d\d:\d\d:\d\d\S* +")
 
 
@@ -69,6 +70,8 @@ class _Columns:
     def of(self, node: Any) -> list[Any]:
         """Return the value of a node of an expression for each record."""
         kind, children = node["type"], node["children"]
+        if len(self._records) < _FEW_RECORDS:
+            return self._one_by_one(node)
         if node["path"]:
             return self._at(node["path"])
         if kind == "multi_select_dict":
@@ -80,6 +83,9 @@ class _Columns:
             ]
         if kind == "or_expression":
             return self._either(self.of(children[0]), children[1])
+        return self._one_by_one(node)
+
+    def _one_by_one(self, node: Any) -> list[Any]:
         return [self._visit(node, record) for record in self._records]
 
     def _either(self, firsts: list[Any], second: Any) -> list[Any]:
