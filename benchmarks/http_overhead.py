@@ -19,15 +19,22 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
+import httpx2
 from mcp import Client, types
 from mcp.server import Server
 
 from aptl_mcp_common import HTTPClient, Runtime, create_mcp_server, load_config
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.features.demo.certificates import certify
+from aptl_mcp_common.http.connections import MAX_CONNECTIONS
 
 ROUNDS = {1: 1000, 50: 200, 500: 50}  # number of alerts in the reply: rounds to run
+TARGETS = {1: 1.25, 500: 1.5}  # the most that a query may take through MCP, in times the bare server's
+AT_ONCE = 100
+BARE_SERVER, OUR_SERVER = "bare httpx in a bare MCP server", "query_alerts through MCP"
 PATH = "/wazuh-alerts-4.x-*/_search"
+
+Variants = dict[str, Callable[[int], Awaitable[object]]]
 
 
 def search_reply(count: int) -> bytes:
@@ -71,10 +78,19 @@ async def measure(url: str, ca_file: Path) -> None:
     # A high reply limit, so that every alert is shaped and sent.
     config = config.model_copy(update={"server": config.server.model_copy(update={"max_reply_chars": 10**6})})
     dispatcher = Runtime(config).dispatcher
-    bare = httpx.AsyncClient(base_url=url, verify=ssl.create_default_context(cafile=ca_file), trust_env=False)
+    bare, bare2 = (
+        module.AsyncClient(
+            base_url=url,
+            verify=ssl.create_default_context(cafile=ca_file),
+            trust_env=False,
+            limits=module.Limits(max_connections=MAX_CONNECTIONS),
+            timeout=60,
+        )
+        for module in (httpx, httpx2)
+    )
 
-    async def bare_search(count: int) -> Any:
-        return (await bare.post(PATH, json={"size": count})).json()
+    async def bare_search(count: int, client: Any = bare) -> Any:
+        return (await client.post(PATH, json={"size": count})).json()
 
     async def bare_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         text = json.dumps(await bare_search((params.arguments or {})["limit"]))
@@ -88,6 +104,7 @@ async def measure(url: str, ca_file: Path) -> None:
 
     async with (
         bare,
+        bare2,
         HTTPClient(url, ca_cert_path=ca_file) as library,
         Client(Server("bare", on_list_tools=bare_listing, on_call_tool=bare_tool)) as bare_agent,
         Client(create_mcp_server(config)) as agent,
@@ -103,15 +120,18 @@ async def measure(url: str, ca_file: Path) -> None:
         async def through_mcp(client: Client, tool: str, count: int) -> None:
             assert not (await client.call_tool(tool, arguments(count))).is_error
 
-        await compare(
-            {
-                "bare httpx": bare_search,
-                "HTTPClient": library_search,
-                "query_alerts": query,
-                "bare httpx in a bare MCP server": lambda count: through_mcp(bare_agent, "search", count),
-                "query_alerts through MCP": lambda count: through_mcp(agent, "wazuh_query_alerts", count),
-            }
-        )
+        clients: Variants = {
+            "bare httpx": bare_search,
+            "bare httpx2, which we build on": lambda count: bare_search(count, bare2),
+            "HTTPClient": library_search,
+        }
+        servers: Variants = {
+            "query_alerts": query,
+            BARE_SERVER: lambda count: through_mcp(bare_agent, "search", count),
+            OUR_SERVER: lambda count: through_mcp(agent, "wazuh_query_alerts", count),
+        }
+        await compare(clients | servers)
+        await compare_pools(clients)
     await dispatcher.close()
 
 
@@ -119,7 +139,7 @@ def arguments(count: int) -> dict[str, Any]:
     return {"limit": count, "since": "15m", "min_level": 5}
 
 
-async def compare(variants: dict[str, Callable[[int], Awaitable[object]]]) -> None:
+async def compare(variants: Variants) -> None:
     times: dict[tuple[str, int], list[float]] = {}
     for count, rounds in ROUNDS.items():
         for _ in range(rounds):
@@ -131,6 +151,22 @@ async def compare(variants: dict[str, Callable[[int], Awaitable[object]]]) -> No
     print(f"{'alerts in the reply':32}", *(f"{size:>14}" for size in sizes))
     for name in variants:
         print(f"{name:32}", *(f"{statistics.median(times[name, count]) * 1000:11.2f} ms" for count in ROUNDS))
+    for count, target in TARGETS.items():
+        ratio = statistics.median(times[OUR_SERVER, count]) / statistics.median(times[BARE_SERVER, count])
+        print(f"With {count} in the reply: {ratio:.2f} times the bare server's time (target {target})")
+
+
+async def compare_pools(clients: Variants) -> None:
+    """Time small requests that all wait for the same few connections."""
+    times: dict[str, list[float]] = {name: [] for name in clients}
+    for _ in range(7):
+        for name, call in clients.items():
+            started = time.perf_counter()
+            await asyncio.gather(*(call(1) for _ in range(AT_ONCE)))
+            times[name].append(time.perf_counter() - started)
+    print(f"\n{AT_ONCE} small requests at once, on {MAX_CONNECTIONS} connections")
+    for name, taken in times.items():
+        print(f"{name:32} {statistics.median(taken) * 1000:11.0f} ms")
 
 
 def main() -> None:
