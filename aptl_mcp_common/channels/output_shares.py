@@ -8,12 +8,13 @@ turns, so that each pass of the loop is short.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from ..concurrency.budgets import current_caller
 from ..concurrency.waiting import in_background
+from .base import Sink
 
 MIN_BYTES = 2048
 MAX_BYTES = 2 * 2**20
@@ -60,11 +61,10 @@ class OutputShare:
         self.allowance = self._bytes_at(_SLOWEST_SECONDS_PER_BYTE)
         """How many bytes may arrive at once."""
 
-    @contextmanager
-    def handling(self, size: int) -> Iterator[None]:
-        """Time the handling of a piece of output, and fit the allowance to it."""
-        began = time.thread_time()
-        yield
+    def handle(self, sink: Sink, data: bytes) -> None:
+        """Pass a piece of output to `sink`, and fit the allowance to the time that this takes."""
+        began, size = time.thread_time(), len(data)
+        sink(data)
         self._handled_bytes += size
         seconds = time.thread_time() - began + self._per_piece + size * self._per_byte
         self._handled_seconds += seconds

@@ -1,4 +1,4 @@
-"""Output that is slow to handle is read in smaller pieces, and none of it is lost."""
+"""Output that is slow to handle arrives in smaller pieces, and none of it is lost."""
 
 import asyncio
 from functools import partial
@@ -8,53 +8,19 @@ import pytest
 
 from aptl_mcp_common.channels import output_shares
 from aptl_mcp_common.channels.output_shares import MAX_BYTES, MIN_BYTES, OutputShare
-from aptl_mcp_common.channels.ssh import paced_session, read_size
-from aptl_mcp_common.channels.ssh.connecting import connect
+from aptl_mcp_common.channels.ssh import session
 from aptl_mcp_common.channels.ssh.internals import SteppedChannel
-from aptl_mcp_common.channels.ssh.read_size import MIN_READ_BYTES, SECONDS_PER_READ, with_fitted_reads
 from aptl_mcp_common.concurrency.budgets import current_caller
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.output.escapes import EscapeFilter
 from support.jobs import eventually
 from support.slow_link import slow_link
 
-LARGEST = 256 * 2**10
 on_bash = pytest.mark.parametrize("kind", ["bash"])
 
 
-@pytest.fixture
-def smallest_reads(monkeypatch):
-    """Make every read count as slow."""
-    monkeypatch.setattr(read_size, "SECONDS_PER_READ", 1e-9)
-
-
-def test_reads_shrink_while_they_are_slow_and_grow_again(monkeypatch):
-    reader = SimpleNamespace(max_size=LARGEST)
-    receive = with_fitted_reads(reader, lambda data: None)
-
-    def size_after_read(seconds):
-        monkeypatch.setattr(read_size, "time", SimpleNamespace(thread_time=iter([0, seconds]).__next__))
-        receive(bytes(reader.max_size))
-        return reader.max_size
-
-    assert size_after_read(4 * SECONDS_PER_READ) == LARGEST // 4
-    assert size_after_read(1) == MIN_READ_BYTES
-    assert [size_after_read(0) // 2**10 for _ in range(5)] == [32, 64, 128, 256, 256]
-
-
 @on_bash
-async def test_a_real_connection_reads_less_at_a_time(server, smallest_reads):
-    async with await connect(server.target()) as connection:
-        await connection.run("true")
-        sizes, receive = [], connection.data_received
-        connection.data_received = lambda data: (sizes.append(len(data)), receive(data))
-        assert len((await connection.run("head -c 2000000 /dev/zero")).stdout) == 2_000_000
-
-    assert max(sizes) == MIN_READ_BYTES
-
-
-@on_bash
-async def test_output_stays_whole_and_a_timeout_works_beside_a_flood(manager, server, smallest_reads):
+async def test_output_stays_whole_and_a_timeout_works_beside_a_flood(manager, server):
     flooding, counting = [await manager.open_session(server.target()) for _ in range(2)]
     flood, count = await asyncio.gather(
         flooding.run(r"kept=1; yes $'\e[m\e[m\e[m'", timeout=0.5), counting.run("seq -f $'\\e[1m%g' 100000")
@@ -85,8 +51,7 @@ async def test_a_caller_divides_its_share_among_its_channels_and_busy_callers_di
     def flood(caller, seconds_per_byte=1e-7):
         current_caller.set(caller)
         share = OutputShare(0.1, per_byte=seconds_per_byte)
-        with share.handling(MAX_BYTES):
-            pass
+        share.handle(len, bytes(MAX_BYTES))
         return share
 
     shares = [flood("red") for _ in range(4)]
@@ -113,19 +78,19 @@ async def test_channels_that_print_together_take_turns_and_one_alone_never_waits
 
 @pytest.mark.parametrize("kind", ["bash", "ash"])
 async def test_a_flood_has_only_its_share_on_its_way(manager, server, monkeypatch):
-    monkeypatch.setattr(paced_session, "_SECONDS_PER_BYTE", 1e-6)
+    monkeypatch.setattr(session, "_SECONDS_PER_BYTE", 1e-6)
     windows, widen = [], SteppedChannel.widen_window
     monkeypatch.setattr(
         SteppedChannel, "widen_window", lambda *given: (windows.append(given[1]), widen(*given))
     )
     floods = [manager.start(server.target(), Job("yes", None), "flood") for _ in range(4)]
     await eventually(lambda: all(job.stdout.size > 200_000 for job in floods))
-    assert 4 * max(windows[-20:]) * 1e-6 <= paced_session.BACKLOG_SECONDS
+    assert 4 * max(windows[-20:]) * 1e-6 <= session.BACKLOG_SECONDS
 
 
 @on_bash
 async def test_output_that_waits_for_the_window_at_an_exit_is_not_lost(manager, server, monkeypatch):
-    monkeypatch.setattr(paced_session, "BACKLOG_SECONDS", 1e-9)
+    monkeypatch.setattr(session, "BACKLOG_SECONDS", 1e-9)
     async with slow_link(server.port) as link:
         await manager.run(target := server.target(port=link.port), "true")
         link.delay = 0.35

@@ -143,8 +143,7 @@ class LocalProcess(asyncio.SubprocessProtocol):
         if not (share := self._share):
             self._sinks[fd](data)
             return
-        with share.handling(len(data)):
-            self._sinks[fd](data)
+        share.handle(self._sinks[fd], data)
         self._read_in_turn += len(data)
         if self._share is share and self._read_in_turn >= min(share.allowance, _LARGEST_READ) // 2:
             self._read_in_turn = 0

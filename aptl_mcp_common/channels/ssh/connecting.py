@@ -14,7 +14,6 @@ from ...redaction.secrets import redact
 from .algorithms import AlgorithmSettings, mismatch_error, read_algorithm_settings
 from .credentials import credentials_of, local_path
 from .hostkeys import HostKeyCheck
-from .internals import fit_reads
 from .login import SSHLogin
 
 CONNECT_TIMEOUT = 20
@@ -55,15 +54,13 @@ async def connect(login: SSHLogin) -> asyncssh.SSHClientConnection:
         check = HostKeyCheck(login)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                connection = await _log_in(login, credentials, check, tunnel)
+                return await _log_in(login, credentials, check, tunnel)
         except BaseException as error:
             if tunnel:
                 tunnel.abort()
             if isinstance(error, OSError | ValueError | asyncssh.Error):
                 raise check.refusal or _connection_error(error, login, check.passed) from None
             raise
-        fit_reads(connection)
-        return connection
 
 
 async def _connect_to_jump_host(jump: SSHLogin) -> asyncssh.SSHClientConnection:

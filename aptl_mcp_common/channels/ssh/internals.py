@@ -1,7 +1,8 @@
 """The only module that uses asyncssh's private interface. pyproject.toml pins the minor version for it.
 
 asyncssh opens a channel and starts its program in one call, and waits for each reply before it sends the
-next request. This module separates those steps, so that they need not cost a round trip each.
+next request. This module separates those steps, so that they need not cost a round trip each. It also
+lets us choose each channel's window, with which a flood is paced.
 """
 
 import asyncio
@@ -18,13 +19,10 @@ from asyncssh.constants import MSG_CHANNEL_WINDOW_ADJUST
 from asyncssh.misc import lookup_env
 from asyncssh.packet import Byte, SSHPacket, String, UInt32
 
-from .read_size import SizedReader, with_fitted_reads
-
 MAX_CONFIG_BYTES = 4 * 2**20
 MAX_CONFIG_LINE_BYTES = 2**16
 MAX_INCLUDE_DEPTH = 16  # as in OpenSSH
 _SMALLEST_FILE_BYTES = 1024  # so that the limit on size also bounds the number of files
-_OPENING_WINDOW = 16 * 2**10
 
 Reply = asyncio.Future[bool | None]
 """Whether the server agreed to a request, or `None` if the channel closed without an answer."""
@@ -33,27 +31,21 @@ Reply = asyncio.Future[bool | None]
 class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
     """A session channel that is opened first, and is given its program later.
 
-    Each `request_` method sends at once, and returns the future reply. The server may send only a little
-    output, until `widen_window` allows more.
+    Each `request_` method sends at once, and returns the future reply. The server may send only `window`
+    bytes, until `widen_window` allows more.
     """
 
     def __init__(
-        self, connection: asyncssh.SSHClientConnection, session: asyncssh.SSHClientSession[bytes]
+        self, connection: asyncssh.SSHClientConnection, session: asyncssh.SSHClientSession[bytes], window: int
     ) -> None:
         options = connection._options
         connection._update_recv_pktlen(options.max_pktsize)
         loop = asyncio.get_running_loop()
-        super().__init__(connection, loop, "replace", None, "strict", _OPENING_WINDOW, options.max_pktsize)
+        super().__init__(connection, loop, "replace", None, "strict", window, options.max_pktsize)
         self._init_recv_window = 0  # so that asyncssh never widens the window itself
-        self.first_window = 0
-        """The window to give together with the program, unless it has half of that already."""
         self._session = session
         self._recv_paused = False
         self._variables_to_forward = options.send_env or ()
-
-    def set_opening_window(self, size: int) -> None:
-        """Choose the window that `open` gives the server."""
-        self._recv_window = size
 
     async def open(self) -> None:
         """Open the channel. This starts nothing on the server."""
@@ -85,8 +77,6 @@ class SteppedChannel(asyncssh.SSHClientChannel[bytes]):
             self._recv_window = size
 
     def request_program(self, command: str | None) -> Reply:
-        if self._recv_window < self.first_window // 2:
-            self.widen_window(self.first_window)
         return self._request(b"exec", String(command)) if command else self._request(b"shell")
 
     def process_open_confirmation(
@@ -153,15 +143,6 @@ class _CheckedConfig(SSHClientConfig):
         self._depth += 1
         super().parse(path)
         self._depth -= 1
-
-
-def fit_reads(connection: asyncssh.SSHClientConnection) -> None:
-    """Make the connection read less at a time while its output is slow to handle.
-
-    Behind a jump host it has no socket, and the jump host's connection does this for it.
-    """
-    if isinstance(reader := connection._transport, SizedReader):
-        vars(connection)["data_received"] = with_fitted_reads(reader, connection.data_received)
 
 
 async def check_if_in_doubt(connection: asyncssh.SSHClientConnection) -> None:

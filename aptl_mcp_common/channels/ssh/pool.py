@@ -19,7 +19,7 @@ from ..limit_watch import waiting_at_limit
 from .connecting import connect
 from .internals import check_if_in_doubt
 from .login import SSHLogin
-from .paced_session import PacedSession
+from .session import ChannelSession
 
 MAX_CONNECTIONS = 32
 MAX_DROPBEAR_CONNECTIONS = 128  # each has only one channel
@@ -55,7 +55,7 @@ class PooledConnection:
         """The number of channels that are open or about to be opened."""
         self.open = 0
         """The number of channels that are open now, with the ready one."""
-        self.ready: asyncio.Task[PacedSession | None] | None = None
+        self.ready: asyncio.Task[ChannelSession | None] | None = None
         """Opens the channel for the next program. It is not in `reserved`: it takes that program's slot."""
         self.refusing = False
         """It refused a channel or stalled. It gets no new channel until one of its own closes."""
@@ -70,7 +70,7 @@ class PooledConnection:
     def dead(self) -> bool:
         return self.connecting.done() and (not self.connection or self.connection.is_closed())
 
-    async def take_ready(self) -> PacedSession | None:
+    async def take_ready(self) -> ChannelSession | None:
         """Return the ready channel, unless there is none or it has closed."""
         opening, self.ready = self.ready, None
         if not (opening and self.connection):
@@ -119,7 +119,7 @@ class ConnectionPool:
         self._changes = ChangeNotifier()
         self._closed = False
 
-    async def open_session(self, *, urgent: bool) -> tuple[PooledConnection, PacedSession]:
+    async def open_session(self, *, urgent: bool) -> tuple[PooledConnection, ChannelSession]:
         """Return an open session that has no program yet. It holds a slot until it closes.
 
         Raises:
@@ -140,7 +140,8 @@ class ConnectionPool:
             pooled.refusing = True  # it may have stalled, so later calls avoid it
             self._release(pooled, holder)
             raise
-        session.pace(urgent=urgent)
+        if not urgent:  # an urgent program is never held back
+            session.pace()
         session.on_close.append(lambda: self._session_closed(pooled, holder))
         return pooled, session
 
@@ -221,11 +222,11 @@ class ConnectionPool:
 
     async def _open(
         self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection, *, ready: bool = False
-    ) -> PacedSession:
+    ) -> ChannelSession:
         def count_as_closed() -> None:
             pooled.open -= 1
 
-        session = PacedSession(connection, is_ready_channel=ready)
+        session = ChannelSession(connection, is_ready_channel=ready)
         await session.open()
         if not session.is_open:
             session.abort()
@@ -237,7 +238,7 @@ class ConnectionPool:
 
     async def _open_ready(
         self, pooled: PooledConnection, connection: asyncssh.SSHClientConnection
-    ) -> PacedSession | None:
+    ) -> ChannelSession | None:
         this_task = asyncio.current_task()
 
         def forget() -> None:
