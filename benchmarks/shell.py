@@ -1,10 +1,13 @@
 """Measures shell speed over stdio, beside npm's ssh-mcp, bare asyncssh and a bare MCP SDK server.
 
     npm install --prefix /tmp/peer ssh-mcp@2.11.0
-    python benchmarks/shell.py /tmp/peer/node_modules/.bin/ssh-mcp [--only link | --only loopback]
+    python benchmarks/shell.py /tmp/peer/node_modules/.bin/ssh-mcp [--only link | loopback | session]
 
 All use one sshd on loopback. The link part reaches it through a proxy that adds 100 ms to each round trip.
 The contenders take turns, so that a change in machine load affects them all equally. Figures are medians.
+
+The floor of a session's command is the same command in bare asyncssh, plus one call of a bare SDK server.
+It is measured in five runs, each with new processes, and the benchmark fails if one is over the target.
 """
 
 import argparse
@@ -33,6 +36,7 @@ BENCHMARKS = Path(__file__).absolute().parent
 ROUND_TRIP_MS = 100
 THINKING_SECONDS = 1  # how long a client waits between the list of tools and its first call
 TURNS = 5
+SESSION_TARGET, SESSION_RUNS = 1.25, 5
 ECHO_SERVER = [sys.executable, str(BENCHMARKS / "sdk_echo.py")]
 
 
@@ -216,17 +220,33 @@ async def measure_loopback(lab: Lab) -> None:
     async with lab.contenders(None) as everyone:
         await compare("One-shot command", everyone, echo_time(None), 20)
         await compare("3 MB of output, one-shot", everyone, large_output_time(3, None))
-    async with lab.contenders("main") as everyone, lab.start_echo() as echo:
+    async with lab.contenders("main") as everyone:
         ours, baseline, peer = everyone
-        commands = [partial(echo_time("main"), one) for one in everyone]
-        times = await medians([*commands, lambda: timed(echo.call("echo", text="hello"), "hello")], 10, 15)
-        ratio = times[0] / (times[1] + times[3])
-        row("Command in a session", "ms", times, f"{ratio:.2f} times asyncssh plus the SDK")
         await compare("Open a session", everyone, opening_time, 3)
         row("Memory", "MB", [megabytes_of(ours), None, megabytes_of(peer)])
         await compare("3 MB of output in a session", everyone, large_output_time(3, "main"))
         await compare("30 MB of output in a session", (ours, baseline), large_output_time(30, "main"))
         row("Memory added by 300 MB", "MB", [await large_output_memory(ours)])
+
+
+async def session_command_ratio(lab: Lab, run: int) -> float:
+    """Print and return how many times its floor a session's command takes."""
+    async with lab.contenders("main") as everyone, lab.start_echo() as echo:
+        commands = [partial(echo_time("main"), one) for one in everyone]
+        measures = [*commands, lambda: timed(echo.call("echo", text="hello"), "hello")]
+        await medians(measures, repeats=20, turns=1)  # the first calls import and compile
+        turns = [await medians(measures, repeats=10, turns=1) for _ in range(60)]
+    # Each turn is compared with its own floor, since the machine's speed changes from second to second.
+    ratio = statistics.median(ours / (bare + sdk) for ours, bare, _, sdk in turns)
+    remark = f"{ratio:.2f} times asyncssh plus the SDK (target {SESSION_TARGET})"
+    row(f"Run {run}", "ms", [*map(statistics.median, zip(*turns, strict=True))], remark)
+    return ratio
+
+
+async def measure_session(lab: Lab) -> None:
+    heading("Command in a session", "aptl-mcp", "asyncssh", "ssh-mcp", "SDK echo")
+    if max([await session_command_ratio(lab, run + 1) for run in range(SESSION_RUNS)]) > SESSION_TARGET:
+        sys.exit("A session's command is slower than its target.")
 
 
 def megabytes_of(server: StdioServer) -> float:
@@ -244,18 +264,20 @@ async def large_output_memory(server: AptlMcp) -> float:
 
 
 async def main(sshd: Sshd, peer_program: str, only: str | None) -> None:
-    if only != "loopback":
+    if only in (None, "link"):
         slow_link = runpy.run_path(str(BENCHMARKS.parent / "tests/support/slow_link.py"))["slow_link"]
         async with slow_link(sshd.port, delay=ROUND_TRIP_MS / 2000) as link:
             await measure_link(Lab(sshd, link.port, peer_program))
-    if only != "link":
+    if only in (None, "loopback"):
         await measure_loopback(Lab(sshd, sshd.port, peer_program))
+    if only in (None, "session"):
+        await measure_session(Lab(sshd, sshd.port, peer_program))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("ssh_mcp", type=Path, help="the program of npm's ssh-mcp")
-    parser.add_argument("--only", choices=["link", "loopback"], help="run only this part")
+    parser.add_argument("--only", choices=["link", "loopback", "session"], help="run only this part")
     options = parser.parse_args()
     with loopback_sshd() as server:
         asyncio.run(main(server, str(options.ssh_mcp.absolute()), options.only))
