@@ -47,13 +47,15 @@ class Job:
     """A command with its timeout, its output and its outcome.
 
     The code that runs a job calls `start`, writes the output, ends the command if `stop_reason` is
-    set, and finally calls `finish`. Other code asks for a stop with `stop`, and waits on `changes`.
+    set, and finally calls `finish`. Other code asks for a stop with `stop`, and waits with `wait`.
     """
 
     def __init__(self, command: str, timeout: float | None, *, full_screen: bool = False) -> None:
         _check_command(command)
         self.command = command
         self.changes = ChangeNotifier()
+        self.finishing = ChangeNotifier()
+        """Wakes those who wait only for the outcome, and not at each step before it."""
         self.stdout = Capture()
         self.stderr = Capture()
         self.on_output: Sink = discard
@@ -161,18 +163,31 @@ class Job:
         self.on_output = discard  # a stored job must not keep its session's buffers in memory
         while self.on_finish:
             self.on_finish.pop()()
+        self.finishing.notify()
         self.changes.notify()
 
     async def wait(self, timeout: float | None = None) -> bool:
         """Wait for the job to finish. Return `False` if `timeout` seconds pass first."""
-        return await self.changes.wait_until(lambda: self.finished, timeout)
+        return await self.finishing.wait_until(lambda: self.finished, timeout)
 
     @contextmanager
-    def stopped_if_cancelled(self) -> Iterator[None]:
-        """Wrap a call's wait for this job, so that cancelling the call stops the job."""
-        self.awaited = True
+    def output_reserved(self) -> Iterator[None]:
+        """Keep the output from being dropped between the job's end and the reply that reports it."""
+        self.stdout.reserve(1)
+        self.stderr.reserve(1)
         try:
             yield
+        finally:
+            self.stdout.reserve(-1)
+            self.stderr.reserve(-1)
+
+    @contextmanager
+    def waited_for(self) -> Iterator[None]:
+        """Wrap a call's wait for this job: its output is reserved, and cancelling the call stops it."""
+        self.awaited = True
+        try:
+            with self.output_reserved():
+                yield
         except asyncio.CancelledError:
             self.cancelled = True
             self.stop("its request was cancelled")
@@ -182,7 +197,7 @@ class Job:
 
     async def result(self) -> CommandResult:
         """Wait for the result. A timeout of a started command is a result; other failures are raised."""
-        with self.stopped_if_cancelled():
+        with self.waited_for():
             await self.wait()
         if self.failure and not (self.timed_out and self.started):
             raise self.failure

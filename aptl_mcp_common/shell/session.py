@@ -56,7 +56,7 @@ class PersistentSession:
         self.late_output = Tail(_LATE_OUTPUT_BYTES)
         """The most recent output that was printed while no command was running."""
         self.screen = Screen(self.target.columns, self.target.rows)
-        self.mirror = Mirror(self.target.secrets)
+        self.mirror = Mirror()
         self.cast = cast
         """The session's asciicast recording, if sessions are recorded."""
         self.changes = ChangeNotifier()

@@ -115,8 +115,8 @@ def test_a_caller_at_its_limit_loses_its_own_oldest_output(stored):
 def test_output_that_a_call_waits_for_is_not_dropped(stored):
     stored.disk.per_caller = MIB
     awaited = printed("me", MIB)
-    with awaited.reserved():
-        latest = printed("me", 3 * MIB)
+    awaited.reserve(1)
+    latest = printed("me", 3 * MIB)
     assert (bool(awaited.lost), bool(latest.lost)) == (False, True)
 
 

@@ -200,7 +200,9 @@ class TerminalShell(Shell):
         )
 
     def _send(self, command: str, output: Sink, flags: str) -> None:
-        opening_line = f"\n\\: {self._parser.token} :\n"  # the shell discards input until this line
+        opening_line = f"\\: {self._parser.token} :\n"  # the shell discards input until this line
+        if self._parser.terminal_needs_reset:  # keys or input may have left half a line
+            opening_line = f"\n{opening_line}"
         self._parser.expect_command(output)
         self._end_probes = 0
         frame = self._dialect.frame_with(command, self._parser.token, flags=flags)

@@ -4,9 +4,6 @@ Offsets and sizes count bytes. `room` counts the characters that a text takes in
 """
 
 import codecs
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...concurrency.budgets import current_caller
@@ -85,7 +82,12 @@ class Capture:
     """
 
     def __init__(self) -> None:
+        self._storage = STORAGE
         self._stream = Stream(current_caller.get() or LOCAL_CALLER)
+
+    def __del__(self) -> None:
+        if self._stream.size:
+            self._storage.release(self._stream)
 
     @property
     def size(self) -> int:
@@ -112,36 +114,28 @@ class Capture:
         return self._stream.loss_reason
 
     def write(self, data: bytes) -> None:
-        if not data:
-            return
-        if not self.size:
-            weakref.finalize(self, STORAGE.release, self._stream)
-        STORAGE.write(self._stream, data)
+        if data:
+            self._storage.write(self._stream, data)
 
     def read(self, offset: int, count: int) -> bytes:
         """Return up to `count` bytes from `offset`, stopping at the first lost byte."""
-        return STORAGE.read(self._stream, offset, count) if offset < self.size else b""
+        return self._storage.read(self._stream, offset, count) if offset < self.size else b""
 
-    @contextmanager
-    def reserved(self) -> Iterator[None]:
-        """Keep the stream from being dropped as old output, while a call waits to read it."""
-        self._stream.readers += 1
-        try:
-            yield
-        finally:
-            self._stream.readers -= 1
+    def reserve(self, calls: int) -> None:
+        """Count more calls, or fewer, that wait to read the stream. They keep it from being dropped."""
+        self._stream.readers += calls
 
     def discard(self) -> None:
         """Free what is stored, unless a call has reserved it."""
         if not self._stream.readers:
-            STORAGE.release(self._stream)
+            self._storage.release(self._stream)
 
     def page(self, offset: int, room: int) -> Piece:
         """Return as much text from `offset` as fits in `room` characters."""
         data = self.read(offset, room * MAX_CHARACTER_BYTES)
         end = offset + len(data)
         # Half a character is final if its other half is lost, or paging would never get past it.
-        return fitting_start(data, room, final=end in self.lost or (self.complete and end >= self.size))
+        return fitting_start(data, room, final=(self.complete and end >= self.size) or end in self.lost)
 
     def excerpt(self, room: int, start: int = 0) -> Excerpt:
         """Return the text from `start`, with its middle cut out if it exceeds `room` characters."""
@@ -149,9 +143,11 @@ class Capture:
             return Excerpt("", range(0), start)
         if self.size - start <= room * MAX_CHARACTER_BYTES:
             whole = self.page(start, room)
-            rest = self.read(start + whole.size, MAX_CHARACTER_BYTES)
-            if start + whole.size == self.size or (not self.complete and _is_incomplete_character(rest)):
-                return Excerpt(whole.text, range(0), start + whole.size)
+            end = start + whole.size
+            if end == self.size or (
+                not self.complete and _is_incomplete_character(self.read(end, MAX_CHARACTER_BYTES))
+            ):
+                return Excerpt(whole.text, range(0), end)
         half = max(0, room - json_size(_omission_notice(self.size))) // 2
         head = self.page(start, half)
         earliest = max(start + head.size, self.size - half * MAX_CHARACTER_BYTES)

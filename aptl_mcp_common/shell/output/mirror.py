@@ -3,7 +3,6 @@
 import re
 
 from ...record.excerpts import bounded_redacted_ends
-from ...redaction.secrets import Secrets, active_secrets
 from .capture import Tail
 
 MAX_BYTES = 128 * 2**10
@@ -14,16 +13,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 class Mirror:
     """A session's latest commands and output, as one stream for a terminal. No tool reads it."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self) -> None:
         self.stream = Tail(MAX_BYTES)
         self.last_command = ""
         """The latest command, redacted as in the record."""
-        self._secrets = Secrets.union([active_secrets(), secrets])
 
     async def redacted(self, command: str) -> str:
-        """Return a command as an instructor sees it."""
-        with self._secrets.activate():
-            return await bounded_redacted_ends(command, _MAX_COMMAND_CHARACTERS)
+        """Return a command as an instructor sees it, without the secrets that are active."""
+        return await bounded_redacted_ends(command, _MAX_COMMAND_CHARACTERS)
 
     def redacted_command(self, redacted: str) -> None:
         """Show a command that `redacted` has returned."""

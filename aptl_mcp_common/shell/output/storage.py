@@ -8,8 +8,8 @@ import tempfile
 import threading
 from bisect import insort
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -123,7 +123,7 @@ class Storage:
         self._released: deque[Stream] = deque()
 
     def write(self, stream: Stream, data: bytes) -> None:
-        with self._locked():
+        with self._lock:
             self._streams[stream.caller][stream] = None
             stream.size += len(data)
             stream.end += data
@@ -133,11 +133,12 @@ class Storage:
             self._cut_end(stream, MAX_END_BYTES)
             if self._make_room(self.memory, stream, 0, lambda other: len(other.end), self._drop_end):
                 self._cut_end(stream, BLOCK_BYTES)  # a running command can always keep this much
+        self._free_released()
 
     def read(self, stream: Stream, offset: int, count: int) -> bytes:
         """Return up to `count` bytes from `offset`, stopping at the first byte that is not stored."""
         parts = []
-        with self._locked():
+        with self._lock:
             while count > 0 and offset < len(stream.blocks) * BLOCK_BYTES:
                 index, start = divmod(offset, BLOCK_BYTES)
                 size = min(count, BLOCK_BYTES - start)
@@ -145,17 +146,12 @@ class Storage:
                 offset, count = offset + size, count - size
             if (start := offset - (stream.size - len(stream.end))) >= 0:
                 parts.append(bytes(stream.end[start : start + count]))
+        self._free_released()
         return b"".join(parts)
 
     def release(self, stream: Stream) -> None:
         """Free all that a stream holds. The garbage collector may call this, even while the lock is held."""
         self._released.append(stream)
-        self._free_released()
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with self._lock:
-            yield
         self._free_released()
 
     def _free_released(self) -> None:

@@ -23,7 +23,6 @@ from .reports import (
     gap_keys,
     job_status,
     loss_note,
-    output_reserved,
     unit_notes,
     wait_with_progress,
     with_notes,
@@ -110,11 +109,11 @@ def output_tools(shells: ShellContext) -> list[Tool]:
 
     async def read_output(arguments: ReadOutput, context: CallContext) -> Reply:
         job = shells.store.find(arguments.output_id, context.caller)
-        with output_reserved(job):
+        with job.output_reserved():
             notes = []
             if arguments.wait:
                 timeout = min(arguments.timeout / 1000, shells.shortest_max_wait)
-                if not await wait_with_progress(job.changes, lambda: job.finished, timeout, context):
+                if not await wait_with_progress(job.finishing, lambda: job.finished, timeout, context):
                     notes += unit_notes(arguments.timeout)
             capture = job.stdout if arguments.stream == "stdout" else job.stderr
             # These keys are taken before a search, so that they describe the output that it covers.

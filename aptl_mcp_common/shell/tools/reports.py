@@ -3,8 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...concurrency.waiting import ChangeNotifier
@@ -27,10 +26,10 @@ LAST_STATE_NOTE = "Lines redrawn with \\r show only their last state."
 _MIN_DRAWING_SECONDS = 0.25
 _USUAL_LONG_SECONDS = (1200, 1800, 3600)
 _LARGEST_GAP = {"offset": LARGEST_OFFSET, "bytes": LARGEST_OFFSET}
-_LARGEST_OMISSION_KEYS = {
-    "omitted": {"stdout": _LARGEST_GAP, "stderr": _LARGEST_GAP},
-    "output_id": SAMPLE_OUTPUT_ID,
-}
+_ROOM_FOR_OMISSION_KEYS = json_size(
+    {"omitted": {"stdout": _LARGEST_GAP, "stderr": _LARGEST_GAP}, "output_id": SAMPLE_OUTPUT_ID}
+)
+_LONGEST_ESCAPE = len(r"\u0000")
 
 
 class JobReport(NamedTuple):
@@ -59,17 +58,10 @@ async def wait_with_progress(
     return True
 
 
-@contextmanager
-def output_reserved(job: Job) -> Iterator[None]:
-    """Keep a job's output from being dropped between the job's end and the reply that reports it."""
-    with job.stdout.reserved(), job.stderr.reserved():
-        yield
-
-
 async def wait_for_job(job: Job, timeout: float, context: CallContext) -> None:
     """Wait up to `timeout` seconds for a job, or longer if it is being stopped. Cancelling stops the job."""
-    with job.stopped_if_cancelled(), output_reserved(job):
-        await wait_with_progress(job.changes, lambda: job.finished, timeout, context)
+    with job.waited_for():
+        await wait_with_progress(job.finishing, lambda: job.finished, timeout, context)
         if job.stop_reason:
             await job.wait()
 
@@ -178,7 +170,7 @@ def report_job(
             status = with_notes(status, [loss_note(name, capture)])
 
     def fitting_excerpts() -> list[Excerpt]:
-        room = room_left({**status, **_LARGEST_OMISSION_KEYS, **other_keys}, context.reply_limit)
+        room = room_left({**status, **other_keys}, context.reply_limit) - _ROOM_FOR_OMISSION_KEYS
         return _share_room(job, since, max(room, MIN_OUTPUT_CHARACTERS), last_state=bool(last_state))
 
     excerpts = fitting_excerpts()
@@ -203,6 +195,8 @@ def _share_room(job: Job, since: Offsets, room: int, *, last_state: bool) -> lis
     """Return excerpts of stdout and stderr that fit in `room` characters together."""
     excerpt = last_state_excerpt if last_state else Capture.excerpt
     both = [excerpt(job.stdout, room, since.stdout), excerpt(job.stderr, room, since.stderr)]
+    if sum(len(one.text) for one in both) * _LONGEST_ESCAPE <= room:
+        return both
     sizes = [json_size(one.text) - len('""') for one in both]
     if sum(sizes) <= room:
         return both

@@ -18,7 +18,6 @@ from .reports import (
     PROGRESS_INTERVAL,
     draw_screen,
     note_if_timed_out,
-    output_reserved,
     record_result,
     record_when_finished,
     report_job,
@@ -326,7 +325,7 @@ async def _wait_for_pause(job: Job, timeout: float, context: CallContext) -> boo
         return min(paused_at, began + timeout) - time.monotonic()
 
     reported_at = began
-    with job.stopped_if_cancelled(), output_reserved(job):
+    with job.waited_for():
         while not job.finished and (left := time_left()) > 0:
             await job.wait(min(left, _QUIET_SECONDS))
             if time.monotonic() - reported_at > PROGRESS_INTERVAL:
