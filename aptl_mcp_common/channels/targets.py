@@ -1,6 +1,5 @@
 """Turns a container's config into a target, through the channel that it names. Ours are `ssh` and `exec`."""
 
-from functools import singledispatch
 from typing import Literal
 
 from .. import plugins
@@ -31,7 +30,6 @@ class ExecChannel(ChannelType):
         return exec_target_of(container, container.exec)
 
 
-@singledispatch
 def target_of(container: Container) -> Target:
     """Return the container's target, or raise `ToolError` if a variable that it needs is not set."""
     container.require_variables()

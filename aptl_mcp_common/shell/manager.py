@@ -257,9 +257,6 @@ class SSHConnectionManager:
         task.add_done_callback(self._pending_tasks.discard)
 
 
-ShellManager = SSHConnectionManager
-
-
 async def _run_when_ready(
     prepare: Callable[[], Awaitable[None]] | None,
     runner: Runner,

@@ -1,13 +1,13 @@
 """Kali as a target behind the lab's broker, which records every SSH channel."""
 
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import PrivateAttr
 
 from aptl_mcp_common.channels.base import Target, Transport
 from aptl_mcp_common.channels.ssh.target import SSHTarget, ssh_target_of
-from aptl_mcp_common.channels.targets import target_of
+from aptl_mcp_common.channels.targets import SSHChannel
 from aptl_mcp_common.config.containers import Container
 
 from .runs import Runs
@@ -28,25 +28,21 @@ class BrokerTarget(SSHTarget):
         return BrokerTransport(self, self.runs, self.sidecar)
 
 
-class BrokeredContainer(Container):
-    """A container whose target is a `BrokerTarget`."""
+class BrokerChannel(SSHChannel):
+    """SSH to a container whose target is a `BrokerTarget`. No config names it: the lab puts it in."""
 
     _runs: Runs = PrivateAttr()
     _sidecar: str | None = PrivateAttr()
 
-    @classmethod
-    def of(cls, keys: dict[str, Any], runs: Runs) -> "BrokeredContainer":
-        """Make one from the values of a valid container."""
-        # The transport harvests every channel, so the shell tools must not harvest too.
-        sidecar = keys.pop("capture_container_name")
-        container = cls.model_construct(**keys)
-        container._runs, container._sidecar = runs, sidecar
-        return container
+    def target(self, container: Container) -> Target:
+        login = ssh_target_of(container)
+        values = {field.name: getattr(login, field.name) for field in fields(login)}
+        return BrokerTarget(**values, runs=self._runs, sidecar=self._sidecar)
 
 
-@target_of.register
-def _broker_target_of(container: BrokeredContainer) -> Target:
-    container.require_variables()
-    login = ssh_target_of(container)
-    values = {field.name: getattr(login, field.name) for field in fields(login)}
-    return BrokerTarget(**values, runs=container._runs, sidecar=container._sidecar)
+def brokered(container: Container, runs: Runs) -> Container:
+    """Return the container as it is reached through the broker."""
+    channel = BrokerChannel(type="ssh")
+    channel._runs, channel._sidecar = runs, container.capture_container_name
+    # The transport harvests every channel, so the shell tools must not harvest too.
+    return container.model_copy(update={"channel": channel, "capture_container_name": None})

@@ -16,7 +16,7 @@ from aptl_mcp_common.lab import Lab as PlainLab
 from aptl_mcp_common.runtime import Runtime
 
 from . import KALI_HOST, NO_DOTENV, REQUIRE_CLOSE, RUN_ID
-from .broker import BrokeredContainer
+from .broker import brokered
 from .evidence import OcsfFile
 from .project import Project
 from .runs import Runs
@@ -83,14 +83,13 @@ class Lab(PlainLab):
 
     def behind_broker(self, container: Container, *, names_its_address: bool) -> Container:
         """Return Kali's container as it is reached in this lab."""
-        if container.exec:
+        if not container.over_ssh:
             return container
-        keys = {name: getattr(container, name) for name in Container.model_fields}
         if self._kali_host and not names_its_address:
-            keys |= {"container_ip": self._kali_host, "ssh_port": _KALI_PORT}
+            container = container.model_copy(update={"container_ip": self._kali_host, "ssh_port": _KALI_PORT})
         elif self._kali_host and not self._leads_to_kali(container):
             return container  # such as a student's own machine
-        return BrokeredContainer.of(keys, self.runs)
+        return brokered(container, self.runs)
 
     def _leads_to_kali(self, container: Container) -> bool:
         if container.container_ip == self._kali_host:

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, Field, create_model
 
 from ...channels.base import Target
 from ...channels.recording_ids import check_session_id
@@ -33,9 +33,7 @@ _LOST = (
 
 
 class Arguments(BaseModel):
-    """The base class of every shell tool's arguments. A field's docstring is its description for agents."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    """The base class of every shell tool's arguments."""
 
 
 class InSession(Arguments):
