@@ -172,13 +172,13 @@ async def run_urgently(
     channel = Channel(changes, output.extend)
     try:
         await transport.start(channel, command, recording_id=fresh_id("stop"), urgent=True)
-        if stdin:
-            channel.send(stdin.encode())
         if stdin_if_silent and not await changes.wait_until(
             lambda: output or channel.closed, _SILENCE_SECONDS
         ):
-            channel.send(stdin_if_silent.encode())
-            channel.send_eof()
+            stdin = stdin_if_silent
+        if stdin:
+            channel.send(stdin.encode())
+            channel.send_eof()  # the login may have started another program, which would wait for more
         await changes.wait_until(lambda: channel.closed)
     finally:
         channel.close()
