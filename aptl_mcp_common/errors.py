@@ -7,8 +7,7 @@ AptlError
 ├── ToolError                    One call failed, and the agent is told why. [details]
 │   ├── CAFileError              The file at `ca_cert_path` cannot be used. [reason]
 │   ├── ResponseTooLargeError    A service's response is over the size limit. [request, limit]
-│   ├── NoFileAccessError        A target's files cannot be reached through its shell.
-│   └── NotLoadedError           The knowledge store lacks a whole catalogue.
+│   └── NoFileAccessError        A target's files cannot be reached through its shell.
 ├── RequestRefusedError          The HTTP server refuses a request. [status, reason, headers]
 └── StepFailedError              A step of `aptl-mcp doctor` failed. [step, config_key]
 
@@ -97,10 +96,6 @@ class ResponseTooLargeError(ToolError):
 
 class NoFileAccessError(ToolError):
     """A target's files cannot be reached through its shell."""
-
-
-class NotLoadedError(ToolError):
-    """The knowledge store has no records of the catalogue that a question needs."""
 
 
 class RequestRefusedError(AptlError):

@@ -30,15 +30,16 @@ def log_fault(what: str, error: BaseException) -> None:
 
     The traceback is redacted here and logged as text, because a host program's formatter redacts nothing.
     """
-    logger.error("%s\n%s", what, _redact("".join(traceback.format_exception(error))))
+    logger.error("%s\n%s", what, redact_all("".join(traceback.format_exception(error))))
 
 
 class RedactingFormatter(logging.Formatter):
     """A formatter that redacts the whole log entry, including its traceback."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return _redact(super().format(record))
+        return redact_all(super().format(record))
 
 
-def _redact(text: str) -> str:
+def redact_all(text: str) -> str:
+    """Redact the secrets of every config and client in this process."""
     return Secrets.union([active_secrets(), *_redacted_in_logs]).redact(text)
