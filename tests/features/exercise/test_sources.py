@@ -27,6 +27,7 @@ class Listed(AlertSource):
     then: str = ""
 
     async def read(self, reading):
+        print("This must not spoil the JSON.")
         for line in self.file.read_text().splitlines():
             reading.add(json.loads(line))
         if self.then == "raise":

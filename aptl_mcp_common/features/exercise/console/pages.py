@@ -26,6 +26,7 @@ class DebriefPages(Section):
     icons: ClassVar = {"debrief": "M4 4v16h16M9 16v-4M13.5 16V7M18 16v-6"}
 
     def __init__(self, console: Console) -> None:
+        super().__init__(console)
         alert_files = console.settings.options.get("alert_files", ())
         self._debriefs = Debriefs(console.runtime, console.record, alert_files)
         self.pages = {"/debrief": Page("debrief.html", self._load, 1, "Debrief")}

@@ -1,7 +1,9 @@
 """Finds the sources of alerts that a user has named, and reads them. Ours and plug-ins' go the same way."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -92,7 +94,7 @@ class Reading:
         with Secrets.union([active_secrets(), *secrets]).activate():
             try:
                 settings.require_variables()
-                with settings.blamed():
+                with settings.blamed(), redirect_stdout(sys.stderr):  # stdout may carry the debrief
                     if unfinished := (settings.read_archives if archives else settings.read)(self):
                         asyncio.run(unfinished)
             except ConfigError as error:
