@@ -32,15 +32,11 @@ class _EditorSchema(PlainSchema):
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         generated = super().generate_inner(schema)
-        kind = schema["type"]
-        is_restricted = (kind == "literal" and "enum" in generated) or (
-            kind == "str" and "pattern" in generated
-        )
-        return (
-            {"anyOf": [generated, _VARIABLE]}
-            if is_restricted or kind in ("int", "float", "bool")
-            else generated
-        )
+        is_choice = schema["type"] == "literal" and "enum" in generated
+        has_pattern = schema["type"] == "str" and "pattern" in generated
+        if is_choice or has_pattern or schema["type"] in ("int", "float", "bool"):
+            return {"anyOf": [generated, _VARIABLE]}
+        return generated
 
 
 class _EditorSchemaWithPlugins(_EditorSchema):
@@ -50,9 +46,8 @@ class _EditorSchemaWithPlugins(_EditorSchema):
 def config_schema(generator: type[PlainSchema]) -> dict[str, Any]:
     """Return the JSON Schema of a config, in which the added kinds of block are keys like the others."""
     models: dict[str, type[BaseModel]] = {}
-    for key in (
-        plugins.names("block") if generator.with_plugins else [one.name for one in plugins.ours("block")]
-    ):
+    ours = [one.name for one in plugins.ours("block")]
+    for key in plugins.names("block") if generator.with_plugins else ours:
         with suppress(ConfigError):  # a broken plug-in is left out
             if key not in Config.model_fields and (extension := plugins.find("block", key)):
                 models[key] = model_of(extension)

@@ -14,6 +14,7 @@ _MAX_SIMILAR_NAMES = 20
 
 
 async def check(block: History, report: Report) -> None:
+    """Read the clone, the ref and the store, and ask the upstream service if there is one."""
     report.address = str(block.clone)
     reader = HistoryReader(block)
     try:

@@ -30,7 +30,6 @@ class HistoryReader:
     """The project of one `history` block. The clone is read once, and the store again when it changes."""
 
     def __init__(self, block: History) -> None:
-        block.require_variables()
         self.block = block
         self.product = block.product or block.repo.partition("/")[2]
         self._one_at_a_time = anyio.CapacityLimiter(1)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Handlers:
-    """Each public method is the tool of the same name."""
+    """Each public method is the tool of the same name, and `close` frees the store."""
 
     def __init__(self, block: Knowledge) -> None:
         self._block = block

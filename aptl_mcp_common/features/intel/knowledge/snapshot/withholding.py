@@ -34,7 +34,6 @@ class SnapshotRule:
     """Decides which CVEs a snapshot withholds."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        snapshot.require_variables()
         self.product = Product([snapshot.product, *snapshot.aliases])
         self.parsed_version = parse_version(snapshot.version)
         self.version = snapshot.version if self.parsed_version else None
