@@ -42,6 +42,8 @@ def test_commands_and_flags_exist(path):
     code += re.findall("`([^`]+)`", prose_of(path))
 
     for name, rest in re.findall(r"(?:^|\$ )aptl-mcp ([a-z][a-z-]*)([^|\n]*)", "\n".join(code), re.MULTILINE):
+        if (path.name, name) == ("plugins.md", "handouts"):  # the page's own plug-in adds it
+            continue
         commands = [main.commands[name], *getattr(main.commands[name], "commands", {}).values()]
         flags = {"--help", *(flag for one in commands for option in one.params for flag in option.opts)}
         assert set(re.findall(r"(?<= )--[a-z-]+", rest)) <= flags, f"{name}{rest}"
