@@ -118,12 +118,13 @@ class Extension(NamedTuple):
 
 
 def reason_of(error: BaseException) -> str:
-    """Describe a plug-in's exception on one line, without the active secrets or those of the environment."""
-    from .redaction.names import is_credential_name, is_key_name  # its patterns would slow every start
+    """Describe a plug-in's exception on one line, without any config's secrets or the environment's."""
+    from .logs import redact_all  # these two would slow `--help`
+    from .redaction.names import is_credential_name, is_key_name
 
     names = (name for name in os.environ if name != "PWD" and (is_credential_name(name) or is_key_name(name)))
     with Secrets(*(os.environ[name] for name in names)).activate():
-        text = " ".join(redact(str(error)).split())[:_MAX_REASON_LENGTH]
+        text = " ".join(redact_all(str(error)).split())[:_MAX_REASON_LENGTH]
     return f"{type(error).__name__}: {text}".removesuffix(": ")
 
 

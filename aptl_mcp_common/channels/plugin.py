@@ -3,7 +3,7 @@
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from ..config.containers import ChannelType, Container
 from ..diagnostics.report import Report
 from ..errors import ToolError
 from ..redaction.secrets import Secrets, redact
-from .base import Channel, FileSystem, FileSystemOpener, Target, Transport
+from .base import Channel, Target, Transport
 from .exec.target import ExecTarget
 
 
@@ -150,10 +150,6 @@ class _BlamedTransport(Transport):
     async def start(self, channel: Channel, command: str | None, **options: Any) -> None:
         with self._blamed():
             await self._own.start(channel, command, **options)
-
-    def open_files(self, fallback: FileSystemOpener) -> AbstractAsyncContextManager[FileSystem]:
-        with self._blamed():
-            return self._own.open_files(fallback)
 
     async def diagnose(self, report: Report) -> None:
         with self._blamed():

@@ -11,7 +11,7 @@ from .. import plugins
 from ..errors import ConfigError
 from ..redaction.names import is_credential_name, is_key_name
 from . import added_blocks
-from .api import Api, Auth, AuthAndTLS
+from .api import Auth, AuthAndTLS
 from .base import Block, values_within
 from .containers import ChannelType
 from .models import Config
@@ -95,20 +95,11 @@ def _routes_of_block(
 ) -> Iterator[Route]:
     """Yield the routes of an extension's block. Any of its texts may be an address, for all that we know."""
     block = object_at(config, *place)
-    model = model_of(block, base, variables)
-    services, secret_keys = keys_holding(model, Api), keys_holding(model, SecretStr)
-    credentials: dict[Place, list[str]] = {}
-    settings: list[str] = []
-    for inner, value in values_within(block):
-        if inner[0] in services and "baseUrl" in as_object(value):
-            yield _http_route((*place, *inner, "baseUrl"), value, value["baseUrl"], [], variables)
-        elif isinstance(value, str) and inner[0] in secret_keys and inner[0] not in services:
-            credentials[inner] = [value]
-        elif isinstance(value, str) and inner[0] not in services:
-            credentials[inner] = list(_credential_variables(value))
-            settings.append(value)
-    for inner, found in credentials.items():
-        if found:
+    secret_keys = keys_holding(model_of(block, base, variables), SecretStr)
+    texts = {inner: text for inner, text in values_within(block) if isinstance(text, str)}
+    settings = [text for inner, text in texts.items() if inner[0] not in secret_keys]
+    for inner, text in texts.items():
+        if found := [text] if inner[0] in secret_keys else list(_credential_variables(text)):
             yield Route((*place, *inner), found, settings, tuple(settings), block.get("protected_network"))
 
 

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, get_args
 
-from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, SecretStr, ValidationError, ValidationInfo
+from pydantic import (
+    BaseModel,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+)
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
 from .. import plugins
@@ -146,7 +153,7 @@ def _parts_of(annotations: Any, seen: set[type]) -> Iterator[object]:
     for one in annotations:
         yield one
         yield from _parts_of(get_args(one), seen)
-        if isinstance(one, type) and issubclass(one, Block) and one not in seen:
+        if isinstance(one, type) and issubclass(one, BaseModel) and one not in seen:
             seen.add(one)
             for field in one.model_fields.values():
                 yield from _parts_of([field.annotation, *field.metadata], seen)

@@ -203,6 +203,28 @@ def test_a_command_keeps_its_arguments_its_exit_code_and_its_help(install, monke
     assert_blamed(aptl("odd", code=1).stderr, "ValueError")
 
 
+def test_a_command_does_not_show_the_secret_of_a_config_that_it_loaded(install):
+    source = """
+        import click
+
+        @click.command()
+        def Thing():
+            config = load_config("config.json")
+            int(config.api.auth.token.get_secret_value())
+    """
+    install("command", source)
+    saved(config_with(api={"baseUrl": "https://siem.invalid", "auth": {"type": "bearer", "token": SECRET}}))
+
+    assert_blamed(use("command"), "'[hidden]', in odd_")
+
+
+def test_a_server_that_names_no_plugin_does_not_look_for_any(install):
+    install("auth", "")
+    aptl("tools", "red", "wazuh")
+
+    assert plugins.installed.cache_info().currsize == 0
+
+
 SOURCE_WITH_KEYS = {
     "block": "class Keys(Block):\n {}\nThing = BlockKind(Keys)",
     "alert_source": "class Thing(AlertSource):\n {}\n def read(self, reading): pass",
