@@ -2,6 +2,6 @@
 
 EXTENSIONS = {
     "access_role": {"instructor": "instructor_tools:InstructorTools"},
-    "flags": {"console": "flags:add_flags"},
+    "flags": {"console": "console.command:add_flags"},
     "command": {"access": "access.command:access", "console": "console.command:console"},
 }

@@ -12,7 +12,7 @@ from typing import Any
 from aptl_mcp_common.concurrency.signals import cancel_on_stop_signal
 from aptl_mcp_common.config.loading import load_config
 from aptl_mcp_common.dispatch.callers import Caller
-from aptl_mcp_common.features.classroom.console.local import LocalConsole
+from aptl_mcp_common.features.classroom.console.front_end import LocalConsole
 from aptl_mcp_common.features.classroom.console.state import ConsoleSettings
 from aptl_mcp_common.features.exercise.file import editing_exercise
 from aptl_mcp_common.record import switches

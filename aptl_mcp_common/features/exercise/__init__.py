@@ -9,5 +9,5 @@ EXTENSIONS = {
     "instructor_tools": {"debrief": "tools:instructor_tools"},
     "console_section": {"debrief": "console.pages:DebriefPages"},
     "flags": {"exercise": "flags:add_flags"},
-    "command": {"debrief": "debrief_command:debrief", "exercise": "command:exercise"},
+    "command": {"debrief": "command:debrief", "exercise": "command:exercise"},
 }

@@ -16,8 +16,7 @@ from ...errors import ConfigError
 from ...files.watching import FileWatch
 from ...logs import logger
 from ...runtime import Runtime
-from .changes import record_found_changes
-from .file import read_grants
+from .file import read_grants, record_found_changes
 from .grants import SHARED_TOKEN_CALLER, Grant, token_hash
 from .members import Member
 

@@ -11,26 +11,35 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import uvicorn
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from ... import plugins
 from ...concurrency.signals import on_stop_signal
 from ...config.variables import command_variables
 from ...dispatch.callers import Caller
 from ...dispatch.limits import Limits
-from ...errors import ConfigError, ToolError
+from ...errors import ConfigError, RequestRefusedError, ToolError
 from ...runtime import Runtime
 from ..access.authenticator import TOKEN_VARIABLE, Authenticator
 from .addresses import Addresses
-from .application import Application
 from .connections import Connection, Connections, raise_soft_limit
-from .front_end import FrontEnd
-from .gate import Gate
+from .front_end import FrontEnd, with_headers
+from .gate import WRONG_TOKEN, Gate
 
 DRAIN_SECONDS = 3
 """How long running calls may take to finish once the server is asked to stop."""
 _POLL_SECONDS = 0.25
 # This is longer than proxies keep an idle connection. Otherwise one might send a request as we close it.
 _KEEP_ALIVE_SECONDS = 95
+
+_OAUTH_PATHS = ("/register", "/authorize", "/token")
+"""After a 401, an MCP client that finds no OAuth metadata tries these, and shows their error to its user."""
+_CORS_HEADERS = {
+    "access-control-expose-headers": "mcp-session-id, www-authenticate, retry-after",
+    "vary": "origin",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +162,63 @@ class HttpServer:
         origin = f"{'https' if self._tls else 'http'}://{self._addresses.bound._replace(port=port)}"
         for front_end in self.front_ends:
             on_listening(origin + front_end.path)
+
+
+class Application:
+    """Routes requests to the front ends, and answers `/health` and `/ready` itself."""
+
+    def __init__(self, gate: Gate, front_ends: Sequence[FrontEnd], is_ready: Callable[[], bool]) -> None:
+        self._gate = gate
+        self._front_ends = front_ends
+        self._is_ready = is_ready
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"].rstrip("/")
+        for front_end in self._front_ends:
+            if front_end.serves(path):
+                return await self._check_and_handle(front_end, Request(scope, receive), send)
+        return await self._own_response(path)(scope, receive, send)
+
+    async def _check_and_handle(self, front_end: FrontEnd, request: Request, send: Send) -> None:
+        gate, caller = self._gate, None
+        try:
+            gate.check_host(request)
+            if response := await front_end.answer_without_token(request):
+                return await response(request.scope, request.receive, send)
+            caller = front_end.logged_in_caller(request)
+            if not caller and (origin := gate.check_origin(request)):
+                send = with_headers(send, {"access-control-allow-origin": origin, **_CORS_HEADERS})
+                if request.method == "OPTIONS":  # a browser sends its preflight request without the token
+                    return await _preflight_response(request)(request.scope, request.receive, send)
+            caller = caller or gate.authenticate(request)
+            await gate.admit_connection(request, caller)
+            with gate.count_open_request(request, caller):
+                await front_end.handle(request, caller, send)
+        except RequestRefusedError as refusal:
+            gate.record_refusal(refusal, caller, request)
+            await front_end.refusal_response(refusal)(request.scope, request.receive, send)
+        except ClientDisconnect:
+            pass
+
+    def _own_response(self, path: str) -> Response:
+        if path in _OAUTH_PATHS:
+            reason = f"{WRONG_TOKEN} This server has no OAuth: send the header Authorization: Bearer TOKEN."
+            return JSONResponse({"error": "access_denied", "error_description": reason}, 400)
+        if path not in ("/health", "/ready"):
+            served = ", ".join(front_end.path for front_end in self._front_ends)
+            return PlainTextResponse(f"Not found. This server answers at {served}.\n", 404)
+        if path == "/ready" and not self._is_ready():
+            return PlainTextResponse("not ready\n", 503)
+        return PlainTextResponse("ok\n")
+
+
+def _preflight_response(request: Request) -> Response:
+    headers = {
+        "access-control-allow-methods": "GET, POST, DELETE",
+        "access-control-allow-headers": request.headers.get("access-control-request-headers", ""),
+        "access-control-max-age": "600",
+    }
+    return Response(status_code=204, headers=headers)
 
 
 class _Uvicorn(uvicorn.Server):

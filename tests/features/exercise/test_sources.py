@@ -88,7 +88,7 @@ def test_a_block_can_name_our_file_source(lab):
 @pytest.mark.parametrize(
     ("then", "said"),
     [
-        ("raise", "listed of the plug-in listed (KeyError: '[hidden]')"),
+        ("raise", "listed of the plug-in listed (KeyError: '[hidden]'"),
         ("give up", "[hidden] has expired."),
         ("add rubbish", "1 documents are neither"),
     ],

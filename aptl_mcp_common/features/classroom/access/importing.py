@@ -21,8 +21,19 @@ from aptl_mcp_common.serving.access.grants import RESERVED_NAMES, new_token
 from aptl_mcp_common.text.cleaning import printable
 
 from .rights import VARIABLE_NAME, RightsReader, assignment
-from .roster import LISTS, SETTINGS, SWITCHES, Roster, Row, column_key, read_roster
-from .students import STUDENT_COLUMNS, Student, caller_names, student_of
+from .roster import (
+    LISTS,
+    SETTINGS,
+    STUDENT_COLUMNS,
+    SWITCHES,
+    Roster,
+    Row,
+    Student,
+    caller_names,
+    column_key,
+    read_roster,
+    student_of,
+)
 
 _MAX_NAMED = 10
 _TRUTH = dict.fromkeys(["yes", "y", "true", "x", "1"], True) | dict.fromkeys(["no", "n", "false", "0"], False)

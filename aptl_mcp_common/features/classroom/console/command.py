@@ -1,15 +1,20 @@
-"""`aptl-mcp console`: serves the console's pages that need no live lab."""
+"""`aptl-mcp console`, which serves the pages that need no live lab, and `serve --console`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from aptl_mcp_common.cli.options import EXISTING_FOLDER, env_file_option
+from aptl_mcp_common.cli.options import EXISTING_FOLDER, env_file_option, extend_command, require_http_for
 
 if TYPE_CHECKING:
     from aptl_mcp_common.config.models import Config
+
+_console_option = click.option(
+    "--console", is_flag=True, help="Also serve the instructor's console, at /console."
+)
 
 
 @click.command(epilog="Example: aptl-mcp console wazuh --exercise week-3.json")
@@ -45,7 +50,7 @@ def console(
     from aptl_mcp_common.runtime import Runtime
     from aptl_mcp_common.toolset import NamedToolset, Server
 
-    from .local import LocalConsole
+    from .front_end import LocalConsole
     from .state import ConsoleSettings
 
     if state and not any((state / name).is_dir() for name in ("record", "casts")):
@@ -59,3 +64,26 @@ def console(
     folder = state if state and state.resolve() != state_folder().resolve() else state_folder()
     settings = ConsoleSettings(has_live_lab=False, state_folder=folder.absolute(), options=console_options)
     asyncio.run(LocalConsole(runtime, settings, port).serve())
+
+
+def add_flags(name: str, command: click.Command) -> None:
+    """Give `serve` the flag `--console`."""
+    if name == "serve":
+        extend_command(command, [_console_option], _serve_console, before="max_calls")
+
+
+def _serve_console(flags: dict[str, Any]) -> None:
+    options = flags.pop("console_options", {})
+    if not flags.pop("console"):
+        return
+    if flags["address"] is None:
+        require_http_for(["console"])
+    if not flags["access_file"]:
+        raise click.UsageError(
+            "--console needs --access-file, with a caller that was added with --instructor."
+        )
+    from .front_end import ConsoleFrontEnd
+    from .state import ConsoleSettings
+
+    console = partial(ConsoleFrontEnd, settings=ConsoleSettings(options=options))
+    flags["front_ends"] = [*flags.get("front_ends", ()), console]

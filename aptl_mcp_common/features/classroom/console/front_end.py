@@ -1,7 +1,10 @@
 """Serves `/console`: it logs instructors in, and passes their requests to the pages."""
 
-from functools import cache
+import getpass
+from functools import cache, partial
 from importlib.resources import files
+from pathlib import Path
+from typing import cast
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
@@ -12,8 +15,10 @@ from aptl_mcp_common import plugins
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.errors import AptlError, RequestRefusedError
 from aptl_mcp_common.runtime import Runtime
+from aptl_mcp_common.serving.access.grants import new_token
 from aptl_mcp_common.serving.web.front_end import FrontEnd, with_headers
 from aptl_mcp_common.serving.web.gate import Gate
+from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
 from ..control import Control
 from .logins import PATH, Login, Logins, refuse_other_origins, require_own_form, set_cookie
@@ -218,3 +223,34 @@ def _static_files() -> dict[str, bytes]:
 def _secured(response: Response) -> Response:
     response.headers.update(SECURITY_HEADERS)
     return response
+
+
+class LocalConsole:
+    """A console on loopback, with a link that logs in. It is the only front end, so it calls no tool."""
+
+    def __init__(
+        self, runtime: Runtime, settings: ConsoleSettings, port: int = 0, access_file: Path | None = None
+    ) -> None:
+        # A server needs a token. No one learns this one, and it is no instructor's.
+        token = None if access_file else new_token()
+        http = HttpSettings(address=f"127.0.0.1:{port}", token=token, access_file=access_file)
+        self._server = HttpServer(runtime, http, [partial(ConsoleFrontEnd, settings=settings)])
+        self.front_end = cast(ConsoleFrontEnd, self._server.front_ends[0])
+
+    async def serve(self) -> None:
+        """Print the link, and serve until a signal asks to stop."""
+        person = Caller(_account_name(), tools=set())
+        person.is_instructor = True
+
+        def print_link(url: str) -> None:
+            link = self.front_end.login_link(url, person)
+            print(f"Open this link, which logs in once. Ctrl-C stops the console.\n\n  {link}\n", flush=True)
+
+        await self._server.serve(print_link)
+
+
+def _account_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user id may have no name
+        return "instructor"

@@ -21,8 +21,7 @@ from .logins import Logins
 from .pages import context_of, frame_context
 from .rendering import render_block
 from .screens import LiveScreen, changed_rows
-from .sections import Page
-from .state import Visit
+from .state import Page, Visit
 
 HEARTBEAT_SECONDS = 5
 STALLED_SECONDS = 30

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, cast, get_args
 from starlette.responses import Response
 
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.features.classroom.console.sections import Page, Section
-from aptl_mcp_common.features.classroom.console.state import Console, Visit
+from aptl_mcp_common.features.classroom.console.state import Console, Page, Section, Visit
 
 from ..file import write_overrule
 from ..model import Overrule, Verdict

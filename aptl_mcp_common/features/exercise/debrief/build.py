@@ -17,11 +17,9 @@ from .compare import EarlierReport, compare
 from .findings import FindingJudge
 from .hosts import Hosts
 from .linking import Linker
-from .matching import Matcher, Matches
-from .repeats import confirm_repeats
-from .report import Report, Sensor, SourceSummary, UnmatchedAlerts
+from .matching import Matcher, Matches, confirm_repeats
+from .report import Report, Sensor, SourceSummary, UnmatchedAlerts, totals_of
 from .spool import Spool
-from .totals import totals_of
 from .verdicts import Grader, Horizon, alert_of, moment
 
 _ARCHIVE_BASELINE_SECONDS = 600

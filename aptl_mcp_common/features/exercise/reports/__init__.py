@@ -5,9 +5,7 @@ from pathlib import Path
 from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.writing import replace_file
 
-from .attire import as_attire
-from .data import as_csv, as_json
-from .navigator import as_navigator_layer
+from .data import as_attire, as_csv, as_json, as_navigator_layer
 from .page import as_html
 from .summary import as_summary
 

@@ -6,8 +6,7 @@ from statistics import median
 
 from aptl_mcp_common.text.cleaning import printable
 
-from ..debrief.report import Comparison, Report, Total
-from ..debrief.totals import NO_GROUP
+from ..debrief.report import NO_GROUP, Comparison, Report, Total
 from . import wording
 
 _MAX_ROWS = 8

@@ -1,18 +1,16 @@
 """The Knowledge pages. Every query goes through the knowledge base, so its snapshot applies."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.features.classroom.console.sections import Page, Section
-from aptl_mcp_common.features.classroom.console.state import Console, Visit
+from aptl_mcp_common.features.classroom.console.state import Console, Page, Section, Visit
 
 from ..knowledge import queries
 from ..knowledge.config import Knowledge
 from ..knowledge.knowledge_base import KnowledgeBase
 from ..knowledge.queries import NotLoadedError, list_entries
 from ..knowledge.records import PUBLISHERS, Source
-from ..knowledge.search import CveFilter
 from ..knowledge.store import Database
 
 PAGE_ROWS = 30
@@ -88,12 +86,11 @@ class KnowledgePages(Section):
 
 def _search(db: Database, text: str, source: Source | None) -> dict[str, Any]:
     """Search one catalogue, or all. The two searches score differently, so only exact ids are reordered."""
-    replies, limit = [], PAGE_ROWS if source else PAGE_ROWS // 2
-    if source not in ("cve", "kev"):
-        replies.append(_unless_empty(lambda: queries.search_knowledge(db, text, limit, source)))
-    if source in (None, "cve", "kev"):
-        only = CveFilter(kev=True if source == "kev" else None)
-        replies.append(_unless_empty(lambda: queries.search_cves(db, text, limit, only)))
+    replies = []
+    with suppress(NotLoadedError):  # the page shows which catalogues are empty
+        replies = [*queries.search_all(db, text, PAGE_ROWS if source else PAGE_ROWS // 2, source).values()][
+            ::-1
+        ]
     results = [
         {"id": one.get("cve_id"), "name": one.get("title"), "source": "cve", **one}
         for reply in replies
@@ -104,10 +101,3 @@ def _search(db: Database, text: str, source: Source | None) -> dict[str, Any]:
         "retired": list({one["id"]: one for reply in replies for one in reply.get("retired", [])}.values()),
         "note": next((reply["note"] for reply in replies if "note" in reply), None),
     }
-
-
-def _unless_empty(search: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    try:
-        return search()
-    except NotLoadedError:  # the page shows which catalogues are empty
-        return {"results": []}

@@ -4,8 +4,7 @@ from typing import Any
 
 from aptl_mcp_common.errors import AptlError
 
-from ..sections import Page, Section
-from ..state import Console, Visit
+from ..state import Console, Page, Section, Visit
 from . import approvals, classroom, replay, timeline
 
 
