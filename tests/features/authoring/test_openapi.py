@@ -191,6 +191,10 @@ def aliases(levels):
         (spec_with(json_body({"$ref": "%2e%2e/other.yaml"})), "outside the spec's folder"),
         (spec_with(json_body({"$ref": "https://x.invalid/a.yaml"})), "refers to a URL"),
         (spec_with(json_body({"$ref": "#/gone"})), "refers to #/gone, which is not in the file"),
+        *(
+            (spec_with(json_body({"$ref": pointer}), a=[1]), "which is not in the file")
+            for pointer in ("#a", "#a/0", "#/a/b", "#/a/0/b", "#/a/1")
+        ),
         (spec_with(json_body({"$ref": "#/a"}), a={"$ref": "#/a"}), "references form a cycle"),
         (spec_with({}, method="head"), "cannot use the method HEAD"),
         (spec_with({}, path="//elsewhere.invalid/"), "does not start with one slash"),
@@ -276,6 +280,17 @@ def test_references_to_other_files_are_relative_to_the_file_that_holds_them():
     spec = {"openapi": "3.1.0", "paths": {"/things": {"$ref": "paths/things.json"}}, "Name": TEXTS}
 
     assert arguments_of(spec) == {"name": TEXT, "parent": {"type": "object"}}
+
+
+def test_a_reference_may_have_escapes_and_pass_through_a_list_or_a_number_as_a_key():
+    spec = b"""
+    openapi: 3.0.0
+    paths:
+      /things: {post: {operationId: act, parameters: [$ref: "#/a~1%7Bb%7D%2541/200/1"]}}
+    a/{b}%41: {200: [null, {in: query, name: id, schema: {type: integer}}]}
+    """
+
+    assert arguments_of(spec) == {"id": {"type": "integer"}}
 
 
 def test_a_parameter_may_be_defined_as_a_list_of_one():

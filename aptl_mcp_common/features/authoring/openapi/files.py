@@ -6,9 +6,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import yaml
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
 
 from aptl_mcp_common.config.files import is_file, read_text
 from aptl_mcp_common.config.problems import syntax_problem
@@ -75,7 +77,7 @@ class SpecFiles:
         path = self._folder / path.name
         self._allowance = Allowance()
         self.root = _read(path, self._allowance)
-        self._documents: dict[str, Any] = {str(path): self.root}
+        self._resolvers = {str(path): _resolver(self.root)}
         self._failures: dict[str, str] = {}
         self._bytes_read = 0
 
@@ -85,34 +87,33 @@ class SpecFiles:
         if ":" in address or address.startswith("//"):
             raise InexpressibleError(f"it refers to a URL ({address}); save that file beside the spec")
         file, pointer = reference.target
-        if file not in self._documents and (fault := self._failures.get(file) or self._load(file)):
+        if file not in self._resolvers and (fault := self._failures.get(file) or self._load(file)):
             self._failures[file] = fault
             raise InexpressibleError(f"it refers to {address}, {fault}")
-        target = self._documents[file]
         try:
-            if pointer and not pointer.startswith("/"):
-                raise LookupError(pointer)
-            for escaped in pointer.split("/")[1:]:
-                step = escaped.replace("~1", "/").replace("~0", "~")
-                target = target[step if isinstance(target, dict) and step in target else int(step)]
-        except (LookupError, TypeError, ValueError):
+            return self._resolvers[file].lookup(f"#{quote(pointer)}").contents
+        except (Unresolvable, TypeError, ValueError):  # the last two, for a step into a number or a list
             raise InexpressibleError(f"it refers to {reference}, which is not in the file") from None
-        return target
 
     def _load(self, file: str) -> str | None:
-        """Read a file into `_documents`, or return why it cannot be read."""
+        """Read a file into `_resolvers`, or return why it cannot be read."""
         if "\0" in file or not Path(os.path.realpath(file)).is_relative_to(self._folder):
             return "which is outside the spec's folder"
         if not is_file(path := Path(file)):
             return "which is not in the spec's folder; download the spec with all its files"
         self._bytes_read += path.stat().st_size
-        if self._bytes_read > MAX_SPEC_BYTES or len(self._documents) > MAX_FILES:
+        if self._bytes_read > MAX_SPEC_BYTES or len(self._resolvers) > MAX_FILES:
             return f"but a spec may refer to at most {MAX_FILES:,} files, of {MAX_SPEC_BYTES:,} bytes in all"
         try:
-            self._documents[file] = _read(path, self._allowance)
+            self._resolvers[file] = _resolver(_read(path, self._allowance))
         except UnusableFileError as error:
             return f"which cannot be read: {str(error).rstrip('.')}"
         return None
+
+
+def _resolver(document: Any) -> Any:
+    """Return what follows pointers in one file. It is opaque, as a spec is no schema and has no `$id`."""
+    return Registry[Any]().resolver_with_root(Resource.opaque(document))
 
 
 def _read(path: Path, allowance: Allowance) -> Any:
@@ -121,7 +122,7 @@ def _read(path: Path, allowance: Allowance) -> Any:
     pending, seen = [document], set()
     while pending:
         node = pending.pop()
-        if not isinstance(node, dict | list) or id(node) in seen:  # a YAML alias can form a cycle
+        if not isinstance(node, dict | list) or id(node) in seen:  # YAML's aliases share their nodes
             continue
         seen.add(id(node))
         if isinstance(node, dict) and isinstance(node.get("$ref"), str):
@@ -213,7 +214,8 @@ class _YamlReader:
         if type(event) is yaml.SequenceStartEvent:
             return items
         try:
-            return _merged(dict(zip(items[::2], items[1::2], strict=True)), items)
+            mapping = _merged(dict(zip(items[::2], items[1::2], strict=True)), items)
+            return {str(key): value for key, value in mapping.items()}  # as in JSON, for a `$ref` to 200
         except (TypeError, AttributeError):
             raise _error_at(event, "a key here is not text, or `<<` is not given a mapping") from None
 

@@ -26,7 +26,7 @@ _CHARS_PER_VALUE = 32
 
 def as_object(value: object) -> Node:
     """Return the value if it is an object, else an empty one. Real specs put nulls and strings anywhere."""
-    return {str(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+    return dict(value) if isinstance(value, dict) else {}
 
 
 def as_list(value: object) -> list[Any]:
