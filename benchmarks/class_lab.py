@@ -16,7 +16,7 @@ import psutil
 from load import Client, serving
 from shell import loopback_sshd
 
-from aptl_mcp_common.features.demo.certificates import certify
+from aptl_mcp_common.features.demo.siem import certify
 from aptl_mcp_common.payloads.replies import DEFAULT_REPLY_LIMIT
 from aptl_mcp_common.serving.access.file import add_caller
 

@@ -25,7 +25,7 @@ from mcp.server import Server
 
 from aptl_mcp_common import HTTPClient, Runtime, create_mcp_server, load_config
 from aptl_mcp_common.dispatch.callers import Caller
-from aptl_mcp_common.features.demo.certificates import certify
+from aptl_mcp_common.features.demo.siem import certify
 from aptl_mcp_common.http.connections import MAX_CONNECTIONS
 
 ROUNDS = {1: 1000, 50: 200, 500: 50}  # number of alerts in the reply: rounds to run

@@ -28,7 +28,7 @@ from shell import loopback_sshd
 from aptl_mcp_common import Runtime, Tool
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.dispatch.dispatcher import Dispatcher
-from aptl_mcp_common.features.demo.certificates import certify
+from aptl_mcp_common.features.demo.siem import certify
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
 from aptl_mcp_common.serving.access.file import add_caller

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from .certificates import certify
+import trustme
 
 _HOST = "127.0.0.1"
 _ALERTS: list[dict[str, Any]] = [
@@ -38,6 +39,15 @@ async def siem_server(folder: Path) -> AsyncIterator[dict[str, Any]]:
             "auth": {"type": "bearer", "token": token},
             "ca_cert_path": str(ca_file),
         }
+
+
+def certify(address: str, ca_file: Path) -> ssl.SSLContext:
+    """Write a new CA's certificate to `ca_file`, and return a server's TLS context, signed by that CA."""
+    authority = trustme.CA(organization_name="aptl-mcp demo")
+    authority.cert_pem.write_to_path(ca_file)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(address).configure_cert(context)
+    return context
 
 
 async def _handle_request(token: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
