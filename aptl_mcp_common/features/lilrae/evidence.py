@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from aptl_mcp_common import plugins
 from aptl_mcp_common.files.writing import make_private_folder
 from aptl_mcp_common.logs import logger
 from aptl_mcp_common.shell.harvest import RUN_WITHOUT_TRACE
@@ -31,17 +32,16 @@ class OcsfFile:
         self._servers = servers
         self._run = run
         self._still_running: set[str] = set()
+        self._events = plugins.find("ocsf", "events")  # loaded at the first call, as it parses commands
+        if not self._events:
+            logger.warning("The run gets no mcp-side/ocsf.jsonl, as the feature exercise is not installed.")
 
     def add(self, line: bytes) -> None:
         """Take a line of the record, and write its events if it has any."""
-        from aptl_mcp_common.features.exercise.ocsf import (
-            ocsf_events,  # listing tools does not need the parser of commands
-        )
-
         call = json.loads(line)
-        if call["server"] not in self._servers:
+        if not self._events or call["server"] not in self._servers:
             return
-        events = ocsf_events([call], is_following=True, still_running=self._still_running)
+        events = self._events.load()([call], is_following=True, still_running=self._still_running)
         if text := "".join(json.dumps(event) + "\n" for event in events):
             path = self._run().folder / "mcp-side/ocsf.jsonl"
             try:

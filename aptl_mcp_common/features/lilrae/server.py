@@ -3,13 +3,14 @@
 import asyncio
 import gc
 import os
+from functools import partial
 from pathlib import Path
 
 from aptl_mcp_common.serving.mcp.stdio import serve_stdio
 
 from .lab import Lab
 from .project import CONFIG_NAME, Project
-from .tools import keep_lab_tools, with_lab_success
+from .tools import as_the_labs, with_lab_success
 
 # The record names each call's caller, and an exercise's default teams are red-* and blue-*.
 _CALLERS = {"mcp-red": "red-agent", "mcp-reverse": "reverse-agent"}
@@ -22,11 +23,10 @@ def serve_in_place_of(entry_point: Path) -> bool:
     project = Project(server.parents[1])
     os.environ["APTL_STATE_DIR"] = os.environ.get("APTL_STATE_DIR") or str(project.state_folder)
     lab = Lab(project)
-    runtime = lab.runtime(server / CONFIG_NAME)
+    adapt = partial(as_the_labs, requires_confirmed_close=lab.requires_confirmed_close)
+    runtime = lab.runtime(server / CONFIG_NAME, adapt=adapt)
     has_shells = bool(runtime.catalog.configs[0].containers)
-    if has_shells:
-        keep_lab_tools(runtime.catalog, requires_confirmed_close=lab.requires_confirmed_close)
     gc.freeze()  # see `start_server`
     caller = _CALLERS.get(server.name, _OTHER_CALLER)
     asyncio.run(serve_stdio(runtime, caller=caller, present=with_lab_success if has_shells else None))
-    return not (lab.requires_confirmed_close and lab.unconfirmed_closes)
+    return not (lab.requires_confirmed_close and lab.runs.unconfirmed_closes)

@@ -9,7 +9,6 @@ import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from aptl_mcp_common.config.files import is_file, read_text
@@ -20,7 +19,7 @@ from aptl_mcp_common.errors import ConfigError
 from . import CAPTURE_CONTAINER, KALI_HOST, LAB_VARIABLES, RUN_ID
 from .installing import Owner, installed_python, owner_of
 from .project import CONFIG_NAME, ENTRY_POINT, MAX_FILE_BYTES, Project
-from .tools import SHELL_TOOLS
+from .tools import as_the_labs
 
 _IMPORT_SECONDS = 30
 TESTED_RELEASES = ("8.1.0",)
@@ -133,7 +132,8 @@ def _differences(project: Project, unchecked: list[str]) -> Iterator[str]:
     offered: dict[str, set[str]] = {}
     for server in project.servers:
         try:
-            offered[f"mcp/{server.name}/{ENTRY_POINT}"] = _tool_names(server / CONFIG_NAME)
+            config = Draft.read(server / CONFIG_NAME, os.devnull).validate()
+            offered[f"mcp/{server.name}/{ENTRY_POINT}"] = set(Catalog([config], adapt=as_the_labs).entries)
         except ConfigError as error:
             yield f"{server.name}'s config does not load: {error}"
 
@@ -150,12 +150,6 @@ def _differences(project: Project, unchecked: list[str]) -> Iterator[str]:
     if (settings := source(_SIDECAR_SSHD)) is not None:
         yield from _channel_differences(settings)
     yield from _variable_differences(project)
-
-
-def _tool_names(path: Path) -> set[str]:
-    config = Draft.read(path, os.devnull).validate()
-    names = set(Catalog([config]).entries)
-    return {f"{config.server.tool_prefix}_{name}" for name in SHELL_TOOLS} if config.containers else names
 
 
 def _tool_differences(project: Project, profiles: str, offered: dict[str, set[str]]) -> Iterator[str]:

@@ -7,16 +7,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from aptl_mcp_common.dispatch.catalog import Catalog, Entry
 from aptl_mcp_common.dispatch.dispatcher import Answer
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.shell.job import UNCONFIRMED
 from aptl_mcp_common.shell.tools.output import GetSessionOutput, ReadOutput, SearchText
 from aptl_mcp_common.shell.tools.reports import with_notes
 from aptl_mcp_common.tool import CallContext, Reply, Tool, ignore_progress
-from aptl_mcp_common.validation.arguments import Arguments
+from aptl_mcp_common.toolset import SessionToolset, Toolset
 
-SHELL_TOOLS = (
+_SHELL_TOOLS = (
     "info",
     "run_command",
     "interactive_session",
@@ -58,22 +57,18 @@ class GetOutput(GetSessionOutput):
     search: SearchText | None = Field(None, description="With output_id: only lines with this exact text.")
 
 
-def keep_lab_tools(catalog: Catalog, *, requires_confirmed_close: bool) -> None:
-    """Reduce the catalog of one of the lab's shell configs to the nine tools."""
-    entries = {entry.tool.name: entry for entry in catalog.entries.values()}
-    tools = {name: entries[name].tool for name in SHELL_TOOLS}
+def as_the_labs(toolset: Toolset, *, requires_confirmed_close: bool = False) -> Toolset:
+    """Return the shell tools as the lab's nine, and any other toolset as it is."""
+    if not isinstance(toolset, SessionToolset):
+        return toolset
+    tools = {tool.name: tool for tool in toolset.tools}
     run, get = tools["run_command"], tools["get_session_output"]
-    tools["run_command"] = replace(run, description=run.description.replace("read_output", get.name))
-    tools[get.name] = _with_read_output(get, entries["read_output"].tool)
+    tools[run.name] = replace(run, description=run.description.replace("read_output", get.name))
+    tools[get.name] = _with_read_output(get, tools["read_output"])
     for name in _CLOSING_TOOLS if requires_confirmed_close else ():
         tools[name] = replace(tools[name], handler=_failing_if_unconfirmed(tools[name].handler))
-    toolset = replace(entries[get.name].toolset, instructions=_INSTRUCTIONS)
-
-    def entry_for(tool: Tool) -> Entry:
-        tool = replace(tool, handler=_with_lab_advice(tool.handler))
-        return replace(entries[tool.name], tool=tool, arguments=Arguments(tool.arguments), toolset=toolset)
-
-    catalog.entries = {entries[name].name: entry_for(tool) for name, tool in tools.items()}
+    nine = [replace(tools[name], handler=_with_lab_advice(tools[name].handler)) for name in _SHELL_TOOLS]
+    return replace(toolset, tools=nine, instructions=_INSTRUCTIONS)
 
 
 def with_lab_success(tool: str, answer: Answer) -> Answer:

@@ -62,6 +62,19 @@ async def test_wazuhs_config_is_enforced_and_a_seat_reads_no_file(project):
         assert (siem.last.path, siem.last.body) == ("/rules/files/a.xml", b"<group/>")
 
 
+async def test_a_shell_config_may_disable_one_of_the_nine_tools(project):
+    path = project / "mcp/mcp-reverse/docker-lab-config.json"
+    config = json.loads(path.read_text())
+    config["server"]["disabled_tools"] = ["run_command"]
+    saved(config, path)
+    aptl("lilrae", "install", project, "--force")
+
+    async with launcher(project, "reverse", {}) as client:
+        names = [tool.name for tool in (await client.list_tools()).tools]
+
+    assert (len(names), "reverse_run_command" in names) == (8, False)
+
+
 def test_a_seat_admits_red_and_sees_a_clean_end(lab):
     lab.start()
     sleep = unique_sleep()
