@@ -8,7 +8,7 @@ from typing import NamedTuple
 import anyio
 
 from ..concurrency.budgets import RateLimit
-from ..concurrency.pauses import Pause, current_pause
+from ..concurrency.waiting import Pause, current_pause
 from ..errors import ToolError, suggestion
 from ..tool import LOCAL_CALLER
 from ..toolset import RoleToolset

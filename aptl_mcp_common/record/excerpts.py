@@ -1,10 +1,11 @@
-"""Cuts a call's arguments to size for the record, and redacts them.
+"""Cuts a call's arguments, and its reply if that is kept, to size for the record, and redacts them.
 
 Only the part that is kept is searched for secrets, because the search holds up all other calls.
 """
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ from ..payloads.replies import Cutter, gap, json_size, to_json
 from ..payloads.sizes import is_within
 from ..redaction.arguments import TOO_DEEP, redact_argument
 from ..redaction.commands import redact_text
+from ..redaction.secrets import Secrets
 from ..text.nesting import MAX_NESTING
 
 MAX_ARGUMENT_CHARACTERS = 32_000
@@ -30,6 +32,13 @@ _MAX_CHARACTERS_SEARCHED = 150_000
 _MAX_EMBEDDED_DEPTH = 4  # how many levels of JSON inside a JSON string are parsed
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), default=str)
 _NOT_PLAIN_JSON = (ValueError, TypeError, RuntimeError)  # raised for NaN, unknown types and deep nesting
+
+
+MAX_REPLY_CHARACTERS = 2000
+# Every excerpt is searched for every line of its caller's secret input, often on the event loop.
+MAX_SECRET_LINES = 200
+MAX_SECRET_CHARACTERS = 8192
+TOO_MUCH_SECRET_INPUT = "[not recorded: this caller has sent more secret input than can be redacted]"
 
 
 def argument_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -156,3 +165,33 @@ def _redact_path(cut: dict[str, object]) -> dict[str, object]:
     if not isinstance(path := cut.get("path"), str):
         return cut
     return cut | {"path": redact_text(path) if path.startswith("arguments") else "arguments"}
+
+
+class ReplyExcerpts:
+    """Cuts and redacts replies. It remembers each caller's secret input, which any later reply may echo."""
+
+    def __init__(self) -> None:
+        self._secret_lines: defaultdict[str, set[str]] = defaultdict(set)
+        self._secrets: defaultdict[str, Secrets] = defaultdict(Secrets)
+        self._callers_over_limit: set[str] = set()
+
+    def note_concealed(self, caller: str, sent: Mapping[str, Any], recorded: Mapping[str, Any]) -> None:
+        """Remember each text that a caller sent, and that its tool kept out of the record."""
+        for key, text in sent.items():
+            if isinstance(text, str) and recorded.get(key) != text:
+                self._add_secret_input(caller, text)
+
+    async def excerpt(self, caller: str, reply: str) -> str:
+        if caller in self._callers_over_limit:
+            return TOO_MUCH_SECRET_INPUT
+        with self._secrets[caller].activate():
+            return await bounded_redacted_ends(reply, MAX_REPLY_CHARACTERS)
+
+    def _add_secret_input(self, caller: str, text: str) -> None:
+        lines = self._secret_lines[caller].union(text[: MAX_SECRET_CHARACTERS + 1].splitlines())
+        size = max(len(text), sum(map(len, lines)))
+        if size > MAX_SECRET_CHARACTERS or len(lines) > MAX_SECRET_LINES:
+            self._callers_over_limit.add(caller)
+        else:
+            self._secret_lines[caller] = lines
+            self._secrets[caller].add(*lines)

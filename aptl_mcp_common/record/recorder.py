@@ -16,8 +16,8 @@ from . import switches
 from .backlog import backlog_of
 from .budget import RecordBudget
 from .calls import Outcome, RecordedCall, random_id, short_name
+from .excerpts import ReplyExcerpts
 from .files import RecordFiles, record_folder
-from .replies import ReplyExcerpts
 from .stops import Stops
 from .trace_context import TraceContextFile
 

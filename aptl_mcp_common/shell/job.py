@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from ..channels.base import Sink, Target, discard
 from ..channels.limit_watch import LimitWatch
-from ..concurrency.pauses import is_paused, wait_while_paused
-from ..concurrency.waiting import ChangeNotifier
+from ..concurrency.waiting import ChangeNotifier, is_paused, wait_while_paused
 from ..errors import ToolError
 from .output.capture import Capture
 from .processes.table import ChannelProcesses

@@ -8,8 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from ..channels.limit_watch import LimitWatch
-from ..concurrency.pauses import is_paused
-from ..concurrency.waiting import ChangeNotifier, in_background
+from ..concurrency.waiting import ChangeNotifier, in_background, is_paused
 from ..errors import ToolError
 from ..logs import log_fault, logger
 from ..redaction.secrets import redact

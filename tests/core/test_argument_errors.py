@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from aptl_mcp_common import Runtime, ToolError
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.validation.arguments import Arguments
-from aptl_mcp_common.validation.examples import example_for
+from aptl_mcp_common.validation.messages import example_for
 from aptl_mcp_common.validation.schemas import listed_schema
 
 

@@ -10,7 +10,7 @@ from subprocess import PIPE
 import pytest
 from mcp import Client, StdioServerParameters
 
-from aptl_mcp_common.serving.mcp.pipes import MAX_MESSAGE_BYTES
+from aptl_mcp_common.serving.mcp.stdio import MAX_MESSAGE_BYTES
 from support.command import aptl
 
 PROGRAM = """

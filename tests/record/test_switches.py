@@ -3,7 +3,7 @@ import json
 import pytest
 
 from aptl_mcp_common import Tool
-from aptl_mcp_common.record import replies
+from aptl_mcp_common.record.excerpts import MAX_REPLY_CHARACTERS, TOO_MUCH_SECRET_INPUT, ReplyExcerpts
 from support.agent import agent_for, config_with
 from support.command import aptl
 from support.shared_lab import IDLE_API, recorded
@@ -36,7 +36,7 @@ async def test_replies_are_kept_only_if_asked_for_and_are_bounded_and_redacted(m
     assert "reply" not in without
     assert kept["reply"].startswith('{"success":true,"token":"[hidden]","text":"start x')
     assert kept["reply"].endswith('x end"}')
-    assert len(kept["reply"]) < replies.MAX_REPLY_CHARACTERS + 100
+    assert len(kept["reply"]) < MAX_REPLY_CHARACTERS + 100
     assert "start x" in aptl("audit").stdout
 
 
@@ -50,10 +50,10 @@ async def test_secret_input_stays_out_of_every_later_reply(shells, monkeypatch):
 
 
 async def test_a_caller_with_too_much_secret_input_loses_only_its_own_excerpts():
-    excerpts = replies.ReplyExcerpts()
+    excerpts = ReplyExcerpts()
     excerpts.note_concealed("red-1", {"text": "canary\n" * 5000}, {"text": "[hidden]"})
 
-    assert await excerpts.excerpt("red-1", "canary") == replies.TOO_MUCH_SECRET_INPUT
+    assert await excerpts.excerpt("red-1", "canary") == TOO_MUCH_SECRET_INPUT
     assert await excerpts.excerpt("red-2", "canary") == "canary"
 
 

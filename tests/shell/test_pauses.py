@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from aptl_mcp_common.concurrency.budgets import Slots
-from aptl_mcp_common.concurrency.pauses import Pause, current_pause
+from aptl_mcp_common.concurrency.waiting import Pause, current_pause
 from aptl_mcp_common.shell.files.access import FileOperation
 from aptl_mcp_common.shell.job import Job
 from support.jobs import eventually

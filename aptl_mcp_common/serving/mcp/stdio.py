@@ -1,12 +1,43 @@
-"""MCP over stdin and stdout, for one client."""
+"""MCP over stdin and stdout, for one client.
+
+Both are read and written on the event loop. The SDK's own streams switch to a worker thread three times per
+call, which doubles the time of a round trip, and a thread that is blocked on stdin outlives SIGTERM.
+"""
+
+import asyncio
+import io
+import json
+import os
+import re
+import stat
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from typing import Any, Self, cast
 
 import anyio
+from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
+from mcp.types import INVALID_REQUEST
 
 from ...concurrency.signals import on_stop_signal
 from ...runtime import Runtime
 from ...tool import LOCAL_CALLER
-from .pipes import standard_streams
 from .server import Presenter, local_server
+
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+
+Read = Callable[[int], Awaitable[bytes]]
+
+_CHUNK_BYTES = 256 * 1024
+# Of an oversized message, this much of the start and of the end is kept, to find its id.
+_KEPT_BYTES = 1024
+# Clients put the id before or after the params, so it is near one end of a message.
+_JSON_STRING = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+_SCALAR_MEMBER = rf"{_JSON_STRING}\s*:\s*(?:{_JSON_STRING}|[\w.+-]+)"
+_ID = rf'"id"\s*:\s*({_JSON_STRING}|0|-?[1-9][0-9]*)'
+_ID_AT_START = re.compile(rf"\s*\{{\s*(?:{_SCALAR_MEMBER}\s*,\s*)*?{_ID}\s*,")
+_ID_AT_END = re.compile(rf",\s*{_ID}(?:\s*,\s*{_SCALAR_MEMBER})*\s*\}}\s*\Z")
 
 
 async def serve_stdio(
@@ -27,3 +58,122 @@ async def serve_stdio(
     with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):
         async with standard_streams(on_client_gone=serving.cancel) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+@asynccontextmanager
+async def standard_streams(on_client_gone: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
+    """Yield the streams of incoming and outgoing messages, for `Server.run`. Windows gets the SDK's own."""
+    if sys.platform == "win32":
+        async with stdio_server() as streams:
+            yield streams
+        return
+    with ExitStack() as stack:
+        devnull = stack.enter_context(open(os.devnull, "rb"))  # noqa: ASYNC230, PTH123
+        incoming = stack.enter_context(_take_over(0, replacement=devnull.fileno()))
+        outgoing = stack.enter_context(_take_over(1, replacement=2))
+        output = _Output(outgoing, on_client_gone)
+        stdin: Any = _lines(await _reader_of(incoming, stack), output.write)
+        # The SDK parses the input, and answers what is malformed. Other messages skip its writing task.
+        async with stdio_server(stdin, cast(Any, output)) as (messages, sdk_output), sdk_output:
+            yield messages, output
+        await output.flush()
+
+
+@contextmanager
+def _take_over(descriptor: int, *, replacement: int) -> Iterator[int]:
+    """Yield a private copy of a standard stream, and point the stream itself at `replacement`.
+
+    A stray `print` or a child process then cannot corrupt the protocol.
+    """
+    private = os.dup(descriptor)
+    os.dup2(replacement, descriptor)
+    os.set_blocking(private, False)
+    try:
+        yield private
+    finally:
+        sys.stdout.flush()
+        os.set_blocking(private, True)
+        os.dup2(private, descriptor)
+        os.close(private)
+
+
+async def _reader_of(descriptor: int, stack: ExitStack) -> Read:
+    mode = os.fstat(descriptor).st_mode
+    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)):
+        # A regular file cannot be polled. A thread is safe here, as reading one never blocks for long.
+        return lambda size: asyncio.to_thread(os.read, descriptor, size)
+    reader = asyncio.StreamReader(limit=_CHUNK_BYTES)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(os.dup(descriptor), "rb", 0)
+    )
+    stack.callback(transport.close)
+    return reader.read
+
+
+async def _lines(read: Read, reply: Callable[[str], Awaitable[None]]) -> AsyncIterator[str]:
+    """Yield each line of input. An oversized line is answered with an error through `reply` instead."""
+    line, oversized = bytearray(), False
+    while chunk := await read(_CHUNK_BYTES):
+        for piece in io.BytesIO(chunk):
+            line += piece
+            oversized = oversized or len(line) > MAX_MESSAGE_BYTES
+            if oversized:
+                del line[_KEPT_BYTES:-_KEPT_BYTES]
+            if piece.endswith(b"\n"):
+                text = line.decode(errors="replace")
+                if oversized:
+                    await reply(_too_large_error(text))
+                else:
+                    yield text
+                line, oversized = bytearray(), False
+    if line and not oversized:
+        yield line.decode(errors="replace")
+
+
+def _too_large_error(start_and_end: str) -> str:
+    """Make the JSON-RPC error for an oversized message, from its start and its end."""
+    found = _ID_AT_START.match(start_and_end) or _ID_AT_END.search(start_and_end)
+    error = {"code": INVALID_REQUEST, "message": f"A message may have at most {MAX_MESSAGE_BYTES} bytes."}
+    request_id = json.loads(found[1], strict=False) if found else None
+    return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}) + "\n"
+
+
+class _Output:
+    """A non-blocking stdout. It serves the SDK both as a file and as a stream of messages.
+
+    Text is queued whole, so a writer that is cancelled cannot leave half a message before the next one.
+    """
+
+    def __init__(self, descriptor: int, on_client_gone: Callable[[], None]) -> None:
+        self._descriptor = descriptor
+        self._on_client_gone = on_client_gone
+        self._unsent = bytearray()
+        self._waiting = asyncio.Lock()  # only one task may wait on a descriptor
+
+    async def send(self, item: SessionMessage) -> None:
+        await self.write(item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
+
+    async def write(self, text: str) -> None:
+        self._unsent += text.encode()
+        await self.flush()
+
+    async def flush(self) -> None:
+        while self._unsent:
+            try:
+                del self._unsent[: os.write(self._descriptor, self._unsent)]
+            except BlockingIOError:
+                async with self._waiting:
+                    if self._unsent:
+                        await anyio.wait_writable(self._descriptor)
+            except OSError:
+                self._unsent.clear()
+                self._on_client_gone()
+
+    async def aclose(self) -> None:
+        """Do nothing, since `standard_streams` closes the descriptor."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

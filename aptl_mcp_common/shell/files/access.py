@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from ...channels.base import Target
 from ...channels.recording_ids import fresh_id
 from ...concurrency.budgets import Slots
-from ...concurrency.pauses import is_paused
+from ...concurrency.waiting import is_paused
 from ...errors import ToolError
 from ...logs import logger
 from ..job import Job, sit_out_pause
