@@ -6,6 +6,8 @@ prints a farewell when the program ends, and has exit codes of its own. None of 
 
 import asyncio
 import re
+from dataclasses import dataclass, field
+from weakref import WeakSet
 
 from aptl_mcp_common.channels.base import Channel
 from aptl_mcp_common.concurrency.waiting import ChangeNotifier
@@ -35,13 +37,28 @@ _SSH_FAILED = 255  # also what ssh exits with when a signal ended the program
 _TORN_DOWN = 128 + 15
 
 
+@dataclass
+class BrokerState:
+    """What the channels to Kali have shown so far."""
+
+    latest: "Relay | None" = None
+    prepares_shells: bool = True
+    """Whether a session may start in the way that takes the fewest of the run's items."""
+    unconfirmed: WeakSet[Channel] = field(default_factory=WeakSet)
+    """The engine's channels that we cut because the broker did not end in time, and not to stop a flood."""
+
+    @property
+    def is_present(self) -> bool:
+        return not self.latest or self.latest.through_broker
+
+
 class Relay(Channel):
     """The SSH channel to the broker. It feeds the engine's channel, and takes that channel's input.
 
     Some labs have no broker on Kali's port, which `LOOK_FOR_BROKER` shows. Everything then passes unchanged.
     """
 
-    def __init__(self, engine: Channel, *, through_broker: bool) -> None:
+    def __init__(self, engine: Channel, broker: BrokerState, *, through_broker: bool) -> None:
         super().__init__(ChangeNotifier(), self._on_stdout, self._on_stderr)
         self.entry: CensusEntry | None = None
         """Is set once the program has been asked for."""
@@ -52,8 +69,7 @@ class Relay(Channel):
         """What the broker itself printed. It puts the program's stderr on stdout."""
         self.was_cut = False
         """We closed the channel before the broker had ended."""
-        self.is_unconfirmed = False
-        """That was because it did not end in time, and not merely to stop a flood."""
+        self._broker = broker
         self._engine = engine
         self._held = b""
         self._farewell = b""
@@ -61,6 +77,10 @@ class Relay(Channel):
         self._unwanted_bytes = 0
         self._release_timer: asyncio.TimerHandle | None = None
         self._close_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        return self._engine in self._broker.unconfirmed
 
     @property
     def was_torn_down(self) -> bool:
@@ -165,7 +185,7 @@ class Relay(Channel):
             self._engine.stdout(held)
 
     def _give_up(self) -> None:
-        self.is_unconfirmed = True
+        self._broker.unconfirmed.add(self._engine)
         self._cut()
 
     def _cut(self) -> None:

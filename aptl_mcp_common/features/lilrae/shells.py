@@ -23,22 +23,9 @@ from aptl_mcp_common.shell.machine import Machine
 from aptl_mcp_common.shell.processes.table import ChannelProcesses
 
 from .dialect import MAX_UNCUT_BYTES, VerbatimBash, may_be_cut, script, verbatim_assignment
-from .relay import CLOSE_SECONDS, Relay
+from .relay import CLOSE_SECONDS, BrokerState
 
 _PREPARED_START_SECONDS = 5
-
-
-@dataclass
-class BrokerState:
-    """What the channels to Kali have shown so far."""
-
-    latest: Relay | None = None
-    prepares_shells: bool = True
-    """Whether a session may start in the way that takes the fewest of the run's items."""
-
-    @property
-    def is_present(self) -> bool:
-        return not self.latest or self.latest.through_broker
 
 
 async def run_once(machine: Machine, job: Job, recording_id: str) -> None:
@@ -109,7 +96,8 @@ class BrokerShell(TerminalShell):
             self._machine.journal.forget([ChannelProcesses(self._parser.pid or 0, self._opened_at, 0)])
             return True
         ended = await super()._close()
-        return await self._channel.changes.wait_until(lambda: self._channel.closed, CLOSE_SECONDS) and ended
+        await self._channel.changes.wait_until(lambda: self._channel.closed, CLOSE_SECONDS)
+        return ended and self._channel.closed and self._channel not in self._broker.unconfirmed
 
     async def _leave_if_alone(self) -> bool:
         """Have the shell exit unless it has other processes. Return whether the broker then ended."""

@@ -22,9 +22,9 @@ from aptl_mcp_common.shell.machine import Machine
 from .captures import Captures
 from .census import CensusEntry, Witness
 from .files import rationed
-from .relay import LOOK_FOR_BROKER, Relay
+from .relay import LOOK_FOR_BROKER, BrokerState, Relay
 from .runs import Runs
-from .shells import BrokerShell, BrokerState, run_once
+from .shells import BrokerShell, run_once
 
 _SLOW_BROKER_SECONDS = 2
 # Each channel is a new login at Kali's own sshd, which by default drops logins once ten are in progress.
@@ -84,7 +84,7 @@ class BrokerTransport(SSHTransport, OwnDrivers):
     ) -> None:
         """Start a program, and wait for its first output, which shows that the broker has accepted it."""
         needs_terminal = terminal and not self._broker.is_present
-        relay = Relay(channel, through_broker=not needs_terminal)
+        relay = Relay(channel, self._broker, through_broker=not needs_terminal)
 
         def variables() -> Mapping[str, str]:
             before_send()

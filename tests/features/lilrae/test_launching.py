@@ -94,7 +94,9 @@ def test_a_seat_admits_red_and_sees_a_clean_end(lab):
 
 def test_for_a_seat_an_unconfirmed_close_is_an_error(lab):
     lab.start()
-    stop_broker = "kill -STOP $(cat /run/aptl-capture/sessions/s.pid)"
+    # A broker that was stopped with the quota's lock in its hands would hold up every other channel too.
+    quota = f"/var/log/aptl/captures/{lab.run_id}/quota.json"
+    stop_broker = f"flock {quota} sh -c 'kill -STOP $(cat /run/aptl-capture/sessions/s.pid)'"
     calls = [
         ("kali_background_session", {"session_id": "s"}),
         ("kali_session_command", {"session_id": "s", "command": stop_broker}),
