@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .account import program_for_account
+from .agent import agent_for, config_with
 from .sshd import ssh_server
 
 WAYS = ["sftp", "wrapped", "busybox"]
@@ -24,6 +25,12 @@ def file_server(way, **options):
         forced = f'ForceCommand PATH={applets} exec {applets}/sh -c "$SSH_ORIGINAL_COMMAND"'
         with ssh_server("dash", settings=[forced], **options) as server:
             yield server
+
+
+def agent_on(host, limit=30_000, **keys):
+    return agent_for(
+        config_with(server={"max_reply_chars": limit}, containers={"box": host.container(**keys)})
+    )
 
 
 def names_in(folder):
