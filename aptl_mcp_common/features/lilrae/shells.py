@@ -6,7 +6,6 @@ keep a channel's command line. So our own set-up goes there, and the agent's com
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 from aptl_mcp_common.channels.base import discard
