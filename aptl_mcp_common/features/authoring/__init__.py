@@ -5,5 +5,6 @@ EXTENSIONS = {
         "check": "check.command:check",
         "client-config": "client_config.command:client_config",
         "new": "new.command:new",
-    }
+    },
+    "client_formats": {"clients": "client_config.formats:FORMATS"},
 }
