@@ -15,7 +15,6 @@ from anyio.streams.tls import TLSAttribute, TLSStream
 from ..config.api import Api, AuthAndTLS, uses_tls
 from ..config.models import Config
 from ..config.queries import Query
-from ..config.typed import ADDRESS, keys_holding
 from ..config.variables import Unset
 from ..diagnostics.report import Check, Report
 from ..diagnostics.steps import STEP_SECONDS, reach, require_variables
@@ -228,7 +227,8 @@ async def _get(api: Api, route: Route) -> tuple[int, str]:
 
 def _key_of_login(api: Api, error: ToolError) -> str:
     """Return the key that the auth type blames, or else its URL, unless the credentials were refused."""
-    keys = keys_holding(type(api.auth), ADDRESS) if api.auth else ()
     if key := error.details.get("config_key"):
         return f"auth.{key}"
-    return f"auth.{keys[0]}" if keys and error.details.get("status") not in _REFUSED else "auth"
+    is_refused = error.details.get("status") in _REFUSED
+    place = next(iter(api.auth.login_urls), ()) if api.auth and not is_refused else ()
+    return ".".join(map(str, ("auth", *place)))

@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -18,7 +19,8 @@ from pydantic import (
 
 from .base import Blank, Block, Deferred, LocalPath, Secret, folder_of
 from .expressions import Expression
-from .typed import ADDRESS, ByType, TypedBlock, keys_holding, texts_at
+from .problems import Place
+from .typed import ADDRESS, ByType, TypedBlock, texts_of_type
 
 DEFAULT_TIMEOUT_MS = 30_000
 DEFAULT_MAX_RESPONSE_BYTES = 16 * 1024 * 1024
@@ -100,16 +102,16 @@ class Auth(TypedBlock):
     def headers(self) -> Mapping[str, str]:
         """Return the headers that carry the credentials. Each value is treated as a secret."""
 
-    def urls(self) -> list[str]:
-        """Return the values of its `Url` keys, which get credentials as the service does."""
-        model = type(self)
-        values = {field.alias or name: getattr(self, name) for name, field in model.model_fields.items()}
-        return list(filter(None, texts_at(values, keys_holding(model, ADDRESS))))
+    @cached_property
+    def login_urls(self) -> dict[Place, str]:
+        """The values of its `Url` keys, which get credentials as the service does."""
+        return texts_of_type(type(self), self, ADDRESS)
 
 
 def uses_tls(base_url: str, auth: Auth | None) -> bool:
     """Whether a service or its login may be reached with HTTPS, so that the TLS settings apply."""
-    return not all(url.startswith(("http:", "/")) for url in (base_url, *(auth.urls() if auth else ())))
+    urls = base_url, *(auth.login_urls.values() if auth else ())
+    return not all(url.startswith(("http:", "/")) for url in urls)
 
 
 class AuthAndTLS(Block):

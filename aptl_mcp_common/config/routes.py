@@ -17,7 +17,7 @@ from .containers import ChannelType
 from .models import Config
 from .placeholders import IN_URL, texts_in
 from .problems import Place
-from .typed import ADDRESS, TypedBlock, keys_holding, texts_at
+from .typed import ADDRESS, TypedBlock, texts_of_type
 from .variables import Variables, variables_in
 from .written import Json, as_object, bases_of, endpoint_of, object_at
 
@@ -95,11 +95,11 @@ def _routes_of_block(
 ) -> Iterator[Route]:
     """Yield the routes of an extension's block. Any of its texts may be an address, for all that we know."""
     block = object_at(config, *place)
-    secret_keys = keys_holding(model_of(block, base, variables), SecretStr)
+    secrets = texts_of_type(model_of(block, base, variables), block, SecretStr)
     texts = {inner: text for inner, text in values_within(block) if isinstance(text, str)}
-    settings = [text for inner, text in texts.items() if inner[0] not in secret_keys]
+    settings = [text for inner, text in texts.items() if inner not in secrets]
     for inner, text in texts.items():
-        if found := [text] if inner[0] in secret_keys else list(_credential_variables(text)):
+        if found := [text] if inner in secrets else list(_credential_variables(text)):
             yield Route((*place, *inner), found, settings, tuple(settings), block.get("protected_network"))
 
 
@@ -129,11 +129,11 @@ def _http_route(
     auth, headers = as_object(api.get("auth")), as_object(api.get("default_headers"))
     model = model_of(auth, Auth, variables)
     credentials = [
-        *texts_at(auth, keys_holding(model, SecretStr)),
+        *texts_of_type(model, auth, SecretStr).values(),
         *_credentials_among(headers),
         *more_credentials,
     ]
-    urls = [*_texts(url), *texts_at(auth, keys_holding(model, ADDRESS))]
+    urls = [*_texts(url), *texts_of_type(model, auth, ADDRESS).values()]
     credentials += _credential_variables(urls)
     hosts = [value for name, value in headers.items() if name.lower() == "host"]
     warning = as_object(api.get("warning"))

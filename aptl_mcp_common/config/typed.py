@@ -1,7 +1,7 @@
 """Blocks whose `type` key names the extension that is their model, such as an `auth` block."""
 
 import builtins
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -21,9 +21,8 @@ from .. import plugins
 from ..errors import ConfigError, ToolError
 from ..redaction.secrets import Secrets
 from .base import Block, secrets_within, values_within
-from .problems import raise_conflicts
-from .variables import Unset, texts_within
-from .written import as_object
+from .problems import Place, raise_conflicts
+from .variables import Unset
 
 ADDRESS = "address"
 """Marks the type of a key that holds a URL, as the block's credentials may be sent there."""
@@ -121,7 +120,7 @@ def validated(extension: plugins.Extension, model: type[Block], given: Any, cont
         return model.model_validate(given, context=context)
     # The model's own validators may quote a secret before its field has been reached.
     secrets = (context or {}).get("secrets") or Secrets()
-    secrets.add(*texts_at(as_object(given), keys_holding(model, SecretStr)))
+    secrets.add(*texts_of_type(model, given, SecretStr).values())
     with secrets.activate(), extension.blamed(but=(ValidationError,)):
         block = model.model_validate(given, context=context)
     # Only a `Deferred` field remembers that its text is unusable. Any other would be used as it is written.
@@ -134,26 +133,28 @@ def validated(extension: plugins.Extension, model: type[Block], given: Any, cont
     return block
 
 
+def texts_of_type(model: type[Block], block: object, wanted: object) -> dict[Place, str]:
+    """Return the texts of a block, valid or not, whose declared type has the class or mark `wanted`."""
+    texts = ((place, text) for place, text in values_within(block) if isinstance(text, str) and text)
+    return {place: text for place, text in texts if wanted in _declared_along(model, place)}
+
+
+def _declared_along(model: type[Block], place: Place) -> list[Any]:
+    """Return what the types of the keys that lead to a place consist of. Indexes and names are passed over."""
+    parts: list[Any] = [model]
+    for step in place:
+        models = [one for one in parts if isinstance(one, type) and issubclass(one, BaseModel)]
+        parts += [part for one in models for part in _parts_by_key(one).get(step, ())]
+    return parts
+
+
 @cache
-def keys_holding(model: type[Block], wanted: object) -> tuple[str, ...]:
-    """Return the keys of a model whose declared type has `wanted`, a class or an annotation, at any depth."""
-    return tuple(
-        field.alias or name
-        for name, field in model.model_fields.items()
-        if wanted in _parts_of([field.annotation, *field.metadata], set())
-    )
+def _parts_by_key(model: type[BaseModel]) -> dict[str | int, list[Any]]:
+    fields = model.model_fields.items()
+    return {one.alias or name: list(_parts_of([one.annotation, *one.metadata])) for name, one in fields}
 
 
-def texts_at(block: Mapping[str, Any], keys: tuple[str, ...]) -> list[str]:
-    """Return every string in or below these keys of a block."""
-    return [text for _, text in texts_within([block.get(key) for key in keys])]
-
-
-def _parts_of(annotations: Any, seen: set[type]) -> Iterator[object]:
+def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
     for one in annotations:
         yield one
-        yield from _parts_of(get_args(one), seen)
-        if isinstance(one, type) and issubclass(one, BaseModel) and one not in seen:
-            seen.add(one)
-            for field in one.model_fields.values():
-                yield from _parts_of([field.annotation, *field.metadata], seen)
+        yield from _parts_of(get_args(one))

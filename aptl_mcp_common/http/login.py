@@ -100,7 +100,8 @@ class SharedLogin:
         url = api.base_url + url if url.startswith("/") else url
         origin, own = split_origin(url)[0], split_origin(api.base_url)[0]
         # The guards on where a secret may go have seen only the addresses in the config.
-        if origin not in (own, *(split_origin(one)[0] for one in self._auth.urls() if one[0] != "/")):
+        named = (split_origin(one)[0] for one in self._auth.login_urls.values() if one[0] != "/")
+        if origin != own and origin not in named:
             raise ValueError(f"it logs in at {origin}, which none of its Url keys names")
         defaults = api.default_headers if origin == own else without_credentials(api.default_headers)
         headers, body = {"accept": "application/json", **base_headers(defaults)}, ""

@@ -242,3 +242,18 @@ def test_the_guards_hold_for_the_secret_of_a_block(install, kind, declared):
     Path(".env").write_text("ODD_URL=https://siem.invalid\n")
     assert "sets ODD_URL, but a secret in the config" in aptl("check", config, code=1).stdout
     aptl("check", config, "--env-file", ".env")
+
+
+def test_the_guards_tell_a_secret_from_its_address_at_any_depth(install):
+    peer = "class Peer(Block):\n url: Deferred[Url]\n key: Deferred[Secret]\n"
+    install("block", peer + SOURCE_WITH_KEYS["block"].format("peers: dict[str, list[Peer]]"))
+    config = saved(
+        config_with(odd={"peers": {"a": [{"url": "${AT:-https://a.invalid}", "key": "${KEY:-k}"}]}})
+    )
+    Path(".env").write_text("KEY=from-the-file\n")
+    aptl("check", config)
+
+    Path(".env").write_text("AT=https://b.invalid\n")
+    printed = aptl("check", config, code=1).stdout
+    assert "odd.peers.a.0.key: " in printed
+    assert "sets AT, but a secret in the config" in printed
