@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from .config.base import Secret as Secret
     from .config.loading import load_config as load_config
     from .config.models import Config as Config
-    from .diagnostics.report import Check as Check
-    from .diagnostics.report import Report as Report
+    from .diagnostics import Check as Check
+    from .diagnostics import Report as Report
     from .dispatch.hooks import FinishedCall as FinishedCall
     from .dispatch.limits import Limits as Limits
     from .entry_point import start_server as start_server
@@ -67,7 +67,7 @@ _NAMES = {
     "config.base": ["Block", "Deferred", "LocalPath", "Secret"],
     "config.loading": ["load_config"],
     "config.models": ["Config"],
-    "diagnostics.report": ["Check", "Report"],
+    "diagnostics": ["Check", "Report"],
     "dispatch.hooks": ["FinishedCall"],
     "dispatch.limits": ["Limits"],
     "entry_point": ["start_server"],

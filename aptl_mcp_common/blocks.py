@@ -13,7 +13,7 @@ from .config.api import Api
 from .config.base import Block
 from .config.containers import Container
 from .config.models import Config
-from .diagnostics.report import Check, Report
+from .diagnostics import Check, Report
 from .errors import AptlError
 from .redaction.secrets import redact
 from .tool import CallContext, Reply, Tool, with_facts_from_reply
@@ -108,7 +108,7 @@ async def _refuse(block: Block, arguments: object, context: CallContext) -> Repl
 
 
 async def _check_variables(block: Block, report: Report) -> None:
-    from .diagnostics.steps import require_variables
+    from .diagnostics import require_variables
 
     require_variables(block, lambda key: f"{report.block}.{key}")
     report.note("all", "This kind of block has no checks.", "skipped")

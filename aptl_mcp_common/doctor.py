@@ -7,7 +7,7 @@ from itertools import chain
 from . import plugins
 from .blocks import checks_in
 from .config.loading import Draft
-from .diagnostics.report import Check, Report, Step
+from .diagnostics import Check, Report, Step
 from .dispatch.catalog import Catalog
 from .errors import AptlError, StepFailedError
 from .lab import current_lab

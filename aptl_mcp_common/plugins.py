@@ -32,11 +32,11 @@ ENTRY_POINT_GROUPS = {
 
 EXTENSIONS = {
     "auth": {
-        "basic": "http.auth_types:BasicAuth",
-        "bearer": "http.auth_types:BearerAuth",
-        "apikey": "http.auth_types:ApiKeyAuth",
-        "custom": "http.auth_types:CustomAuth",
-        "wazuh-jwt": "http.auth_types:WazuhJwtAuth",
+        "basic": "http.auth:BasicAuth",
+        "bearer": "http.auth:BearerAuth",
+        "apikey": "http.auth:ApiKeyAuth",
+        "custom": "http.auth:CustomAuth",
+        "wazuh-jwt": "http.auth:WazuhJwtAuth",
     },
     "block": {"containers": "blocks:CONTAINERS", "api": "blocks:API"},
     "channel": {"ssh": "channels.targets:SSHChannel", "exec": "channels.targets:ExecChannel"},

@@ -16,8 +16,7 @@ from ..config.api import Api, AuthAndTLS, uses_tls
 from ..config.models import Config
 from ..config.queries import Query
 from ..config.variables import Unset
-from ..diagnostics.report import Check, Report
-from ..diagnostics.steps import STEP_SECONDS, reach, require_variables
+from ..diagnostics import STEP_SECONDS, Check, Report, reach, require_variables
 from ..errors import StepFailedError, ToolError
 from ..http.auth import headers_of
 from ..http.headers import without_credentials

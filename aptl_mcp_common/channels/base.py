@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ..concurrency.waiting import ChangeNotifier
 from ..config.containers import ShellName
-from ..diagnostics.report import Report
+from ..diagnostics import Report
 from ..redaction.secrets import Secrets
 from .recording_ids import reserve_recording_id
 

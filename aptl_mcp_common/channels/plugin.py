@@ -10,7 +10,7 @@ from typing import Any
 
 from ..config.base import secrets_within
 from ..config.containers import ChannelType, Container
-from ..diagnostics.report import Report
+from ..diagnostics import Report
 from ..errors import ToolError
 from ..redaction.secrets import Secrets, redact
 from .base import Channel, Target, Transport

@@ -1,9 +1,10 @@
 """The `containers` block: machines that are reached over SSH, or with `docker exec` and its like."""
 
 import codecs
+import os
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -18,7 +19,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
-from ..errors import ToolError
+from ..errors import Problem, ToolError
 from .base import Blank, Block, Deferred, LocalPath, Secret
 from .problems import Place, raise_conflicts
 from .typed import ByType, TypedBlock
@@ -42,6 +43,13 @@ _NOT_A_NAME = "should be a name of letters, digits, _, . and -, that does not st
 
 # This holds the sequences with which some encodings, such as UTF-7 and ISO-2022, switch away from ASCII.
 _ASCII_SAMPLE = bytes(range(128)).decode() + "\\u0041 +AEE- ~{ \x1b$B"
+
+
+ENGINE_VARIABLES = {
+    "docker": ("DOCKER_HOST", "DOCKER_CONTEXT"),
+    "podman": ("CONTAINER_HOST", "CONTAINER_CONNECTION"),
+    "kubectl": ("KUBECONFIG",),
+}
 
 
 def code_page_of(encoding: str) -> int:
@@ -259,3 +267,17 @@ class Container(Login, ExecAccess):
         for key, text in super()._unset_texts(prefix):
             if key.removeprefix(prefix).partition(".")[0] not in unused:
                 yield key, text
+
+
+def unseen_engines(
+    label: str, containers: Mapping[str, Container], values: Mapping[str, str]
+) -> Iterator[Problem]:
+    """Yield a problem for each such variable that the program would not see, as it would go elsewhere."""
+    for name, container in containers.items():
+        for variable in ENGINE_VARIABLES.get(container.exec or "", ()) if container.enabled else ():
+            if values.get(variable, "") not in ("", os.environ.get(variable)):
+                fault = (
+                    f"{variable} is set in a file or for one caller, where {container.exec} does not see it. "
+                    f"Set it in the server's own environment, as with `export {variable}=...`, or remove it."
+                )
+                yield Problem(label, fault, f"containers.{name}.exec")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import Problem, UnusableFileError
 from ..text.nesting import MAX_NESTING
-from .routes import ROUTE_KEYS
+from .credentials import ROUTE_KEYS
 from .written import QUERY_DATA_KEYS, as_object, bases_of, endpoint_of
 
 MAX_VALUES = 100_000

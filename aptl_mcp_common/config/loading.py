@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from ..errors import Problem, UnusableFileError, suggestion
 from ..logs import logger, redact_in_logs
 from ..redaction.secrets import Secrets
+from .containers import unseen_engines
 from .credentials import guarded, secrets_from_variables
-from .engines import unseen_engines
 from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems
 from .limits import MAX_VALUES, require_bounded

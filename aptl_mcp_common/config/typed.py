@@ -140,7 +140,7 @@ def texts_of_type(model: type[Block], block: object, wanted: object) -> dict[Pla
 
 
 def _declared_along(model: type[Block], place: Place) -> list[Any]:
-    """Return what the types of the keys that lead to a place consist of. Indexes and names are passed over."""
+    """Return what the types of the keys that lead to a place consist of. An index is passed over."""
     parts: list[Any] = [model]
     for step in place:
         models = [one for one in parts if isinstance(one, type) and issubclass(one, BaseModel)]

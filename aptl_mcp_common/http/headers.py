@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from ..config.api import HEADER_NAME
-from ..config.routes import is_secret_variable
+from ..config.credentials import is_secret_variable
 from ..errors import ToolError
 from ..payloads.sizes import is_within
 from ..redaction.names import is_credential_name

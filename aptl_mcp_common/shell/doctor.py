@@ -7,8 +7,7 @@ from ..channels.base import POSIX_SHELLS, Target
 from ..channels.targets import target_of
 from ..config.containers import Container
 from ..config.models import Config
-from ..diagnostics.report import Check, Report
-from ..diagnostics.steps import STEP_SECONDS, require_variables
+from ..diagnostics import STEP_SECONDS, Check, Report, require_variables
 from ..errors import StepFailedError, ToolError
 from ..redaction.secrets import redact
 from .manager import SSHConnectionManager

@@ -3,8 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from ...config.containers import Container, ExecProgram, ShellName
-from ...config.engines import ENGINE_VARIABLES
+from ...config.containers import ENGINE_VARIABLES, Container, ExecProgram, ShellName
 from ...redaction.secrets import Secrets
 from ..base import Transport
 from .programs import ExecLogin

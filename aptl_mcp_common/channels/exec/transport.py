@@ -4,8 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...concurrency.waiting import ChangeNotifier
-from ...diagnostics.report import Report
-from ...diagnostics.steps import STEP_SECONDS
+from ...diagnostics import STEP_SECONDS, Report
 from ...errors import StepFailedError, ToolError
 from ..base import Channel, Target, Transport
 from ..identity import Birth

@@ -7,8 +7,7 @@ from typing import Any
 
 import asyncssh
 
-from ...diagnostics.report import Report
-from ...diagnostics.steps import reach
+from ...diagnostics import Report, reach
 from ...errors import StepFailedError, ToolError
 from ...redaction.secrets import redact
 from .algorithms import AlgorithmSettings, mismatch_error, read_algorithm_settings

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import asyncssh
 
-from ...diagnostics.report import Report
+from ...diagnostics import Report
 from ...errors import NoFileAccessError, ToolError
 from ...redaction.secrets import redact
 from ..base import POSIX_SHELLS, Channel, FileSystem, FileSystemOpener, Target, Transport

@@ -5,8 +5,7 @@ from contextlib import aclosing
 from functools import partial
 from urllib.parse import urlsplit
 
-from aptl_mcp_common.diagnostics.report import Check, Report
-from aptl_mcp_common.diagnostics.steps import reach
+from aptl_mcp_common.diagnostics import Check, Report, reach
 from aptl_mcp_common.errors import ConfigError, StepFailedError, ToolError
 
 from .provider import Provider

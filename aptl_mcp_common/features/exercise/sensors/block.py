@@ -7,8 +7,7 @@ from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.concurrency.workers import run_in_worker
 from aptl_mcp_common.config.alerts import AlertSource
 from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics.report import Check, Report
-from aptl_mcp_common.diagnostics.steps import STEP_SECONDS
+from aptl_mcp_common.diagnostics import STEP_SECONDS, Check, Report
 from aptl_mcp_common.errors import AptlError, StepFailedError
 from aptl_mcp_common.text.wording import counted
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import partial
 
-from aptl_mcp_common.diagnostics.report import Report
+from aptl_mcp_common.diagnostics import Report
 from aptl_mcp_common.errors import StepFailedError, ToolError
 
 from .config import History, Upstream

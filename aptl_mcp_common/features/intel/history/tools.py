@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics.report import Check
+from aptl_mcp_common.diagnostics import Check
 from aptl_mcp_common.tool import Tool
 from aptl_mcp_common.toolset import Toolset
 

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec
 from anyio import from_thread
 
 from aptl_mcp_common.concurrency.workers import run_in_thread
-from aptl_mcp_common.diagnostics.report import Report
+from aptl_mcp_common.diagnostics import Report
 from aptl_mcp_common.errors import StepFailedError, ToolError
 
 from .config import Knowledge

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from aptl_mcp_common.blocks import BlockKind
 from aptl_mcp_common.concurrency.workers import run_in_thread
 from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics.report import Check, Report
+from aptl_mcp_common.diagnostics import Check, Report
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_page
 from aptl_mcp_common.tool import CallContext, Reply, Tool
