@@ -45,7 +45,7 @@ class Response:
     def data(self) -> Any:
         """The body parsed as JSON. It is the text if the body is not JSON, and None if it is empty."""
         try:
-            value = json.loads(self.text or "null", parse_constant=str, parse_float=_finite)
+            value = _parse(self.text or "null")
         except (ValueError, RecursionError):
             return self.text
         return self.text if _is_too_deep(value) else value
@@ -70,6 +70,15 @@ class RawResponse(NamedTuple):
         except (LookupError, ValueError):
             text = self.content.decode("utf-8-sig", "replace")
         return Response(self.status, self.headers, text)
+
+
+def _parse(document: str) -> Any:
+    import msgspec.json  # listing the tools does not need it
+
+    try:
+        return msgspec.json.decode(document)  # twice as fast, but it refuses what JSON strictly lacks
+    except ValueError:  # such as NaN, 1e999 or half a surrogate pair, which services do send
+        return json.loads(document, parse_constant=str, parse_float=_finite)
 
 
 def _is_too_deep(parsed: object) -> bool:
