@@ -53,14 +53,13 @@ API = BlockKind(Api, _imported_on_use("api.tools:api_toolset"), _imported_on_use
 
 def toolsets_of(config: Config) -> Iterator[Toolset]:
     """Yield the toolset of each block of a config, or raise `ConfigError`."""
-    for key, block in config.blocks.items():
-        extension = _extension(key)
+    for extension, block in _blocks_of(config):
         with _blaming(extension, config):
             build = extension.load(BlockKind).toolset
             toolset = build(block, config) if build else Toolset([])
             if not (isinstance(toolset, Toolset) and all(isinstance(one, Tool) for one in toolset.tools)):
                 raise TypeError("its toolset must be a Toolset with a list of Tool")
-        if _lacks_variables(config, key):
+        if _lacks_variables(extension, block):
             refuse = partial(_refuse, block)
             yield replace(toolset, tools=[replace(one, handler=refuse) for one in toolset.tools])
         elif not extension.is_ours:
@@ -71,10 +70,9 @@ def toolsets_of(config: Config) -> Iterator[Toolset]:
 
 def checks_in(config: Config) -> Iterator[Check]:
     """Yield the `doctor` checks of each block of a config, or raise `ConfigError`."""
-    for key, block in config.blocks.items():
-        extension = _extension(key)
-        if _lacks_variables(config, key) or not (build := extension.load(BlockKind).checks):
-            yield Check(key, partial(_check_variables, block))
+    for extension, block in _blocks_of(config):
+        if _lacks_variables(extension, block) or not (build := extension.load(BlockKind).checks):
+            yield Check(extension.name, partial(_check_variables, block))
             continue
         with _blaming(extension, config):
             checks = list(build(block, config))
@@ -93,14 +91,16 @@ def require_usable(extension: plugins.Extension) -> None:
         raise extension.broken(f"{extension.name} is a key of every config")
 
 
-def _extension(key: str) -> plugins.Extension:
-    own = plugins.Extension("block", key, plugins.OUR_PACKAGE, f"{__name__}:{key.upper()}")
-    return own if key in Config.model_fields else plugins.find("block", key) or own
+def _blocks_of(config: Config) -> Iterator[tuple[plugins.Extension, Any]]:
+    for key, block in config.blocks.items():
+        extension = plugins.find("block", key)
+        assert extension  # the config could not have been loaded without it
+        yield extension, block
 
 
-def _lacks_variables(config: Config, key: str) -> bool:
+def _lacks_variables(extension: plugins.Extension, block: Any) -> bool:
     """`containers` and `api` look for themselves, as each of their targets works without the others."""
-    return key not in Config.model_fields and bool(config.blocks[key].unset)
+    return extension.name not in Config.model_fields and bool(block.unset)
 
 
 async def _refuse(block: Block, arguments: object, context: CallContext) -> Reply:

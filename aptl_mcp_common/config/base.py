@@ -25,6 +25,7 @@ from pydantic import (
 from pydantic_core import CoreSchema, core_schema
 
 from ..errors import ToolError
+from .docstrings import field_docstrings
 from .problems import Place, UnknownKey
 from .variables import Inherited, Sourced, Unset
 
@@ -110,8 +111,6 @@ class Block(BaseModel):
     @classmethod
     def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         """Describe each key with its field's docstring."""
-        from .docstrings import field_docstrings
-
         schema = handler(core)
         keys = handler.resolve_ref_schema(schema)["properties"]
         for model in cls.__mro__[: cls.__mro__.index(Block)]:
