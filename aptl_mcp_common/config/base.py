@@ -1,11 +1,15 @@
 """The base of every config model, and the field types that the models share."""
 
+import ast
+import inspect
 import os.path
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
+from textwrap import dedent
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -25,7 +29,6 @@ from pydantic import (
 from pydantic_core import CoreSchema, core_schema
 
 from ..errors import ToolError
-from .docstrings import field_docstrings
 from .problems import Place, UnknownKey
 from .variables import Inherited, Sourced, Unset
 
@@ -114,7 +117,7 @@ class Block(BaseModel):
         schema = handler(core)
         keys = handler.resolve_ref_schema(schema)["properties"]
         for model in cls.__mro__[: cls.__mro__.index(Block)]:
-            for name, text in field_docstrings(model).items():
+            for name, text in _field_docstrings(model).items():
                 if (field := cls.model_fields.get(name)) and (key := field.alias or name) in keys:
                     keys[key].setdefault("description", text)
         return schema
@@ -186,3 +189,20 @@ def _items_of(parent: object) -> Iterable[tuple[str | int, Any]]:
     if isinstance(parent, Mapping):
         return parent.items()
     return enumerate(parent) if isinstance(parent, list | tuple | set | frozenset) else ()
+
+
+def _field_docstrings(model: type) -> dict[str, str]:
+    """Return the docstring of each field that the class itself declares, by the field's name.
+
+    pydantic can read them as each model is defined, but that slows every start. Only the schema needs them.
+    """
+    docstrings = {}
+    try:
+        (definition,) = ast.parse(dedent(inspect.getsource(model))).body
+    except (OSError, TypeError):  # a plug-in's model may be made at run time
+        return {}
+    for statements in pairwise(ast.iter_child_nodes(definition)):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings

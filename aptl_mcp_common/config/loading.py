@@ -15,7 +15,6 @@ from ..logs import logger, redact_in_logs
 from ..redaction.secrets import Secrets
 from .containers import unseen_engines
 from .credentials import guarded, secrets_from_variables
-from .extending import overlay
 from .files import absolute, is_file, read_json, repeated_key_problems
 from .limits import MAX_VALUES, require_bounded
 from .models import Config
@@ -195,7 +194,7 @@ def _with_bases(label: str, document: Any, folder: Path, repeated: list[Problem]
         repeated += repeated_key_problems(label, base)
         # The user's files are not beside a shipped config, so its paths are relative to the user's config.
         layers.append(base if shipped else inherited_from(folder, base))
-    return reduce(overlay, reversed(layers))
+    return reduce(_overlay, reversed(layers))
 
 
 def _parse(path: Path) -> Any:
@@ -214,3 +213,22 @@ def _not_found(path: Path) -> str:
     return f"there is no such file, and no shipped server of that name ({', '.join(names)})." + suggestion(
         path.name, names
     )
+
+
+def _overlay(base: Any, own: Any, key: str = "") -> Any:
+    """Merge objects key by key. Null removes a key of the base, and any other value replaces the base's.
+
+    A block of another `type` replaces the base's, whose keys would not fit it. `disabled_tools` is
+    added to, so that disabling one tool never enables another. A `warning` is about the base's `baseUrl`,
+    so it goes when that is replaced.
+    """
+    if key == "disabled_tools" and isinstance(base, list) and isinstance(own, list):
+        return [*base, *(name for name in own if name not in base)]
+    if not (isinstance(base, Mapping) and isinstance(own, Mapping)):
+        return own
+    if key in ("auth", "channel", "alerts") and own.get("type", base.get("type")) != base.get("type"):
+        return own
+    if "baseUrl" in own:
+        base = {name: value for name, value in base.items() if name != "warning"}
+    merged = {**base, **{name: _overlay(base.get(name), value, name) for name, value in own.items()}}
+    return {name: value for name, value in merged.items() if value is not None or base.get(name) is None}

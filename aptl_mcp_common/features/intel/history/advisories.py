@@ -17,8 +17,7 @@ from ..knowledge.snapshot.versions import compare
 from ..knowledge.snapshot.withholding import SnapshotRule
 from ..knowledge.store import Database, records_of, text_of
 from .changes import Changes
-from .commits import GHSA_ID
-from .graph import Graph, Release
+from .graph import GHSA_ID, Graph, Release
 
 Evidence = Literal[
     "cve_id",

@@ -8,6 +8,7 @@ from aptl_mcp_common.errors import StepFailedError, ToolError
 
 from .config import History, Upstream
 from .reader import HistoryReader
+from .upstream import UpstreamClient
 from .view import View
 
 _MAX_SIMILAR_NAMES = 20
@@ -57,8 +58,6 @@ def _describe(reader: HistoryReader, report: Report, view: View) -> None:
 
 
 async def _check_upstream(upstream: Upstream, repo: str, report: Report) -> None:
-    from .upstream import UpstreamClient
-
     client = UpstreamClient(upstream)
     try:
         context = await client.context(repo)

@@ -1,21 +1,18 @@
 """The handlers of the history tools, offline or through Security Context."""
 
 import re
-from typing import TYPE_CHECKING
 
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.text.catalogue_ids import parse_id
 from aptl_mcp_common.tool import CallContext, Reply
 
-from . import proxy, replies
+from . import replies
 from .config import History, Upstream
 from .reader import HistoryReader
 from .replies import Json
 from .tools import ContextArguments, LeadsArguments, SearchArguments, VulnerabilityArguments
+from .upstream import Context, UpstreamClient, filtered_record, fixes_with, search_row
 from .view import Fix, View
-
-if TYPE_CHECKING:
-    from .upstream import Context, UpstreamClient
 
 _NO_HITS_NOTE = "Nothing matches, or Security Context's answer could not be read."
 
@@ -26,11 +23,7 @@ class Handlers:
     def __init__(self, block: History) -> None:
         self._reader = HistoryReader(block)
         self._repo = block.repo
-        self._upstream: UpstreamClient | None = None
-        if isinstance(block.upstream, Upstream):
-            from . import upstream  # the SDK's client is slow to import
-
-            self._upstream = upstream.UpstreamClient(block.upstream)
+        self._upstream = UpstreamClient(block.upstream) if isinstance(block.upstream, Upstream) else None
 
     async def close(self) -> None:
         await self._reader.close()
@@ -80,7 +73,7 @@ class Handlers:
 
         def reply(view: View) -> Json:
             shown = filter(None, (self._filtered(record, view) for record in records))
-            rows = [*map(proxy.search_row, shown)][:most]
+            rows = [*map(search_row, shown)][:most]
             return replies.search_reply(query, rows, limit, **({} if rows else {"note": _NO_HITS_NOTE}))
 
         return await self._reader.run(arguments.ref, reply)
@@ -108,8 +101,8 @@ class Handlers:
             await self._reader.run(ref, lambda view: None)
 
     def _filtered(self, record: Json | None, view: View) -> Json | None:
-        return record and proxy.filtered_record(record, view, self._reader.rule(None).product)
+        return record and filtered_record(record, view, self._reader.rule(None).product)
 
 
-def _fixes(view: View, listed: "Context | None") -> list[Fix]:
-    return proxy.fixes_with(listed, view) if listed else [*view.fixes.values()]
+def _fixes(view: View, listed: Context | None) -> list[Fix]:
+    return fixes_with(listed, view) if listed else [*view.fixes.values()]

@@ -12,11 +12,9 @@ from aptl_mcp_common.concurrency.workers import with_pauses
 from ..knowledge.snapshot.versions import Version
 from ..knowledge.snapshot.withholding import SnapshotRule
 from .advisories import Advisory, Evidence
-from .changes import MAX_FILES, Changes
-from .commits import Commit
+from .changes import MAX_FILES, Changes, files_at
 from .git import Clone
-from .graph import Graph, Release
-from .trees import files_at
+from .graph import Commit, Graph, Release
 
 
 @dataclass

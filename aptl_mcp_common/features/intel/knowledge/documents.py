@@ -1,4 +1,7 @@
-"""Finds the documents in files, folders and archives, and parses each with the reader for its format."""
+"""Finds the documents in files, folders and archives, and parses each with the reader for its format.
+
+The limits here keep a small file from taking all memory or time.
+"""
 
 import csv
 import gzip
@@ -12,20 +15,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 from xml.etree import ElementTree
 
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.files.lines import numbered_lines
 from aptl_mcp_common.text.nesting import MAX_NESTING
 
-from .limits import Unpacking, check_json, check_xml
 from .readers.asvs import read_asvs_csv, read_asvs_json
 from .readers.attack import read_attack
-from .readers.cve import read_cve
-from .readers.kev import read_kev
+from .readers.cve import read_cve, read_kev
 from .readers.mitre_xml import read_capec, read_cwe
 from .records import Record
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
 
 MAX_DOCUMENT_BYTES = 128_000_000
 MAX_CVE_BYTES = 10_000_000
@@ -35,11 +40,89 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".gz", ".zip")
 _UNKNOWN_FORMAT = "it is not CVE JSON 5, KEV, CWE, CAPEC, ATT&CK or ASVS, in a published format"
 
 
+MAX_VALUES = 8_000_000
+MAX_XML_PARTS = 2_000_000
+MAX_EXPANSION = 100
+"""How many times its own size a file may unpack to, through all its archives. Real ones reach about 20."""
+_ANY_EXPANSION_BYTES = 16_000_000
+_BYTES_PER_MEMBER = 20_000  # opening one takes as long as unpacking this much
+_MAX_PADDING_BYTES = 2**18
+_BUFFER_BYTES = 2**16
+
+
 class Document(NamedTuple):
     """The records of one whole catalogue or one CVE, and the name of the file that they came from."""
 
     name: str
     records: list[Record]
+
+
+class _Unpacking:
+    """Counts what all the archives in one file unpack to, since nested ones multiply."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._bytes_left = _ANY_EXPANSION_BYTES + MAX_EXPANSION * file.seek(0, io.SEEK_END)
+        self._padding_left = _MAX_PADDING_BYTES
+        file.seek(0)
+
+    def counted(self, unpacked: io.BufferedIOBase) -> io.BufferedReader:
+        """Return a stream of the same bytes, which raises `ValueError` past the limit."""
+        return io.BufferedReader(_Counted(unpacked, self), _BUFFER_BYTES)
+
+    def watched(self, archive: IO[bytes], signature: bytes) -> IO[bytes]:
+        """Return the same archive, whose members are counted by their signature before they are parsed."""
+        return cast(IO[bytes], _Watched(archive, signature, self))
+
+    def count_members(self, number: int) -> None:
+        self._bytes_left -= number * _BYTES_PER_MEMBER
+        if self._bytes_left < 0:
+            raise ValueError("it has too many members for its size. Unpack it first")
+
+    def count_padding(self) -> None:
+        self._padding_left -= 1
+        if self._padding_left < 0:
+            raise ValueError(f"it has more than {_MAX_PADDING_BYTES:,} bytes of padding. Unpack it first")
+
+    def count(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise ValueError(f"it unpacks to more than {MAX_EXPANSION} times its size. Unpack it first")
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, source: io.BufferedIOBase, unpacking: _Unpacking) -> None:
+        self._source = source
+        self._unpacking = unpacking
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        self._unpacking.count(size := self._source.readinto(buffer))
+        return size
+
+
+class _Watched(io.BufferedIOBase):
+    def __init__(self, source: IO[bytes], signature: bytes, unpacking: _Unpacking) -> None:
+        self._source = source
+        self._signature = signature
+        self._tail = b""
+        self._unpacking = unpacking
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size == 1:  # gzip reads padding and names a byte at a time
+            self._unpacking.count_padding()
+        data = self._source.read(-1 if size is None else size)
+        joined = self._tail + data  # a signature may lie across two reads
+        self._tail = joined[1 - len(self._signature) :]
+        self._unpacking.count_members(joined.count(self._signature))
+        return data
+
+    def seekable(self) -> bool:
+        return self._source.seekable()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._source.seek(offset, whence)
 
 
 def documents_at(path: Path) -> Iterator[Document]:
@@ -83,13 +166,13 @@ def _may_hold_data(name: str) -> bool:
 
 
 def _unpack(
-    file: io.BufferedReader, name: str, depth: int = 0, unpacking: Unpacking | None = None
+    file: io.BufferedReader, name: str, depth: int = 0, unpacking: _Unpacking | None = None
 ) -> Iterator[Document]:
     """Yield the documents in a file, unpacking gzip and zip. `depth` counts the archives around it."""
     with _file_errors(name):
         if depth > _MAX_ARCHIVE_DEPTH:
             raise ValueError(f"it is nested in more than {_MAX_ARCHIVE_DEPTH} archives")
-        unpacking = unpacking or Unpacking(file)
+        unpacking = unpacking or _Unpacking(file)
         head = file.peek(4)[:4]
         if head.startswith(b"\x1f\x8b"):
             with gzip.open(unpacking.watched(file, _GZIP_MEMBER)) as inner:
@@ -187,7 +270,7 @@ def _from_json(text: str, name: str, blank_lines: int) -> Iterator[Document]:
 
 
 def _from_xml(text: str, name: str) -> Iterator[Document]:
-    check_xml(text)
+    _check_xml(text)
     root: Any = None
     depth = 0
     for event, root in ElementTree.iterparse(io.StringIO(text.lstrip()), ("start", "end")):
@@ -234,3 +317,17 @@ def _file_errors(name: str, line: int | None = None) -> Iterator[None]:
     except (ValueError, OverflowError, RuntimeError, csv.Error) as error:
         cause = str(error)
     raise ToolError(f"{name}{f', line {line}' if line else ''}: {cause[:300]}.")
+
+
+def check_json(text: str) -> None:
+    """Refuse JSON with too many values before it is parsed. Each takes far more memory than its text."""
+    if len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES:
+        raise ValueError(f"it has more than {MAX_VALUES:,} values. Give many CVEs as JSON Lines")
+
+
+def _check_xml(text: str) -> None:
+    """Refuse XML that could expand, or that has too many parts, before it is parsed."""
+    if "<!ENTITY" in text or "<!ATTLIST" in text:
+        raise ValueError("it declares XML entities or defaults, which no published catalogue does")
+    if sum(map(text.count, "<=")) > MAX_XML_PARTS:
+        raise ValueError(f"it has more than {MAX_XML_PARTS:,} tags and attributes")

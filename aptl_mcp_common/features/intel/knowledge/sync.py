@@ -16,12 +16,10 @@ from aptl_mcp_common.http.client import HTTPClient
 from aptl_mcp_common.text.catalogue_ids import checked_cve_id
 
 from .config import Downloads
-from .documents import MAX_CVE_BYTES, documents_in
-from .importer import ImportCounts, mark_retrieved, save
-from .limits import check_json
+from .documents import MAX_CVE_BYTES, check_json, documents_in
+from .importer import ImportCounts, mark_retrieved, note_refresh, save
 from .records import CATALOGUES, Record, Source, utc_timestamp
 from .store import open_for_reading, open_for_writing
-from .writer import note_refresh
 
 T = TypeVar("T")
 Progress = Callable[[str], Awaitable[None]]

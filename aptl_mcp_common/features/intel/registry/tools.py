@@ -16,8 +16,7 @@ from aptl_mcp_common.toolset import Toolset
 
 from . import queries
 from .config import Registry
-from .parsing import Row, Tables
-from .reloading import WatchedTables
+from .parsing import Row, Tables, WatchedTables
 
 INSTRUCTIONS = (
     "A registry of vendors and their vulnerabilities. severity may not agree with cvss_score. "

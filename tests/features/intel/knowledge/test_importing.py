@@ -181,8 +181,8 @@ async def test_a_rejected_cve_is_not_listed_under_the_weakness_that_kev_gives_it
 )
 def test_a_bad_file_is_named_and_leaves_the_old_data_unchanged(content, cause, monkeypatch):
     monkeypatch.setattr(documents, "MAX_DOCUMENT_BYTES", 500_000)
-    monkeypatch.setattr("aptl_mcp_common.features.intel.knowledge.limits.MAX_VALUES", 100_000)
-    monkeypatch.setattr("aptl_mcp_common.features.intel.knowledge.limits._ANY_EXPANSION_BYTES", 3_000_000)
+    monkeypatch.setattr("aptl_mcp_common.features.intel.knowledge.documents.MAX_VALUES", 100_000)
+    monkeypatch.setattr("aptl_mcp_common.features.intel.knowledge.documents._ANY_EXPANSION_BYTES", 3_000_000)
     before = contents(store := store_with(cve(9), kev((9, "Acme", "Anvil"))))
     bad = "bad" if content is None else saved(content, "bad")
 

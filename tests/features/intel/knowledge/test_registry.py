@@ -7,9 +7,9 @@ import pytest
 
 from aptl_mcp_common import ConfigError, create_mcp_server, load_config
 from aptl_mcp_common.concurrency import workers
-from aptl_mcp_common.features.intel.registry import reloading
+from aptl_mcp_common.features.intel.registry import parsing
 from aptl_mcp_common.features.intel.registry.config import Registry
-from aptl_mcp_common.features.intel.registry.reloading import SAMPLE
+from aptl_mcp_common.features.intel.registry.parsing import SAMPLE
 from support.agent import agent_for, config_with
 from support.command import aptl, aptl_json, saved
 
@@ -191,8 +191,8 @@ async def test_a_change_is_loaded_whole_or_not_at_all(agent):
 def test_tables_read_during_a_write_are_discarded_and_the_next_call_reloads(monkeypatch):
     registry()
     vendors, flaws = Path("lab/vendors.db").absolute(), Path("lab/flaws.db").absolute()
-    watched = reloading.WatchedTables(Registry(vendors=vendors, vulnerabilities=flaws))
-    read_tables = reloading.read_tables
+    watched = parsing.WatchedTables(Registry(vendors=vendors, vulnerabilities=flaws))
+    read_tables = parsing.read_tables
 
     def read_then_write(*files):
         tables = read_tables(*files)
@@ -201,7 +201,7 @@ def test_tables_read_during_a_write_are_discarded_and_the_next_call_reloads(monk
 
     vendors.write_text(f"{VENDORS}VENDOR|V5|Five|Software|Here|2000\n")
     with monkeypatch.context() as patch:
-        patch.setattr(reloading, "read_tables", read_then_write)
+        patch.setattr(parsing, "read_tables", read_then_write)
         assert len(watched.current()[0].vendors) == 4
 
     assert len(watched.current()[0].vendors) == 5
@@ -219,7 +219,7 @@ def test_the_shipped_server_has_a_sample_and_reads_two_variables(monkeypatch):
 
 
 def test_a_reload_stops_with_its_call_and_the_next_call_finishes_it(monkeypatch):
-    watched = reloading.WatchedTables(load_config(registry()).blocks["registry"])
+    watched = parsing.WatchedTables(load_config(registry()).blocks["registry"])
     saved(FLAWS.replace("CVE-2099-0001", "CVE-2099-77777").encode(), "lab/flaws.db")
     with monkeypatch.context() as patch:
         patch.setattr(workers, "_SECONDS_BETWEEN_PAUSES", -1)

@@ -1,4 +1,4 @@
-"""Reads one record in the CVE JSON 5 format."""
+"""Reads one record in the CVE JSON 5 format, and CISA's catalogue of Known Exploited Vulnerabilities."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +15,9 @@ _NEWEST_CVSS_FIRST = ("cvssV4_0", "cvssV3_1", "cvssV3_0", "cvssV2_0")
 _PLACEHOLDER_NAMES = {"", "n/a", "na", "-", "*", "unknown", "unspecified"}
 _SUCCESSOR = re.compile(r"(?:duplicate of|replaced by|please use|ConsultIDs:) ((?:CVE-[\d-]+,? ?)+)", re.I)
 _VERSION_KEYS = ("version", "lessThan", "lessThanOrEqual", "versionType", "status")
+
+
+_CATALOGUE_URL = "https://www.cisa.gov/known-exploited-vulnerabilities-catalog"
 
 
 def read_cve(document: Json) -> Record:
@@ -120,3 +123,31 @@ def _name(text: str | None) -> str:
 def _vendor_and_product(cpe: str) -> str:
     found = re.match(r"cpe:(?:2\.3:|/)[aoh]:([^:]+:[^:]+)", clean_text(cpe))
     return found[1] if found else ""
+
+
+def read_kev(document: Mapping[str, Any]) -> Iterator[Record]:
+    """Yield a record for each entry. Raises `ValueError` if the document's own count does not match."""
+    entries = document["vulnerabilities"]
+    if document["count"] != len(entries):
+        raise ValueError(f"its count is {document['count']}, but it has {len(entries)} entries")
+    for entry in entries:
+        cve_id = checked_cve_id(entry["cveID"])
+        yield Record(
+            source="kev",
+            id=cve_id,
+            name=clean_text(entry["vulnerabilityName"]),
+            description=clean_text(entry["shortDescription"]),
+            url=f"{_CATALOGUE_URL}?field_cve={cve_id}",
+            version=clean_text(document["catalogVersion"]),
+            updated=utc_timestamp(document["dateReleased"]),
+            details=without_empty(
+                vendor=clean_text(entry["vendorProject"]),
+                product=clean_text(entry["product"]),
+                date_added=clean_text(entry["dateAdded"]),
+                due_date=clean_text(entry.get("dueDate")),
+                required_action=clean_text(entry.get("requiredAction")),
+                ransomware_use=clean_text(entry.get("knownRansomwareCampaignUse")).lower(),
+                notes=unique(map(clean_text, entry.get("notes", "").split(";"))),
+            ),
+            links=without_empty(weakness=unique(parse_id(cwe) or "" for cwe in entry.get("cwes", []))),
+        )

@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 from aptl_mcp_common.text.catalogue_ids import cves_in
 
 from ..config import Snapshot
+from ..importer import Writer
 from ..records import Record, Source, unique
 from ..store import Database, decode_record, generation, open_for_reading, private_copy, records_of, text_of
-from ..writer import open_writer
 from .product import Product
 from .ranges import Affected, described_in, listed_in
 from .versions import parse_version
@@ -144,18 +144,17 @@ class SnapshotView:
 def remove_cves(db: Database, withheld: Collection[str], product: Product) -> None:
     """Delete CVEs of the product from a private copy, along with every mention of them in other records."""
     db.execute("BEGIN")
-    with open_writer(db) as writer:
-        for cve_id in withheld:
-            writer.remove("cve", cve_id)
-            writer.remove("kev", cve_id)
-        for record in _records_to_redact(db, withheld):
-            redacted = _Redactor(withheld, None if record.source in ("cve", "kev") else product).redact(
-                record
-            )
-            if record.source == "attack" and record.status == "reference" and not redacted.name:
-                writer.remove("attack", record.id)  # a campaign that is named after the flaw
-            else:
-                writer.put(redacted)
+    writer = Writer(db)
+    for cve_id in withheld:
+        writer.remove("cve", cve_id)
+        writer.remove("kev", cve_id)
+    for record in _records_to_redact(db, withheld):
+        redacted = _Redactor(withheld, None if record.source in ("cve", "kev") else product).redact(record)
+        if record.source == "attack" and record.status == "reference" and not redacted.name:
+            writer.remove("attack", record.id)  # a campaign that is named after the flaw
+        else:
+            writer.put(redacted)
+    writer.finish()
     db.execute("COMMIT")
 
 
