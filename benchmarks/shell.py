@@ -232,8 +232,8 @@ async def measure_loopback(lab: Lab) -> None:
 async def session_command_ratio(lab: Lab, run: int) -> float:
     """Print and return how many times its floor a session's command takes."""
     async with lab.contenders("main") as everyone, lab.start_echo() as echo:
-        commands = [partial(echo_time("main"), one) for one in everyone]
-        measures = [*commands, lambda: timed(echo.call("echo", text="hello"), "hello")]
+        measures: list[Callable[[], Awaitable[float]]] = [partial(echo_time("main"), one) for one in everyone]
+        measures.append(lambda: timed(echo.call("echo", text="hello"), "hello"))
         await medians(measures, repeats=20, turns=1)  # the first calls import and compile
         turns = [await medians(measures, repeats=10, turns=1) for _ in range(60)]
     # Each turn is compared with its own floor, since the machine's speed changes from second to second.

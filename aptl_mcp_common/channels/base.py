@@ -7,8 +7,9 @@ tools are built from the few operations of a `FileSystem`.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from ..concurrency.waiting import ChangeNotifier
@@ -302,3 +303,38 @@ class Transport(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Close every channel and connection. The transport is not used again."""
+
+
+class LimitWatch:
+    """Tells work that waits for a channel which limit it is waiting at, so that its error can name that.
+
+    A transport sets `reason` while the work waits, and refuses it after `patience` seconds.
+    """
+
+    def __init__(self, patience: float | None = None) -> None:
+        self.patience = patience
+        self.reason: str | None = None
+        """A sentence without its full stop."""
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Watch the block, and the tasks that it starts."""
+        token = _limit_watch.set(self)
+        try:
+            yield
+        finally:
+            _limit_watch.reset(token)
+
+
+_limit_watch: ContextVar[LimitWatch | None] = ContextVar("limit_watch", default=None)
+
+
+@contextmanager
+def waiting_at_limit(reason: str) -> Iterator[float | None]:
+    """Wrap a transport's wait. It gets the seconds after which to refuse, if the work should not wait on."""
+    watch = _limit_watch.get() or LimitWatch()
+    watch.reason = reason
+    try:
+        yield watch.patience
+    finally:
+        watch.reason = None

@@ -29,7 +29,7 @@ def trust(host: str, key: tuple[str, ...], file: Path | None) -> None:
 
 
 def _accept_host_key(host: str, key: str, file: Path | None) -> str:
-    from ..channels.ssh.known_hosts import KnownHosts
+    from ..channels.ssh.hostkeys import KnownHosts
 
     hosts = KnownHosts(file)
     try:

@@ -5,13 +5,15 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from ..channels.base import Sink, Target, discard
-from ..channels.limit_watch import LimitWatch
+from ..channels.base import LimitWatch, Sink, Target, discard
 from ..concurrency.waiting import ChangeNotifier, is_paused, wait_while_paused
 from ..errors import ToolError
 from .output.capture import Capture
-from .processes.table import ChannelProcesses
+
+if TYPE_CHECKING:  # listing tools does not need it
+    from .processes.table import ChannelProcesses
 
 DEFAULT_TIMEOUT = 30.0
 MAX_COMMAND_BYTES = 4 * 2**20

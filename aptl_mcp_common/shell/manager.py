@@ -196,8 +196,15 @@ class SSHConnectionManager:
     ) -> None:
         self._running[recording_id] = machine
         try:
-            await _run_and_finish(running, job)
+            await running
+        except ToolError as failure:
+            job.finish(failure)
+        except Exception as error:
+            log_fault("A command failed unexpectedly.", error)
+            reason = f"{type(error).__name__}: {redact(str(error))}"
+            job.finish(ToolError(f"The command failed unexpectedly: {reason}"))
         finally:
+            job.finish()
             self._running.pop(recording_id, None)
         if job.leftovers and job in self._abandoned:  # it ended by itself just as it was stopped
             self._end_processes(machine, [job.leftovers])
@@ -275,17 +282,3 @@ async def _run_when_ready(
         async with job.preparing():
             await sit_out_pause(job)
         attempt_id = fresh_id(recording_id)  # the first attempt may have started a shell
-
-
-async def _run_and_finish(running: Coroutine[Any, Any, None], job: Job) -> None:
-    """Await a job's runner, and finish the job however the runner ends."""
-    try:
-        await running
-    except ToolError as failure:
-        job.finish(failure)
-    except Exception as error:
-        log_fault("A command failed unexpectedly.", error)
-        reason = f"{type(error).__name__}: {redact(str(error))}"
-        job.finish(ToolError(f"The command failed unexpectedly: {reason}"))
-    finally:
-        job.finish()

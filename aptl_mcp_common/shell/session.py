@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from ..channels.limit_watch import LimitWatch
+from ..channels.base import LimitWatch
 from ..concurrency.waiting import ChangeNotifier, in_background, is_paused
 from ..errors import ToolError
 from ..logs import log_fault, logger
@@ -18,8 +18,7 @@ from .job import DEFAULT_TIMEOUT, CallerPausedError, CommandResult, Job, sit_out
 from .machine import Machine
 from .output.asciicast import Cast
 from .output.capture import Tail
-from .output.mirror import Mirror
-from .output.screen import Screen
+from .output.screen import Mirror, Screen
 
 DEFAULT_IDLE_TIMEOUT = 600.0
 MAX_QUEUED = 1000

@@ -15,7 +15,7 @@ import asyncssh
 from ...concurrency.budgets import current_caller
 from ...concurrency.waiting import ChangeNotifier, in_background
 from ...errors import ToolError
-from ..limit_watch import waiting_at_limit
+from ..base import waiting_at_limit
 from .connecting import connect
 from .internals import check_if_in_doubt
 from .login import SSHLogin

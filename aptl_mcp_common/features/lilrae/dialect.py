@@ -6,11 +6,10 @@ command is sent as a here-document, unless it has something that a terminal woul
 
 import re
 from collections.abc import Callable
-from functools import cache
-from importlib.resources import files
 
 from aptl_mcp_common.channels.markers import new_token
-from aptl_mcp_common.shell.dialects.oneshot import quoted_assignment
+from aptl_mcp_common.shell.dialects.base import script_in
+from aptl_mcp_common.shell.dialects.login import quoted_assignment
 from aptl_mcp_common.shell.dialects.posix import Bash
 
 MAX_UNCUT_BYTES = 16 * 2**10
@@ -25,7 +24,7 @@ class VerbatimBash(Bash):
     """The bash dialect behind the broker."""
 
     def setup(self, token: str, folder: str | None) -> str:
-        return script("functions.sh") + super().setup(token, folder)
+        return script_in(__package__, "functions.sh") + super().setup(token, folder)
 
     def _frame(self, command: str, token: str, flags: str) -> str:
         quoted = super()._frame
@@ -56,13 +55,6 @@ def verbatim_assignment(command: str) -> str:
 
 def may_be_cut(text: str) -> bool:
     return not text.isascii() and len(text.encode(errors="surrogateescape")) > MAX_UNCUT_BYTES
-
-
-@cache
-def script(name: str) -> str:
-    """Return one of this folder's shell scripts, without its comments."""
-    lines = files(__package__).joinpath(name).read_text().splitlines()
-    return "".join(f"{line}\n" for line in lines if not line.lstrip().startswith("#"))
 
 
 def _passes_a_terminal(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Runs commands and sessions behind the broker, in few exchanges.
+"""Runs sessions behind the broker, in few exchanges.
 
 The broker keeps each chunk of input or output as an item, and a run has room for only 4,096. It does not
 keep a channel's command line. So our own set-up goes there, and the agent's commands go in the input.
@@ -12,24 +12,18 @@ from aptl_mcp_common.channels.base import discard
 from aptl_mcp_common.channels.markers import MarkerScanner
 from aptl_mcp_common.channels.recording_ids import fresh_id
 from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.shell.dialects.base import script_in
 from aptl_mcp_common.shell.dialects.login import HAS_BASH, in_sh
 from aptl_mcp_common.shell.dialects.posix import Sh
 from aptl_mcp_common.shell.drivers.base import OutputSinks, as_target_bytes
-from aptl_mcp_common.shell.drivers.oneshot import OneShot
 from aptl_mcp_common.shell.drivers.terminal_shell import TerminalShell
-from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.machine import Machine
 from aptl_mcp_common.shell.processes.table import ChannelProcesses
 
-from .dialect import MAX_UNCUT_BYTES, VerbatimBash, may_be_cut, script, verbatim_assignment
+from .dialect import MAX_UNCUT_BYTES, VerbatimBash, may_be_cut
 from .relay import CLOSE_SECONDS, BrokerState
 
 _PREPARED_START_SECONDS = 5
-
-
-async def run_once(machine: Machine, job: Job, recording_id: str) -> None:
-    """Run a job in a shell of its own. `through_sh` sends its command as input, which the broker keeps."""
-    await OneShot(machine, job, recording_id, through_sh=True, as_input=verbatim_assignment).run()
 
 
 class BrokerShell(TerminalShell):
@@ -86,7 +80,7 @@ class BrokerShell(TerminalShell):
             f"[ -t 0 ] && [ {target.shell} = bash ] && {HAS_BASH} || {{ echo; exit; }}\n"
             f"stty rows {target.rows} cols {target.columns} -echo -ixon\n"
             "exec env TERM=dumb ENV=/dev/fd/3 bash --posix --login -i 3<<'__aptl_end_of_file'\n"
-            f"{script('login.sh')}{setup}__aptl_end_of_file\n"
+            f"{script_in(__package__, 'login.sh')}{setup}__aptl_end_of_file\n"
         )
 
     async def _close(self) -> bool:

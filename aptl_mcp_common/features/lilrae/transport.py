@@ -15,16 +15,18 @@ from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.redaction.secrets import redact
 from aptl_mcp_common.shell.dialects.login import in_sh
 from aptl_mcp_common.shell.drivers.base import START_TIMEOUT, OutputSinks, Shell
+from aptl_mcp_common.shell.drivers.oneshot import OneShot
 from aptl_mcp_common.shell.drivers.selection import OwnDrivers
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.machine import Machine
 
 from .captures import Captures
 from .census import CensusEntry, Witness
+from .dialect import verbatim_assignment
 from .files import rationed
 from .relay import LOOK_FOR_BROKER, BrokerState, Relay
 from .runs import Runs
-from .shells import BrokerShell, run_once
+from .shells import BrokerShell
 
 _SLOW_BROKER_SECONDS = 2
 # Each channel is a new login at Kali's own sshd, which by default drops logins once ten are in progress.
@@ -67,7 +69,8 @@ class BrokerTransport(SSHTransport, OwnDrivers):
         return BrokerShell(machine, sinks, self._broker)
 
     async def run_once(self, machine: Machine, job: Job, recording_id: str) -> None:
-        await run_once(machine, job, recording_id)
+        """Run a job. `through_sh` sends its command as input, which the broker keeps."""
+        await OneShot(machine, job, recording_id, through_sh=True, as_input=verbatim_assignment).run()
 
     def recording_id_for(self, session_id: str) -> str:
         return reserve_recording_id(session_id, scope=f"{self._runs.current().id}/")

@@ -2,8 +2,17 @@
 
 import re
 from abc import ABC, abstractmethod
+from functools import cache
+from importlib.resources import files
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@cache
+def script_in(package: str, name: str) -> str:
+    """Return a package's script as it is sent: without whole-line comments, indents and blank lines."""
+    lines = (line.strip() for line in files(package).joinpath(name).read_text().splitlines())
+    return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
 
 
 class ShellFormatter(ABC):

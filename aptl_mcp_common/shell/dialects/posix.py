@@ -3,11 +3,9 @@
 import re
 import shlex
 from collections.abc import Callable
-from functools import cached_property
-from importlib.resources import files
 
 from ...channels.identity import BIRTH, identify
-from .base import ShellFormatter
+from .base import ShellFormatter, script_in
 
 # BusyBox and the macOS terminal accept at most 1,024 bytes a line. A piece fits on a line even when quoted.
 _PIECE = re.compile(r"[ -&(-\[\]-~]{1,800}|.{1,150}", re.DOTALL)
@@ -89,19 +87,13 @@ class Sh(ShellFormatter):
 
     def setup(self, token: str, folder: str | None) -> str:
         """Return the text that prepares a new shell. The shell prints an end marker when it is ready."""
+        functions = script_in(__package__, self._script) + script_in(__package__, "session.sh")
         return (
-            f"{self._function_definitions}\n__aptl_export {PAGER_SETTINGS} PYTHON_BASIC_REPL=1\n"
+            functions.replace("BUILTIN", self._builtin)
+            + f"__aptl_export {PAGER_SETTINGS} PYTHON_BASIC_REPL=1\n"
             + (f"{self._builtin} {self.change_folder(folder)}\n" if folder else "")
             + f'{identify()}; __aptl_setup {token} "{BIRTH}"\n'
         )
-
-    @cached_property
-    def _function_definitions(self) -> str:
-        scripts = "".join(
-            files(__package__).joinpath(name).read_text() for name in (self._script, "session.sh")
-        )
-        lines = (line.strip() for line in scripts.replace("BUILTIN", self._builtin).splitlines())
-        return "\n".join(line for line in lines if line and not line.startswith("#"))
 
     def _assignment(self, name: str, value: str) -> str:
         return f"export {name}={self.quote(value)}"

@@ -2,10 +2,8 @@
 
 import re
 from base64 import b64encode
-from functools import cached_property
-from importlib.resources import files
 
-from .base import ShellFormatter
+from .base import ShellFormatter, script_in
 
 _QUOTES = re.compile("['\u2018-\u201b]")  # PowerShell also treats typographic quotes as quotes
 
@@ -24,13 +22,9 @@ class PowerShell(ShellFormatter):
 
     def setup(self, token: str, columns: int) -> str:
         """Return the line that `-Command -` reads. It starts `session.ps1`, which reads the rest of stdin."""
-        script = f"[Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('{self._encoded_script}'))"
+        encoded = _base64(script_in(__package__, "session.ps1"))
+        script = f"[Text.Encoding]::UTF8.GetString([Convert]::FromBase64String('{encoded}'))"
         return f"& ([scriptblock]::Create({script})) '{token}' {columns}\n"
-
-    @cached_property
-    def _encoded_script(self) -> str:
-        lines = (line.strip() for line in files(__package__).joinpath("session.ps1").read_text().splitlines())
-        return _base64("\n".join(line for line in lines if line and not line.startswith("#")))
 
     def _assignment(self, name: str, value: str) -> str:
         return f"$env:{name} = {self.quote(value)}"

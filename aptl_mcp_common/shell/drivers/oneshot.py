@@ -7,7 +7,7 @@ from ...channels.base import Channel, Sink, discard
 from ...channels.markers import MarkerScanner, new_token, number_in
 from ...channels.recording_ids import fresh_id
 from ...errors import ToolError
-from ..dialects.oneshot import command_line, quoted_assignment
+from ..dialects.login import command_line, quoted_assignment
 from ..job import UNCONFIRMED, Job, connection_lost_error
 from ..machine import Machine
 from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end

@@ -246,7 +246,7 @@ class TerminalShell(Shell):
         job_processes.select(first_table)  # remembers the process groups from before Ctrl-C
         confirmed = False
         if first_table.find(pid, self._opened_at):
-            confirmed = await processes.end(job_processes.select, await processes.table())
+            confirmed, _ = await processes.end(job_processes.select, await processes.table())
         if not confirmed:
             await self._press(_CTRL_BACKSLASH)  # unlike kill, a key also reaches other users' processes
         for _ in range(2):  # twice, because dash may drop one line

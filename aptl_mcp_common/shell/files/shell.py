@@ -10,8 +10,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
 
 from ...channels.base import MAX_ENTRIES, NO_REASON_GIVEN, Channel, Sink, Status, Transport, discard
 from ...channels.markers import MarkerScanner, new_token
@@ -19,6 +17,7 @@ from ...channels.recording_ids import fresh_id
 from ...concurrency.waiting import ChangeNotifier
 from ...errors import NoFileAccessError
 from ...redaction.secrets import redact
+from ..dialects.base import script_in
 from ..dialects.login import in_sh
 from ..machine import Machine
 from ..output.capture import QUOTABLE_BYTES, Tail, quoted_end
@@ -81,7 +80,7 @@ class ShellFileSystem:
         self._channel = Channel(self._changes, scanner.write, self._preamble.write)
 
     async def open(self, transport: Transport) -> None:
-        command = in_sh(f"set -- {self._token}\n{_script()}")
+        command = in_sh(f"set -- {self._token}\n{script_in(__package__, 'serve.sh')}")
         await transport.start(self._channel, command, recording_id=fresh_id("files"))
         await self._changes.wait_until(lambda: self._ready or self._channel.closed)
         if self._channel.lost:
@@ -237,13 +236,6 @@ class ShellFileSystem:
 def _require_short(response: bytearray) -> None:
     if len(response) > _MAX_SHORT_RESPONSE_BYTES:
         raise OSError(_FOREIGN_OUTPUT)
-
-
-@cache
-def _script() -> str:
-    """Return `serve.sh` without comments and indentation, as it is sent on a command line."""
-    lines = (line.strip() for line in files(__package__).joinpath("serve.sh").read_text().splitlines())
-    return "\n".join(line for line in lines if line and not line.startswith("#"))
 
 
 def _base64_pieces(blocks: Iterable[bytes]) -> Iterable[bytes]:

@@ -23,7 +23,7 @@ from ...record.excerpts import MAX_ARGUMENT_CHARACTERS, MAX_CHARACTERS_ON_LOOP, 
 from ...redaction.commands import credentials_in, redact_text
 from ...redaction.secrets import Secrets, active_secrets
 from ...tool import RecordingPosition
-from .mirror import after_prompt
+from .screen import after_prompt
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 MAX_CALLER_BYTES = 2**30

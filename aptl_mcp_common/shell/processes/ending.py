@@ -100,7 +100,7 @@ class RemoteProcesses:
         # Each shell is killed first. If it trapped TERM, it could go on to its next command.
         shells = [one.root for one in channels if table.find(one.root, one.opened_at)]
         self._signals_before_listing += [("KILL", pid) for pid in shells]
-        return await self._escalate(lambda table: set().union(*map(table.channel_processes, channels)), table)
+        return await self.end(lambda table: set().union(*map(table.channel_processes, channels)), table)
 
     def close(self) -> None:
         """Stop trying to end the processes that are due."""
@@ -115,15 +115,10 @@ class RemoteProcesses:
                 return
             await self.end_all(*self.due)
 
-    async def end(self, select: Callable[[ProcessTable], set[int]], table: ProcessTable) -> bool:
-        """End the processes that `select` picks, with TERM and then KILL. Return whether none is left."""
-        confirmed, _ = await self._escalate(select, table)
-        return confirmed
-
-    async def _escalate(
+    async def end(
         self, select: Callable[[ProcessTable], set[int]], table: ProcessTable
     ) -> tuple[bool, ProcessTable]:
-        """Do what `end` does, and return the last table too."""
+        """End what `select` picks, with TERM and then KILL. Return whether it ended, and the last table."""
         remaining = select(table)
         for pause, name in _ESCALATION:
             if not remaining:
