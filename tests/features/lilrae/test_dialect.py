@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common.features.lilrae.dialect import VerbatimBash, script, verbatim_assignment
+from aptl_mcp_common.features.lilrae.dialect import VerbatimBash, verbatim_assignment
+from aptl_mcp_common.shell.dialects.base import script_in
 from support.outside import program
 
 COMMAND = "touch first\ntouch second"
-SESSION = script("functions.sh") + '__aptl_load() { eval "$3"; }\n'
+SESSION = script_in("aptl_mcp_common.features.lilrae", "functions.sh") + '__aptl_load() { eval "$3"; }\n'
 
 
 @pytest.mark.parametrize(
