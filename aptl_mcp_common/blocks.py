@@ -1,7 +1,6 @@
 """Kinds of block: what a top-level key of a config may hold, and the tools and checks that it yields."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pkgutil import resolve_name
@@ -14,8 +13,7 @@ from .config.base import Block
 from .config.containers import Container
 from .config.models import Config
 from .diagnostics import Check, Report
-from .errors import AptlError
-from .redaction.secrets import redact
+from .errors import ToolError
 from .tool import CallContext, Reply, Tool, with_facts_from_reply
 from .toolset import Toolset
 
@@ -54,18 +52,15 @@ API = BlockKind(Api, _imported_on_use("api.tools:api_toolset"), _imported_on_use
 def toolsets_of(config: Config) -> Iterator[Toolset]:
     """Yield the toolset of each block of a config, or raise `ConfigError`."""
     for extension, block in _blocks_of(config):
-        with _blaming(extension, config):
+        with config.secrets.activate(), extension.blamed():
             build = extension.load(BlockKind).toolset
             toolset = build(block, config) if build else Toolset([])
             if not (isinstance(toolset, Toolset) and all(isinstance(one, Tool) for one in toolset.tools)):
                 raise TypeError("its toolset must be a Toolset with a list of Tool")
         if _lacks_variables(extension, block):
             refuse = partial(_refuse, block)
-            yield replace(toolset, tools=[replace(one, handler=refuse) for one in toolset.tools])
-        elif not extension.is_ours:
-            yield replace(toolset, tools=[with_facts_from_reply(one) for one in toolset.tools])
-        else:
-            yield toolset
+            toolset = replace(toolset, tools=[replace(one, handler=refuse) for one in toolset.tools])
+        yield toolset if extension.is_ours else _guarded(toolset, extension, config)
 
 
 def checks_in(config: Config) -> Iterator[Check]:
@@ -74,7 +69,7 @@ def checks_in(config: Config) -> Iterator[Check]:
         if _lacks_variables(extension, block) or not (build := extension.load(BlockKind).checks):
             yield Check(extension.name, partial(_check_variables, block))
             continue
-        with _blaming(extension, config):
+        with config.secrets.activate(), extension.blamed():
             checks = list(build(block, config))
             if not all(isinstance(check, Check) for check in checks):
                 raise TypeError("its checks must be a list of Check")
@@ -103,6 +98,17 @@ def _lacks_variables(extension: plugins.Extension, block: Any) -> bool:
     return extension.name not in Config.model_fields and bool(block.unset)
 
 
+def _guarded(toolset: Toolset, extension: plugins.Extension, config: Config) -> Toolset:
+    """Return a plug-in's toolset, in which an exception becomes a redacted error that names the plug-in."""
+
+    async def run(function: Callable[..., Awaitable[Any]], *arguments: object) -> Any:
+        with config.secrets.activate(), extension.blamed(ToolError):
+            return await function(*arguments)
+
+    tools = [with_facts_from_reply(replace(one, handler=partial(run, one.handler))) for one in toolset.tools]
+    return replace(toolset, tools=tools, close=toolset.close and partial(run, toolset.close))
+
+
 async def _refuse(block: Block, arguments: object, context: CallContext) -> Reply:
     raise block.unset_error()
 
@@ -115,18 +121,5 @@ async def _check_variables(block: Block, report: Report) -> None:
 
 
 async def _run_check(check: Check, extension: plugins.Extension, config: Config, report: Report) -> None:
-    with _blaming(extension, config):
+    with config.secrets.activate(), extension.blamed():
         await check.run(report)
-
-
-@contextmanager
-def _blaming(extension: plugins.Extension, config: Config) -> Iterator[None]:
-    """Redact what a plug-in's function raises, and name the plug-in unless it raised that on purpose."""
-    with config.secrets.activate():
-        try:
-            with extension.blamed():
-                yield
-        except AptlError as error:
-            if not extension.is_ours:
-                error.args = (redact(str(error)),)
-            raise

@@ -161,7 +161,7 @@ def test_an_unset_variable_is_never_used_as_it_is_written(install):
     assert (step["step"], step["config_key"], "GONE" in step["detail"]) == ("variables", "notes.phrase", True)
 
 
-async def test_a_secret_is_in_no_error_log_or_record(install, caplog):
+async def test_a_tools_fault_names_the_plugin_and_leaves_no_secret_in_an_error_log_or_record(install, caplog):
     install()
     notes = {**NOTES, "mirrors": [{"phrase": "second-staple-phrase"}]}
 
@@ -170,7 +170,8 @@ async def test_a_secret_is_in_no_error_log_or_record(install, caplog):
 
     record = "".join(file.read_text() for file in state_folder().rglob("*.jsonl"))
     assert "It refused [hidden] [hidden]" in record
-    assert "KeyError" in caplog.text
+    assert "the plug-in lab-notes" in replies[1]["error"]
+    assert "KeyError" in replies[1]["error"]
     for secret in TOKEN, "second-staple-phrase":
         assert secret not in f"{replies} {record} {caplog.text}"
 

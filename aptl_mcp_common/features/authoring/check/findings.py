@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from aptl_mcp_common.channels.plugin import CommandChannel
 from aptl_mcp_common.config.base import Block
 from aptl_mcp_common.config.containers import Container, Login
 from aptl_mcp_common.config.files import is_file
@@ -97,8 +98,7 @@ def _unusable_files(label: str, block: Block, prefix: str = "") -> Iterator[Prob
     if isinstance(block, Container) and not block.over_ssh:  # its SSH files are never read
         if block.channel:
             yield from _unusable_files(label, block.channel, f"{prefix}channel.")
-        elif block.exec and "exec" not in block.unset and not shutil.which(block.exec):
-            yield _Absence(label, f"there is no program {block.exec} on PATH.", f"{prefix}exec")
+        yield from _unusable_program(label, block, prefix)
         return
     for key, value in block:
         if key == "ca_cert_path" and getattr(block, "verify_ssl", True) is False:
@@ -114,6 +114,21 @@ def _unusable_files(label: str, block: Block, prefix: str = "") -> Iterator[Prob
             for name, item in value.items():
                 if isinstance(item, Block):
                     yield from _unusable_files(label, item, f"{prefix}{key}.{name}.")
+
+
+def _unusable_program(label: str, container: Container, prefix: str) -> Iterator[Problem]:
+    """Yield a problem if the local program that reaches a container is missing."""
+    program: str | None = None if "exec" in container.unset else container.exec
+    key = f"{prefix}exec"
+    if isinstance(channel := container.channel, CommandChannel) and not channel.unset:
+        key = f"{prefix}channel"
+        try:
+            with channel.blamed():
+                program = channel.command_line(["true"], terminal=False)[0]
+        except ToolError as error:
+            yield Problem(label, str(error), key)
+    if program and not shutil.which(program):
+        yield _Absence(label, f"there is no program {program} on PATH.", key)
 
 
 def _file_fault(block: Block, key: str, path: Path) -> str | None:
