@@ -1,6 +1,7 @@
 """Both kinds of a plug-in's channel: the example's command line, and a transport of its own."""
 
 import getpass
+import os
 from pathlib import Path
 
 import pytest
@@ -123,7 +124,9 @@ def test_a_found_env_file_cannot_choose_where_its_secret_goes(install, declared)
         (box("ssh", keys={"container_ip": "box.invalid"}), "ssh_user: add this key"),
     ],
 )
-def test_check_names_the_one_key_at_fault(example, config, problem):
+def test_check_names_the_one_key_at_fault(example, config, problem, tmp_path, monkeypatch):
+    (tmp_path / "docker").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     printed = aptl("check", saved(config), code=1).stdout
 
     assert problem in printed
