@@ -2,7 +2,7 @@
 
 import shutil
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -147,9 +147,31 @@ class _BlamedTransport(Transport):
             if not isinstance(self._own, Transport):
                 raise TypeError("transport must return a Transport")
 
-    async def start(self, channel: Channel, command: str | None, **options: Any) -> None:
-        with self._blamed():
-            await self._own.start(channel, command, **options)
+    async def start(
+        self,
+        channel: Channel,
+        command: str | None,
+        *,
+        recording_id: str,
+        terminal: bool = False,
+        urgent: bool = False,
+        before_send: Callable[[], None] = lambda: None,
+    ) -> None:
+        refusals: list[Exception] = []
+
+        def ask() -> None:
+            try:
+                before_send()
+            except Exception as refusal:  # the engine's own, such as a pause, and no fault of the plug-in
+                refusals.append(refusal)
+                raise
+
+        options: dict[str, Any] = {"recording_id": recording_id, "terminal": terminal, "urgent": urgent}
+        try:
+            with self._blamed():
+                await self._own.start(channel, command, before_send=ask, **options)
+        except ToolError as error:
+            raise next(iter(refusals), error) from None
 
     async def diagnose(self, report: Report) -> None:
         with self._blamed():

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from aptl_mcp_common import Channel, load_config
+from aptl_mcp_common.channels.targets import target_of
+from aptl_mcp_common.concurrency.waiting import ChangeNotifier
+from aptl_mcp_common.shell.job import CallerPausedError
 from support.agent import agent_for, config_with
 from support.command import aptl, aptl_json, saved
 from support.shell_cases import run_every_case
@@ -81,6 +85,17 @@ async def test_a_transport_of_its_own_runs_commands_and_sessions(install):
         assert (await agent.ok("session_command", session_id="s", command="cat note.txt"))[
             "output"
         ] == "hello"
+
+
+async def test_a_pause_that_stops_a_start_is_not_blamed_on_the_transport(install):
+    def paused():
+        raise CallerPausedError
+
+    install("channel", WITH_A_TRANSPORT)
+    transport = target_of(load_config(box("odd", home=".")).container).transport()
+
+    with pytest.raises(CallerPausedError):
+        await transport.start(Channel(ChangeNotifier(), print), "true", recording_id="a", before_send=paused)
 
 
 async def test_a_secret_reaches_the_program_and_no_error(install):
