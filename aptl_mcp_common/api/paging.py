@@ -12,7 +12,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 from ..config.expressions import Evaluator
 from ..config.queries import Paging
 from ..errors import ToolError
-from ..payloads.replies import fit_items, report_dropped, to_json
+from ..payloads.replies import fit_items, json_size, report_dropped, room_left, to_json
 
 
 class _Cursor(NamedTuple):
@@ -127,6 +127,11 @@ class Page:
                 **report_dropped("data", count, len(wanted)),
             }
 
+        # Most pages fit, and one is measured far sooner as a whole than item by item.
+        if json_size(wanted[:1]) * len(wanted) <= limit:
+            whole = envelope(len(wanted)) | {"data": wanted}
+            if room_left(whole, limit) >= 0:
+                return whole
         return fit_items("data", wanted, envelope, limit)
 
     def _continuation(self, cursor: _Cursor | None) -> dict[str, Any]:

@@ -15,8 +15,7 @@ from ..http.responses import hooks_for
 from ..tool import CallContext, Reply, Tool
 from ..validation.arguments import seconds_to_check, too_slow_to_check
 from ..validation.schemas import KEEPS_NULL, LISTED_TYPE, Schema
-from .client import HandledCall
-from .factories import handler_from
+from .client import HandledCall, handler_from
 from .paging import Page, paging_arguments
 from .replies import QueryReply
 from .requests import Payload, QueryCall, RequestBuilder

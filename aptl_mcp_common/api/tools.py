@@ -10,8 +10,8 @@ from ..config.variables import Unset
 from ..logs import logger
 from ..tool import CallContext, Reply, Tool
 from ..toolset import Toolset
+from .client import tools_from
 from .effects import requests_of
-from .factories import tools_from
 from .queries import BODY_SCHEMA, PARAMS_SCHEMA, QueryTool
 from .replies import api_call_reply
 from .requests import raw_body

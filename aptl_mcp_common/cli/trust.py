@@ -39,7 +39,7 @@ def _accept_host_key(host: str, key: str, file: Path | None) -> str:
 
 
 def _accept_certificate(url: str, fingerprint: str, file: Path | None) -> str:
-    from ..http.pins import Pins, service_name
+    from ..http.tls import Pins, service_name
 
     if not (service := service_name(url)):
         raise click.ClickException("Name one service, as https://HOST:PORT.")

@@ -1,6 +1,10 @@
-"""Sends requests over reused connections. Every httpx error becomes a `ToolError` here."""
+"""Sends requests over reused connections. Every httpx error becomes a `ToolError` here.
+
+A response's body is received within its size limit, and within the caller's share of memory.
+"""
 
 import asyncio
+import io
 import ssl
 import time
 import zlib
@@ -15,10 +19,9 @@ import anyio
 import httpx2
 from anyio.lowlevel import RunVar
 
-from ..concurrency.budgets import Slots, current_caller
+from ..concurrency.budgets import Budget, Slots, current_caller
 from ..errors import ResponseTooLargeError, ToolError
 from ..redaction.secrets import redact
-from .bodies import read_body
 from .headers import encode_headers
 from .responses import RawResponse
 from .tls import TLSPolicy
@@ -36,6 +39,13 @@ MAX_IDLE_CONNECTIONS = 64
 # again, but a write cannot. So a write reuses only a connection that has been idle very briefly.
 _IDLE_SECONDS_FOR_READS = 30
 _IDLE_SECONDS_FOR_WRITES = 1.5
+
+_MIB = 2**20
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
+_SLICE_BYTES = 2**18
+_SECONDS_BETWEEN_PAUSES = 0.0003
+
+_memory = Budget(per_caller=128 * _MIB, total=512 * _MIB, guaranteed=_MIB)
 
 
 @dataclass
@@ -250,7 +260,7 @@ class Connections:
     async def _read(self, request: Request, response: httpx2.Response) -> RawResponse:
         coding = response.headers.get("content-encoding", "")
         try:
-            content = await read_body(response, self._max_bytes, request.take_memory)
+            content = await _read_body(response, self._max_bytes, request.take_memory)
         except zlib.error:
             message = f"The reply to {request} is encoded as {redact(coding)[:40]}, and is not valid gzip."
             raise request.failure(message, status=response.status_code) from None
@@ -302,3 +312,67 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _describe(error: BaseException) -> str:
     return "connection refused" if isinstance(error, ConnectionRefusedError) else redact(str(error))
+
+
+@contextmanager
+def holding_memory() -> Iterator[Callable[[int], bool]]:
+    """Yield a function that takes bytes from the current caller's share. Outside a call there is no limit."""
+    if (caller := current_caller.get()) is None:
+        yield lambda size: True
+    else:
+        with _memory.holding(caller) as take:
+            yield take
+
+
+async def _read_body(response: httpx2.Response, limit: int, take: Callable[[int], bool]) -> bytes | None:
+    """Return the decompressed body, or `None` if it has more than `limit` bytes in either form.
+
+    Raises:
+        ToolError: The caller's share of memory is used up.
+        zlib.error: The body is encoded, and is not valid gzip.
+    """
+    is_encoded = response.headers.get("content-encoding", "").lower() not in ("", "identity")
+    body, gzip, received = io.BytesIO(), _GzipDecoder(), 0
+    next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
+    async for chunk in response.aiter_raw():
+        received += len(chunk)
+        for piece in gzip.slices(chunk) if is_encoded else [chunk]:
+            if max(received, body.tell() + len(piece)) > limit:
+                await response.aclose()
+                return None
+            if not take(len(piece)):
+                await response.aclose()
+                raise _out_of_memory()
+            body.write(piece)
+            if time.monotonic() > next_pause:  # one read from the socket can yield thousands of pieces
+                await asyncio.sleep(0)
+                next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
+    if gzip.member:
+        raise zlib.error("The body ends in the middle of its gzip data.")
+    return body.getvalue()
+
+
+class _GzipDecoder:
+    """Decompresses in slices. httpx would do a whole chunk, which can grow to a thousand times its size."""
+
+    def __init__(self) -> None:
+        self.member: zlib._Decompress | None = None
+        """The gzip member that has begun and not yet ended. A body may have several."""
+
+    def slices(self, chunk: bytes) -> Iterator[bytes]:
+        while chunk:
+            if not self.member and not (chunk := chunk.lstrip(b"\0")):  # zeros may follow a member
+                yield b""
+                return
+            member = self.member = self.member or zlib.decompressobj(_GZIP_FORMAT)
+            yield member.decompress(chunk, _SLICE_BYTES)
+            chunk = member.unconsumed_tail
+            if member.eof:
+                chunk, self.member = member.unused_data, None
+
+
+def _out_of_memory() -> ToolError:
+    return ToolError(
+        f"Responses in progress may hold {_memory.per_caller // _MIB} MiB for one caller, and "
+        f"{_memory.total // _MIB} MiB in all. Wait for other calls to end, or ask for fewer items."
+    )

@@ -21,8 +21,7 @@ from ..redaction.secrets import Secrets, redact
 from ..tool import Reply
 from . import urls
 from .auth import TokenAuth, credential_variables, headers_of, secrets_among, secrets_of
-from .bodies import holding_memory
-from .connections import Connections, Request
+from .connections import Connections, Request, holding_memory
 from .headers import base_headers, caller_headers
 from .login import SharedLogin
 from .responses import RawResponse, Response, advice_on, retry_after, status_error, without_fields
@@ -122,7 +121,7 @@ class Service:
     ) -> Response:
         """Send a request, and return its response once `check`, which must suit pickle, has passed it."""
         async with self._received(request) as raw:
-            read = partial(_read, raw, str(request), self._advice, hide)
+            read: Callable[..., Response] = partial(_read, raw, str(request), self._advice, hide)
             if raw.is_small(hide) or current_caller.get() is None:  # outside a call, nobody else is waiting
                 return await run_on_loop(read, partial(_checked, check))
             # The response keeps its parsed data, so the event loop need not parse it.

@@ -16,7 +16,7 @@ from aptl_mcp_common import HTTPClient, Limits, Runtime, Tool, ToolError, load_c
 from aptl_mcp_common.concurrency.budgets import Budget
 from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.features.intel.knowledge.knowledge_base import KnowledgeBase
-from aptl_mcp_common.http import bodies
+from aptl_mcp_common.http import connections
 from aptl_mcp_common.http.connections import MAX_CONNECTIONS
 from aptl_mcp_common.http.responses import RawResponse
 from aptl_mcp_common.payloads.sizes import MAX_VALUES, count_values
@@ -223,7 +223,7 @@ async def test_one_callers_slow_requests_leave_connections_for_the_others():
 
 async def test_a_caller_whose_responses_hold_too_much_memory_is_refused_alone(monkeypatch):
     budget = Budget(per_caller=1000, total=10_000, guaranteed=10)
-    monkeypatch.setattr(bodies, "_memory", budget)
+    monkeypatch.setattr(connections, "_memory", budget)
     async with https_service("x" * 500) as service, Runtime(config_with(api=service.api)) as runtime:
         with budget.holding("noisy") as take:
             take(900)

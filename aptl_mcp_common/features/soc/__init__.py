@@ -2,7 +2,7 @@
 
 EXTENSIONS = {
     "conversion": {
-        "address_query": "conversions.addresses:address_query",
+        "address_query": "conversions.opensearch:address_query",
         "clauses": "conversions.opensearch:clauses",
         "direction": "conversions.opensearch:direction",
         "field_counts": "conversions.opensearch:field_counts",
@@ -32,5 +32,5 @@ EXTENSIONS = {
         "error": "faults:manager_gaps",
     },
     "advice": {"title": "faults:manager_advice"},
-    "second_try": {"expand_wildcards": "closed_indices:without_closed"},
+    "second_try": {"expand_wildcards": "faults:without_closed"},
 }

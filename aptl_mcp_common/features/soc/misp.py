@@ -8,14 +8,23 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from aptl_mcp_common.api.client import HandledCall
-from aptl_mcp_common.api.error_rules import with_warning
+from aptl_mcp_common.api.replies import with_warning
 from aptl_mcp_common.concurrency.workers import run_in_thread, with_pauses
 from aptl_mcp_common.config.expressions import Evaluator
 from aptl_mcp_common.errors import ToolError, suggestion
 from aptl_mcp_common.tool import Reply
 
-from .conversions.misp import Wanted, any_of, columns_of, fits, is_pattern, like
-from .conversions.misp_spellings import host_as_stored, refanged, with_bar_before_port
+from .conversions.misp import (
+    Wanted,
+    any_of,
+    columns_of,
+    fits,
+    host_as_stored,
+    is_pattern,
+    like,
+    refanged,
+    with_bar_before_port,
+)
 
 LOOKUP_PAGE_SIZE = 500
 MAX_LOOKUP_PAGES = 20

@@ -6,14 +6,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from aptl_mcp_common.api.client import HandledCall
-from aptl_mcp_common.api.error_rules import with_warning
+from aptl_mcp_common.api.replies import with_warning
 from aptl_mcp_common.config.expressions import Evaluator
 from aptl_mcp_common.errors import ToolError, suggestion
 from aptl_mcp_common.tool import Reply
 
-from .closed_indices import WITH_CLOSED, closed_index_in, closed_index_warning
 from .conversions.wazuh import COUNTED_FIELDS_OF, FIELDS_OF, names_in
-from .faults import gaps_in_search
+from .faults import WITH_CLOSED, closed_index_in, closed_index_warning, gaps_in_search
 
 _FILTERS = ("where", "exclude")
 _MAX_FIELDS_COMPARED = 2000

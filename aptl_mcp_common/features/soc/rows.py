@@ -1,7 +1,6 @@
 """The JMESPath functions that make short rows of OpenSearch's hits and buckets."""
 
 import json
-import marshal
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 
 from jmespath.functions import signature
 
+from aptl_mcp_common.payloads.replies import reply_json
 from aptl_mcp_common.redaction.secrets import redact
 
 from .conversions.wazuh import FIELDS_OF, SEVERAL
@@ -70,23 +70,23 @@ class _Columns:
     def of(self, node: Any) -> list[Any]:
         """Return the value of a node of an expression for each record."""
         kind, children = node["type"], node["children"]
-        if len(self._records) < _FEW_RECORDS:
-            return self._one_by_one(node)
-        if node["path"]:
-            return self._at(node["path"])
-        if kind == "multi_select_dict":
-            names = [pair["value"] for pair in children]
-            table = zip(*(self.of(pair["children"][0]) for pair in children), strict=True)
-            return [
-                {name: value for name, value in zip(names, row, strict=True) if value is not None}
-                for row in table
-            ]
-        if kind == "or_expression":
-            return self._either(self.of(children[0]), children[1])
-        return self._one_by_one(node)
-
-    def _one_by_one(self, node: Any) -> list[Any]:
+        if len(self._records) >= _FEW_RECORDS:
+            if node["path"]:
+                return self._at(node["path"])
+            if kind == "or_expression":
+                return self._either(self.of(children[0]), children[1])
+            if kind == "multi_select_dict":
+                return self._objects(children)
         return [self._visit(node, record) for record in self._records]
+
+    def _objects(self, pairs: list[Any]) -> list[Row]:
+        objects: list[Row] = [{} for _ in self._records]
+        for pair in pairs:
+            name, column = pair["value"], self.of(pair["children"][0])
+            for one, value in zip(objects, column, strict=True):
+                if value is not None:
+                    one[name] = value
+        return objects
 
     def _either(self, firsts: list[Any], second: Any) -> list[Any]:
         if firsts is self._absent:
@@ -132,8 +132,7 @@ def _add_excerpts(rows: list[Row], logs: list[Any]) -> None:
     """Add `log` to each row that differs from another in its time alone."""
     alike = defaultdict(list)
     for row, log in zip(rows, logs, strict=True):
-        # As a key, this is as exact as JSON and far quicker. Later versions depend on objects' identities.
-        alike[marshal.dumps({**row, "time": None}, 2)].append((row, log))
+        alike[reply_json({**row, "time": None})].append((row, log))
     for group in alike.values():
         if len(group) > 1:
             # Redacted before it is cut, as half a secret would not be recognised.

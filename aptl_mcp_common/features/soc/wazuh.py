@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from aptl_mcp_common.api.client import HandledCall, ServerClient
-from aptl_mcp_common.api.error_rules import apply_error_rules, with_warning
+from aptl_mcp_common.api.replies import apply_error_rules, with_warning
 from aptl_mcp_common.config.expressions import Evaluator
 from aptl_mcp_common.config.queries import Query
 from aptl_mcp_common.errors import ToolError

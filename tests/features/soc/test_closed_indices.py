@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from aptl_mcp_common.features.soc.closed_indices import closed_during
+from aptl_mcp_common.features.soc.faults import closed_during
 from support.agent import agent_for
 from support.command import aptl_json
 from support.debriefing import Lab

@@ -9,14 +9,14 @@ from aptl_mcp_common.config.alerts import AlertReading, AlertSource
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.queries import Query
 from aptl_mcp_common.errors import ResponseTooLargeError, ToolError
-from aptl_mcp_common.features.soc.closed_indices import (
+from aptl_mcp_common.features.soc.faults import (
     ONLY_OPEN,
     WITH_CLOSED,
     closed_during,
     closed_index_in,
     closed_index_warning,
+    gaps_in_search,
 )
-from aptl_mcp_common.features.soc.faults import gaps_in_search
 
 from ..recognising import SEARCH_URL, search_for
 from .events import MIN_ALERT_LEVEL

@@ -5,7 +5,7 @@ from typing import Any
 from aptl_mcp_common.config.conversions import text
 
 from . import opensearch
-from .addresses import address_query, is_address
+from .opensearch import address_query, is_address
 
 MAX_COUNTED_FIELDS = 3
 SEVERAL = "\x1f"
