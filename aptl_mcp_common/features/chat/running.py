@@ -32,17 +32,16 @@ def run_agent(
     targets: Sequence[str],
     env_file: str | None,
     *,
-    only_tools: Sequence[str],
-    approve: Sequence[str],
     allow_writes: bool,
+    **options: Any,
 ) -> None:
-    """Call `use` with an agent for the targets, or for the remote MCP server if there are none."""
+    """Call `use` with an agent for the targets, or else for the remote server. `options` are `Runtime`'s."""
     settings = ChatSettings.read(command_variables(env_file))
     if bool(targets) == bool(settings.mcp_url):
         raise ConfigError("Give either targets, such as knowledge or wazuh, or the variable MCP_URL.")
 
     async def use_with(*sources: Any) -> None:
-        runtime = Runtime(*sources, env_file=env_file, only_tools=only_tools, approve=approve)
+        runtime = Runtime(*sources, env_file=env_file, **options)
         await use(Agent(runtime, settings, allow_writes=allow_writes))
 
     async def main() -> None:

@@ -19,7 +19,7 @@ from aptl_mcp_common.errors import ConfigError
 from . import CAPTURE_CONTAINER, KALI_HOST, LAB_VARIABLES, RUN_ID
 from .installing import Owner, installed_python, owner_of
 from .project import CONFIG_NAME, ENTRY_POINT, MAX_FILE_BYTES, Project
-from .tools import as_the_labs
+from .server import as_the_labs
 
 _IMPORT_SECONDS = 30
 TESTED_RELEASES = ("8.1.0",)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common import ConfigError, Runtime, serve_http
-from aptl_mcp_common.features.chat.offering import SHELL_TOOL_NAMES
+from aptl_mcp_common.features.chat.agent import SHELL_TOOL_NAMES
 from aptl_mcp_common.features.chat.settings import ChatSettings
 from support.agent import config_with
 from support.chat import (
