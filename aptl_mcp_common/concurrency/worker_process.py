@@ -14,6 +14,9 @@ from ..errors import AptlError
 _NICENESS = 10  # the event loop gets a core before any worker does
 _GRACE_SECONDS = 5
 
+freed_later: list[object] = []
+"""What a job puts here is freed after its outcome is sent, so that the caller need not wait for that."""
+
 
 def serve() -> None:
     """Run jobs until the server closes the pipe."""
@@ -22,8 +25,12 @@ def serve() -> None:
         if sys.platform != "win32":
             os.nice(_NICENESS)
         gc.set_threshold(100_000)  # parsing makes many objects, and none of them is garbage
+        # Once a block this large is freed, glibc keeps up to twice as much between jobs. To get that memory
+        # from the system again would take a tenth of each job.
+        bytes(4 * 2**20)
         while True:
             _run_next_job(outcomes)
+            freed_later.clear()
 
 
 def _run_next_job(outcomes: IO[bytes]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import anyio
 
 from ..concurrency.budgets import current_caller
+from ..concurrency.worker_process import freed_later
 from ..concurrency.workers import DEFAULT_SECONDS, run_in_worker, run_on_loop
 from ..config.api import Api
 from ..config.credentials import crosses_network_in_clear, in_clear_refusal
@@ -135,10 +136,10 @@ class Service:
         A large response is never parsed in this process. Only the reply comes back, cut to `limit`.
         """
         async with self._received(request) as raw:
-            read = partial(_read, raw, str(request), self._advice, hide, make_reply)
+            read: Callable[..., Reply] = partial(_read, raw, str(request), self._advice, hide)
             if raw.is_small(hide):
-                return await run_on_loop(read)
-            return await _in_worker(request, partial(call_and_cut, limit, read))
+                return await run_on_loop(read, make_reply)
+            return await _in_worker(request, partial(call_and_cut, limit, read, partial(_kept, make_reply)))
 
     async def download(self, path: str) -> bytes:
         """Return the bytes of the file at `path`. It raises the same errors as `request`."""
@@ -234,6 +235,11 @@ def _checked(check: Callable[[Response], object] | None, response: Response) -> 
     if check:
         check(response)
     return response
+
+
+def _kept(make_reply: Callable[[Response], Reply], response: Response) -> Reply:
+    freed_later.append(response)  # to free its data takes as long as to parse it
+    return make_reply(response)
 
 
 async def _in_worker(request: Request, read: Callable[[], T]) -> T:

@@ -22,7 +22,7 @@ _MAX_CUTS_LISTED = 5
 _MAX_PATH_LENGTH = 80
 _LEVELS_ENCODED_WHOLE = 8
 _SHRINKABLE = (str, list, dict)
-_STRING_OR_TINY_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(?P<number>[0-9.]++e-0[0-9])|[0-9.]+')
+_STRING_OR_TINY_NUMBER = re.compile(r'"(?>(?:[^"\\]+|\\.)*)"|(?P<number>[0-9.]++e-0[0-9])|[0-9.]+')
 
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=pydantic_core.to_jsonable_python
