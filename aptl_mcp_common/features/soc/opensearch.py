@@ -61,6 +61,8 @@ async def with_shards_checked(call: HandledCall) -> Reply:
 def _doubtful_fields(call: HandledCall, reply: Reply) -> list[tuple[str, str]]:
     """Return the argument and the name of each field whose existence the reply does not show."""
     arguments, data = call.arguments, reply.get("data")
+    if arguments.keys().isdisjoint([*_FILTERS, "fields", "by"]):
+        return []
     result = Evaluator(reply, {}, {})
     doubtful = [("exclude", name) for name in arguments.get("exclude", {})]
     has_matches = result.value_of("not_null(total, data.total, data.flows, data.hits.total.value)")
