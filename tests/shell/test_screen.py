@@ -73,4 +73,4 @@ async def test_a_screen_that_is_slow_to_draw_is_answered_within_max_wait_and_say
 async def test_an_instructor_sees_no_credential_of_the_target_in_a_command(manager, server):
     session = await manager.open_session(server.target(password="canary-4711"))
     await session.run(": canary-4711")
-    assert session.mirror.last_command == ": [REDACTED]"
+    assert session.mirror.last_command == ": [hidden]"
