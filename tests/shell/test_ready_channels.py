@@ -171,7 +171,7 @@ async def test_a_refused_terminal_is_an_error_and_is_not_tried_again(manager):
 @openssh
 async def test_a_channel_that_nobody_waits_for_any_more_is_closed(server):
     async with await connecting.connect(server.target()) as connection:
-        channel = SteppedChannel(connection, None)
+        channel = SteppedChannel(connection, None, 1024)
         opening = asyncio.create_task(channel.open())
         await asyncio.sleep(0)
         opening.cancel()

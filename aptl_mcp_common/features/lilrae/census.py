@@ -20,7 +20,7 @@ from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.files.writing import make_private_folder
 from aptl_mcp_common.logs import logger
 
-from .evidence import Run, append
+from .runs import Run, append
 
 MAX_COPY_BYTES = 32 * 2**20  # all that the broker keeps of a whole run
 

@@ -17,9 +17,8 @@ from aptl_mcp_common.runtime import Runtime
 
 from . import KALI_HOST, NO_DOTENV, REQUIRE_CLOSE, RUN_ID
 from .broker import brokered
-from .evidence import OcsfFile
 from .project import Project
-from .runs import Runs
+from .runs import OcsfFile, Runs
 
 _KALI = "kali"
 _KALI_PORT = 22
@@ -58,10 +57,6 @@ class Lab(PlainLab):
         follows_project = given.get(RUN_ID) in (None, self._project_variables.get(RUN_ID))
         self.runs = Runs(self._variables, self._project if follows_project else None)
         self.requires_confirmed_close = given.get(REQUIRE_CLOSE) == "1"
-
-    @property
-    def unconfirmed_closes(self) -> int:
-        return self.runs.unconfirmed_closes
 
     def read_config(self, source: Any, env_file: str | PathLike[str] | None) -> Draft:
         """Read a config as `Draft.read` does, with this lab's values and its way to Kali."""
