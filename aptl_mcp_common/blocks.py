@@ -1,19 +1,23 @@
 """Kinds of block: what a top-level key of a config may hold, and the tools and checks that it yields."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
+from pydantic import BaseModel
+
 from . import plugins
 from .config.added_blocks import model_of
 from .config.api import Api
-from .config.base import Block
+from .config.base import Block, secrets_within
 from .config.containers import Container
 from .config.models import Config
-from .diagnostics import Check, Report
+from .diagnostics import Check, Report, plugins_steps, require_variables
 from .errors import ToolError
+from .payloads.large_replies import UNWRITABLE, in_place_of, redact_any_size
+from .redaction.secrets import Secrets
 from .tool import CallContext, Reply, Tool, with_facts_from_reply
 from .toolset import Toolset
 
@@ -52,15 +56,15 @@ API = BlockKind(Api, _imported_on_use("api.tools:api_toolset"), _imported_on_use
 def toolsets_of(config: Config) -> Iterator[Toolset]:
     """Yield the toolset of each block of a config, or raise `ConfigError`."""
     for extension, block in _blocks_of(config):
-        with config.secrets.activate(), extension.blamed():
+        with config.secrets.activate(), extension.building():
             build = extension.load(BlockKind).toolset
             toolset = build(block, config) if build else Toolset([])
-            if not (isinstance(toolset, Toolset) and all(isinstance(one, Tool) for one in toolset.tools)):
-                raise TypeError("its toolset must be a Toolset with a list of Tool")
+            if not extension.is_ours:
+                toolset = _guarded(toolset, block, extension, config)
         if _lacks_variables(extension, block):
             refuse = partial(_refuse, block)
             toolset = replace(toolset, tools=[replace(one, handler=refuse) for one in toolset.tools])
-        yield toolset if extension.is_ours else _guarded(toolset, extension, config)
+        yield toolset
 
 
 def checks_in(config: Config) -> Iterator[Check]:
@@ -69,12 +73,12 @@ def checks_in(config: Config) -> Iterator[Check]:
         if _lacks_variables(extension, block) or not (build := extension.load(BlockKind).checks):
             yield Check(extension.name, partial(_check_variables, block))
             continue
-        with config.secrets.activate(), extension.blamed():
+        with config.secrets.activate(), extension.building():
             checks = list(build(block, config))
             if not all(isinstance(check, Check) for check in checks):
                 raise TypeError("its checks must be a list of Check")
         for check in checks:
-            yield replace(check, run=partial(_run_check, check, extension, config))
+            yield check if extension.is_ours else replace(check, run=partial(_run_check, check, extension))
 
 
 def require_usable(extension: plugins.Extension) -> None:
@@ -84,6 +88,21 @@ def require_usable(extension: plugins.Extension) -> None:
         model_of(extension)
     elif not extension.is_ours:
         raise extension.broken(f"{extension.name} is a key of every config")
+
+
+def with_redacted_reply(secrets: Secrets, tool: Tool) -> Tool:
+    """Wrap a user's or a plug-in's tool, whose reply may repeat a secret that it sent to a service."""
+
+    async def run(arguments: Any, context: CallContext) -> Reply:
+        reply = await tool.handler(arguments, context)
+        try:
+            return await redact_any_size(secrets, dict(reply), context.reply_limit)
+        except UNWRITABLE as error:
+            if tool.read_only:
+                raise
+            return in_place_of(reply if isinstance(reply, Mapping) else {}, error)
+
+    return replace(tool, handler=run)
 
 
 def _blocks_of(config: Config) -> Iterator[tuple[plugins.Extension, Any]]:
@@ -98,15 +117,32 @@ def _lacks_variables(extension: plugins.Extension, block: Any) -> bool:
     return extension.name not in Config.model_fields and bool(block.unset)
 
 
-def _guarded(toolset: Toolset, extension: plugins.Extension, config: Config) -> Toolset:
-    """Return a plug-in's toolset, in which an exception becomes a redacted error that names the plug-in."""
+def _guarded(toolset: object, block: Block, extension: plugins.Extension, config: Config) -> Toolset:
+    """Return a plug-in's toolset, in which replies are redacted, and an exception names the plug-in."""
+    if not (isinstance(toolset, Toolset) and isinstance(toolset.instructions, str)):
+        raise TypeError("its toolset must be a Toolset, whose instructions are text")
+    # As with `api`, the other blocks' secrets stay in a reply: a lab's SSH password may be any word.
+    own = Secrets(*secrets_within(block))
+    own.include(config.variable_secrets)
+    every = Secrets.union([own, config.secrets])
 
     async def run(function: Callable[..., Awaitable[Any]], *arguments: object) -> Any:
-        with config.secrets.activate(), extension.blamed(ToolError):
+        with every.activate(), extension.blamed(ToolError):
             return await function(*arguments)
 
-    tools = [with_facts_from_reply(replace(one, handler=partial(run, one.handler))) for one in toolset.tools]
-    return replace(toolset, tools=tools, close=toolset.close and partial(run, toolset.close))
+    tools = (replace(one, handler=partial(run, one.handler)) for one in map(_checked, toolset.tools))
+    redacted = [with_redacted_reply(own, with_facts_from_reply(one)) for one in tools]
+    return replace(toolset, tools=redacted, close=toolset.close and partial(run, toolset.close))
+
+
+def _checked(tool: object) -> Tool:
+    if not (isinstance(tool, Tool) and isinstance(tool.name, str) and isinstance(tool.description, str)):
+        raise TypeError("its toolset must have a list of Tool, each with a name and a description")
+    arguments: object = tool.arguments
+    is_model = isinstance(arguments, type) and issubclass(arguments, BaseModel)
+    if not (is_model or isinstance(arguments, Mapping | None)):
+        raise TypeError(f"the arguments of {tool.name} must be a pydantic model or a JSON Schema")
+    return tool
 
 
 async def _refuse(block: Block, arguments: object, context: CallContext) -> Reply:
@@ -114,12 +150,10 @@ async def _refuse(block: Block, arguments: object, context: CallContext) -> Repl
 
 
 async def _check_variables(block: Block, report: Report) -> None:
-    from .diagnostics import require_variables
-
     require_variables(block, lambda key: f"{report.block}.{key}")
     report.note("all", "This kind of block has no checks.", "skipped")
 
 
-async def _run_check(check: Check, extension: plugins.Extension, config: Config, report: Report) -> None:
-    with config.secrets.activate(), extension.blamed():
+async def _run_check(check: Check, extension: plugins.Extension, report: Report) -> None:
+    async with plugins_steps(report, extension.blamed()):
         await check.run(report)

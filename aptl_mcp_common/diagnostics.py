@@ -3,8 +3,9 @@
 import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import anyio
@@ -12,11 +13,14 @@ from anyio.abc import SocketStream
 
 from .config.base import Block
 from .errors import StepFailedError
+from .redaction.secrets import redact
 
 Status = Literal["ok", "failed", "warning", "unknown", "skipped"]
 
 STEP_SECONDS = 10
 """How long one step may take."""
+PLUGIN_SECONDS = 60
+"""How long a plug-in's check may take, with all of its steps."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,20 @@ class Check:
     """The part of the config that it checks, such as `containers.kali`."""
     run: Callable[[Report], Awaitable[None]]
     """Notes each step in the report, and raises `StepFailedError` at the first that fails."""
+
+
+@asynccontextmanager
+async def plugins_steps(report: Report, blamed: AbstractContextManager[None]) -> AsyncIterator[None]:
+    """Let a plug-in note steps, for a limited time. They are not our own words, so they are redacted."""
+    with blamed:
+        try:
+            with anyio.move_on_after(PLUGIN_SECONDS) as limit:
+                yield
+        finally:
+            report.address = redact(str(report.address))
+            report.steps = [replace(one, detail=redact(str(one.detail))) for one in report.steps]
+        if limit.cancelled_caught:
+            raise StepFailedError("check", f"It gave no answer within {PLUGIN_SECONDS} s.", report.block)
 
 
 def require_variables(block: Block, key_of: Callable[[str], str]) -> None:

@@ -36,7 +36,7 @@ async def _check_config(target: str, env_file: str | None) -> list[Report]:
         checks = list(checks_in(config))
     except AptlError as error:
         return [Report(target, "", steps=[Step("config", "failed", str(error))])]
-    with config.secrets.activate():
+    with config.secrets.activate(), config.variable_secrets.activate():
         return await asyncio.gather(*(_run(check, target, draft) for check in checks))
 
 

@@ -7,7 +7,7 @@ pays nothing for the plug-ins that are installed.
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules, resolve_name
@@ -72,17 +72,20 @@ class Extension(NamedTuple):
         return self.package == OUR_PACKAGE
 
     def load(self, base: type | None = None) -> Any:
-        """Import the object, which must be an instance or a subclass of `base`, or raise `ConfigError`."""
+        """Import the object, which must be an instance of `base`, or raise `ConfigError`."""
         if self.is_ours:
             return resolve_name(self.target)
-        try:
-            with redirect_stdout(sys.stderr):  # stdout may carry MCP or JSON
-                found = resolve_name(self.target)
-        except (Exception, SystemExit) as error:
-            raise self._raised(error) from None
-        if base and not (isinstance(found, base) or (isinstance(found, type) and issubclass(found, base))):
+        with self.building():
+            found = resolve_name(self.target)
+        if base and not isinstance(found, base):
             raise self.broken(f"{self.target} is not a {base.__name__}")
         return found
+
+    @contextmanager
+    def building(self, but: tuple[type[BaseException], ...] = ()) -> Iterator[None]:
+        """Like `blamed`, for code that never awaits. What it prints goes to stderr, as stdout may be JSON."""
+        with self.blamed(but=but), redirect_stdout(sys.stdout if self.is_ours else sys.stderr):
+            yield
 
     @contextmanager
     def blamed(
@@ -114,10 +117,10 @@ class Extension(NamedTuple):
         for frame, line in walk_tb(error.__traceback__):
             if (module := frame.f_globals.get("__name__", "")).partition(".")[0] == package:
                 where = f", in {module} at line {line}"
-        return self.broken(reason_of(error) + where)
+        return self.broken(_reason_of(error) + where)
 
 
-def reason_of(error: BaseException) -> str:
+def _reason_of(error: BaseException) -> str:
     """Describe a plug-in's exception on one line, without any config's secrets or the environment's."""
     from .logs import redact_all  # these two would slow `--help`
     from .redaction.names import is_credential_name, is_key_name
@@ -170,12 +173,19 @@ def installed(kind: str) -> list[Extension]:
     """Return the extensions that other packages declare as entry points."""
     if kind not in ENTRY_POINT_GROUPS:
         return []
-    from importlib.metadata import entry_points
+    from importlib.metadata import distributions
 
-    return sorted(
-        Extension(kind, one.name, one.dist.name if one.dist else one.value, _target_in(one.value))
-        for one in entry_points(group=ENTRY_POINT_GROUPS[kind])
-    )
+    # `entry_points()` fails as a whole if any package, plug-in or not, has damaged metadata.
+    group, by_package = ENTRY_POINT_GROUPS[kind], dict[str, list[Extension]]()
+    for dist in distributions():
+        with suppress(OSError, TypeError, ValueError):
+            if group in (dist.read_text("entry_points.txt") or ""):
+                package = dist.metadata["Name"] or "without a name"
+                points = dist.entry_points.select(group=group)
+                added = [Extension(kind, one.name, package, _target_in(one.value)) for one in points]
+                # Of two copies on the path, the first is the one that is imported.
+                by_package.setdefault(package.lower().replace("_", "-"), added)
+    return sorted(one for added in by_package.values() for one in added)
 
 
 def _target_in(entry_point: str) -> str:

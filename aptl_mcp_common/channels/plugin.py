@@ -10,7 +10,7 @@ from typing import Any
 
 from ..config.base import secrets_within
 from ..config.containers import ChannelType, Container
-from ..diagnostics import Report
+from ..diagnostics import Report, plugins_steps
 from ..errors import ToolError
 from ..redaction.secrets import Secrets, redact
 from .base import Channel, Target, Transport
@@ -174,7 +174,7 @@ class _BlamedTransport(Transport):
             raise next(iter(refusals), error) from None
 
     async def diagnose(self, report: Report) -> None:
-        with self._blamed():
+        async with plugins_steps(report, self._blamed()):
             await self._own.diagnose(report)
 
     async def close(self) -> None:

@@ -1,13 +1,14 @@
 """The group that finds each command, among the library's, the features' and the plug-ins'."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import click
 
 from .. import plugins
 from ..errors import AptlError
+from ..redaction.secrets import Secrets
 from ..text.cleaning import printable
 from ..version import __version__
 
@@ -24,17 +25,9 @@ def command_named(name: str) -> click.Command | None:
 
 @cache
 def _with_flags_of_features(extension: plugins.Extension) -> click.Command:
-    command = load_command(extension)
+    command: click.Command = extension.load()
     for add_flags in plugins.hooks("flags"):
         add_flags(extension.name, command)
-    return command
-
-
-def load_command(extension: plugins.Extension) -> click.Command:
-    """Import a command, or raise `ConfigError` if its plug-in is broken."""
-    command = extension.load()
-    if not isinstance(command, click.Command):
-        raise extension.broken(f"{extension.target} is not a click command")
     return command
 
 
@@ -46,11 +39,19 @@ class _PluginCommand(click.Command):
         return args
 
     def invoke(self, ctx: click.Context) -> Any:
-        extension = plugins.find("command", str(self.name))
+        from ..config.loading import loaded_secrets  # it would slow `--help`
+
+        extension, secrets = plugins.find("command", str(self.name)), Secrets()
         assert extension
-        command = load_command(extension)
-        with extension.blamed(but=_WAYS_TO_END), command.make_context(self.name, ctx.args, ctx.parent) as own:
-            return command.invoke(own)
+        command = extension.load(click.Command)
+        with secrets.activate(), extension.blamed(but=_WAYS_TO_END):
+            ctx.call_on_close(partial(loaded_secrets.reset, loaded_secrets.set(secrets)))
+            try:
+                with command.make_context(self.name, ctx.args, ctx.parent) as own:
+                    return command.invoke(own)
+            except click.ClickException as error:
+                error.message = secrets.redact(str(error.message))  # type: ignore[misc]
+                raise
 
 
 class _Commands(Mapping[str, click.Command]):

@@ -1,6 +1,5 @@
 """The `aptl-mcp plugins` command."""
 
-from pkgutil import resolve_name
 from typing import Literal, NamedTuple
 
 import click
@@ -9,15 +8,6 @@ from .. import plugins
 from ..errors import ConfigError
 from .options import json_option
 from .output import say, say_json
-
-_LOADERS = {
-    "block": "blocks:require_usable",
-    "channel": "config.containers:ChannelType.model_of",
-    "auth": "config.api:Auth.model_of",
-    "alert_source": "config.alerts:AlertSource.model_of",
-    "command": "cli.group:load_command",
-}
-"""For each kind, the function that raises `ConfigError` for an extension that cannot be used."""
 
 
 class _Row(NamedTuple):
@@ -63,7 +53,23 @@ def _row_of(extension: plugins.Extension) -> _Row:
     except ConfigError as error:
         return _Row(kind, name, package, "shadowed", str(error))
     try:
-        resolve_name(f"aptl_mcp_common.{_LOADERS[kind]}")(extension)
+        _require_usable(extension)
     except ConfigError as error:
         return _Row(kind, name, package, "broken", str(error))
     return _Row(kind, name, package, "ok")
+
+
+def _require_usable(extension: plugins.Extension) -> None:
+    from ..blocks import require_usable  # these would slow `--help`
+    from ..config.alerts import AlertSource
+    from ..config.api import Auth
+    from ..config.containers import ChannelType
+
+    if extension.kind == "command":
+        extension.load(click.Command)
+    elif extension.kind == "block":
+        require_usable(extension)
+    else:
+        {"channel": ChannelType, "auth": Auth, "alert_source": AlertSource}[extension.kind].model_of(
+            extension
+        )

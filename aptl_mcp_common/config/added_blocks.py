@@ -9,7 +9,7 @@ from .. import plugins
 from ..errors import ConfigError
 from .base import Block
 from .problems import UnknownBlockError
-from .typed import validated
+from .typed import built_model, validated
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,7 @@ class AddedKey:
 def model_of(extension: plugins.Extension) -> type[Block]:
     """Return the model of a kind of block, or raise `ConfigError` if its plug-in is broken."""
     model = getattr(extension.load(), "model", None)
-    if not (isinstance(model, type) and issubclass(model, Block)):
-        raise extension.broken(f"{extension.target} is not a BlockKind whose model is a Block")
-    with extension.blamed():
-        model.model_rebuild()
-    return model
+    return built_model(extension, model, Block, "a BlockKind whose model is a Block")
 
 
 def _validate(added: AddedKey, info: ValidationInfo) -> Block | None:

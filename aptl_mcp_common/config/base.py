@@ -5,7 +5,7 @@ import inspect
 import os.path
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -118,7 +118,7 @@ class Block(BaseModel):
         keys = handler.resolve_ref_schema(schema)["properties"]
         for model in cls.__mro__[: cls.__mro__.index(Block)]:
             for name, text in _field_docstrings(model).items():
-                if (field := cls.model_fields.get(name)) and (key := field.alias or name) in keys:
+                if (key := keys_of(cls).get(name)) in keys:
                     keys[key].setdefault("description", text)
         return schema
 
@@ -127,7 +127,7 @@ class Block(BaseModel):
     def _mark_unknown_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict) or cls.model_config.get("extra") != "forbid":
             return given
-        known = tuple(field.alias or name for name, field in cls.model_fields.items())
+        known = tuple(keys_of(cls).values())
         return {key: value if key in known else UnknownKey(known) for key, value in given.items()}
 
     @cached_property
@@ -164,6 +164,12 @@ class Block(BaseModel):
         )
 
 
+def keys_of(model: type[BaseModel]) -> dict[str, str]:
+    """Return the key under which a config has each field of a model, by the field's name."""
+    aliases = {name: field.validation_alias for name, field in model.model_fields.items()}
+    return {name: alias if isinstance(alias, str) else name for name, alias in aliases.items()}
+
+
 def secrets_within(block: Block) -> Iterator[str]:
     """Yield the value of every `Secret` field in a block, and in the blocks below it."""
     return (value.get_secret_value() for _, value in values_within(block) if isinstance(value, SecretStr))
@@ -183,11 +189,12 @@ def _items_of(parent: object) -> Iterable[tuple[str | int, Any]]:
     if parent is None or isinstance(parent, str | int):  # most values are, and the tests below are slow
         return ()
     if isinstance(parent, BaseModel):
-        fields = type(parent).model_fields.items()
-        declared = {field.alias or name: getattr(parent, name) for name, field in fields}
+        declared = {key: getattr(parent, name) for name, key in keys_of(type(parent)).items()}
         return (declared | (parent.model_extra or {})).items()
     if isinstance(parent, Mapping):
         return parent.items()
+    if is_dataclass(parent):
+        return [(field.name, getattr(parent, field.name)) for field in fields(parent)]
     return enumerate(parent) if isinstance(parent, list | tuple | set | frozenset) else ()
 
 

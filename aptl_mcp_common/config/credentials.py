@@ -22,7 +22,7 @@ from ..errors import ConfigError
 from ..redaction.names import is_credential_name, is_key_name
 from . import added_blocks
 from .api import Auth, AuthAndTLS
-from .base import Block, values_within
+from .base import Block, keys_of, values_within
 from .containers import ChannelType
 from .models import Config
 from .placeholders import IN_URL, texts_in
@@ -191,7 +191,7 @@ def _login_keys(model: type[Block]) -> Iterator[str]:
     """Yield the keys of an auth type that are `Deferred[str]` or `Deferred[Secret]`, and nothing more."""
     for name, one in model.model_fields.items():
         if (one.annotation, len(one.metadata)) in ((str, 1), (SecretStr, 2)):
-            yield one.alias or name
+            yield keys_of(model)[name]
 
 
 def routes_in(config: object, variables: Variables) -> Iterator[Route]:
@@ -285,7 +285,7 @@ def _http_route(
         *more_credentials,
     ]
     urls = [*_texts(url), *texts_of_type(model, auth, ADDRESS).values()]
-    credentials += _credential_variables(urls)
+    credentials += _credential_variables([urls, auth])
     hosts = [value for name, value in headers.items() if name.lower() == "host"]
     warning = as_object(api.get("warning"))
     settings = _texts(*urls, *hosts, warning.get("unless_set"), *map(api.get, _CONNECTION_KEYS))

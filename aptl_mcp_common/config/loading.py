@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from os import PathLike
@@ -27,6 +28,9 @@ MAX_CONFIG_BYTES = 4 * 1024 * 1024
 MAX_BASES = 8
 
 ConfigSource: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Config
+
+loaded_secrets: ContextVar[Secrets | None] = ContextVar("loaded_secrets", default=None)
+"""If it is set, it gets the secrets of each config that is loaded, and keeps them when the config is gone."""
 
 
 def load_config(source: ConfigSource, env_file: str | PathLike[str] | None = None) -> Config:
@@ -165,6 +169,8 @@ class Draft:
             raise UnusableFileError(unseen)
         config.variable_secrets.add(*secrets_from_variables(self.written, self.values))
         redact_in_logs(config.secrets)
+        if loaded := loaded_secrets.get():
+            loaded.include(Secrets.union([config.secrets, config.variable_secrets]))
         return config
 
 

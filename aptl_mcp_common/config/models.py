@@ -12,7 +12,7 @@ from ..payloads.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from ..redaction.secrets import Secrets
 from .added_blocks import AddedBlock, AddedKey
 from .api import Api, Factory
-from .base import Block, BuiltOnUse, secrets_within
+from .base import Block, BuiltOnUse, keys_of, secrets_within
 from .containers import Container
 from .problems import Place, raise_conflicts
 from .queries import Queries
@@ -119,7 +119,7 @@ class Config(Block):
     def _mark_added_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        own = tuple(field.alias or name for name, field in cls.model_fields.items())
+        own = tuple(keys_of(cls).values())
         return {key: value if key in own else AddedKey(key, value, own) for key, value in given.items()}
 
     @model_validator(mode="after")

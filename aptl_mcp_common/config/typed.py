@@ -1,11 +1,12 @@
 """Blocks whose `type` key names the extension that is their model, such as an `auth` block."""
 
 import builtins
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cache
-from typing import Any, ClassVar, get_args
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Union, get_args, get_origin, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -20,12 +21,13 @@ from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 from .. import plugins
 from ..errors import ConfigError, ToolError
 from ..redaction.secrets import Secrets
-from .base import Block, secrets_within, values_within
+from .base import Block, keys_of, secrets_within, values_within
 from .problems import Place, raise_conflicts
 from .variables import Unset
 
 ADDRESS = "address"
 """Marks the type of a key that holds a URL, as the block's credentials may be sent there."""
+_STATEMENT = "protected_network"  # the guards read it and advise it, whether or not a plug-in declares it
 
 
 class TypedBlock(Block):
@@ -48,13 +50,9 @@ class TypedBlock(Block):
     @classmethod
     def model_of(cls, extension: plugins.Extension) -> "builtins.type[Any]":
         """Return an extension's model, or raise `ConfigError` if it is no complete subclass of this."""
-        model = extension.load(cls)
-        if not isinstance(model, type):
-            raise extension.broken(f"{extension.target} is not a class")
-        if missing := vars(model)["__abstractmethods__"]:
+        model = built_model(extension, extension.load(), cls, f"a subclass of {cls.__name__}")
+        if missing := model.__abstractmethods__:
             raise extension.broken(f"it lacks the method {', '.join(sorted(missing))}")
-        with extension.blamed():
-            model.model_rebuild()  # type: ignore[attr-defined]
         return model
 
     @contextmanager
@@ -114,14 +112,25 @@ def validate_by_type(base: type[TypedBlock], given: Any, info: ValidationInfo) -
         raise_conflicts([(("type",), str(error))])
 
 
+def built_model(extension: plugins.Extension, model: Any, base: type[Block], wanted: str) -> type[Any]:
+    """Return an extension's model, or raise `ConfigError` if it is no usable subclass of `base`."""
+    if not (isinstance(model, type) and issubclass(model, base)):
+        raise extension.broken(f"{extension.target} is not {wanted}")
+    with extension.building():
+        model.model_rebuild()
+    return model
+
+
 def validated(extension: plugins.Extension, model: type[Block], given: Any, context: Any) -> Block:
     """Validate a value with an extension's model. If its code fails, raise `ConfigError` with its name."""
     if extension.is_ours:
         return model.model_validate(given, context=context)
+    if extension.kind != "auth" and isinstance(given, dict) and _STATEMENT not in model.model_fields:
+        given = {key: value for key, value in given.items() if key != _STATEMENT}
     # The model's own validators may quote a secret before its field has been reached.
     secrets = (context or {}).get("secrets") or Secrets()
     secrets.add(*texts_of_type(model, given, SecretStr).values())
-    with secrets.activate(), extension.blamed(but=(ValidationError,)):
+    with secrets.activate(), extension.building(but=(ValidationError,)):
         block = model.model_validate(given, context=context)
     # Only a `Deferred` field remembers that its text is unusable. Any other would be used as it is written.
     deferred = {id(value) for _, value in values_within(block)}
@@ -139,22 +148,23 @@ def texts_of_type(model: type[Block], block: object, wanted: object) -> dict[Pla
     return {place: text for place, text in texts if wanted in _declared_along(model, place)}
 
 
-def _declared_along(model: type[Block], place: Place) -> list[Any]:
-    """Return what the types of the keys that lead to a place consist of. An index is passed over."""
-    parts: list[Any] = [model]
-    for step in place:
-        models = [one for one in parts if isinstance(one, type) and issubclass(one, BaseModel)]
-        parts += [part for one in models for part in _parts_by_key(one).get(step, ())]
-    return parts
+def _declared_along(annotation: Any, place: Place) -> Iterator[Any]:
+    """Yield the classes and marks that a type declares for a place within its value."""
+    parts = get_args(annotation)
+    if not place or get_origin(annotation) in (Annotated, Union, UnionType):
+        inner, rest = parts, place
+    elif keys := _types_by_key(annotation) if isinstance(annotation, type) else None:
+        inner, rest = (keys.get(place[0]),), place[1:]
+    else:  # a list or a dict
+        inner, rest = parts, place[1:]
+    yield annotation
+    for one in inner:
+        yield from _declared_along(one, rest)
 
 
 @cache
-def _parts_by_key(model: type[BaseModel]) -> dict[str | int, list[Any]]:
-    fields = model.model_fields.items()
-    return {one.alias or name: list(_parts_of([one.annotation, *one.metadata])) for name, one in fields}
-
-
-def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
-    for one in annotations:
-        yield one
-        yield from _parts_of(get_args(one))
+def _types_by_key(model: type) -> dict[Any, Any]:
+    if issubclass(model, BaseModel):
+        return {key: model.model_fields[name].rebuild_annotation() for name, key in keys_of(model).items()}
+    has_keys = is_dataclass(model) or issubclass(model, dict)  # a TypedDict is a dict
+    return get_type_hints(model, include_extras=True) if has_keys else {}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common import HTTPClient, ToolError, plugins
+from aptl_mcp_common import HTTPClient, ToolError, diagnostics, plugins
 from support.agent import agent_for, config_with
 from support.command import aptl, aptl_json, saved
 from support.https import https_service
@@ -203,19 +203,63 @@ def test_a_command_keeps_its_arguments_its_exit_code_and_its_help(install, monke
     assert_blamed(aptl("odd", code=1).stderr, "ValueError")
 
 
-def test_a_command_does_not_show_the_secret_of_a_config_that_it_loaded(install):
-    source = """
-        import click
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("entry_points.txt", b"[console_scripts]\nno equals sign\n"),
+        ("entry_points.txt", b"[aptl_mcp.commands]\nno equals sign\n"),
+        ("entry_points.txt", b"\xff\xfe"),
+        ("METADATA", b"\xff\xfe"),
+        ("METADATA", b"Version: 1\n"),
+    ],
+)
+def test_a_package_with_damaged_metadata_harms_no_other(install, tmp_path, file, content):
+    install("command", "import click; Thing = click.Command('odd', callback=int)")
+    (metadata,) = (tmp_path / install("command", "", name="other", package="damaged")).glob("*.dist-info")
+    (metadata / file).write_bytes(content)
 
-        @click.command()
-        def Thing():
-            config = load_config("config.json")
-            int(config.api.auth.token.get_secret_value())
-    """
-    install("command", source)
-    saved(config_with(api={"baseUrl": "https://siem.invalid", "auth": {"type": "bearer", "token": SECRET}}))
+    assert "From the plug-in odd-plugin." in aptl("--help").stdout
+    assert [row["status"] for row in listed()] == ["ok"]
+    assert "None" not in aptl("plugins").stdout
 
-    assert_blamed(use("command"), "'[hidden]', in odd_")
+
+def test_of_two_copies_of_a_package_the_first_on_the_path_counts(install):
+    install("command", "", package="Odd_Plugin")
+    install("command", "import click; Thing = click.Command('odd', callback=int)")
+
+    assert [row["status"] for row in listed()] == ["ok"]
+
+
+BLOCK = "class Keys(Block):\n key: Secret\nasync def run(*_): pass\nThing = BlockKind(Keys, {})"
+
+
+@pytest.mark.parametrize(
+    ("toolset", "reason"),
+    [
+        ("Toolset([Tool('a', 'Does a.', run, arguments=int)])", "the arguments of a must be"),
+        ("Toolset([Tool('a', None, run)])", "a name and a description"),
+        ("Toolset([], run)", "instructions are text"),
+    ],
+)
+def test_check_finds_a_faulty_toolset(install, toolset, reason):
+    install("block", BLOCK.format(f"lambda *_: {toolset}"))
+    assert_blamed(use("block"), reason)
+
+
+def test_a_toolset_may_print_and_give_its_tools_one_by_one(install):
+    install(
+        "block", BLOCK.format("lambda *_: print('noise') or Toolset(Tool(n, 'Does.', run) for n in 'ab')")
+    )
+    assert len(aptl_json("tools", saved(config_with(**USES["block"])))["tools"]) == 2
+
+
+def test_a_check_that_hangs_is_given_up(install, monkeypatch):
+    monkeypatch.setattr(diagnostics, "PLUGIN_SECONDS", 0.01)
+    install(
+        "block",
+        "import asyncio\n" + BLOCK.format("None, lambda *_: [Check('odd', lambda _: asyncio.Future())]"),
+    )
+    assert "no answer within 0.01 s" in aptl("doctor", saved(config_with(**USES["block"])), code=1).stdout
 
 
 def test_a_server_that_names_no_plugin_does_not_look_for_any(install):

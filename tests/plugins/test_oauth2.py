@@ -108,6 +108,8 @@ async def test_the_providers_refusal_is_shown_and_doctor_names_the_key(
     [
         (lambda sent: Answer({"error": f"no {sent.headers['authorization']}"}, 400), "no Basic [hidden]"),
         ({"error": f"no {CLIENT_SECRET}"}, "no access_token: no [hidden]"),
+        ({"access_token": " "}, "no access_token"),
+        ({"access_token": "abcd\r\nefgh"}, "no access_token"),
         ("<html>", "no access_token: check auth.token_url"),
         ({"access_token": "abcdefgh", "token_type": "mac"}, "not a bearer token"),
         (Answer(status=307, headers={"Location": "/elsewhere"}), "Redirects are not followed"),
@@ -119,6 +121,17 @@ async def test_an_unusable_answer_is_explained_without_secrets(provider, answer,
 
     assert words in reply["error"]
     assert "s3cret" not in json.dumps(reply)
+
+
+@pytest.mark.parametrize("life", [0, -1, "NaN", 10**400], ids=["zero", "negative", "nan", "huge"])
+async def test_a_token_with_no_usable_life_is_kept(provider, life):
+    provider.login.answer = {"access_token": "abcdefgh", "token_type": None, "expires_in": life}
+    provider.valid.add("abcdefgh")
+    async with client_of(provider) as client:
+        for _ in range(2):
+            await client.request("GET", "/alerts")
+
+    assert len(provider.login.requests) == 1
 
 
 async def test_doctor_trusts_the_ca_for_the_login_of_a_plain_service(provider):

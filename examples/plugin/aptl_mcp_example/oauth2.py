@@ -49,11 +49,13 @@ class ClientCredentials(TokenAuth):
                     raise ToolError(message, **error.details, config_key=KEY_AT_FAULT[code]) from None
             raise
         reply = response.data if isinstance(response.data, dict) else {}
-        if not (isinstance(token := reply.get("access_token"), str) and token):
+        token = reply.get("access_token")
+        if not (isinstance(token, str) and token.strip() and token.strip().isprintable()):
             reason = str(reply.get("error", "check auth.token_url"))[:200]
             raise ToolError(f"The provider's reply has no access_token: {reason}.")
-        if str(reply.get("token_type", "bearer")).lower() != "bearer":
+        if str(reply.get("token_type") or "bearer").lower() != "bearer":
             raise ToolError("The provider's token is not a bearer token, so it cannot be used.")
-        with suppress(KeyError, TypeError, ValueError):  # its life is optional, and some send it as text
-            return Token(token, expires_in=float(reply["expires_in"]))
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            if (life := float(reply["expires_in"])) > 0:  # it is optional, and may be text, or 0 for no end
+                return Token(token, expires_in=life)
         return Token(token)
