@@ -24,6 +24,10 @@ read_only_option = click.option(
 targets_argument = click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
 
 
+class TargetOption(click.Option):
+    """A flag that gives a command something to serve, as a TARGET does."""
+
+
 def stacked(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Return one decorator that adds all of these options, in this order."""
     return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
@@ -156,4 +160,6 @@ def no_target() -> click.UsageError:
     """Return the usage error for a command that was given nothing to serve."""
     from ..config.shipped import shipped_configs
 
-    return click.UsageError(f"Give a config's path, or any of: {', '.join(shipped_configs())}.")
+    flags = [one.opts[0] for one in click.get_current_context().command.params if type(one) is TargetOption]
+    ways = ", ".join(["a config's path", *flags])
+    return click.UsageError(f"Give {ways}, or any of: {', '.join(shipped_configs())}.")

@@ -13,6 +13,7 @@ from ..errors import AptlError
 from ..text.cleaning import printable
 from ..tool import Tool
 from .group import command_named
+from .options import TargetOption
 
 
 class Program(NamedTuple):
@@ -31,6 +32,8 @@ def serve_program(program: Program, argv: Sequence[str]) -> None:
 
     serve = command_named("serve")
     assert serve
+    # The program alone says what is served, and its extra tools get the prefix of the first config.
+    unset = {str(one.name): False for one in serve.params if type(one) is TargetOption}
 
     def run(**flags: Any) -> None:
         flags["read_only"] |= program.read_only
@@ -38,12 +41,12 @@ def serve_program(program: Program, argv: Sequence[str]) -> None:
         flags["env_file"] = flags["env_file"] or program.env_file
         own = {"tools": program.tools, "after_call": program.after_call}
         assert serve.callback  # called in this context, which knows the flags that were typed
-        serve.callback(targets=program.configs, runtime_options=own, **flags)
+        serve.callback(targets=program.configs, runtime_options=own, **unset, **flags)
 
     command = click.Command(
         None,
         callback=run,
-        params=[one for one in serve.params if one.name != "targets"],
+        params=[one for one in serve.params if one.name not in ("targets", *unset)],
         help="An MCP server, over stdio or HTTP.",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
