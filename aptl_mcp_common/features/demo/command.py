@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from aptl_mcp_common.cli.options import extend_command
+from aptl_mcp_common.cli.options import TargetOption, extend_command
 from aptl_mcp_common.errors import ConfigError
 
 _demo_option = click.option(
     "--demo",
+    cls=TargetOption,
     is_flag=True,
     help="Also serve the embedded lab. It is not a sandbox: its commands run on this machine, as you.",
 )
