@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from . import plugins
-from .config.added_blocks import model_of
 from .config.api import Api
 from .config.base import Block, secrets_within
 from .config.containers import Container
 from .config.models import Config
+from .config.typed import block_model
 from .diagnostics import Check, Report, plugins_steps, require_variables
 from .errors import ToolError
 from .payloads.large_replies import UNWRITABLE, in_place_of, redact_any_size
@@ -85,7 +85,7 @@ def require_usable(extension: plugins.Extension) -> None:
     """Raise `ConfigError` if no config could use this kind of block."""
     extension.load(BlockKind)
     if extension.name not in Config.model_fields:
-        model_of(extension)
+        block_model(extension)
     elif not extension.is_ours:
         raise extension.broken(f"{extension.name} is a key of every config")
 

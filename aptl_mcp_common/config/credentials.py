@@ -20,14 +20,13 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 from .. import plugins
 from ..errors import ConfigError
 from ..redaction.names import is_credential_name, is_key_name
-from . import added_blocks
 from .api import Auth, AuthAndTLS
 from .base import Block, keys_of, values_within
 from .containers import ChannelType
 from .models import Config
 from .placeholders import IN_URL, texts_in
 from .problems import Place
-from .typed import ADDRESS, TypedBlock, texts_of_type
+from .typed import ADDRESS, TypedBlock, block_model, texts_of_type
 from .variables import Sourced, Unset, Variables, unset_within, variables_in
 from .written import Json, as_object, bases_of, endpoint_of, object_at
 
@@ -212,7 +211,7 @@ def routes_in(config: object, variables: Variables) -> Iterator[Route]:
     for key in (key for key in config if key not in Config.model_fields and object_at(config, key)):
         with suppress(ConfigError):  # the config is then refused
             extension = plugins.find("block", key)
-            model = extension and added_blocks.model_of(extension)
+            model = extension and block_model(extension)
             if extension and model and (not extension.is_ours or issubclass(model, TypedBlock)):
                 yield from _routes_of_block((key,), config, model, variables)
 

@@ -10,12 +10,12 @@ from .. import plugins
 from ..errors import suggestion
 from ..payloads.replies import DEFAULT_REPLY_LIMIT, SMALLEST_REPLY_LIMIT
 from ..redaction.secrets import Secrets
-from .added_blocks import AddedBlock, AddedKey
 from .api import Api, Factory
 from .base import Block, BuiltOnUse, keys_of, secrets_within
 from .containers import Container
 from .problems import Place, raise_conflicts
 from .queries import Queries
+from .typed import AddedBlock, AddedKey
 
 B = TypeVar("B", bound=Block)
 

@@ -11,8 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 
 from .. import plugins
 from ..errors import ConfigError
-from .added_blocks import model_of
 from .models import Config
+from .typed import block_model
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
@@ -50,7 +50,7 @@ def config_schema(generator: type[PlainSchema]) -> dict[str, Any]:
     for key in plugins.names("block") if generator.with_plugins else ours:
         with suppress(ConfigError):  # a broken plug-in is left out
             if key not in Config.model_fields and (extension := plugins.find("block", key)):
-                models[key] = model_of(extension)
+                models[key] = block_model(extension)
     every: list[type[BaseModel]] = [Config, *models.values()]
     refs, defined = models_json_schema([(model, "validation") for model in every], schema_generator=generator)
     definitions = defined["$defs"]

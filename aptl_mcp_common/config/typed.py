@@ -1,4 +1,4 @@
-"""Blocks whose `type` key names the extension that is their model, such as an `auth` block."""
+"""Blocks whose model an extension provides. A top-level key names it, or a `type`, as in an `auth` block."""
 
 import builtins
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     GetCoreSchemaHandler,
     GetJsonSchemaHandler,
+    PlainValidator,
     SecretStr,
     ValidationError,
     ValidationInfo,
@@ -22,7 +23,7 @@ from .. import plugins
 from ..errors import ConfigError, ToolError
 from ..redaction.secrets import Secrets
 from .base import Block, keys_of, secrets_within, values_within
-from .problems import Place, raise_conflicts
+from .problems import Place, UnknownBlockError, raise_conflicts
 from .variables import Unset
 
 ADDRESS = "address"
@@ -50,7 +51,7 @@ class TypedBlock(Block):
     @classmethod
     def model_of(cls, extension: plugins.Extension) -> "builtins.type[Any]":
         """Return an extension's model, or raise `ConfigError` if it is no complete subclass of this."""
-        model = built_model(extension, extension.load(), cls, f"a subclass of {cls.__name__}")
+        model = _built_model(extension, extension.load(), cls, f"a subclass of {cls.__name__}")
         if missing := model.__abstractmethods__:
             raise extension.broken(f"it lacks the method {', '.join(sorted(missing))}")
         return model
@@ -107,12 +108,41 @@ def validate_by_type(base: type[TypedBlock], given: Any, info: ValidationInfo) -
             choices = ", ".join(map(repr, plugins.names(base.extension_kind)))
             context = {"discriminator": "'type'", "tag": name, "expected_tags": choices}
             raise PydanticKnownError("union_tag_invalid", context)
-        return validated(extension, base.model_of(extension), dict(given), info.context)
+        return _validated(extension, base.model_of(extension), dict(given), info.context)
     except ConfigError as error:
         raise_conflicts([(("type",), str(error))])
 
 
-def built_model(extension: plugins.Extension, model: Any, base: type[Block], wanted: str) -> type[Any]:
+@dataclass(frozen=True)
+class AddedKey:
+    """Replaces the value of a top-level key that `Config` has no field for, as a validator gets no key."""
+
+    key: str
+    value: Any
+    own_keys: tuple[str, ...]
+
+
+def block_model(extension: plugins.Extension) -> type[Block]:
+    """Return the model of a kind of block, or raise `ConfigError` if its plug-in is broken."""
+    model = getattr(extension.load(), "model", None)
+    return _built_model(extension, model, Block, "a BlockKind whose model is a Block")
+
+
+def _validate_added(added: AddedKey, info: ValidationInfo) -> Block | None:
+    try:
+        if not (extension := plugins.find("block", added.key)):
+            raise UnknownBlockError(dict.fromkeys([*added.own_keys, *plugins.names("block")]))
+        if added.value is None:
+            return None
+        return _validated(extension, block_model(extension), added.value, info.context)
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+
+
+AddedBlock = Annotated[Any, PlainValidator(_validate_added)]
+
+
+def _built_model(extension: plugins.Extension, model: Any, base: type[Block], wanted: str) -> type[Any]:
     """Return an extension's model, or raise `ConfigError` if it is no usable subclass of `base`."""
     if not (isinstance(model, type) and issubclass(model, base)):
         raise extension.broken(f"{extension.target} is not {wanted}")
@@ -121,7 +151,7 @@ def built_model(extension: plugins.Extension, model: Any, base: type[Block], wan
     return model
 
 
-def validated(extension: plugins.Extension, model: type[Block], given: Any, context: Any) -> Block:
+def _validated(extension: plugins.Extension, model: type[Block], given: Any, context: Any) -> Block:
     """Validate a value with an extension's model. If its code fails, raise `ConfigError` with its name."""
     if extension.is_ours:
         return model.model_validate(given, context=context)
