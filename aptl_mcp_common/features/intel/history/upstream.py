@@ -4,6 +4,7 @@ It returns only fields that it knows, and never the service's own errors. The sh
 existing proxy expects. The real service has not been tried.
 """
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -31,6 +32,8 @@ from .replies import SEVERITIES, Json
 from .view import Fix, View
 
 _MAX_RESPONSE_BYTES = 4 * 2**20
+_MAX_RESPONSE_PARTS = 20_000
+"""The limit on an MCP reply's lines and objects, which the SDK parses one by one on the event loop."""
 _TIMEOUT_SECONDS = 90  # the service may wait for up to 60 s before it answers
 _HITS = 50
 """The service is always asked for this many, so that a short reply does not show that some were withheld."""
@@ -45,8 +48,6 @@ _SHOWING = re.compile(r"^_showing (\d{1,9}) of \d{1,9}_$", re.MULTILINE)
 _HIT = re.compile(rf"^\d+\. \*\*({_ID})\*\*", re.MULTILINE)
 _SECTIONS = ("Description", "Impact", "Remediation")
 _MAX_SECTION_CHARS = 4000
-
-
 _ROW_KEYS = ("id", "severity", "cvss", "cwes")
 
 
@@ -175,9 +176,9 @@ class UpstreamClient:
                         result = await client.call_tool(tool, arguments)
         except Exception as error:  # the SDK raises its own errors, and groups of them
             raise _no_answer(transport.failure or error) from None
+        if transport.failure:
+            raise _no_answer(transport.failure)
         if result is None:
-            if transport.failure and transport.failure.details.get("status") not in _NOT_FOUND_STATUSES:
-                raise _no_answer(transport.failure)
             logger.warning("history.upstream gave no result for %s.", tool)
         if result is None or result.is_error:
             return None
@@ -190,6 +191,7 @@ class _Transport(httpx2.AsyncBaseTransport):
     def __init__(self, client: HTTPClient) -> None:
         self._client = client
         self.failure: ToolError | None = None
+        """Why a request failed, unless the service only refused the tool's arguments."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if request.method != "POST":  # one call needs no stream of the server's own messages
@@ -197,10 +199,15 @@ class _Transport(httpx2.AsyncBaseTransport):
         body, headers = await request.aread(), _passed(request.headers)
         try:
             response = await self._client.request("POST", "", body=body, headers=headers, read_only=True)
+            if sum(map(response.text.count, "\r\n{")) > _MAX_RESPONSE_PARTS:
+                raise ToolError(f"Its reply has more than {_MAX_RESPONSE_PARTS:,} lines and objects.")
         except ToolError as error:
-            self.failure = error
+            is_call = json.loads(body).get("method") == "tools/call"
+            if not (is_call and error.details.get("status") in _NOT_FOUND_STATUSES):
+                self.failure = error
             return httpx2.Response(502)
-        return httpx2.Response(response.status, headers=_passed(response.headers), text=response.text)
+        text = f"{response.text}\n\n"  # the SDK drops a last event that no blank line follows
+        return httpx2.Response(response.status, headers=_passed(response.headers), text=text)
 
 
 def _passed(headers: Mapping[str, str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from support.repositories import fixes_by_sha, history_agent, shown_cves
 
 SECRET = "the flaw is in serve"
 JSON = {"content-type": "application/json"}
+EVENTS = {"content-type": "text/event-stream"}
 HELLO = {"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "a", "version": "1"}}
 
 
@@ -48,12 +49,15 @@ class StandIn:
             "CVE-2099-0007": record("CVE-2099-0002", "other/thing", SECRET),
             "widget-rce": record("widget-rce", "other/thing", SECRET),
         }
-        self.hello = self.search = self.not_found = None
+        self.hello = self.notice = self.search = self.not_found = None
+        self.end_of_event = "\n\n"
 
     def __call__(self, request):
         if request.method == "GET":
             return self.document if request.path == "/r/example/widget.json" else Answer(status=404)
         answer = {"jsonrpc": "2.0", "id": request.json.get("id")}
+        if self.notice and "id" not in request.json:
+            return self.notice
         if request.json["method"] != "tools/call":
             return self.hello or Answer(answer | {"result": HELLO}, headers=JSON | {"mcp-session-id": "one"})
         assert request.headers["mcp-session-id"] == "one"
@@ -61,8 +65,8 @@ class StandIn:
         if not (text := self.text_for(call["name"], call["arguments"])) and self.not_found:
             return self.not_found
         result = {"content": [{"type": "text", "text": text or SECRET}], "isError": not text}
-        event = f"event: message\ndata: {json.dumps(answer | {'result': result})}\n\n"
-        return Answer(event, headers={"content-type": "text/event-stream"})
+        event = f"event: message\ndata: {json.dumps(answer | {'result': result})}{self.end_of_event}"
+        return Answer(event, headers=EVENTS)
 
     def text_for(self, tool, arguments):
         if tool == "get_vulnerability":
@@ -144,11 +148,13 @@ async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, up
     ("request_that_fails", "answer"),
     [
         ("not_found", Answer(SECRET, status=500)),
-        ("not_found", Answer("x" * (4 * 2**20 + 1), headers={"content-type": "text/event-stream"})),
+        ("not_found", Answer("x" * (4 * 2**20 + 1), headers=EVENTS)),
+        ("not_found", Answer("event: other\ndata: 1\n\n" * 10_000, headers=EVENTS)),
+        ("not_found", Answer({"result": {"content": [{}] * 30_000}}, headers=JSON)),
         ("hello", Answer(status=404)),
         ("hello", Answer("<html>", headers={"content-type": "text/html"})),
     ],
-    ids=["a fault", "too large", "a wrong address", "no MCP server"],
+    ids=["a fault", "too large", "too many events", "too many blocks", "a wrong address", "no MCP server"],
 )
 async def test_a_service_that_fails_is_not_read_as_having_no_record(
     agent, upstream, request_that_fails, answer
@@ -160,6 +166,20 @@ async def test_a_service_that_fails_is_not_read_as_having_no_record(
         ("search_vulnerabilities", {"query": "CVE-2099-0099"}),
     ):
         assert "did not answer" in (await agent.fails(tool, **arguments))["error"]
+
+
+async def test_a_fault_before_the_call_does_not_tell_a_withheld_record_from_an_unknown_one(agent, upstream):
+    upstream.notice, upstream.not_found = Answer(status=500), Answer(status=404)
+
+    unknown = await agent.fails("get_vulnerability", id="CVE-2099-0099")
+
+    assert await agent.fails("get_vulnerability", id="CVE-2099-0002") == unknown
+
+
+async def test_an_event_needs_no_blank_line_at_the_end_of_a_reply(agent, upstream):
+    upstream.end_of_event = ""
+
+    assert (await agent.ok("get_vulnerability", id="CVE-2099-0003"))["description"] == "A flaw."
 
 
 async def test_a_search_is_cut_and_counted_after_filtering(agent):
