@@ -109,7 +109,7 @@ class RecordedCall:
         line["outcome"] = self.outcome
         line["exit_code"] = self.exit_code
         line["status"] = self.status
-        line["duration_ms"] = None if self.duration is None else int(self.duration * 10**6) / 1000
+        line["duration_ms"] = None if self.duration is None else round(self.duration * 10**6) / 1000
         line["error"] = self.error
         if self.timed_out:
             line["timed_out"] = True

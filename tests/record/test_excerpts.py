@@ -73,6 +73,13 @@ def test_an_error_that_may_quote_the_unsearched_middle_is_left_out():
     assert b"QQ" not in call.line()
 
 
+def test_a_duration_is_rounded_to_the_nearest_microsecond():
+    call = RecordedCall(caller="me", trace_id="t")
+    call.conclude("ok", CallFacts(), 0.0012349)
+
+    assert json.loads(call.line())["duration_ms"] == 1.235
+
+
 def test_the_path_of_a_cut_holds_no_part_of_a_secret():
     secret = "Q" * 100
     with Secrets(secret, "QQ-short").activate():
