@@ -43,6 +43,7 @@ class Secrets:
         self._included: list[Secrets] = []
         self._included_by: WeakSet[Secrets] = WeakSet()
         self._cached_spellings: frozenset[str] | None = None
+        self._last_union: Secrets | None = None
         self.add(*values)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,8 +79,7 @@ class Secrets:
     def activate(self) -> Iterator[None]:
         """Add this set to the active secrets, in the `with` block and in the tasks that it starts."""
         outer = _active.get()
-        covers_outer = outer is None or outer is self or self in outer._included_by
-        token = _active.set(Secrets.union([outer, self]) if outer and not covers_outer else self)
+        token = _active.set(self if outer is None or outer is self else self._together_with(outer))
         try:
             yield
         finally:
@@ -95,6 +95,12 @@ class Secrets:
             if spelling in text:
                 return self._redact_found(text, is_secret_here)
         return text
+
+    def _together_with(self, outer: "Secrets") -> "Secrets":
+        """Return the union of the two. A service is activated within the same set on every call."""
+        if not (self._last_union and self._last_union._included[0] is outer):
+            self._last_union = Secrets.union([outer, self])
+        return self._last_union
 
     def _redact_found(self, text: str, is_secret_here: PlaceTest) -> str:
         present = [spelling for spelling in self._spellings() if spelling in text]
