@@ -44,10 +44,10 @@ def json_service(answers):
 
 
 @contextmanager
-def listening(*arguments, **options):
+def listening(*arguments, program=COMMAND, **options):
     """Run an `aptl-mcp` command that serves HTTP, and yield the first URL that it prints."""
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([*COMMAND, *arguments], text=True, **streams, **options) as process:
+    with subprocess.Popen([*program, *arguments], text=True, **streams, **options) as process:
         try:
             printed = ""
             while not (url := re.search(r"http://127\.0\.0\.1:\d+/\S+", printed)):

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from aptl_mcp_common import plugins
 from aptl_mcp_common.cli.options import EXISTING_FILE, access_file_option, json_option, stacked
 from aptl_mcp_common.cli.output import say, say_json, say_or_stop
-from aptl_mcp_common.features.authoring.client_config.formats import FORMATS
 
 
 def _repeatable(flag: str, name: str, metavar: str, meaning: str) -> Callable[[Any], Any]:
@@ -80,7 +80,7 @@ def add(name: str, access_file: Path, **flags: Any) -> None:
 )
 @click.option(
     "--client",
-    type=click.Choice(list(FORMATS)),
+    type=click.Choice([name for formats in plugins.hooks("client_formats") for name in formats]),
     default="claude-code",
     show_default=True,
     help="The client to write entries for.",
