@@ -49,12 +49,12 @@ async def wait_for_approval(
     ask = partial(
         approvals.ask,
         path,
+        anyio.from_thread.check_cancelled,
         caller=caller.name,
         tool=entry.name,
         target=target,
         arguments=arguments,
         call_id=call.call_id,
-        check_cancelled=anyio.from_thread.check_cancelled,
     )
     watch, request = FileWatch(path), None
     next_progress = time.monotonic()

@@ -108,18 +108,8 @@ class Approvals:
             )
         return self.folder / f"{_prefix_of(caller)}-{_digest(text)}.json"
 
-    def ask(
-        self,
-        path: Path,
-        *,
-        caller: str,
-        tool: str,
-        target: str,
-        arguments: Mapping[str, Any],
-        call_id: str,
-        check_cancelled: Callable[[], None],
-    ) -> ApprovalRequest:
-        """Return the request at `path`, which is made if there is none.
+    def ask(self, path: Path, check_cancelled: Callable[[], None], **call: Any) -> ApprovalRequest:
+        """Return the request at `path`. If there is none, it is made, with the fields in `call`.
 
         A request that is no longer pending is deleted, so only one call ever gets its decision.
         `check_cancelled` raises once the caller has lost the tool, so no request is made after `withdraw`.
@@ -133,14 +123,7 @@ class Approvals:
                 return request
             self._require_room(path)
             request = ApprovalRequest(
-                id=secrets.token_hex(4),
-                caller=caller,
-                tool=tool,
-                target=target,
-                arguments=arguments,
-                call_id=call_id,
-                requested_at=now,
-                expires_at=now + LIFETIME_SECONDS,
+                id=secrets.token_hex(4), requested_at=now, expires_at=now + LIFETIME_SECONDS, **call
             )
             _write(path, request)
             return request

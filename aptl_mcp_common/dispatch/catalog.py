@@ -195,9 +195,7 @@ class Catalog:
         # A tool that is not offered counts too, or leaving it out would open the other ways to do the same.
         effects: dict[str, Sequence[Effect]] = {}
         gated_effects: dict[str, Sequence[Effect]] = {}
-        for server, toolset, _ in self._sources_for(
-            caller
-        ):  # a caller's own come last, and so replace others
+        for server, toolset, _ in self._sources_for(caller):  # its own come last, and so replace others
             for tool, its_effects in toolset.effects().items():
                 effects[name := server.full_name(tool)] = its_effects
                 if any(_matches(pattern, name, tool) for pattern in patterns):

@@ -7,8 +7,9 @@ from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from aptl_mcp_common import plugins
 from aptl_mcp_common.concurrency.waiting import in_background
 from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
 from aptl_mcp_common.dispatch.callers import Caller, LastCall
@@ -18,13 +19,23 @@ from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
 from aptl_mcp_common.serving.access.file import set_paused
 from aptl_mcp_common.text.times import iso
+from aptl_mcp_common.tool import Tool
 
-from .sight import Sight, teams_in
+from .sight import Sight, Teams
 
 if TYPE_CHECKING:
     from aptl_mcp_common.shell.session import PersistentSession
 
 _SAVE_RETRY_SECONDS = 1
+
+
+class ServedTeams(Protocol):
+    """What the hook `teams` returns for a runtime whose callers are on teams."""
+
+    def current(self) -> Teams: ...
+
+    def instructor_tools(self, runtime: Runtime) -> list[Tool]:
+        """Return tools that show both teams, and so are only for an instructor who is on neither."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,11 +88,15 @@ class Control:
         self._runtime = runtime
         self._authenticator = authenticator
         self.sight = Sight()
+        found = (find(runtime) for find in plugins.hooks("teams"))
+        self.exercise: ServedTeams | None = next(filter(None, found), None)
 
     def seen_by(self, instructor: str) -> "Control":
         """Return a control that reaches only the callers that this instructor may see now."""
         # Whoever logs in with a link is at the server's machine, and is no caller of the exercise.
-        teams = teams_in(self._runtime) if instructor in self._authenticator.grants else None
+        teams = (
+            self.exercise.current() if self.exercise and instructor in self._authenticator.grants else None
+        )
         control = copy(self)
         control.sight = Sight(instructor, teams)
         return control

@@ -2,7 +2,6 @@
 
 from pydantic import BaseModel, Field
 
-from aptl_mcp_common import plugins
 from aptl_mcp_common.payloads.replies import fit_page
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
@@ -35,9 +34,8 @@ class InstructorTools(RoleToolset):
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._control = Control(runtime, authenticator)
         self._is_instructor = authenticator.is_instructor
-        given = [tool for tools_for in plugins.hooks("instructor_tools") for tool in tools_for(runtime)]
+        given = exercise.instructor_tools(runtime) if (exercise := self._control.exercise) else []
         self._shows_both_teams = {tool.name for tool in given}
-        """The tools that other features give. They do not know of `Sight`."""
         super().__init__([*_tools(self._control), *given], server=Server("instructor", "instructor"))
 
     def is_offered(self, tool: str, caller: str) -> bool:

@@ -2,12 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
-
-from aptl_mcp_common import plugins
-
-if TYPE_CHECKING:  # a worker that filters the record does not need it
-    from aptl_mcp_common.runtime import Runtime
+from typing import Protocol
 
 
 class Teams(Protocol):
@@ -18,11 +13,6 @@ class Teams(Protocol):
 
     def teams_of(self, caller: str | None) -> Sequence[str]:
         """Return the teams that a caller matches. Two mean that it is on neither."""
-
-
-def teams_in(runtime: "Runtime") -> Teams | None:
-    """Return the teams as they are now, if a feature has put the runtime's callers into any."""
-    return next(filter(None, (find(runtime) for find in plugins.hooks("teams"))), None)
 
 
 @dataclass(frozen=True)

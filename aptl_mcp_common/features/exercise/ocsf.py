@@ -18,9 +18,8 @@ from .debrief.endpoints import Endpoint
 from .debrief.hosts import Hosts
 from .debrief.words import pieces_of
 from .model import Exercise, RedTeam
-from .recognising import action_of
+from .recognising import action_of, shell_target
 from .spellings import WILDCARD, parse_address
-from .targets import shell_target
 
 OCSF_VERSION = "1.7.0"
 Event = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Tells which recorded calls are actions, and which queries search a SIEM.
+"""Tells which recorded calls are actions and where they ran, and which queries search a SIEM.
 
 A tool says so with `action`, and a query with `finds`. But stored records, users' own tools, copied configs
 and LilRAE's configs have neither. They are recognised by name and by URL, here and nowhere else.
@@ -59,3 +59,26 @@ def _search_by_url(config: Config, kind: str) -> Search | None:
         return None
     query, index = searches[0]
     return Search(query, kind == "alerts" and not re.search("[,{]|archives", index))
+
+
+class ShellTarget(NamedTuple):
+    """The account and the machine that a recorded call ran on."""
+
+    user: str
+    host: str
+    """An address or a host name. For exec, it is the container's name, or `POD.NAMESPACE`."""
+    over_ssh: bool
+
+
+def shell_target(target: object) -> ShellTarget | None:
+    """Return the parts of a line's `target`, or `None` if it names no shell.
+
+    It is `USER@HOST:PORT` for SSH, and `USER@PROGRAM://NAME...` for exec.
+    """
+    user, at, address = str(target).rpartition("@")
+    if not at:
+        return None
+    _, scheme, container = address.partition("://")
+    if scheme:
+        return ShellTarget(user, container.partition("/")[0], over_ssh=False)
+    return ShellTarget(user, address.rsplit(":", 1)[0], over_ssh=True)

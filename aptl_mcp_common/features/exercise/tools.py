@@ -87,20 +87,11 @@ class ServedExercise(RoleToolset):
         team = self.team_of(caller)
         return bool(team and tool in _TOOLS_OF_TEAM[team])
 
+    def instructor_tools(self, runtime: Runtime) -> list[Tool]:
+        """Return the tools that the exercise gives to instructors."""
+        from .debrief_tool import debrief_tool  # most servers have no instructor
 
-def current_exercise(runtime: Runtime) -> Exercise | None:
-    """Return the exercise that the runtime serves, whose teams limit what an instructor sees."""
-    served = ServedExercise.of(runtime)
-    return served.current() if served else None
-
-
-def instructor_tools(runtime: Runtime) -> list[Tool]:
-    """Return the tools that an exercise gives to instructors."""
-    if not (served := ServedExercise.of(runtime)):
-        return []
-    from .debrief_tool import debrief_tool  # most servers have no exercise
-
-    return [debrief_tool(served.current, runtime.catalog.configs)]
+        return [debrief_tool(self.current, runtime.catalog.configs)]
 
 
 def _tools(served: ServedExercise) -> list[Tool]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common import ConfigError, ToolError
-from aptl_mcp_common.features.classroom.access.expiry import read_expiry
+from aptl_mcp_common.features.classroom.access.rights import read_expiry
 from aptl_mcp_common.serving.access.file import read_grants
 from aptl_mcp_common.text.times import parse_deadline
 from support.agent import config_with

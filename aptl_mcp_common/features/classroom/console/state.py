@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, TypeVarTuple
 from urllib.parse import urlencode
 
 from starlette.responses import Response
 
+from aptl_mcp_common.concurrency.budgets import current_caller
+from aptl_mcp_common.concurrency.workers import Lane, run_in_worker
 from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.files.writing import state_folder
@@ -18,6 +20,11 @@ from aptl_mcp_common.runtime import Runtime
 from ..control import Control
 from .logins import PATH, Login
 from .screens import Screens
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+MAX_SECONDS = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,3 +164,22 @@ class Section:
 
     async def close(self) -> None:
         """Stop its work, and free what it holds."""
+
+
+async def in_worker(
+    queue: Literal["pages", "reports"], function: Callable[[*Arguments], T], *arguments: *Arguments
+) -> T:
+    """Return `function(*arguments)` from a worker process, where it delays no agent.
+
+    Each queue has one worker, so a long report holds up no other page.
+    """
+    token = current_caller.set(f"console {queue}")
+    try:
+        lane: Lane = "long" if queue == "reports" else "usual"
+        return await run_in_worker(function, *arguments, seconds=MAX_SECONDS, lane=lane)
+    except TimeoutError:
+        raise ToolError(
+            f"This takes more than {MAX_SECONDS} s. Narrow it down, or use the command line."
+        ) from None
+    finally:
+        current_caller.reset(token)

@@ -1,22 +1,83 @@
-"""The Debrief page, its downloads, and overruling a verdict."""
+"""The Debrief page, which a worker builds again and again while it is open, its downloads and overrules."""
 
 import asyncio
 import re
-from typing import Any, ClassVar, cast, get_args
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, cast, get_args
 
 from starlette.responses import Response
 
-from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.features.classroom.console.state import Console, Page, Section, Visit
+from aptl_mcp_common.concurrency.waiting import in_background
+from aptl_mcp_common.errors import AptlError, ConfigError, ToolError
+from aptl_mcp_common.features.classroom.console.state import Console, Page, Section, Visit, in_worker
 
+from .. import reports
+from ..debrief.build import build_report
+from ..debrief.report import Report
 from ..file import write_overrule
-from ..model import Overrule, Verdict
+from ..model import Exercise, Overrule, Verdict
 from ..reports import wording
-from .debriefs import DOWNLOADS, PAGE_ROWS, Debriefs, Progress, Selection
+from ..sensors.sources import file_source, served_sources
+from ..tools import ServedExercise
 
 _FIRST_WAIT_SECONDS = 3
 """How long a page waits for the debrief. After that it opens without, and its stream brings it."""
 _CHART_WIDTH, _CHART_HEIGHT = 600, 150
+PAGE_ROWS = 50
+DOWNLOADS = {
+    "html": ("Report", "html", reports.as_html),
+    "csv": ("CSV", "csv", reports.as_csv),
+    "json": ("JSON", "json", reports.as_json),
+    "navigator": ("Navigator layer", "navigator.json", reports.as_navigator_layer),
+    "attire": ("ATTiRe", "attire.json", reports.as_attire),
+}
+"""The label, the end of the file's name and the writer of each format."""
+_MIN_SECONDS_BETWEEN_BUILDS = 3
+_REST_PER_SECOND_OF_WORK = 4
+_MAX_KEPT_VIEWS = 8
+_MAX_CHART_POINTS = 200
+
+Builder = Callable[[], Report]
+"""Builds the whole debrief. It is sent to a worker."""
+
+
+class Selection(NamedTuple):
+    """Which of red's actions a page lists."""
+
+    verdict: str | None
+    caller: str | None
+    offset: int
+
+
+class Progress(NamedTuple):
+    """How many observable actions red had made at a moment, and how many of them were detected."""
+
+    time: datetime
+    observable: int
+    detected: int
+
+
+@dataclass(frozen=True)
+class View:
+    """A report that is cut down to one page, so that the server's process never holds a large one."""
+
+    report: Report
+    selected: int
+    """How many actions the selection has on all of its pages."""
+    findings: int
+    progress: list[Progress]
+
+
+@dataclass
+class _Kept:
+    exercise: Exercise
+    result: View | AptlError | None = None
+    building: asyncio.Task[None] | None = None
+    stale_at: float = 0
 
 
 class DebriefPages(Section):
@@ -27,25 +88,32 @@ class DebriefPages(Section):
     def __init__(self, console: Console) -> None:
         super().__init__(console)
         alert_files = console.settings.options.get("alert_files", ())
-        self._debriefs = Debriefs(console.runtime, console.record, alert_files)
+        self._served = ServedExercise.of(console.runtime)
+        self._record = console.record
+        self._sources = [*served_sources(console.runtime.catalog.configs), *map(file_source, alert_files)]
+        self._kept: dict[Selection, _Kept] = {}
+        """The latest view for each selection that was asked for lately."""
         self.pages = {"/debrief": Page("debrief.html", self._load, 1, "Debrief")}
         self.downloads = {"/debrief/download": self._download}
         self.actions = {"/debrief/overrule": self._overrule}
 
     async def close(self) -> None:
-        await self._debriefs.close()
+        tasks = [kept.building for kept in self._kept.values() if kept.building]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _load(self, visit: Visit) -> dict[str, Any]:
         _require_both_teams(visit)
-        served, debriefs, view = self._debriefs.served, self._debriefs, None
-        if served and debriefs.has_sources:
+        exercise, view = self._served.current() if self._served else None, None
+        if exercise and self._sources:
             values = visit.values
             selection = Selection(values.get("verdict"), values.get("caller"), int(visit.number("offset")))
-            view = await debriefs.view(selection, _FIRST_WAIT_SECONDS)
+            view = await self._latest_view(exercise, selection)
         return {
             "say": wording,
-            "exercise": served.current() if served else None,
-            "has_sources": debriefs.has_sources,
+            "exercise": exercise,
+            "has_sources": bool(self._sources),
             "view": view,
             "version": view and view.report.generated,
             "chart": _chart(view.progress) if view and len(view.progress) > 1 else None,
@@ -54,22 +122,40 @@ class DebriefPages(Section):
             "page_rows": PAGE_ROWS,
         }
 
+    async def _latest_view(self, exercise: Exercise, selection: Selection) -> View | None:
+        """Return the latest view, or `None` if none is built yet. It waits a little for a newer one."""
+        kept = self._kept.pop(selection, _Kept(exercise))
+        self._kept[selection] = kept  # now it is the last to be dropped
+        if len(self._kept) > _MAX_KEPT_VIEWS and (oldest := self._kept.pop(next(iter(self._kept)))).building:
+            oldest.building.cancel()
+        if not kept.building and (time.monotonic() > kept.stale_at or kept.exercise is not exercise):
+            kept.exercise = exercise
+            kept.building = in_background(_rebuild(kept, self._builder(exercise), selection))
+        if kept.building:
+            await asyncio.wait([kept.building], timeout=_FIRST_WAIT_SECONDS)
+        if isinstance(kept.result, AptlError):
+            raise ConfigError(str(kept.result))
+        return kept.result
+
+    def _builder(self, exercise: Exercise) -> Builder:
+        return partial(build_report, exercise, self._record, self._sources)
+
     async def _download(self, visit: Visit) -> Response:
         _require_both_teams(visit)
-        kind, served = visit.values.get("format", "html"), self._debriefs.served
-        if kind not in DOWNLOADS:
+        if (kind := visit.values.get("format", "html")) not in DOWNLOADS:
             raise ToolError(f"format must be one of: {', '.join(DOWNLOADS)}.")
-        body = await self._debriefs.download(kind)
+        if not (self._served and self._sources):
+            raise ConfigError("A debrief needs --exercise, and a SIEM or --alerts.")
+        exercise = self._served.current()
+        body = await in_worker("reports", _file, self._builder(exercise), kind)
         visit.record("console.download", format=kind)
-        name = re.sub("[^A-Za-z0-9]+", "-", f"debrief {served.current().name if served else ''}")[:80].strip(
-            "-"
-        )
+        name = re.sub("[^A-Za-z0-9]+", "-", f"debrief {exercise.name}")[:80].strip("-")
         headers = {"content-disposition": f'attachment; filename="{name}.{DOWNLOADS[kind][1]}"'}
         return Response(body, media_type="application/octet-stream", headers=headers)
 
     async def _overrule(self, visit: Visit) -> str:
         _require_both_teams(visit)
-        if not (served := self._debriefs.served):
+        if not self._served:
             raise ToolError("This console has no exercise. Start it with --exercise.")
         call_id, note, decision = visit.required("call_id"), visit.values.get("note", ""), None
         if "withdraw" not in visit.values:
@@ -79,7 +165,7 @@ class DebriefPages(Section):
         with visit.recording(
             "debrief.overrule", call_id=call_id, verdict=decision and decision.verdict, note=note
         ):
-            await asyncio.to_thread(write_overrule, served.path, call_id, decision)
+            await asyncio.to_thread(write_overrule, self._served.path, call_id, decision)
         return "The verdict is overruled." if decision else "The overrule is withdrawn."
 
 
@@ -106,3 +192,45 @@ def _chart(progress: list[Progress]) -> dict[str, str]:
         return f"M0 {_CHART_HEIGHT}{''.join(steps)}H{_CHART_WIDTH}V{_CHART_HEIGHT}Z"
 
     return {count: area(count) for count in ("observable", "detected")}
+
+
+async def _rebuild(kept: _Kept, build: Builder, selection: Selection) -> None:
+    began = time.monotonic()
+    try:
+        kept.result = await in_worker("reports", _view, build, selection)
+    except AptlError as error:
+        kept.result = error
+    finally:
+        rest = max(_MIN_SECONDS_BETWEEN_BUILDS, (time.monotonic() - began) * _REST_PER_SECOND_OF_WORK)
+        kept.building, kept.stale_at = None, time.monotonic() + rest
+
+
+def _file(build: Builder, kind: str) -> bytes:
+    return f"{DOWNLOADS[kind][2](build())}\n".encode(errors="backslashreplace")
+
+
+def _view(build: Builder, selection: Selection) -> View:
+    report = build()
+    selected = [
+        action
+        for action in reversed(report.actions)
+        if selection.verdict in (None, action.verdict) and selection.caller in (None, action.caller)
+    ]
+    shown = replace(
+        report,
+        actions=selected[selection.offset :][:PAGE_ROWS],
+        findings=report.findings[::-1][:PAGE_ROWS],
+        unmatched_alerts=report.unmatched_alerts[:PAGE_ROWS],
+        totals=replace(report.totals, by_step=[], by_host=[]),
+    )
+    return View(shown, len(selected), len(report.findings), _progress(report))
+
+
+def _progress(report: Report) -> list[Progress]:
+    points: list[Progress] = []
+    detected = 0
+    for action in report.actions:
+        if action.verdict != "not_observable":
+            detected += action.verdict == "detected"
+            points.append(Progress(action.time, len(points) + 1, detected))
+    return points[:: -(len(points) // _MAX_CHART_POINTS + 1)][::-1]

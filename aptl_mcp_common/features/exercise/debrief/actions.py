@@ -17,8 +17,7 @@ from aptl_mcp_common.redaction.secrets import REDACTED
 
 from ..entries import FINDING_TOOL, STEP_TOOL, Finding, Step
 from ..model import Exercise
-from ..recognising import action_of
-from ..targets import shell_target
+from ..recognising import action_of, shell_target
 from .commands import Command, Variables, parse_command
 from .hosts import Hosts
 

@@ -1,11 +1,14 @@
 """Builds the debrief of an exercise from its record and its sources of alerts."""
 
+import marshal
 import math
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.record.verification import verify_record
 
 from ..model import Exercise
@@ -14,15 +17,14 @@ from ..sensors.sources import Reading, Source
 from .actions import MAX_CLOCK_OFFSET, Activity, read_activity
 from .clocks import Clock, ClockEstimator
 from .compare import EarlierReport, compare
-from .findings import FindingJudge
 from .hosts import Hosts
-from .linking import Linker
+from .linking import Key, KeyedEvent, Linker
 from .matching import Matcher, Matches, confirm_repeats
 from .report import Report, Sensor, SourceSummary, UnmatchedAlerts, totals_of
-from .spool import Spool
 from .verdicts import Grader, Horizon, alert_of, moment
 
 _ARCHIVE_BASELINE_SECONDS = 600
+_BATCH_SIZE = 250
 
 
 def build_report(
@@ -54,7 +56,7 @@ def build_report(
     end = exercise.end.timestamp() if exercise.end else last_activity
 
     linker = Linker(activity, hosts, exercise.settle_seconds)
-    with closing(Spool()) as spool:
+    with closing(_Spool()) as spool:
         intake = _Intake(spool, linker, exercise.settle_seconds, sources)
         clocks = intake.read(start, max(end, last_activity) + exercise.settle_seconds)
         matcher = Matcher(linker, clocks, start, end if exercise.end else math.inf)
@@ -71,8 +73,8 @@ def build_report(
     horizon = Horizon(
         now=now, latest_event=intake.latest_event(clocks), is_complete=is_complete, is_live=is_live
     )
-    graded = list(map(Grader(exercise, hosts, matches, horizon).grade, actions))
-    judge = FindingJudge(graded, matches.citations, hosts, is_complete)
+    grader = Grader(exercise, hosts, matches, horizon, actions)
+    graded = list(grader.actions.values())
     return Report(
         exercise=exercise.name,
         start=moment(start),
@@ -89,16 +91,53 @@ def build_report(
         alert_origins={str(origin): count for origin, count in matches.origins.most_common()},
         actions=graded,
         unmatched_alerts=_unmatched_alerts(matches),
-        findings=list(map(judge.judge, activity.findings)),
+        findings=list(map(grader.judge, activity.findings)),
         comparison=compare(earlier, graded, hosts) if earlier else None,
     )
+
+
+class _Spool:
+    """Events in a nameless temporary file, so that they can be read several times in little memory."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        self._batches: list[tuple[float, int, int]] = []
+        """The time of each batch's earliest event, and the batch's position and size in the file."""
+        self._unwritten: list[KeyedEvent] = []
+
+    def append(self, event: Event, keys: list[Key]) -> None:
+        self._unwritten.append((event, keys))
+        if len(self._unwritten) < _BATCH_SIZE:
+            return
+        batch, self._unwritten = self._unwritten, []
+        data = marshal.dumps([(tuple(event), keys) for event, keys in batch])
+        try:
+            self._batches.append((min(one.time for one, _ in batch), self._file.seek(0, 2), len(data)))
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot keep the alerts in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a "
+                "folder with more room."
+            ) from None
+
+    def events(self, before: float = float("inf")) -> Iterator[KeyedEvent]:
+        """Yield at least all the events that are earlier than `before`."""
+        for earliest, position, size in self._batches:
+            if earliest < before:
+                self._file.seek(position)
+                yield from [(Event._make(row), keys) for row, keys in marshal.loads(self._file.read(size))]
+        yield from self._unwritten
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class _Intake:
     """Reads the sources into a spool, and measures the sensors' clocks on the way."""
 
     def __init__(
-        self, spool: Spool, linker: Linker, settle_seconds: float, sources: Sequence[Source]
+        self, spool: _Spool, linker: Linker, settle_seconds: float, sources: Sequence[Source]
     ) -> None:
         self._spool = spool
         self._linker = linker

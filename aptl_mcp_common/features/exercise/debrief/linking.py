@@ -6,9 +6,11 @@ contradicts. Time only narrows the search, and is never evidence by itself.
 
 import math
 import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from ..sensors.events import Event
 from ..spellings import WILDCARD
@@ -17,7 +19,6 @@ from .commands import Invocation, parse_command, words_in
 from .endpoints import Endpoint
 from .evidence import SLACK_SECONDS, Evidence, Link
 from .hosts import Hosts
-from .index import ActionIndex
 
 MIN_CONTENT_SECONDS = 60.0
 """How long after an action an event that holds part of its command is still surely its own."""
@@ -32,6 +33,14 @@ _PROGRAM_WORD = re.compile(r"[\w.+-]+")
 
 Key = tuple[Literal["url", "folder", "command", "program", "word"], Hashable]
 """A part of a command that an event can hold."""
+KeyedEvent = tuple[Event, list[Key]]
+"""An event, and the parts of red's commands that it holds."""
+
+
+K = TypeVar("K", bound=Hashable)
+
+_MAX_CANDIDATES = 64
+"""Bounds the work for one event. Of more actions than this at once, the latest are considered."""
 
 
 class Route(NamedTuple):
@@ -328,3 +337,46 @@ def _fits(pattern: str, text: str) -> bool:
             return False
         position += len(part)
     return text.startswith(first) and text.endswith(last) and position <= len(text) - len(last)
+
+
+class _Group:
+    """Actions of similar length, in the order in which they began."""
+
+    def __init__(self) -> None:
+        self.longest = 0.0
+        self.starts: list[float] = []
+        self.spans: list[tuple[float, Action]] = []
+
+
+class ActionIndex(Generic[K]):
+    """Finds the actions that have a key and ran at about a given time.
+
+    They must be added in the order in which they began.
+    """
+
+    def __init__(self) -> None:
+        # Actions are grouped by length, so that one long job does not widen the search for all short ones.
+        self._groups: dict[K, defaultdict[int, _Group]] = {}
+        self.known_keys = self._groups.keys()
+
+    def add(self, key: K, action: Action, end: float) -> None:
+        length = end - action.start
+        magnitude = -1 if math.isinf(length) else int(math.log(max(length, 1), 16))
+        group = self._groups.setdefault(key, defaultdict(_Group))[magnitude]
+        group.longest = max(group.longest, length)
+        group.starts.append(action.start)
+        group.spans.append((end, action))
+
+    def overlapping(self, key: K, since: float, until: float) -> list[Action]:
+        """Return the actions with this key that ran at some time between `since` and `until`."""
+        found: list[Action] = []
+        if groups := self._groups.get(key):
+            for group in groups.values():
+                last = bisect_right(group.starts, until)
+                first = max(bisect_left(group.starts, since - group.longest, 0, last), last - _MAX_CANDIDATES)
+                if first < last:
+                    found += [action for end, action in group.spans[first:last] if end >= since]
+        return found
+
+    def count(self, key: K) -> int:
+        return sum(len(group.starts) for group in self._groups[key].values())

@@ -12,8 +12,7 @@ from ..sensors.events import Event
 from .actions import Action
 from .clocks import Clock
 from .evidence import SLACK_SECONDS, Evidence, Link
-from .linking import Key, Linker, Route
-from .spool import KeyedEvent
+from .linking import Key, KeyedEvent, Linker, Route
 
 MAX_SAMPLES = 10
 """How many events are kept for each action and verdict. The earliest are kept, and all are counted."""
@@ -37,16 +36,14 @@ class Hit(NamedTuple):
     event: Event
 
 
+@dataclass(slots=True)
 class Tally:
     """A count of events by rule, with the earliest few."""
 
-    __slots__ = ("counts", "is_blocked", "samples", "titles")
-
-    def __init__(self) -> None:
-        self.counts: dict[str, int] = {}
-        self.titles: dict[str, str] = {}
-        self.samples: list[Hit] = []
-        self.is_blocked = False
+    counts: dict[str, int] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)
+    samples: list[Hit] = field(default_factory=list)
+    is_blocked: bool = False
 
     @property
     def total(self) -> int:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -17,25 +17,25 @@ from ..debrief.techniques import parent_of
 from . import wording
 from .summary import guessed_techniques
 
-CSV_COLUMNS = (
-    "time",
-    "caller",
-    "command",
-    "hosts",
-    "step",
-    "technique",
-    "technique_source",
-    "verdict",
-    "reason",
-    "overruled_from",
-    "seconds_to_detect",
-    "blocked",
-    "alert_count",
-    "rules",
-    "alerts",
-    "logged_count",
-    "call_id",
-)
+_CSV_COLUMNS: dict[str, Callable[[GradedAction], object]] = {
+    "time": lambda action: iso(action.time),
+    "caller": lambda action: action.caller,
+    "command": lambda action: action.command,
+    "hosts": lambda action: " ".join(action.hosts),
+    "step": lambda action: action.step,
+    "technique": lambda action: action.technique and action.technique.id,
+    "technique_source": lambda action: action.technique and action.technique.source,
+    "verdict": lambda action: action.verdict,
+    "reason": lambda action: action.reason,
+    "overruled_from": lambda action: action.overruled and action.overruled.verdict,
+    "seconds_to_detect": lambda action: action.seconds_to_detect,
+    "blocked": lambda action: action.blocked,
+    "alert_count": lambda action: action.alert_count,
+    "rules": lambda action: ", ".join(f"{rule.id} {rule.title}" for rule in action.rules),
+    "alerts": lambda action: " ".join(alert.id for alert in action.alerts),
+    "logged_count": lambda action: action.logged_count,
+    "call_id": lambda action: action.call_id,
+}
 
 
 def as_json(report: Report) -> str:
@@ -46,8 +46,8 @@ def as_json(report: Report) -> str:
 
 def as_csv(report: Report) -> str:
     """Return a header, and a row for each action. No cell can run as a formula."""
-    rows = (csv_row(map(csv_cell, _cells(action))) for action in report.actions)
-    return printable("\n".join([csv_row(CSV_COLUMNS), *rows]))
+    rows = (csv_row(csv_cell(cell(action)) for cell in _CSV_COLUMNS.values()) for action in report.actions)
+    return printable("\n".join([csv_row(_CSV_COLUMNS), *rows]))
 
 
 def to_json(value: object, indent: int | None = None) -> str:
@@ -66,16 +66,6 @@ def _plain(value: object) -> Any:
         return iso(value)
     assert is_dataclass(value)
     return {field.name: getattr(value, field.name) for field in fields(value)}
-
-
-def _cells(action: GradedAction) -> Iterator[object]:
-    yield from (iso(action.time), action.caller, action.command, " ".join(action.hosts), action.step)
-    yield from (action.technique.id, action.technique.source) if action.technique else (None, None)
-    yield from (action.verdict, action.reason, action.overruled.verdict if action.overruled else None)
-    yield from (action.seconds_to_detect, action.blocked, action.alert_count)
-    yield ", ".join(f"{rule.id} {rule.title}" for rule in action.rules)
-    yield " ".join(alert.id for alert in action.alerts)
-    yield from (action.logged_count, action.call_id)
 
 
 def as_navigator_layer(report: Report) -> str:

@@ -128,7 +128,7 @@ class Lane(NamedTuple):
 class Timeline:
     """A lane for each caller, and the ticks of the time axis, in an SVG that is `WIDTH` wide."""
 
-    width, left, block_width = WIDTH, LEFT, _BLOCK - 1.5
+    width, block_width = WIDTH, _BLOCK - 1.5
 
     def __init__(self, report: Report) -> None:
         self._start = report.start.timestamp()

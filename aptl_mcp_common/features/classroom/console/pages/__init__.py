@@ -5,7 +5,7 @@ from typing import Any
 from aptl_mcp_common.errors import AptlError
 
 from ..state import Console, Page, Section, Visit
-from . import approvals, classroom, replay, timeline
+from . import classroom, replay, timeline
 
 
 class OwnPages(Section):
@@ -17,7 +17,7 @@ class OwnPages(Section):
             self.pages["/class"] = Page("class.html", classroom.load_class, 1, "Class")
             self.pages["/sessions"] = Page("sessions.html", classroom.load_sessions, 0.5, "Sessions")
         if console.has_approvals:
-            self.pages["/approvals"] = Page("approvals.html", approvals.load, 0.2, "Approvals")
+            self.pages["/approvals"] = Page("approvals.html", classroom.load_approvals, 0.2, "Approvals")
         self.pages |= {
             "/timeline": Page("timeline.html", timeline.load, 1, "Timeline"),
             "/timeline/call": Page("call.html", timeline.load_call, 1),
@@ -29,8 +29,8 @@ class OwnPages(Section):
             "/class/pause": classroom.pause,
             "/class/resume": classroom.resume,
             "/class/end-session": classroom.end_session,
-            "/approvals/allow": approvals.allow,
-            "/approvals/deny": approvals.deny,
+            "/approvals/allow": classroom.allow,
+            "/approvals/deny": classroom.deny,
         }
 
 

@@ -1,20 +1,27 @@
-"""The Class and Sessions pages, and the actions with which an instructor steps in."""
+"""The Class, Sessions and Approvals pages, and the actions with which an instructor steps in."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from markupsafe import Markup
+
 from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.payloads.sizes import is_within
 from aptl_mcp_common.text.wording import counted
 
 from ...control import OpenSession
-from ...sight import teams_in
+from ..rendering import as_text, reveal
 from ..screens import plain_text
-from ..state import Visit
+from ..state import Visit, in_worker
 
 MAX_WATCHED = 60
+MAX_LISTED = 30
+_MAX_LISTED_CHARACTERS = 4000
 
 
 async def load_class(visit: Visit) -> dict[str, Any]:
-    control, exercise = visit.control, teams_in(visit.console.runtime)
+    control = visit.control
+    exercise = control.exercise.current() if control.exercise else None
     callers = sorted(control.callers(), key=lambda caller: caller.is_instructor)
     matched = {caller.name: exercise.teams_of(caller.name) if exercise else () for caller in callers}
     teams = {name: found[0] if len(found) == 1 else None for name, found in matched.items()}
@@ -87,3 +94,44 @@ def _listed(names: list[str]) -> str:
 def _element_id(one: OpenSession) -> str:
     # A session's id can be used again once it is closed, so its start tells the two apart.
     return f"{one.caller}/{one.server}/{one.session.id}/{one.session.created_at.timestamp()}"
+
+
+async def load_approvals(visit: Visit) -> dict[str, Any]:
+    """Show exactly what each waiting call would run. A long one is never cut short, but has its own page."""
+    waiting = await visit.waiting_approvals()
+    chosen = visit.values.get("id")
+    requests = [one for one in waiting if chosen in (None, one.id)][:MAX_LISTED]
+    arguments = {one.id: visit.memory.get(one.id) for one in requests}
+    for request in requests:
+        if arguments[request.id] is not None:
+            continue
+        if is_within(request.arguments, values=100, characters=_MAX_LISTED_CHARACTERS):
+            arguments[request.id] = _revealed(request.arguments)
+        elif chosen:
+            arguments[request.id] = await in_worker("pages", _revealed, request.arguments)
+    visit.memory = arguments
+    left_out = len(waiting) - len(requests)
+    return {
+        "requests": requests,
+        "arguments": arguments,
+        "left_out": left_out,
+        "version": [*arguments, left_out],
+    }
+
+
+async def allow(visit: Visit) -> str:
+    control, reason = visit.control, visit.values.get("reason")
+    request = await control.allow(visit.required("id"), by=visit.name, reason=reason)
+    return f"Allowed {request.tool} for {request.caller}, once."
+
+
+async def deny(visit: Visit) -> str:
+    control, reason = visit.control, visit.values.get("reason")
+    request = await control.deny(visit.required("id"), by=visit.name, reason=reason)
+    return f"Denied {request.tool} for {request.caller}."
+
+
+def _revealed(arguments: Mapping[str, Any]) -> list[tuple[Markup, Markup]]:
+    return [
+        (reveal(name, exact=True), reveal(as_text(value), exact=True)) for name, value in arguments.items()
+    ]

@@ -11,8 +11,7 @@ from aptl_mcp_common.record.reading import Filter
 
 from .. import recordings
 from ..screens import plain_text
-from ..state import Visit
-from ..work import in_worker
+from ..state import Visit, in_worker
 
 PAGE_ROWS = 50
 MAX_CALLS_LISTED = 500

@@ -18,8 +18,7 @@ from aptl_mcp_common.record.latest import Position, Search, latest_calls
 from aptl_mcp_common.record.reading import Filter, Line, parse_bound, record_files
 
 from ...sight import Sight
-from ..state import Visit
-from ..work import in_worker
+from ..state import Visit, in_worker
 
 PAGE_ROWS = 100
 MAX_EXPORTED_CALLS = 100_000
