@@ -36,7 +36,6 @@ _FILE_HEADER = re.compile(rb"^diff --git .*\n", re.MULTILINE)
 _PATH = re.compile(rb"^\+\+\+ b/(.*?)\t?$", re.MULTILINE)
 _HUNK_HEADER = re.compile(rb"^@@ .*? @@(.*)\n", re.MULTILINE)
 
-
 MAX_PATH_BYTES = 2**28
 """The limit on the paths that one question expands to. That is about two million of them."""
 _BYTES_PER_PATH = 100
@@ -73,8 +72,9 @@ class Changes:
     def files(self, commits: Iterable[Commit]) -> Mapping[str, list[str]]:
         """Return, by SHA, the source files that each commit changed. Documents and tests are left out."""
         if unread := [commit for commit in commits if commit.sha not in self._files]:
-            for sha, paths in _changed_paths(self._clone, unread).items():
-                self._files[sha] = [path for path in paths if not _NOT_SOURCE.search(path)]
+            parents = {commit.sha: next(iter(commit.parents), None) for commit in unread}
+            for sha, files in _compare(self._clone, parents).items():
+                self._files[sha] = [path for path, _ in files if not _NOT_SOURCE.search(path)]
         return self._files
 
     def functions(self, commits: Iterable[Commit]) -> Mapping[str, dict[str, list[str]]]:
@@ -155,13 +155,8 @@ def files_at(clone: Clone, commit: str) -> dict[str, str]:
     return {path: blob for path, blob in files if blob}
 
 
-def _changed_paths(clone: Clone, commits: Iterable[Commit]) -> dict[str, list[str]]:
-    """Return, by SHA, the files that each commit changed against its first parent."""
-    changes = _compare(clone, {commit.sha: next(iter(commit.parents), None) for commit in commits})
-    return {sha: [path for path, _ in files] for sha, files in changes.items()}
-
-
 def _compare(clone: Clone, parents: Mapping[str, str | None]) -> dict[str, list[tuple[str, str]]]:
+    """Return, by SHA, the path and new content of each file in which a commit differs from its parent."""
     names = (
         f"{one or clone.empty_tree}^{{tree}}" for sha, parent in parents.items() for one in (parent, sha)
     )

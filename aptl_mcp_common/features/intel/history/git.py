@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from io import BytesIO
@@ -156,13 +157,8 @@ def _output_of(process: subprocess.Popen[bytes]) -> bytes:
     if hasattr(psutil, "RLIMIT_DATA"):
         with suppress(psutil.Error, OSError, ValueError):  # it has ended, or has a lower limit already
             psutil.Process(process.pid).rlimit(psutil.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
-    is_late = threading.Event()
-
-    def end_for_time() -> None:
-        is_late.set()
-        process.kill()
-
-    (timer := threading.Timer(TIMEOUT_SECONDS, end_for_time)).start()
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    (timer := threading.Timer(TIMEOUT_SECONDS, process.kill)).start()
     output = BytesIO()
     try:
         with process:
@@ -175,6 +171,6 @@ def _output_of(process: subprocess.Popen[bytes]) -> bytes:
                     )
     finally:
         timer.cancel()
-    if is_late.is_set():
+    if process.returncode and time.monotonic() >= deadline:
         raise ToolError(f"git took more than {TIMEOUT_SECONDS} s to read history.clone.")
     return output.getvalue()

@@ -25,7 +25,6 @@ _USUAL_PREFIX = re.compile(r"(?:.*[-_/@])?v?", re.IGNORECASE)
 _HABIT = 3
 """A form of tag that is not usual names releases if the project has used it this often."""
 
-
 MAX_COMMITS = 200_000
 _MAX_MESSAGE_CHARS = 20_000
 

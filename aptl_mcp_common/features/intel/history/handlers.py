@@ -6,10 +6,10 @@ from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.text.catalogue_ids import parse_id
 from aptl_mcp_common.tool import CallContext, Reply
 
+from ..knowledge.records import Json
 from . import replies
 from .config import History, Upstream
 from .reader import HistoryReader
-from .replies import Json
 from .tools import ContextArguments, LeadsArguments, SearchArguments, VulnerabilityArguments
 from .upstream import Context, UpstreamClient, filtered_record, fixes_with, search_row
 from .view import Fix, View

@@ -10,8 +10,8 @@ from anyio import to_thread
 from aptl_mcp_common.errors import ToolError
 
 from ..knowledge.config import Snapshot
-from ..knowledge.snapshot.withholding import SnapshotRule, remove_cves
-from ..knowledge.store import Database, generation, open_for_reading, private_copy
+from ..knowledge.snapshot.withholding import SnapshotRule, copy_without
+from ..knowledge.store import Database, generation, open_for_reading
 from .advisories import find_advisories
 from .changes import Changes
 from .config import History
@@ -77,9 +77,7 @@ class HistoryReader:
             if self._ceiling and not self._filtered_store:
                 if generation(db) != self._generation:
                     raise ToolError("The CVE records were updated during this call. Call again.")
-                with private_copy(db) as copy:
-                    remove_cves(copy, self._ceiling.withheld, self.rule(None).product)
-                self._filtered_store = copy
+                self._filtered_store = copy_without(db, self._ceiling.withheld, self.rule(None).product)
             yield self._filtered_store or db
 
     def withheld_in_store(self, view: View) -> int:

@@ -23,12 +23,12 @@ from aptl_mcp_common.text.catalogue_ids import cves_in, parse_id, without_cves
 from aptl_mcp_common.text.cleaning import clean_text
 from aptl_mcp_common.version import __version__
 
-from ..knowledge.records import without_empty
+from ..knowledge.records import Json, without_empty
 from ..knowledge.snapshot.product import Product
 from ..knowledge.snapshot.withholding import without_mentions
 from .advisories import commit_links
 from .config import Upstream
-from .replies import SEVERITIES, Json
+from .replies import SEVERITIES
 from .view import Fix, View
 
 _MAX_RESPONSE_BYTES = 4 * 2**20

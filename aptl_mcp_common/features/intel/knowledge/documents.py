@@ -31,14 +31,13 @@ from .records import Record
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-
 MAX_DOCUMENT_BYTES = 128_000_000
 MAX_CVE_BYTES = 10_000_000
 _MAX_ARCHIVE_DEPTH = 3  # the CVE Program's own download is a zip in a zip
 _GZIP_MEMBER, _ZIP_ENTRY = b"\x1f\x8b\x08", b"PK\x01\x02"
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".gz", ".zip")
 _UNKNOWN_FORMAT = "it is not CVE JSON 5, KEV, CWE, CAPEC, ATT&CK or ASVS, in a published format"
-
 
 MAX_VALUES = 8_000_000
 MAX_XML_PARTS = 2_000_000
@@ -130,11 +129,7 @@ def documents_at(path: Path) -> Iterator[Document]:
 
     Raises `ToolError`, naming the file and the cause, for anything that cannot be read completely.
     """
-    if not path.is_dir():
-        with _file_errors(str(path)), path.open("rb") as file:
-            yield from documents_in(file, str(path))
-        return
-    yield from _at_least_one(_in_folder(path), str(path))
+    return _at_least_one(_in_folder(path) if path.is_dir() else _in_file(path), str(path))
 
 
 def documents_in(file: io.BufferedReader, name: str) -> Iterator[Document]:
@@ -156,8 +151,12 @@ def _in_folder(top: Path) -> Iterator[Document]:
     for folder, folders, names in os.walk(top, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in filter(_may_hold_data, sorted(names)):
-            with _file_errors(str(path := Path(folder, name))), path.open("rb") as file:
-                yield from _unpack(file, str(path))
+            yield from _in_file(Path(folder, name))
+
+
+def _in_file(path: Path) -> Iterator[Document]:
+    with _file_errors(str(path)), path.open("rb") as file:
+        yield from _unpack(file, str(path))
 
 
 def _may_hold_data(name: str) -> bool:
@@ -181,10 +180,7 @@ def _unpack(
             with _seekable(file) as copy, zipfile.ZipFile(unpacking.watched(copy, _ZIP_ENTRY)) as archive:
                 for member in filter(_may_hold_data, archive.namelist()):
                     # The other methods unpack a whole block at once, however large it is.
-                    if archive.getinfo(member).compress_type not in (
-                        zipfile.ZIP_STORED,
-                        zipfile.ZIP_DEFLATED,
-                    ):
+                    if archive.getinfo(member).compress_type not in _ZIP_METHODS:
                         raise ValueError("it is compressed in another way than deflate. Unpack it first")
                     with archive.open(member) as packed:
                         content = unpacking.counted(cast(io.BufferedIOBase, packed))

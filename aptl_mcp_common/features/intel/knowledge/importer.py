@@ -192,7 +192,7 @@ class Writer:
 
     def _index_cve(self, number: int) -> None:
         found = records_of(self._db, cve_id_of(number))
-        records = [found[source] for source in sorted(found)]
+        records = list(found.values())
         if not records or records[0].is_retired:
             return
         score = records[0].details.get("cvss", {}).get("score")

@@ -9,10 +9,15 @@ from aptl_mcp_common.text.catalogue_ids import cve_number
 from .records import Record, Source, unique, without_empty
 from .store import Database, records_of
 
+CVES_FILED_UNDER = (
+    "SELECT DISTINCT id FROM links WHERE target = ? "
+    "AND relation IN ('weakness', 'attack_pattern') AND source IN ('cve', 'kev')"
+)
 _CVES_LISTED = 10
 _MAX_DETAILED_PATTERNS = 12  # a broad weakness has sixty patterns, whose details would fill the reply
 _MITIGATIONS_SHOWN = 2
 _MITIGATION_CHARS = 240
+_ATTACK_RELATIONS = ("mitigates", "detects", "uses", "attributed_to")
 
 Linked = dict[str, tuple[Record, list[str]]]
 """The records found by following links. Each id maps to its record and the ids that linked to it."""
@@ -58,10 +63,7 @@ def links_of(db: Database, records: Sequence[Record]) -> dict[str, Any]:
         parents=_ids_and_names(db, record.links.get("parent", [])),
         children=_ids_and_names(db, _ids_linking_to(db, record.id, "parent", record.source)),
         members=_ids_and_names(db, record.links.get("member", [])),
-        mitigates=_ids_and_names(db, record.links.get("mitigates", [])),
-        detects=_ids_and_names(db, record.links.get("detects", [])),
-        uses=_ids_and_names(db, record.links.get("uses", [])),
-        attributed_to=_ids_and_names(db, record.links.get("attributed_to", [])),
+        **{relation: _ids_and_names(db, record.links.get(relation, [])) for relation in _ATTACK_RELATIONS},
         used_by=_ids_and_names(db, users),
         mentioned_by=_ids_and_names(db, _ids_linking_to(db, record.id, "mentions", "attack", "capec", "cwe")),
         cves=_cves_of(db, record),
@@ -70,8 +72,7 @@ def links_of(db: Database, records: Sequence[Record]) -> dict[str, Any]:
 
 def _primary_record(db: Database, record_id: str) -> Record | None:
     """Return the record with this id. For a CVE, its own record is preferred to its KEV entry."""
-    records = records_of(db, record_id)
-    return records[min(records)] if records else None
+    return next(iter(records_of(db, record_id).values()), None)
 
 
 def _primary_records(db: Database, ids: Iterable[str]) -> list[Record]:
@@ -146,10 +147,7 @@ def _cves_of(db: Database, record: Record) -> dict[str, Any]:
     if record.source == "attack":
         sql = "SELECT target FROM links WHERE source = 'attack' AND id = ? AND relation = 'mentions'"
     else:
-        sql = (
-            "SELECT DISTINCT id FROM links WHERE target = ? "
-            "AND relation IN ('weakness', 'attack_pattern') AND source IN ('cve', 'kev')"
-        )
+        sql = CVES_FILED_UNDER
     # KEV and ATT&CK keep citing a CVE after it is rejected.
     sql += " EXCEPT SELECT id FROM records WHERE source = 'cve' AND status = 'rejected'"
     ids = sorted((row[0] for row in db.execute(sql, [record.id])), key=cve_number, reverse=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
+Json = dict[str, Any]
 Source = Literal["cve", "kev", "cwe", "capec", "attack", "asvs"]
 Status = Literal["live", "reference", "rejected", "revoked", "deprecated"]
 """A text search finds only `live` records. A `reference`, such as a CWE category, is found only by its id."""

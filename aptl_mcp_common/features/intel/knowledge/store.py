@@ -7,6 +7,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from operator import itemgetter
 from pathlib import Path
 
 from aptl_mcp_common.errors import ToolError
@@ -92,14 +93,16 @@ def open_for_writing(path: Path) -> Iterator[Database]:
 def private_copy(db: Database) -> Iterator[Database]:
     """Copy the store to an unnamed temporary file, which is deleted on close or when the process ends.
 
-    The copy stays open after the block, unless the block raises.
+    The block is one transaction. The copy stays open after it, unless it raises.
     """
     copy = _connect("")
     try:
         db.backup(copy)
         copy.execute("PRAGMA journal_mode = OFF")
         _add_vocabularies(copy)
+        copy.execute("BEGIN")
         yield copy
+        copy.execute("COMMIT")
     except BaseException:
         copy.close()
         raise
@@ -132,11 +135,11 @@ def content_hash(record: Record) -> bytes:
 
 
 def records_of(db: Database, record_id: str) -> dict[Source, Record]:
-    """Return the records with this id, by source. A CVE can have two: its own record and its KEV entry."""
+    """Return the records with this id, by source. A CVE can have two: its own, and then its KEV entry."""
     rows = db.execute(
         f"SELECT source, body FROM records WHERE id {'GLOB' if '*' in record_id else '='} ?", [record_id]
     )
-    return {source: decode_record(body) for source, body in rows}
+    return {source: decode_record(body) for source, body in sorted(rows, key=itemgetter(0))}
 
 
 def _connect(uri: str) -> Database:

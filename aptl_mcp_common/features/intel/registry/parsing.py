@@ -34,7 +34,6 @@ Row = dict[str, Any]
 Columns = Mapping[str, Callable[[str], Any]]
 """The parser for each column. It raises a `ValueError` that says what the value should be."""
 
-
 SAMPLE = (Path(__file__).with_name("vendors.db"), Path(__file__).with_name("vulnerabilities.db"))
 
 _MAX_RELOADS_PER_CALL = 3

@@ -90,6 +90,16 @@ async def test_a_missing_store_is_an_error_and_not_an_empty_answer(repository):
         assert "history.store" in (await agent.fails("search_vulnerabilities", query="x"))["error"]
 
 
+async def test_a_git_that_hangs_is_ended(repository, monkeypatch, tmp_path):
+    (git := tmp_path / "git").write_text("#!/bin/sh\nexec sleep 600\n")
+    git.chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr("aptl_mcp_common.features.intel.history.git.TIMEOUT_SECONDS", 0.05)
+
+    async with history_agent(repository, ref="v1.0") as agent:
+        assert "git took more than 0.05 s" in (await agent.fails("get_security_context"))["error"]
+
+
 async def test_a_clone_that_expands_past_the_limit_is_refused(repository, monkeypatch):
     monkeypatch.setattr("aptl_mcp_common.features.intel.history.git.MAX_OUTPUT_BYTES", 50_000)
     repository.commit("Fix an overflow\n\n" + "x" * 100_000, {"parser.py": ""}, tag="v1.1")

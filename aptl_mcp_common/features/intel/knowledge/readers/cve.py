@@ -1,22 +1,18 @@
 """Reads one record in the CVE JSON 5 format, and CISA's catalogue of Known Exploited Vulnerabilities."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aptl_mcp_common.text.catalogue_ids import checked_cve_id, cves_in, parse_id
 from aptl_mcp_common.text.cleaning import clean_text
 
-from ..records import Record, unique, utc_timestamp, without_empty
-
-Json = Mapping[str, Any]
+from ..records import Json, Record, unique, utc_timestamp, without_empty
 
 _NEWEST_CVSS_FIRST = ("cvssV4_0", "cvssV3_1", "cvssV3_0", "cvssV2_0")
 _PLACEHOLDER_NAMES = {"", "n/a", "na", "-", "*", "unknown", "unspecified"}
 _SUCCESSOR = re.compile(r"(?:duplicate of|replaced by|please use|ConsultIDs:) ((?:CVE-[\d-]+,? ?)+)", re.I)
 _VERSION_KEYS = ("version", "lessThan", "lessThanOrEqual", "versionType", "status")
-
-
 _CATALOGUE_URL = "https://www.cisa.gov/known-exploited-vulnerabilities-catalog"
 
 
@@ -44,6 +40,8 @@ def read_cve(document: Json) -> Record:
     if metadata["state"] != "PUBLISHED":
         raise ValueError(f"{cve_id} is neither PUBLISHED nor REJECTED")
     providers = [cna, *containers.get("adp", [])]
+    impacts = (item for provider in providers for item in provider.get("impacts", []))
+    patterns = (parse_id(item.get("capecId", "")) or "" for item in impacts)
     return Record(
         **common,
         name=clean_text(cna.get("title")),
@@ -56,9 +54,7 @@ def read_cve(document: Json) -> Record:
             workarounds=_in_english(cna.get("workarounds", [])),
             references=unique(clean_text(item.get("url")) for item in cna.get("references", [])),
         ),
-        links=without_empty(
-            weakness=unique(_weaknesses(providers)), attack_pattern=unique(_patterns(providers))
-        ),
+        links=without_empty(weakness=unique(_weaknesses(providers)), attack_pattern=unique(patterns)),
     )
 
 
@@ -88,11 +84,6 @@ def _weaknesses(providers: Sequence[Json]) -> Iterator[str]:
             for item in problem.get("descriptions", []):
                 text = item.get("cweId") or item.get("description", "")
                 yield from (parse_id(found) or "" for found in re.findall(r"CWE-\d+", text))
-
-
-def _patterns(providers: Sequence[Json]) -> Iterator[str]:
-    for provider in providers:
-        yield from (parse_id(item.get("capecId", "")) or "" for item in provider.get("impacts", []))
 
 
 def _affected(entry: Json) -> dict[str, Any]:
@@ -125,7 +116,7 @@ def _vendor_and_product(cpe: str) -> str:
     return found[1] if found else ""
 
 
-def read_kev(document: Mapping[str, Any]) -> Iterator[Record]:
+def read_kev(document: Json) -> Iterator[Record]:
     """Yield a record for each entry. Raises `ValueError` if the document's own count does not match."""
     entries = document["vulnerabilities"]
     if document["count"] != len(entries):

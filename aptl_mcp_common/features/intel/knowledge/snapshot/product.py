@@ -5,10 +5,10 @@ one side would make a product differ from itself, and its CVEs would be shown.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
-Json = Mapping[str, Any]
+from ..records import Json
+
 Words = tuple[str, ...]
 
 _WORD = re.compile(r"[^\W_]+\+*")

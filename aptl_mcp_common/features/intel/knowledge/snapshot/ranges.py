@@ -4,12 +4,11 @@ A range that is open-ended or unreadable is kept, as one that no version is past
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from ..records import Json
 from .versions import SPACED_SUFFIX, Version, compare, parse_version
-
-Json = Mapping[str, Any]
 
 _BRANCH = re.compile(r"(.+?)(?:\.?\*|(?<![a-z])\.?x)")  # 1.0.2zx is a version, and no branch
 _DOTTED_NUMBERS = re.compile(r"(?<![\w.])v?([0-9]{1,9}(?:\.[0-9]{1,9})+)")

@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from aptl_mcp_common.text.catalogue_ids import cves_in
 
@@ -24,6 +25,7 @@ from .versions import parse_version
 
 T = TypeVar("T")
 
+_TEXT_FIELDS = ("name", "description", "details", "links", "examples")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^a-z0-9])")
 _FLAW_WORDS = re.compile(
     r"vulnerab|exploit|backdoor|flaw|\bbugs?\b|(?:zero|0).day|compromis|trojan|\bCVE", re.IGNORECASE
@@ -125,9 +127,7 @@ class SnapshotView:
                 self._close_copy()
                 rule = SnapshotRule(self._snapshot)
                 withheld = {cve_id for cve_id, records in rule.candidates(db) if rule.withholds(records)}
-                with private_copy(db) as copy:
-                    remove_cves(copy, withheld, rule.product)
-                self._copy = copy
+                self._copy = copy_without(db, withheld, rule.product)
             yield self._copy
 
     def close(self) -> None:
@@ -141,27 +141,49 @@ class SnapshotView:
         self._copy = None
 
 
-def remove_cves(db: Database, withheld: Collection[str], product: Product) -> None:
-    """Delete CVEs of the product from a private copy, along with every mention of them in other records."""
-    db.execute("BEGIN")
-    writer = Writer(db)
-    for cve_id in withheld:
-        writer.remove("cve", cve_id)
-        writer.remove("kev", cve_id)
-    for record in _records_to_redact(db, withheld):
-        redacted = _Redactor(withheld, None if record.source in ("cve", "kev") else product).redact(record)
-        if record.source == "attack" and record.status == "reference" and not redacted.name:
-            writer.remove("attack", record.id)  # a campaign that is named after the flaw
-        else:
-            writer.put(redacted)
-    writer.finish()
-    db.execute("COMMIT")
+def copy_without(store: Database, withheld: Collection[str], product: Product) -> Database:
+    """Return a private copy of the store without these CVEs of the product, or any mention of them."""
+    with private_copy(store) as db:
+        writer = Writer(db)
+        for cve_id in withheld:
+            writer.remove("cve", cve_id)
+            writer.remove("kev", cve_id)
+        for record in _records_to_redact(db, withheld):
+            named = None if record.source in ("cve", "kev") else product
+            kept = {name: without_mentions(getattr(record, name), withheld, named) for name in _TEXT_FIELDS}
+            redacted = replace(record, **kept)
+            if record.source == "attack" and record.status == "reference" and not redacted.name:
+                writer.remove("attack", record.id)  # a campaign that is named after the flaw
+            else:
+                writer.put(redacted)
+        writer.finish()
+    return db
 
 
-def without_mentions(value: T, withheld: Collection[str]) -> T:
-    """Return a JSON value without the sentences and list items that contain a withheld id."""
-    cleaned: T = _Redactor(withheld, None).redact_value(value)
-    return cleaned
+def without_mentions(value: T, withheld: Collection[str], product: Product | None = None) -> T:
+    """Return a JSON value without the sentences and list items that mention a withheld flaw.
+
+    A mention is a withheld id, or the name of `product` beside a word for a flaw. No placeholder is left.
+    """
+
+    def is_mention(text: object) -> bool:
+        if not isinstance(text, str):
+            return False
+        if any(cve_id in withheld for cve_id in cves_in(text)):
+            return True
+        return bool(product and product.is_named_in(text) and _FLAW_WORDS.search(text))
+
+    def redact(part: Any) -> Any:
+        if is_mention(part):
+            return " ".join(filterfalse(is_mention, _SENTENCE_END.split(part)))
+        if isinstance(part, list):
+            return [redact(item) for item in part if not is_mention(item)]
+        if isinstance(part, dict):
+            # A key that is left empty would show that something had been there.
+            return {key: kept for key, item in part.items() if (kept := redact(item)) or not item}
+        return part
+
+    return cast(T, redact(value))
 
 
 def _records_to_redact(db: Database, withheld: Collection[str]) -> Iterator[Record]:
@@ -180,35 +202,3 @@ def _records_to_redact(db: Database, withheld: Collection[str]) -> Iterator[Reco
         db.execute("SELECT body FROM records WHERE key = ?", [key]).fetchone()[0] for key in sorted(keys)
     ]
     return map(decode_record, bodies)
-
-
-class _Redactor:
-    """Removes each sentence and list item that mentions a withheld flaw, without leaving a placeholder."""
-
-    def __init__(self, withheld: Collection[str], product: Product | None) -> None:
-        self._withheld = withheld
-        self._product = product
-
-    def redact(self, record: Record) -> Record:
-        fields = ("name", "description", "details", "links", "examples")
-        return replace(record, **{field: self.redact_value(getattr(record, field)) for field in fields})
-
-    def redact_value(self, value: Any) -> Any:
-        if isinstance(value, str) and self._mentions_withheld(value):
-            return " ".join(item for item in _SENTENCE_END.split(value) if not self._mentions_withheld(item))
-        if isinstance(value, list):
-            return [
-                self.redact_value(item)
-                for item in value
-                if not (isinstance(item, str) and self._mentions_withheld(item))
-            ]
-        if isinstance(value, dict):
-            # A key that is left empty would show that something had been there.
-            cleaned = {key: self.redact_value(item) for key, item in value.items()}
-            return {key: item for key, item in cleaned.items() if item or not value[key]}
-        return value
-
-    def _mentions_withheld(self, text: str) -> bool:
-        if any(cve_id in self._withheld for cve_id in cves_in(text)):
-            return True
-        return bool(self._product and self._product.is_named_in(text) and _FLAW_WORDS.search(text))
