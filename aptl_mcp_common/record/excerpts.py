@@ -33,7 +33,6 @@ _MAX_EMBEDDED_DEPTH = 4  # how many levels of JSON inside a JSON string are pars
 _ASCII_ENCODER = json.JSONEncoder(separators=(",", ":"), default=str)
 _NOT_PLAIN_JSON = (ValueError, TypeError, RuntimeError)  # raised for NaN, unknown types and deep nesting
 
-
 MAX_REPLY_CHARACTERS = 2000
 # Every excerpt is searched for every line of its caller's secret input, often on the event loop.
 MAX_SECRET_LINES = 200

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from .urls import password_before_host
-from .values import value_span
-from .words import Command, Span, Word
+from .words import Command, Span, Word, value_span
 
 _Rule = Callable[[Sequence[Word]], Iterator[Span]]
 """Takes the words after a program's name, and yields its passwords."""

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .names import CREDENTIAL_WORDS, is_credential_name, is_key_name
-from .values import SCHEME, value_span
-from .words import Span, Word
+from .words import Span, Word, value_span
 
 _HINTS = r"pass|pw|secret|token|credential|cookie|auth|jwt|key|bearer|identified|sess|psk|_pat|si[dg]\b"
 HINT = re.compile(_HINTS)
@@ -19,6 +18,7 @@ _NAME = r"(?<![\w.\[\]-])[\w.\[\]-]++"
 _NAME_AND_SEPARATOR = re.compile(rf"({_NAME})\+?(=(?!=)|:(?!:))")
 _LAST_NAME = re.compile(rf"({_NAME})(:?)\Z")
 _SEPARATOR = re.compile(r"=>|:=|=(?!=)|:(?!:)")
+_SCHEME = re.compile(r"(?:bearer|basic|token|apikey|negotiate|ntlm|splunk|ssws)(?: ++|\Z)", re.IGNORECASE)
 _MAX_NAME_LENGTH = 100
 
 _SUFFIX = r"(?:[_-]?\d+|_key_base|_confirm(?:ation)?)?\]?\Z"
@@ -82,7 +82,7 @@ def _is_delimited(word: Word, start: int, syntax_start: int | None) -> bool:
 
 def _end_of_plain_value(word: Word, name: re.Match[str], end: int) -> int:
     text, start = word.text, name.end()
-    if (name[2] == ":" and _NO_CREDENTIAL.match(text, start)) or SCHEME.fullmatch(text, start):
+    if (name[2] == ":" and _NO_CREDENTIAL.match(text, start)) or _SCHEME.fullmatch(text, start):
         return start
     is_json = name[2] == ":" and word.is_quoted(name.start())
     value = (is_json and _JSON_NUMBER.match(text, start)) or _PLAIN_VALUE.match(text, start, end)
@@ -94,7 +94,7 @@ def values_after(words: Sequence[Word]) -> Iterator[Span]:
     for index, word in enumerate(words[:-1]):
         if HINT.search(word.text.lower()) and (place := _place_of_value(words, index)):
             index, start = place
-            if index < len(words) - 1 and SCHEME.fullmatch(words[index].text, start):
+            if index < len(words) - 1 and _SCHEME.fullmatch(words[index].text, start):
                 index, start = index + 1, 0
             if index < len(words):
                 yield value_span(words[index], _after_scheme(words[index].text, start, words[index].length))
@@ -124,7 +124,7 @@ def _place_of_value(words: Sequence[Word], index: int) -> tuple[int, int] | None
         keywords = [one.text.lower() for one in words[index : index + 4]]  # IDENTIFIED [WITH plugin] BY
         return (index + keywords.index("by") + 1, 0) if "by" in keywords else None
     name, colon, scheme = text.rpartition(":")
-    if colon and SCHEME.fullmatch(scheme) and _is_clear(name):
+    if colon and _SCHEME.fullmatch(scheme) and _is_clear(name):
         return index + 1, 0
     if not (found := _LAST_NAME.search(text)) or text.endswith("/", 0, found.start()):
         return None
@@ -177,5 +177,5 @@ def _may_be_a_value(word: Word) -> bool:
 
 
 def _after_scheme(text: str, start: int, end: int) -> int:
-    scheme = SCHEME.match(text, start, end)
+    scheme = _SCHEME.match(text, start, end)
     return scheme.end() if scheme and scheme.end() < end else start

@@ -7,12 +7,16 @@ text may be no command at all, so nothing is an error. It takes one pass, with n
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Literal
 
 Span = tuple[int, int]
 _Kind = Literal["plain", "'", '"', "escape", "variable", "kept"]
 """What a piece of a word is. No value includes one that is `kept`, such as a command substitution."""
+
+MAX_PHRASE_LENGTH = 200
+"""A longer value with spaces is more likely a script than a password, so only its first word is taken."""
 
 _EXPANSIONS = r"""
     (?P<kept>\$\{[^{}$`\n]*+\}?|\$IFS) | (?P<variable>\$(?:[A-Za-z_]\w*+|\d(?![\w$])))
@@ -40,6 +44,8 @@ _WINDOWS_FOLDER = re.compile(r'(?:[A-Za-z]:|\\)\\[^"\n`]*+(?<=\\)(?="(?:[\s;]|\Z
 _CMD_PROGRAM = re.compile(r"net|setx?|cmdkey|schtasks|wmic|.*\.exe", re.IGNORECASE)
 _QUOTES = ("'", '"')
 _OFFSET = itemgetter(0)
+_LINE = re.compile(r"[^\r\n]*+")
+_FIRST_WORD = re.compile(r"\S*+")
 _SYNTAX = re.compile(r"""[\s'";&|()<>`]|\$[({]""")
 
 
@@ -47,25 +53,16 @@ _Piece = tuple[int, int, int, _Kind]
 """Where a piece begins in its word, where it begins and ends as it was typed, and its kind."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Word:
     """One word, as the program would get it: without its quotes and escapes."""
 
-    __slots__ = ("_kept", "_pieces", "_source", "quotes", "text")
-
-    def __init__(
-        self,
-        source: str,
-        text: str,
-        pieces: Sequence[_Piece],
-        quotes: Container[int] = (),
-        kept: Sequence[int] = (),
-    ) -> None:
-        self.text = text
-        self.quotes = quotes
-        """The indexes at which a quote opens."""
-        self._source = source
-        self._pieces = pieces
-        self._kept = kept
+    _source: str
+    text: str
+    _pieces: Sequence[_Piece]
+    quotes: Container[int] = ()
+    """The indexes at which a quote opens."""
+    _kept: Sequence[int] = ()
 
     @property
     def length(self) -> int:
@@ -112,6 +109,20 @@ class Word:
 
     def _piece_at(self, index: int) -> _Piece:
         return self._pieces[bisect_right(self._pieces, index, key=_OFFSET) - 1]
+
+
+def value_span(word: Word, start: int = 0, end: int | None = None) -> Span:
+    """Return where a value was typed. It ends with its line, and never includes a command that would run."""
+    end = min(word.length if end is None else end, word.literal_end(start))
+    end = _end_of(_LINE, word.text, start, end)
+    if end - start > MAX_PHRASE_LENGTH:
+        end = _end_of(_FIRST_WORD, word.text, start, end)
+    return word.typed_span(start, end)
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:
+    found = pattern.match(text, start, end)
+    return found.end() if found else start
 
 
 class _Draft:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -200,7 +201,7 @@ def _finite_float(text: str) -> float:
 
 
 def _raise_if_any(mistakes: Iterable[str]) -> None:
-    if found := [mistake for mistake, _ in zip(mistakes, range(_MAX_LISTED_MISTAKES), strict=False)]:
+    if found := list(islice(mistakes, _MAX_LISTED_MISTAKES)):
         raise _invalid_arguments(found)
 
 

@@ -22,7 +22,6 @@ _TYPE_WORDS = {
     "null": "null",
 }
 
-
 _MAX_EXAMPLE_LENGTH = 200
 _CHARACTERS = (
     "a1A" + string.ascii_lowercase + string.digits + string.ascii_uppercase + string.punctuation + " "
