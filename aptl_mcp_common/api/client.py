@@ -10,12 +10,12 @@ from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
+from ..blocks import with_redacted_reply
 from ..config.queries import Query
 from ..errors import ConfigError, suggestion
 from ..http import urls
 from ..http.responses import Response
-from ..payloads.large_replies import UNWRITABLE, in_place_of, redact_any_size
-from ..redaction.secrets import Secrets, redact
+from ..redaction.secrets import redact
 from ..tool import CallContext, Reply, Tool, with_facts_from_reply
 from .replies import apply_error_rules
 from .services import Services
@@ -115,7 +115,7 @@ def tools_from(reference: str, services: Services) -> list[Tool]:
         tools = list(_imported("tools", reference)(ServerClient(services)))
     if not all(isinstance(tool, Tool) for tool in tools):
         raise ConfigError(f"tools: {reference} must return a list of Tool.")
-    return [with_facts_from_reply(_with_redacted_reply(services.secrets, tool)) for tool in tools]
+    return [with_facts_from_reply(with_redacted_reply(services.secrets, tool)) for tool in tools]
 
 
 def handler_from(reference: str) -> Handler:
@@ -155,16 +155,3 @@ def _import_file(path: str) -> ModuleType:
     module = sys.modules[spec.name] = util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _with_redacted_reply(secrets: Secrets, tool: Tool) -> Tool:
-    async def run(arguments: Any, context: CallContext) -> Reply:
-        reply = await tool.handler(arguments, context)
-        try:
-            return await redact_any_size(secrets, dict(reply), context.reply_limit)
-        except UNWRITABLE as error:
-            if tool.read_only:
-                raise
-            return in_place_of(reply if isinstance(reply, Mapping) else {}, error)
-
-    return replace(tool, handler=run)
