@@ -21,7 +21,10 @@ def test_each_public_name_can_be_imported(name):
 
 
 def test_no_other_name_is_offered():
-    assert sorted(aptl_mcp_common._MODULES) == sorted(aptl_mcp_common.__all__)
+    for_type_checkers = re.findall(
+        r"^    from \.\S+ import (\w+) as ", inspect.getsource(aptl_mcp_common), re.M
+    )
+    assert sorted(for_type_checkers) == aptl_mcp_common.__all__
     assert not hasattr(aptl_mcp_common, "create_server")
 
 
