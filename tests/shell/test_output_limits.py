@@ -3,6 +3,8 @@
 import errno
 import gc
 import io
+import subprocess
+import sys
 import tempfile
 import weakref
 
@@ -110,6 +112,18 @@ def test_a_caller_at_its_limit_loses_its_own_oldest_output(stored):
     assert [bool(one.lost) for one in (other, first, second, latest)] == [False, True, False, False]
     assert "your output reached its limit of 4 MiB" in first.loss_reason
     assert (other.read(0, 3 * MIB), latest.read(0, 3 * MIB)) == (b"o" * 2 * MIB, b"m" * 3 * MIB)
+
+
+def test_a_program_that_exits_with_stored_output_prints_no_error():
+    program = f"""from {capture.__name__} import Capture
+class Holder: pass
+kept = []
+for _ in range(4):
+    kept.append(holder := Holder())
+    holder.circle, holder.output = holder, Capture()
+    holder.output.write(bytes({MIB}))"""
+    ended = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 def test_output_that_a_call_waits_for_is_not_dropped(stored):

@@ -4,6 +4,7 @@ Offsets and sizes count bytes. `room` counts the characters that a text takes in
 """
 
 import codecs
+import weakref
 from typing import NamedTuple
 
 from ...concurrency.budgets import current_caller
@@ -82,12 +83,7 @@ class Capture:
     """
 
     def __init__(self) -> None:
-        self._storage = STORAGE
         self._stream = Stream(current_caller.get() or LOCAL_CALLER)
-
-    def __del__(self) -> None:
-        if self._stream.size:
-            self._storage.release(self._stream)
 
     @property
     def size(self) -> int:
@@ -115,11 +111,13 @@ class Capture:
 
     def write(self, data: bytes) -> None:
         if data:
-            self._storage.write(self._stream, data)
+            if not self.size:  # unlike __del__, this runs at an exit before the storage's file is closed
+                weakref.finalize(self, STORAGE.release, self._stream)
+            STORAGE.write(self._stream, data)
 
     def read(self, offset: int, count: int) -> bytes:
         """Return up to `count` bytes from `offset`, stopping at the first lost byte."""
-        return self._storage.read(self._stream, offset, count) if offset < self.size else b""
+        return STORAGE.read(self._stream, offset, count) if offset < self.size else b""
 
     def reserve(self, calls: int) -> None:
         """Count more calls, or fewer, that wait to read the stream. They keep it from being dropped."""
@@ -128,7 +126,7 @@ class Capture:
     def discard(self) -> None:
         """Free what is stored, unless a call has reserved it."""
         if not self._stream.readers:
-            self._storage.release(self._stream)
+            STORAGE.release(self._stream)
 
     def page(self, offset: int, room: int) -> Piece:
         """Return as much text from `offset` as fits in `room` characters."""
