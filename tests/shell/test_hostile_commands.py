@@ -1,7 +1,9 @@
 """Whatever a command does to its shell, its reply is true and the next command works."""
 
+import psutil
 import pytest
 
+from support.jobs import eventually
 from support.sshd import ssh_server
 
 ALL = {"bash", "wrapped", "zsh", "dash", "ash"}
@@ -182,6 +184,16 @@ async def test_the_terminal_has_the_configured_size(manager, server):
 
 async def test_a_command_reads_from_a_terminal_with_a_real_name(session):
     assert (await session.run("tty")).stdout.startswith("/dev/pts/")
+
+
+@pytest.mark.parametrize("kind", ["ash", "zsh"])
+async def test_a_background_job_that_takes_a_line_from_the_terminal_spoils_no_command(session):
+    started = await session.run("set +m; (head -n 1 </dev/tty >/dev/null; kill -CONT $$) & echo $$")
+    shell = psutil.Process(int(started.stdout.split()[-1]))
+    shell.suspend()  # so the job is sure to get the next line
+    await eventually(lambda: shell.status() == psutil.STATUS_STOPPED)
+    result = await session.run("echo next", timeout=10)
+    assert (result.stdout, result.exit_code) == ("next\n", 0)
 
 
 async def test_nothing_that_a_background_job_prints_is_lost(session):

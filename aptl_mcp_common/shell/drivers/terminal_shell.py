@@ -201,7 +201,9 @@ class TerminalShell(Shell):
 
     def _send(self, command: str, output: Sink, flags: str) -> None:
         opening_line = f"\\: {self._parser.token} :\n"  # the shell discards input until this line
-        if self._parser.terminal_needs_reset:  # keys or input may have left half a line
+        # An empty line ends what keys or input have left of a line, or goes to a background job that reads
+        # the terminal. It costs bash time, and there such a job seldom takes only the first line.
+        if self._parser.terminal_needs_reset or self._dialect is not self._dialects["bash"]:
             opening_line = f"\n{opening_line}"
         self._parser.expect_command(output)
         self._end_probes = 0
