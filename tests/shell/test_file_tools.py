@@ -31,7 +31,9 @@ from support.sshd import ssh_server
     ],
     ids=["dropbear", "chatty", "sftp only", "one channel", "sftp on a terminal", "silent sftp"],
 )
-async def test_other_servers(kind, settings):
+async def test_other_servers(kind, settings, monkeypatch):
+    if settings == ["ForceCommand internal-sftp"]:  # a slow answer must not lead to a shell, as there is none
+        monkeypatch.setattr("aptl_mcp_common.channels.ssh.transport._SFTP_PROBE_SECONDS", 60)
     settings = [line.replace("SFTP_SERVER", program_for_account("sftp-server")) for line in settings]
     with ssh_server(kind, settings=settings) as server:
         async with agent_on(server) as agent:

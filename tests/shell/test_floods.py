@@ -22,8 +22,9 @@ on_bash = pytest.mark.parametrize("kind", ["bash"])
 @on_bash
 async def test_output_stays_whole_and_a_timeout_works_beside_a_flood(manager, server):
     flooding, counting = [await manager.open_session(server.target()) for _ in range(2)]
+    await flooding.run("kept=1")
     flood, count = await asyncio.gather(
-        flooding.run(r"kept=1; yes $'\e[m\e[m\e[m'", timeout=0.5), counting.run("seq -f $'\\e[1m%g' 100000")
+        flooding.run(r"yes $'\e[m\e[m\e[m'", timeout=0.5), counting.run("seq -f $'\\e[1m%g' 100000")
     )
 
     assert count.stdout == "".join(f"{number}\n" for number in range(1, 100_001))

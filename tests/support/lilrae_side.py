@@ -5,11 +5,13 @@ Only Docker is left out: what the lab would run in its sidecar container runs he
 """
 
 import asyncio
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from functools import cache
 from pathlib import Path
@@ -81,8 +83,23 @@ def stop(project):
     return failure and failure.error
 
 
+def broker_of(session_id):
+    return int(Path(f"/run/aptl-capture/sessions/{session_id}.pid").read_text())
+
+
+def stop_broker(run_id, session_id):
+    """Stop a channel's broker, and return once every thread of it has stopped."""
+    threads = Path(f"/proc/{broker_of(session_id)}/task")
+    # A broker that was stopped with the quota's lock in its hands would hold up every other channel too.
+    with Path(f"/var/log/aptl/captures/{run_id}/quota.json").open() as quota:
+        fcntl.flock(quota, fcntl.LOCK_EX)
+        os.kill(broker_of(session_id), signal.SIGSTOP)
+        while not all("(stopped)" in path.read_text() for path in threads.glob("*/status")):
+            time.sleep(0.01)
+
+
 def resume_broker(session_id):
-    os.kill(int(Path(f"/run/aptl-capture/sessions/{session_id}.pid").read_text()), signal.SIGCONT)
+    os.kill(broker_of(session_id), signal.SIGCONT)
 
 
 def command_line(project, server_id):
@@ -103,8 +120,11 @@ def readiness(project, check_id, environment):
     return check.validates(result) or result
 
 
-def seat(project, server_id, environment, calls):
-    """Make calls through a seat's relay, and return their results and whether the end was clean."""
+def seat(project, server_id, environment, calls, before_last=None):
+    """Make calls through a seat's relay, and return their results and whether the end was clean.
+
+    `before_last` is the name and the arguments of a function here, to run before the last call.
+    """
     client = {
         "protocolVersion": "2025-06-18",
         "capabilities": {},
@@ -122,6 +142,8 @@ def seat(project, server_id, environment, calls):
         def send_next():
             if len(results) == len(requests):
                 return reader.feed_eof()
+            if before_last and len(results) == len(calls):
+                globals()[before_last[0]](*before_last[1:])
             method, params = requests[len(results)]
             request = {"jsonrpc": "2.0", "id": len(results), "method": method, "params": params}
             return reader.feed_data(json.dumps(request).encode() + b"\n")

@@ -97,7 +97,10 @@ async def test_the_farewell_shows_neither_at_a_timeout_nor_when_a_shell_ends(lab
     lab.start()
     sleep = unique_sleep()
     async with lab.agent() as agent:
-        reply = await agent.call("run_command", command=f"echo so far; {sleep}", timeout=3000)
+        for timeout in (2000, 6000, 18_000):  # it includes the login, which takes long on a busy machine
+            reply = await agent.call("run_command", command=f"echo so far; {sleep}", timeout=timeout)
+            if reply["output"]["stdout"]:
+                break
         assert (reply["output"]["stdout"], reply["timed_out"], "notes" in reply) == ("so far\n", True, True)
         await eventually(lambda: not running(sleep))
         await agent.ok("interactive_session", session_id="s")

@@ -6,8 +6,11 @@ import json
 import pytest
 
 from support.docker import docker_engine
+from support.jobs import eventually
 
 pytestmark = [pytest.mark.root, pytest.mark.xdist_group("lilrae")]
+
+NOTE = "capture-harvest-failure.json"
 
 
 async def test_captures_reach_the_run_and_a_failed_copy_leaves_the_labs_note(lab):
@@ -16,21 +19,24 @@ async def test_captures_reach_the_run_and_a_failed_copy_leaves_the_labs_note(lab
     with docker_engine() as docker:
         environment = lab.environment(APTL_DOCKER_BIN=str(docker.bin / "docker"))
 
-        async def session(name):
+        async def session(name, *files):
+            folder = lab.run / "kali-side" / name
             async with lab.agent(environment=environment) as agent:
                 await agent.ok("interactive_session", session_id=name)
                 await agent.ok("session_command", session_id=name, command="echo $((6 * 7))")
                 await agent.ok("close_session", session_id=name)
-            return lab.run / "kali-side" / name
+                # A client that leaves gives the server only seconds to finish its harvest.
+                await eventually(lambda: all((folder / file).exists() for file in files))
+            return folder
 
-        failures = [await session("no-container")]
+        failures = [await session("no-container", NOTE)]
         docker.run_container(sidecar)
-        failures.append(await session("no-capture"))
+        failures.append(await session("no-capture", NOTE))
         docker("rm", "--force", sidecar)
         docker.run_container(sidecar, "--volume", f"{lab.captures}:/var/log/aptl/captures")
-        harvested = await session("copied")
+        harvested = await session("copied", "frames.jsonl", "metadata.json")
 
-    notes = [json.loads((folder / "capture-harvest-failure.json").read_text()) for folder in failures]
+    notes = [json.loads((folder / NOTE).read_text()) for folder in failures]
     assert [(note["failure"], note["container"], note["run_id"]) for note in notes] == [
         (f"aptl.capture-harvest.{kind}", sidecar, lab.run_id)
         for kind in ("container-missing", "session-missing")

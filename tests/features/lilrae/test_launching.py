@@ -94,16 +94,13 @@ def test_a_seat_admits_red_and_sees_a_clean_end(lab):
 
 def test_for_a_seat_an_unconfirmed_close_is_an_error(lab):
     lab.start()
-    # A broker that was stopped with the quota's lock in its hands would hold up every other channel too.
-    quota = f"/var/log/aptl/captures/{lab.run_id}/quota.json"
-    stop_broker = f"flock {quota} sh -c 'kill -STOP $(cat /run/aptl-capture/sessions/s.pid)'"
     calls = [
         ("kali_background_session", {"session_id": "s"}),
-        ("kali_session_command", {"session_id": "s", "command": stop_broker}),
-        ("kali_get_session_output", {"session_id": "s", "wait": True, "timeout": 1000}),
+        ("kali_session_command", {"session_id": "s", "command": unique_sleep()}),
         ("kali_close_session", {"session_id": "s"}),
     ]
-    seen = lab.ask("seat", lab.project, "aptl-red", lab.environment(**SEAT), calls)
+    before_close = ("stop_broker", lab.run_id, "s")
+    seen = lab.ask("seat", lab.project, "aptl-red", lab.environment(**SEAT), calls, before_close)
     assert "did not confirm" in seen["replies"][-1]["error"]
     assert not seen["clean"]
     lab.ask("resume_broker", "s")
