@@ -8,7 +8,8 @@ dispatcher then calls `render`, which cuts whatever is still too long and report
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate, takewhile
 from typing import Any
 
@@ -22,7 +23,7 @@ _MAX_CUTS_LISTED = 5
 _MAX_PATH_LENGTH = 80
 _LEVELS_ENCODED_WHOLE = 8
 _SHRINKABLE = (str, list, dict)
-_STRING_OR_TINY_NUMBER = re.compile(r'"(?>(?:[^"\\]+|\\.)*)"|(?P<number>[0-9.]++e-0[0-9])|[0-9.]+')
+_STRING_OR_ODD_NUMBER = re.compile(r'"(?>(?:[^"\\]+|\\.)*)"|(?P<odd>[0-9.]++e-0[0-9]|NaN|-?Infinity)|[0-9.]+')
 
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=pydantic_core.to_jsonable_python
@@ -31,7 +32,10 @@ _ENCODER = json.JSONEncoder(
 
 def to_json(value: object) -> str:
     """Return the value as compact JSON, with non-ASCII characters left unescaped."""
-    text = _ENCODER.encode(value)
+    return _encodable(_ENCODER.encode(value))
+
+
+def _encodable(text: str) -> str:
     # Half a surrogate pair has no UTF-8 form, so it is written as its JSON escape.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
@@ -42,24 +46,30 @@ def reply_json(value: object) -> str:
     A tool has done its work by the time that its reply is written, so one such value must not fail the call.
     """
     try:
-        text = pydantic_core.to_json(value, inf_nan_mode="strings").decode()  # three times as fast
-        if '"None":' not in text:  # which is how it writes the key that JSON calls "null"
-            return text
+        text = pydantic_core.to_json(value, inf_nan_mode="strings").decode()
     except ValueError:  # such as half a surrogate pair
-        pass
-    try:
-        text = to_json(value)
-    except ValueError:
-        text = to_json(json.loads(json.dumps(value, default=_stand_in_for), parse_constant=str))
+        return _written_again(value)
+    if '"None":' in text:  # which is how it writes the key that JSON calls "null"
+        with suppress(TypeError):
+            return _written_again(value)
+    return text
+
+
+def _written_again(value: object) -> str:
+    """Write a value with the standard library, which takes three times as long as pydantic."""
+    text = _encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_stand_in_for))
     # The size of a part must not depend on which library wrote the whole, and they spell 1e-05 differently.
-    return _STRING_OR_TINY_NUMBER.sub(_respelled, text) if "e-0" in text else text
+    is_odd = any(mark in text for mark in ("e-0", "NaN", "Infinity"))
+    return _STRING_OR_ODD_NUMBER.sub(_respelled, text) if is_odd else text
 
 
 def _respelled(found: re.Match[str]) -> str:
-    return reply_json(float(found["number"])) if found["number"] else found[0]
+    return reply_json(float(found["odd"])) if found["odd"] else found[0]
 
 
 def _stand_in_for(value: object) -> object:
+    if isinstance(value, Iterator):  # the first attempt may have used it up, and it would pass for empty
+        raise TypeError("an iterator in it failed, or would have to be read twice. Return a list.")
     try:
         return pydantic_core.to_jsonable_python(value)
     except ValueError:  # its text is not used, since it may show a secret

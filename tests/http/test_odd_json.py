@@ -94,6 +94,17 @@ def test_a_python_tools_value_that_json_lacks_is_written_as_text(value, written)
     assert reply_json(value) == written
 
 
+@pytest.mark.parametrize("beside", [{"None": 1}, {None: 1}, math.nan])
+def test_a_generator_in_a_reply_keeps_its_items(beside):
+    assert json.loads(reply_json([(n for n in (1, 2)), beside]))[0] == [1, 2]
+
+
+def test_a_generator_that_cannot_be_written_does_not_pass_for_an_empty_list():
+    for value in (1 / n for n in (1, 0)), [iter([1]), "\ud800"], iter([b"\xff"]), [iter([1]), object()]:
+        with pytest.raises(TypeError, match="Return a list"):
+            reply_json({"rows": value})
+
+
 falsy = st.sampled_from([None, False, True, 0, 0.0, 1, "", "x", [], [0], [{"a": 1}], {}])
 fields = st.sampled_from("abc")
 records = st.dictionaries(
