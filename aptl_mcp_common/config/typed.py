@@ -13,6 +13,7 @@ from pydantic import (
     GetCoreSchemaHandler,
     GetJsonSchemaHandler,
     PlainValidator,
+    RootModel,
     SecretStr,
     ValidationError,
     ValidationInfo,
@@ -178,10 +179,12 @@ def texts_of_type(model: type[Block], block: object, wanted: object) -> dict[Pla
     return {place: text for place, text in texts if wanted in _declared_along(model, place)}
 
 
-def _declared_along(annotation: Any, place: Place) -> Iterator[Any]:
+def _declared_along(annotation: Any, place: Place, seen: tuple[Any, ...] = ()) -> Iterator[Any]:
     """Yield the classes and marks that a type declares for a place within its value."""
     parts = get_args(annotation)
-    if not place or get_origin(annotation) in (Annotated, Union, UnionType):
+    if (named := _type_behind(get_origin(annotation) or annotation)) and (named, place) not in seen:
+        inner, rest, seen = (named, *parts), place, (*seen, (named, place))  # it may refer to itself
+    elif not place or get_origin(annotation) in (Annotated, Union, UnionType):
         inner, rest = parts, place
     elif keys := _types_by_key(annotation) if isinstance(annotation, type) else None:
         inner, rest = (keys.get(place[0]),), place[1:]
@@ -189,7 +192,14 @@ def _declared_along(annotation: Any, place: Place) -> Iterator[Any]:
         inner, rest = parts, place[1:]
     yield annotation
     for one in inner:
-        yield from _declared_along(one, rest)
+        yield from _declared_along(one, rest, seen)
+
+
+def _type_behind(name: Any) -> Any:
+    """Return the type that a `RootModel`, a `NewType` or a type alias stands for, or else `None`."""
+    if isinstance(name, type) and issubclass(name, RootModel):
+        return name.model_fields["root"].rebuild_annotation()
+    return getattr(name, "__supertype__", None) or getattr(name, "__value__", None)
 
 
 @cache

@@ -11,8 +11,9 @@ from support.command import aptl, saved
 SECRET = "plugin-canary"
 TELLING = f"""
 from dataclasses import dataclass
-from pydantic import Field
-from typing_extensions import TypedDict
+from typing import NewType, TypeVar
+from pydantic import Field, RootModel
+from typing_extensions import TypeAliasType, TypedDict
 
 class Nested(Block):
     key: Secret
@@ -21,6 +22,9 @@ class Data:
     key: Secret
 class Typed(TypedDict):
     key: Secret
+class Tree(RootModel):
+    root: "Secret | list[Tree]"
+T = TypeVar("T")
 
 class Keys(Block):
     url: str = ""
@@ -43,6 +47,10 @@ Thing = BlockKind(Keys, lambda *_: Toolset([Tool("echo", "Echoes.", echo)]), lam
         ("dict[str, list[Nested]]", {"at": {"url": [{"key": SECRET}]}}),
         ("Data", {"at": {"key": SECRET}}),
         ("Typed | None", {"at": {"key": SECRET}}),
+        ("NewType('Key', Secret)", {"at": SECRET}),
+        ("TypeAliasType('Many', list[T], type_params=(T,))[Secret]", {"at": [SECRET]}),
+        ("TypeAliasType('Login', Nested)", {"at": {"key": SECRET}}),
+        ("Tree", {"at": [[SECRET]]}),
     ],
 )
 async def test_a_secret_is_guarded_and_is_in_no_reply(install, declared, keys):
