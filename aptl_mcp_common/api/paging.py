@@ -128,7 +128,7 @@ class Page:
             }
 
         # Most pages fit, and one is measured far sooner as a whole than item by item.
-        if json_size(wanted[:1]) * len(wanted) <= limit:
+        if len(wanted) < 2 or json_size(wanted[:1]) * len(wanted) <= limit:
             whole = envelope(len(wanted)) | {"data": wanted}
             if room_left(whole, limit) >= 0:
                 return whole

@@ -87,10 +87,9 @@ class QueryReply:
     ) -> dict[str, Any]:
         """Refuse a result that a misspelt name has left empty, or without a column."""
         query = self.query
+        misspelling = query.shape and evaluator.misspelling_in(query.shape, data)
         # A service that counts no matches may leave out its empty list.
-        if not query.shape or (self.page and self.page.total(evaluator) == 0):
-            return head
-        if not (misspelling := evaluator.misspelling_in(query.shape, data)):
+        if not misspelling or (self.page and self.page.total(evaluator) == 0):
             return head
         message = self.secrets.redact(misspelling)
         # A request that may have changed something has succeeded, whatever becomes of its reply.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from ..config.base import Block
@@ -17,18 +17,26 @@ from ..payloads.sizes import is_within
 from ..text.times import iso
 from ..validation.arguments import Arguments
 from ..validation.patterns import fullmatch, linear_matcher, whole
-from ..validation.schemas import Schema
+from ..validation.schemas import Schema, defaults_of
 
 _UPPER_WORD_OF = {"since": "until", "from": "to", "start": "end", "after": "before", "min": "max"}
 _DROPPED: Any = object()
 
 
-class Payload(Block):
+class Payload(NamedTuple):
     """The query parameters, headers and body of a request, with all placeholders filled."""
 
     params: dict[str, Any]
     body: Any
     headers: dict[str, str]
+
+
+class _PayloadKeys(Block):
+    """Holds a payload under its config keys, so that an unset variable is reported with its key."""
+
+    params: Any
+    body: Any
+    headers: Any
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,8 @@ class _Template:
     """The names of its placeholders, at any depth."""
     needs_value: bool
     """Whether it is dropped if none of those names has a value."""
+    fixed_parts: int
+    """How many of its own entries or items have no placeholder."""
 
 
 class _TemplateObject(_Template, dict[str, Any]):
@@ -71,7 +81,7 @@ class RequestBuilder:
 
     def __init__(self, query: Query, typed: Mapping[str, Schema]) -> None:
         self._query = query
-        self._defaults = defaults = {name: one["default"] for name, one in typed.items() if "default" in one}
+        self._defaults = defaults = defaults_of(typed)
         in_url = [
             name for name in query.url_names if name in query.placeholder_names and name not in query.params
         ]
@@ -127,7 +137,7 @@ class RequestBuilder:
             body = self._body if call.body is None else call.body
         shaped = {SHAPED: True} if self._query.shape and not call.is_raw else {}
         filler = _TemplateFiller({**call.values, **position, **shaped}, now, self._query.send_empty)
-        payload = Payload.model_construct(
+        payload = Payload(
             params=filler.fill_root(params),
             body=filler.fill_root(body),
             headers={name: text(value) for name, value in filler.fill_root(self._headers).items()},
@@ -137,7 +147,7 @@ class RequestBuilder:
         if mistake := self._ranges.mistake_in(call.values, now):
             _raise_invalid(mistake)
         if self._query.unset:  # checked last, since a default that the caller replaced needs no variable
-            payload.require_variables()
+            _PayloadKeys.model_construct(**payload._asdict()).require_variables()
         return self._with_body_prepared(payload, call)
 
     def _with_body_prepared(self, payload: Payload, call: QueryCall) -> Payload:
@@ -147,7 +157,7 @@ class RequestBuilder:
             # An argument that only has its default was not given, and does not call for a body.
             given = (name for name, one in call.values.items() if one != self._defaults.get(name, _DROPPED))
             if names_in(query.body).isdisjoint(given):
-                return payload.model_copy(update={"body": None})
+                return payload._replace(body=None)
             if missing := [name for name in query.required_with_body if name not in call.values]:
                 _raise_invalid(" ".join(f"{name} is required." for name in missing))
         if body is None or not (content_type := query.content_type):
@@ -158,7 +168,7 @@ class RequestBuilder:
             except ValueError:
                 _raise_invalid("A form cannot hold infinity, or half of a character.")
         headers = payload.headers | {"content-type": content_type}
-        return payload.model_copy(update={"body": body, "headers": headers})
+        return payload._replace(body=body, headers=headers)
 
     def _extract_aliases(self, raw: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
         """Move each key of `raw` that stands for a typed argument into `values`, and return the rest."""
@@ -244,6 +254,8 @@ class _TemplateFiller:
         self.names_seen: set[str] = set()
 
     def fill_root(self, node: Any) -> Any:
+        parts = node.values() if isinstance(node, dict) else [node]
+        self.names_seen.update(*[part.names for part in parts if isinstance(part, _FILLED)])
         if isinstance(node, dict):
             return self._fill_entries(node)
         filled = self._fill(node)
@@ -258,15 +270,13 @@ class _TemplateFiller:
         if not isinstance(node, _FILLED):
             return node
         if node.needs_value and node.names.isdisjoint(self._values):
-            self.names_seen |= node.names  # most clauses of a search are dropped, so they are not walked
-            return _DROPPED
+            return _DROPPED  # most clauses of a search are, so they are not walked
         if isinstance(node, _TemplateObject):
             entries = self._fill_entries(node)
-            return entries if any(isinstance(node[key], _FILLED) for key in entries) else _DROPPED
+            return entries if len(entries) > node.fixed_parts else _DROPPED
         if isinstance(node, _TemplateArray):
             return [filled for filled in map(self._fill, node) if filled is not _DROPPED] or _DROPPED
         assert isinstance(node, Placeholder)
-        self.names_seen.add(node.name)
         try:
             value = node.convert(self._values.get(node.name), self._now)
         except ValueError as error:
@@ -285,7 +295,8 @@ def _compile(template: Any) -> Any:
     parts = compiled.values() if isinstance(compiled, dict) else compiled
     filled = [part for part in parts if isinstance(part, _FILLED)]
     compiled.names = {name for part in filled for name in part.names}
-    keeps_fixed_items = isinstance(compiled, list) and len(filled) < len(compiled)
+    compiled.fixed_parts = len(compiled) - len(filled)
+    keeps_fixed_items = isinstance(compiled, list) and compiled.fixed_parts
     compiled.needs_value = not keeps_fixed_items and all(part.needs_value for part in filled)
     return compiled if filled else template
 

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from weakref import WeakValueDictionary
 
 current_caller: ContextVar[str | None] = ContextVar("current_caller", default=None)
 """The name of the caller whose call is running. It is `None` outside of a call."""
@@ -94,13 +93,11 @@ class Slots:
     """A semaphore of which one caller can hold only a part. Its other tasks wait behind other callers."""
 
     def __init__(self, *, per_caller: int, total: int) -> None:
-        self._per_caller = per_caller
         self._shared = asyncio.Semaphore(total)
-        self._by_caller: WeakValueDictionary[str | None, asyncio.Semaphore] = WeakValueDictionary()
+        self._own: dict[str | None, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(per_caller))
 
     @asynccontextmanager
     async def one(self) -> AsyncIterator[None]:
         """Wait for a slot for the current caller, and hold it until the block ends."""
-        own = self._by_caller.setdefault(current_caller.get(), asyncio.Semaphore(self._per_caller))
-        async with own, self._shared:
+        async with self._own[current_caller.get()], self._shared:
             yield

@@ -9,7 +9,7 @@ import ssl
 import time
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, aclosing, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -98,7 +98,7 @@ class _Connection:
         self._tls = tls
         limits = httpx2.Limits(max_connections=1, keepalive_expiry=None)
         self._transport = httpx2.AsyncHTTPTransport(verify=context, trust_env=False, limits=limits)
-        self._last_url: tuple[str, httpx2.URL] | None = None
+        self._last_head: tuple[object, httpx2.Request] | None = None
         self._is_reused = False
         self.idle_since = 0.0
 
@@ -126,15 +126,20 @@ class _Connection:
                 request.sent = True
 
         self._is_reused = True
-        if not self._last_url or self._last_url[0] != request.url:  # parsing takes a tenth of a request
-            self._last_url = request.url, httpx2.URL(request.url)
+        given = request.method, request.url, dict(request.headers)
+        if not self._last_head or self._last_head[0] != given:  # parsing them takes a tenth of a request
+            headers = encode_headers(request.headers)
+            self._last_head = given, httpx2.Request(request.method, request.url, headers=headers)
+        head = self._last_head[1]
         outgoing = httpx2.Request(
             request.method,
-            self._last_url[1],
-            headers=encode_headers(request.headers),
-            content=request.content,
+            head.url,
+            headers=head.headers,
+            stream=httpx2.ByteStream(request.content),
             extensions={"trace": trace, "sni_hostname": self._tls.server_name},
         )
+        if request.content:
+            outgoing.headers["Content-Length"] = str(len(request.content))
         return await self._transport.handle_async_request(outgoing)
 
     async def _check_pin(self, url: str, stream: Any) -> None:
@@ -260,7 +265,8 @@ class Connections:
     async def _read(self, request: Request, response: httpx2.Response) -> RawResponse:
         coding = response.headers.get("content-encoding", "")
         try:
-            content = await _read_body(response, self._max_bytes, request.take_memory)
+            async with aclosing(response.aiter_raw()) as chunks:
+                content = await _read_body(chunks, coding, self._max_bytes, request.take_memory)
         except zlib.error:
             message = f"The reply to {request} is encoded as {redact(coding)[:40]}, and is not valid gzip."
             raise request.failure(message, status=response.status_code) from None
@@ -314,34 +320,30 @@ def _describe(error: BaseException) -> str:
     return "connection refused" if isinstance(error, ConnectionRefusedError) else redact(str(error))
 
 
-@contextmanager
-def holding_memory() -> Iterator[Callable[[int], bool]]:
-    """Yield a function that takes bytes from the current caller's share. Outside a call there is no limit."""
-    if (caller := current_caller.get()) is None:
-        yield lambda size: True
-    else:
-        with _memory.holding(caller) as take:
-            yield take
+def holding_memory() -> AbstractContextManager[Callable[[int], bool]]:
+    """Lend a function that takes bytes from the current caller's share. Outside a call there is no limit."""
+    caller = current_caller.get()
+    return nullcontext(lambda size: True) if caller is None else _memory.holding(caller)
 
 
-async def _read_body(response: httpx2.Response, limit: int, take: Callable[[int], bool]) -> bytes | None:
+async def _read_body(
+    chunks: AsyncIterator[bytes], coding: str, limit: int, take: Callable[[int], bool]
+) -> bytes | None:
     """Return the decompressed body, or `None` if it has more than `limit` bytes in either form.
 
     Raises:
         ToolError: The caller's share of memory is used up.
         zlib.error: The body is encoded, and is not valid gzip.
     """
-    is_encoded = response.headers.get("content-encoding", "").lower() not in ("", "identity")
+    is_encoded = coding.lower() not in ("", "identity")
     body, gzip, received = io.BytesIO(), _GzipDecoder(), 0
     next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
-    async for chunk in response.aiter_raw():
+    async for chunk in chunks:
         received += len(chunk)
         for piece in gzip.slices(chunk) if is_encoded else [chunk]:
             if max(received, body.tell() + len(piece)) > limit:
-                await response.aclose()
                 return None
             if not take(len(piece)):
-                await response.aclose()
                 raise _out_of_memory()
             body.write(piece)
             if time.monotonic() > next_pause:  # one read from the socket can yield thousands of pieces
@@ -353,7 +355,7 @@ async def _read_body(response: httpx2.Response, limit: int, take: Callable[[int]
 
 
 class _GzipDecoder:
-    """Decompresses in slices. httpx would do a whole chunk, which can grow to a thousand times its size."""
+    """Decompresses in slices. httpx's decoder would read any amount of padding without a pause."""
 
     def __init__(self) -> None:
         self.member: zlib._Decompress | None = None

@@ -1,7 +1,7 @@
 """Builds a request, adds the credentials, sends it within the timeout and checks the status."""
 
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from operator import attrgetter
@@ -108,7 +108,7 @@ class Service:
         except ValueError as error:  # infinity, half a surrogate pair, or an object with no JSON form
             with self._secrets.activate():
                 raise ToolError(f"The request cannot be encoded: {redact(str(error))}.") from None
-        from_call = caller_headers(headers or {}, self._credential_headers)
+        from_call = caller_headers(headers, self._credential_headers) if headers else {}
         return Request(
             method.upper(),
             url,
@@ -162,9 +162,8 @@ class Service:
         has_auth = self._credentials or self._login
         if self._is_exposed and (has_auth or any(map(is_credential_name, request.headers))):
             raise _in_clear(request.url)
-        send = self._send_with_retries if request.read_only else self._send
         with self._secrets.activate(), holding_memory() as request.take_memory:
-            yield await self._send_with_timeout(request, send)
+            yield await self._send_in_time(request)
 
     def _encode(self, body: Any) -> tuple[bytes, dict[str, str]]:
         if body is None:
@@ -174,26 +173,18 @@ class Service:
             return content, {"content-type": "application/octet-stream"}
         return to_json(body).encode(), {"content-type": self._defaults.get("content-type", _JSON)}
 
-    async def _send_with_timeout(
-        self, request: Request, send: Callable[[Request], Awaitable[RawResponse]]
-    ) -> RawResponse:
+    async def _send_in_time(self, request: Request) -> RawResponse:
+        """Send a request within the timeout. A read is sent again while the service is busy."""
+        send = self._connections.send
         with anyio.move_on_after(self._timeout_ms / 1000):
-            return await send(request)
+            for attempt in itertools.count(1):
+                response = await (self._login.send(request, send) if self._login else send(request))
+                delay = retry_delay(response, attempt) if request.read_only else None
+                if delay is None or anyio.current_time() + delay >= anyio.current_effective_deadline():
+                    return response
+                await anyio.sleep(delay)
         advice = " Ask for less, or try again later." if request.read_only else ""
         raise request.failure(f"{request} timed out after {self._timeout_ms} ms (timeout).{advice}")
-
-    async def _send_with_retries(self, request: Request) -> RawResponse:
-        for attempt in itertools.count(1):
-            response = await self._send(request)
-            delay = retry_delay(response, attempt)
-            if delay is None or anyio.current_time() + delay >= anyio.current_effective_deadline():
-                break
-            await anyio.sleep(delay)
-        return response
-
-    async def _send(self, request: Request) -> RawResponse:
-        send = self._connections.send
-        return await (self._login.send(request, send) if self._login else send(request))
 
     async def _send_login(self, request: Request) -> Response:
         if not self._is_protected and crosses_network_in_clear(request.url):

@@ -26,7 +26,8 @@ def split_origin(url: str) -> tuple[str, str]:
 
 def fill(template: str, params: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """Fill each `{name}` in the template as one path segment. Return the URL and the unused params."""
-    names = list(dict.fromkeys(IN_URL.findall(template)))
+    if not (names := list(dict.fromkeys(IN_URL.findall(template)))):
+        return template, dict(params)
     if missing := [f"params.{name}" for name in names if params.get(name) in (None, "")]:
         raise ToolError(f"The URL needs a value for {', '.join(missing)}. Nothing was sent.")
     if compound := [f"params.{name}" for name in names if isinstance(params[name], dict | list)]:

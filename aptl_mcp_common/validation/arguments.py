@@ -17,7 +17,7 @@ from ..payloads.sizes import MAX_VALUES, has_too_many_values, is_within
 from ..text.nesting import MAX_NESTING, nested_deeper_than
 from .messages import describe_model_error, describe_schema_error
 from .patterns import backtracking_patterns_in, linear_matcher, nodes_of, patterns_in
-from .schemas import KEEPS_NULL, Schema, portable_schema, types_of
+from .schemas import KEEPS_NULL, Schema, defaults_of, portable_schema, types_of
 
 MAX_CHECK_SECONDS = 10
 MAX_BACKTRACKING_SECONDS = 2
@@ -26,6 +26,7 @@ MAX_BACKTRACKING_SECONDS = 2
 _MAX_LISTED_MISTAKES = 8
 _MAX_MISTAKES_READ = 1000
 _MAX_MODEL_MATCH_SECONDS = 0.02
+_PLAIN_ROOT = {"type", "properties", "required", "additionalProperties", KEEPS_NULL}
 
 
 class Arguments:
@@ -35,6 +36,7 @@ class Arguments:
         self._model = declared if isinstance(declared, type) else None
         schema = declared.model_json_schema() if isinstance(declared, type) else declared or {}
         self.schema = {"additionalProperties": False, **portable_schema(schema)}
+        self._defaults = defaults_of(self.schema["properties"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the schema. A worker may be unable to import a model, so it is never sent one."""
@@ -69,12 +71,9 @@ class Arguments:
         """
         values = self._coerced(given)
         if self._model is None:
-            _raise_if_any(map(describe_schema_error, self._validator.iter_errors(values)))
-            properties = self.schema["properties"]
-            defaults = {
-                name: deepcopy(one["default"]) for name, one in properties.items() if "default" in one
-            }
-            return defaults | values
+            if not self._each_fits(values):
+                _raise_if_any(map(describe_schema_error, self._validator.iter_errors(values)))
+            return {name: deepcopy(one) for name, one in self._defaults.items()} | values
         try:
             return self._model.model_validate_json(json.dumps(values), strict=True)
         except ValidationError as error:
@@ -82,6 +81,13 @@ class Arguments:
                 raise _invalid_arguments([f"{error.error_count()} values do not fit the schema."]) from None
             mistakes = [describe_model_error(one, self.schema) for one in error.errors()]
             raise _invalid_arguments(mistakes) from None
+
+    def _each_fits(self, values: Mapping[str, Any]) -> bool:
+        """Whether the values are known to be valid from a check of each by itself, which is quicker."""
+        validators = self._validator_of
+        return self.schema.keys() <= _PLAIN_ROOT and all(
+            name in validators and validators[name].is_valid(value) for name, value in values.items()
+        )
 
     def _coerced(self, given: Mapping[str, Any]) -> dict[str, Any]:
         properties = self.schema["properties"]
@@ -116,6 +122,11 @@ class Arguments:
         from .validator import LinearValidator
 
         return LinearValidator(self.schema)
+
+    @cached_property
+    def _validator_of(self) -> dict[str, Any]:
+        # jsonschema would make these anew for every call.
+        return {name: self._validator.evolve(schema=one) for name, one in self.schema["properties"].items()}
 
     @cached_property
     def _may_backtrack(self) -> bool:

@@ -136,6 +136,10 @@ def types_of(schema: Schema) -> list[str]:
     return [declared] if isinstance(declared, str) else list(declared)
 
 
+def defaults_of(properties: Mapping[str, Schema]) -> dict[str, Any]:
+    return {name: one["default"] for name, one in properties.items() if "default" in one}
+
+
 def _simplify(schema: Schema | bool, root: Schema, open_references: tuple[str, ...]) -> dict[str, Any]:
     node = dict(schema) if isinstance(schema, Mapping) else {}
     if reference := node.pop("$ref", None):

@@ -88,3 +88,14 @@ def test_a_handler_cannot_change_the_next_calls_default(parse):
 def test_a_tool_without_arguments_says_so():
     with pytest.raises(ToolError, match="This tool takes: nothing"):
         Arguments(None).parse({"a": 1})
+
+
+@pytest.mark.parametrize(
+    "rule", [{"maxProperties": 1}, {"dependentRequired": {"a": ["c"]}}, {"not": {"required": ["a", "b"]}}]
+)
+def test_a_rule_about_several_arguments_holds_though_each_is_valid(rule):
+    arguments = Arguments({"properties": {name: {"type": "integer"} for name in "abc"}, **rule})
+
+    assert arguments.parse({"b": 1}) == {"b": 1}
+    with pytest.raises(ToolError, match="Invalid arguments"):
+        arguments.parse({"a": 1, "b": 1})

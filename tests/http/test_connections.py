@@ -35,6 +35,17 @@ async def test_calls_in_turn_share_one_connection():
     assert service.connections == 1
 
 
+async def test_a_request_takes_nothing_from_the_one_before_it():
+    calls = [("POST", "long", "a"), ("POST", "x", "a"), ("POST", "", "a"), ("POST", "", "b")]
+    calls += [("DELETE", "x", "b"), ("DELETE", "", "b")]
+    async with api_agent(None) as (agent, service):
+        for method, body, tag in calls:
+            await agent.ok("api_call", endpoint="/a", method=method, body=body, headers={"X-Tag": tag})
+
+    assert [(one.method, one.body.decode(), one.headers["x-tag"]) for one in service.requests] == calls
+    assert [one.headers.get("content-length") for one in service.requests] == ["4", "1", "0", "0", "1", None]
+
+
 async def test_200_calls_at_once_each_get_their_own_answer():
     full = asyncio.Event()
 

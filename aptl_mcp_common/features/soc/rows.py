@@ -49,7 +49,7 @@ def rows(hits: list[Any], row_of: Any, log_of: Any, fields: list[str] | None) ->
             _chosen(fields, {"_index": hit.get("_index"), "log": log, **row}, hit["_source"])
             for row, log, hit in zip(rows, logs, hits, strict=True)
         ]
-    else:
+    elif len(rows) > 1:
         _add_excerpts(rows, logs)
     return [{"_id": hit.get("_id"), **row} for hit, row in zip(hits, rows, strict=True)]
 
