@@ -263,24 +263,28 @@ class Connections:
             raise self._translate_error(error, request) from None
 
     async def _read(self, request: Request, response: httpx2.Response) -> RawResponse:
-        coding = response.headers.get("content-encoding", "")
+        """Receive and decompress the body, which must be within the limit in both forms."""
+        status, coding = response.status_code, response.headers.get("content-encoding", "")
+        body, gzip = io.BytesIO(), None if coding.lower() in ("", "identity") else _GzipDecoder()
+        next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
         try:
             async with aclosing(response.aiter_raw()) as chunks:
-                content = await _read_body(chunks, coding, self._max_bytes, request.take_memory)
+                async for chunk in chunks:
+                    for piece in gzip.slices(chunk) if gzip else [chunk]:
+                        if max(response.num_bytes_downloaded, body.tell() + len(piece)) > self._max_bytes:
+                            raise _too_large(request, status, self._max_bytes)
+                        if not request.take_memory(len(piece)):
+                            raise _out_of_memory(request, status)
+                        body.write(piece)
+                        if time.monotonic() > next_pause:  # one chunk can yield thousands of pieces
+                            await asyncio.sleep(0)
+                            next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
+            if gzip and gzip.member:
+                raise zlib.error("The body ends in the middle of its gzip data.")
         except zlib.error:
             message = f"The reply to {request} is encoded as {redact(coding)[:40]}, and is not valid gzip."
-            raise request.failure(message, status=response.status_code) from None
-        except ToolError as error:
-            raise request.failure(str(error), status=response.status_code) from None
-        if content is None:
-            raise ResponseTooLargeError(
-                f"The reply to {request} is larger than {self._max_bytes} bytes (max_response_bytes). "
-                f"Ask for fewer items or fields.{request.repeat_warning}",
-                request=str(request),
-                limit=self._max_bytes,
-                status=response.status_code,
-            )
-        return RawResponse(response.status_code, response.headers, content, response.charset_encoding)
+            raise request.failure(message, status=status) from None
+        return RawResponse(status, response.headers, body.getvalue(), response.charset_encoding)
 
     def _translate_error(self, error: Exception, request: Request) -> ToolError:
         origin, _ = split_origin(request.url)
@@ -326,34 +330,6 @@ def holding_memory() -> AbstractContextManager[Callable[[int], bool]]:
     return nullcontext(lambda size: True) if caller is None else _memory.holding(caller)
 
 
-async def _read_body(
-    chunks: AsyncIterator[bytes], coding: str, limit: int, take: Callable[[int], bool]
-) -> bytes | None:
-    """Return the decompressed body, or `None` if it has more than `limit` bytes in either form.
-
-    Raises:
-        ToolError: The caller's share of memory is used up.
-        zlib.error: The body is encoded, and is not valid gzip.
-    """
-    is_encoded = coding.lower() not in ("", "identity")
-    body, gzip, received = io.BytesIO(), _GzipDecoder(), 0
-    next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
-    async for chunk in chunks:
-        received += len(chunk)
-        for piece in gzip.slices(chunk) if is_encoded else [chunk]:
-            if max(received, body.tell() + len(piece)) > limit:
-                return None
-            if not take(len(piece)):
-                raise _out_of_memory()
-            body.write(piece)
-            if time.monotonic() > next_pause:  # one read from the socket can yield thousands of pieces
-                await asyncio.sleep(0)
-                next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
-    if gzip.member:
-        raise zlib.error("The body ends in the middle of its gzip data.")
-    return body.getvalue()
-
-
 class _GzipDecoder:
     """Decompresses in slices. httpx's decoder would read any amount of padding without a pause."""
 
@@ -373,8 +349,19 @@ class _GzipDecoder:
                 chunk, self.member = member.unused_data, None
 
 
-def _out_of_memory() -> ToolError:
-    return ToolError(
+def _too_large(request: Request, status: int, limit: int) -> ToolError:
+    return ResponseTooLargeError(
+        f"The reply to {request} is larger than {limit} bytes (max_response_bytes). "
+        f"Ask for fewer items or fields.{request.repeat_warning}",
+        request=str(request),
+        limit=limit,
+        status=status,
+    )
+
+
+def _out_of_memory(request: Request, status: int) -> ToolError:
+    return request.failure(
         f"Responses in progress may hold {_memory.per_caller // _MIB} MiB for one caller, and "
-        f"{_memory.total // _MIB} MiB in all. Wait for other calls to end, or ask for fewer items."
+        f"{_memory.total // _MIB} MiB in all. Wait for other calls to end, or ask for fewer items.",
+        status=status,
     )
