@@ -32,6 +32,8 @@ from typing import NamedTuple
 import asyncssh
 from shell_contenders import AptlMcp, BareAsyncssh, Contender, SshMcp, StdioServer, started
 
+from aptl_mcp_common import plugins
+
 BENCHMARKS = Path(__file__).absolute().parent
 ROUND_TRIP_MS = 100
 THINKING_SECONDS = 1  # how long a client waits between the list of tools and its first call
@@ -205,7 +207,9 @@ async def measure_start(lab: Lab) -> None:
 
     starts = (lab.start_ours, lab.start_peer, lab.start_echo)
     ours, peer, echo = await medians([partial(start_time, start) for start in starts])
-    row("Start, to the list of tools", "ms", [ours, None, peer, echo], f"{ours / echo:.2f} times the SDK")
+    installed = sum(len(plugins.installed(kind)) for kind in plugins.ENTRY_POINT_GROUPS)
+    remark = f"{ours / echo:.2f} times the SDK (target 1.10), with {installed} extensions of plug-ins"
+    row("Start, to the list of tools", "ms", [ours, None, peer, echo], remark)
     row("First command, with its login", "ms", await medians([first_command_time], turns=3))
 
 

@@ -59,7 +59,8 @@ async def test_a_value_that_json_lacks_does_not_fail_the_call(value, sent, paddi
 
 
 async def test_a_reply_that_cannot_be_written_fails_only_a_call_that_changed_nothing():
-    reply = {"a": {("no", "key"): 1}}
+    reply = {"a": []}
+    reply["a"].append(reply)
     tools = [answering(reply, "change"), answering(reply, "read", read_only=True)]
     async with agent_for(config(), tools=[*tools, answering(ToolError("No.", **reply))]) as agent:
         assert (await agent.ok("change"))["notes"][0].startswith("The tool ran to its end, but its reply")
