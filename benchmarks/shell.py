@@ -38,6 +38,7 @@ BENCHMARKS = Path(__file__).absolute().parent
 ROUND_TRIP_MS = 100
 THINKING_SECONDS = 1  # how long a client waits between the list of tools and its first call
 TURNS = 5
+START_TURNS = 21
 SESSION_TARGET, SESSION_RUNS = 1.25, 5
 ECHO_SERVER = [sys.executable, str(BENCHMARKS / "sdk_echo.py")]
 
@@ -200,17 +201,13 @@ async def measure_start(lab: Lab) -> None:
         async with start():
             return (time.perf_counter() - began) * 1000
 
-    async def first_command_time() -> float:
-        async with lab.start_ours() as server:
-            await asyncio.sleep(THINKING_SECONDS)
-            return await echo_time(None)(server)
-
     starts = (lab.start_ours, lab.start_peer, lab.start_echo)
-    ours, peer, echo = await medians([partial(start_time, start) for start in starts])
+    turns = [[await start_time(start) for start in starts] for _ in range(START_TURNS)]
+    ratio = statistics.median(ours / echo for ours, _, echo in turns)  # each against its own turn's baseline
     installed = sum(len(plugins.installed(kind)) for kind in plugins.ENTRY_POINT_GROUPS)
-    remark = f"{ours / echo:.2f} times the SDK (target 1.10), with {installed} extensions of plug-ins"
-    row("Start, to the list of tools", "ms", [ours, None, peer, echo], remark)
-    row("First command, with its login", "ms", await medians([first_command_time], turns=3))
+    remark = f"{ratio:.2f} times the SDK (target 1.10), with {installed} extensions of plug-ins"
+    heading("Start", "aptl-mcp", "ssh-mcp", "SDK echo")
+    row("To the list of tools", "ms", [*map(statistics.median, zip(*turns, strict=True))], remark)
 
 
 async def measure_loopback(lab: Lab) -> None:
@@ -219,8 +216,13 @@ async def measure_loopback(lab: Lab) -> None:
     ) -> None:
         row(label, "ms", await medians([partial(measure, one) for one in contenders], repeats, turns=3))
 
-    heading("On loopback", "aptl-mcp", "asyncssh", "ssh-mcp", "SDK echo")
-    await measure_start(lab)
+    async def first_command_time() -> float:
+        async with lab.start_ours() as server:
+            await asyncio.sleep(THINKING_SECONDS)
+            return await echo_time(None)(server)
+
+    heading("On loopback", "aptl-mcp", "asyncssh", "ssh-mcp")
+    row("First command, with its login", "ms", await medians([first_command_time], turns=3))
     async with lab.contenders(None) as everyone:
         await compare("One-shot command", everyone, echo_time(None), 20)
         await compare("3 MB of output, one-shot", everyone, large_output_time(3, None))
@@ -274,6 +276,8 @@ async def main(sshd: Sshd, peer_program: str, only: str | None) -> None:
             await measure_link(Lab(sshd, link.port, peer_program))
     if only in (None, "loopback"):
         await measure_loopback(Lab(sshd, sshd.port, peer_program))
+    if only in (None, "start"):
+        await measure_start(Lab(sshd, sshd.port, peer_program))
     if only in (None, "session"):
         await measure_session(Lab(sshd, sshd.port, peer_program))
 
@@ -281,7 +285,7 @@ async def main(sshd: Sshd, peer_program: str, only: str | None) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("ssh_mcp", type=Path, help="the program of npm's ssh-mcp")
-    parser.add_argument("--only", choices=["link", "loopback", "session"], help="run only this part")
+    parser.add_argument("--only", choices=["link", "loopback", "start", "session"], help="run only this part")
     options = parser.parse_args()
     with loopback_sshd() as server:
         asyncio.run(main(server, str(options.ssh_mcp.absolute()), options.only))
