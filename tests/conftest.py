@@ -1,9 +1,13 @@
 import signal
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 from hypothesis import settings
+
+from support.https import https_service
 
 pytest_plugins = ["support.skips"]
 
@@ -33,3 +37,12 @@ def private_folders(tmp_path_factory, monkeypatch):
     for name in "SSH_AUTH_SOCK", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME":
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(private / "cwd")
+
+
+@pytest.fixture
+def serve_https():
+    """Starts services on another thread, since a command runs an event loop of its own."""
+    with start_blocking_portal() as portal, ExitStack() as stack:
+        yield lambda *given, **options: stack.enter_context(
+            portal.wrap_async_context_manager(https_service(*given, **options))
+        )

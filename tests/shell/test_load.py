@@ -118,6 +118,7 @@ async def test_a_lost_connection_fails_its_calls_and_nothing_runs_twice(manager)
             return_exceptions=True,
         )
         await eventually(lambda: len(running(sleep)) == 2)
+        await manager.run(server.target(), "true")  # its reply follows the news that the one-shot has started
         for process in psutil.Process(server.process.pid).children(recursive=True):
             if process.name().startswith("sshd"):
                 process.kill()
