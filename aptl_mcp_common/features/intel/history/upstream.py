@@ -7,12 +7,11 @@ existing proxy expects. The real service has not been tried.
 import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Annotated
 
 import anyio
 import httpx2
-from mcp import Client, MCPError, types
+from mcp import Client, ConnectionClosedError, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -39,6 +38,7 @@ _HITS = 50
 """The service is always asked for this many, so that a short reply does not show that some were withheld."""
 _LOOKUPS_AT_ONCE = 8
 _NOT_FOUND_STATUSES = (400, 404, 410, 422)
+_BROKEN_EXCHANGE = (types.PARSE_ERROR, types.INVALID_REQUEST)
 _US = types.Implementation(name="aptl-mcp", version=__version__)
 _PASSED_HEADERS = ("accept", "content-type", "mcp-session-id", "mcp-protocol-version")
 
@@ -162,7 +162,7 @@ class UpstreamClient:
         Raises:
             ToolError: The service is down or busy, which says nothing about the arguments.
         """
-        transport, result = _Transport(self._mcp), None
+        transport = _Transport(self._mcp)
         http = httpx2.AsyncClient(transport=transport, trust_env=False)
         streams = streamable_http_client(
             self._mcp_url, http_client=http, terminate_on_close=False, max_sse_event_size=_MAX_RESPONSE_BYTES
@@ -172,8 +172,7 @@ class UpstreamClient:
                 async with Client(
                     streams, mode="legacy", client_info=_US, validate_tool_results=False
                 ) as client:
-                    with suppress(MCPError, ValidationError):
-                        result = await client.call_tool(tool, arguments)
+                    result = await _result_of(client, tool, arguments)
         except Exception as error:  # the SDK raises its own errors, and groups of them
             raise _no_answer(transport.failure or error) from None
         if transport.failure:
@@ -183,6 +182,18 @@ class UpstreamClient:
         if result is None or result.is_error:
             return None
         return "\n\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
+
+
+async def _result_of(client: Client, tool: str, arguments: dict[str, object]) -> types.CallToolResult | None:
+    """Return a tool's result, or `None` for a refusal. A reply that is no MCP message is not a refusal."""
+    try:
+        return await client.call_tool(tool, arguments)
+    except MCPError as error:
+        if isinstance(error, ConnectionClosedError) or error.code in _BROKEN_EXCHANGE:
+            raise
+    except ValidationError:
+        pass
+    return None
 
 
 class _Transport(httpx2.AsyncBaseTransport):

@@ -151,10 +151,17 @@ async def test_a_withheld_or_doubtful_record_looks_like_an_unknown_one(agent, up
         ("not_found", Answer("x" * (4 * 2**20 + 1), headers=EVENTS)),
         ("not_found", Answer("event: other\ndata: 1\n\n" * 10_000, headers=EVENTS)),
         ("not_found", Answer({"result": {"content": [{}] * 30_000}}, headers=JSON)),
+        ("not_found", Answer("<html>", headers={"content-type": "text/html"})),
+        ("not_found", Answer('{"jsonrpc": "2.0", "res', headers=JSON)),
+        ("not_found", Answer(": ping\n\n", headers=EVENTS)),
+        ("not_found", Answer(status=202)),
         ("hello", Answer(status=404)),
         ("hello", Answer("<html>", headers={"content-type": "text/html"})),
     ],
-    ids=["a fault", "too large", "too many events", "too many blocks", "a wrong address", "no MCP server"],
+    ids=[
+        *("a fault", "too large", "too many events", "too many blocks"),
+        *("a proxy's page", "cut short", "an empty stream", "no answer", "a wrong address", "no MCP server"),
+    ],
 )
 async def test_a_service_that_fails_is_not_read_as_having_no_record(
     agent, upstream, request_that_fails, answer
