@@ -68,7 +68,8 @@ def _respelled(found: re.Match[str]) -> str:
 
 
 def _stand_in_for(value: object) -> object:
-    if isinstance(value, Iterator):  # the first attempt may have used it up, and it would pass for empty
+    # The first attempt may have used an iterator up, and it would pass for empty.
+    if any(isinstance(one, Iterator) for one in (value, *getattr(value, "__dict__", {}).values())):
         raise TypeError("an iterator in it failed, or would have to be read twice. Return a list.")
     try:
         return pydantic_core.to_jsonable_python(value)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import make_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -100,7 +101,9 @@ def test_a_generator_in_a_reply_keeps_its_items(beside):
 
 
 def test_a_generator_that_cannot_be_written_does_not_pass_for_an_empty_list():
-    for value in (1 / n for n in (1, 0)), [iter([1]), "\ud800"], iter([b"\xff"]), [iter([1]), object()]:
+    in_a_field = make_dataclass("Page", ["rows"])(iter([1]))
+    used_up = [iter([1]), "\ud800"], [iter([1]), object()], [in_a_field, "\ud800"]
+    for value in (1 / n for n in (1, 0)), iter([b"\xff"]), *used_up:
         with pytest.raises(TypeError, match="Return a list"):
             reply_json({"rows": value})
 
