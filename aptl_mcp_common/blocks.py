@@ -18,7 +18,7 @@ from .diagnostics import Check, Report, plugins_steps, require_variables
 from .errors import ToolError
 from .payloads.large_replies import UNWRITABLE, in_place_of, redact_any_size
 from .redaction.secrets import Secrets
-from .tool import CallContext, Reply, Tool, with_facts_from_reply
+from .tool import TOOL_NAME, CallContext, Reply, Tool, with_facts_from_reply
 from .toolset import Toolset
 
 B = TypeVar("B")
@@ -138,6 +138,8 @@ def _guarded(toolset: object, block: Block, extension: plugins.Extension, config
 def _checked(tool: object) -> Tool:
     if not (isinstance(tool, Tool) and isinstance(tool.name, str) and isinstance(tool.description, str)):
         raise TypeError("its toolset must have a list of Tool, each with a name and a description")
+    if not TOOL_NAME.fullmatch(tool.name):
+        raise TypeError(f"the name of its tool {tool.name!r} may hold only letters, digits, _ and -")
     arguments: object = tool.arguments
     is_model = isinstance(arguments, type) and issubclass(arguments, BaseModel)
     if not (is_model or isinstance(arguments, Mapping | None)):

@@ -1,6 +1,7 @@
 """Tools, and what their handlers are given."""
 
 import math
+import re
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -15,6 +16,9 @@ from .redaction.secrets import redact
 Reply = Mapping[str, Any]
 Progress = Callable[[str], Awaitable[None]]
 Action = Literal["command", "input", "open_session", "read_file", "write_file"]
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
+"""Matches the names that every client takes."""
 
 LOCAL_CALLER = "local"
 """The name of the one caller of a server that checks no token, such as a server on stdio."""

@@ -1,7 +1,6 @@
 """The catalog: every tool of one or more configs, under its full name."""
 
 import asyncio
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -15,13 +14,12 @@ from ..config.models import Config
 from ..errors import AptlError, ConfigError, Problem, UnusableToolsError, suggestion
 from ..files.writing import state_folder
 from ..logs import log_fault, logger
-from ..tool import Tool
+from ..tool import TOOL_NAME, Tool
 from ..toolset import Effect, LimitedResource, NamedToolset, RoleToolset, Server, SessionToolset, Toolset
 from ..validation.arguments import Arguments
 
 # Cursor hides a tool if its name and its server's name together are longer than this.
 MAX_NAME_LENGTH = 60
-_PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True)
@@ -282,7 +280,7 @@ class Catalog:
         }
 
     def _check_name(self, name: str, server_name: str) -> None:
-        if not _PORTABLE_NAME.fullmatch(name):
+        if not TOOL_NAME.fullmatch(name):
             raise ValueError("a name may hold only letters, digits, _ and -")
         if len(server_name) + len(name) > MAX_NAME_LENGTH:
             raise ValueError(

@@ -134,9 +134,8 @@ class Dispatcher:
         try:
             result = await self._check_and_run(name, arguments, caller, progress, call)
             if replies:
-                with suppress(
-                    ToolError, TimeoutError
-                ):  # a worker that fails must not cost the caller its reply
+                # A worker that fails must not cost the caller its reply.
+                with suppress(ToolError, TimeoutError):
                     call.recorded.reply = await replies.excerpt(caller.name, result.answer.text)
         finally:
             result = result or (_CANCELLED if call.has_begun_to_run else _CANCELLED_BEFORE_RUNNING)

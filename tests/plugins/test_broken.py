@@ -238,6 +238,7 @@ BLOCK = "class Keys(Block):\n key: Secret\nasync def run(*_): pass\nThing = Bloc
     [
         ("Toolset([Tool('a', 'Does a.', run, arguments=int)])", "the arguments of a must be"),
         ("Toolset([Tool('a', None, run)])", "a name and a description"),
+        ("Toolset([Tool('a b', 'Does a.', run)])", "its tool 'a b' may hold only"),
         ("Toolset([], run)", "instructions are text"),
     ],
 )
