@@ -134,7 +134,8 @@ async def test_a_timeout_holds_for_a_one_shot_whose_connection_was_lost(manager,
     async with slow_link(server.port) as link:
         await manager.run(server.target(port=link.port), "true")
         job = manager.start(server.target(port=link.port), Job(f"echo on; {sleeps[0]}", 1.5), "test")
-        await eventually(lambda: job.stdout.size and running(sleeps[0]))
+        with job.clock_stopped():
+            await eventually(lambda: job.stdout.size and running(sleeps[0]))
         link.drop()
         await job.wait()
         await eventually(lambda: not running(sleeps[0]))

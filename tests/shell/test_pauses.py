@@ -41,6 +41,7 @@ async def test_queued_commands_wait_and_can_still_be_stopped(manager, server):
 
 
 async def test_a_one_shot_that_was_connecting_waits_and_keeps_its_timeout(manager, server):
+    await manager.run(server.target(), "true")  # a slow login must not use up the timeout
     pause, ran = new_pause(), server.home / "ran-after-pause"
     job = manager.start(server.target(), Job(f"echo once >> {ran}; sleep 60", 2), "test")
     pause.switch(True)

@@ -1,7 +1,9 @@
 """Makes writes fail, as on a full disk."""
 
 import resource
+import sys
 from contextlib import contextmanager
+from unittest.mock import patch
 
 
 @contextmanager
@@ -10,6 +12,7 @@ def no_file_beyond(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        with patch.object(sys, "dont_write_bytecode", True):  # an import would leave a truncated .pyc
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)

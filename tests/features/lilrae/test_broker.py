@@ -132,7 +132,7 @@ async def test_typed_text_that_starts_with_a_tilde_stays_text(lab, profile):
 
 async def test_closing_waits_for_a_slow_broker_and_ends_the_sessions_jobs(lab):
     lab.start()
-    (lab.folder / "delay").write_text("2")
+    (lab.folder / "delay").write_text("1")
     attached, detached = unique_sleep(), unique_sleep()
     async with lab.agent() as agent:
         await asyncio.gather(*(agent.ok("interactive_session", session_id=name) for name in ("s", "idle")))

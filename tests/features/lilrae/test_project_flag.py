@@ -43,13 +43,13 @@ async def test_the_shipped_red_has_all_its_tools_and_the_run_still_seals(lab):
 
 async def test_doctor_takes_moved_ports_and_secrets_from_the_project(project, monkeypatch):
     answer = {"data": {"token": "jwt", "affected_items": []}, "hits": {"hits": []}, "_shards": {"total": 1}}
-    async with https_service(answer, name="localhost") as siem:
+    async with https_service(answer, name="localhost") as siem, https_service(answer) as decoy:
         port = siem.url.rpartition(":")[2]
         ports = {"APTL_HP_WAZUH_INDEXER_9200": port, "APTL_HP_WAZUH_MANAGER_55000": port}
         other = {"env": {"INDEXER_PASSWORD": "of another server"}}
         saved({"mcpServers": {"aptl-wazuh": {"env": ports}, "mine": other}}, project / ".mcp.json")
         saved("".join(f"{k}={v}\n" for k, v in SECRETS.items()).encode(), project / ".env")
-        saved(b"WAZUH_INDEXER_URL=https://localhost:1\n", ".env")
+        saved(f"WAZUH_INDEXER_URL={decoy.url}\n".encode(), ".env")
         reports = await asyncio.to_thread(aptl_json, "doctor", "wazuh", "--project", project)
     assert [report["address"].removesuffix("/") for report in reports] == [f"https://localhost:{port}"] * 2
     login = base64.b64encode(f"admin:{SECRETS['INDEXER_PASSWORD']}".encode()).decode()

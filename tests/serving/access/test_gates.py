@@ -7,6 +7,7 @@ import pytest
 
 from aptl_mcp_common import ConfigError, Runtime
 from support.classroom import add, classroom
+from support.https import https_service
 
 QUERIES = {
     "delete_user": {"url": "/users/{id}", "method": "DELETE"},
@@ -116,9 +117,10 @@ def test_a_gate_on_a_shell_tool_holds_for_the_other_ways_to_do_it(name, others):
 @pytest.mark.anyio
 async def test_a_gate_follows_a_callers_own_values(monkeypatch):
     monkeypatch.setattr("aptl_mcp_common.dispatch.approval_wait._max_wait", lambda config, arguments: 0)
-    token = add("own", "--set", "B_URL=https://localhost:1/v1")
-    configs = api("a", "https://localhost:1/v1", queries=QUERIES), api("b", "${B_URL:-https://localhost:2}")
-    async with classroom(*configs, approve=["delete_user"]) as lab, lab.agent(token, "b") as agent:
-        reply = await agent.fails("api_call", method="DELETE", endpoint="/users/1")
+    async with https_service({}) as own, https_service({}) as shared:
+        token = add("own", "--set", f"B_URL={own.url}/v1")
+        configs = api("a", f"{own.url}/v1", queries=QUERIES), api("b", f"${{B_URL:-{shared.url}}}")
+        async with classroom(*configs, approve=["delete_user"]) as lab, lab.agent(token, "b") as agent:
+            reply = await agent.fails("api_call", method="DELETE", endpoint="/users/1")
 
     assert reply.get("approval") == "pending", json.dumps(reply)
