@@ -1,7 +1,6 @@
 """A shared server on loopback, with a shell, an HTTPS service and a registry, under 1,024 descriptors."""
 
 import asyncio
-import getpass
 import gzip
 import json
 import os
@@ -14,7 +13,7 @@ from typing import Any
 
 import psutil
 from load import Client, serving
-from shell import loopback_sshd
+from targets import loopback_sshd
 
 from aptl_mcp_common.features.demo.siem import certify
 from aptl_mcp_common.payloads.replies import DEFAULT_REPLY_LIMIT
@@ -69,11 +68,10 @@ async def class_lab(
     async with AsyncExitStack() as stack:
         sshd = stack.enter_context(loopback_sshd())
         os.environ.update(APTL_STATE_DIR=str(folder / "state"), TMPDIR=str(folder / "tmp"))
-        login = {"container_ip": "127.0.0.1", "ssh_port": sshd.port, "ssh_user": getpass.getuser()}
         api = await stack.enter_async_context(_service(folder / "ca.pem"))
         jwt = {"type": "wazuh-jwt", "username": "me", "password": secrets.token_hex(), "auth_url": "/login"}
         configs: dict[str, dict[str, Any]] = {
-            "box": {"containers": {"box": {**login, "ssh_key": str(sshd.folder / "key")}}},
+            "box": {"containers": {"box": sshd.container()}},
             "siem": {
                 "api": api | {"auth": {"type": "bearer", "token": secrets.token_hex()}},
                 "queries": _QUERIES,

@@ -6,7 +6,6 @@ holds 200 MB.
 """
 
 import asyncio
-import getpass
 import json
 import os
 import statistics
@@ -17,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 from load import Client, echoing_api, expect, serving
-from shell import Sshd, loopback_sshd
+from targets import Sshd, loopback_sshd
 
 from aptl_mcp_common.serving.access.file import add_caller
 
@@ -26,7 +25,7 @@ SESSIONS = ("first", "second")
 
 
 def values_of(sshd: Sshd) -> dict[str, str]:
-    return {"RED_SSH_PORT": str(sshd.port), "RED_SSH_KEY": str(sshd.folder / "key")}
+    return {"RED_SSH_PORT": str(sshd.port), "RED_SSH_KEY": str(sshd.key)}
 
 
 async def work(client: Client, sshd: Sshd) -> list[float]:
@@ -41,9 +40,9 @@ async def work(client: Client, sshd: Sshd) -> list[float]:
             "kali_session_command", session_id=session, command=f"echo $me $HOME {number}"
         )
         times.append(time.perf_counter() - began)
-        expect(json.loads(text).get("output") == f"{client.name}-{session} {sshd.folder} {number}\n", text)
+        expect(json.loads(text).get("output") == f"{client.name}-{session} {sshd.home} {number}\n", text)
     reply = json.loads(await client.call("kali_run_command", command="echo $HOME"))
-    expect(reply["output"]["stdout"] == f"{sshd.folder}\n", reply)
+    expect(reply["output"]["stdout"] == f"{sshd.home}\n", reply)
     text = await client.call("web_api_call", endpoint=f"/{client.name}", response_type="text")
     expect(json.loads(text)["data"] == f"/{client.name}", text)
     return times
@@ -79,7 +78,7 @@ async def main(folder: Path) -> None:
             json.dumps({"server": {"name": "web", "toolPrefix": "web"}, "api": api})
         )
         targets = [stack.enter_context(loopback_sshd()) for _ in range(CALLERS)]
-        shared = {"RED_SSH_HOST": "127.0.0.1", "RED_SSH_USER": getpass.getuser(), **values_of(targets[0])}
+        shared = {"RED_SSH_HOST": "127.0.0.1", "RED_SSH_USER": targets[0].user, **values_of(targets[0])}
         os.environ.update(shared, APTL_STATE_DIR=str(folder / "state"))
         await measure("All on one target", folder / "shared.json", targets[:1] * CALLERS, own_values=False)
         peak = await measure("Each on a target of its own", folder / "own.json", targets, own_values=True)

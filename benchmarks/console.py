@@ -6,7 +6,6 @@ A page is a plain HTTP client here, so the time that a browser takes to paint is
 """
 
 import asyncio
-import getpass
 import json
 import os
 import socket
@@ -20,7 +19,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from load import Client, Served, expect, serving
-from shell import loopback_sshd
+from targets import loopback_sshd
 
 from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.chain import Chain
@@ -207,8 +206,7 @@ async def main(folder: Path) -> None:
     with editing(access) as callers:
         callers["caller-0"]["instructor"] = True
     with loopback_sshd() as sshd:
-        login = {"container_ip": "127.0.0.1", "ssh_port": sshd.port, "ssh_user": getpass.getuser()}
-        containers = {"box": {**login, "ssh_key": str(sshd.folder / "key")}}
+        containers = {"box": sshd.container()}
         config = {"server": {"name": "box", "toolPrefix": "box"}, "containers": containers}
         (folder / "box.json").write_text(json.dumps(config))
         serve = ["-m", "aptl_mcp_common", "serve", "box.json", "--http", "127.0.0.1:PORT", "--console"]

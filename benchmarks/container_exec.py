@@ -4,15 +4,14 @@ It uses the tests' rootless podman and container, so it needs what they need (do
 """
 
 import asyncio
-import importlib
 import os
 import statistics
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 import psutil
+from targets import support
 
 from aptl_mcp_common.channels.exec.target import ExecTarget
 from aptl_mcp_common.shell.manager import SSHConnectionManager
@@ -49,7 +48,6 @@ async def measure() -> None:
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    with importlib.import_module("support.podman").rootless_podman() as podman:
+    with support("podman").rootless_podman() as podman:
         os.environ["PATH"] = str(podman.bin)
         asyncio.run(measure())

@@ -6,7 +6,6 @@ run exactly once, or the server ever holds 400 MB.
 """
 
 import asyncio
-import getpass
 import json
 import os
 import statistics
@@ -17,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from classroom import megabytes
 from load import HANDSHAKE, Client, expect, serving
-from shell import loopback_sshd
+from targets import loopback_sshd
 
 from aptl_mcp_common.serving.access.file import editing, insert_caller
 from aptl_mcp_common.serving.access.grants import new_token
@@ -79,8 +78,8 @@ async def measure(access: Path, size: int) -> float:
 async def main(folder: Path) -> None:
     raise_soft_limit()  # this process has the other end of each connection
     with loopback_sshd() as sshd:
-        os.environ.update(RED_SSH_HOST="127.0.0.1", RED_SSH_USER=getpass.getuser())
-        os.environ.update(RED_SSH_PORT=str(sshd.port), RED_SSH_KEY=str(sshd.folder / "key"))
+        os.environ.update(RED_SSH_HOST="127.0.0.1", RED_SSH_USER=sshd.user)
+        os.environ.update(RED_SSH_PORT=str(sshd.port), RED_SSH_KEY=str(sshd.key))
         os.environ.update(APTL_STATE_DIR=str(folder / "state"))
         print("| Callers | All of it, s | Median command, ms | Descriptors | Peak memory, MB |")
         print("|---|---|---|---|---|")

@@ -5,13 +5,14 @@ server, give the path of its `mcp/mcp-red/build/index.js`, as `aptl lab start` b
 """
 
 import asyncio
-import importlib
 import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from targets import support
 
 from aptl_mcp_common.features.lilrae.installing import install
 from aptl_mcp_common.features.lilrae.project import Project
@@ -60,14 +61,13 @@ async def measure(lab: Any, server: str, command: Sequence[str]) -> dict[str, li
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    support = importlib.import_module("support.lilrae")
+    labs = support("lilrae")
     with tempfile.TemporaryDirectory() as folder:
-        project = support.make_project(Path(folder, "lab"))
+        project = labs.make_project(Path(folder, "lab"))
         install(Project.at(project))
-        with support.running_lab(project) as running:
+        with labs.running_lab(project) as running:
             ours = asyncio.run(measure(running, "aptl-mcp", ()))
             for entry_point in sys.argv[1:]:
-                asyncio.run(measure(running, "LilRAE", (support.program("node"), entry_point)))
+                asyncio.run(measure(running, "LilRAE", (labs.program("node"), entry_point)))
     if max(ours["a session with one command"]) > MOST_ITEMS_FOR_A_SESSION:
         sys.exit(f"A short session took more than {MOST_ITEMS_FOR_A_SESSION} items.")

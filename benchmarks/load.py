@@ -7,7 +7,6 @@ the bare server's rate.
 """
 
 import asyncio
-import getpass
 import itertools
 import json
 import os
@@ -23,7 +22,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import psutil
-from shell import loopback_sshd
+from targets import loopback_sshd
 
 from aptl_mcp_common import Runtime, Tool
 from aptl_mcp_common.dispatch.callers import Caller
@@ -312,8 +311,7 @@ async def main(folder: Path) -> None:
     tokens = [add_caller(access, f"caller-{number}", ["*"], [], False) for number in range(CALLERS)]
     async with AsyncExitStack() as stack:
         sshd = stack.enter_context(loopback_sshd())
-        login = {"container_ip": "127.0.0.1", "ssh_port": sshd.port, "ssh_user": getpass.getuser()}
-        box = {"containers": {"box": {**login, "ssh_key": str(sshd.folder / "key")}}}
+        box = {"containers": {"box": sshd.container()}}
         siem = {
             "api": await stack.enter_async_context(echoing_api(folder / "ca.pem")),
             "queries": {

@@ -12,25 +12,18 @@ It is measured in five runs, each with new processes, and the benchmark fails if
 
 import argparse
 import asyncio
-import getpass
 import json
-import os
-import runpy
-import shutil
-import socket
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import asyncssh
 from shell_contenders import AptlMcp, BareAsyncssh, Contender, SshMcp, StdioServer, started
+from targets import Sshd, loopback_sshd, support
 
 from aptl_mcp_common import plugins
 
@@ -43,61 +36,16 @@ SESSION_TARGET, SESSION_RUNS = 1.25, 5
 ECHO_SERVER = [sys.executable, str(BENCHMARKS / "sdk_echo.py")]
 
 
-class Sshd(NamedTuple):
-    """A running sshd: the folder that holds its key, and its port."""
-
-    folder: Path
-    port: int
-
-
-@contextmanager
-def loopback_sshd() -> Iterator[Sshd]:
-    """Run a stock sshd for the current user. Its home is empty, so that no shell profile is measured."""
-    with TemporaryDirectory() as name:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            sshd = Sshd(Path(name), listener.getsockname()[1])
-        key = asyncssh.generate_private_key("ssh-ed25519")
-        key.write_private_key(sshd.folder / "key")
-        key.write_public_key(sshd.folder / "key.pub")
-        (sshd.folder / "key").chmod(0o600)
-        settings = [
-            f"ListenAddress 127.0.0.1:{sshd.port}",
-            f"HostKey {name}/key",
-            f"AuthorizedKeysFile {name}/key.pub",
-            f"SetEnv HOME={name}",
-            "Subsystem sftp internal-sftp",
-            "PidFile none",
-            "StrictModes no",
-        ]
-        if os.geteuid() == 0:
-            Path("/run/sshd").mkdir(exist_ok=True)
-        options = [f"-o{setting}" for setting in settings]
-        program = shutil.which("sshd") or "/usr/sbin/sshd"
-        with (
-            (sshd.folder / "log").open("w") as log,
-            subprocess.Popen([program, "-D", "-e", "-f", os.devnull, *options], stderr=log) as process,
-        ):
-            try:
-                while process.poll() is None and "listening" not in (sshd.folder / "log").read_text():
-                    time.sleep(0.01)
-                if process.poll() is not None:
-                    sys.exit(f"sshd did not start: {(sshd.folder / 'log').read_text()}")
-                yield sshd
-            finally:
-                process.terminate()
-
-
 class Lab:
     """Starts the contenders, which reach the sshd through `port`."""
 
     def __init__(self, sshd: Sshd, port: int, peer_program: str) -> None:
-        self.home, self._port, self._key = sshd.folder, port, str(sshd.folder / "key")
-        user = getpass.getuser()
-        container = {"container_ip": "127.0.0.1", "ssh_port": port, "ssh_user": user, "ssh_key": self._key}
+        self.home, self._port, self._user, self._key = sshd.home, port, sshd.user, str(sshd.key)
+        container = sshd.container(ssh_port=port)
         config = {"server": {"name": "lab", "toolPrefix": "lab"}, "containers": {"box": container}}
         (self.home / "lab.json").write_text(json.dumps(config))
         ours = [sys.executable, "-m", "aptl_mcp_common", "serve", "lab.json"]
-        flags = ["--host=127.0.0.1", f"--port={port}", f"--user={user}", f"--key={self._key}"]
+        flags = ["--host=127.0.0.1", f"--port={port}", f"--user={self._user}", f"--key={self._key}"]
         peer = [peer_program, *flags, "--group=dev", "--disableApproval"]
         self.start_ours = partial(started, AptlMcp, ours, self.home)
         self.start_peer = partial(started, SshMcp, peer, self.home)
@@ -110,7 +58,13 @@ class Lab:
             self.start_ours() as ours,
             self.start_peer() as peer,
             asyncssh.connect(
-                "127.0.0.1", self._port, client_keys=self._key, known_hosts=None, config=None, agent_path=None
+                "127.0.0.1",
+                self._port,
+                username=self._user,
+                client_keys=self._key,
+                known_hosts=None,
+                config=None,
+                agent_path=None,
             ) as connection,
         ):
             everyone = (ours, BareAsyncssh(connection), peer)
@@ -176,6 +130,7 @@ async def measure_link(lab: Lab) -> None:
     small.mkdir()
     links.mkdir()
     (small / "note").write_text("hello")
+    support("account").give_to_account(small)
     for number in range(300):
         (links / f"link{number:03}").symlink_to(small / "note")
     measures: dict[str, Measure] = {
@@ -230,6 +185,7 @@ async def measure_loopback(lab: Lab) -> None:
         ours, baseline, peer = everyone
         await compare("Open a session", everyone, opening_time, 3)
         row("Memory", "MB", [megabytes_of(ours), None, megabytes_of(peer)])
+        await peer.run("cd /", "main")  # past 2 MiB, it misses its end marker if a long path follows that
         await compare("3 MB of output in a session", everyone, large_output_time(3, "main"))
         await compare("30 MB of output in a session", (ours, baseline), large_output_time(30, "main"))
         row("Memory added by 300 MB", "MB", [await large_output_memory(ours)])
@@ -271,8 +227,7 @@ async def large_output_memory(server: AptlMcp) -> float:
 
 async def main(sshd: Sshd, peer_program: str, only: str | None) -> None:
     if only in (None, "link"):
-        slow_link = runpy.run_path(str(BENCHMARKS.parent / "tests/support/slow_link.py"))["slow_link"]
-        async with slow_link(sshd.port, delay=ROUND_TRIP_MS / 2000) as link:
+        async with support("slow_link").slow_link(sshd.port, delay=ROUND_TRIP_MS / 2000) as link:
             await measure_link(Lab(sshd, link.port, peer_program))
     if only in (None, "loopback"):
         await measure_loopback(Lab(sshd, sshd.port, peer_program))

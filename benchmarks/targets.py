@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 from unittest.mock import patch
 
 import psutil
@@ -27,16 +27,39 @@ class BenchTarget(NamedTuple):
     """Returns the processes that its logins or execs have started."""
 
 
+class Sshd(Protocol):
+    """A running SSH server of the tests. Its home has no profile, so none is measured."""
+
+    home: Path
+    key: Path
+    port: int
+    user: str
+
+    def container(self, **keys: object) -> dict[str, object]:
+        """Return its block for a config's `containers`."""
+
+
+def support(name: str) -> Any:
+    """Import one of the tests' helper modules."""
+    with patch.object(sys, "path", [str(Path(__file__).parents[1] / "tests"), *sys.path]):
+        return importlib.import_module(f"support.{name}")
+
+
+@contextmanager
+def loopback_sshd(kind: str = "bash") -> Iterator[Sshd]:
+    with support("sshd").ssh_server(kind) as server:
+        yield server
+
+
 @contextmanager
 def bench_target(kind: str) -> Iterator[BenchTarget]:
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     with _container(kind) if kind in ("podman", "docker") else _ssh_server(kind) as target:
         yield target
 
 
 @contextmanager
 def _ssh_server(kind: str) -> Iterator[BenchTarget]:
-    with importlib.import_module("support.sshd").ssh_server(kind) as server:
+    with loopback_sshd(kind) as server:
         home = str(server.home)
         yield BenchTarget(
             server.container(),
@@ -48,8 +71,7 @@ def _ssh_server(kind: str) -> Iterator[BenchTarget]:
 
 @contextmanager
 def _container(program: str) -> Iterator[BenchTarget]:
-    support = importlib.import_module(f"support.{program}")
-    running = support.docker_engine() if program == "docker" else support.rootless_podman()
+    running = support(program).docker_engine() if program == "docker" else support(program).rootless_podman()
     # With only this folder on PATH, no other engine can be found.
     with running as engine, patch.dict(os.environ, PATH=str(engine.bin)):
         engine.run_container("bench")
