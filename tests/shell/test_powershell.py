@@ -127,6 +127,19 @@ async def test_the_login_shell_makes_no_difference(windows, manager, login):
     assert result.stderr.endswith("bad\n")
 
 
+async def test_powershell_never_runs_the_signals_that_are_meant_for_sh(windows, manager):
+    # This login starts PowerShell for any request. There, procps' kill would read "-1234" as "-1", for all.
+    stand_in, calls = windows.bin / "kill", windows.folder / "tmp/kill-calls"
+    stand_in.write_text(f'#!/bin/sh\necho "$@" >>{calls}\n')
+    stand_in.chmod(0o755)
+    try:
+        await manager.run(windows.server("powershell", "cmd").target(), "1")
+        await manager.close()
+    finally:
+        stand_in.unlink()
+    assert not calls.exists(), calls.read_text()
+
+
 async def test_after_exit_a_new_shell_goes_on_in_the_last_folder(session):
     result = await session.run("$kept = 1; cd /usr; [pscustomobject]@{a = 7}; exit 3")
     assert (result.stdout.split(), result.exit_code, result.state_lost) == (["a", "-", "7"], 3, True)

@@ -81,15 +81,15 @@ def command_line(
     if not through_sh and len(load.encode()) <= _MAX_INLINE_COMMAND_BYTES:
         script = _script(token, shell)
         restart = _restart_if_needed(shell, f"__aptl=$1; shift; {script}", '"$__aptl"')
-        return _only_for_posix(f"{load}; {restart}; {script}"), b""
+        return only_for_posix(f"{load}; {restart}; {script}"), b""
     stdin = as_input(command).encode()
     script = _script(token, shell, input_lines=stdin.count(b"\n"))
     line = f"{_restart_if_needed(shell, script, through_sh=through_sh)}; {script}"
-    return in_sh(line) if through_sh else _only_for_posix(line), stdin
+    return in_sh(line) if through_sh else only_for_posix(line), stdin
 
 
-def _only_for_posix(line: str) -> str:
-    """Make a line a syntax error in shells such as fish and tcsh, so that they run no part of it.
+def only_for_posix(line: str) -> str:
+    """Make a line a syntax error in shells such as fish, tcsh and PowerShell, so that they run none of it.
 
     It must be one line, because tcsh goes on to the next line after an error.
     """

@@ -14,7 +14,7 @@ from ...channels.base import Channel, Transport
 from ...channels.recording_ids import fresh_id
 from ...concurrency.waiting import ChangeNotifier, in_background
 from ...errors import ToolError
-from ..dialects.login import in_sh
+from ..dialects.login import in_sh, only_for_posix
 from .journal import Journal
 from .table import LIST_COMMAND, LIST_TAGS_COMMAND, ChannelProcesses, ProcessTable
 
@@ -149,7 +149,9 @@ class RemoteProcesses:
 
     async def _run_in_sh(self, command: str) -> bytes:
         if self._transport.target.shell == "powershell":  # on Linux, PowerShell may be the login shell
-            return await run_urgently(self._transport, "sh", f"{command}\nexit\n")
+            # A forced command may start PowerShell instead of sh. Its `kill` is the program, not the
+            # built-in, and procps takes a process group such as -1234 for -1, which is every process.
+            return await run_urgently(self._transport, "sh", f"{only_for_posix(command)}\nexit\n")
         line = in_sh(command)
         # A start-up file may replace the login shell with one that reads its commands from stdin.
         return await run_urgently(self._transport, line, stdin_if_silent=f"{line}\n")
