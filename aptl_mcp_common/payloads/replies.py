@@ -8,8 +8,10 @@ dispatcher then calls `render`, which cuts whatever is still too long and report
 import json
 import re
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from itertools import accumulate, takewhile
 from typing import Any
 
@@ -68,13 +70,35 @@ def _respelled(found: re.Match[str]) -> str:
 
 
 def _stand_in_for(value: object) -> object:
-    # The first attempt may have used an iterator up, and it would pass for empty.
-    if any(isinstance(one, Iterator) for one in (value, *getattr(value, "__dict__", {}).values())):
+    if _holds_an_iterator(value):  # the first attempt may have used it up, and it would pass for empty
         raise TypeError("an iterator in it failed, or would have to be read twice. Return a list.")
     try:
         return pydantic_core.to_jsonable_python(value)
     except ValueError:  # its text is not used, since it may show a secret
         return f"[a value of type {type(value).__name__}, which JSON cannot hold]"
+
+
+def _holds_an_iterator(value: object) -> bool:
+    """Return whether a value is an iterator, or has one in any part that pydantic writes."""
+    pending, seen = [value], set()
+    while pending:
+        one = pending.pop()
+        if isinstance(one, Iterator):
+            return True
+        if id(one) not in seen:
+            seen.add(id(one))
+            pending += _parts_of(one)
+    return False
+
+
+def _parts_of(value: object) -> Iterable[object]:
+    if is_dataclass(value):
+        return [getattr(value, field.name, None) for field in fields(value)]
+    if hasattr(value, "__pydantic_extra__"):  # a model, known without importing all of pydantic
+        return vars(value), value.__pydantic_extra__
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple | set | frozenset | deque) else ()
 
 
 def json_size(value: object) -> int:

@@ -5,11 +5,13 @@ import math
 from dataclasses import make_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import jmespath
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from pydantic import create_model
 
 from aptl_mcp_common.config.expressions import Evaluator
 from aptl_mcp_common.config.shape_names import ShapeEvaluator
@@ -106,6 +108,30 @@ def test_a_generator_that_cannot_be_written_does_not_pass_for_an_empty_list():
     for value in (1 / n for n in (1, 0)), iter([b"\xff"]), *used_up:
         with pytest.raises(TypeError, match="Return a list"):
             reply_json({"rows": value})
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        make_dataclass("Page", ["rows"], slots=True),
+        lambda rows: make_dataclass("Page", ["parts"])({"first": [rows]}),
+        lambda rows: create_model("Page", parts=(list, ...))(parts=[rows]),
+        lambda rows: create_model("Page", __config__={"extra": "allow"})(rows=rows),
+        lambda rows: frozenset([rows]),
+    ],
+    ids=["slots", "deep in a dataclass", "deep in a model", "a model's extra key", "a set"],
+)
+def test_a_used_up_generator_is_found_at_any_depth(holding):
+    with pytest.raises(TypeError, match="Return a list"):
+        reply_json([holding(iter([1])), "\ud800"])
+
+
+def test_a_value_that_cannot_be_written_gets_its_stand_in_whatever_it_holds():
+    circle = make_dataclass("Node", ["parent"])(None)
+    circle.parent = circle
+    assert json.loads(reply_json([circle, SimpleNamespace(lines=iter([1]))])) == [
+        f"[a value of type {name}, which JSON cannot hold]" for name in ("Node", "SimpleNamespace")
+    ]
 
 
 falsy = st.sampled_from([None, False, True, 0, 0.0, 1, "", "x", [], [0], [{"a": 1}], {}])
