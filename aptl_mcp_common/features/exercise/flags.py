@@ -7,16 +7,11 @@ import click
 
 from aptl_mcp_common.cli.options import EXISTING_FILE, extend_command, refuse_together
 
+from .sensors.flags import alerts_option
+
 if TYPE_CHECKING:
     from aptl_mcp_common.record.reading import Line
 
-alerts_option = click.option(
-    "--alerts",
-    "alert_files",
-    multiple=True,
-    type=EXISTING_FILE,
-    help="Read Wazuh alerts or Suricata EVE from this file of JSON Lines, plain or gzipped. Repeatable.",
-)
 _ocsf_option = click.option(
     "--ocsf", is_flag=True, help="Print shell commands as OCSF events, one JSON object per line."
 )

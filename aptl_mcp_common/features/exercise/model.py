@@ -55,8 +55,14 @@ class Team(Block):
 class RedTeam(Team):
     """The attacking team."""
 
-    addresses: list[Address] = Field(default_factory=list)
-    """Every address from which the sensors see red's traffic."""
+    addresses: list[Address] | dict[_Text, list[Address]] = Field(default_factory=list)
+    """Every address from which the sensors see red's traffic, or each caller's own."""
+
+    @property
+    def all_addresses(self) -> list[str]:
+        if isinstance(self.addresses, list):
+            return self.addresses
+        return list(dict.fromkeys(one for own in self.addresses.values() for one in own))
 
 
 class Overrule(Block):

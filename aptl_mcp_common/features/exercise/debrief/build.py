@@ -1,12 +1,13 @@
 """Builds the debrief of an exercise from its record and its sources of alerts."""
 
-import marshal
 import math
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+
+from msgspec import msgpack
 
 from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.record.verification import verify_record
@@ -17,6 +18,7 @@ from ..sensors.sources import Reading, Source
 from .actions import MAX_CLOCK_OFFSET, Activity, read_activity
 from .clocks import Clock, ClockEstimator
 from .compare import EarlierReport, compare
+from .findings import Judge
 from .hosts import Hosts
 from .linking import Key, KeyedEvent, Linker
 from .matching import Matcher, Matches, confirm_repeats
@@ -56,7 +58,7 @@ def build_report(
     end = exercise.end.timestamp() if exercise.end else last_activity
 
     linker = Linker(activity, hosts, exercise.settle_seconds)
-    with closing(_Spool()) as spool:
+    with closing(_Spool(linker.keys)) as spool:
         intake = _Intake(spool, linker, exercise.settle_seconds, sources)
         clocks = intake.read(start, max(end, last_activity) + exercise.settle_seconds)
         matcher = Matcher(linker, clocks, start, end if exercise.end else math.inf)
@@ -91,7 +93,12 @@ def build_report(
         alert_origins={str(origin): count for origin, count in matches.origins.most_common()},
         actions=graded,
         unmatched_alerts=_unmatched_alerts(matches),
-        findings=list(map(grader.judge, activity.findings)),
+        findings=list(
+            map(
+                Judge(hosts, grader.actions, matches.citations, is_complete=is_complete).judge,
+                activity.findings,
+            )
+        ),
         comparison=compare(earlier, graded, hosts) if earlier else None,
     )
 
@@ -99,7 +106,8 @@ def build_report(
 class _Spool:
     """Events in a nameless temporary file, so that they can be read several times in little memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, keys: Callable[[Event], list[Key]]) -> None:
+        self._keys = keys
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
         self._batches: list[tuple[float, int, int]] = []
         """The time of each batch's earliest event, and the batch's position and size in the file."""
@@ -110,7 +118,7 @@ class _Spool:
         if len(self._unwritten) < _BATCH_SIZE:
             return
         batch, self._unwritten = self._unwritten, []
-        data = marshal.dumps([(tuple(event), keys) for event, keys in batch])
+        data = msgpack.encode([event for event, _ in batch])
         try:
             self._batches.append((min(one.time for one, _ in batch), self._file.seek(0, 2), len(data)))
             self._file.write(data)
@@ -126,7 +134,9 @@ class _Spool:
         for earliest, position, size in self._batches:
             if earliest < before:
                 self._file.seek(position)
-                yield from [(Event._make(row), keys) for row, keys in marshal.loads(self._file.read(size))]
+                yield from [
+                    (one, self._keys(one)) for one in msgpack.decode(self._file.read(size), type=list[Event])
+                ]
         yield from self._unwritten
 
     def close(self) -> None:
@@ -202,7 +212,7 @@ def _record_warnings(exercise: Exercise, activity: Activity, record: Path) -> It
         yield f"These callers ran commands, but are in neither team: {_listed(activity.other_callers)}."
     if activity.ambiguous_callers:
         yield f"These callers match both teams, and are left out: {_listed(activity.ambiguous_callers)}."
-    if not exercise.red.addresses:
+    if not exercise.red.all_addresses:
         yield "The exercise gives no red.addresses, so only an alert that holds part of a command can count."
     if activity.secret_inputs:
         yield f"Red sent secret input {activity.secret_inputs} times. The record does not show what it was."

@@ -66,7 +66,7 @@ class ClockEstimator:
         self._rare_actions: dict[Key, list[Action]] = {}
 
     def observe(self, event: Event, keys: Iterable[Key]) -> None:
-        if event.login_user is not None:
+        if event.action == "login":
             return
         times_by_action, route = self._times[event.sensor], self._linker.route(event)
         for key in keys:

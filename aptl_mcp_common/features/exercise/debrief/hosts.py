@@ -18,7 +18,7 @@ class Hosts:
             for host, aliases in exercise.hosts.items()
         }
         self.name = lru_cache(maxsize=2**14)(self._name)
-        self.red = frozenset(map(self.name, exercise.red.addresses))
+        self.red = frozenset(map(self.name, exercise.red.all_addresses))
         """The names of red's own machines."""
 
     def is_listed(self, name: str) -> bool:

@@ -78,15 +78,17 @@ class Linker:
         self._programs = {one.program for action in activity.actions for one in action.command.invocations}
 
     def route(self, event: Event) -> Route:
-        return self._route(event.source, event.destination, event.host_names)
+        return self._route(
+            event.source_ip, event.destination_ip, (*event.host_names, *filter(None, [event.url_domain]))
+        )
 
     def is_own_login(self, event: Event, route: Route) -> bool:
         """Tell whether an event looks like this program logging in to run a command."""
-        if event.login_user is None:
+        if event.action != "login":
             return False
         return not route.hosts.isdisjoint(self._hosts.red) or any(
             (host in route.hosts or (self._hosts.is_loopback(host) and not route.is_from_red))
-            and event.login_user in ("", user)
+            and event.user_name in (None, user)
             for user, host in self._logins
         )
 
@@ -101,11 +103,11 @@ class Linker:
             if self._has_folders:
                 folders = path.split("/", _MAX_URL_DEPTH)
                 keys += [("folder", "/".join(folders[:depth])) for depth in range(2, len(folders))]
-        elif event.command or event.text or event.names:
-            if event.command and self._names_a_program(event.command):
-                for one in self._invocations(event.command):
+        elif event.process_command_line or event.message or _names(event):
+            if event.process_command_line and self._names_a_program(event.process_command_line):
+                for one in self._invocations(event.process_command_line):
                     keys += [("command", (one.program, one.operands)), ("program", one.program)]
-            text = event.names if event.command else f"{event.names} {event.text}"
+            text = _names(event) if event.process_command_line else f"{_names(event)} {event.message}"
             keys += [("word", word) for word in sorted(self._words.intersection(words_in(text)))]
         return [key for key in keys if key in self._by_content.known_keys]
 
@@ -161,8 +163,8 @@ class Linker:
             return None
         if key[0] in ("url", "folder"):
             return self._url_evidence(action, event, route)
-        if event.command and key[0] != "word":
-            return self._command_evidence(action, self._invocations(event.command), route)
+        if event.process_command_line and key[0] != "word":
+            return self._command_evidence(action, self._invocations(event.process_command_line), route)
         endpoints = action.command.endpoints
         is_elsewhere = endpoints and all(self._reaches(one, route) is False for one in endpoints)
         if is_elsewhere and route.hosts.isdisjoint(action.ran_on | self._hosts.red):
@@ -173,7 +175,7 @@ class Linker:
             if is_on_own_machine and is_system_file and route.hosts.isdisjoint(self._hosts.red):
                 return None
             return Evidence.WORD
-        is_quoted = any(one.operands and one.text in event.text for one in action.command.invocations)
+        is_quoted = any(one.operands and one.text in event.message for one in action.command.invocations)
         return Evidence.COMMAND if is_quoted else None
 
     def _add(self, action: Action) -> None:
@@ -253,12 +255,12 @@ class Linker:
                 names_port = endpoint.ports is not None and _port_of(event) is not None
                 evidence = Evidence.PORT if names_port else Evidence.HOST
             found = min(evidence, found or evidence)
-        if found is None and action.command.hides_target and event.login_user is None:
+        if found is None and action.command.hides_target and event.action != "login":
             found = Evidence.HIDDEN_TARGET
         if route.source is None:
             is_its_host = (found and found.is_sure) or not route.hosts.isdisjoint(action.ran_on)
             # An event that holds some other command is about that one.
-            return Evidence.NO_SOURCE if is_its_host and not event.command else None
+            return Evidence.NO_SOURCE if is_its_host and not event.process_command_line else None
         if not (found and found.is_sure):
             return found if route.is_from_red or route.source in action.ran_on else None
         if not (route.is_from_red or route.is_callback):
@@ -268,7 +270,7 @@ class Linker:
 
     def _allows(self, endpoint: Endpoint, event: Event, route: Route) -> bool:
         """Tell whether nothing about an event's host, port and protocol contradicts an endpoint."""
-        if event.port is not None and not endpoint.allows_port(event.port):
+        if event.destination_port is not None and not endpoint.allows_port(event.destination_port):
             return False
         if (event.url and not endpoint.may_speak_http) or (endpoint.url and _port_of(event) == _SSH_PORT):
             return False
@@ -314,9 +316,13 @@ def _keys_of(action: Action) -> Iterator[Key]:
         yield "word", word
 
 
+def _names(event: Event) -> str:
+    return " ".join(filter(None, [event.user_name, event.file_path]))
+
+
 def _port_of(event: Event) -> int | None:
     """An SSH server's own log does not name its port."""
-    return event.port or (_SSH_PORT if "sshd" in event.text[:100] and not event.url else None)
+    return event.destination_port or (_SSH_PORT if "sshd" in event.message[:100] and not event.url else None)
 
 
 def _has_arguments(seen: Invocation, typed: Invocation) -> bool:

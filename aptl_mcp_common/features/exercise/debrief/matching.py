@@ -51,8 +51,8 @@ class Tally:
 
     def add(self, hit: Hit, count: int = 1) -> None:
         event = hit.event
-        self.counts[event.rule] = self.counts.get(event.rule, 0) + count
-        self.titles.setdefault(event.rule, event.title)
+        self.counts[event.rule_id] = self.counts.get(event.rule_id, 0) + count
+        self.titles.setdefault(event.rule_id, event.rule_name)
         self.is_blocked |= event.is_blocked
         if len(self.samples) < MAX_SAMPLES or hit.time < self.samples[-1].time:
             insort(self.samples, hit, key=lambda one: one.time)
@@ -138,12 +138,12 @@ class Matcher:
                 matches.origins[origin] += 1
                 holds_a_part = any(link.evidence.is_content for link in links)
                 if route.is_from_red and origin in ("action", "red") and not holds_a_part:
-                    matches.unidentified[event.rule] += 1
+                    matches.unidentified[event.rule_id] += 1
                 if not action:
                     matches.other_times.append(time)
                 if origin == "red":
                     hit = Hit(event.time - clock.error, None, event)
-                    matches.unexplained[event.rule, min(route.hosts, default="")].add(hit)
+                    matches.unexplained[event.rule_id, min(route.hosts, default="")].add(hit)
             for cited in (event.id, event.other_id):
                 # Wazuh can give two alerts one id, and blue gets the benefit of the doubt.
                 if cited and cited in cited_ids and (action or cited not in matches.citations):
@@ -205,7 +205,7 @@ class Matcher:
                 if distances[one] <= nearest + _TIE_SECONDS
                 or (one.command.is_background and not evidence.is_content)
             )
-            self._contests[_Contest(tuple(rivals), tied, evidence, event.rule)].add(hit)
+            self._contests[_Contest(tuple(rivals), tied, evidence, event.rule_id)].add(hit)
         return rivals[0]
 
     def _credit(self, action: Action, hit: Hit, count: int = 1) -> None:
@@ -248,7 +248,7 @@ class Matcher:
 
 
 def _kind_of(event: Event, route: Route) -> Hashable:
-    return event.rule, route.source, route.hosts, event.port
+    return event.rule_id, route.source, route.hosts, event.destination_port
 
 
 def _distance(action: Action, time: float) -> float:

@@ -19,7 +19,7 @@ from aptl_mcp_common.features.soc.faults import (
 )
 
 from ..recognising import SEARCH_URL, search_for
-from .events import MIN_ALERT_LEVEL
+from .formats import MIN_ALERT_LEVEL
 
 PAGE_SIZE = 2000
 _DEFAULT_INDICES = {"alerts": "wazuh-alerts-4.x-*", "archives": "wazuh-archives-4.x-*"}

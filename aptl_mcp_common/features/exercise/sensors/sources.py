@@ -16,7 +16,8 @@ from aptl_mcp_common.errors import AptlError, ConfigError
 from aptl_mcp_common.redaction.secrets import Secrets, active_secrets, redact
 
 from ..recognising import search_for
-from .events import Event, parse_event
+from .events import Event
+from .formats import parse_event
 
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
