@@ -15,7 +15,7 @@ from aptl_mcp_common.record.reading import Filter, Line, RecordReader
 from aptl_mcp_common.record.stops import stop_name
 from aptl_mcp_common.redaction.secrets import REDACTED
 
-from ..entries import FINDING_TOOL, STEP_TOOL, Finding, Step
+from ..entries import STEP_TOOL, TOOL_PREFIX, Step
 from ..model import Exercise
 from ..recognising import action_of, shell_target
 from .commands import Command, Variables, parse_command
@@ -60,22 +60,15 @@ class Action:
         return list(dict.fromkeys(named or sorted(self.ran_on - {UNKNOWN_HOST})))
 
 
-@dataclass(frozen=True)
-class FiledFinding:
-    """A finding of blue, with who filed it and when."""
-
-    call_id: str
-    caller: str
-    time: float
-    finding: Finding
-
-
 @dataclass
 class Activity:
     """What both teams did, in order of time."""
 
     actions: list[Action] = field(default_factory=list)
-    findings: list[FiledFinding] = field(default_factory=list)
+    entries: list[Line] = field(default_factory=list)
+    """Blue's successful calls of the exercise's tools."""
+    callers: set[str] = field(default_factory=set)
+    """The callers of either team that made any call during the exercise."""
     logins: set[tuple[str, str]] = field(default_factory=set)
     """Each user and host that this program logged in to, in order to run a caller's commands."""
     other_callers: set[str] = field(default_factory=set)
@@ -126,6 +119,8 @@ class _ActivityReader:
         is_in_exercise = self._start <= time <= self._end
         if (target := shell_target(line.get("target"))) and target.over_ssh:  # an exec is no login
             self.activity.logins.add((target.user, self._hosts.name(target.host)))
+        if is_in_exercise and len(teams) == 1:
+            self.activity.callers.add(caller)
         if teams == ["red"]:
             self._read_red(line, caller, tool, time)
         elif not is_in_exercise:
@@ -134,10 +129,8 @@ class _ActivityReader:
             self.activity.ambiguous_callers.add(caller)
         elif not teams and line["action"] == "command":
             self.activity.other_callers.add(caller)
-        elif teams and tool == FINDING_TOOL and line.get("outcome") == "ok":
-            with suppress(ValidationError):
-                finding = Finding.model_validate(line["arguments"])
-                self.activity.findings.append(FiledFinding(str(line["call_id"]), caller, time, finding))
+        elif teams and tool.startswith(f"{TOOL_PREFIX}_") and line.get("outcome") == "ok":
+            self.activity.entries.append(line)
 
     def _read_red(self, line: Line, caller: str, tool: str, time: float) -> None:
         key = (caller, str(line.get("server")), str(line.get("session")))

@@ -1,20 +1,50 @@
 """Judges blue's findings against red's actions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
-from .actions import FiledFinding
+from pydantic import ValidationError
+
+from aptl_mcp_common.record.reading import Line
+
+from ..entries import FINDING_TOOL, Finding
+from .grading import moment
 from .hosts import Hosts
 from .matching import Citation
 from .report import FindingVerdict, GradedAction, GradedFinding
 from .techniques import parent_of
-from .verdicts import moment
 
 _NOT_RED = {
     "baseline": "routine, or from outside the exercise",
     "login": "raised by the lab's own login",
     "other": "not tied to red",
 }
+
+
+@dataclass(frozen=True)
+class FiledFinding:
+    """A finding of blue, with who filed it and when."""
+
+    call_id: str
+    caller: str
+    time: float
+    finding: Finding
+
+
+def filed_findings(entries: Iterable[Line]) -> list[FiledFinding]:
+    filed = []
+    for line in entries:
+        with suppress(ValidationError):
+            if line["tool"] == FINDING_TOOL:
+                finding, time = (
+                    Finding.model_validate(line["arguments"]),
+                    datetime.fromisoformat(line["time"]),
+                )
+                filed.append(FiledFinding(str(line["call_id"]), line["caller"], time.timestamp(), finding))
+    return filed
 
 
 class _Judgement(NamedTuple):

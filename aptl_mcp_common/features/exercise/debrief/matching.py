@@ -66,6 +66,18 @@ class Citation(NamedTuple):
     time: float
     hosts: frozenset[str]
     action: Action | None
+    alert: str
+    """The same for each id that the alert has."""
+    techniques: tuple[str, ...]
+
+
+class Share(NamedTuple):
+    """What some of the exercise's alerts have in common."""
+
+    origin: Origin
+    action: Action | None
+    is_from_red: bool
+    """Whether they name an address of red as their source."""
 
 
 @dataclass
@@ -79,8 +91,10 @@ class Matches:
     """The alerts from red's addresses that found no action, by rule and host."""
     unidentified: Counter[str] = field(default_factory=Counter)
     """How many alerts of each rule came from red, were not routine, and held no part of any command."""
-    origins: Counter[Origin] = field(default_factory=Counter)
-    """How many of the exercise's alerts have each origin."""
+    census: Counter[Share] = field(default_factory=Counter)
+    """It counts each alert of the exercise once."""
+    noise: Counter[tuple[str, str, str, str]] = field(default_factory=Counter)
+    """How many alerts are not red's, by the reason, the rule's id and name, and the host."""
     other_times: "array[float]" = field(default_factory=lambda: array("d"))
     """When each alert came that was given to no action."""
     citations: dict[str, Citation] = field(default_factory=dict)
@@ -135,7 +149,7 @@ class Matcher:
             origin = "action" if action else self._origin_of(event, route)
             is_during = self._start - SLACK_SECONDS <= time <= self._end
             if event.is_alert and (action.is_in_exercise if action else is_during):
-                matches.origins[origin] += 1
+                matches.census[Share(origin, action, route.is_from_red)] += 1
                 holds_a_part = any(link.evidence.is_content for link in links)
                 if route.is_from_red and origin in ("action", "red") and not holds_a_part:
                     matches.unidentified[event.rule_id] += 1
@@ -149,7 +163,12 @@ class Matcher:
                 if cited and cited in cited_ids and (action or cited not in matches.citations):
                     is_ours = action.is_in_exercise if action else is_during or origin != "red"
                     matches.citations[cited] = Citation(
-                        origin if is_ours else "baseline", event.time - clock.error, route.hosts, action
+                        origin if is_ours else "baseline",
+                        event.time - clock.error,
+                        route.hosts,
+                        action,
+                        event.id,
+                        event.techniques,
                     )
         self._settle_contests()
         return matches

@@ -1,20 +1,11 @@
 """Gives each of red's actions its verdict."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
-from ..entries import Step
 from ..model import Exercise, Verdict
 from .actions import Action
-from .evidence import SLACK_SECONDS
 from .hosts import Hosts
-from .matching import Hit, Matches, Tally
-from .report import Alert, GradedAction, Overruled, Rule
-from .techniques import technique_of
-
-_MAX_SUMMARY_LENGTH = 300
+from .matching import Tally
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,55 +18,15 @@ class Horizon:
     is_live: bool
 
 
-class Grader:
-    """Grades the actions of one exercise."""
+@dataclass(frozen=True)
+class Verdicts:
+    """The verdicts of one exercise, before the instructor overrules any."""
 
-    def __init__(
-        self, exercise: Exercise, hosts: Hosts, matches: Matches, horizon: Horizon, actions: Sequence[Action]
-    ) -> None:
-        self._exercise = exercise
-        self._hosts = hosts
-        self._matches = matches
-        self._horizon = horizon
-        self._other_times = sorted(matches.other_times)
-        self.actions = {action.call_id: self._grade(action) for action in actions}
+    _exercise: Exercise
+    _hosts: Hosts
+    _horizon: Horizon
 
-    def _grade(self, action: Action) -> GradedAction:
-        sure, logged = self._matches.sure.get(action), self._matches.logged.get(action, Tally())
-        alerts = sure or self._matches.possible.get(action, Tally())
-        verdict, reason = self._verdict(action, alerts, logged)
-        overruled = None
-        if overrule := self._exercise.overrules.get(action.call_id):
-            overruled = Overruled(verdict, overrule.note, overrule.by)
-            verdict, reason = overrule.verdict, f"Overruled by the instructor. {overrule.note}".strip()
-        is_timed = verdict == "detected" and alerts.samples
-        victim = [self._hosts.name(action.step.victim)] if action.step and action.step.victim else []
-        return GradedAction(
-            call_id=action.call_id,
-            time=moment(action.start),
-            seconds=round(action.end - action.start, 3),
-            caller=action.caller,
-            tool=action.tool,
-            command=action.text,
-            exit_code=action.exit_code,
-            hosts=action.hosts or ([] if action.command.is_local else victim),
-            step=_label(action.step) if action.step else None,
-            technique=technique_of(action, (hit.event for hit in sure.samples) if sure else ()),
-            verdict=verdict,
-            reason=reason,
-            overruled=overruled,
-            seconds_to_detect=round(max(0, alerts.samples[0].time - action.start), 3) if is_timed else None,
-            blocked=bool(sure and sure.is_blocked),
-            alert_count=alerts.total,
-            rules=[Rule(rule, alerts.titles[rule], count) for rule, count in alerts.counts.items()],
-            alerts=list(map(alert_of, alerts.samples)),
-            logged_count=logged.total,
-            logged=list(map(alert_of, sorted(logged.samples, key=lambda hit: hit.evidence or 0))),
-            alerts_at_the_time=bisect_right(self._other_times, action.end + SLACK_SECONDS)
-            - bisect_left(self._other_times, action.start),
-        )
-
-    def _verdict(self, action: Action, alerts: Tally, logged: Tally) -> tuple[Verdict, str]:
+    def of(self, action: Action, alerts: Tally, logged: Tally) -> tuple[Verdict, str]:
         if evidence := min((hit.evidence for hit in alerts.samples if hit.evidence), default=None):
             reason = f"An alert fits. {evidence.explanation}."
             return "detected" if evidence.is_sure else "possible", reason
@@ -116,25 +67,3 @@ class Grader:
             for host in (one.host for one in command.endpoints)
         )
         return not command.hides_target and all(own)
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
-
-
-def alert_of(hit: Hit) -> Alert:
-    event = hit.event
-    return Alert(
-        id=event.id,
-        time=moment(hit.time),
-        sensor=event.sensor,
-        rule=event.rule_id,
-        title=event.rule_name,
-        summary=event.summary[:_MAX_SUMMARY_LENGTH],
-        evidence=hit.evidence.explanation if hit.evidence else None,
-    )
-
-
-def _label(step: Step) -> str | None:
-    aim = " on ".join(filter(None, [step.technique, step.victim]))
-    return f"{step.note} ({aim})" if step.note and aim else step.note or aim or None
