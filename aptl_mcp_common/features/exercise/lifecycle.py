@@ -18,6 +18,7 @@ from aptl_mcp_common.record.trace_context import given_trace_id, read_trace_cont
 
 from .file import editing_exercise, load_exercise, validate_exercise
 from .model import Exercise
+from .rounds import keep_round, teams_document
 
 
 def create_exercise(path: Path, document: dict[str, Any]) -> None:
@@ -36,7 +37,7 @@ def start_exercise(path: Path, *, again: bool = False, join: bool = False) -> Ex
 
     Args:
         path: The exercise file.
-        again: Start it even though it has been run, and replace that run's times and heads.
+        again: Start it even though it has been run, and keep that run as a round.
         join: Use the trace context that is already there, as when APTL runs a scenario.
     """
     require_record_folder()
@@ -45,15 +46,20 @@ def start_exercise(path: Path, *, again: bool = False, join: bool = False) -> Ex
         with editing_exercise(path) as document:
             exercise = validate_exercise(str(path), document)
             _require_startable(exercise, again=again)
-            if not (trace_id := given_trace_id() or (join and _running_trace_id())):
+            shared_trace_id = given_trace_id() or (join and _running_trace_id())
+            if not (trace_id := shared_trace_id):
                 trace_id = _create_trace_context(exercise.name)
                 undo.callback(trace_context_path().unlink, missing_ok=True)  # it would block the next attempt
             now = datetime.now(UTC)
             if exercise.record_heads or (exercise.end and exercise.end <= now):
+                if again and exercise.start:
+                    keep_round(document, exercise)
                 document.pop("end", None)
             document.pop("record_heads", None)
+            document.pop("teams_at_stop", None)
             document.update(start=_format_time(now), trace_id=trace_id)
-            event.enter_context(recorded_action("exercise.start", {"name": exercise.name}))
+            details = {"name": exercise.name, "own_trace": not shared_trace_id}
+            event.enter_context(recorded_action("exercise.start", details))
         undo.pop_all()
     return load_exercise(path)
 
@@ -69,7 +75,9 @@ def stop_exercise(path: Path, record_folder: Path) -> Exercise:
             document["end"] = _format_time(end)
     # This is a second edit, so that the heads cover the line which says that the first one worked.
     with editing_exercise(path) as document:
-        heads = read_heads(record_folder, _stoppable(path, document).start, datetime.now(UTC))
+        exercise = _stoppable(path, document)
+        heads = read_heads(record_folder, exercise.start, datetime.now(UTC))
+        document["teams_at_stop"] = teams_document(exercise)
         document["record_heads"] = heads.model_dump(mode="json")
     try:
         store_heads(record_folder, heads)
@@ -105,10 +113,7 @@ def _require_startable(exercise: Exercise, *, again: bool) -> None:
     if exercise.trace_id and not exercise.record_heads:
         raise ConfigError(f"{exercise.name} is already running. Stop it with aptl-mcp exercise stop.")
     if exercise.record_heads and not again:
-        raise ConfigError(
-            f"{exercise.name} has been run, and a new start would replace the times that its debrief needs. "
-            "Keep a copy of the file, and then add --again."
-        )
+        raise ConfigError(f"{exercise.name} has been run. To start another round of it, add --again.")
 
 
 def _create_trace_context(name: str) -> str:

@@ -5,7 +5,16 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    Tag,
+    model_validator,
+)
 
 from aptl_mcp_common.config.base import Block
 from aptl_mcp_common.config.problems import raise_conflicts
@@ -35,10 +44,22 @@ def _parse_address(given: str) -> str:
         raise ValueError("should be one IP address, such as 192.0.2.10") from None
 
 
+def _listed(given: Any) -> Any:
+    if not isinstance(given, str | list):
+        raise ValueError('should be an address in double quotes, or a list such as ["192.0.2.10"]')
+    return [given] if isinstance(given, str) else given
+
+
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Time = Annotated[datetime, BeforeValidator(_parse_time)]
 """A time in UTC. One that is written without an offset is taken to be in UTC."""
 Address = Annotated[_Text, AfterValidator(_parse_address)]
+_Addresses = Annotated[list[Address], BeforeValidator(_listed)]
+# With a plain union, each mistake would also be reported as a fault of the form that was not meant.
+_RedAddresses = Annotated[
+    Annotated[_Addresses, Tag("of the team")] | Annotated[dict[_Text, _Addresses], Tag("of each caller")],
+    Discriminator(lambda given: "of each caller" if isinstance(given, dict) else "of the team"),
+]
 
 
 class Team(Block):
@@ -55,8 +76,21 @@ class Team(Block):
 class RedTeam(Team):
     """The attacking team."""
 
-    addresses: list[Address] | dict[_Text, list[Address]] = Field(default_factory=list)
+    addresses: _RedAddresses = Field(default_factory=list)
     """Every address from which the sensors see red's traffic, or each caller's own."""
+
+    @model_validator(mode="after")
+    def _check_owners(self) -> Self:
+        owners = self.addresses if isinstance(self.addresses, dict) else ()
+        raise_conflicts((("addresses", one), fault) for one in owners if (fault := self._fault_of(one)))
+        return self
+
+    def _fault_of(self, owner: str) -> str | None:
+        if any(sign in owner for sign in "*?["):
+            return "should be one caller's name, not a pattern. For addresses that all share, give one list"
+        if not self.has(owner):
+            return "is not on the red team. Each key here is a caller's name, and must match red.callers"
+        return None
 
     @property
     def all_addresses(self) -> list[str]:
@@ -78,10 +112,16 @@ class Overrule(Block):
         return {"verdict": given} if isinstance(given, str) else given
 
 
-class Exercise(Block):
-    """Who takes part in an exercise, when it runs, and which hosts it is about."""
+class Teams(Block):
+    """Who was on each team at some moment."""
 
-    name: _Text
+    red: RedTeam
+    blue: Team | None = None
+
+
+class Round(Block):
+    """One run of an exercise: who takes part, when it runs, and which hosts it is about."""
+
     start: Time | None = None
     """Earlier calls are not part of the exercise, and earlier alerts are its baseline."""
     end: Time | None = None
@@ -115,3 +155,29 @@ class Exercise(Block):
         """Return the teams whose patterns match a caller. Two mean that the file is ambiguous about it."""
         teams: dict[TeamName, Team | None] = {"red": self.red, "blue": self.blue}
         return [name for name, team in teams.items() if caller and team and team.has(caller)]
+
+
+class Exercise(Round):
+    """An exercise as it stands in its latest round, with the rounds before that."""
+
+    name: _Text
+    teams_at_stop: Teams | None = None
+    """`exercise stop` writes it, so that the teams can be changed for the next round."""
+    rounds: list[Round] = Field(default_factory=list)
+    """The earlier rounds, from the first. `exercise start --again` adds to them."""
+
+    _record_part: Any = PrivateAttr(default=None)
+
+    @property
+    def record_part(self) -> Any:
+        """What a pack says of its record, if the exercise is from one. No exercise file can set this."""
+        return self._record_part
+
+    def with_record_part(self, part: Any) -> Self:
+        packed = self.model_copy()
+        packed._record_part = part
+        return packed
+
+    @property
+    def all_rounds(self) -> list[Round]:
+        return [*self.rounds, self]
