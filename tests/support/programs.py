@@ -13,7 +13,8 @@ from pathlib import Path
 _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("APTL_TEST_TOOLS") or _CACHE_HOME / "aptl-mcp-test").absolute()
 
-_CACHE_FOLDERS = ["bin", "sbin", "lib", "libexec", "node_modules/.bin", "usr/bin", "usr/sbin"]
+_NPM_FOLDERS = ["node_modules/.bin", "node_modules/axe-core"]
+_CACHE_FOLDERS = ["bin", "sbin", "lib", "libexec", "usr/bin", "usr/sbin", *_NPM_FOLDERS]
 _SYSTEM_FOLDERS = [
     "/usr/local/sbin",
     "/usr/sbin",
@@ -66,6 +67,7 @@ _LILRAE, _LILRAE_RELEASE = (
 )
 
 PACKAGES = [
+    Package("axe-core", "axe.min.js", npm="axe-core@4.14.1"),
     Package("bash", "bash", conda="bash"),
     Package("busybox", "busybox", debian="busybox"),
     Package("checkers", "conformance mcp-inspector", npm=_CHECKERS),
@@ -114,7 +116,7 @@ def on_system(program):
 
 
 def _search(name, folders):
-    mode = os.R_OK if name.endswith(".so") else os.X_OK
+    mode = os.R_OK if name.endswith((".so", ".js")) else os.X_OK
     return shutil.which(name, mode, os.pathsep.join(map(str, folders)))
 
 

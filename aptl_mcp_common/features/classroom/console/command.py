@@ -34,6 +34,7 @@ def console(
     port: int,
     env_file: str | None,
     *,  # other features give these
+    opened_file: str | None = None,
     runtime_options: Mapping[str, Any] = {},
     console_options: Mapping[str, Any] = {},
     add_configs: Sequence[Callable[[list["Config"]], None]] = (),
@@ -62,7 +63,9 @@ def console(
         add(configs)
     runtime = Runtime(NamedToolset([], server=Server("console", "console")), *configs, **runtime_options)
     folder = state if state and state.resolve() != state_folder().resolve() else state_folder()
-    settings = ConsoleSettings(has_live_lab=False, state_folder=folder.absolute(), options=console_options)
+    settings = ConsoleSettings(
+        has_live_lab=False, state_folder=folder.absolute(), opened_file=opened_file, options=console_options
+    )
     asyncio.run(LocalConsole(runtime, settings, port).serve())
 
 

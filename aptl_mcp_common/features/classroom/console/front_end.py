@@ -1,6 +1,7 @@
 """Serves `/console`: it logs instructors in, and passes their requests to the pages."""
 
 import getpass
+from contextlib import suppress
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
@@ -21,7 +22,7 @@ from aptl_mcp_common.serving.web.gate import Gate
 from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
 from ..control import Control
-from .logins import PATH, Login, Logins, refuse_other_origins, require_own_form, set_cookie
+from .logins import PATH, Login, Logins, refuse_other_origins, require_csrf_token, require_origin, set_cookie
 from .pages import OwnPages, context_of, frame_context
 from .rendering import packages, render
 from .state import Console, ConsoleSettings, Visit, url
@@ -56,6 +57,7 @@ class ConsoleFrontEnd(FrontEnd):
         self.downloads = {path: send for one in self._sections for path, send in one.downloads.items()}
         self.actions = {path: act for one in self._sections for path, act in one.actions.items()}
         self._console.menu = {path: page.label for path, page in self.pages.items() if page.label}
+        self._console.statuses = [one.status for one in self._sections if one.status]
         self._logins = Logins()
         self._uses_links = False
 
@@ -77,6 +79,8 @@ class ConsoleFrontEnd(FrontEnd):
         if not self.gate.authenticator.file_error and (login := self._logins.from_cookie(request)):
             request.scope[_LOGIN] = login
         elif not {"authorization", "x-api-key"} & set(request.headers):
+            if path == "/logout":  # another tab has logged out already
+                return _secured(RedirectResponse(url("/login"), 303))
             here = url(path) + (f"?{query}" if (query := request.url.query) else "")
             return _secured(self._login_page(here if request.method == "GET" else PATH, 401))
         return None
@@ -95,7 +99,9 @@ class ConsoleFrontEnd(FrontEnd):
         visit = Visit(console=self._console, login=login, path=_path_of(request), values=values)
         with self.runtime.secrets.activate():
             if is_change:
-                require_own_form(request, login, csrf_token)
+                require_origin(request)
+                if visit.path != "/logout":  # a tab from an earlier login has that login's token
+                    require_csrf_token(login, csrf_token)
                 response = await self._change(visit, request)
             elif "text/event-stream" in request.headers.get("accept", ""):
                 visit.is_stream = True
@@ -127,7 +133,7 @@ class ConsoleFrontEnd(FrontEnd):
         if not visit.path:
             return RedirectResponse(url("/class" if "/class" in self.pages else "/timeline"), 303)
         if page := self.pages.get(visit.path):
-            context = await context_of(page, visit)
+            context = await context_of(page, visit) | await frame_context(visit)
             if "problem" not in context:
                 return HTMLResponse(render(page.template, context))
             return HTMLResponse(render("problem.html", context), 400)
@@ -149,12 +155,21 @@ class ConsoleFrontEnd(FrontEnd):
                 return self._log_out(visit, request)
             message = await self.actions[visit.path](visit)
         except AptlError as error:
+            self._record_failure(visit, error)
             if wants_json:
                 return JSONResponse({"message": str(error)}, 400)
             return await _problem_page(visit, str(error), 400)
         if wants_json:
             return JSONResponse({"message": message})
-        return RedirectResponse(url(visit.path.rpartition("/")[0]), 303)
+        page = visit.path.rpartition("/")[0]
+        return RedirectResponse(url(page if page in self.pages else ""), 303)
+
+    def _record_failure(self, visit: Visit, error: AptlError) -> None:
+        if not visit.is_recorded:
+            details = {**visit.values, "action": visit.path}
+            recording = self.runtime.recorder.action("console.action", visit.name, details, essential=True)
+            with suppress(AptlError), recording:
+                raise error
 
     def _log_out(self, visit: Visit, request: Request) -> Response:
         self._logins.end(visit.login)
@@ -182,6 +197,8 @@ class ConsoleFrontEnd(FrontEnd):
             return self._login_page(destination, refusal.status, refusal.reason)
         address = request.client.host if request.client else None
         self.runtime.recorder.event("console.login", caller.name, {"from": address}, essential=True)
+        if earlier := self._logins.from_cookie(request):  # logging out could no longer reach its tabs
+            self._logins.end(earlier)
         response = RedirectResponse(destination, 303)
         set_cookie(response, request, self._logins.start(caller))
         return response

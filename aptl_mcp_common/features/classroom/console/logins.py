@@ -114,10 +114,13 @@ def refuse_other_origins(request: Request) -> None:
         )
 
 
-def require_own_form(request: Request, login: Login, csrf_token: str) -> None:
-    """Refuse a change that names no origin, or lacks the CSRF token of this login's pages."""
+def require_origin(request: Request) -> None:
+    """Refuse a change that names no origin, and so may have come from anywhere."""
     if "origin" not in request.headers:
         raise RequestRefusedError(403, "A change needs the Origin header of the console's own pages.")
+
+
+def require_csrf_token(login: Login, csrf_token: str) -> None:
     if not hmac.compare_digest(csrf_token.encode(), login.csrf_token.encode()):
         raise RequestRefusedError(403, "The form's CSRF token is wrong. Reload the page, and try again.")
 

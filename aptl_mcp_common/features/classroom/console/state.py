@@ -1,12 +1,13 @@
 """What a section of the console is, what all sections share, and what a page gets with a request."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, TypeVarTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from starlette.responses import Response
 
@@ -24,6 +25,8 @@ from .screens import Screens
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
+Queue = Literal["pages", "searches", "reports"]
+
 MAX_SECONDS = 120
 
 
@@ -35,6 +38,8 @@ class ConsoleSettings:
     """Whether agents call this process. Without that, there are no callers or sessions to show."""
     state_folder: Path = field(default_factory=state_folder)
     """The folder whose record and recordings are read."""
+    opened_file: str | None = None
+    """The name of the file that the state folder was unpacked from, if it was."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """What the flags of other features give to their sections."""
 
@@ -50,6 +55,7 @@ class Console:
         self.screens = Screens()
         self.menu: dict[str, str] = {}
         """The label of each page in the menu, by its path."""
+        self.statuses: list[Status] = []
         self.control = control
         self._approvals_folder = Approvals().folder
         self._approvals: tuple[object, list[ApprovalRequest]] = (None, [])
@@ -81,6 +87,8 @@ class Visit:
     is_stream: bool = False
     memory: dict[str, Any] = field(default_factory=dict)
     """What a page keeps from one update of its stream to the next."""
+    is_recorded: bool = False
+    """Whether `recording` was used, so that the record will tell how the action ended."""
 
     @property
     def name(self) -> str:
@@ -117,6 +125,7 @@ class Visit:
 
     def recording(self, event: str, **details: object) -> AbstractContextManager[None]:
         """Record what the instructor does in the `with` block, and whether it works."""
+        self.is_recorded = True
         return self.console.runtime.recorder.action(event, self.name, details)
 
 
@@ -125,6 +134,24 @@ def url(path: str, /, **values: object) -> str:
     given = {key: value for key, value in values.items() if value not in (None, "")}
     query = urlencode(given, safe="/:,", errors="replace")
     return f"{PATH}{path}" + (f"?{query}" if query else "")
+
+
+def download(body: bytes, name: str, media_type: str = "application/octet-stream") -> Response:
+    """Return a file for the browser to save under a name in any script, as RFC 6266 describes."""
+    name = re.sub(r'[\\/:*?"<>|]', "-", "".join(filter(str.isprintable, name)))
+    in_ascii = re.sub(r"[^ -$&-~]", "_", name)
+    disposition = f"attachment; filename=\"{in_ascii}\"; filename*=UTF-8''{quote(name)}"
+    return Response(body, media_type=media_type, headers={"content-disposition": disposition})
+
+
+class Status(NamedTuple):
+    """A strip at the top of every page, and the function that loads what its template shows.
+
+    Every open page loads it once a second, so that must not wait for anything slow.
+    """
+
+    template: str
+    load: Callable[[Visit], Awaitable[dict[str, Any]]]
 
 
 class Page(NamedTuple):
@@ -156,7 +183,11 @@ class Section:
         self.pages: dict[str, Page] = {}
         self.downloads: dict[str, Callable[[Visit], Awaitable[Response]]] = {}
         self.actions: dict[str, Callable[[Visit], Awaitable[str]]] = {}
-        """Each takes a form, records what it does, and returns a sentence that says so."""
+        """Each takes a form, records what it does, and returns a sentence that says so.
+
+        One that does not do what was asked raises an `AptlError`, and is then recorded as failed.
+        """
+        self.status: Status | None = None
 
     @classmethod
     def package(cls) -> str:
@@ -166,16 +197,14 @@ class Section:
         """Stop its work, and free what it holds."""
 
 
-async def in_worker(
-    queue: Literal["pages", "reports"], function: Callable[[*Arguments], T], *arguments: *Arguments
-) -> T:
+async def in_worker(queue: Queue, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Return `function(*arguments)` from a worker process, where it delays no agent.
 
-    Each queue has one worker, so a long report holds up no other page.
+    Each queue has one worker, so a long search or report holds up no other page.
     """
     token = current_caller.set(f"console {queue}")
     try:
-        lane: Lane = "long" if queue == "reports" else "usual"
+        lane: Lane = "usual" if queue == "pages" else "long"
         return await run_in_worker(function, *arguments, seconds=MAX_SECONDS, lane=lane)
     except TimeoutError:
         raise ToolError(

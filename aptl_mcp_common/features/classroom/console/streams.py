@@ -18,7 +18,7 @@ from aptl_mcp_common.serving.web.connections import CONNECTION
 from aptl_mcp_common.serving.web.gate import Gate
 
 from .logins import Logins
-from .pages import context_of, frame_context
+from .pages import context_of, count_waiting, status_strips
 from .rendering import render_block
 from .screens import LiveScreen, changed_rows
 from .state import Page, Visit
@@ -27,6 +27,7 @@ HEARTBEAT_SECONDS = 5
 STALLED_SECONDS = 30
 """A browser that takes no data for this long is disconnected."""
 _POLL_SECONDS = 0.2
+_STATUS_SECONDS = 1
 _GOODBYE_SECONDS = 0.5
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
@@ -80,10 +81,11 @@ async def _changes(page: Page | None, visit: Visit) -> AsyncGenerator[dict[str, 
     watched: dict[str, LiveScreen] = {}
     # The page is loaded in a task, so that a slow search delays no heartbeat and no notice of an approval.
     loading: asyncio.Task[dict[str, Any]] | None = None
-    load_at = 0.0
+    load_at = status_at = 0.0
     try:
         while True:
-            frame, began, parts = screens.frame, time.monotonic(), {}
+            frame, began = screens.frame, time.monotonic()
+            parts: dict[str, str | None] = {}
             if page and page.refresh_seconds and not loading and began >= load_at:
                 loading = asyncio.create_task(context_of(page, visit))
             if page and loading and (await asyncio.wait([loading], timeout=0.1))[0]:
@@ -95,7 +97,9 @@ async def _changes(page: Page | None, visit: Visit) -> AsyncGenerator[dict[str, 
                         context.get("version"),
                     )
                 watched, load_at = context.get("screens", {}), time.monotonic() + page.refresh_seconds
-            waiting = (await frame_context(visit))["waiting"]
+            if began >= status_at:
+                parts["status"], status_at = await status_strips(visit), began + _STATUS_SECONDS
+            waiting = await count_waiting(visit)
             if waiting != view.waiting:
                 view.waiting = waiting
                 parts["waiting"] = render_block("base.html", "waiting", {"visit": visit, "waiting": waiting})
@@ -118,11 +122,11 @@ class _BrowserView:
         self.waiting: int | None = None
         self.version: object = None
         self._busy: list[str] = []
-        self._parts: dict[str, str] = {}
+        self._parts: dict[str, str | None] = {}
         self._rows: dict[str, list[str]] = {}
 
     def changes(self, parts: dict[str, str | None], screens: dict[str, LiveScreen]) -> dict[str, Any]:
-        new_parts = {key: html for key, html in parts.items() if html and html != self._parts.get(key)}
+        new_parts = {key: html for key, html in parts.items() if html not in (None, self._parts.get(key))}
         self._parts |= new_parts
         new_rows = {
             key: changed_rows(self._rows.get(key, []), screen.rows)

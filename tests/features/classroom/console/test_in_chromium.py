@@ -1,4 +1,4 @@
-"""The console in a real browser. Any script error, policy violation or request elsewhere fails a test."""
+"""The console in a real browser."""
 
 import asyncio
 import re
@@ -7,16 +7,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from aptl_mcp_common.features.exercise.file import load_exercise, write_overrule
 from aptl_mcp_common.features.exercise.model import Overrule
 from aptl_mcp_common.files.writing import state_folder
 from support.agent import config_with
+from support.browser import log_in, open_as
 from support.classroom import add, events
 from support.console import add_instructor, served_console
 from support.debriefing import WEB1, Lab, write_lines
-from support.outside import program
 from support.shared_lab import IDLE_API
 
 pytestmark = [pytest.mark.anyio, pytest.mark.xdist_group("chromium")]
@@ -27,40 +27,6 @@ LOG_EVENTS = """window.EventSource = class extends EventSource {
   constructor(url) { super(url); this.addEventListener("message", ({ data }) => console.log(data)); }
 }"""
 
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-async def browser():
-    path = program("chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(
-            executable_path=path, args=["--disable-gpu", "--disable-quic"]
-        )
-        yield browser
-        await browser.close()
-
-
-@pytest.fixture
-async def page(browser):
-    page, faults = await browser.new_page(), []
-
-    def note_request(request):
-        if urlsplit(request.url).hostname != "127.0.0.1":
-            faults.append(request.url)
-
-    page.on("request", note_request)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-    yield page
-    await page.context.close()
-    assert not faults
-
-
-async def log_in(page, token):
-    await page.get_by_label("Your token").fill(token)
-    await page.keyboard.press("Enter")
-
 
 @asynccontextmanager
 async def class_at(path, page, box, *flags):
@@ -68,9 +34,7 @@ async def class_at(path, page, box, *flags):
     teacher, student = add_instructor(), add("red-1", *flags)
     config = config_with(containers={"box": box.container(max_wait=60_000)})
     async with served_console(config) as lab, lab.agent(student) as red:
-        await page.goto(f"{lab.origin}/console{path}")
-        await log_in(page, teacher)
-        await expect(page.locator("#connection")).to_have_text("Live")
+        await open_as(page, teacher, f"{lab.origin}/console{path}")
         yield red
 
 

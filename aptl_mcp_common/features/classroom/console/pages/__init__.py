@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from markupsafe import Markup
+
 from aptl_mcp_common.errors import AptlError
 
-from ..state import Console, Page, Section, Visit
+from ..rendering import render
+from ..state import Console, Page, Section, Status, Visit
 from . import classroom, replay, timeline
 
 
@@ -34,19 +37,35 @@ class OwnPages(Section):
         }
 
 
+async def count_waiting(visit: Visit) -> int:
+    try:
+        return len(await visit.waiting_approvals())
+    except AptlError:  # the Approvals page gives the reason, and the other pages still work
+        return 0
+
+
+async def status_strips(visit: Visit) -> Markup:
+    return Markup().join([await _strip(status, visit) for status in visit.console.statuses])
+
+
+async def _strip(status: Status, visit: Visit) -> Markup:
+    try:
+        context = await status.load(visit)
+    except AptlError as error:
+        return Markup(render("warning.html", {"problem": str(error)}))
+    return Markup(render(status.template, {"visit": visit, "menu": visit.console.menu, **context}))
+
+
 async def frame_context(visit: Visit) -> dict[str, Any]:
     """Return what every page shows around its content."""
-    try:
-        waiting = len(await visit.waiting_approvals())
-    except AptlError:  # the Approvals page gives the reason, and the other pages still work
-        waiting = 0
-    return {"visit": visit, "menu": visit.console.menu, "waiting": waiting}
+    waiting, status = await count_waiting(visit), await status_strips(visit)
+    return {"visit": visit, "menu": visit.console.menu, "waiting": waiting, "strips": status}
 
 
 async def context_of(page: Page, visit: Visit) -> dict[str, Any]:
-    """Return all that a page shows. If it cannot be loaded, `problem` says why."""
+    """Return what a page shows inside its frame. If it cannot be loaded, `problem` says why."""
     try:
         content = await page.load(visit)
     except AptlError as error:
         content = {"problem": str(error)}
-    return await frame_context(visit) | content
+    return {"visit": visit, "menu": visit.console.menu} | content

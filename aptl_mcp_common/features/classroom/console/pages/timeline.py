@@ -18,7 +18,7 @@ from aptl_mcp_common.record.latest import Position, Search, latest_calls
 from aptl_mcp_common.record.reading import Filter, Line, parse_bound, record_files
 
 from ...sight import Sight
-from ..state import Visit, in_worker
+from ..state import Visit, download, in_worker
 
 PAGE_ROWS = 100
 MAX_EXPORTED_CALLS = 100_000
@@ -66,8 +66,7 @@ async def export(visit: Visit) -> Response:
     body = await in_worker("reports", _csv, visit.console.record, search)
     filters: dict[str, Any] = {key: visit.values[key] for key in FILTERS if key in visit.values}
     visit.record("console.export", **filters)
-    headers = {"content-disposition": 'attachment; filename="timeline.csv"'}
-    return Response(body, media_type="text/csv", headers=headers)
+    return download(body, "timeline.csv", "text/csv")
 
 
 async def _followed(visit: Visit, search: Search) -> list[Line]:

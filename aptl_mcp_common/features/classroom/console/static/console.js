@@ -2,22 +2,22 @@
 
 import { morph } from "./morph.js";
 import { applyChanges, showRows } from "./terminal.js";
+import { showTimes, withOffset } from "./times.js";
 
 const RETRY_MS = 1500;
 const SILENCE_MS = 15_000; // the server sends an event at least every 5 seconds
 const SETTLE_MS = 600;
-const UNITS = { day: 86_400, hour: 3600, minute: 60, second: 1 };
 
 const byId = (id) => document.getElementById(id);
 const title = document.title;
-const relativeTime = new Intl.RelativeTimeFormat("en", { style: "short", numeric: "auto" });
-let events, timer, toastTimer, heldRows;
+const sending = new WeakSet();
+let events, timer, toastTimer, heldRows, isLoggedOut;
 let movedAt = -Infinity;
 
 function connect() {
   disconnect();
   // A browser allows six streams to one host, so a hidden tab gives up its own.
-  if (document.hidden) return;
+  if (document.hidden || isLoggedOut) return;
   const rows = new Map();
   events = new EventSource(location.href);
   events.onerror = reportLoss;
@@ -39,9 +39,19 @@ async function reportLoss() {
   disconnect();
   const request = { method: "HEAD", redirect: "manual", signal: AbortSignal.timeout(3000) };
   const response = await fetch("/console", request).catch(() => null);
-  if ([401, 403].includes(response?.status)) return showConnection("logged-out", "Logged out");
+  if ([401, 403].includes(response?.status)) return clearPage();
   showConnection("offline", "Disconnected");
   timer = setTimeout(connect, RETRY_MS);
+}
+
+/** Whoever has lost their login must not keep the class's terminals and commands before their eyes. */
+function clearPage() {
+  isLoggedOut = true;
+  byId("main").replaceChildren(byId("offline"), byId("logged-out"), byId("toast"));
+  byId("toast").replaceChildren();
+  byId("waiting-count")?.replaceChildren();
+  document.title = "Logged out · aptl-mcp";
+  showConnection("logged-out", "Logged out");
 }
 
 function showConnection(state, label) {
@@ -52,6 +62,7 @@ function showConnection(state, label) {
 }
 
 function update({ parts = {}, screens = {}, busy, waiting }, rows) {
+  if ("status" in parts) morph(byId("status"), parts.status);
   if (parts.live) showLivePart(parts.live);
   if (parts.waiting) {
     morph(byId("waiting"), parts.waiting);
@@ -78,54 +89,59 @@ function showLivePart(html) {
   const tops = forms.map((form) => form.getBoundingClientRect().top);
   morph(byId("live"), html);
   if (forms.some((form, index) => form.getBoundingClientRect().top !== tops[index])) movedAt = performance.now();
-  showRelativeTimes();
-}
-
-function showRelativeTimes() {
-  for (const time of document.querySelectorAll("time[data-relative]")) {
-    const seconds = (Date.parse(time.dateTime) - Date.now()) / 1000;
-    const unit = Object.keys(UNITS).find((name) => Math.abs(seconds) >= UNITS[name]) ?? "second";
-    time.textContent = relativeTime.format(Math.trunc(seconds / UNITS[unit]), unit);
-  }
 }
 
 export function toast(message, isError = false) {
   byId("toast").textContent = message;
   byId("toast").className = isError ? "bad" : "";
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => byId("toast").replaceChildren(), isError ? 10_000 : 4000);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), 3000 + message.length * (isError ? 120 : 60));
 }
 
 async function send(form, button) {
   const action = button?.getAttribute("formaction") ?? form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, button));
+  sending.add(form);
   try {
     const response = await fetch(action, { method: "POST", body, headers: { accept: "application/json" } });
     const isJson = response.headers.get("content-type") === "application/json";
-    const message = isJson ? (await response.json()).message : "That was refused. Reload the page, and try again.";
+    const message = isJson ? (await response.json()).message : "That was refused, so nothing was done. Reload the page.";
     toast(message, !response.ok);
     if (response.ok && "holds" in form.dataset) {
       form.reset();
-      form.closest("details").querySelector("summary").focus();
+      form.closest("details")?.querySelector("summary").focus();
     }
     connect(); // a new stream begins with the present state
   } catch {
     toast("The server did not answer, so that may not have been done.", true);
   }
+  sending.delete(form);
 }
+
+/** Show what the form's fields select, or download it from another address. Empty ones are left out. */
+function applyFilters(form, download) {
+  for (const field of form.querySelectorAll("[data-time]")) field.value = withOffset(field.value, field.name === "until");
+  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+  if (!download) document.body.classList.add("leaving");
+  location.assign(`${download ?? location.pathname}?${query}`);
+}
+
+// The second half of a double click would land on whatever the first has put in the button's place.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form button")) event.preventDefault();
+});
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method === "get") {
-    // Empty filters are left out of the URL.
     event.preventDefault();
-    document.body.classList.add("leaving");
-    location.search = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+    applyFilters(form, event.submitter?.getAttribute("formaction"));
   } else if (!("leaves" in form.dataset)) {
     event.preventDefault();
-    // When one request goes, the next slides under the pointer. A click then was meant for the first.
+    if (sending.has(form)) return;
+    // When one row goes, the next slides under the pointer. A click then was meant for the first.
     if ("moves" in form.dataset && performance.now() - movedAt < SETTLE_MS) {
-      toast("The list has just changed, so nothing was decided. Read it again.", true);
+      toast("The list has just changed, so nothing was done. Read it again.", true);
     } else if (!form.dataset.confirm || confirm(form.dataset.confirm)) {
       send(form, event.submitter);
     }
@@ -156,6 +172,6 @@ byId("hold")?.addEventListener("click", ({ target }) => {
 document.addEventListener("visibilitychange", connect);
 addEventListener("pagehide", disconnect);
 addEventListener("pageshow", () => document.body.classList.remove("leaving"));
-setInterval(showRelativeTimes, 1000);
-showRelativeTimes();
+setInterval(() => showTimes(document, "[data-format=relative]"), 1000);
+showTimes(document);
 connect();

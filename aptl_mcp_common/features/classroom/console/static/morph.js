@@ -1,9 +1,12 @@
 // Updates a part of the page in place, so that focus, typed text and open details survive.
 
+import { showTimes } from "./times.js";
+
 /** Make an element's children match HTML from the server, whose templates have escaped all text. */
 export function morph(element, html) {
   const template = document.createElement("template");
   template.innerHTML = html;
+  showTimes(template.content);
   morphChildren(element, template.content);
 }
 
