@@ -97,11 +97,16 @@ class _Student:
         await self._type(f"cd {shlex.quote(str(alerts.parent))}")
         for round_number in itertools.count():
             await self._type(_READ_ALERTS)
-            if round_number % 20 == 0:
-                await self._call(
-                    "exercise_file_finding", technique="T1595", note="Someone looks for hidden pages"
-                )
+            if round_number % 20 == 1:
+                await self._file_finding(alerts)
             await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _file_finding(self, alerts: Path) -> None:
+        """Cite the latest alerts. One in a file has the id of its line."""
+        count = (await asyncio.to_thread(alerts.read_bytes)).count(b"\n")
+        ids = [f"{alerts.name}:{line}" for line in range(1, count + 1)]
+        note = "Someone looks for hidden pages"
+        await self._call("exercise_file_finding", alert_ids=ids[-100:], technique="T1595", note=note)
 
     async def ask_for_approval(self, url: str) -> None:
         while True:

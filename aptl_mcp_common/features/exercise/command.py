@@ -14,6 +14,7 @@ from aptl_mcp_common.cli.options import (
 from aptl_mcp_common.cli.output import say
 
 from .outputs import Outputs, output_options
+from .roster import access_option, read_roster
 from .sensors.flags import NamedSources, source_options
 
 _file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
@@ -154,9 +155,12 @@ def stop(file: Path, record: Path | None) -> None:
     type=EXISTING_FILE,
     help="Show which gaps were closed since a debrief that was saved with --json.",
 )
+@access_option
 @output_options
 @env_file_option
-def debrief(exercise_file: Path, record: Path | None, compare: Path | None, **flags: Any) -> None:
+def debrief(
+    exercise_file: Path, record: Path | None, compare: Path | None, access_file: Path | None, **flags: Any
+) -> None:
     """Show what red did, what was detected, and how fast.
 
     Each command in the record is matched with the alerts of --siem and --alerts.
@@ -169,7 +173,8 @@ def debrief(exercise_file: Path, record: Path | None, compare: Path | None, **fl
 
     named, outputs = NamedSources.of(flags), Outputs.of(flags)
     named.require_one()
-    outputs.check(filter(None, [exercise_file, compare, *named.files]))
+    outputs.check(filter(None, [exercise_file, compare, access_file, *named.files]))
     exercise, sources = load_exercise(exercise_file), named.load()
     earlier = load_earlier_report(compare) if compare else None
-    outputs.write(build_report(exercise, record or record_folder(), sources, earlier=earlier))
+    roster = read_roster(access_file)
+    outputs.write(build_report(exercise, record or record_folder(), sources, earlier=earlier, roster=roster))

@@ -19,14 +19,15 @@ from .model import Exercise, Verdict
 from .sensors.sources import Source, config_source, has_alerts, served_sources
 
 _MAX_SECONDS = 50
+_MAX_ACTIONS_OF_A_GAP = 100
 
 
 class ReadDebrief(BaseModel, use_attribute_docstrings=True):
     """The arguments of `debrief`."""
 
-    part: Literal["totals", "actions", "findings", "unmatched_alerts"] = "totals"
+    part: Literal["totals", "gaps", "students", "actions", "findings", "unmatched_alerts"] = "totals"
     caller: str | None = None
-    """Only this caller's actions or findings."""
+    """Only this caller's actions, findings or result."""
     verdict: Verdict | None = None
     """Only actions with this verdict."""
     offset: int = Field(0, ge=0)
@@ -34,7 +35,9 @@ class ReadDebrief(BaseModel, use_attribute_docstrings=True):
     """The server whose alerts are read. Default: the first indexer, and every other source."""
 
 
-def debrief_tool(current: Callable[[], Exercise], configs: Sequence[Config]) -> Tool:
+def debrief_tool(
+    current: Callable[[], Exercise], configs: Sequence[Config], roster: Callable[[], list[str]]
+) -> Tool:
     """Return the tool, which reads the alerts through one of these configs."""
     siems = {config.server.name: config for config in configs if has_alerts(config)}
 
@@ -46,27 +49,38 @@ def debrief_tool(current: Callable[[], Exercise], configs: Sequence[Config]) -> 
         if (name := arguments.siem) and name not in siems:
             raise ToolError(f"siem must be one of: {', '.join(siems)}.{suggestion(name, siems)}")
         sources = [config_source(siems[name])] if name else served_sources(configs)
-        work = (current(), record_folder(), sources, arguments, context.reply_limit)
+        work = (current(), record_folder(), sources, roster(), arguments, context.reply_limit)
         try:
             with anyio.fail_after(_MAX_SECONDS):  # the wait behind other debriefs counts too
                 return await run_in_worker(_reply, *work, seconds=_MAX_SECONDS, lane="long")
         except TimeoutError:
             raise ToolError(f"The debrief was not ready in {_MAX_SECONDS} s. Run aptl-mcp debrief.") from None
 
-    description = "Read the exercise's debrief so far: what red did, what was detected, and blue's findings."
+    description = (
+        "Read the exercise's debrief so far: what was detected, the gaps, and each student's result."
+    )
     return Tool("debrief", description, debrief, arguments=ReadDebrief, read_only=True)
 
 
 def _reply(
-    exercise: Exercise, record: Path, sources: list[Source], arguments: ReadDebrief, limit: int
+    exercise: Exercise,
+    record: Path,
+    sources: list[Source],
+    roster: list[str],
+    arguments: ReadDebrief,
+    limit: int,
 ) -> Reply:
     """Build the debrief and return one page of it. This runs in a worker process."""
     from .debrief.build import build_report
     from .reports.data import to_json
 
-    report = build_report(exercise, record, sources)
+    report = build_report(exercise, record, sources, roster=roster)
     head = {"exercise": report.exercise, "complete": report.complete, "warnings": report.warnings}
     part = json.loads(to_json(getattr(report, arguments.part)))
+    if arguments.part == "students":
+        head |= json.loads(to_json({"blue": report.blue, "baselines": report.baselines}))
+    elif arguments.part == "gaps":  # one large gap would fill the page
+        part = [gap | {"actions": gap["actions"][:_MAX_ACTIONS_OF_A_GAP]} for gap in part]
     if arguments.part == "totals":
         return {**head, "totals": part}
     wanted = {

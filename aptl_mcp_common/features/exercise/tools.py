@@ -1,5 +1,6 @@
 """The tools that `serve --exercise` adds. Each team has its own, and no reply tells of the other team."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
@@ -11,14 +12,13 @@ from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 from aptl_mcp_common.toolset import RoleToolset, Server
 
-from .entries import FINDING_TOOL, STEP_TOOL, TOOL_PREFIX, Finding, Step
+from .blue_tools import blue_tools
+from .entries import STEP_TOOL, TOOL_PREFIX, Step
 from .file import load_exercise
 from .model import Exercise, TeamName
 
 _BRIEFING = "briefing"
 _STEP = STEP_TOOL.removeprefix(f"{TOOL_PREFIX}_")
-_FINDING = FINDING_TOOL.removeprefix(f"{TOOL_PREFIX}_")
-_TOOLS_OF_TEAM: dict[TeamName, tuple[str, ...]] = {"red": (_BRIEFING, _STEP), "blue": (_BRIEFING, _FINDING)}
 _INSTRUCTIONS = "You are taking part in an exercise. Read your team's briefing first."
 
 
@@ -33,7 +33,9 @@ class ServedExercise(RoleToolset):
         self._watch = FileWatch(path.absolute())
         self._watch.changed()
         self._exercise = load_exercise(path)
-        super().__init__(_tools(self), _INSTRUCTIONS, server=Server(TOOL_PREFIX, TOOL_PREFIX))
+        blue = blue_tools(self.current, self.require_running)
+        self._tools_of_team = {"red": {_BRIEFING, _STEP}, "blue": {_BRIEFING, *(one.name for one in blue)}}
+        super().__init__([*_tools(self), *blue], _INSTRUCTIONS, server=Server(TOOL_PREFIX, TOOL_PREFIX))
 
     @classmethod
     def of(cls, runtime: Runtime) -> Self | None:
@@ -85,20 +87,20 @@ class ServedExercise(RoleToolset):
 
     def is_offered(self, tool: str, caller: str) -> bool:
         team = self.team_of(caller)
-        return bool(team and tool in _TOOLS_OF_TEAM[team])
+        return bool(team and tool in self._tools_of_team[team])
 
-    def instructor_tools(self, runtime: Runtime) -> list[Tool]:
-        """Return the tools that the exercise gives to instructors."""
+    def instructor_tools(self, runtime: Runtime, roster: Callable[[], list[str]] = list) -> list[Tool]:
+        """Return the tools that the exercise gives to instructors. `roster` returns the students' names."""
         from .debrief_tool import debrief_tool  # most servers have no instructor
 
-        return [debrief_tool(self.current, runtime.catalog.configs)]
+        return [debrief_tool(self.current, runtime.catalog.configs, roster)]
 
 
 def _tools(served: ServedExercise) -> list[Tool]:
-    """Return the tools of both teams.
+    """Return the briefing, and red's tool.
 
-    A step or a finding is kept only as the line of its call. So the tools count as read-only: a
-    read-only analyst has them too, and their reply is withheld if that line cannot be written.
+    A step is kept only as the line of its call. So its tool counts as read-only, and its reply is withheld
+    if that line cannot be written.
     """
 
     async def briefing(arguments: object, context: CallContext) -> Reply:
@@ -111,12 +113,6 @@ def _tools(served: ServedExercise) -> list[Tool]:
     async def set_step(step: Step, context: CallContext) -> Reply:
         served.require_running()
         return {"step": step.model_dump(exclude_none=True)}
-
-    async def file_finding(finding: Finding, context: CallContext) -> Reply:
-        served.require_running()
-        if not (finding.alert_ids or finding.host or finding.technique):
-            raise ToolError("A finding needs alert_ids, a host or a technique. Nothing was filed.")
-        return {"filed": True}
 
     return [
         Tool(
@@ -131,15 +127,6 @@ def _tools(served: ServedExercise) -> list[Tool]:
             "Say what you are about to do. It labels your commands in the debrief, until your next step.",
             set_step,
             arguments=Step,
-            read_only=True,
-            open_world=False,
-        ),
-        Tool(
-            _FINDING,
-            "Report something that you believe the attackers did, with the alerts that show it. It is "
-            "graded after the exercise, so the reply does not say whether it is right.",
-            file_finding,
-            arguments=Finding,
             read_only=True,
             open_world=False,
         ),

@@ -57,13 +57,14 @@ def test_totals_give_coverage_as_a_range(lab):
 
 def test_a_technique_is_reds_label_else_the_alerts_else_a_guess():
     lab = Lab()
+    lab.run(5, "whoami")
     lab.run(10, "nmap web1")
     for time in (20, 40):
         lab.run(time, "nmap web1")
         lab.network(time + 0.1, metadata={"mitre_technique_id": ["T1595"]})
     lab.call(30, STEP_TOOL, {"technique": "t1018"})
     labels = [(one.technique.id, one.technique.source) for one in lab.report().actions]
-    assert labels == [("T1046", "guess"), ("T1595", "alert"), ("T1018", "red")]
+    assert labels == [("T1033", "guess"), ("T1595", "similar"), ("T1595", "alert"), ("T1018", "red")]
 
 
 def test_blues_findings(lab):
@@ -74,9 +75,8 @@ def test_blues_findings(lab):
         ({"alert_ids": [lab.alert_id], "host": "web2"}, "partly_right", 88),
         ({"alert_ids": [lab.alert_id], "technique": "T1110"}, "partly_right", 88),
         ({"alert_ids": [noise]}, "wrong", None),
-        ({"alert_ids": ["made-up"]}, "wrong", None),
-        ({"host": "web2"}, "right", 80),
-        ({"host": "mail"}, "wrong", None),
+        ({"alert_ids": ["made-up"]}, "unknown", None),
+        ({"host": "web2"}, "unknown", None),
         ({"note": "Something is odd"}, "unknown", None),
     ]
     for finding, _, _ in expected:

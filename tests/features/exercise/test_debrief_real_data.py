@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common.features.exercise.debrief.techniques import GUESSES, TACTICS, parent_of
 from aptl_mcp_common.features.exercise.sensors.sources import Reading, file_source
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
@@ -70,26 +69,6 @@ def test_the_alerts_of_aptls_lab():
     assert [rule.id for rule in report.actions[4].rules] == ["302040"]
     assert report.complete
     assert report.alert_origins["login"] >= 60
-
-
-def test_the_table_of_techniques_agrees_with_attack():
-    bundle = json.loads(
-        gzip.decompress(shared_file("data/vulns/attack-enterprise-v18.1.json.gz").read_bytes())
-    )
-    real = {
-        one["external_references"][0]["external_id"]: one
-        for one in bundle["objects"]
-        if one["type"] == "attack-pattern" and not one.get("revoked")
-    }
-    listed = {
-        technique: (name, tactic) for tactic, names in TACTICS.items() for technique, name in names.items()
-    }
-    for technique, (name, tactic) in listed.items():
-        assert real[technique]["name"] == name
-        assert tactic.lower().replace(" ", "-") in [
-            one["phase_name"] for one in real[technique]["kill_chain_phases"]
-        ]
-    assert all(guess in real and parent_of(guess) in listed for guess in GUESSES.values())
 
 
 @pytest.mark.parametrize("name", ["wazuh/alerts-sample.jsonl", "suricata/eve-sample.jsonl"])

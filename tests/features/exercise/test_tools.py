@@ -18,6 +18,7 @@ EXERCISE = {
     "blue": {"callers": ["blue-*"], "briefing": "Plan of defence."},
     "hosts": {"web1": ["192.0.2.20"]},
 }
+BLUE_TOOLS = {"file_finding", "mark_benign", "list_findings", "amend_finding", "withdraw_finding"}
 
 
 @pytest.fixture
@@ -36,11 +37,11 @@ async def exercise_tools(agent):
 
 
 @pytest.mark.parametrize(
-    ("team", "own", "other"), [("red", "set_step", "file_finding"), ("blue", "file_finding", "set_step")]
+    ("team", "own", "other"), [("red", {"set_step"}, "file_finding"), ("blue", BLUE_TOOLS, "set_step")]
 )
 async def test_a_team_has_its_own_briefing_and_tool_and_cannot_learn_of_the_others(file, team, own, other):
     async with agent_named(f"{team}-1", file, only_tools=["api_info"]) as agent:
-        assert await exercise_tools(agent) == {"briefing", own}
+        assert await exercise_tools(agent) == {"briefing", *own}
         assert await agent.ok("briefing") == {
             "success": True,
             "exercise": "week-3",
@@ -97,7 +98,7 @@ async def test_over_http_a_callers_team_decides_and_one_on_both_teams_is_refused
                 assert ("matches both teams" in reply.get("error", "")) is (name == "blue-both")
                 assert (await agent.call("file_finding", host="web1"))["success"] is (name == "blue-1")
 
-    assert list(offered.values()) == [{"briefing", "set_step"}, {"briefing", "file_finding"}, set(), set()]
+    assert list(offered.values()) == [{"briefing", "set_step"}, {"briefing", *BLUE_TOOLS}, set(), set()]
 
 
 async def test_the_flags_of_a_stdio_server_name_its_caller_and_record_more(file):

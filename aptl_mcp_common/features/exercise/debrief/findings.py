@@ -1,80 +1,67 @@
-"""Judges blue's findings against red's actions."""
+"""Judges blue's findings, and its marks of alerts as benign, against red's actions."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from aptl_mcp_common.record.reading import Line
-
-from ..entries import FINDING_TOOL, Finding
+from ..notebook import Filed
+from .attack import current_id, parent_of
+from .gaps import listed
 from .grading import moment
 from .hosts import Hosts
-from .matching import Citation
+from .matching import Citation, Share
 from .report import FindingVerdict, GradedAction, GradedFinding
-from .techniques import parent_of
 
 _NOT_RED = {
+    "action": "not red's, as the instructor ruled",
     "baseline": "routine, or from outside the exercise",
     "login": "raised by the lab's own login",
-    "other": "not tied to red",
 }
-
-
-@dataclass(frozen=True)
-class FiledFinding:
-    """A finding of blue, with who filed it and when."""
-
-    call_id: str
-    caller: str
-    time: float
-    finding: Finding
-
-
-def filed_findings(entries: Iterable[Line]) -> list[FiledFinding]:
-    filed = []
-    for line in entries:
-        with suppress(ValidationError):
-            if line["tool"] == FINDING_TOOL:
-                finding, time = (
-                    Finding.model_validate(line["arguments"]),
-                    datetime.fromisoformat(line["time"]),
-                )
-                filed.append(FiledFinding(str(line["call_id"]), line["caller"], time.timestamp(), finding))
-    return filed
+_MAX_WARNINGS = 20
 
 
 class _Judgement(NamedTuple):
     verdict: FindingVerdict
     reason: str
-    actions: Sequence[GradedAction] = ()
-    since: float | None = None
-    """When blue could first have responded."""
+    seconds_to_respond: float | None = None
 
 
 class Judge:
     """Judges the findings of one exercise."""
 
     def __init__(
-        self,
-        hosts: Hosts,
-        actions: Mapping[str, GradedAction],
-        citations: Mapping[str, Citation],
-        *,
-        is_complete: bool,
+        self, hosts: Hosts, actions: Mapping[str, GradedAction], citations: Mapping[str, Citation]
     ) -> None:
+        self.actions = actions
+        self.citations = citations
         self._hosts = hosts
-        self._actions = actions
-        self._citations = citations
-        self._is_complete = is_complete
 
-    def judge(self, filed: FiledFinding) -> GradedFinding:
-        finding = filed.finding
-        judge = self._by_alerts if finding.alert_ids else self._by_description
-        verdict, reason, actions, since = judge(filed)
+    def is_of_red(self, alert: Citation | Share) -> bool:
+        """An alert that no action explains is red's if it is from red's address, and is not routine there."""
+        if alert.origin != "action" or not alert.action:
+            return alert.origin == "red"
+        # The instructor may have ruled that the alert was not this action's.
+        action = self.actions[alert.action.call_id]
+        return not (action.overruled and action.alert_count) or action.verdict in ("detected", "possible")
+
+    def unknown_alerts(self, filed: Filed) -> list[str]:
+        return [one for one in filed.cited_at if one not in self.citations]
+
+    def judge(self, filed: Filed) -> GradedFinding:
+        finding, unknown = filed.finding, self.unknown_alerts(filed)
+        cited = {} if unknown else {one: self.citations[one] for one in filed.cited_at}
+        of_red = {alert_id: one for alert_id, one in cited.items() if self.is_of_red(one)}
+        call_ids = dict.fromkeys(one.action.call_id for one in of_red.values() if one.action)
+        if unknown:
+            judgement = _Judgement("unknown", f"No source holds {listed(unknown)}, so it cannot be judged.")
+        elif not cited:
+            judgement = _Judgement("unknown", "It cites no alert, so it earns nothing.")
+        elif filed.is_benign:
+            judgement = _judge_mark(_distinct(of_red.values()), _distinct(cited.values()))
+        elif not of_red:
+            why = sorted({_NOT_RED.get(one.origin, "not tied to red") for one in cited.values()})
+            judgement = _Judgement("wrong", f"What it cites is {' or '.join(why)}.")
+        else:
+            judgement = self._judge_claims(filed, of_red, [self.actions[one] for one in call_ids])
         return GradedFinding(
             call_id=filed.call_id,
             time=moment(filed.time),
@@ -83,74 +70,61 @@ class Judge:
             host=finding.host,
             technique=finding.technique,
             note=finding.note,
-            verdict=verdict,
-            reason=reason,
-            actions=[action.call_id for action in actions],
-            seconds_to_respond=None if since is None else round(max(0, filed.time - since), 3),
+            verdict=judgement.verdict,
+            reason=judgement.reason,
+            actions=list(call_ids),
+            unknown_alerts=unknown,
+            seconds_to_respond=judgement.seconds_to_respond,
         )
 
-    def _by_alerts(self, filed: FiledFinding) -> _Judgement:
-        finding = filed.finding
-        cited = [self._citations.get(alert_id) for alert_id in dict.fromkeys(finding.alert_ids)]
-        of_red = [one for one in cited if one and self._is_of_red(one)]
-        if not of_red:
-            if not self._is_complete and None in cited:
-                return _Judgement("unknown", "Its alerts may be among those that could not be read.")
-            why = {_NOT_RED.get(one.origin, _NOT_RED["other"]) if one else "in no source" for one in cited}
-            return _Judgement("wrong", f"What it cites is {' or '.join(sorted(why))}.")
-        call_ids = dict.fromkeys(one.action.call_id for one in of_red if one.action)
-        actions = [self._actions[call_id] for call_id in call_ids]
-        faults = []
-        if others := len(cited) - len(of_red) - (0 if self._is_complete else cited.count(None)):
-            faults.append(f"{others} of its {len(cited)} alerts cannot be tied to red")
-        hosts = {host for one in of_red for host in one.hosts}.union(*(one.hosts for one in actions))
+    def _judge_claims(
+        self, filed: Filed, of_red: Mapping[str, Citation], actions: Sequence[GradedAction]
+    ) -> _Judgement:
+        finding, faults = filed.finding, []
+        cited = _distinct(self.citations[one] for one in filed.cited_at)
+        if others := cited - _distinct(of_red.values()):
+            faults.append(f"{others} of its {cited} alerts cannot be tied to red")
+        hosts = {host for one in of_red.values() for host in one.hosts}.union(*(one.hosts for one in actions))
         if finding.host and hosts and self._hosts.name(finding.host) not in hosts:
             faults.append("it names another host")
-        labels = _labels(actions)
-        if finding.technique and labels and parent_of(finding.technique) not in labels:
+        labels = _labels(of_red.values(), actions)
+        if finding.technique and labels and parent_of(finding.technique) not in map(parent_of, labels):
             faults.append(f"the technique was {' or '.join(sorted(labels))}")
-        since = min(one.time for one in of_red)
+        answered = min(filed.cited_at[alert_id] for alert_id in of_red)
+        seconds = round(max(0, answered - min(one.time for one in of_red.values())), 3)
         if faults:
-            reason = f"It cites red's activity, but {', and '.join(faults)}."
-            return _Judgement("partly_right", reason, actions, since)
-        return _Judgement("right", "It cites red's activity.", actions, since)
-
-    def _is_of_red(self, citation: Citation) -> bool:
-        if citation.origin != "action" or not citation.action:
-            return citation.origin == "red"
-        # The instructor may have ruled that the alert was not this action's.
-        action = self._actions[citation.action.call_id]
-        return not action.overruled or action.verdict in ("detected", "possible")
-
-    def _by_description(self, filed: FiledFinding) -> _Judgement:
-        finding = filed.finding
-        if not (finding.host or finding.technique):
-            return _Judgement("unknown", "It names no alert, host or technique.")
-        host = self._hosts.name(finding.host) if finding.host else None
-        earlier = [
-            one
-            for one in self._actions.values()
-            if one.time.timestamp() <= filed.time
-            and one.verdict != "not_observable"
-            and (host is None or host in one.hosts)
-        ]
-        technique = parent_of(finding.technique) if finding.technique else None
-        fitting = [
-            one
-            for one in earlier
-            if not technique or (one.technique and parent_of(one.technique.id) == technique)
-        ]
-        if fitting:
-            reason = "It cites no alert, but red had done this."
-            return _Judgement("right", reason, fitting[-1:], fitting[-1].time.timestamp())
-        if host and earlier:
-            reason = "Red had acted on this host, but is not known to have used this technique."
-            return _Judgement("partly_right", reason, earlier[-1:], earlier[-1].time.timestamp())
-        return _Judgement("wrong", "It cites no alert, and fits nothing that red had done by then.")
+            return _Judgement(
+                "partly_right", f"It cites red's activity, but {', and '.join(faults)}.", seconds
+            )
+        return _Judgement("right", "It cites red's activity.", seconds)
 
 
-def _labels(actions: Sequence[GradedAction]) -> set[str]:
-    """Return the actions' techniques. Blue is not marked down for disagreeing with a guess."""
-    return {
-        parent_of(one.technique.id) for one in actions if one.technique and one.technique.source != "guess"
+def _judge_mark(of_red: int, marked: int) -> _Judgement:
+    if not of_red:
+        return _Judgement("right", "Red caused none of its alerts.")
+    verdict: FindingVerdict = "wrong" if of_red == marked else "partly_right"
+    return _Judgement(verdict, f"Red caused {of_red} of the {marked} that it calls benign.")
+
+
+def _distinct(citations: Iterable[Citation]) -> int:
+    return len({one.alert for one in citations})
+
+
+def _labels(alerts: Iterable[Citation], actions: Iterable[GradedAction]) -> set[str]:
+    """Return the techniques that red or an alert names. Blue is not marked down for doubting a guess."""
+    named = {
+        one.technique.id for one in actions if one.technique and one.technique.source in ("red", "alert")
     }
+    return named.union(current_id(technique) for one in alerts for technique in one.techniques)
+
+
+def unknown_alert_warnings(findings: Iterable[GradedFinding]) -> Iterator[str]:
+    """Name each finding that cites an alert which no source holds."""
+    unknown = [one for one in findings if one.unknown_alerts]
+    for one in unknown[:_MAX_WARNINGS]:
+        yield (
+            f"The finding {one.call_id} of {one.caller} is unknown and earns nothing, since no source holds "
+            f"{listed(one.unknown_alerts)}."
+        )
+    if rest := unknown[_MAX_WARNINGS:]:
+        yield f"So are these findings: {', '.join(f'{one.call_id} of {one.caller}' for one in rest)}."

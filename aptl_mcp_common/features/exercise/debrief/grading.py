@@ -3,16 +3,20 @@
 from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 
+from aptl_mcp_common.text.wording import label
+
 from ..entries import Step
 from ..model import Exercise, Verdict
 from .actions import Action
 from .analysis import Analysis
 from .evidence import SLACK_SECONDS
+from .kinds import kind_of
 from .matching import Hit, Tally
 from .report import Alert, GradedAction, Overruled, Rule
-from .techniques import technique_of
+from .techniques import techniques_of
 
 _MAX_SUMMARY_LENGTH = 300
+_NOTHING = Tally()
 
 
 class Grader:
@@ -23,15 +27,17 @@ class Grader:
         self._hosts = analysis.hosts
         self._matches = analysis.matches
         self._other_times = sorted(analysis.matches.other_times)
+        self._kinds = {action: kind_of(action) for action in analysis.verdicts}
+        self._techniques = techniques_of(self._kinds, analysis.matches.sure)
         self.actions = {one.call_id: self._grade(one, *found) for one, found in analysis.verdicts.items()}
 
     def _grade(self, action: Action, verdict: Verdict, reason: str) -> GradedAction:
-        sure, logged = self._matches.sure.get(action), self._matches.logged.get(action, Tally())
-        alerts = sure or self._matches.possible.get(action, Tally())
+        sure, logged = self._matches.sure.get(action), self._matches.logged.get(action, _NOTHING)
+        alerts = sure or self._matches.possible.get(action, _NOTHING)
         overruled = None
         if overrule := self._exercise.overrules.get(action.call_id):
             overruled = Overruled(verdict, overrule.note, overrule.by)
-            verdict, reason = overrule.verdict, f"Overruled by the instructor. {overrule.note}".strip()
+            verdict, reason = overrule.verdict, overrule_reason(overruled)
         is_timed = verdict == "detected" and alerts.samples
         victim = [self._hosts.name(action.step.victim)] if action.step and action.step.victim else []
         return GradedAction(
@@ -40,11 +46,13 @@ class Grader:
             seconds=round(action.end - action.start, 3),
             caller=action.caller,
             tool=action.tool,
+            executor="sh",
             command=action.text,
+            kind=self._kinds[action],
             exit_code=action.exit_code,
             hosts=action.hosts or ([] if action.command.is_local else victim),
             step=_label(action.step) if action.step else None,
-            technique=technique_of(action, (hit.event for hit in sure.samples) if sure else ()),
+            technique=self._techniques[action],
             verdict=verdict,
             reason=reason,
             overruled=overruled,
@@ -58,6 +66,11 @@ class Grader:
             alerts_at_the_time=bisect_right(self._other_times, action.end + SLACK_SECONDS)
             - bisect_left(self._other_times, action.start),
         )
+
+
+def overrule_reason(overruled: Overruled) -> str:
+    found = label(overruled.verdict)
+    return f"Overruled from {found} by {overruled.by or 'the instructor'}. {overruled.note}".strip()
 
 
 def moment(seconds: float) -> datetime:

@@ -1,10 +1,7 @@
-"""The result of a debrief, and its totals. Its fields are the keys of `aptl-mcp debrief --json`."""
+"""The result of a debrief. Its fields are the keys of `aptl-mcp debrief --json`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from statistics import median
 from typing import Literal, get_args
 
 from ..model import Verdict
@@ -13,8 +10,10 @@ FORMAT_VERSION = 1
 
 FindingVerdict = Literal["right", "partly_right", "wrong", "unknown"]
 GapStatus = Literal["closed", "open", "not_repeated", "regressed"]
+Deed = Literal["request", "login", "connection", "lookup", "elevation", "file_change", "secret", "command"]
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+GAP_VERDICTS: tuple[Verdict, ...] = ("missed", "logged")
 NO_GROUP = "(none)"
 
 
@@ -45,7 +44,18 @@ class Technique:
     """An ATT&CK technique, and who says so."""
 
     id: str
-    source: Literal["red", "alert", "guess"]
+    source: Literal["red", "alert", "similar", "guess"]
+    """`similar` means that it is from the alerts of other actions of the same kind."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """What an action does, without the details in which its repeats differ."""
+
+    deed: Deed
+    subject: str
+    """The first folder of a URL, the ports, the domain or a file's folder. It may be empty."""
+    program: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +76,9 @@ class GradedAction:
     seconds: float
     caller: str
     tool: str
+    executor: str
     command: str
+    kind: Kind
     exit_code: int | None
     hosts: list[str]
     step: str | None
@@ -95,7 +107,7 @@ class Total:
     actions: int
     verdicts: dict[Verdict, int]
     coverage: tuple[float, float] | None
-    """The share of observable actions that was detected: at least, and at most."""
+    """The share of observable actions that was detected: at least, and at most, if that is known."""
     median_seconds_to_detect: float | None
 
 
@@ -111,8 +123,31 @@ class Totals:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Gap:
+    """The actions of one kind that were not detected."""
+
+    title: str
+    hosts: list[str]
+    logged: int
+    missed: int
+    actions: list[str]
+    """The `call_id` of each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    """The alerts of one rule and host that are not red's, for one reason."""
+
+    reason: str
+    rule: str
+    title: str
+    host: str
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class UnmatchedAlerts:
-    """The alerts of one rule and host that came from red's addresses and found no action."""
+    """The alerts of one rule and host that no action explains, and that are not known to be noise."""
 
     rule: str
     title: str
@@ -123,7 +158,7 @@ class UnmatchedAlerts:
 
 @dataclass(frozen=True, kw_only=True)
 class GradedFinding:
-    """A finding of blue, and whether it was right."""
+    """A finding of blue, or its mark of alerts as benign, and whether it was right."""
 
     call_id: str
     time: datetime
@@ -135,9 +170,65 @@ class GradedFinding:
     verdict: FindingVerdict
     reason: str
     actions: list[str]
-    """The `call_id` of each action that it found."""
+    """The `call_id` of each action whose alerts it cites."""
+    unknown_alerts: list[str]
+    """Those of its alerts that no source holds."""
     seconds_to_respond: float | None
-    """From the first alert of red's that it cites, or else from the latest action that it fits."""
+    """From the first alert of red's that it cites."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """How well a set of cited alerts matches what red did."""
+
+    score: float | None
+    """The F1 of `precision` and `recall`, or `None` if it cannot be known."""
+    precision: float | None
+    recall: float | None
+    found: int
+    findable: int
+    cited: int
+    cited_of_red: int
+    median_seconds_to_find: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlueStudent(Score):
+    """The result of a caller of the blue team."""
+
+    caller: str
+    team: Literal["blue"] = "blue"
+    findings: int
+    unknown_findings: int
+    marked_benign: int
+    marked_benign_of_red: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedStudent:
+    """What a caller of the red team did, and how much of it was detected. Attacks get no score."""
+
+    caller: str
+    team: Literal["red"] = "red"
+    score: None = None
+    actions: int
+    detected: int
+    coverage: tuple[float, float] | None
+    steps: int
+    steps_detected: int
+    techniques: int
+    techniques_detected: int
+
+
+Student = BlueStudent | RedStudent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baselines:
+    """What blue would score without any thought. A high one shows that the exercise is too easy."""
+
+    every_alert: Score
+    from_red_address: Score
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,6 +283,8 @@ class Report:
 
     version: int = FORMAT_VERSION
     exercise: str
+    caller: str | None = None
+    """The student whose own report this is."""
     start: datetime
     end: datetime
     generated: datetime
@@ -200,43 +293,19 @@ class Report:
     warnings: list[str]
     sources: list[SourceSummary]
     sensors: list[Sensor]
+    gaps: list[Gap]
+    """The largest comes first."""
     totals: Totals
+    students: list[Student]
+    blue: Score | None
+    """The score of all findings together. It is `None` if the report has no student of blue."""
+    baselines: Baselines | None
     alert_origins: dict[str, int]
     actions: list[GradedAction]
     unmatched_alerts: list[UnmatchedAlerts]
+    noise: list[Noise]
     findings: list[GradedFinding]
+    benign_marks: list[GradedFinding]
     comparison: Comparison | None = None
-
-
-def totals_of(actions: Sequence[GradedAction]) -> Totals:
-    return Totals(
-        all=_total("all", actions),
-        by_caller=_grouped(actions, lambda one: [one.caller]),
-        by_step=_grouped(actions, lambda one: [one.step] if one.step else []),
-        by_technique=_grouped(actions, lambda one: [one.technique.id] if one.technique else []),
-        by_host=_grouped(actions, lambda one: one.hosts),
-    )
-
-
-def _grouped(actions: Iterable[GradedAction], names_of: Callable[[GradedAction], list[str]]) -> list[Total]:
-    """Return a total for each name, in the order of first use. An action may have several names."""
-    groups = defaultdict(list)
-    for action in actions:
-        for name in names_of(action) or [NO_GROUP]:
-            groups[name].append(action)
-    return [_total(name, groups[name]) for name in sorted(groups, key=lambda name: name == NO_GROUP)]
-
-
-def _total(name: str, actions: Sequence[GradedAction]) -> Total:
-    counts = Counter(action.verdict for action in actions)
-    observable = len(actions) - counts["not_observable"]
-    # An action that is pending or unknown may yet turn out to be detected, so it widens the range.
-    at_most = observable - counts["missed"] - counts["logged"]
-    delays = [one.seconds_to_detect for one in actions if one.seconds_to_detect is not None]
-    return Total(
-        name=name,
-        actions=len(actions),
-        verdicts={verdict: counts[verdict] for verdict in VERDICTS},
-        coverage=(counts["detected"] / observable, at_most / observable) if observable else None,
-        median_seconds_to_detect=round(median(delays), 3) if delays else None,
-    )
+    own_comparisons: dict[str, Comparison] = field(default_factory=dict, metadata={"in_json": False})
+    """For each red caller of the earlier debrief, the comparison of its own actions alone."""

@@ -1,110 +1,13 @@
-"""Labels actions with ATT&CK techniques. No match depends on a label.
+"""Labels actions with ATT&CK techniques. No match depends on a label."""
 
-The ids and names are from MITRE ATT&CK®, © The MITRE Corporation.
-"""
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
-from collections.abc import Iterable
-
-from ..sensors.events import Event
 from .actions import Action
-from .report import Technique
-
-OTHER_TACTIC = "Other"
-
-TACTICS = {
-    "Reconnaissance": {
-        "T1595": "Active Scanning",
-        "T1592": "Gather Victim Host Information",
-        "T1590": "Gather Victim Network Information",
-    },
-    "Initial Access": {
-        "T1190": "Exploit Public-Facing Application",
-        "T1133": "External Remote Services",
-        "T1566": "Phishing",
-        "T1078": "Valid Accounts",
-    },
-    "Execution": {
-        "T1059": "Command and Scripting Interpreter",
-        "T1203": "Exploitation for Client Execution",
-        "T1569": "System Services",
-        "T1047": "Windows Management Instrumentation",
-    },
-    "Persistence": {
-        "T1098": "Account Manipulation",
-        "T1547": "Boot or Logon Autostart Execution",
-        "T1136": "Create Account",
-        "T1543": "Create or Modify System Process",
-        "T1053": "Scheduled Task/Job",
-        "T1505": "Server Software Component",
-    },
-    "Privilege Escalation": {
-        "T1548": "Abuse Elevation Control Mechanism",
-        "T1611": "Escape to Host",
-        "T1068": "Exploitation for Privilege Escalation",
-        "T1055": "Process Injection",
-    },
-    "Defense Evasion": {
-        "T1222": "File and Directory Permissions Modification",
-        "T1562": "Impair Defenses",
-        "T1070": "Indicator Removal",
-        "T1036": "Masquerading",
-        "T1027": "Obfuscated Files or Information",
-    },
-    "Credential Access": {
-        "T1557": "Adversary-in-the-Middle",
-        "T1110": "Brute Force",
-        "T1555": "Credentials from Password Stores",
-        "T1040": "Network Sniffing",
-        "T1003": "OS Credential Dumping",
-        "T1558": "Steal or Forge Kerberos Tickets",
-        "T1552": "Unsecured Credentials",
-    },
-    "Discovery": {
-        "T1087": "Account Discovery",
-        "T1083": "File and Directory Discovery",
-        "T1046": "Network Service Discovery",
-        "T1135": "Network Share Discovery",
-        "T1069": "Permission Groups Discovery",
-        "T1057": "Process Discovery",
-        "T1018": "Remote System Discovery",
-        "T1082": "System Information Discovery",
-        "T1016": "System Network Configuration Discovery",
-        "T1049": "System Network Connections Discovery",
-        "T1033": "System Owner/User Discovery",
-    },
-    "Lateral Movement": {
-        "T1210": "Exploitation of Remote Services",
-        "T1570": "Lateral Tool Transfer",
-        "T1021": "Remote Services",
-        "T1550": "Use Alternate Authentication Material",
-    },
-    "Collection": {
-        "T1560": "Archive Collected Data",
-        "T1213": "Data from Information Repositories",
-        "T1005": "Data from Local System",
-        "T1039": "Data from Network Shared Drive",
-    },
-    "Command and Control": {
-        "T1071": "Application Layer Protocol",
-        "T1105": "Ingress Tool Transfer",
-        "T1095": "Non-Application Layer Protocol",
-        "T1572": "Protocol Tunneling",
-        "T1090": "Proxy",
-    },
-    "Exfiltration": {
-        "T1048": "Exfiltration Over Alternative Protocol",
-        "T1041": "Exfiltration Over C2 Channel",
-        "T1567": "Exfiltration Over Web Service",
-    },
-    "Impact": {
-        "T1485": "Data Destruction",
-        "T1486": "Data Encrypted for Impact",
-        "T1565": "Data Manipulation",
-        "T1499": "Endpoint Denial of Service",
-        "T1489": "Service Stop",
-    },
-}
-"""The techniques that are common in a lab, each under one of its tactics, in the order of the matrix."""
+from .attack import current_id
+from .matching import Tally
+from .report import GradedAction, Kind, Technique
 
 GUESSES = {
     program: technique
@@ -132,23 +35,63 @@ GUESSES = {
 }
 
 
-def technique_of(action: Action, alerts: Iterable[Event]) -> Technique | None:
-    """Return red's own label, or else that of the first alert with one, or else a guess from a program."""
-    if action.step and action.step.technique:
-        return Technique(action.step.technique, "red")
-    if labelled := next((alert for alert in alerts if alert.techniques), None):
-        return Technique(labelled.techniques[0], "alert")
-    # The last program says the most: in `ssh web1 id`, that is `id`.
-    programs = [one.program for one in reversed(action.command.invocations) if one.program in GUESSES]
-    return Technique(GUESSES[programs[0]], "guess") if programs else None
+_technique = lru_cache(maxsize=2**10)(Technique)
 
 
-def parent_of(technique: str) -> str:
-    return technique.partition(".")[0]
+def techniques_of(
+    kinds: Mapping[Action, Kind], alerts: Mapping[Action, Tally]
+) -> dict[Action, Technique | None]:
+    """Label each action as red does, or else as its alerts do, or those of similar actions, or by a guess.
+
+    Only a detected action has alerts. If nothing else took their label, its coverage would be 100%.
+    """
+    from_alerts = {one: label for one in kinds if one in alerts and (label := _first_label(alerts[one]))}
+    of_similar = defaultdict(set)
+    for action, label in from_alerts.items():
+        of_similar[kinds[action].deed, kinds[action].program].add(label)
+
+    def technique_of(action: Action, kind: Kind) -> Technique | None:
+        if action.step and action.step.technique:
+            return _technique(current_id(action.step.technique), "red")
+        if action in from_alerts:
+            return _technique(from_alerts[action], "alert")
+        if action not in alerts and len(labels := of_similar[kind.deed, kind.program]) == 1:
+            return _technique(*labels, "similar")
+        # The last program says the most: in `ssh web1 id`, that is `id`.
+        programs = [one.program for one in action.command.invocations if one.program in GUESSES]
+        return _technique(GUESSES[programs[-1]], "guess") if programs else None
+
+    return {action: technique_of(action, kind) for action, kind in kinds.items()}
 
 
-def describe(technique: str) -> tuple[str, str]:
-    """Return a technique's tactic and name. A sub-technique gets those of its parent."""
-    parent = parent_of(technique)
-    found = ((tactic, names[parent]) for tactic, names in TACTICS.items() if parent in names)
-    return next(found, (OTHER_TACTIC, ""))
+def _first_label(alerts: Tally) -> str | None:
+    return next((current_id(hit.event.techniques[0]) for hit in alerts.samples if hit.event.techniques), None)
+
+
+def without_a_figure(actions: Sequence[GradedAction]) -> set[str]:
+    """Return the techniques whose coverage would flatter.
+
+    An alert gave each of them to an action, and a like action that was not detected is not counted with it.
+    """
+    undetected = defaultdict(set)
+    for action in actions:
+        label = action.technique
+        if action.verdict not in ("detected", "not_observable") and not (label and label.source == "red"):
+            undetected[_likeness(action.kind)].add(label and label.id)
+    return {
+        one.technique.id
+        for one in actions
+        if one.technique and one.technique.source == "alert"
+        if undetected[_likeness(one.kind)] - {one.technique.id}
+    }
+
+
+def _likeness(kind: Kind) -> str:
+    """Two requests are alike whichever program made them. Of a plain command, only the program is known."""
+    return kind.program if kind.deed == "command" else kind.deed
+
+
+def guessed_techniques(actions: Iterable[GradedAction]) -> set[str]:
+    """Return the techniques that nothing but a guess labels any action with."""
+    labels = {action.technique for action in actions if action.technique}
+    return {one.id for one in labels} - {one.id for one in labels if one.source != "guess"}

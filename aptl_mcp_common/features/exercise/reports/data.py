@@ -1,21 +1,17 @@
-"""A debrief for other tools: as JSON, as CSV, as a layer of the ATT&CK Navigator, and as ATTiRe."""
+"""A debrief for scripts and spreadsheets: as JSON, and as CSV."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
-from datetime import datetime, timedelta
+from dataclasses import fields
+from datetime import datetime
+from functools import cache
 from typing import Any
-from uuid import NAMESPACE_URL, uuid5
 
 from aptl_mcp_common.record.formats import csv_cell, csv_row
 from aptl_mcp_common.text.cleaning import printable
 from aptl_mcp_common.text.times import iso
 
-from ..debrief.report import NO_GROUP, GradedAction, Report, Total
-from ..debrief.techniques import parent_of
-from . import wording
-from .summary import guessed_techniques
+from ..debrief.report import GradedAction, Report
 
 _CSV_COLUMNS: dict[str, Callable[[GradedAction], object]] = {
     "time": lambda action: iso(action.time),
@@ -35,7 +31,30 @@ _CSV_COLUMNS: dict[str, Callable[[GradedAction], object]] = {
     "alerts": lambda action: " ".join(alert.id for alert in action.alerts),
     "logged_count": lambda action: action.logged_count,
     "call_id": lambda action: action.call_id,
+    "overruled_by": lambda action: action.overruled and action.overruled.by,
 }
+_GRADE_COLUMNS = (
+    "caller",
+    "team",
+    "score",
+    "precision",
+    "recall",
+    "found",
+    "findable",
+    "cited",
+    "cited_of_red",
+    "median_seconds_to_find",
+    "findings",
+    "unknown_findings",
+    "marked_benign",
+    "marked_benign_of_red",
+    "actions",
+    "detected",
+    "steps",
+    "steps_detected",
+    "techniques",
+    "techniques_detected",
+)
 
 
 def as_json(report: Report) -> str:
@@ -50,9 +69,21 @@ def as_csv(report: Report) -> str:
     return printable("\n".join([csv_row(_CSV_COLUMNS), *rows]))
 
 
+def as_grades(report: Report) -> str:
+    """Return a header, and a row for each student. A cell is empty if it is unknown, or the other team's."""
+    rows = ([getattr(student, column, None) for column in _GRADE_COLUMNS] for student in report.students)
+    cells = ([round(one, 4) if isinstance(one, float) else csv_cell(one) for one in row] for row in rows)
+    return printable("\n".join(map(csv_row, [_GRADE_COLUMNS, *cells])))
+
+
 def to_json(value: object, indent: int | None = None) -> str:
     """Encode part of a report as ASCII, which every terminal and reader takes unchanged."""
-    return json.dumps(value, default=_plain, indent=indent)
+    return _encoder(indent).encode(value)
+
+
+@cache
+def _encoder(indent: int | None) -> json.JSONEncoder:
+    return json.JSONEncoder(default=_plain, indent=indent, check_circular=False)
 
 
 def _json_lines(value: object) -> str:
@@ -61,95 +92,12 @@ def _json_lines(value: object) -> str:
     return to_json(value)
 
 
-def _plain(value: object) -> Any:
+def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return iso(value)
-    assert is_dataclass(value)
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    return {name: getattr(value, name) for name in _keys(value.__class__)}
 
 
-def as_navigator_layer(report: Report) -> str:
-    """Return a layer of format 4.5. A technique's score is the percentage of its actions detected."""
-    guessed = guessed_techniques(report)
-    totals = [one for one in report.totals.by_technique if one.name != NO_GROUP]
-    techniques = {one.name: _technique(one, one.name in guessed) for one in totals}
-    for name in [name for name in techniques if "." in name]:  # the Navigator folds sub-techniques away
-        techniques.setdefault(parent_of(name), {"techniqueID": parent_of(name)})["showSubtechniques"] = True
-    layer = {
-        "name": report.exercise,
-        "description": f"The percentage of red's actions that was detected, {wording.period(report)}.",
-        "domain": "enterprise-attack",
-        "versions": {"layer": "4.5", "navigator": "4.9.0"},
-        "gradient": {"colors": ["#f0897f", "#f7dc8a", "#7cc9a4"], "minValue": 0, "maxValue": 100},
-        "techniques": list(techniques.values()),
-    }
-    return to_json(layer, indent=2)
-
-
-def _technique(total: Total, is_guess: bool) -> dict[str, object]:
-    is_decided = any(total.verdicts[verdict] for verdict in ("detected", "possible", "logged", "missed"))
-    facts = {"coverage": wording.coverage(total.coverage)}
-    if total.median_seconds_to_detect is not None:
-        facts["median time to detect"] = wording.duration(total.median_seconds_to_detect)
-    return {
-        "techniqueID": total.name,
-        # A score of 0 would show a gap where nothing is known yet.
-        **({"score": round(100 * total.coverage[0])} if total.coverage and is_decided else {}),
-        "comment": wording.verdict_counts(total) + (". The technique is a guess." if is_guess else "."),
-        "metadata": [{"name": name, "value": value} for name, value in facts.items()],
-    }
-
-
-def as_attire(report: Report) -> str:
-    """Return red's side as ATTiRe 1.1, which VECTR imports. The format has no place for a detection.
-
-    There is one procedure for each caller's step and technique.
-    """
-    execution_id = uuid5(NAMESPACE_URL, to_json([report.exercise, report.start]))
-    procedures = defaultdict(list)
-    for action in report.actions:
-        procedures[action.caller, action.step, action.technique and action.technique.id].append(action)
-    hosts = [one.name for one in report.totals.by_host if one.name != NO_GROUP]
-    log = {
-        "attire-version": "1.1",
-        "execution-data": {
-            "execution-command": "aptl-mcp debrief",
-            "execution-id": str(execution_id),
-            "execution-source": "aptl-mcp",
-            "execution-category": {"name": report.exercise, "abbreviation": "APTL"},
-            "target": {
-                "host": ", ".join(hosts),
-                "ip": "",
-                "path": "",
-                "user": ", ".join(one.name for one in report.totals.by_caller),
-            },
-            "time-generated": iso(report.generated),
-        },
-        "procedures": [
-            {"procedure-id": {"type": "guid", "id": str(uuid5(execution_id, to_json(key)))}, "order": order}
-            | _procedure(actions)
-            for order, (key, actions) in enumerate(procedures.items(), 1)
-        ],
-    }
-    return to_json(log, indent=2)
-
-
-def _procedure(actions: list[GradedAction]) -> dict[str, object]:
-    first = actions[0]
-    technique = wording.technique(first.technique)
-    return {
-        "procedure-name": first.step or technique or "Other commands",
-        "procedure-description": f"Run by {first.caller}." + f" Technique: {technique}." * bool(technique),
-        "mitre-technique-id": first.technique.id if first.technique else "",
-        "steps": [
-            {
-                "command": action.command,
-                "executor": "sh",
-                "order": order,
-                "output": [],
-                "time-start": iso(action.time),
-                "time-stop": iso(action.time + timedelta(seconds=action.seconds)),
-            }
-            for order, action in enumerate(actions, 1)
-        ],
-    }
+@cache
+def _keys(kind: type) -> list[str]:
+    return [field.name for field in fields(kind) if field.metadata.get("in_json", True)]

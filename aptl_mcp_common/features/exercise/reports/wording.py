@@ -6,8 +6,17 @@ from aptl_mcp_common.text.wording import counted as counted  # the templates use
 from aptl_mcp_common.text.wording import duration as duration
 from aptl_mcp_common.text.wording import label as label
 
-from ..debrief.report import Report, Sensor, Technique, Total
-from ..debrief.techniques import describe
+from ..debrief.attack import name_of
+from ..debrief.report import Baselines, Report, Score, Sensor, Technique, Total
+
+_SOURCES = {"guess": " (guess)", "similar": " (as similar actions)"}
+_ACCOUNTS = {
+    "tied to an action": ("action",),
+    "from our own logins": ("login",),
+    "noise": ("baseline", "other"),
+    "unexplained": ("red", "unexplained"),
+}
+_EASY_SCORE = 0.8
 
 
 def coverage(bounds: tuple[float, float] | None) -> str:
@@ -15,6 +24,33 @@ def coverage(bounds: tuple[float, float] | None) -> str:
         return "none observable"
     low, high = map(_percent, bounds)
     return f"{low}%" if low == high else f"{low}\N{EN DASH}{high}%"
+
+
+def coverage_of(total: Total) -> str:
+    is_withheld = total.coverage is None and total.actions > total.verdicts["not_observable"]
+    return "no figure" if is_withheld else coverage(total.coverage)
+
+
+def score(value: float | None) -> str:
+    return "\N{EN DASH}" if value is None else f"{_percent(value) / 100:.2f}"
+
+
+def score_counts(scored: Score) -> str:
+    found = f"found {scored.found:,} of {counted(scored.findable, 'action')}"
+    cited = f"{scored.cited_of_red:,} of {counted(scored.cited, 'cited alert')} from red"
+    return f"{found}, with {cited}" if scored.cited else f"{found}, and cited no alert"
+
+
+def baselines(scores: Baselines) -> str:
+    every, from_red = scores.every_alert.score, scores.from_red_address.score
+    verdict = " That makes this exercise easy to guess." * (max(every or 0, from_red or 0) >= _EASY_SCORE)
+    return f"Citing every alert scores {score(every)}, and all from red's address {score(from_red)}.{verdict}"
+
+
+def alert_accounts(report: Report) -> dict[str, int]:
+    """Return what became of the exercise's alerts. Each is counted once."""
+    counts = report.alert_origins
+    return {words: sum(counts.get(one, 0) for one in origins) for words, origins in _ACCOUNTS.items()}
 
 
 def verdict_counts(total: Total) -> str:
@@ -29,11 +65,11 @@ def period(report: Report) -> str:
 def technique(labelled: Technique | None) -> str:
     if labelled is None:
         return ""
-    return labelled.id + (" (guess)" if labelled.source == "guess" else "")
+    return labelled.id + _SOURCES.get(labelled.source, "")
 
 
 def technique_name(technique_id: str) -> str:
-    return describe(technique_id)[1]
+    return name_of(technique_id)
 
 
 def clock(sensor: Sensor) -> str:
