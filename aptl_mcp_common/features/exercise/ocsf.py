@@ -13,10 +13,9 @@ from aptl_mcp_common.record.reading import Filter, Line
 from aptl_mcp_common.redaction.commands import redact_text
 from aptl_mcp_common.version import __version__
 
-from .debrief.commands import Command, parse_command
+from .debrief.commands import Command, parse_command, pieces_of
 from .debrief.endpoints import Endpoint
 from .debrief.hosts import Hosts
-from .debrief.words import pieces_of
 from .model import Exercise, RedTeam
 from .recognising import action_of, shell_target
 from .spellings import WILDCARD, parse_address

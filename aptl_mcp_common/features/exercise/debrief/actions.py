@@ -1,222 +1,223 @@
 """Reads red's actions and steps, and blue's findings, from the record."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+import re
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from aptl_mcp_common.record.reading import Filter, Line, RecordReader
-from aptl_mcp_common.record.stops import stop_name
+from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.record.reading import Line
 from aptl_mcp_common.redaction.secrets import REDACTED
 
-from ..entries import STEP_TOOL, TOOL_PREFIX, Step
+from ..entries import STEP_TOOL, TOOL_PREFIX, Step, parse_entry
 from ..model import Exercise
 from ..recognising import action_of, shell_target
-from .commands import Command, Variables, parse_command
+from ..spellings import WILDCARD
+from .action import Action
+from .calls import Call, read_calls
+from .commands import UNKNOWN_HOST, Command, Shell, file_command, home_of, parse_command, windows_shell_of
 from .hosts import Hosts
+from .sessions import Session
+
+__all__ = ["MAX_CLOCK_OFFSET", "UNKNOWN_HOST", "Action", "Activity", "read_activity"]
 
 MAX_CLOCK_OFFSET = 86_400
 """How many seconds before and after the exercise are read, for the baseline and for wrong clocks."""
 
-UNKNOWN_HOST = "?"
-"""Where a line runs that is typed into a program which may be connected to any host."""
-
 _FILE_ACTIONS = ("read_file", "write_file")
-
-
-@dataclass(eq=False, slots=True, kw_only=True)
-class Action:
-    """A command that red ran, or a line that it typed. Times are seconds since the epoch."""
-
-    call_id: str
-    caller: str
-    tool: str
-    text: str
-    command: Command
-    start: float
-    end: float
-    may_run_until: float
-    """Later than `end` if the work can outlast the call, as a background job does."""
-    is_running: bool
-    may_not_have_run: bool
-    """Whether the call failed or was cancelled, with nothing to show that its command started."""
-    exit_code: int | None
-    ran_on: frozenset[str]
-    """The machines other than red's own on which it runs, or is thought to."""
-    step: Step | None
-    is_in_exercise: bool
-    """Actions shortly before or after the exercise are not graded, but they do explain their own alerts."""
-
-    @property
-    def hosts(self) -> list[str]:
-        """The machines that it is aimed at."""
-        named = [one.host for one in self.command.endpoints if one.host]
-        return list(dict.fromkeys(named or sorted(self.ran_on - {UNKNOWN_HOST})))
+_END_OF_INPUT = "Ctrl-D"
+_END_OF_INPUT_KEY = re.compile(r"(?:(?:ctrl|control|c)[-+_ ]?|\^)d", re.IGNORECASE)
 
 
 @dataclass
 class Activity:
-    """What both teams did, in order of time."""
+    """What both teams did, in the order in which it began."""
 
     actions: list[Action] = field(default_factory=list)
     entries: list[Line] = field(default_factory=list)
     """Blue's successful calls of the exercise's tools."""
     callers: set[str] = field(default_factory=set)
     """The callers of either team that made any call during the exercise."""
-    logins: set[tuple[str, str]] = field(default_factory=set)
-    """Each user and host that this program logged in to, in order to run a caller's commands."""
+    logins: dict[tuple[str, str], list[float]] = field(default_factory=dict)
+    """For each user and host, when each call began for which this program may have logged in there."""
     other_callers: set[str] = field(default_factory=set)
     """The callers that ran commands during the exercise and are in neither team."""
     ambiguous_callers: set[str] = field(default_factory=set)
     secret_inputs: int = 0
+    known_since: float = -math.inf
+    known_until: float = math.inf
+    """No recorded call between these two times was left out."""
+    warnings: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """What is wrong with the record's chains."""
 
 
-@dataclass
-class _Session:
-    """What earlier calls show about a shell session."""
+class _Place(NamedTuple):
+    """Where the calls with one `target` run."""
 
-    variables: Variables = field(default_factory=dict)
-    busy_until: float = -math.inf
-    """Until when a program runs in the foreground, and so receives what is typed."""
-    nested_hosts: list[str] = field(default_factory=list)
-    last_typed: Action | None = None
+    host: str | None
+    user: str | None
+    folder: str
+    login: tuple[str, str] | None
 
 
 def read_activity(exercise: Exercise, hosts: Hosts, folder: Path) -> Activity:
     """Read the record in a folder."""
-    reader = _ActivityReader(exercise, hosts)
-    stop = stop_name(exercise.record_heads.until) if exercise.record_heads else None
-    for line in RecordReader(folder, Filter(stop=stop)).new_calls():
-        if isinstance(line.get("arguments"), dict) and line.get("outcome") != "refused":
-            reader.read(line | {"action": action_of(line)})
-    return reader.activity
+    calls = read_calls(exercise, folder)
+    activity = Activity(
+        known_since=calls.known_since,
+        known_until=calls.known_until,
+        warnings=calls.warnings,
+        problems=calls.problems,
+    )
+    reader = _ActivityReader(activity, exercise, hosts)
+    for call in calls.calls:
+        if isinstance(call.line.get("arguments"), dict) and call.line.get("outcome") != "refused":
+            reader.read(call)
+    return activity
 
 
 class _ActivityReader:
-    """Builds an `Activity` from calls that are given in the order in which they began."""
+    """Fills an `Activity` from calls that are given in the order in which they began."""
 
-    def __init__(self, exercise: Exercise, hosts: Hosts) -> None:
-        self.activity = Activity()
-        self._exercise = exercise
+    def __init__(self, activity: Activity, exercise: Exercise, hosts: Hosts) -> None:
+        self._activity = activity
         self._hosts = hosts
-        self._start = exercise.start.timestamp() if exercise.start else -math.inf
-        self._end = exercise.end.timestamp() if exercise.end else math.inf
+        self._teams_of = cache(exercise.teams_of)
+        self._place_of = cache(self._find_place)
         self._steps: dict[str, Step] = {}
-        self._sessions: defaultdict[tuple[str, ...], _Session] = defaultdict(_Session)
+        self._sessions: dict[Hashable, Session] = {}
 
-    def read(self, line: Line) -> None:
-        time = datetime.fromisoformat(line["time"]).timestamp()
-        if not self._start - MAX_CLOCK_OFFSET <= time <= self._end + MAX_CLOCK_OFFSET:
-            return
-        caller, tool = str(line.get("caller") or ""), str(line.get("tool"))
-        teams = self._exercise.teams_of(caller)
-        is_in_exercise = self._start <= time <= self._end
-        if (target := shell_target(line.get("target"))) and target.over_ssh:  # an exec is no login
-            self.activity.logins.add((target.user, self._hosts.name(target.host)))
-        if is_in_exercise and len(teams) == 1:
-            self.activity.callers.add(caller)
-        if teams == ["red"]:
-            self._read_red(line, caller, tool, time)
-        elif not is_in_exercise:
-            return
-        elif len(teams) > 1:
-            self.activity.ambiguous_callers.add(caller)
-        elif not teams and line["action"] == "command":
-            self.activity.other_callers.add(caller)
-        elif teams and tool.startswith(f"{TOOL_PREFIX}_") and line.get("outcome") == "ok":
-            self.activity.entries.append(line)
-
-    def _read_red(self, line: Line, caller: str, tool: str, time: float) -> None:
-        key = (caller, str(line.get("server")), str(line.get("session")))
-        # An earlier step belongs to an earlier exercise.
-        if tool == STEP_TOOL and line.get("outcome") == "ok" and time >= self._start:
-            with suppress(ValidationError):
-                self._steps[caller] = Step.model_validate(line["arguments"])
-        elif line["action"] == "open_session" and line.get("outcome") == "ok":
+    def read(self, call: Call) -> None:
+        line, kind = call.line, action_of(call.line)
+        caller, place = str(line.get("caller") or ""), self._place_of(str(line.get("target")))
+        if place.login:
+            self._activity.logins.setdefault(place.login, []).append(call.time)
+        if call.is_inside:
+            self._note_caller(line, caller, kind)
+        key = (caller, str(line.get("server")), str(line["session"])) if line.get("session") else None
+        if kind == "open_session" and line.get("outcome") == "ok":
             self._sessions.pop(key, None)  # the id of a closed session can be used again
-        elif text := self._text_of(line, time):
-            session = self._sessions[key] if line.get("session") else _Session()
-            self.activity.actions.append(self._action(line, text, time, session))
+        elif kind and (text := _text_of(line, kind, place)):
+            session = self._sessions.get(key) or Session(Shell(place.host, place.user, place.folder))
+            if key:
+                self._sessions[key] = session
+            if text != _END_OF_INPUT or (session.nested and session.is_busy_at(call.time)):
+                self._activity.actions.append(self._action(call, caller, kind, text, session, key))
 
-    def _text_of(self, line: Line, time: float) -> str | None:
-        """Return the command line of a call, or `None` if the call is not an action."""
-        arguments: Mapping[str, Any] = line["arguments"]
-        if line["action"] in _FILE_ACTIONS and self._lab_host_of(line):
-            return f"{line['action']} {arguments.get('path')}"
-        text = arguments.get("text" if line["action"] == "input" else "command")
-        if not (line["action"] in ("command", "input") and isinstance(text, str)):
-            return None
-        if text == REDACTED:
-            self.activity.secret_inputs += self._start <= time <= self._end
-            return None
-        return text.strip()
+    def _note_caller(self, line: Line, caller: str, kind: str | None) -> None:
+        teams, tool, is_ok = self._teams_of(caller), str(line.get("tool")), line.get("outcome") == "ok"
+        if len(teams) > 1:
+            self._activity.ambiguous_callers.add(caller)
+        elif not teams and kind == "command":
+            self._activity.other_callers.add(caller)
+        elif teams:
+            self._activity.callers.add(caller)
+            if teams == ["red"] and tool == STEP_TOOL and is_ok:
+                with suppress(ToolError):
+                    self._steps[caller] = parse_entry(Step, line["arguments"])
+            elif teams != ["red"] and tool.startswith(f"{TOOL_PREFIX}_") and is_ok:
+                self._activity.entries.append(line)
 
-    def _action(self, line: Line, text: str, start: float, session: _Session) -> Action:
-        tool, duration, exit_code = line["tool"], line.get("duration_ms"), line.get("exit_code")
-        is_running = line.get("outcome") in ("started", "running")
+    def _action(
+        self, call: Call, caller: str, kind: str, text: str, session: Session, key: Hashable | None
+    ) -> Action:
+        line, start = call.line, call.time
+        duration, exit_code, outcome = line.get("duration_ms"), line.get("exit_code"), line.get("outcome")
+        is_running, is_red = outcome in ("started", "running"), self._teams_of(caller) == ["red"]
         end = start + (duration / 1000 if isinstance(duration, int | float) else 0)
-        command = parse_command(text, self._hosts, session.variables)
-        if line["action"] in _FILE_ACTIONS:
-            command.hides_target = False
+        if not (is_busy := session.is_busy_at(start)):
+            session.nested.clear()
         # A raw command is a line of input while a program runs, and then gets no exit code of its own.
-        is_typed = line["action"] == "input" or (start < session.busy_until and exit_code is None)
-        if start >= session.busy_until:
-            session.nested_hosts.clear()
-        shell_host = (
-            session.nested_hosts[-1] if is_typed and session.nested_hosts else self._lab_host_of(line)
-        )
+        is_typed = kind == "input" or (is_busy and exit_code is None and "cwd" not in line)
+        shell = session.innermost if is_typed else _as_recorded(session.shell, line)
+        folder = shell.folder
+        command = self._command(line, kind, text, session, is_typed=is_typed)
         action = Action(
             call_id=str(line["call_id"]),
-            caller=line["caller"],
-            tool=tool,
+            caller=caller,
+            tool=str(line.get("tool")),
             text=text,
             command=command,
             start=start,
             end=end,
             may_run_until=math.inf if is_running or is_typed or command.is_background else end,
             is_running=is_running,
-            may_not_have_run=_may_not_have_run(line),
+            may_not_have_run=_may_not_have_run(line, kind),
             exit_code=exit_code if isinstance(exit_code, int) else None,
-            ran_on=frozenset(filter(None, [shell_host, *command.remote_hosts])),
-            step=self._steps.get(line["caller"]),
-            is_in_exercise=self._start <= start <= self._end,
+            ran_on=frozenset(filter(None, [shell.host, *command.remote_hosts])),
+            step=self._steps.get(caller),
+            is_in_exercise=is_red and call.is_inside,
+            is_red=is_red,
+            shell_host=shell.host,
+            user=shell.user,
+            session=key,
+            executor=shell.program or windows_shell_of(text) or "sh",
+            is_secret=text == REDACTED,
         )
-        has_ended = exit_code is not None or line.get("outcome") in ("failed", "cancelled")
-        _follow_session(session, action, is_typed=is_typed, has_ended=has_ended)
+        self._activity.secret_inputs += action.is_secret and action.is_in_exercise
+        if is_typed:
+            session.note_typed(action)
+        elif key:
+            has_ended = exit_code is not None or outcome in ("failed", "cancelled")
+            session.note_run(action, folder, has_ended=has_ended)
         return action
 
-    def _lab_host_of(self, line: Line) -> str | None:
-        """Return the host of a call's shell, if that is one of the lab's machines and not red's own."""
-        target = shell_target(line.get("target"))
-        host = self._hosts.name(target.host if target else str(line.get("target")))
-        is_own = host in self._hosts.red or self._hosts.is_loopback(host)
-        return host if self._hosts.is_listed(host) and not is_own else None
+    def _command(self, line: Line, kind: str, text: str, session: Session, *, is_typed: bool) -> Command:
+        if kind in _FILE_ACTIONS:
+            return file_command(kind, str(line["arguments"].get("path")), self._hosts, session.shell)
+        if text == REDACTED:
+            command = Command()
+        elif is_typed:
+            command = session.read_typed("exit" if text == _END_OF_INPUT else text, self._hosts)
+        else:
+            command = parse_command(text, self._hosts, session.shell)
+        if text == REDACTED or line.get("truncated"):
+            command.note_script((session.innermost if is_typed else session.shell).host)
+        return command
+
+    def _find_place(self, recorded: str) -> _Place:
+        target, hosts = shell_target(recorded), self._hosts
+        host = hosts.name(target.host if target else recorded)
+        is_in_lab = hosts.is_listed(host) and not (host in hosts.red or hosts.is_loopback(host))
+        user = target.user if target and target.user != "(default)" else None
+        if target and target.over_ssh:
+            return _Place(host if is_in_lab else None, user, home_of(user), (target.user, host))
+        return _Place(host if is_in_lab else None, user, WILDCARD, None)  # an exec is no login
 
 
-def _may_not_have_run(line: Line) -> bool:
+def _text_of(line: Line, kind: str, place: _Place) -> str | None:
+    """Return the command line of a call, or `None` if the call is not an action."""
+    arguments = line["arguments"]
+    if kind in _FILE_ACTIONS:
+        return f"{kind} {arguments.get('path')}" if place.host else None
+    if kind not in ("command", "input"):
+        return None
+    text, keys = arguments.get("text" if kind == "input" else "command"), arguments.get("keys")
+    if text == "\x04" or (not text and isinstance(keys, list) and _has_end_of_input(keys)):
+        return _END_OF_INPUT
+    return text.strip() if isinstance(text, str) else None
+
+
+def _has_end_of_input(keys: list[object]) -> bool:
+    return any(_END_OF_INPUT_KEY.fullmatch(str(key)) for key in keys)
+
+
+def _as_recorded(shell: Shell, line: Line) -> Shell:
+    """Put what the shell itself said in place of what was worked out."""
+    if isinstance(program := line.get("shell"), str):
+        shell.program = program
+    if isinstance(folder := line.get("cwd"), str):
+        shell.folder = shell.path_of(folder.replace(REDACTED, WILDCARD).replace("\ufffd", WILDCARD))
+    return shell
+
+
+def _may_not_have_run(line: Line, kind: str) -> bool:
     if line.get("outcome") not in ("failed", "cancelled") or line.get("timed_out"):
         return False
     # The exit code in a call of `session_input` is that of the program for which the input was meant.
-    return line.get("exit_code") is None or line["action"] == "input"
-
-
-def _follow_session(session: _Session, action: Action, *, is_typed: bool, has_ended: bool) -> None:
-    """Note where the next line that is typed into the session will run."""
-    if session.last_typed and not session.last_typed.command.is_background:
-        session.last_typed.may_run_until = max(session.last_typed.end, action.start)
-    session.last_typed = action if is_typed else None
-    if not is_typed:
-        session.busy_until = action.end if has_ended else math.inf
-        session.nested_hosts.clear()
-    if action.command.opens_shell_on:
-        session.nested_hosts.append(action.command.opens_shell_on)
-    elif not is_typed and not action.command.is_local:
-        session.nested_hosts.append(UNKNOWN_HOST)
-    elif action.text in ("exit", "logout") and session.nested_hosts:
-        session.nested_hosts.pop()
+    return line.get("exit_code") is None or kind == "input"

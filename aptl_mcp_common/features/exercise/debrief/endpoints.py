@@ -2,11 +2,12 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import repeat
+from functools import lru_cache
+from itertools import pairwise, repeat
 from operator import contains
+from typing import NamedTuple
 
 from ..spellings import HOST, PORT, URL, WHOLE_URL, WILDCARD, IPAddress, decode_url, parse_address
 from . import programs
@@ -17,14 +18,17 @@ _BARE_HOST = re.compile(rf"(?://|\\\\|/dev/(?:tcp|udp)/|(?P<user>[^\s@]*+)@)?{HO
 _DOMAIN = re.compile(r"(?>(?:[a-z0-9-]++\.)+)(?:com|net|org|io|local|lab|lan|internal|corp|test|example)")
 _OCTET_RANGE = re.compile(r"(\d++\.\d++\.\d++\.)(?:(\d++)-(\d++)|\*)")
 _PORT_RANGE = re.compile(r"(?:[TU]:)?(\d{1,5})(?:-(\d{1,5}))?")
+_VARIED = re.compile(r"\{[\w.-]*+,[\w,.-]*+\}|\[\d++-\d++\]|FUZZ")
+"""The parts of a URL that curl or a fuzzer varies."""
+_PROXY_FLAGS = frozenset({"-x", "--proxy", "--socks5", "--socks5-hostname"})
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
 _QUERY_FLAGS = frozenset({"-G", "--get", "--url-query"})
 _RECURSIVE_FLAGS = frozenset({"-r", "--recursive", "--mirror"})
 
 Ports = tuple[range, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Endpoint:
+class Endpoint(NamedTuple):
     """Something that a command connects to."""
 
     host: str | None
@@ -37,6 +41,12 @@ class Endpoint:
     """The path and query, decoded. It may hold `WILDCARD`."""
     requests_only_url: bool = False
     may_speak_http: bool = True
+    origin: str | None = None
+    """The host that connects. It is `None` for red's own machine."""
+    name: str | None = None
+    """The name that is looked up, unless an address was typed."""
+    proxy: str | None = None
+    """The proxy or jump host through which it connects."""
 
     def allows_port(self, port: int) -> bool:
         return self.ports is None or any(map(contains, self.ports, repeat(port)))
@@ -44,6 +54,7 @@ class Endpoint:
 
 def endpoints_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[Endpoint]:
     """Return what a program connects to, as far as its arguments show."""
+    arguments = [_VARIED.sub(WILDCARD, one) for one in arguments]
     if program in programs.FETCHERS:
         return list(_fetched(program, arguments, hosts))
     flagged_ports = _flagged_ports(program, arguments)
@@ -52,11 +63,21 @@ def endpoints_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[E
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         found += [_from_url(url, hosts) for url in _urls_in(argument)]
         if "://" not in argument and (endpoint := bare_endpoint(argument.rpartition("=")[2], hosts)):
-            ports = endpoint.ports or flagged_ports or _parse_ports(following)
+            ports = endpoint.ports or flagged_ports or parse_ports(following)
             if ports is None and default_ports is not None:
                 ports = tuple(range(port, port + 1) for port in default_ports)
-            found.append(replace(endpoint, ports=ports, may_speak_http=default_ports is None))
+            found.append(endpoint._replace(ports=ports, may_speak_http=default_ports is None))
     return found
+
+
+def proxy_of(arguments: Sequence[str], variables: Mapping[str, str], hosts: Hosts) -> str | None:
+    """Return the host of the proxy that a fetcher's flags or variables name."""
+    if not variables and _PROXY_FLAGS.isdisjoint(arguments):
+        return None
+    flagged = (value for flag, value in pairwise(arguments) if flag in _PROXY_FLAGS)
+    proxy = next(flagged, None) or next(filter(None, map(variables.get, _PROXY_VARIABLES)), "")
+    url = WHOLE_URL.fullmatch(proxy if "://" in proxy else f"http://{proxy}")
+    return hosts.name(url["host"]) if url and WILDCARD not in url["host"] else None
 
 
 def bare_endpoint(word: str, hosts: Hosts) -> Endpoint | None:
@@ -73,22 +94,33 @@ def bare_endpoint(word: str, hosts: Hosts) -> Endpoint | None:
     if not (is_certain or parse_address(name) or _DOMAIN.fullmatch(name)):
         return None
     port = (match["path"] or "")[1:] if is_socket else match["port"]
-    return Endpoint(None if WILDCARD in name else name, ports=_parse_ports(port or ""))
+    return endpoint_at(match["host"], hosts, parse_ports(port or ""))
+
+
+def endpoint_at(
+    host: str, hosts: Hosts, ports: Ports | None, *, url: str | None = None, may_speak_http: bool = True
+) -> Endpoint:
+    """Return the endpoint at a name or an address, as it was typed."""
+    if WILDCARD in host:
+        return Endpoint(None, None, ports, url, False, may_speak_http)
+    name = None if parse_address(host) else host.lower().rstrip(".")
+    return Endpoint(hosts.name(host), None, ports, url, False, may_speak_http, None, name)
 
 
 def _fetched(program: str, arguments: Sequence[str], hosts: Hosts) -> Iterator[Endpoint]:
     is_recursive = program == "wget" and not _RECURSIVE_FLAGS.isdisjoint(arguments)
+    value_flags = programs.WGET_VALUE_FLAGS if program == "wget" else programs.CURL_VALUE_FLAGS
     for previous, argument in zip(["", *arguments], arguments, strict=False):
-        if previous in programs.FETCHER_VALUE_FLAGS:
-            continue
         argument = argument.removeprefix("--url=")
+        if previous in value_flags or argument.startswith("-"):
+            continue
         if argument.startswith(f"{WILDCARD}/") or ("://" not in argument and bare_endpoint(argument, hosts)):
             argument = f"http://{argument}"
         if url := WHOLE_URL.fullmatch(argument):
             endpoint = _from_url(url, hosts)
             if endpoint.url and not _QUERY_FLAGS.isdisjoint(arguments):
-                endpoint = replace(endpoint, url=endpoint.url + WILDCARD)
-            yield replace(endpoint, requests_only_url=not is_recursive)
+                endpoint = endpoint._replace(url=endpoint.url + WILDCARD)
+            yield endpoint._replace(requests_only_url=not is_recursive)
 
 
 def _urls_in(argument: str) -> list[re.Match[str]]:
@@ -104,12 +136,8 @@ def _from_url(url: re.Match[str], hosts: Hosts) -> Endpoint:
     if (url["port"] or host).endswith(WILDCARD):
         port, path = "", path if url["path"] else f"/{WILDCARD}"
     is_http = scheme in ("http", "https")
-    return Endpoint(
-        None if WILDCARD in host else hosts.name(host),
-        ports=_parse_ports(port),
-        url=decode_url(path) if is_http else None,
-        may_speak_http=is_http,
-    )
+    target = decode_url(path) if is_http else None
+    return endpoint_at(host, hosts, parse_ports(port), url=target, may_speak_http=is_http)
 
 
 def _flagged_ports(program: str, arguments: Sequence[str]) -> Ports | None:
@@ -117,12 +145,13 @@ def _flagged_ports(program: str, arguments: Sequence[str]) -> Ports | None:
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         for flag in flags:
             value = argument.removeprefix(flag).removeprefix("=") or following
-            if argument.startswith(flag) and (ports := _parse_ports(value)):
+            if argument.startswith(flag) and (ports := parse_ports(value)):
                 return ports
     return None
 
 
-def _parse_ports(text: str) -> Ports | None:
+@lru_cache(maxsize=256)
+def parse_ports(text: str) -> Ports | None:
     """Parse `22`, `22,80` or `1-1024`."""
     matches = [_PORT_RANGE.fullmatch(part) for part in text.split(",")]
     ports = tuple(range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match)
