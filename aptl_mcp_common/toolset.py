@@ -58,8 +58,8 @@ class SessionToolset(Toolset):
     resource: LimitedResource
     sessions: Callable[[str], Sequence[Any]]
     """Takes a caller's name, and returns its open sessions, for an instructor to see."""
-    release: Callable[[str], None]
-    """Takes a caller's name, and ends and forgets everything that is held for that caller."""
+    release: Callable[[str, str], None]
+    """Takes a caller's name and a reason, and ends and forgets everything that is held for that caller."""
     recover: Callable[[Callable[[str, Mapping[str, Any]], None]], None]
     """Starts to end what a killed server has left. It gets a function that records an event."""
 

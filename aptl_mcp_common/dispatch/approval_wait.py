@@ -15,6 +15,7 @@ from ..config.models import Config
 from ..errors import ToolError
 from ..files.watching import FileWatch
 from ..record.calls import RecordedCall
+from ..record.excerpts import bounded_argument_fields
 from ..record.recorder import Recorder
 from ..tool import Progress
 from .approvals import ApprovalRequest, Approvals, sweep_in_background
@@ -46,6 +47,7 @@ async def wait_for_approval(
     # The token and the values are included, so that a grant never passes to a successor or another machine.
     bound_to = [caller.identity, entry.name, target, arguments]
     path = await run_in_thread(approvals.path_of, caller.name, bound_to)
+    redacted = (await bounded_argument_fields(call.arguments))["arguments"]
     ask = partial(
         approvals.ask,
         path,
@@ -69,7 +71,8 @@ async def wait_for_approval(
             if request.state != "pending":
                 break
             if request.call_id == call.call_id and not (earlier and earlier.id == request.id):
-                recorder.event("approval.request", caller.name, request.summary(), essential=True)
+                asked = {**request.summary(), "arguments": redacted}
+                recorder.event("approval.request", caller.name, asked, essential=True)
         if time.monotonic() >= deadline:
             break
         if time.monotonic() >= next_progress:
@@ -77,8 +80,6 @@ async def wait_for_approval(
             await progress(f"Waiting for a person to approve request {request.id}.")
         await asyncio.sleep(_POLL_SECONDS)
 
-    if request.state == "expired":
-        recorder.event("approval.expire", None, request.summary(), essential=True)
     if request.state != "allowed":
         raise ToolError(_refusal(request), approval=request.state, approval_id=request.id)
     check_rights()

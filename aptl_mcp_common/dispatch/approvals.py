@@ -99,6 +99,11 @@ class Approvals:
         """Refuse the call. Raise `ToolError` if the request is not waiting, or is the decider's own."""
         return self._decide(request_id, "denied", by, reason)
 
+    def is_open(self, request_id: str) -> bool:
+        """Tell whether a request, or the decision on it, is still there for its call to take."""
+        with self._as_tool_error():
+            return any(request.id == request_id for _, request in self._requests())
+
     def path_of(self, caller: str, call: object) -> Path:
         """Return the file for a caller's request. `call` is the JSON value that a grant is bound to."""
         text = json.dumps(call, sort_keys=True)
@@ -119,6 +124,7 @@ class Approvals:
             check_cancelled()
             if request := _read(path):
                 if request.state != "pending":
+                    _record_expiry(path)
                     path.unlink()
                 return request
             self._require_room(path)
@@ -142,14 +148,15 @@ class Approvals:
                         and request.requested_at <= lost_at
                         and (tools is None or request.tool in tools)
                     ):
+                        _record_expiry(path)
                         path.unlink()
-                        event = "approval.expire" if request.state == "expired" else "approval.withdraw"
-                        record_event(event, request.summary(), caller=None, essential=True)
+                        if request.state != "expired":
+                            record_event("approval.withdraw", request.summary(), caller=None, essential=True)
         except ToolError as error:  # the access has ended either way, so none of them can run
             logger.error("The requests of %s stay listed until they expire. %s", caller, error)
 
     def sweep(self) -> bool:
-        """Erase the arguments of expired requests, delete old ones, and return whether any is left."""
+        """Record and empty the expired requests, delete old ones, and return whether any is left."""
         with suppress(ToolError, OSError):  # whoever needs the folder reports what is wrong with it
             if any(_age(path) >= LIFETIME_SECONDS for path in self.folder.glob("*.json")):
                 with self._locked():
@@ -235,13 +242,23 @@ def _sweep(path: Path) -> None:
     # An expired request is kept for a while, so that its caller can learn what became of it.
     if (age := _age(path)) < LIFETIME_SECONDS:
         return
+    is_news = _record_expiry(path)
     if age > 2 * LIFETIME_SECONDS or not (request := _read(path)):
         path.unlink()
-    elif request.arguments:
+    elif is_news or request.arguments:
         written_at = path.stat().st_mtime
         path.unlink()  # first, so that a full disk cannot keep the arguments
         _write(path, replace(request, arguments={}))
         os.utime(path, (written_at, written_at))
+
+
+def _record_expiry(path: Path) -> bool:
+    """Record a request or a grant that has run out, unless its file says so. Return whether it did."""
+    stored = _read_as_stored(path)
+    if not (stored and stored.state in ("pending", "allowed") and time.time() >= stored.expires_at):
+        return False
+    record_event("approval.expire", stored.summary(), caller=None, essential=True)
+    return True
 
 
 def _age(path: Path) -> float:
@@ -249,10 +266,15 @@ def _age(path: Path) -> float:
 
 
 def _read(path: Path) -> ApprovalRequest | None:
+    request = _read_as_stored(path)
+    return replace(request, state="expired") if request and time.time() >= request.expires_at else request
+
+
+def _read_as_stored(path: Path) -> ApprovalRequest | None:
     """Return the request in a file. A damaged file counts as none, so it never allows anything."""
     try:
         request = ApprovalRequest(**json.loads(path.read_bytes()))
-        return request if time.time() < request.expires_at else replace(request, state="expired")
+        return replace(request, expires_at=float(request.expires_at))
     except (FileNotFoundError, ValueError, TypeError):
         return None
 

@@ -44,6 +44,8 @@ class Caller:
         """The full names of the tools that it was granted, or `None` for all tools."""
         self.read_only = read_only
         self.is_revoked = False
+        self.server_is_stopping = False
+        """Whether that is why it is revoked."""
         self.is_instructor = False
         self.refusal: str | None = None
         """If set, each of its calls is refused with this message. It keeps its shells."""

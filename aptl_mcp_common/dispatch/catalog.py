@@ -21,6 +21,8 @@ from ..validation.arguments import Arguments
 # Cursor hides a tool if its name and its server's name together are longer than this.
 MAX_NAME_LENGTH = 60
 
+ACCESS_CHANGED = "its caller's access changed"
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -157,7 +159,7 @@ class Catalog:
         for _, toolset, old in before.sources:
             if not any(old is config for config in configs.values()):
                 if isinstance(toolset, SessionToolset):
-                    toolset.release(caller)
+                    toolset.release(caller, ACCESS_CHANGED)
                 closing = in_background(_close([toolset]))
                 self._closing.add(closing)
                 closing.add_done_callback(self._closing.discard)
@@ -217,12 +219,12 @@ class Catalog:
         resources = (toolset.resource for _, toolset in self._with_sessions(caller))
         return sum(one.held_by(caller) for one in resources if one.name == resource_name)
 
-    def release(self, caller: str, tools: Iterable[str]) -> None:
+    def release(self, caller: str, tools: Iterable[str], reason: str) -> None:
         """Make the toolsets of these tools end and forget everything that they hold for the caller."""
         views = (self.entries, self.entries_for(caller))
         for toolset in {entries[name].toolset for name in tools for entries in views}:
             if isinstance(toolset, SessionToolset):
-                toolset.release(caller)
+                toolset.release(caller, reason)
 
     def recover(self, record: Callable[[str, Mapping[str, Any]], None]) -> None:
         """Make every toolset, with those of single callers, end what a killed server has left."""

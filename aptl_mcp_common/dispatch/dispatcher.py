@@ -20,7 +20,7 @@ from ..record.recorder import Recorder
 from ..redaction.secrets import REDACTED, Secrets, redact
 from ..tool import CallContext, CallFacts, LaterEnd, Progress, Reply, ignore_progress
 from .callers import Caller, LastCall
-from .catalog import Catalog, Entry
+from .catalog import ACCESS_CHANGED, Catalog, Entry
 from .hooks import FinishedCall, Hook, HookRunner
 
 
@@ -160,7 +160,7 @@ class Dispatcher:
         for scope, tool in caller.running.items():
             if tool in tools:
                 scope.cancel()
-        self._catalog.release(caller.name, tools)
+        self._catalog.release(caller.name, tools, _STOPPING if caller.server_is_stopping else ACCESS_CHANGED)
 
     async def close(self) -> None:
         """Give the hook a moment to finish the calls that it has not yet handled."""
@@ -175,7 +175,7 @@ class Dispatcher:
             await call.recorded.prepare()
             entry = caller.authorise(name, self._catalog)
             if entry is not call.entry:  # its target changed while the record was prepared
-                raise ToolError(_ACCESS_CHANGED)
+                raise ToolError(_interrupted(caller))
             limit, max_wait = entry.server.max_reply_chars, math.inf
             parsed = await self._parse(entry, arguments, caller)
             if name in self._catalog.gated_tools or name in caller.gated_tools:
@@ -213,7 +213,7 @@ class Dispatcher:
             parsed = await entry.arguments.parse_bounded(arguments)
             self._check_again(entry, caller)
             return parsed
-        raise ToolError(_ACCESS_CHANGED)
+        raise ToolError(_interrupted(caller))
 
     async def _await_approval(
         self, entry: Entry, arguments: Mapping[str, Any], caller: Caller, progress: Progress, call: _Call
@@ -228,12 +228,12 @@ class Dispatcher:
             )
             call.restart_clock()
             return seconds_left
-        raise ToolError(_ACCESS_CHANGED)
+        raise ToolError(_interrupted(caller))
 
     def _check_again(self, entry: Entry, caller: Caller) -> None:
         """Raise `ToolError` if the caller's rights or its target have changed while its call waited."""
         if caller.check_rights(entry.name, self._catalog) is not entry:
-            raise ToolError(_ACCESS_CHANGED)
+            raise ToolError(_interrupted(caller))
 
     def _record_intent(self, call: _Call) -> None:
         """Record a call before it runs, so that nothing can change the lab without leaving a line."""
@@ -275,7 +275,8 @@ async def _run_handler(entry: Entry, arguments: Any, context: CallContext, calle
             text = render(in_place_of(reply, error), context.reply_limit)
         answer = Answer(bool(reply["success"]), text, entry.tool.structured)
         return _Result("ok" if answer.success else "failed", answer, reply.get("error"))
-    return _WITHDRAWN  # reached only if `Dispatcher.withdraw` cancelled the scope
+    # This is reached only if `Dispatcher.withdraw` cancelled the scope.
+    return _failure("cancelled", _interrupted(caller), DEFAULT_REPLY_LIMIT)
 
 
 def _describe(
@@ -317,7 +318,11 @@ async def _detailed_failure(outcome: Outcome, error: ToolError, limit: int) -> _
     return _Result(outcome, Answer(False, text), str(error))
 
 
-_ACCESS_CHANGED = "The call was interrupted: your access has changed, or the server is stopping."
+def _interrupted(caller: Caller) -> str:
+    reason = _STOPPING if caller.server_is_stopping else "your access has changed"
+    return f"The call was interrupted: {reason}."
+
+
+_STOPPING = "the server is stopping"
 _CANCELLED = _failure("cancelled", "The call was cancelled.", DEFAULT_REPLY_LIMIT)
 _CANCELLED_BEFORE_RUNNING = _failure("refused", "The call was cancelled before it ran.", DEFAULT_REPLY_LIMIT)
-_WITHDRAWN = _failure("cancelled", _ACCESS_CHANGED, DEFAULT_REPLY_LIMIT)

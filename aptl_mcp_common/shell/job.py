@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ..channels.base import LimitWatch, Sink, Target, discard
 from ..concurrency.waiting import ChangeNotifier, is_paused, wait_while_paused
 from ..errors import ToolError
+from ..tool import RecordingPosition
 from .output.capture import Capture
 
 if TYPE_CHECKING:  # listing tools does not need it
@@ -79,6 +80,8 @@ class Job:
         self.notes: list[str] = []
         self.leftovers: ChannelProcesses | None = None
         """What a one-shot command may have left running, once it has ended without being stopped."""
+        self.recording: RecordingPosition | None = None
+        """Where it began to run in its session's recording."""
         self.limit_watch = LimitWatch()
         self._timer: asyncio.TimerHandle | None = None
         self._preparation: asyncio.Timeout | None = None

@@ -218,6 +218,7 @@ class PersistentSession:
                     continue
                 self.mirror.redacted_command(mirrored)
                 if self.cast:
+                    job.recording = self.cast.position()
                     self.cast.redacted_command(shown)
                 with suppress(CallerPausedError):
                     await self._run_in_shell(shell, job)

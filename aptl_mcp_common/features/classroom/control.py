@@ -1,7 +1,7 @@
 """What an instructor can see and do in a running lab. The instructor's tools and pages are built on it."""
 
 import asyncio
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from aptl_mcp_common.files.editing import UnwritableFileError
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
 from aptl_mcp_common.serving.access.file import set_paused
+from aptl_mcp_common.serving.access.grants import SHARED_TOKEN_CALLER, Pausing
 from aptl_mcp_common.text.times import iso
 from aptl_mcp_common.tool import Tool
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from aptl_mcp_common.shell.session import PersistentSession
 
 _SAVE_RETRY_SECONDS = 1
+_TAKING_SECONDS = 1.5
 
 
 class ServedTeams(Protocol):
@@ -61,6 +63,11 @@ class OpenSession:
     caller: str
     server: str
     session: "PersistentSession"
+
+    @property
+    def key(self) -> str:
+        """What tells it from every other session. An id can be used again once its session is closed."""
+        return f"{self.caller}/{self.server}/{self.session.id}/{self.session.created_at.timestamp()}"
 
     def describe(self) -> dict[str, Any]:
         """Return the facts about the session as JSON values."""
@@ -104,7 +111,7 @@ class Control:
     @property
     def unsaved_pauses(self) -> Set[str]:
         """The callers whose pause is not yet in the access file."""
-        return self._authenticator.unsaved_pauses
+        return self._authenticator.unsaved_pauses.keys()
 
     def callers(self) -> list[CallerStatus]:
         """Return every caller, in the order of the access file."""
@@ -114,11 +121,17 @@ class Control:
         return [self._status(name, admitted.get(name)) for name in names if self.sight.includes(name)]
 
     async def pause(self, names: Iterable[str] | None, *, by: str) -> list[str]:
-        """Refuse these callers' calls, and return their names. `None` means all but the instructors."""
+        """Refuse these callers' calls, and return those that were not paused yet.
+
+        `None` means the class, which is all but the instructors.
+        """
         return await self._set_paused(names, True, by)
 
     async def resume(self, names: Iterable[str] | None, *, by: str) -> list[str]:
-        """Accept these callers' calls again, and return their names. `None` means all."""
+        """Accept these callers' calls again, and return those that were paused.
+
+        `None` means those that were paused with the class, and not by name.
+        """
         return await self._set_paused(names, False, by)
 
     def sessions(self) -> list[OpenSession]:
@@ -176,6 +189,15 @@ class Control:
         await self._require_in_sight(request_id)
         return await asyncio.to_thread(Approvals().deny, request_id, by=by, reason=reason)
 
+    async def was_taken(self, request_id: str) -> bool:
+        """Wait a moment for a request's call to take the decision on it, and return whether it did."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TAKING_SECONDS):
+                while await asyncio.to_thread(Approvals().is_open, request_id):  # noqa: ASYNC110 - a file
+                    await asyncio.sleep(_TAKING_SECONDS / 50)
+                return True
+        return False
+
     async def _finish_withdrawals(self) -> None:
         self._authenticator.refresh()
         if withdrawals := self._authenticator.withdrawals:
@@ -190,59 +212,75 @@ class Control:
         authenticator = self._authenticator
         if not (file := authenticator.file):
             raise ToolError("Only the callers of an access file can be paused, and this server has none.")
-        async with self._authenticator.pausing:
-            chosen = self._chosen(names, paused)
+        async with authenticator.pausing:
+            chosen, with_class = self._chosen(names, paused), names is None
+            saved = authenticator.pauses(saved_only=True)
+            changed = [name for name in chosen if authenticator.pauses()[name].paused != paused]
             try:
-                await asyncio.to_thread(set_paused, file, chosen, paused, by=by)
+                await asyncio.to_thread(set_paused, file, chosen, paused, with_class=with_class, by=by)
             except UnwritableFileError:  # a full disk must not keep an instructor from stopping the class
-                if not paused and any(authenticator.grants[name].paused for name in chosen):
+                if not paused and any(saved[name].paused for name in chosen):
                     raise
                 if paused:
                     if not self.unsaved_pauses:
                         in_background(self._save_pauses(file))
-                    self._set_unsaved_pauses(self.unsaved_pauses | set(chosen), by)
+                    added = dict.fromkeys(changed, Pausing(paused=True, paused_with_class=with_class))
+                    self._set_unsaved_pauses(authenticator.unsaved_pauses | added, by)
+            else:
+                if SHARED_TOKEN_CALLER in chosen and saved[SHARED_TOKEN_CALLER].paused != paused:
+                    self._record_pause(SHARED_TOKEN_CALLER, paused, by)
             authenticator.refresh()
             if not paused:
-                self._set_unsaved_pauses(self.unsaved_pauses - set(chosen), by)
-        return chosen
+                kept = {name: one for name, one in authenticator.unsaved_pauses.items() if name not in chosen}
+                self._set_unsaved_pauses(kept, by)
+        return changed
 
     async def _save_pauses(self, file: Path) -> None:
         """Write the unsaved pauses once there is room. Until then, `access resume` cannot end them."""
         while self.unsaved_pauses:
             async with self._authenticator.pausing:
                 with suppress(ConfigError):
-                    await asyncio.to_thread(set_paused, file, list(self.unsaved_pauses), True, by=None)
+                    unsaved = self._authenticator.unsaved_pauses.copy()
+                    for with_class in {one.paused_with_class for one in unsaved.values()}:
+                        names = [name for name, one in unsaved.items() if one.paused_with_class == with_class]
+                        await asyncio.to_thread(set_paused, file, names, True, with_class=with_class, by=None)
                     self._authenticator.refresh()
-                    self._authenticator.set_unsaved_pauses(set())
+                    self._authenticator.set_unsaved_pauses({})
             await asyncio.sleep(_SAVE_RETRY_SECONDS)
 
     def _chosen(self, names: Iterable[str] | None, paused: bool) -> list[str]:
         """Return the callers that a pause or its end is for."""
         self._authenticator.refresh()
-        grants = {name: one for name, one in self._authenticator.grants.items() if self.sight.includes(name)}
+        pauses = {
+            name: one for name, one in self._authenticator.pauses().items() if self.sight.includes(name)
+        }
         if names is None and paused:
-            return [name for name, grant in grants.items() if not grant.instructor]
+            grants = self._authenticator.grants
+            return [name for name in pauses if not (name in grants and grants[name].instructor)]
         if names is None:
-            return [name for name, grant in grants.items() if grant.paused or name in self.unsaved_pauses]
+            return [name for name, one in pauses.items() if one.paused and one.paused_with_class]
         chosen = list(dict.fromkeys(names))
         for name in chosen:
-            if name not in grants:
-                raise ToolError(f"There is no caller {name[:100]}.{suggestion(name, grants)}")
+            if name not in pauses:
+                raise ToolError(f"There is no caller {name[:100]}.{suggestion(name, pauses)}")
         return chosen
 
-    def _set_unsaved_pauses(self, names: Set[str], by: str) -> None:
-        changed = names ^ self.unsaved_pauses
-        self._authenticator.set_unsaved_pauses(names)
+    def _set_unsaved_pauses(self, pauses: Mapping[str, Pausing], by: str) -> None:
+        changed = pauses.keys() ^ self.unsaved_pauses
+        self._authenticator.set_unsaved_pauses(pauses)
         for name in sorted(changed):
-            event = "access.pause" if name in names else "access.resume"
-            self._runtime.recorder.event(event, by, {"name": name, "saved": False}, essential=True)
+            self._record_pause(name, name in pauses, by, saved=False)
+
+    def _record_pause(self, name: str, paused: bool, by: str, **details: object) -> None:
+        event = "access.pause" if paused else "access.resume"
+        self._runtime.recorder.event(event, by, {"name": name, **details}, essential=True)
 
     def _status(self, name: str, caller: Caller | None) -> CallerStatus:
         grant, catalog = self._authenticator.grants.get(name), self._runtime.catalog
         state: Literal["active", "paused", "expired", "misconfigured"]
         if caller is None:
             state = "expired"
-        elif (grant and grant.paused) or name in self.unsaved_pauses:
+        elif self._authenticator.pauses()[name].paused:
             state = "paused"
         else:
             state = "misconfigured" if caller.refusal else "active"

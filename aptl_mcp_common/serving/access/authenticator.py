@@ -17,8 +17,8 @@ from ...errors import ConfigError
 from ...files.watching import FileWatch
 from ...logs import logger
 from ...runtime import Runtime
-from .file import read_grants, record_found_changes
-from .grants import SHARED_TOKEN_CALLER, Grant, token_hash
+from .file import read_access_file, record_found_changes
+from .grants import SHARED_TOKEN_CALLER, Grant, Pausing, token_hash
 from .values import (
     env_file_path,
     make_transfer_folders,
@@ -148,8 +148,9 @@ class Authenticator:
         """The entries of the access file by name, including those that have expired."""
         self._members: dict[str, Member] = {}
         """The file's callers that have not expired, by name."""
-        self.unsaved_pauses: set[str] = set()
-        """The callers that were paused while the access file could not be written."""
+        self._shared_token_pausing = Pausing()
+        self.unsaved_pauses: dict[str, Pausing] = {}
+        """The pauses that were made while the access file could not be written, by caller."""
         self.withdrawals: set[asyncio.Task[None]] = set()
         """The tasks that are deleting requests for approval, whose callers have lost the right to them."""
         self._next_expiry = math.inf
@@ -159,12 +160,15 @@ class Authenticator:
         """Why the access file cannot be used now, or `None` if it can."""
         if token is not None:
             caller = Caller(SHARED_TOKEN_CALLER, read_only=read_only, limits=limits)
+            caller.refresh_rights = self.refresh
             self._shared_token_caller[token_hash(_validated_token(token, token_variable))] = caller
 
     def start(self) -> None:
         """Read the access file for the first time. Raise `ConfigError` if no one could call."""
         if self._watch and self._watch.changed():
-            self._apply(read_grants(self._watch.path))
+            document = read_access_file(self._watch.path)
+            self._shared_token_pausing = document.shared_token
+            self._apply(document.callers)
         if not (self._shared_token_caller or self.grants):
             raise ConfigError(
                 f"{self.file} has no callers. Add one with aptl-mcp access add."
@@ -176,6 +180,11 @@ class Authenticator:
     @property
     def callers(self) -> list[Caller]:
         return [*self._shared_token_caller.values(), *(member.caller for member in self._members.values())]
+
+    def pauses(self, *, saved_only: bool = False) -> dict[str, Pausing]:
+        """Return whether and how each caller is paused, in the order of the file."""
+        shared = {SHARED_TOKEN_CALLER: self._shared_token_pausing} if self._shared_token_caller else {}
+        return {**self.grants, **shared, **({} if saved_only else self.unsaved_pauses)}
 
     def is_instructor(self, name: str) -> bool:
         return name in self._members and self._members[name].caller.is_instructor
@@ -210,24 +219,26 @@ class Authenticator:
             if member.env_file_changed():
                 self._update(member, member.grant)
                 self._hold_queued_work()
-            if member.caller.refusal or self.file_error:  # it cannot use its sessions, so they are not idle
-                for _, session in self._runtime.catalog.sessions_of(member.caller.name):
+        for caller in self.callers:
+            if self._is_held(caller):  # it cannot use its sessions, so they are not idle
+                for _, session in self._runtime.catalog.sessions_of(caller.name):
                     session.restart_idle_timer()
 
-    def set_unsaved_pauses(self, names: Set[str]) -> None:
+    def set_unsaved_pauses(self, pauses: Mapping[str, Pausing]) -> None:
         """Keep exactly these callers paused, besides those that the file says are."""
-        self.unsaved_pauses = set(names)
+        self.unsaved_pauses = dict(pauses)
         self._apply(self.grants)
 
     def revoke_all(self) -> None:
         """Revoke every caller, because the server is stopping."""
         self.unsaved_pauses.clear()
         for caller in self.callers:
+            caller.server_is_stopping = True
             self._on_change(caller, caller.revoke(self._runtime.catalog))
 
     def _read_again(self, path: Path) -> None:
         try:
-            grants = read_grants(path)
+            document = read_access_file(path)
         except ConfigError as error:
             if self.file_error != str(error):
                 logger.error("The access file's callers are refused until it is fixed. %s", error)
@@ -235,14 +246,23 @@ class Authenticator:
             self._hold_queued_work()
             return
         self.file_error = None
-        if grants != self.grants:
-            record_found_changes(self.grants, grants, self._runtime.recorder)
-        self._apply(grants)
+        if document.callers != self.grants:
+            record_found_changes(self.grants, document.callers, self._runtime.recorder)
+        before, self._shared_token_pausing = self._shared_token_pausing, document.shared_token
+        # Only a server knows whether the shared token is in use. Whoever holds `pausing` records it by name.
+        if (
+            self._shared_token_caller
+            and before.paused != document.shared_token.paused
+            and not self.pausing.locked()
+        ):
+            event = "access.resume" if before.paused else "access.pause"
+            self._runtime.recorder.event(event, None, {"name": SHARED_TOKEN_CALLER}, essential=True)
+        self._apply(document.callers)
 
     def _apply(self, grants: Mapping[str, Grant]) -> None:
         self.grants = grants
         current = {name: grant for name, grant in grants.items() if not grant.has_expired}
-        for name in self.unsaved_pauses & current.keys():
+        for name in self.unsaved_pauses.keys() & current.keys():
             current[name] = current[name].model_copy(update={"paused": True})
         expiries = (grant.expires.timestamp() for grant in current.values() if grant.expires)
         self._next_expiry = min(expiries, default=math.inf)
@@ -259,12 +279,17 @@ class Authenticator:
                 self._update(self._members[name], grant)
             elif grant != self._members[name].grant:
                 self._update(self._members[name], grant)
+        for caller in self._shared_token_caller.values():
+            caller.refusal = _PAUSED if self.pauses()[caller.name].paused else None
         self._hold_queued_work()
 
     def _hold_queued_work(self) -> None:
         """Hold back the queued work of each caller whose calls are refused, and let the others' go on."""
-        for member in self._members.values():
-            member.caller.pause.switch(bool(member.caller.refusal or self.file_error))
+        for caller in self.callers:
+            caller.pause.switch(self._is_held(caller))
+
+    def _is_held(self, caller: Caller) -> bool:
+        return bool(caller.refusal or (self.file_error and caller.name in self._members))
 
     def _update(self, member: Member, grant: Grant) -> None:
         lost = member.apply(grant, read_only=self._read_only)
@@ -278,7 +303,7 @@ class Authenticator:
         self._runtime.catalog.set_own_configs(caller.name, {})
         caller.pause.switch(False)  # its work is stopped, and must not wait for ever to find that out
         del self._members[caller.name]
-        self.unsaved_pauses.discard(caller.name)
+        self.unsaved_pauses.pop(caller.name, None)
         self._withdraw_requests(caller.name, None)
         if has_expired:
             self._runtime.recorder.event("access.expire", None, {"name": caller.name}, essential=True)

@@ -25,7 +25,7 @@ from ...files.writing import make_private_folder, replace_file, state_folder
 from ...record.recorder import Recorder
 from ...redaction.secrets import Secrets
 from ...tool import LOCAL_CALLER
-from .grants import FORMAT_VERSION, AccessFile, Grant, new_token, token_hash
+from .grants import FORMAT_VERSION, SHARED_TOKEN_CALLER, AccessFile, Grant, new_token, token_hash
 
 MAX_FILE_BYTES = 2**20
 
@@ -36,7 +36,11 @@ _last_recorded_here: dict[Path, str] = {}
 
 
 def read_grants(path: Path) -> dict[str, Grant]:
-    """Read each caller's grant. A fault anywhere in the file raises `ConfigError`."""
+    return read_access_file(path).callers
+
+
+def read_access_file(path: Path) -> AccessFile:
+    """Read the whole file. A fault anywhere in it raises `ConfigError`."""
     try:
         document = json.loads(read_text(path, MAX_FILE_BYTES), object_pairs_hook=_reject_repeated_keys)
     except json.JSONDecodeError as error:
@@ -45,7 +49,7 @@ def read_grants(path: Path) -> dict[str, Grant]:
         raise too_deep(str(path)) from None
     except ValueError as error:
         raise UnusableFileError([Problem(str(path), f"{error}.")]) from None
-    return _validated(path, document).callers
+    return _validated(path, document)
 
 
 def add_caller(
@@ -78,16 +82,32 @@ def revoke_caller(path: Path, name: str) -> None:
 
 
 def set_paused(
-    path: Path, names: Iterable[str] | None, paused: bool, *, by: str | None = LOCAL_CALLER
+    path: Path,
+    names: Iterable[str] | None,
+    paused: bool,
+    *,
+    with_class: bool = False,
+    by: str | None = LOCAL_CALLER,
 ) -> list[str]:
-    """Pause or resume callers, and return their names. `None` means all, but it pauses no instructor."""
-    with editing(path, by=by) as callers:
+    """Pause or resume callers, and return their names.
+
+    `None` means all, with the holders of the shared token, but it pauses no instructor.
+    A pause `with_class` leaves a caller that is already paused as it is.
+    """
+    with _editing_whole(path, by=by) as document:
+        callers, shared = document["callers"], document["shared_token"]
+        entries = [shared] if names is None else []
         if names is None:
             students = [name for name, entry in callers.items() if not entry.get("instructor")]
             names = students if paused else [name for name, entry in callers.items() if entry.get("paused")]
+            with_class = True
         chosen = list(dict.fromkeys(names))
-        for name in chosen:
-            entry_of(callers, path, name)["paused"] = paused
+        entries += [
+            shared if name == SHARED_TOKEN_CALLER else entry_of(callers, path, name) for name in chosen
+        ]
+        for entry in entries:
+            if not (paused and with_class and entry.get("paused")):
+                entry.update(paused=paused, paused_with_class=paused and with_class)
     return chosen
 
 
@@ -105,13 +125,20 @@ def editing(path: Path, *, create: bool = False, by: str | None = LOCAL_CALLER) 
 
     If `by` is `None`, the server that finds the change records it.
     """
+    with _editing_whole(path, create=create, by=by) as document:
+        yield document["callers"]
+
+
+@contextmanager
+def _editing_whole(path: Path, *, create: bool = False, by: str | None) -> Iterator[dict[str, Any]]:
     if not (create or path.exists()):
         raise ConfigError(f"{path.resolve()}: there is no such file.")
     with locked(path, MAX_FILE_BYTES) as file:
-        before = read_grants(file.path) if file.path.exists() else {}
-        callers = {name: grant.as_json() for name, grant in before.items()}
-        yield callers
-        document = _validated(file.path, {"version": FORMAT_VERSION, "callers": callers})
+        stored = read_access_file(file.path) if file.path.exists() else AccessFile(version=1, callers={})
+        before = stored.callers
+        edited = {**stored.as_json(), "version": FORMAT_VERSION, "shared_token": dict(stored.shared_token)}
+        yield edited
+        document = _validated(file.path, edited)
         if by is None or _state_folder_is_another_accounts():  # a running server does the rest
             file.save(document.as_json())
             return

@@ -30,7 +30,15 @@ Name = Annotated[
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
-class Grant(Block):
+class Pausing(Block):
+    """Whether a caller's calls are refused for now."""
+
+    paused: StrictBool = False
+    paused_with_class: StrictBool = False
+    """Whether it was paused as one of all, and not by name."""
+
+
+class Grant(Pausing):
     """One caller's entry in the access file: the hash of its token, and its rights."""
 
     token_sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]
@@ -41,7 +49,6 @@ class Grant(Block):
     read_only: StrictBool = False
     instructor: StrictBool = False
     """Whether the caller may see all sessions, end one, and read the debrief."""
-    paused: StrictBool = False
     expires: AwareDatetime | None = None
     approve: list[str] = Field(default_factory=list)
     """Patterns for the tools whose calls wait for a person's approval."""
@@ -60,8 +67,9 @@ class Grant(Block):
         return {key: value for key, value in entry.items() if value or key in _KEYS_OF_FORMAT_1}
 
     def rights(self) -> dict[str, Any]:
-        """Return the entry without the hash of its token."""
-        return {key: value for key, value in self.as_json().items() if key != "token_sha256"}
+        """Return the entry without the hash of its token, and without how it came to be paused."""
+        left_out = ("token_sha256", "paused_with_class")
+        return {key: value for key, value in self.as_json().items() if key not in left_out}
 
 
 class AccessFile(Block):
@@ -69,10 +77,14 @@ class AccessFile(Block):
 
     version: Literal[1, 2]
     callers: dict[Name, Grant]
+    shared_token: Pausing = Pausing()
+    """Whether the holders of `APTL_MCP_TOKEN` are paused, on a server that takes it besides this file."""
 
     def as_json(self) -> dict[str, Any]:
         """Return the file's content in the oldest format that can hold it, so that older servers read it."""
         callers = {name: grant.as_json() for name, grant in self.callers.items()}
+        if self.shared_token.paused:
+            return {"version": FORMAT_VERSION, "callers": callers, "shared_token": dict(self.shared_token)}
         fits_format_1 = all(entry.keys() <= _KEYS_OF_FORMAT_1 for entry in callers.values())
         return {"version": 1 if fits_format_1 else FORMAT_VERSION, "callers": callers}
 

@@ -3,6 +3,7 @@
 import codecs
 import re
 import time
+from collections import deque
 
 from avt import Line, Vt  # type: ignore[attr-defined]  # the package has no __all__
 
@@ -19,12 +20,13 @@ _RUST_ESCAPE = re.compile(r"\\u\{([0-9a-f]+)\}|\\(.)")
 class Emulator:
     """Applies terminal output to a screen of a fixed size, using asciinema's avt.
 
-    Like a real terminal, it ignores what it does not understand. It keeps no scrollback, so its memory
-    depends only on its size. Output may be cut anywhere, even inside a character or an escape sequence.
+    Like a real terminal, it ignores what it does not understand. Its memory depends only on its size and
+    its `scrollback`. Output may be cut anywhere, even inside a character or an escape sequence.
     """
 
-    def __init__(self, columns: int, rows: int) -> None:
+    def __init__(self, columns: int, rows: int, scrollback: int = 0) -> None:
         self._terminal = Vt(columns, rows, scrollback_limit=0)
+        self._scrolled: deque[Line] = deque(maxlen=scrollback)
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._step_bytes = max(1, min(_MAX_STEP_BYTES, _STEP_BYTES_TIMES_CELLS // (columns * rows)))
 
@@ -37,7 +39,7 @@ class Emulator:
         while start < len(output) and (not start or time.monotonic() < deadline):
             limit = min(start + self._step_bytes, len(output))
             end = output.find(_REPEAT_END, start, limit) + 1 or limit
-            self._terminal.feed_str(self._decode(output[start:end]))
+            self._scrolled += self._terminal.feed_str(self._decode(output[start:end]))[1]
             start = end
         return start
 
@@ -51,6 +53,12 @@ class Emulator:
         Each sequence gives the whole style. A row holds no other control character.
         """
         return list(map(_styled_row, self._terminal.view()))
+
+    def take_scrolled_rows(self) -> list[str]:
+        """Return the styled rows that have left the top of the screen since the last call."""
+        rows = list(map(_styled_row, self._scrolled))
+        self._scrolled.clear()
+        return rows
 
 
 def _styled_row(row: Line) -> str:

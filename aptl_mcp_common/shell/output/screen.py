@@ -4,7 +4,7 @@ import re
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...record.excerpts import bounded_redacted_ends
+from ...record.excerpts import bounded_redacted_ends, redacted_start
 from .capture import Tail
 from .slices import run_slice
 
@@ -17,6 +17,10 @@ _CURSOR_POSITION = re.compile(rb"\x1b\[\d{1,4};\d{1,4}H")
 _RECENT_BYTES = 2**14
 MAX_MIRRORED_BYTES = 128 * 2**10
 _MAX_COMMAND_CHARACTERS = 2000
+_MAX_INPUT_CHARACTERS = 500
+_HIDDEN_INPUT = "(secret input)"
+_ASKS_FOR_A_SECRET = re.compile(rb"(?i)\b(?:pass(?:word|phrase|code)|pin|secret|token)\b[^\n]*:[^\n:]{0,8}\Z")
+PLACES_CURSOR = re.compile(rb"\x1b\[[0-9;]*H")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -77,6 +81,9 @@ class Mirror:
         self.stream = Tail(MAX_MIRRORED_BYTES)
         self.last_command = ""
         """The latest command, redacted as in the record."""
+        self.last_keys = ""
+        """The latest input to that command if it draws on the whole screen, where input has no place."""
+        self._command_at = 0
 
     async def redacted(self, command: str) -> str:
         """Return a command as an instructor sees it, without the secrets that are active."""
@@ -84,11 +91,25 @@ class Mirror:
 
     def redacted_command(self, redacted: str) -> None:
         """Show a command that `redacted` has returned."""
-        self.last_command = redacted
+        self.last_command, self.last_keys, self._command_at = redacted, "", self.stream.size
         at_line_start = not self.stream.data or self.stream.data.endswith(b"\n")
         # The reset keeps a colour that the last program left on from hiding the command.
         shown = ("" if at_line_start else "\r\n") + f"\x1b[0;1m{after_prompt(redacted)}\x1b[m\r\n"
         self.stream.write(shown.encode(errors="backslashreplace"))
+
+    def typed(self, text: str, *, is_secret: bool) -> None:
+        """Show input to the running command, underlined, since the terminal's own echo is off."""
+        recent = self.stream.since(max(self._command_at, self.stream.size - _RECENT_BYTES))
+        if is_secret or _ASKS_FOR_A_SECRET.search(recent[-200:]):
+            shown = _HIDDEN_INPUT + "\n" * text.endswith(("\r", "\n"))
+        else:
+            lines = redacted_start(re.sub("\r\n?", "\n", text), _MAX_INPUT_CHARACTERS)
+            shown = _CONTROL.sub(lambda control: f"^{chr(ord(control[0]) % 128 ^ 64)}", lines)
+        if PLACES_CURSOR.search(recent):
+            self.last_keys = shown.replace("\n", "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}")
+        else:
+            underlined = "\r\n".join(line and f"\x1b[4m{line}\x1b[24m" for line in shown.split("\n"))
+            self.stream.write(underlined.encode(errors="backslashreplace"))
 
 
 def after_prompt(command: str) -> str:

@@ -147,10 +147,10 @@ class ShellContext:
             return 0
         return len(self.manager.sessions(caller=caller)) + len(self.manager.jobs(caller=caller))
 
-    def release(self, caller: str) -> None:
+    def release(self, caller: str, reason: str) -> None:
         """Stop the caller's jobs, close its sessions and forget its stored output."""
         if self._has_manager:
-            self.manager.release(caller, "its caller's access changed")
+            self.manager.release(caller, reason)
         self.store.forget(caller)
 
     async def close(self) -> None:

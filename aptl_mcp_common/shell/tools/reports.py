@@ -72,6 +72,7 @@ def record_result(job: Job, context: CallContext) -> None:
         record_when_finished(job, context)
     context.facts.exit_code = job.exit_code
     context.facts.timed_out = job.timed_out and job.started
+    context.facts.recording = job.recording or context.facts.recording
 
 
 def record_when_finished(job: Job, context: CallContext) -> None:
@@ -80,7 +81,8 @@ def record_when_finished(job: Job, context: CallContext) -> None:
 
     def set_result() -> None:
         error, timed_out = str(job.failure) if job.failure else None, job.timed_out and job.started
-        result.set_result(CallFacts(exit_code=job.exit_code, error=error, timed_out=timed_out))
+        facts = CallFacts(exit_code=job.exit_code, error=error, timed_out=timed_out, recording=job.recording)
+        result.set_result(facts)
 
     when_finished(job, set_result)
     context.ends_later(result)

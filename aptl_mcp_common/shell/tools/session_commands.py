@@ -125,8 +125,7 @@ def session_command_tools(shells: ShellContext) -> list[Tool]:
         return await call.run_and_wait(arguments)
 
     async def session_input(arguments: SessionInput, context: CallContext) -> Reply:
-        arguments.secret &= not records_secrets
-        return await _SessionCall(shells, arguments, context).send_input(arguments)
+        return await _SessionCall(shells, arguments, context).send_input(arguments, records_secrets)
 
     return [
         Tool(
@@ -205,13 +204,13 @@ class _SessionCall:
             notes += unit_notes(arguments.timeout)
         return await self._reply(job, keys, notes)
 
-    async def send_input(self, arguments: SessionInput) -> Reply:
+    async def send_input(self, arguments: SessionInput, records_secrets: bool) -> Reply:
         """Send text and keys to the running command, and reply when its output pauses."""
         if ended := self._job_ended_since_last_reply():
             self._context.facts.exit_code = ended.exit_code
             return await self._reply(ended, _NOTHING_SENT)
-        job = self._type(_input_text(arguments))
-        if arguments.secret and self._session.cast:
+        job = self._type(_input_text(arguments), is_secret=arguments.secret)
+        if arguments.secret and self._session.cast and not records_secrets:
             self._session.cast.add_secret_input(arguments.text or "")
         paused = await _wait_for_pause(job, min(arguments.timeout / 1000, self.state.max_wait), self._context)
         self._context.facts.exit_code = job.exit_code
@@ -231,6 +230,8 @@ class _SessionCall:
             self._require_room_in_queue(job)
         else:
             self.state.search_from = self._session.transcript.size
+        if not all(earlier.finished for earlier in self._session.jobs):
+            self._context.facts.recording = None  # its place is known only once it has begun
         return self._session.submit(job)
 
     def _require_room_in_queue(self, job: Job) -> None:
@@ -244,7 +245,7 @@ class _SessionCall:
             job.finish(refusal)
             raise refusal
 
-    def _type(self, text: str) -> Job:
+    def _type(self, text: str, *, is_secret: bool = False) -> Job:
         if not self._session.running:
             raise ToolError(
                 f"No command is running in session {self._session.id}, so nothing was sent. "
@@ -258,6 +259,7 @@ class _SessionCall:
         if self._session.cast:
             self._session.cast.add_typed_input(text)
         job = self._session.type(text)
+        self._session.mirror.typed(text, is_secret=is_secret)
         self.state.search_from = self._session.transcript.size
         return job
 
