@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from pydantic import ConfigDict, ValidationInfo, ValidatorFunctionWrapHandler, model_validator
 
+from .base import LocalPath
 from .models import Config
 from .typed import TypedBlock, validate_by_type
 
@@ -22,12 +23,13 @@ class AlertReading(Protocol):
         """The config that names the source. Its `api` block may hold the address and the credentials."""
 
     def add(self, document: object, *, fallback_id: str = "", sensor: str = "", strict: bool = False) -> None:
-        """Take one parsed Wazuh alert or Suricata EVE record, or a search hit that holds either.
+        """Take one parsed document that a field map describes, such as a Wazuh alert, or a search hit of one.
 
         Documents may come in any order, and those outside the period are left out.
 
         Args:
-            document: Anything that is not such a document makes the reading incomplete.
+            document: Anything that is not such a document makes the reading incomplete, at the time that it
+                shows if it has one.
             fallback_id: What the debrief calls the document, if it has no id of its own.
             sensor: The name of the sensor, if the document does not give it. Each sensor has one clock.
             strict: Raise `ValueError` for any other document, and leave it to the source to report.
@@ -58,6 +60,8 @@ class AlertSource(TypedBlock):
 
     type: str
     """`file`, which takes a `path`; `opensearch`, which reads what the queries search; or a plug-in's."""
+    maps: tuple[LocalPath, ...] = ()
+    """Files with field maps, for formats of JSON other than Wazuh's, Suricata's and Elastic's."""
 
     is_live: ClassVar[bool] = True
     """Whether it holds all that the sensors have sent so far. A copy may lack the last alerts."""

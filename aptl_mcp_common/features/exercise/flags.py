@@ -7,7 +7,7 @@ import click
 
 from aptl_mcp_common.cli.options import EXISTING_FILE, extend_command, refuse_together
 
-from .sensors.flags import alerts_option
+from .sensors.flags import alerts_option, map_option
 
 if TYPE_CHECKING:
     from aptl_mcp_common.record.reading import Line
@@ -27,11 +27,11 @@ def add_flags(name: str, command: click.Command) -> None:
         option = exercise_option("Give the teams of this exercise file their tools.")
         extend_command(command, [option], _serve_exercise, before="caller")
         if any(one.name == "console" for one in command.params):
-            extend_command(command, [alerts_option], _show_alerts, before="max_calls")
+            extend_command(command, [alerts_option, map_option], _show_alerts, before="max_calls")
     elif name == "console":
         option = exercise_option("Show the debrief of this exercise file.")
         extend_command(command, [option], _serve_exercise, before="port")
-        extend_command(command, [alerts_option], _show_alerts, before="port")
+        extend_command(command, [alerts_option, map_option], _show_alerts, before="port")
     elif name == "audit":
         option = exercise_option(
             "With --verify, also check the heads in this exercise file. With --ocsf, print only its red team."
@@ -44,10 +44,16 @@ def _serve_exercise(flags: dict[str, Any]) -> None:
 
 
 def _show_alerts(flags: dict[str, Any]) -> None:
-    if alert_files := flags.pop("alert_files"):
-        if not flags.get("console", True):
-            raise click.UsageError("--alerts is for the console's debrief, so it needs --console.")
-        flags["console_options"] = {**flags.get("console_options", {}), "alert_files": alert_files}
+    alert_files, map_files = flags.pop("alert_files"), flags.pop("map_files")
+    if not (alert_files or map_files):
+        return
+    if not flags.get("console", True):
+        flag = "--alerts" if alert_files else "--map"
+        raise click.UsageError(f"{flag} is for the console's debrief, so it needs --console.")
+    from .sensors.map_files import load_maps
+
+    options = {"alert_files": alert_files, "maps": load_maps(map_files)}
+    flags["console_options"] = {**flags.get("console_options", {}), **options}
 
 
 def _audit_exercise(flags: dict[str, Any]) -> None:

@@ -233,7 +233,7 @@ def test_a_damaged_file_gives_unknown_and_never_missed(lab, damage):
 
 
 def test_a_file_of_another_kind_is_refused(lab):
-    saved(lab.events, "alerts.json")
+    saved([{"kind": "other"}], "alerts.json")
     assert "holds no Wazuh alert or Suricata EVE record" in aptl(*lab.ARGUMENTS, code=1).stderr
 
 

@@ -90,7 +90,7 @@ def test_a_block_can_name_our_file_source(lab):
     [
         ("raise", "listed of the plug-in listed (KeyError: '[hidden]'"),
         ("give up", "[hidden] has expired."),
-        ("add rubbish", "1 documents are neither"),
+        ("add rubbish", "Document 3 is in no format"),
     ],
 )
 def test_a_source_that_fails_gives_unknown_and_shows_no_secret(lab, then, said):

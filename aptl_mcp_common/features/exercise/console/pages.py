@@ -90,7 +90,9 @@ class DebriefPages(Section):
         alert_files = console.settings.options.get("alert_files", ())
         self._served = ServedExercise.of(console.runtime)
         self._record = console.record
-        self._sources = [*served_sources(console.runtime.catalog.configs), *map(file_source, alert_files)]
+        maps = console.settings.options.get("maps", ())
+        self._sources = served_sources(console.runtime.catalog.configs, maps)
+        self._sources += [file_source(path, maps) for path in alert_files]
         self._kept: dict[Selection, _Kept] = {}
         """The latest view for each selection that was asked for lately."""
         self.pages = {"/debrief": Page("debrief.html", self._load, 1, "Debrief")}

@@ -11,6 +11,7 @@ from aptl_mcp_common.diagnostics import STEP_SECONDS, Check, Report
 from aptl_mcp_common.errors import AptlError, StepFailedError
 from aptl_mcp_common.text.wording import counted
 
+from .damage import Outcome
 from .sources import Reading, config_source
 
 _PERIOD_SECONDS = 3600
@@ -19,22 +20,23 @@ _PERIOD_SECONDS = 3600
 async def _check(config: Config, report: Report) -> None:
     """Read the last hour as the console would: in a worker, which can be stopped."""
     try:
-        events, failures, notes = await run_in_worker(_read_recent, config, seconds=STEP_SECONDS)
+        outcome = await run_in_worker(_read_recent, config, seconds=STEP_SECONDS)
     except TimeoutError:
         report.note("alerts", f"The last hour was not read in {STEP_SECONDS} s.", "unknown")
         return
     except AptlError as error:
         raise StepFailedError("alerts", str(error), "alerts") from None
-    if failures:
-        raise StepFailedError("alerts", " ".join(failures), "alerts")
-    found = f"It has {counted(events, 'event')} from the last hour."
-    report.note("alerts", " ".join([found, *notes]), "ok" if events else "warning")
+    if outcome.failures:
+        raise StepFailedError("alerts", " ".join(outcome.failures), "alerts")
+    found = f"It has {counted(outcome.events, 'event')} from the last hour."
+    is_well = outcome.events and outcome.is_complete
+    report.note("alerts", " ".join([found, *outcome.warnings]), "ok" if is_well else "warning")
 
 
-def _read_recent(config: Config) -> tuple[int, list[str], list[str]]:
+def _read_recent(config: Config) -> Outcome:
     reading, now = Reading(config_source(config), lambda event: None), time.time()
     reading.run(now - _PERIOD_SECONDS, now)
-    return reading.events, reading.failures, reading.notes
+    return reading.outcome
 
 
 KIND = BlockKind(

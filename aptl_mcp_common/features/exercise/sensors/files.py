@@ -3,26 +3,39 @@
 import gzip
 import io
 import json
+import math
 import zlib
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, ClassVar
 
-from pydantic_core import from_json
+import msgspec
 
 from aptl_mcp_common.config.alerts import AlertReading, AlertSource
 from aptl_mcp_common.config.base import LocalPath
 from aptl_mcp_common.errors import ConfigError
-from aptl_mcp_common.files.lines import LimitError, expanded, numbered_lines
+from aptl_mcp_common.files.lines import MAX_BLANK_SPACE, LimitError, expanded
+
+from .damage import span_of, times_shown
+from .parts import WHOLE, FilePart
+from .records import MAX_RECORD_LENGTH, Broken, Response, Stream, is_by_line, pieces_of_line
+from .searches import SavedSearches
+from .sources import Reading
 
 MAX_FILE_BYTES = 16 * 2**30
 """The most that a file may hold, once it is decompressed."""
-MAX_LINE_CHARACTERS = 4 * 2**20
 MAX_BAD_LINES = 50_000
 """A file is read no further once its unreadable lines outnumber the others by this many."""
 
+_BLOCK_BYTES = 2**16
+_BLANK_LINES_PER_RECORD = 16
+_BROKEN = "is cut short, or is no JSON object"
+_UNKNOWN = "is in no format that a map describes, or has no time"
+_ZEROED = "starts with NUL bytes, as after a crash"
+
 
 class FileAlerts(AlertSource):
-    """A file of Wazuh alerts or Suricata EVE records as JSON Lines, plain or gzipped."""
+    """A file of alerts as JSON Lines, a JSON array or a saved search, plain or gzipped."""
 
     path: LocalPath
     """The file. A relative path starts at the config's folder."""
@@ -30,43 +43,13 @@ class FileAlerts(AlertSource):
     is_live: ClassVar[bool] = False
 
     def read(self, reading: AlertReading) -> None:
-        # Rotated files, such as eve.json and eve.json.1.gz, are from one sensor and share its clock.
-        sensor = f"Suricata {self.path.parent.name}/{self.path.name.partition('.')[0]}".replace(" /", " ")
-        file_name, first_bad, bad_lines, good_lines = self.path.name, 0, 0, 0
-        for number, line in self._lines(reading):
-            try:
-                reading.add(
-                    _parse_json(line), fallback_id=f"{file_name}:{number}", sensor=sensor, strict=True
-                )
-            except (ValueError, RecursionError):
-                if good_lines and not line.endswith("\n") and len(line) < MAX_LINE_CHARACTERS:
-                    reading.note(f"Line {number}, the last, is unfinished and was left out.")
-                else:
-                    first_bad, bad_lines = first_bad or number, bad_lines + 1
-                if bad_lines - good_lines > MAX_BAD_LINES:
-                    reading.incomplete(
-                        f"It was not read beyond line {number:,}, as most lines are no alerts."
-                    )
-                    break
-            else:
-                good_lines += 1
-        if bad_lines and not good_lines:
-            raise ConfigError(
-                f"{self.path} holds no Wazuh alert or Suricata EVE record. Each line should be one JSON "
-                "object. To convert a JSON array, run: jq -c '.[]'"
-            )
-        if bad_lines:
-            reading.incomplete(
-                f"{bad_lines:,} of its lines could not be read as an alert, starting with line {first_bad}."
-            )
-
-    def _lines(self, reading: AlertReading) -> Iterator[tuple[int, str]]:
-        """Yield each line that is not blank, with its number. Of a line that is too long, yield the start."""
+        assert isinstance(reading, Reading)
+        reader = _Reader(self.path, reading)
         try:
-            with self.path.open("rb") as raw:
-                file = expanded(raw, MAX_FILE_BYTES)
-                with io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace") as text:
-                    yield from numbered_lines(text, MAX_LINE_CHARACTERS, cut_long=True)
+            with self.path.open("rb") as file:
+                reader.read(file, reading.source.part)
+        except _TooManyBadLinesError as error:
+            reading.incomplete(f"It was not read beyond line {error.args[0]:,}, as most lines are no alerts.")
         except LimitError as error:
             raise ConfigError(
                 f"Cannot read {self.path}: {error}. Give a plain file with only the exercise's days."
@@ -75,11 +58,163 @@ class FileAlerts(AlertSource):
             reading.incomplete("Its compressed data is cut short or damaged.")
         except OSError as error:
             raise ConfigError(f"Cannot read {self.path}: {error.strerror}.") from None
+        reader.finish()
 
 
-def _parse_json(line: str) -> object:
-    try:
-        return from_json(line)
-    except ValueError:
-        # The faster parser refuses half of a surrogate pair, which an attacker can put into a log.
-        return json.loads(line)
+class _TooManyBadLinesError(Exception):
+    """Its argument is the number of the line at which the reading stopped."""
+
+
+class _Reader:
+    """Hands the records of a file to a reading, and places in time what it cannot read."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._path, self._reading = path, reading
+        # Rotated files, such as eve.json and eve.json.1.gz, are from one sensor and share its clock.
+        self._sensor = f"Suricata {path.parent.name}/{path.name.partition('.')[0]}".replace(" /", " ")
+        self._good = self._bad = self._blank = 0
+        self._first_fault = ""
+        self._previous: Any = None
+        """The latest record that was read."""
+        self._unplaced: list[str] = []
+        """The damage since that record which shows no time of its own."""
+        self._searches = SavedSearches()
+
+    def read(self, raw: io.BufferedReader, part: FilePart) -> None:
+        if part != WHOLE:
+            raw.seek(part.start)
+            self._read_lines(_lines(raw, part.end - part.start), part.first_line)
+            return
+        file = expanded(raw, MAX_FILE_BYTES)
+        start = file.peek(_BLOCK_BYTES)
+        encoding = json.detect_encoding(start[:4]) if not start.startswith(b"\0\0\0") else "utf-8"
+        if not is_by_line(start.decode(encoding, "replace"), is_whole=len(start) < _BLOCK_BYTES // 16):
+            self._read_pieces(Stream(io.TextIOWrapper(file, encoding, "replace", newline="")))
+        elif encoding.startswith("utf-8"):
+            self._read_lines(_lines(file, math.inf), 1)
+        else:
+            self._read_lines(_lines(_Utf8(io.TextIOWrapper(file, encoding, "replace")), math.inf), 1)
+
+    def finish(self) -> None:
+        if self._bad and not self._good:
+            raise ConfigError(
+                f"{self._path} holds no Wazuh alert or Suricata EVE record, and no ECS document. "
+                f"{self._first_fault} For another format of JSON, give a field map with --map."
+            )
+        self._place(None)
+        for fault in self._searches.faults:
+            self._reading.incomplete(fault)
+        for damage in self._searches.damage():
+            self._reading.damaged(*damage)
+
+    def _read_lines(self, blocks: Iterable[tuple[list[bytes], bool]], first: int) -> None:
+        """This loop takes most of a debrief's time, so a usual line touches only local names."""
+        decode, add, sensor, name = (
+            msgspec.json.Decoder().decode,
+            self._reading.add_parsed,
+            self._sensor,
+            self._path.name,
+        )
+        for lines, is_unfinished in blocks:
+            previous, is_clean, uncounted = self._previous, not self._unplaced, first
+            for number, line in enumerate(lines, first):
+                if is_clean:
+                    try:
+                        document = decode(line)
+                        add(document, f"{name}:{number}", sensor)
+                        previous = document
+                        continue
+                    except (ValueError, RecursionError, msgspec.DecodeError):
+                        self._previous = previous
+                self._good += number - uncounted
+                self._read_odd_line(number, line, is_unfinished)
+                previous, is_clean, uncounted = self._previous, not self._unplaced, number + 1
+            self._previous = previous
+            first += len(lines)
+            self._good += first - uncounted
+            if self._blank > MAX_BLANK_SPACE + _BLANK_LINES_PER_RECORD * self._good:
+                raise LimitError(
+                    f"its blank lines take more than the limit of {MAX_BLANK_SPACE:,} characters"
+                )
+
+    def _read_odd_line(self, number: int, line: bytes, is_unfinished: bool) -> None:
+        if not line.strip():
+            self._blank += len(line) + 1
+            return
+        # A file that was rotated in place starts with NUL bytes. Later ones have replaced something.
+        if line.startswith(b"\0") and self._previous is not None:
+            self._damaged(number, _ZEROED, b"")
+        self._read_pieces(((number, one) for one in pieces_of_line(line)), is_unfinished)
+
+    def _read_pieces(self, pieces: Iterable[tuple[int, Any]], is_unfinished: bool = False) -> None:
+        line, on_line = 0, 0
+        for number, piece in pieces:
+            if isinstance(piece, Response):
+                self._searches.end_page(piece.rest)
+            elif isinstance(piece, Broken):
+                self._damaged(
+                    number, "is unfinished" if is_unfinished else _BROKEN, piece.text, is_unfinished
+                )
+            else:
+                line, on_line = number, on_line + 1 if number == line else 1
+                self._add(piece, number, f"{self._path.name}:{number}" + f".{on_line}" * (on_line > 1))
+            if self._bad - self._good > MAX_BAD_LINES:
+                raise _TooManyBadLinesError(number)
+
+    def _add(self, document: Any, number: int, fallback_id: str) -> None:
+        if "_index" in document or "_source" in document:
+            self._searches.add_hit(document)
+        try:
+            self._reading.add_parsed(document, fallback_id, self._sensor)
+        except (ValueError, RecursionError):
+            self._damaged(number, _UNKNOWN, document)
+        else:
+            self._good += 1
+            self._place(document)
+
+    def _damaged(self, number: int, fault: str, piece: Any, is_last: bool = False) -> None:
+        self._bad += 1
+        reason = f"Line {number} {fault}."
+        self._first_fault = self._first_fault or reason
+        if times := times_shown(piece):
+            self._reading.damaged(min(times), math.inf if is_last else max(times), reason)
+        else:
+            self._unplaced.append(reason)
+
+    def _place(self, following: Any) -> None:
+        """Put the damage that shows no time between the records before and after it."""
+        if self._unplaced:
+            before, after = (self._reading.times_of(one) for one in (self._previous, following))
+            since, until = span_of(before + after)
+            for reason in self._unplaced:
+                self._reading.damaged(since if before else -math.inf, until if after else math.inf, reason)
+            self._unplaced.clear()
+        self._previous = following
+
+
+class _Utf8:
+    """A text file, read as UTF-8."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def read1(self, size: int) -> bytes:
+        return self._file.read(size).encode()
+
+
+def _lines(file: io.BufferedReader | _Utf8, size: float) -> Iterator[tuple[list[bytes], bool]]:
+    """Yield the lines of so many bytes in lists, each with whether it is a last line that has no end.
+
+    Of a line that is too long, only the start is kept. A long run of NUL bytes before it is shortened.
+    """
+    rest = b""
+    while size > 0 and (block := file.read1(int(min(size, _BLOCK_BYTES)))):
+        size -= len(block)
+        lines = block.split(b"\n")
+        if rest.startswith(b"\0\0"):
+            rest = b"\0" + rest.lstrip(b"\0")
+        lines[0] = rest + lines[0] if len(rest) <= MAX_RECORD_LENGTH else rest
+        rest = lines.pop()
+        yield lines, False
+    if rest:
+        yield [rest], True

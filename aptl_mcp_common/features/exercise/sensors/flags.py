@@ -17,7 +17,14 @@ alerts_option = click.option(
     "alert_files",
     multiple=True,
     type=EXISTING_FILE,
-    help="Read Wazuh alerts or Suricata EVE from this file of JSON Lines, plain or gzipped. Repeatable.",
+    help="Read Wazuh's, Suricata's or Elastic's alerts from this file of JSON, plain or gzipped. Repeatable.",
+)
+map_option = click.option(
+    "--map",
+    "map_files",
+    multiple=True,
+    type=EXISTING_FILE,
+    help="Also read the format of JSON that this field map describes. Repeatable.",
 )
 _siem_option = click.option(
     "--siem",
@@ -31,7 +38,7 @@ _siem_option = click.option(
 
 def source_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the flags that `NamedSources` holds, except `--env-file`."""
-    return _siem_option(alerts_option(command))
+    return _siem_option(alerts_option(map_option(command)))
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class NamedSources:
     siems: tuple[str, ...]
     alert_files: tuple[Path, ...]
     env_file: str | None
+    map_files: tuple[Path, ...] = ()
 
     @classmethod
     def of(cls, flags: dict[str, Any]) -> Self:
@@ -49,7 +57,7 @@ class NamedSources:
     @property
     def files(self) -> tuple[Path, ...]:
         """The files that are read, which no output may overwrite."""
-        return self.alert_files
+        return *self.alert_files, *self.map_files
 
     def require_one(self) -> None:
         if not (self.siems or self.alert_files):
@@ -58,8 +66,10 @@ class NamedSources:
     def load(self) -> list["Source"]:
         from aptl_mcp_common.lab import current_lab
 
+        from .map_files import load_maps
         from .sources import config_source, file_source
 
         configs = (current_lab().read_config(one, self.env_file).load() for one in dict.fromkeys(self.siems))
         paths = {path.resolve(): path for path in self.alert_files}.values()
-        return [*map(config_source, configs), *map(file_source, paths)]
+        maps = load_maps(self.map_files)
+        return [*(config_source(one, maps) for one in configs), *(file_source(one, maps) for one in paths)]

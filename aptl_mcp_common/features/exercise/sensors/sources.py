@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,13 @@ from aptl_mcp_common.errors import AptlError, ConfigError
 from aptl_mcp_common.redaction.secrets import Secrets, active_secrets, redact
 
 from ..recognising import search_for
+from .damage import Damage, Outcome, span_of, times_shown
 from .events import Event
-from .formats import parse_event
+from .formats import formats_with
+from .map_files import load_maps
+from .parts import WHOLE, FilePart, file_parts
+from .records import well_formed
+from .values import as_object, text
 
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
@@ -29,15 +34,25 @@ class Source:
     name: str
     settings: AlertSource
     config: Config | None = None
+    maps: tuple[str, ...] = ()
+    """The JSON texts of the operator's field maps, which have been checked."""
+    part: FilePart = WHOLE
+
+    def parts(self, size: int) -> list["Source"]:
+        """Return sources of about so many bytes each that together hold this one, if it is a plain file."""
+        if self.settings.type != "file" or self.part != WHOLE:
+            return [self]
+        path: Path = self.settings.path  # type: ignore[attr-defined]
+        return [replace(self, part=part) for part in file_parts(path, size, formats_with(self.maps))]
 
 
-def file_source(path: Path) -> Source:
-    """Return the source that `--alerts` names."""
+def file_source(path: Path, maps: tuple[str, ...] = ()) -> Source:
+    """Return the source that `--alerts` names. `maps` are what `load_maps` gives for `--map`."""
     settings: AlertSource = plugins.load("alert_source", "file").model_construct(type="file", path=path)
-    return Source(str(path), settings)
+    return Source(str(path), settings, maps=maps)
 
 
-def config_source(config: Config) -> Source:
+def config_source(config: Config, maps: tuple[str, ...] = ()) -> Source:
     """Return the source that `--siem` names: the config's `alerts` block, or else its indexer."""
     if not has_alerts(config):
         raise ConfigError(
@@ -45,7 +60,7 @@ def config_source(config: Config) -> Source:
             "can be read. Give wazuh, indexer, network, a config like them, or one with an alerts block."
         )
     settings = config.blocks.get("alerts") or plugins.load("alert_source", "opensearch")(type="opensearch")
-    return Source(config.server.name, settings, config)
+    return Source(config.server.name, settings, config, load_maps(settings.maps, maps))
 
 
 def has_alerts(config: Config) -> bool:
@@ -53,30 +68,34 @@ def has_alerts(config: Config) -> bool:
     return "alerts" in config.blocks or bool(search_for(config, "alerts"))
 
 
-def served_sources(configs: Iterable[Config]) -> list[Source]:
+def served_sources(configs: Iterable[Config], maps: tuple[str, ...] = ()) -> list[Source]:
     """Return the sources of a server: each `alerts` block, and the first indexer.
 
     The other indexers are left out, since the servers of one lab usually search the same one.
     """
-    sources = [config_source(config) for config in configs if has_alerts(config)]
+    sources = [config_source(config, maps) for config in configs if has_alerts(config)]
     implied = [one for one in sources if one.config and "alerts" not in one.config.blocks]
     return [one for one in sources if one not in implied[1:]]
 
 
 @dataclass
-class Reading:
+class Reading(Outcome):
     """The reading of one source, and how it went. The source gets it as its `AlertReading`."""
 
     source: Source
     take: Callable[[Event], None]
     """Gets each event of the period."""
-    events: int = 0
-    failures: list[str] = field(default_factory=list)
-    """Why events may be missing. While there is a reason, no action can be called missed."""
-    notes: list[str] = field(default_factory=list)
+    keep: Callable[[Any, str, str], None] | None = None
+    """Gets the document of each such event, with the `fallback_id` and `sensor` that `add` needs for it."""
 
     def __post_init__(self) -> None:
-        self._documents = self._unreadable = 0
+        self._documents = 0
+        self._read = formats_with(self.source.maps).read
+
+    @property
+    def outcome(self) -> Outcome:
+        """How it went, without what cannot be pickled."""
+        return Outcome(**{one.name: getattr(self, one.name) for one in fields(Outcome)})
 
     def run(self, since: float, until: float, *, archives: bool = False) -> None:
         """Read a period, whose ends are in seconds since the epoch. This blocks.
@@ -86,9 +105,9 @@ class Reading:
         """
         if self.failures:  # no action can be called missed, so the archives would add little
             return
-        self._period, self._unreadable = (since, until), 0
+        self._since, self._until = since, until
         self.since, self.until = (
-            datetime.fromtimestamp(min(max(0, end), _LAST_SECOND), UTC) for end in self._period
+            datetime.fromtimestamp(min(max(0, end), _LAST_SECOND), UTC) for end in (since, until)
         )
         settings, config = self.source.settings, self.source.config
         secrets = [config.secrets, config.variable_secrets] if config else []
@@ -102,8 +121,6 @@ class Reading:
                 raise ConfigError(redact(str(error))) from None
             except AptlError as error:
                 self.incomplete(str(error))
-        if self._unreadable:
-            self.incomplete(f"{self._unreadable:,} documents are neither Wazuh's nor Suricata's.")
 
     @property
     def config(self) -> Config:
@@ -114,17 +131,35 @@ class Reading:
         self._documents += 1
         name = self.source.name
         try:
-            event = parse_event(
+            document = well_formed(document)
+            self.add_parsed(
                 document, fallback_id or f"{name}:{self._documents}", sensor or f"Suricata {name}"
             )
-        except ValueError:
+        except (ValueError, RecursionError) as error:
             if strict:
-                raise
-            self._unreadable += 1
-            return
-        if self._period[0] <= event.time <= self._period[1]:
+                raise ValueError(str(error)) from None
+            called = text(as_object(document).get("_id")) or fallback_id or self._documents
+            reason = f"Document {called!s:.100} is in no format that a map describes, or has no time."
+            self.damaged(*span_of(times_shown(document)), reason)
+
+    def add_parsed(self, document: Any, fallback_id: str, sensor: str) -> None:
+        """Take a document whose texts are well formed, or raise `ValueError` if no map describes it."""
+        event = self._read(document, fallback_id, sensor)
+        if event and self._since <= event.time <= self._until:
             self.events += 1
+            if self.keep:
+                self.keep(document, fallback_id, sensor)
             self.take(event)
+
+    def times_of(self, document: Any) -> list[float]:
+        """Return the times of a document that was added: its event's, and when it was written."""
+        event = document and self._read(document, "", "")
+        return [*([event.time] if event else []), *times_shown(document)]
+
+    def damaged(self, since: float, until: float, reason: str) -> None:
+        """Say why events of a span may be missing. Outside the period, that does no harm."""
+        if since <= self._until and until >= self._since:
+            self.add_damage([Damage(since, until, redact(reason))], 1)
 
     def incomplete(self, reason: str) -> None:
         self.failures.append(redact(reason))

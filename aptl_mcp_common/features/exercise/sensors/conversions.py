@@ -1,0 +1,94 @@
+"""The conversions that a map can name after a `|`. Each gets a value that is not empty."""
+
+import re
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from ..spellings import parse_address
+from .auditd import audit_event
+from .values import Document, as_object, text, texts
+
+_OCTAL = re.compile(r"#(0[0-3][0-7]|040|177)")
+_ESCAPE = re.compile(rb'\\(?:([\\"])|x([0-9a-fA-F]{2}))')
+_ONLY_ESCAPES = re.compile(r'(?:[^\\]|\\[\\"trnx])*+')
+_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
+_PAIR = re.compile(r'(?<![\w.-])([\w.-]++)=(?:"([^"]*+)"|(\S*+))')
+_MAX_ADDRESS_LENGTH = 60
+
+
+def _address(value: Any) -> str:
+    given = text(value)
+    return given if given[-1:] in "0123456789abcdef" and parse_address(given[:_MAX_ADDRESS_LENGTH]) else ""
+
+
+def _basename(value: Any) -> str:
+    return text(value).rpartition("/")[2].rpartition("\\")[2]
+
+
+def _command(value: Any) -> str:
+    if type(value) is dict:  # its keys are a0, a1 and so on, which an indexer may have shuffled
+        value = [value[key] for key in sorted(value, key=lambda key: (len(key), key)) if key[1:].isdigit()]
+    return shlex.join(map(text, value)) if type(value) is list else text(value)
+
+
+def _eventdata(value: Any) -> Document:
+    """Windows writes `-` for no value. Wazuh begins each key in lower case, and other shippers do not."""
+    return {key[:1].lower() + key[1:]: one for key, one in as_object(value).items() if one != "-"}
+
+
+def _known(value: Any) -> Document:
+    """Falco writes `<NA>` for no value, and Wazuh writes a null as text."""
+    return {
+        key: _known(one) if type(one) is dict else one
+        for key, one in as_object(value).items()
+        if one not in ("<NA>", "null")
+    }
+
+
+def _octal(value: Any) -> str:
+    return _OCTAL.sub(lambda found: chr(int(found[1], 8)), text(value))
+
+
+def _pairs(value: Any) -> Document:
+    """Of a repeated key the first counts, since a firewall goes on to quote the packet within a packet."""
+    return {key: quoted or bare for key, quoted, bare in reversed(_PAIR.findall(text(value)))}
+
+
+def _split(value: Any) -> list[str]:
+    return [item.strip() for one in texts(value) for item in one.split(",")]
+
+
+def _unescape(value: Any) -> str:
+    given = text(value)
+    if "\\" not in given or not _ONLY_ESCAPES.fullmatch(given):  # C:\Windows was never escaped
+        return given
+    raw = _ESCAPE.sub(lambda found: found[1] or bytes([int(found[2], 16)]), given.encode())
+    return raw.decode(errors="replace")
+
+
+def _wazuh_escapes(value: Any) -> Document:
+    """Wazuh keeps the entities of a Windows event's XML, and escapes each value for JSON twice."""
+    plain = {}
+    for key, one in as_object(value).items():
+        plain[key] = _unescape(one)
+        for entity, character in _ENTITIES.items() if "&" in plain[key] else ():
+            plain[key] = plain[key].replace(entity, character)
+    return plain
+
+
+CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    "address": _address,
+    "auditd": lambda value: audit_event(text(value)),
+    "basename": _basename,
+    "command": _command,
+    "eventdata": _eventdata,
+    "first_line": lambda value: text(value).partition("\n")[0],
+    "known": _known,
+    "lower": lambda value: text(value).lower(),
+    "octal": _octal,
+    "pairs": _pairs,
+    "split": _split,
+    "unescape": _unescape,
+    "wazuh_escapes": _wazuh_escapes,
+}
