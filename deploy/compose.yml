@@ -15,6 +15,7 @@ services:
       RED_SSH_PORT: "22"
       RED_SSH_KEY: /run/secrets/lab_key
       WAZUH_INDEXER_URL: ${WAZUH_INDEXER_URL:-https://wazuh.indexer:9200}
+      WAZUH_VERSION: ${WAZUH_VERSION:-4}
       WAZUH_API_URL: ${WAZUH_API_URL:-https://wazuh.manager:55000}
       INDEXER_USERNAME:
       INDEXER_PASSWORD:

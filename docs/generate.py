@@ -14,6 +14,7 @@ from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.config.schema import PlainSchema, config_schema, editor_schema
 from aptl_mcp_common.config.shipped import shipped_configs
 from aptl_mcp_common.config.variables import Variables
+from aptl_mcp_common.config.vocabulary import with_terms
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.inventory import arguments_of, effect_of, listing_of
 
@@ -86,7 +87,8 @@ def tool_reference() -> str:
         if f"`{name}`" not in "".join(listed):  # a clone's own server
             continue
         # No variables are set, so that the page is the same on every machine.
-        config = Config.model_validate(Variables({}).substitute(json.loads(path.read_text(encoding="utf-8"))))
+        written = with_terms(name, json.loads(path.read_text(encoding="utf-8")), Variables({}))
+        config = Config.model_validate(Variables({}).substitute(written))
         listing, prefix = (
             asyncio.run(listing_of(Runtime(config, record=False))),
             f"{config.server.tool_prefix}_",

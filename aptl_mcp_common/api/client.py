@@ -12,6 +12,7 @@ from typing import Any
 
 from ..blocks import with_redacted_reply
 from ..config.queries import Query
+from ..config.vocabulary import Vocabulary
 from ..errors import ConfigError, suggestion
 from ..http import urls
 from ..http.responses import Response
@@ -73,6 +74,11 @@ class HandledCall:
     def is_raw(self) -> bool:
         """Whether the caller wrote part of the request."""
         return bool(self.arguments.get("params") or self.arguments.get("body"))
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """The service and the version that the config names, if it does."""
+        return self._services.vocabulary
 
     @property
     def client(self) -> ServerClient:

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from ..config.api import Api, AuthAndTLS, uses_tls
 from ..config.models import Config
 from ..config.queries import Query
 from ..config.variables import Unset
+from ..config.vocabulary import Vocabulary
 from ..diagnostics import STEP_SECONDS, Check, Report, reach, require_variables
 from ..errors import StepFailedError, ToolError
 from ..http.auth import headers_of
@@ -125,6 +126,8 @@ async def _check_service(config: Config, route: Route, report: Report) -> None:
         else:
             report.note("certificate", "none, as the URL is http", "skipped")
     await _check_login(report, config, api, route)
+    if config.vocabulary and route.block == "api":
+        await _check_version(report, config, config.vocabulary)
 
 
 async def _check_certificate(
@@ -162,7 +165,7 @@ async def _check_login(report: Report, config: Config, api: Api, route: Route) -
     )
     name = next(harmless, None)
     failure = await _try_query(config, name) if name else None
-    if name and not failure:
+    if name and (not failure or failure.details.get("step") == "version"):  # the next step reports that
         report.note("login", f"{name} answers")
         return
     status = failure.details.get("status") if failure else None
@@ -176,6 +179,22 @@ async def _check_login(report: Report, config: Config, api: Api, route: Route) -
         report.note("login", detail, "unknown")
     else:
         report.note("login", "no auth is set, and GET / needs none", "skipped")
+
+
+async def _check_version(report: Report, config: Config, vocabulary: Vocabulary) -> None:
+    services = Services(config)
+
+    async def read(path: str, body: Mapping[str, Any]) -> Any:
+        return (await services.service().request("POST", path, body=body, read_only=True)).data
+
+    try:
+        seen = await vocabulary.load().version_seen(read)
+    except ToolError as error:
+        raise StepFailedError("version", str(error), "vocabulary.version") from None
+    finally:
+        await services.close()
+    unseen = f"The service does not show its version. The config is set for {vocabulary.version}."
+    report.note("version", seen or unseen, "ok" if seen else "unknown")
 
 
 async def _try_query(config: Config, name: str) -> ToolError | None:

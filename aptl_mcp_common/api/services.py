@@ -34,6 +34,7 @@ class Services:
         assert config.api is not None
         self._endpoints: dict[str | None, Api] = {None: config.api}
         self._endpoints.update(config.endpoints.items())
+        self.vocabulary = config.vocabulary
         self._services: dict[tuple[object, ...], Service] = {}
         # One set for all services, since a response may quote a secret that was meant for another service.
         self.secrets = Secrets.union([config.variable_secrets])

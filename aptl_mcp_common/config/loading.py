@@ -22,6 +22,7 @@ from .models import Config
 from .problems import UnknownKeyProblem
 from .shipped import shipped_configs
 from .variables import Variables, found_env_files, inherited_from, texts_within, unset_within, variables_in
+from .vocabulary import with_terms
 from .written import as_object
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
@@ -176,7 +177,7 @@ class Draft:
 
 def _filled(label: str, written: Any, values: Variables) -> Any:
     try:
-        return guarded(written, values)
+        return guarded(with_terms(label, written, values), values)
     except ValueError as error:
         raise UnusableFileError([Problem(label, f"{error}.")]) from None
 

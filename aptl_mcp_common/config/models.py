@@ -16,6 +16,7 @@ from .containers import Container
 from .problems import Place, raise_conflicts
 from .queries import Queries
 from .typed import AddedBlock, AddedKey
+from .vocabulary import Vocabulary
 
 B = TypeVar("B", bound=Block)
 
@@ -77,6 +78,8 @@ class Config(Block):
     """HTTP requests, by name. Each becomes a tool of that name."""
     tools: list[Factory] = []
     """Python tools: each `module:factory` takes the server's client and returns a list of `Tool`."""
+    vocabulary: Annotated[Vocabulary | None, BuiltOnUse(Vocabulary | None)] = None
+    """Chooses the names of indices and fields, for a config that serves several versions of a service."""
     mcp: Any = None
     """Ignored."""
 

@@ -13,7 +13,8 @@ from jmespath.functions import signature
 from aptl_mcp_common.payloads.replies import reply_json
 from aptl_mcp_common.redaction.secrets import redact
 
-from .conversions.wazuh import FIELDS_OF, SEVERAL
+from .conversions.wazuh import SEVERAL
+from .versions import version_of_record
 
 Row = dict[str, Any]
 
@@ -31,6 +32,14 @@ def bucket_value(bucket: dict[str, Any]) -> Any:
         with suppress(ValueError, RecursionError):  # a log's own text may start in the same way
             return json.loads(key[1:], strict=False)
     return key
+
+
+@signature({"types": []})
+def parse_json(line: Any) -> Any:
+    """Return the value of a log line that is JSON, or `None` for anything else."""
+    with suppress(TypeError, ValueError, RecursionError):
+        return json.loads(line, parse_constant=str)
+    return None
 
 
 @signature({"types": ["array"]}, {"types": ["expref"]}, {"types": ["expref"]}, {"types": ["array", "null"]})
@@ -113,7 +122,8 @@ def _chosen(fields: list[str], row: Row, source: Row) -> Row:
 
 
 def _looked_up(name: str, source: Row) -> Any:
-    values = (_value_at(field.split("."), source) for field in (name, *FIELDS_OF.get(name, ())))
+    fields = version_of_record(source).fields.get(name, ())
+    values = (_value_at(field.split("."), source) for field in (name, *fields))
     return next((value for value in values if value is not None), None)
 
 

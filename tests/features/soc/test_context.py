@@ -6,7 +6,7 @@ import pytest
 from mcp import Client
 
 from aptl_mcp_common import create_mcp_server, load_config
-from aptl_mcp_common.features.soc.conversions.wazuh import FIELDS_OF
+from aptl_mcp_common.features.soc.versions import WAZUH_4
 from aptl_mcp_common.payloads.replies import to_json
 from support.agent import agent_for
 from support.outside import documented_servers
@@ -66,4 +66,4 @@ def test_every_column_of_a_row_is_a_name_that_filters_and_counts_know(server):
     shapes = [one.shape for one in load_config(server).queries.values() if one.shape.startswith("rows(")]
 
     assert shapes
-    assert {column for shape in shapes for column in re.findall(r"(\w+): ", shape)} <= set(FIELDS_OF)
+    assert {column for shape in shapes for column in re.findall(r"(\w+): ", shape)} <= set(WAZUH_4.fields)

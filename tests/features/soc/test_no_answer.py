@@ -124,7 +124,8 @@ async def test_every_time_range_is_refused_upside_down_and_one_day_is_a_range(an
         for name in tools:
             await agent.call(name, since="2025-01-01T23:00", until="2025-01-01")
 
-    assert len(service.requests) == len(tools) > 0
+    searches = [one for one in service.requests if "-v5-" not in one.path]  # no match, so is it Wazuh 5?
+    assert len(searches) == len(tools) > 0
 
 
 async def test_ranges_are_found_in_any_config_by_their_names():

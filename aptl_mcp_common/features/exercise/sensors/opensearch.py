@@ -1,6 +1,6 @@
 """The source of alerts that reads the indexer of a served SIEM, page by page."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,12 +17,13 @@ from aptl_mcp_common.features.soc.faults import (
     closed_index_warning,
     gaps_in_search,
 )
+from aptl_mcp_common.features.soc.versions import WAZUH_4
+from aptl_mcp_common.features.soc.vocabulary import WazuhVocabulary, version_in
 
 from ..recognising import SEARCH_URL, search_for
 from .formats import MIN_ALERT_LEVEL
 
 PAGE_SIZE = 2000
-_DEFAULT_INDICES = {"alerts": "wazuh-alerts-4.x-*", "archives": "wazuh-archives-4.x-*"}
 _FORBIDDEN = 403
 
 
@@ -36,9 +37,12 @@ class OpenSearchAlerts(AlertSource):
             reading.incomplete(f"The search for alerts failed. {error}")
 
     async def read_archives(self, reading: AlertReading) -> None:
-        alerts = {"range": {"rule.level": {"gte": MIN_ALERT_LEVEL}}}
+        # Wazuh 4 archives a copy of each alert. Wazuh 5's event has no rule, whatever finding it leads to.
+        copies = {"must_not": {"range": {"rule.level": {"gte": MIN_ALERT_LEVEL}}}}
         try:
-            await _search(reading, "archives", {"must_not": alerts})
+            await _search(
+                reading, "archives", copies if version_in(reading.config.vocabulary) is WAZUH_4 else {}
+            )
         except ToolError as error:
             if error.details.get("status") == _FORBIDDEN:
                 reading.note("This account may not read the archives, so a miss may have been logged.")
@@ -52,7 +56,8 @@ def _query_for(config: Config, kind: str) -> Query:
         raise ToolError(f"The config has no query that finds {kind}, with a url that ends in /INDEX/_search.")
     if search.names_the_index:
         return search.query
-    return search.query.model_copy(update={"url": f"{url['origin']}/{_DEFAULT_INDICES[kind]}/_search"})
+    index = version_in(config.vocabulary).indices[kind]
+    return search.query.model_copy(update={"url": f"{url['origin']}/{index}/_search"})
 
 
 async def _search(reading: AlertReading, kind: str, conditions: dict[str, Any]) -> None:
@@ -89,6 +94,8 @@ async def _pages(
                     reading.incomplete(gap)
                 params = ONLY_OPEN
                 continue
+            if kind == "alerts" and not (received or page["hits"]["hits"]):
+                await _require_right_version(services, query)
             if page["_shards"].get("total") == 0 and not gap:
                 if kind == "alerts":
                     raise ToolError("No index of alerts exists.")
@@ -108,6 +115,17 @@ async def _pages(
         raise ToolError("The response is not that of an OpenSearch search.") from None
 
 
+async def _require_right_version(services: Services, query: Query) -> None:
+    """Raise `ToolError` if there are no alerts because the indexer is that of another version of Wazuh."""
+    service, _, _ = services.locate(query)
+
+    async def read(path: str, body: Mapping[str, Any]) -> Any:
+        return (await service.request("POST", path, body=body, read_only=True)).data
+
+    if services.vocabulary:
+        await WazuhVocabulary(version_in(services.vocabulary)).require_fit(read)
+
+
 async def _gap_from_closed(
     services: Services, query: Query, first: str, period: tuple[float, float]
 ) -> str | None:
@@ -119,7 +137,8 @@ async def _gap_from_closed(
         found = await service.request(
             "GET", f"{base}/_resolve/index/{pattern}", params=WITH_CLOSED, read_only=True
         )
-        closed = list(closed_during(found.data, *period))
+        if not found.data.get("data_streams"):  # the name of a stream's index does not tell its period
+            closed = list(closed_during(found.data, *period))
     return closed_index_warning(closed[0]) if closed else None
 
 

@@ -68,18 +68,34 @@ def address_query(value: Any) -> str:
     does not work on them. Some decoders leave the port on an address, and each program spells IPv6
     in its own way.
     """
-    given, port = text(value).strip(), "[0-9]+"
-    if with_port := _WITH_PORT.fullmatch(given):
-        given, port = with_port["v4"] or with_port["v6"], with_port["port"]
-    elif _HOST_NAME.fullmatch(given):  # some logs have a name where the address belongs
-        return f'"{given}"'
-    try:
-        network = ip_network(given, strict=False)
-    except ValueError:
-        raise ValueError("give one IP address or one network, such as 192.0.2.7 or 192.0.2.0/24") from None
+    network, given_port = _parse_address(value)
+    port = given_port or "[0-9]+"
+    if isinstance(network, str):
+        return f'"{network}"'
     if isinstance(network, IPv4Network):
         return f"/(::[fF]{{4}}:)?{_ipv4(network)}(:{port})?/"
     return " OR ".join(rf"/\[?{one}(%[^\]]+)?(\](:{port})?)?/" for one in _ipv6_spellings(network))
+
+
+def plain_address(value: Any) -> str:
+    """Return an address or a network as a field of the type `ip` takes it, which holds no port."""
+    network, _ = _parse_address(value)
+    return str(
+        network.network_address if not isinstance(network, str) and network.num_addresses == 1 else network
+    )
+
+
+def _parse_address(value: Any) -> tuple[IPv4Network | IPv6Network | str, str | None]:
+    """Return the network, or a host name, which some logs have where the address belongs, and any port."""
+    given, port = text(value).strip(), None
+    if with_port := _WITH_PORT.fullmatch(given):
+        given, port = with_port["v4"] or with_port["v6"], with_port["port"]
+    elif _HOST_NAME.fullmatch(given):
+        return given, None
+    try:
+        return ip_network(given, strict=False), port
+    except ValueError:
+        raise ValueError("give one IP address or one network, such as 192.0.2.7 or 192.0.2.0/24") from None
 
 
 def is_address(given: str) -> bool:
