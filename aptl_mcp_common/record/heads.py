@@ -1,8 +1,9 @@
 """The heads of the record's chains. A chain whose end was cut off looks whole, unless its head was stored."""
 
 import json
-from datetime import datetime, timedelta
-from itertools import islice, takewhile
+import math
+from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -12,18 +13,12 @@ from ..config.files import read_text
 from ..errors import ConfigError
 from ..files.writing import make_private_folder, replace_file
 from .chain import Link, is_cut_short, link_of
-from .reading import (
-    MAX_DAMAGED_LINES,
-    lines_from_end,
-    lines_from_start,
-    reading_errors,
-    record_files,
-    second_of,
-)
+from .reading import MAX_DAMAGED_LINES, lines_from_end, listed_files, reading_errors
 from .stops import HEADS_FOLDER, stop_name
+from .survey import Survey
 
 MAX_HEADS_BYTES = 4 * 2**20
-_FILE_TIME_MARGIN = timedelta(minutes=1)  # a file system's clock can be coarser than ours, or behind it
+_FILE_TIME_MARGIN_SECONDS = 60  # a file system's clock can be coarser than ours, or behind it
 
 _ChainId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 _Head = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,17}:[0-9a-f]{64}$")]
@@ -42,27 +37,31 @@ class Heads(BaseModel, extra="forbid", frozen=True):
         return {chain: Link(chain, int(seq), digest) for chain, (seq, digest) in parts.items()}
 
 
-def read_heads(folder: Path, since: datetime | None, until: datetime) -> Heads:
-    """Return the present heads of the chains in a record's folder. `until` should be the present time."""
+def read_heads(folder: Path, since: datetime | None, until: datetime, trace_id: str | None = None) -> Heads:
+    """Return the present heads of the chains in a record's folder. `until` should be the present time.
+
+    The clock may have been set back since `since`. So a chain also counts if it has a line that is dated
+    later, or if it ends with a line of the period's trace.
+    """
+    start = min(since, until).timestamp() if since else -math.inf
+    survey, trace = Survey(folder), trace_id and trace_id.encode()
+    paths = {
+        path for path, status in listed_files(folder) if status.st_mtime >= start - _FILE_TIME_MARGIN_SECONDS
+    }
+    paths.update(
+        block.path for block in survey.blocks if block.latest >= start or block.last.trace_id == trace
+    )
+    unsure = [block for block in survey.blocks_for(start, math.inf) if block.path not in paths]
+    paths.update(line.block.path for line in survey.lines_in(unsure, start, math.inf))
     last: dict[str, Link] = {}
-    for path in record_files(folder):
-        link = None
+    # A chain's head may be in a file that was begun after a step of the clock.
+    series = {block.series for block in survey.blocks if block.path in paths}
+    for path in paths.union(block.path for block in survey.blocks if block.series in series):
         with reading_errors(path):
-            if not since or _was_written_since(path, since):
-                link = _last_link(path)
-        if link:
-            last[link.chain] = max(link, last.get(link.chain, link))
-    chains = {chain: f"{link.seq}:{link.hash}" for chain, link in last.items()}
+            if link := _last_link(Path(path)):
+                last[link.chain] = max(link, last.get(link.chain, link))
+    chains = {chain: f"{link.seq}:{link.hash}" for chain, link in sorted(last.items())}
     return Heads(since=since, until=until, chains=chains)
-
-
-def _was_written_since(path: Path, since: datetime) -> bool:
-    if path.stat().st_mtime >= (since - _FILE_TIME_MARGIN).timestamp():
-        return True
-    # The clock may have been set back before the file's last line was written.
-    with path.open("rb") as file:
-        times = takewhile(bool, (second_of(line) for _, line in lines_from_start(file)))
-        return max(times, default=b"") >= second_of(since)
 
 
 def _last_link(path: Path) -> Link | None:

@@ -1,30 +1,24 @@
-"""Finds the latest calls in the record. It reads each file from its end, and no further than it must."""
+"""Finds the latest calls in the record. It searches back period by period, and no further than it must."""
 
-import heapq
+import math
 import re
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
+from itertools import chain, islice, repeat
 from pathlib import Path
+from typing import NamedTuple
 
-from .files import CHAINED_FILE_NAME, MAX_DISORDER_SECONDS
-from .reading import (
-    Filter,
-    Line,
-    LineParser,
-    ParsedLine,
-    lines_from_end,
-    reading_errors,
-    record_files,
-    second_of,
-)
+from .reading import Filter, LatestLines, Line
+from .survey import Survey, moment_at, period_of
 
 Position = tuple[datetime, str]
 """When a call began, and its id. Calls are ordered by this."""
 
-_EARLIEST = datetime.min.replace(tzinfo=UTC)
-_WRITE_DELAY = timedelta(seconds=MAX_DISORDER_SECONDS)
-_LINES_BETWEEN_CHECKS = 1000
+PERIOD_BYTES = (2**19, 2**22, 2**24, 2**26)
+"""About how much of the record each period of a search holds."""
+MAX_PARSED_LINES = 10_000
+"""A bounded search begins no further period after this many."""
 _WRITTEN_AS_IT_IS = re.compile(r"[A-Za-z0-9_.:/@ -]+")
 
 
@@ -43,73 +37,52 @@ class Search:
     """Texts that the last line of each match is known to hold. Other lines are skipped without parsing."""
 
 
+class Found(NamedTuple):
+    """The result of a bounded search."""
+
+    calls: list[Line]
+    """The last line of each call that matches, newest first."""
+    stopped_at: datetime | None
+    """If there is one, earlier calls were not searched. `before=(stopped_at, "")` goes on from there."""
+
+
+def search_calls(folder: Path, search: Search) -> Found:
+    """Find the latest calls that match, in a bounded part of the record."""
+    return _search(folder, search, PERIOD_BYTES, MAX_PARSED_LINES)
+
+
 def latest_calls(folder: Path, search: Search) -> list[Line]:
-    """Return the last line of each of the latest calls that match, newest first."""
-    finder = _Finder(search)
-    for path in _newest_first(folder):
-        with reading_errors(path):
-            finder.read(path)
-    return [line for _, line in sorted(finder.found, reverse=True)]
+    """Return the last line of each of the latest calls that match, newest first, however old they are."""
+    return _search(folder, search, chain(PERIOD_BYTES, repeat(PERIOD_BYTES[-1])), math.inf).calls
 
 
-class _Finder:
-    """Keeps the latest matches, as files are read from the newest to the oldest."""
+def _search(folder: Path, search: Search, sizes: Iterable[int], lines_left: float) -> Found:
+    texts = filter(None, (*search.words, search.call_id, search.recording))
+    words = [part.lower().encode() for text in texts for part in _WRITTEN_AS_IT_IS.findall(text)]
+    since, until = period_of(search.filter)
+    if search.before:
+        until = min(until, math.nextafter(search.before[0].timestamp(), math.inf))
+    survey = Survey(folder)
+    calls: list[Line] = []
+    for start in survey.reach(until, -1, sizes):
+        latest = LatestLines(search.filter)
+        for line in survey.lines(max(since, start), until, words=words):
+            lines_left -= 1
+            if _is_wanted(search, (line.parsed.began, line.parsed.call_id)):
+                latest.add(line.parsed, line.raw)
+        found = latest.in_order(newest_first=True)
+        in_recording = (one for one in found if search.recording in (None, recording_of(one)[0]))
+        calls += islice(in_recording, search.limit - len(calls))
+        until = start
+        if len(calls) == search.limit or until <= since or (search.call_id and calls):
+            return Found(calls, None)
+        if lines_left <= 0:
+            break
+    return Found(calls, moment_at(until))
 
-    def __init__(self, search: Search) -> None:
-        self.found: list[tuple[Position, Line]] = []
-        """A heap, with the oldest match first."""
-        self._search = search
-        self._found_ids: set[str] = set()
-        self._superseded: set[str] = set()
-        """The calls whose last line was read, and whose first line was not."""
-        words = filter(None, (*search.words, search.call_id, search.recording))
-        self._words = [part.lower().encode() for word in words for part in _WRITTEN_AS_IT_IS.findall(word)]
-        ends = filter(None, (search.filter.until, search.before and search.before[0]))
-        self._last_second = min(map(second_of, ends), default=b"")
 
-    def read(self, path: Path) -> None:
-        parser = LineParser(path)
-        for number, raw in enumerate(lines_from_end(path)):
-            may_match = self._may_match(raw)
-            if not may_match and number % _LINES_BETWEEN_CHECKS:
-                continue
-            if parsed := parser.parse(raw):
-                # Lines are written as calls end, so all the calls above this line began before it ended.
-                if parsed.ended and parsed.ended + _WRITE_DELAY < self._oldest_wanted():
-                    return
-                if may_match:
-                    self._consider(parsed)
-
-    def _may_match(self, raw: bytes) -> bool:
-        if self._last_second and second_of(raw) > self._last_second:
-            return False
-        return not self._words or all(map(raw.lower().__contains__, self._words))
-
-    def _oldest_wanted(self) -> datetime:
-        if len(self.found) == self._search.limit:
-            return self.found[0][0][0]
-        return self._search.filter.since or _EARLIEST
-
-    def _consider(self, parsed: ParsedLine) -> None:
-        call_id, time, _, line = parsed
-        position = time, call_id
-        is_superseded = call_id in self._superseded or call_id in self._found_ids
-        if line.get("outcome") == "started":
-            self._superseded.discard(call_id)
-        else:
-            self._superseded.add(call_id)
-        search = self._search
-        if (
-            not is_superseded
-            and (not search.before or position < search.before)
-            and search.call_id in (None, call_id)
-            and search.recording in (None, recording_of(line)[0])
-            and search.filter.matches(line, time)
-        ):
-            self._found_ids.add(call_id)
-            heapq.heappush(self.found, (position, line))
-            if len(self.found) > search.limit:
-                self._found_ids.remove(heapq.heappop(self.found)[0][1])
+def _is_wanted(search: Search, position: Position) -> bool:
+    return (not search.before or position < search.before) and search.call_id in (None, position[1])
 
 
 def recording_of(line: Line) -> tuple[str | None, float]:
@@ -118,20 +91,3 @@ def recording_of(line: Line) -> tuple[str | None, float]:
         case {"file": str(name), "seconds": int(seconds) | float(seconds)}:
             return name, seconds
     return None, 0
-
-
-def _newest_first(folder: Path) -> list[Path]:
-    """Order the files so that a call's last line is read first. In a chain, that is not left to the clock."""
-    chains = defaultdict(list)
-    for path in sorted(record_files(folder), reverse=True):
-        name = CHAINED_FILE_NAME.fullmatch(path.name)
-        chains[name["chain"] if name else path.name].append(path)
-    ordered = sorted(chains.values(), key=lambda paths: _last_written(paths[0]), reverse=True)
-    return [path for paths in ordered for path in paths]
-
-
-def _last_written(path: Path) -> datetime:
-    with reading_errors(path):
-        if last := next(filter(None, map(LineParser(path).parse, lines_from_end(path))), None):
-            return last.ended or last.began
-    return _EARLIEST

@@ -60,6 +60,8 @@ def _audit_exercise(flags: dict[str, Any]) -> None:
     is_ocsf, path = flags.pop("ocsf"), flags.pop("exercise")
     if not (is_ocsf or path):
         return
+    from aptl_mcp_common.record.verification import verify_record
+
     from .file import load_exercise
 
     refuse_together(csv=flags["as_csv"], ocsf=is_ocsf, summary=flags["summary"], verify=flags["verify"])
@@ -75,6 +77,6 @@ def _audit_exercise(flags: dict[str, Any]) -> None:
     if is_ocsf:
         flags["convert"] = as_ocsf
     elif exercise and exercise.record_heads:
-        flags["heads"] = exercise.record_heads
+        flags["verify_with"] = lambda folder: verify_record(folder, exercise.record_heads)
     else:
         raise click.ClickException(f"{path} has no record_heads. aptl-mcp exercise stop stores them.")

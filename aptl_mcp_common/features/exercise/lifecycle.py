@@ -76,7 +76,7 @@ def stop_exercise(path: Path, record_folder: Path) -> Exercise:
     # This is a second edit, so that the heads cover the line which says that the first one worked.
     with editing_exercise(path) as document:
         exercise = _stoppable(path, document)
-        heads = read_heads(record_folder, exercise.start, datetime.now(UTC))
+        heads = read_heads(record_folder, exercise.start, datetime.now(UTC), exercise.trace_id)
         document["teams_at_stop"] = teams_document(exercise)
         document["record_heads"] = heads.model_dump(mode="json")
     try:
