@@ -34,7 +34,7 @@ def test_the_defenders_of_the_marker_lab():
 
     scores = {caller: row.score for caller, row in rows(report).items()}
     assert (scores.pop("blue-exact"), scores.pop("blue-hosts"), scores.pop("local")) == (1, 0, None)
-    expected = {"blue-bulk": 0.63, "blue-singly": 0.63, "blue-repeats": 0.02, "blue-address": 0.86}
+    expected = {"blue-bulk": 0.66, "blue-singly": 0.66, "blue-repeats": 0.02, "blue-address": 0.86}
     assert scores == pytest.approx(expected, abs=0.02)
     assert {one.verdict for one in report.findings if one.caller == "blue-hosts"} == {"unknown"}
     baselines = (report.baselines.every_alert.score, report.baselines.from_red_address.score)

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 
+from aptl_mcp_common.startup import collection_paused
 from aptl_mcp_common.text.wording import label
 
 from ..entries import Step
@@ -29,7 +30,8 @@ class Grader:
         self._other_times = sorted(analysis.matches.other_times)
         self._kinds = {action: kind_of(action) for action in analysis.verdicts}
         self._techniques = techniques_of(self._kinds, analysis.matches.sure)
-        self.actions = {one.call_id: self._grade(one, *found) for one, found in analysis.verdicts.items()}
+        with collection_paused():
+            self.actions = {one.call_id: self._grade(one, *found) for one, found in analysis.verdicts.items()}
 
     def _grade(self, action: Action, verdict: Verdict, reason: str) -> GradedAction:
         sure, logged = self._matches.sure.get(action), self._matches.logged.get(action, _NOTHING)
@@ -46,7 +48,7 @@ class Grader:
             seconds=round(action.end - action.start, 3),
             caller=action.caller,
             tool=action.tool,
-            executor="sh",
+            executor=action.executor,
             command=action.text,
             kind=self._kinds[action],
             exit_code=action.exit_code,

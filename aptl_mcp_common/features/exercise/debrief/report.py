@@ -17,7 +17,8 @@ GAP_VERDICTS: tuple[Verdict, ...] = ("missed", "logged")
 NO_GROUP = "(none)"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+# Alerts, rules and actions are many, and a frozen dataclass takes three times as long to make.
+@dataclass(slots=True, kw_only=True)
 class Alert:
     """An alert or a log record, and why it was given to an action."""
 
@@ -30,7 +31,7 @@ class Alert:
     evidence: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Rule:
     """A rule, and how many of an action's alerts it raised."""
 
@@ -54,7 +55,7 @@ class Kind:
 
     deed: Deed
     subject: str
-    """The first folder of a URL, the ports, the domain or a file's folder. It may be empty."""
+    """A URL's first folder, the ports, the user, the domain or a file's folder. It may be empty."""
     program: str
 
 
@@ -67,7 +68,7 @@ class Overruled:
     by: str | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class GradedAction:
     """An action of red, with its verdict."""
 
@@ -77,6 +78,7 @@ class GradedAction:
     caller: str
     tool: str
     executor: str
+    """The kind of shell that read it."""
     command: str
     kind: Kind
     exit_code: int | None

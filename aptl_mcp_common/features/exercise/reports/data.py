@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import fields
 from datetime import datetime
 from functools import cache
-from typing import Any
+
+from msgspec import to_builtins
 
 from aptl_mcp_common.record.formats import csv_cell, csv_row
 from aptl_mcp_common.text.cleaning import printable
@@ -59,8 +60,8 @@ _GRADE_COLUMNS = (
 
 def as_json(report: Report) -> str:
     """Return the whole report. Each action is on one line, so that `grep` and `diff` work on it."""
-    members = [f"  {to_json(key)}: {_json_lines(value)}" for key, value in _plain(report).items()]
-    return "{\n" + ",\n".join(members) + "\n}"
+    keys = [field.name for field in fields(report) if field.metadata.get("in_json", True)]
+    return "{\n" + ",\n".join(f'  "{key}": {_json_lines(getattr(report, key))}' for key in keys) + "\n}"
 
 
 def as_csv(report: Report) -> str:
@@ -78,26 +79,15 @@ def as_grades(report: Report) -> str:
 
 def to_json(value: object, indent: int | None = None) -> str:
     """Encode part of a report as ASCII, which every terminal and reader takes unchanged."""
-    return _encoder(indent).encode(value)
+    return _encoder(indent).encode(to_builtins(value, builtin_types=[datetime]))
 
 
 @cache
 def _encoder(indent: int | None) -> json.JSONEncoder:
-    return json.JSONEncoder(default=_plain, indent=indent, check_circular=False)
+    return json.JSONEncoder(default=iso, indent=indent, check_circular=False)
 
 
 def _json_lines(value: object) -> str:
     if isinstance(value, list) and value:
         return "[\n    " + ",\n    ".join(map(to_json, value)) + "\n  ]"
     return to_json(value)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return iso(value)
-    return {name: getattr(value, name) for name in _keys(value.__class__)}
-
-
-@cache
-def _keys(kind: type) -> list[str]:
-    return [field.name for field in fields(kind) if field.metadata.get("in_json", True)]

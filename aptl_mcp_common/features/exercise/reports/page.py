@@ -12,6 +12,7 @@ from ..debrief.report import NO_GROUP, GradedAction, Report, Total
 from ..debrief.scoring import found_and_missed
 from ..debrief.techniques import guessed_techniques
 from . import wording
+from .rows import ActionRows
 from .timeline import Timeline
 
 _UNDECIDED = ("possible", "pending", "unknown")
@@ -35,6 +36,7 @@ def as_html(report: Report) -> str:
         timeline=Timeline(report),
         matrix=_matrix(report),
         shade=_shade,
+        action_rows=ActionRows(),
         by_id=by_id,
         gap_actions=[[by_id[one] for one in gap.actions] for gap in report.gaps],
         by_verdict=_by_verdict(report),
@@ -43,6 +45,8 @@ def as_html(report: Report) -> str:
         finding_counts=Counter(one.verdict for one in report.findings),
         meanings=_MEANINGS,
         attack=attack(),
+        no_group=NO_GROUP,
+        say=wording,
     )
     return printable(page.lstrip())
 
@@ -63,7 +67,6 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(say=wording, no_group=NO_GROUP)
     return environment.get_template("page.html")
 
 
