@@ -64,6 +64,7 @@ def test_a_students_figures_are_their_own(lab):
     red, blue = (aptl_json(*lab.ARGUMENTS, "--caller", one) for one in ("red-ada", "blue-cy"))
     assert (red["totals"]["all"]["actions"], sum(len(one["actions"]) for one in red["gaps"])) == (3, 2)
     assert (red["blue"], red["baselines"], red["findings"]) == (None, None, [])
+    assert [one["found"] for one in blue["actions"]] == [True, None, None, False, None, None]
     assert (blue["blue"]["found"], aptl_json(*lab.ARGUMENTS)["blue"]["found"]) == (1, 2)
     found, missed = (
         aptl(*lab.ARGUMENTS, "--caller", "blue-cy").stdout.split("You found")[1].split("You missed")

@@ -15,7 +15,7 @@ from .gaps import gaps_of
 from .grading import Grader, alert_of, moment
 from .matching import Matches
 from .report import Noise, Report, UnmatchedAlerts
-from .scoring import Scorer
+from .scoring import Scorer, note_found
 from .totals import totals_of
 
 
@@ -48,6 +48,7 @@ def build_report(
     graded = list(actions.values())
     judge, filed = Judge(hosts, actions, matches.citations), standing(analysis.activity.entries)
     findings = [judge.judge(one) for one in filed if not one.is_benign]
+    note_found(graded, findings)
     scorer = Scorer(judge, is_complete=analysis.is_complete)
     students = scorer.students(exercise, [*roster, *analysis.activity.callers], filed)
     comparer = Comparer(earlier, graded, hosts) if earlier else None

@@ -124,7 +124,7 @@ def unknown_alert_warnings(findings: Iterable[GradedFinding]) -> Iterator[str]:
     for one in unknown[:_MAX_WARNINGS]:
         yield (
             f"The finding {one.call_id} of {one.caller} is unknown and earns nothing, since no source holds "
-            f"{listed(one.unknown_alerts)}."
+            f"what it cites: {listed(one.unknown_alerts)}."
         )
     if rest := unknown[_MAX_WARNINGS:]:
         yield f"So are these findings: {', '.join(f'{one.call_id} of {one.caller}' for one in rest)}."

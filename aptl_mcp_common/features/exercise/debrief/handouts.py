@@ -10,6 +10,7 @@ from .findings import unknown_alert_warnings
 from .gaps import gaps_of
 from .grading import overrule_reason
 from .report import BlueStudent, GradedAction, Report, Score
+from .scoring import note_found
 from .totals import totals_of
 
 RED_TEAM = "red"
@@ -32,6 +33,7 @@ def handout(report: Report, caller: str) -> Report:
     findings = hide([one for one in report.findings if one.caller == caller])
     if isinstance(student, BlueStudent):
         actions = hide(list(map(_for_blue, report.actions)))
+        note_found(actions, findings)
         own = replace(
             report,
             blue=Score(**{one.name: getattr(student, one.name) for one in fields(Score)}),

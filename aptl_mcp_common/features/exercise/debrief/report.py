@@ -99,6 +99,8 @@ class GradedAction:
     """The earliest records of it that are not alerts, with the best evidence first."""
     alerts_at_the_time: int
     """How many alerts came while it ran and were given to no action. They never count."""
+    found: bool | None = None
+    """Whether one of the report's findings found it. It is `None` if blue could not be expected to."""
 
 
 @dataclass(frozen=True, kw_only=True)

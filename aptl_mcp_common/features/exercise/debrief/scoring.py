@@ -10,7 +10,7 @@ from ..model import Exercise
 from ..notebook import Filed
 from .findings import Judge
 from .matching import Share
-from .report import Baselines, BlueStudent, GradedAction, RedStudent, Report, Score, Student
+from .report import Baselines, BlueStudent, GradedAction, GradedFinding, RedStudent, Score, Student
 from .totals import median_seconds, total_of
 
 _PATTERN = re.compile(r"[*?\[]")
@@ -22,13 +22,12 @@ def _is_findable(action: GradedAction) -> bool:
     return action.verdict == "detected" and action.alert_count > 0
 
 
-def found_and_missed(report: Report) -> tuple[list[GradedAction], list[GradedAction]]:
-    """Return the actions that the report's findings found, and those that could be found and were not."""
-    found = {call_id for finding in report.findings for call_id in finding.actions}
-    return (
-        [one for one in report.actions if one.call_id in found],
-        [one for one in report.actions if _is_findable(one) and one.call_id not in found],
-    )
+def note_found(actions: Iterable[GradedAction], findings: Iterable[GradedFinding]) -> None:
+    """Say on each action whether these findings found it."""
+    cited = {call_id for finding in findings for call_id in finding.actions}
+    for action in actions:
+        is_found = action.call_id in cited and action.alert_count > 0
+        action.found = is_found if is_found or _is_findable(action) else None
 
 
 class Scorer:
@@ -46,21 +45,18 @@ class Scorer:
         known = [one for one in findings if not judge.unknown_alerts(one)]
         is_of_red: dict[str, bool] = {}
         found_at: dict[str, float] = {}
-        first_alert: dict[str, float] = {}
         for alert_id, time in (pair for one in known for pair in one.cited_at.items()):
             citation = judge.citations[alert_id]
             is_of_red[citation.alert] = judge.is_of_red(citation)
-            if is_of_red[citation.alert] and citation.action:
-                action = judge.actions[citation.action.call_id]
+            action = judge.actions.get(citation.action.call_id) if citation.action else None
+            if is_of_red[citation.alert] and action and action.alerts:
                 found_at[action.call_id] = min(time, found_at.get(action.call_id, math.inf))
-                first_alert[action.call_id] = (
-                    action.alerts[0].time.timestamp() if action.alerts else citation.time
-                )
+        delays = (time - judge.actions[one].alerts[0].time.timestamp() for one, time in found_at.items())
         return self._score(
             found_at,
             cited=len(is_of_red),
             cited_of_red=sum(is_of_red.values()),
-            delay=median_seconds(max(0, time - first_alert[one]) for one, time in found_at.items()),
+            delay=median_seconds(max(0, one) for one in delays),
             may_lack_alerts=len(known) < len(findings) and not (self._is_complete and self._findable),
         )
 
@@ -87,7 +83,7 @@ class Scorer:
         delay: float | None = None,
         may_lack_alerts: bool = False,
     ) -> Score:
-        # An action that is only possible, or only logged, counts for those who found it, and against nobody.
+        # An action that is only possible counts for those who found it, and against nobody.
         findable = len(self._findable) + sum(one not in self._findable for one in found)
         precision = cited_of_red / cited if cited else None
         recall = len(found) / findable if findable else None

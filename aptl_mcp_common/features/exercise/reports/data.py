@@ -33,6 +33,7 @@ _CSV_COLUMNS: dict[str, Callable[[GradedAction], object]] = {
     "logged_count": lambda action: action.logged_count,
     "call_id": lambda action: action.call_id,
     "overruled_by": lambda action: action.overruled and action.overruled.by,
+    "found": lambda action: action.found,
 }
 _GRADE_COLUMNS = (
     "caller",

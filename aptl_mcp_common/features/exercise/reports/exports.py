@@ -13,6 +13,9 @@ from ..debrief.techniques import guessed_techniques
 from . import wording
 from .data import to_json
 
+_EXECUTORS = {"cmd": "command_prompt", "pwsh": "powershell"}
+"""The names of Atomic Red Team, whose logs VECTR is made to read."""
+
 
 def as_navigator_layer(report: Report) -> str:
     """Return a layer of format 4.5. A technique's score is the percentage of its actions detected."""
@@ -53,7 +56,9 @@ def as_attire(report: Report) -> str:
 
     There is one procedure for each caller's step and technique.
     """
-    execution_id = uuid5(NAMESPACE_URL, to_json([report.exercise, report.start]))
+    execution_id = uuid5(
+        NAMESPACE_URL, to_json([report.exercise, report.start, *filter(None, [report.caller])])
+    )
     procedures = defaultdict(list)
     for action in report.actions:
         procedures[action.caller, action.step, action.technique and action.technique.id].append(action)
@@ -106,7 +111,7 @@ def _procedure(name: str, actions: list[GradedAction]) -> dict[str, object]:
         "steps": [
             {
                 "command": action.command,
-                "executor": action.executor,
+                "executor": _EXECUTORS.get(action.executor, action.executor),
                 "order": order,
                 "output": [],
                 "time-start": iso(action.time),

@@ -9,7 +9,6 @@ from aptl_mcp_common.text.cleaning import printable
 
 from ..debrief.attack import OTHER_TACTIC, attack, tactic_of
 from ..debrief.report import NO_GROUP, GradedAction, Report, Total
-from ..debrief.scoring import found_and_missed
 from ..debrief.techniques import guessed_techniques
 from . import wording
 from .rows import ActionRows
@@ -40,7 +39,6 @@ def as_html(report: Report) -> str:
         by_id=by_id,
         gap_actions=[[by_id[one] for one in gap.actions] for gap in report.gaps],
         by_verdict=_by_verdict(report),
-        found_and_missed=found_and_missed(report),
         guessed=guessed_techniques(report.actions),
         finding_counts=Counter(one.verdict for one in report.findings),
         meanings=_MEANINGS,

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from aptl_mcp_common.text.cleaning import printable
 
 from ..debrief.report import NO_GROUP, BlueStudent, Comparison, RedStudent, Report, Total
-from ..debrief.scoring import found_and_missed
 from ..debrief.techniques import guessed_techniques
 from ..debrief.totals import median_seconds
 from . import wording
@@ -102,8 +101,8 @@ def _red(students: Sequence[RedStudent]) -> Iterator[str]:
 
 
 def _found_and_missed(report: Report) -> Iterator[str]:
-    for heading, actions in zip(("You found", "You missed"), found_and_missed(report), strict=True):
-        if actions:
+    for heading, found in (("You found", True), ("You missed", False)):
+        if actions := [one for one in report.actions if one.found is found]:
             yield heading
         yield from (f"{one.time:%H:%M:%S}  {_short(one.command)}" for one in actions[:_MAX_ROWS])
         yield from _more(len(actions))
