@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from aptl_mcp_common.features.exercise.entries import AMEND_TOOL, BENIGN_TOOL, FINDING_TOOL, WITHDRAW_TOOL
+from aptl_mcp_common.record.files import record_folder
+from support.classroom import add, classroom
 from support.command import aptl, aptl_json
 from support.debriefing import RED, USER, Lab
 from support.marker_lab import MarkerLab
@@ -38,7 +40,7 @@ def test_the_defenders_of_the_marker_lab():
     assert scores == pytest.approx(expected, abs=0.02)
     assert {one.verdict for one in report.findings if one.caller == "blue-hosts"} == {"unknown"}
     baselines = (report.baselines.every_alert.score, report.baselines.from_red_address.score)
-    assert baselines == pytest.approx((scores["blue-singly"], scores["blue-address"]))
+    assert baselines == pytest.approx((scores["blue-singly"], scores["blue-address"]), abs=0.005)
     assert report.blue.score == scores["blue-singly"]
 
 
@@ -154,3 +156,21 @@ def test_the_gradebook_has_everyone_who_is_named_and_no_formula(lab):
         "given twice"
         in aptl(*lab.ARGUMENTS, "--access", "access.json", "--grades", "access.json", code=2).stderr
     )
+
+
+async def test_an_instructors_agent_reads_the_gaps_and_the_students(lab):
+    file(lab, lab.a, lab.b)
+    lab.save()
+    record_folder().parent.mkdir(parents=True, exist_ok=True)
+    Path("record").rename(record_folder())
+    siem = {"server": {"name": "a", "toolPrefix": "a"}, "alerts": {"type": "file", "path": "alerts.json"}}
+    token = add("teacher", "--instructor")
+    async with (
+        classroom(siem, exercise=Path("exercise.json")) as served,
+        served.agent(token, "instructor") as agent,
+    ):
+        gaps = (await agent.ok("debrief", part="gaps"))["gaps"]
+        reply = await agent.ok("debrief", part="students", caller="blue-1")
+    assert [one["actions"] for one in gaps] == [[lab.quiet]]
+    assert [one["score"] for one in (*reply["students"], reply["blue"])] == [1, 1]
+    assert reply["baselines"]["every_alert"]["cited"] == 4

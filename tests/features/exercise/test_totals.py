@@ -13,7 +13,7 @@ from aptl_mcp_common.features.exercise import reports
 from aptl_mcp_common.features.exercise.debrief.attack import TABLE_FILE, attack
 from aptl_mcp_common.features.exercise.debrief.techniques import GUESSES
 from aptl_mcp_common.features.exercise.entries import FINDING_TOOL, STEP_TOOL
-from support.debriefing import RED, USER, Lab
+from support.debriefing import RED, USER, WEB1, Lab
 from support.marker_lab import MarkerLab
 from support.outside import shared_file
 
@@ -38,6 +38,40 @@ def test_the_marker_labs_gaps_and_port_checks():
     for text in (reports.as_summary(report), text_of(report)):
         assert text.index("38 requests") < text.index("25 connections") < text.index("Coverage")
     assert layer_scores(report)["T1046"] == 32
+
+
+def test_gaps_are_grouped_by_what_the_commands_do():
+    lab = Lab()
+    on_kali = [
+        "ssh ada@web1 true",
+        "ssh ada@web2 id",
+        "ssh bo@web1 true",
+        "dig @web1 a.lab.test",
+        "dig @web1 b.lab.test",
+    ]
+    on_kali += ["sudo nmap web1", "curl http://web1/a/1", "wget http://web1/b/1"]
+    on_web1 = [
+        "cd /srv; rm a.txt",
+        "echo 1 > /srv/b.txt",
+        "touch /srv/c",
+        "sudo id",
+        "ls",
+        "ps",
+        "ls -l",
+        "id",
+    ]
+    for number, command in enumerate([*on_kali, *on_web1], 1):
+        lab.run(10 * number, command, **{"target": f"ops@{WEB1}:22"} if command in on_web1 else {})
+    assert [one.title.partition(":")[0] for one in lab.report().gaps] == [
+        "4 commands on web1 (ls, ps and id)",
+        "3 file changes in /srv on web1",
+        "2 logins as ada to web1 and web2",
+        "2 DNS lookups under lab.test on web1",
+        "2 requests on web1",
+        "1 other login to web1",
+        "1 connection on web1 (nmap)",
+        "1 privileged command through sudo on web1",
+    ]
 
 
 def test_a_technique_has_no_figure_if_a_like_action_may_be_of_it_or_of_another():

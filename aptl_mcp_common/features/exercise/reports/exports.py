@@ -29,7 +29,7 @@ def as_navigator_layer(report: Report) -> str:
         "name": report.exercise,
         "description": f"The percentage of red's actions that was detected, {wording.period(report)}.",
         "domain": "enterprise-attack",
-        "versions": {"attack": version.partition(".")[0], "layer": "4.5", "navigator": "4.9.0"},
+        "versions": {"attack": version.partition(".")[0], "layer": "4.5", "navigator": "5.2.0"},
         "metadata": [{"name": "ATT&CK version", "value": version}],
         "gradient": {"colors": ["#f0897f", "#f7dc8a", "#7cc9a4"], "minValue": 0, "maxValue": 100},
         "techniques": list(techniques.values()),
