@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import SocketStream
 
 from .config.base import Block
-from .errors import StepFailedError
+from .errors import AptlError, StepFailedError
 from .redaction.secrets import redact
 
 Status = Literal["ok", "failed", "warning", "unknown", "skipped"]
@@ -46,6 +46,12 @@ class Report:
     """The part of the config that was checked, such as `containers.kali`."""
     address: str = ""
     steps: list[Step] = field(default_factory=list)
+    caller: str | None = None
+    """The caller whose own target this is."""
+
+    @property
+    def heading(self) -> str:
+        return "  ".join(filter(None, [self.caller, self.target, self.block, self.address]))
 
     @property
     def ok(self) -> bool:
@@ -56,10 +62,10 @@ class Report:
         self.steps.append(Step(step, status, detail))
 
     def as_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, **asdict(self)}
+        return {"ok": self.ok, **{key: value for key, value in asdict(self).items() if value is not None}}
 
     def __str__(self) -> str:
-        lines = ["  ".join(filter(None, [self.target, self.block, self.address]))]
+        lines = [self.heading]
         for one in self.steps:
             status = one.status.upper() if one.status == "failed" else one.status
             source = f", which reads {', '.join(one.variables)}" if one.variables else ""
@@ -77,6 +83,21 @@ class Check:
     """The part of the config that it checks, such as `containers.kali`."""
     run: Callable[[Report], Awaitable[None]]
     """Notes each step in the report, and raises `StepFailedError` at the first that fails."""
+
+
+async def run_check(check: Check, target: str, variables_at: Callable[[str], list[str]] | None) -> Report:
+    """Run a check. `variables_at` gives the variables that a key of its config reads."""
+    report = Report(target, check.block)
+    try:
+        await check.run(report)
+    except StepFailedError as failure:
+        key = failure.config_key
+        # The message of the variables step already names the variables.
+        variables = variables_at(key) if variables_at and key and failure.step != "variables" else []
+        report.steps.append(Step(failure.step, "failed", str(failure), key, variables))
+    except AptlError as error:
+        report.steps.append(Step("check", "failed", str(error)))
+    return report
 
 
 @asynccontextmanager

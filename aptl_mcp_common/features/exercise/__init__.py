@@ -6,6 +6,7 @@ EXTENSIONS = {
     "ocsf": {"events": "ocsf:ocsf_events"},
     "exercise": {"file": "tools:ServedExercise"},
     "teams": {"exercise": "tools:ServedExercise.of"},
+    "roster_teams": {"exercise": "teams:fill_teams"},
     "console_section": {"debrief": "console.pages:DebriefPages"},
     "flags": {"exercise": "flags:add_flags"},
     "command": {"debrief": "command:debrief", "exercise": "command:exercise"},

@@ -93,11 +93,21 @@ def add(name: str, access_file: Path, **flags: Any) -> None:
     help="Where each caller gets a folder with its token and its client entry.",
 )
 @click.option("--protected-network", is_flag=True, help="State that the network protects a plain http --url.")
+@click.option("--exercise", type=EXISTING_FILE, help="Fill its teams from the columns team and address.")
 @_rights_options
 def import_callers(
-    roster: Path, url: str, client: str, out: Path, protected_network: bool, access_file: Path, **flags: Any
+    roster: Path,
+    exercise: Path | None,
+    url: str,
+    client: str,
+    out: Path,
+    protected_network: bool,
+    access_file: Path,
+    **flags: Any,
 ) -> None:
-    """Add every caller of a CSV roster, or none if a row is faulty.
+    """Add every caller of a CSV roster, or change nothing if a row is faulty.
+
+    Import it again when it changes: those who stay keep their tokens, and those who left are revoked.
 
     The columns are name, and any of servers, tools, read_only, approve, expires, instructor, env_file and
     the configs' variables, such as RED_SSH_PORT. The flags apply where a row leaves a cell empty.
@@ -105,16 +115,12 @@ def import_callers(
     """
     from aptl_mcp_common.features.authoring.client_config.entries import require_protected
 
-    from .importing import import_roster
+    from .importing import Handouts, import_roster
 
     if not protected_network:
         require_protected(url)
-    students = import_roster(roster, access_file, flags, out=out, url=url, client=client)
-    say(f"Added {len(students)}: {', '.join(students)}.")
-    for name, student in students.items():
-        if str(student) != name:
-            say(f"  {name} is {student}")
-    say(f"Give each its own folder from {out}. It holds the token, and a {client} entry for {url}.")
+    handouts = Handouts(out, url, client)
+    say("\n".join(import_roster(roster, access_file, flags, handouts, exercise).lines(handouts)))
 
 
 @access.command("set", epilog="Example: aptl-mcp access set red-1 --expires 2h --access-file access.json")
@@ -154,21 +160,35 @@ def resume(names: tuple[str, ...], everyone: bool, access_file: Path) -> None:
 def _set_paused(access_file: Path, names: tuple[str, ...], everyone: bool, *, paused: bool) -> None:
     from aptl_mcp_common.serving.access.file import set_paused
 
-    if bool(names) == everyone:
-        raise click.UsageError("Give either callers' names or --all.")
+    _require_one_choice(names, everyone)
     changed = set_paused(access_file, names or None, paused)
     say(f"{'Paused' if paused else 'Resumed'}: {', '.join(changed) or 'no one'}.")
 
 
 @access.command(epilog="Example: aptl-mcp access revoke red-1 --access-file access.json")
-@click.argument("name")
-@access_file_option(required=True)
-def revoke(name: str, access_file: Path) -> None:
-    """Remove a caller. Running servers end its calls and close its shells."""
-    from aptl_mcp_common.serving.access.file import revoke_caller
+@_whom_options
+def revoke(names: tuple[str, ...], everyone: bool, access_file: Path) -> None:
+    """Remove callers. Running servers end their calls and close their shells.
 
-    revoke_caller(access_file, name)
-    say(f"{name} is revoked.")
+    --all leaves out the instructors.
+    """
+    from aptl_mcp_common.serving.access.file import editing, entry_of
+
+    _require_one_choice(names, everyone)
+    with editing(access_file) as callers:
+        students = [name for name, entry in callers.items() if not entry.get("instructor")]
+        chosen = list(dict.fromkeys(names or students))
+        for name in chosen:
+            entry_of(callers, access_file, name)
+            del callers[name]
+    say(f"{names[0]} is revoked." if len(names) == 1 else f"Revoked: {', '.join(chosen) or 'no one'}.")
+    if everyone and callers:
+        say(f"Instructors keep their access: {', '.join(callers)}. To revoke one, give its name.")
+
+
+def _require_one_choice(names: tuple[str, ...], everyone: bool) -> None:
+    if bool(names) == everyone:
+        raise click.UsageError("Give either callers' names or --all.")
 
 
 @access.command("list", epilog="Example: aptl-mcp access list --access-file access.json")

@@ -1,219 +1,176 @@
-"""Adds a roster's callers to the access file, and writes what each of them is handed."""
+"""Brings the access file, the handouts and an exercise's teams into line with a roster: all, or none."""
 
-import re
 import shutil
-from collections import Counter
-from collections.abc import Mapping
-from contextlib import ExitStack
-from difflib import get_close_matches
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from aptl_mcp_common.cli.options import split_at_commas
-from aptl_mcp_common.config.shipped import shipped_configs
-from aptl_mcp_common.errors import ConfigError, Problem, UnusableFileError
+from aptl_mcp_common import plugins
+from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.features.authoring.client_config.entries import shared_lab_entry
 from aptl_mcp_common.features.authoring.client_config.formats import FORMATS
 from aptl_mcp_common.files.writing import make_private_folder, replace_file
-from aptl_mcp_common.logs import logger
 from aptl_mcp_common.serving.access.file import editing, insert_caller
-from aptl_mcp_common.serving.access.grants import RESERVED_NAMES, new_token
+from aptl_mcp_common.serving.access.grants import Grant, new_token
 from aptl_mcp_common.text.cleaning import printable
 
-from .rights import VARIABLE_NAME, RightsReader, assignment
-from .roster import (
-    LISTS,
-    SETTINGS,
-    STUDENT_COLUMNS,
-    SWITCHES,
-    Roster,
-    Row,
-    Student,
-    caller_names,
-    column_key,
-    read_roster,
-    student_of,
-)
-
-_MAX_NAMED = 10
-_TRUTH = dict.fromkeys(["yes", "y", "true", "x", "1"], True) | dict.fromkeys(["no", "n", "false", "0"], False)
+from .enrolment import Enrolled, Enrolment, handed_token
+from .entries import entries_of, seats_of
+from .rights import RightsReader
+from .roster import Student, read_roster, student_of
 
 
-class _Applicant(NamedTuple):
-    """A row, with the caller's name and the flags that it stands for."""
+@dataclass(frozen=True)
+class Handouts:
+    """Where each new caller gets a folder with its token, and the client entry that goes with it."""
 
-    row: Row
-    name: str
-    flags: dict[str, Any]
-    variables: set[str] | None
-    """Those that its servers use, or `None` if a config is not at hand."""
+    out: Path
+    url: str
+    client: str
 
-    def shares_a_server_with(self, other: "_Applicant") -> bool:
-        own, others = (set(split_at_commas(one.flags["servers"])) for one in (self, other))
-        return bool(own & others or (own and others and "*" in own | others))
+    def write(self, name: str, student: Student, token: str, enrolment: Enrolment, undo: ExitStack) -> None:
+        """Write a folder. One that exists is reused only if its token is one of ours that was revoked."""
+        folder, earlier = self.out / name, enrolment.known.get(name)
+        entry, _ = shared_lab_entry(self.url, self.client, token)
+        files = {"token.txt": token, f"{self.client}{FORMATS[self.client].suffix}": entry}
+        if str(student) != name or (folder / "whose.txt").exists():
+            files["whose.txt"] = f"The caller {name} is {printable(str(student))}."
+        try:
+            if not (earlier and handed_token(folder) == earlier.token_sha256):
+                make_private_folder(self.out)
+                folder.mkdir(mode=0o700)
+                undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            for file, text in files.items():
+                _restore_on_failure(folder / file, undo)
+                replace_file(folder / file, f"{text}\n")
+        except OSError as error:
+            raise ConfigError(f"Cannot write {folder}: {error.strerror}. Choose another --out.") from None
+
+
+@dataclass
+class Outcome:
+    """What an import did."""
+
+    added: dict[str, Student] = field(default_factory=dict)
+    kept: list[str] = field(default_factory=list)
+    changes: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The callers who stay, under each change to their rights."""
+    revoked: list[str] = field(default_factory=list)
+    left_alone: list[str] = field(default_factory=list)
+    """The callers whom other rosters brought in."""
+    teams: str = ""
+    """What became of the exercise."""
+
+    def lines(self, handouts: Handouts) -> Iterator[str]:
+        if self.added:
+            yield f"Added {_listed([*self.added])}"
+        yield from (f"  {name} is {student}" for name, student in self.added.items() if str(student) != name)
+        if self.kept:
+            yield f"Kept the tokens of {len(self.kept)}."
+        yield from (f"  {change} for {_listed(names)}" for change, names in self.changes.items())
+        if self.revoked:
+            yield f"Revoked {_listed(self.revoked)}"
+        if self.left_alone:
+            yield f"Left those of other rosters as they are, {_listed(self.left_alone)}"
+        if self.teams:
+            yield self.teams
+        if self.added:
+            yield (
+                f"Give each{' newcomer' * bool(self.kept)} its own folder from {handouts.out}. "
+                f"It holds the token, and a {handouts.client} entry for {handouts.url}."
+            )
 
 
 def import_roster(
-    path: Path, access_file: Path, defaults: Mapping[str, Any], *, out: Path, url: str, client: str
-) -> dict[str, Student]:
-    """Add every caller of the roster, or none, and return who each is, by the caller's name.
+    path: Path, access_file: Path, defaults: Mapping[str, Any], handouts: Handouts, exercise: Path | None
+) -> Outcome:
+    """Add a roster's newcomers, update those who stay and revoke those who have left.
 
     `defaults` are the flags of `access add`, for whatever a row leaves empty.
     """
-    shared_lab_entry(url, client)  # checks the URL before anything is written
-    roster = read_roster(path)
+    shared_lab_entry(handouts.url, handouts.client)  # checks the URL before anything is written
+    roster, outcome = read_roster(path), Outcome()
     students = [student_of(row.by_key) for row in roster.rows]
-    names = caller_names(students)
-    entries = _entries(path, roster, names, RightsReader(access_file, knows_all_servers=True), defaults)
-    students_by_name = dict(zip(names, students, strict=True))
-    tokens = {name: new_token() for name in entries}
+    reader = RightsReader(access_file, knows_all_servers=True)
     with ExitStack() as undo:
         with editing(access_file, create=True) as callers:
-            for name, entry in entries.items():
-                insert_caller(callers, access_file, name, tokens[name], entry)
-            # These come first, because a token that is not written down is lost.
-            for name, token in tokens.items():
-                _write_handout(out / name, students_by_name[name], token, url, client, undo)
+            enrolment = Enrolment(access_file, callers, handouts.out)
+            names, returning = enrolment.names_for(students)
+            entries = entries_of(path, roster, names, reader, defaults, has_exercise=bool(exercise))
+            staying = set(filter(enrolment.is_enrolled, returning))
+            replaced = enrolment.earlier_versions(path.name, staying)
+            for name in filter(enrolment.is_enrolled, enrolment.known.keys() - staying):
+                # A name such as red-1 that the roster now gives to someone else gets a new token.
+                has_left = enrolment.known[name].roster in replaced or name in entries
+                (outcome.revoked if has_left else outcome.left_alone).append(name)
+            outcome.revoked.sort()
+            outcome.left_alone.sort()
+            for name in outcome.revoked:
+                del callers[name]
+
+            number = max((one.roster for one in enrolment.known.values()), default=0) + 1
+            for name, student in zip(names, students, strict=True):
+                place = {"roster": number, "file": path.name}
+                if name in staying:
+                    _update(callers, name, entries[name], outcome)
+                    if enrolment.known[name].roster not in replaced:
+                        place = enrolment.known[name].model_dump(include={"roster", "file"})
+                else:
+                    insert_caller(callers, access_file, name, token := new_token(), entries[name])
+                    # This comes before the access file is saved, as a token that is not written down is lost.
+                    handouts.write(name, student, token, enrolment, undo)
+                    outcome.added[name] = student
+                token_sha256 = callers[name]["token_sha256"]
+                enrolment.known[name] = Enrolled(**student._asdict(), token_sha256=token_sha256, **place)
+
+            if exercise:
+                seats, gone = seats_of(path, roster, names, entries), enrolment.known.keys() - callers.keys()
+                _restore_on_failure(exercise.resolve(), undo)
+                fill_teams = plugins.load("roster_teams", "exercise")
+                outcome.teams = fill_teams(exercise, seats, others=callers.keys() - entries.keys(), gone=gone)
+            _restore_on_failure(enrolment.path, undo)
+            replace_file(enrolment.path, enrolment.as_text())
         undo.pop_all()
-    return students_by_name
+    return outcome
 
 
-def _write_handout(
-    folder: Path, student: Student, token: str, url: str, client: str, undo: ExitStack
-) -> None:
-    try:
-        make_private_folder(folder.parent)
-        folder.mkdir(mode=0o700)
-        undo.callback(shutil.rmtree, folder, ignore_errors=True)
-        replace_file(folder / "token.txt", f"{token}\n")
-        if str(student) != folder.name:
-            replace_file(folder / "whose.txt", f"The caller {folder.name} is {printable(str(student))}.\n")
-        entry, _ = shared_lab_entry(url, client, token)
-        replace_file(folder / f"{client}{FORMATS[client].suffix}", f"{entry}\n")
-    except OSError as error:
-        raise ConfigError(f"Cannot write {folder}: {error.strerror}. Choose another --out.") from None
+def _update(callers: dict[str, Any], name: str, entry: Mapping[str, Any], outcome: Outcome) -> None:
+    """Give a caller who stays the roster's rights. It keeps its token, and any pause."""
+    before = callers[name]
+    callers[name] = {**entry, **{key: before[key] for key in ("token_sha256", "paused") if key in before}}
+    old, new = _settings(before), _settings(callers[name])
+    outcome.kept.append(name)
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            outcome.changes[f"{key} is now {new[key]}" if key in new else f"{key} is removed"].append(name)
 
 
-def _entries(
-    path: Path, roster: Roster, names: list[str], reader: RightsReader, defaults: Mapping[str, Any]
-) -> dict[str, dict[str, Any]]:
-    """Return each caller's entry, or raise `UnusableFileError` with a problem for each faulty row."""
-    _refuse_repeated(path, [heading for heading in roster.headings if column_key(heading) in SETTINGS])
-    applicants, problems = [], []
-    for row, name in zip(roster.rows, names, strict=True):
-        try:
-            flags = _flags(row, name, defaults, path.parent)
-            applicants.append(_Applicant(row, name, flags, reader.variables_of(flags["servers"])))
-        except ConfigError as error:
-            problems.append(Problem(str(path), str(error), line=row.line))
-    if problems:
-        raise UnusableFileError(problems)
-    columns = _variable_columns(path, roster.headings, [one.variables for one in applicants])
-    used_by_class = {variable for one in applicants for variable in one.variables or ()}
-    entries, first_lines = {}, dict[str, int]()
-    for applicant in applicants:
-        row, name, flags, used = applicant
-        try:
-            # Names that differ only in case would share a folder on some systems.
-            if (first_line := first_lines.setdefault(name.lower(), row.line)) != row.line:
-                raise ConfigError(f"{name} is also on line {first_line}. Delete one row, or change its name.")
-            # In a class of both teams, a value of --set may be meant for the other team's servers.
-            for_others = set() if used is None else used_by_class - used
-            shared = [text for text in flags["values"] if assignment(text)[0] not in for_others]
-            own = [f"{variable}={row.cells[key]}" for key, variable in columns.items() if key in row.cells]
-            entry = reader.changed(name, {"servers": []}, {**flags, "values": (*shared, *own)})
-            _refuse_empty_cells(applicant, applicants, columns, reader.values_of(entry))
-            entries[name] = entry
-        except ConfigError as error:
-            problems.append(Problem(str(path), str(error), line=row.line))
-    if problems:
-        raise UnusableFileError(problems)
-    return entries
+def _settings(entry: Mapping[str, Any]) -> dict[str, str]:
+    """Return each right and variable that an entry sets, as a roster's cell would have it."""
+    grant = Grant.model_validate(entry)
+    lists = {key: ",".join(getattr(grant, key)) for key in ("servers", "tools", "approve")}
+    switches = {key: "yes" for key in ("read_only", "instructor") if getattr(grant, key)}
+    expires = grant.expires and f"{grant.expires:%Y-%m-%d %H:%M %Z}"
+    settings = {**lists, **switches, "expires": expires, "env_file": grant.env_file, **grant.values}
+    return {key: text for key, text in settings.items() if text}
 
 
-def _refuse_empty_cells(
-    applicant: _Applicant, everyone: list[_Applicant], columns: Mapping[str, str], values: Mapping[str, str]
-) -> None:
-    """Raise `ConfigError` if an empty cell would leave a student on the shared target."""
-
-    def is_filled_for_a_peer(heading: str) -> bool:
-        return any(heading in other.row.cells and applicant.shares_a_server_with(other) for other in everyone)
-
-    name, used = applicant.name, applicant.variables
-    for heading, variable in columns.items():
-        if variable not in values and (is_filled_for_a_peer(heading) if used is None else variable in used):
-            raise ConfigError(
-                f"{name} has no {variable}, and would get the server's shared one. Fill in the cell, "
-                f"or give the value for all empty cells: --set {variable}=VALUE"
-            )
-    if not applicant.flags["env_file"] and any(
-        other.flags["env_file"] and applicant.shares_a_server_with(other) for other in everyone
-    ):
-        raise ConfigError(
-            f"{name} has no env_file, and would get the server's shared values. Fill in the cell, "
-            "or give the file for all empty cells: --env-file FILE"
-        )
+def _listed(names: list[str]) -> str:
+    return f"{len(names)}: {', '.join(names)}."
 
 
-def _flags(row: Row, name: str, defaults: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Return the flags of `access add` that a row's cells stand for."""
-    cells, flags = row.by_key, dict(defaults)
-    if not name:
-        raise ConfigError("it has no name. Give one with a letter or a digit, or delete the row.")
-    if any(len(cell.splitlines()) > 1 for key, cell in cells.items() if key in STUDENT_COLUMNS):
-        raise ConfigError("its name has a line break. Remove that, or check the row's quotes.")
-    if name in RESERVED_NAMES:
-        raise ConfigError(f"the record uses the name {name} for callers outside the file. Choose another.")
-    for key, cell in cells.items():
-        if key in LISTS:
-            flags[key] = tuple(re.split(r"[\s,;]+", cell))
-        elif key in SWITCHES:
-            if cell.lower() not in _TRUTH:
-                raise ConfigError(f"{key} should be yes or no, not {cell[:100]!r}.")
-            flags[key] = _TRUTH[cell.lower()]
-        elif key == "expires":
-            flags[key] = cell
-        elif key == "env_file":
-            flags[key] = str(folder / Path(cell).expanduser())
-    # A spreadsheet may capitalise the first letter of a cell.
-    flags["servers"] = tuple(
-        one.lower() if one.lower() in shipped_configs() else one for one in flags["servers"]
-    )
-    if not (flags["servers"] or flags["instructor"]):
-        raise ConfigError(f"{name} has no servers. Fill in that column, or give --server.")
-    return flags
+def _restore_on_failure(path: Path, undo: ExitStack) -> None:
+    """Have `undo` put a file back as it is now."""
+    before = path.read_bytes() if path.exists() else None
 
+    def restore() -> None:
+        with suppress(OSError):  # the error that led here is the one to report
+            if before is None:
+                path.unlink()
+            elif path.read_bytes() != before:
+                replace_file(path, before.decode(errors="surrogateescape"))
 
-def _refuse_repeated(path: Path, headings: list[str]) -> None:
-    for key, count in Counter(map(column_key, headings)).items():
-        if count > 1:
-            raise UnusableFileError([Problem(str(path), f"the column {key} appears twice; keep one.")])
-
-
-def _variable_columns(path: Path, headings: list[str], used: list[set[str] | None]) -> dict[str, str]:
-    """Return the variable of each heading that names one. `used` has the variables of each row's configs."""
-    known = {column_key(variable): variable for variables in used for variable in variables or ()}
-    columns, ignored = {}, []
-    for heading in headings:
-        key = column_key(heading)
-        if key in SETTINGS or key in STUDENT_COLUMNS:
-            continue
-        if key in known:
-            columns[heading] = known[key]
-        elif None in used and VARIABLE_NAME.fullmatch(heading) and heading.isupper():
-            columns[heading] = heading  # a config that is not at hand may use it, and the server will check
-        elif close := get_close_matches(key[:100], [*SETTINGS, *known], n=1, cutoff=0.8):
-            # Ignoring a misspelt column would leave the whole class with other rights or one target.
-            meant = known.get(close[0], close[0])
-            message = f"{heading[:100]} is no column, and no variable of these servers. Did you mean {meant}?"
-            raise UnusableFileError([Problem(str(path), message)])
-        else:
-            ignored.append(heading)
-    _refuse_repeated(path, [heading for heading in headings if heading not in ignored])
-    if ignored:
-        more = f", and {len(ignored) - _MAX_NAMED} more" if len(ignored) > _MAX_NAMED else ""
-        shown = ", ".join(repr(heading[:100]) for heading in ignored[:_MAX_NAMED]) + more
-        logger.warning(
-            "These columns are no settings, and no config uses them, so they are ignored: %s.", shown
-        )
-    return columns
+    undo.callback(restore)

@@ -5,7 +5,7 @@ import hashlib
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -49,6 +49,8 @@ LISTS = ("servers", "tools", "approve")
 SWITCHES = ("read_only", "instructor")
 SETTINGS = (*LISTS, *SWITCHES, "expires", "env_file")
 """The columns that stand for the flags of `access add`."""
+SEATING = ("team", "address")
+"""The columns that fill an exercise."""
 
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADINGS = 100
@@ -56,6 +58,7 @@ _MAX_LINES_ABOVE_HEADINGS = 100
 _GRADEBOOK_LABELS = {"points possible", "points", "date", "overall average", "group average", "class average"}
 _CANVAS_TEST_STUDENT = {"student", "test"}
 _SYNONYMS = {"caller": "name", "server": "servers", "tool": "tools", "readonly": "read_only"}
+_SYNONYMS |= {"teams": "team", **dict.fromkeys(["addresses", "ip", "ip_address"], "address")}
 
 
 class Row(NamedTuple):
@@ -135,7 +138,7 @@ def _known_headings(cells: list[str]) -> int:
     keys = set(map(column_key, cells))
     if keys.isdisjoint(NAMING_COLUMNS):
         return 0
-    return len(keys & {*STUDENT_COLUMNS, *SETTINGS}) + ("name" in keys)
+    return len(keys & {*STUDENT_COLUMNS, *SETTINGS, *SEATING}) + ("name" in keys)
 
 
 def _is_comment(cells: list[str], headings: list[str]) -> bool:
@@ -191,15 +194,16 @@ class Student(NamedTuple):
 
     name: str
     """As the roster has it."""
-    ids: tuple[str, ...]
-    """Their login, email address or number, which tell namesakes apart."""
+    ids: dict[str, str]
+    """Their login, email address or number, by its column. These tell namesakes apart."""
 
     @property
     def is_caller_name(self) -> bool:
         return bool(_USABLE_NAME.fullmatch(self.name))
 
     def __str__(self) -> str:
-        return f"{self.name} ({', '.join(self.ids)})" if self.ids else self.name
+        ids = [one for one in dict.fromkeys(self.ids.values()) if one != self.name]
+        return f"{self.name} ({', '.join(ids)})" if ids else self.name
 
 
 def student_of(cells: Mapping[str, str]) -> Student:
@@ -209,31 +213,32 @@ def student_of(cells: Mapping[str, str]) -> Student:
         return next((" ".join(cells[key].split()) for key in keys if key in cells), "")
 
     # Brightspace puts # before each login and number, so that a spreadsheet keeps them as text.
-    ids = list(dict.fromkeys(first_of([key]).lstrip("#") for key in (*_LOGINS, *_IDS) if key in cells))
+    ids = {key: first_of([key]).lstrip("#") for key in (*_LOGINS, *_IDS) if key in cells}
     name = first_of(_FULL_NAMES) or f"{first_of(_FIRST_NAMES)} {first_of(_LAST_NAMES)}".strip()
     name = name or first_of(_LOGINS).lstrip("#")
-    return Student(name, tuple(one for one in ids if one != name))
+    return Student(name, ids)
 
 
-def caller_names(students: Sequence[Student]) -> list[str]:
+def caller_names(students: Sequence[Student], taken: Container[str] = ()) -> list[str]:
     """Return each student's caller name. A name that can be a caller's is kept as it is.
 
     Namesakes get a suffix from who they are, and not from their order, so a later export gives the same.
+    So does a student whose name would be one of `taken`.
     """
-    stems = [student.name if student.is_caller_name else _stem(student.name) for student in students]
-    counts = Counter(stem.lower() for stem in stems)
+    stems = [student.name if student.is_caller_name else stem(student.name) for student in students]
+    counts = Counter(start.lower() for start in stems)
     names = []
-    for student, stem in zip(students, stems, strict=True):
-        is_taken = counts[stem.lower()] > 1 or stem in RESERVED_NAMES
-        if stem and is_taken and not student.is_caller_name:
+    for student, start in zip(students, stems, strict=True):
+        is_taken = counts[start.lower()] > 1 or start in RESERVED_NAMES or start in taken
+        if start and is_taken and not student.is_caller_name:
             digest = hashlib.sha256(str(student).encode(errors="replace")).hexdigest()
-            names.append(f"{stem[:_MAX_STEM_LENGTH]}-{digest[:6]}")
+            names.append(f"{start[:_MAX_STEM_LENGTH]}-{digest[:6]}")
         else:
-            names.append(stem)
+            names.append(start)
     return names
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     """Return `zoe-ames` for `Zoë Ames`, `Ames, Zoë` and `zoe.ames@example.edu`."""
     last, _, first = name.partition("@")[0].partition(",")
     words = re.findall("[a-z0-9]+", re.sub("['`]", "", anyascii(f"{first} {last}")).lower())
