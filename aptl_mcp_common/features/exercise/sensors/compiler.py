@@ -7,65 +7,65 @@ code only through `repr`, or as a name that `expressions.py` has checked.
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from .events import Event
-from .expressions import EMPTY, Code, MapError, Scope, field_named, variable
-from .fields import (
-    FIELDS,
-    IMPLIED_CATEGORIES,
-    MAIN_FIELDS,
-    MAX_NAME_LENGTH,
-    absolute_path,
-    is_response,
-    other_text,
-)
-from .patterns import translate
-from .times import logged_time, seconds
+from .expressions import Code, MapError, Scope, field_named, variable
+from .fields import FIELDS
+from .finishing import write_event
+from .patterns import needed_text, translate
+from .shapes import Shape
 from .values import Document
 
 Part = Mapping[str, Any]
 """A map, or a part of one, as `map_files.py` describes it."""
-Reader = Callable[[Document, str, str], Event | None]
-"""Gets a document, and the id and the sensor to use if it names none. A metric gives `None`."""
+Reader = Callable[[Any, Document | bytes, str, str], Event | None]
+"""Gets a record in its shape, all of it or its line, and the id and the sensor to use if it names none.
 
+A metric gives `None`. A record that the map does not apply to, or that has no time, raises `ValueError`.
+"""
+
+_PARAMETERS = "record, document, fallback_id, sensor"
+_REFUSAL = "raise ValueError('No map describes it.')"
 _MAX_LINES = 10_000
-_MAX_DEPTH = 16  # Python allows 20 loops within each other
+_MAX_DEPTH = 14  # Python allows 20 loops within each other
+_MAX_NEEDED_TEXTS = 3
+_CAPTURED = {"text": "v", "number": "int(v) if len(v) < 10 and v.isdecimal() else int_of(v)", "list": "(v,)"}
 _REFERENCE = re.compile(r"\$([\w.@]+)")
 
 
-def compile_reader(field_map: Part, maps: Mapping[str, Part]) -> Reader:
-    """Return the function that reads the documents of a format. `maps` are those that it can `use`.
+def compile_reader(field_map: Part, maps: Mapping[str, Part], shape: Shape) -> Reader:
+    """Return the function that reads the records that a chooser has found to be of this format.
 
-    The function raises `ValueError` for a document that the map does not apply to, or that has no time.
+    Args:
+        field_map: The map of the format.
+        maps: The maps that it can `use`.
+        shape: Gets the keys that it reads.
 
     Raises:
         MapError: The map is faulty.
     """
     compiler = _Compiler(maps, _references([field_map, *maps.values()]))
-    compiler.code.add("applies = False")
-    compiler.part(field_map, _root(field_map), (), "applies = True")
-    compiler.finish()
-    start = [f"{variable(name)} = {EMPTY[field_named(name).kind]}" for name in sorted(compiler.code.fields)]
-    reader: Reader = compiler.code.function("document, fallback_id, sensor", start)
+    untested = {key: value for key, value in field_map.items() if key not in ("when", "unless")}
+    with compiler.code.same_indent():
+        compiler.code.open("while True:")
+        compiler.part(untested, Scope("record", shape, ()), (), "break")
+        compiler.code.add(_REFUSAL)
+    write_event(compiler.code, compiler.ignored)
+    reader: Reader = compiler.code.function(_PARAMETERS)
     return reader
 
 
-def compile_chooser(field_maps: Sequence[Part]) -> Callable[[Document], int]:
-    """Return a function that gives the position of the first map that applies to a document, or -1."""
+def compile_chooser(readers: Sequence[tuple[Part, Reader]], shape: Shape) -> Reader:
+    """Return a function that hands a record to the reader of the first map whose conditions it meets."""
     compiler = _Compiler({}, set())
-    for position, field_map in enumerate(field_maps):
+    for field_map, reader in readers:
         with compiler.code.same_indent():
-            compiler.enter(field_map, _root(field_map), ())
-            compiler.code.add(f"return {position}")
-    compiler.code.add("return -1")
-    chooser: Callable[[Document], int] = compiler.code.function("document", [])
+            compiler.enter(field_map, Scope("record", shape, ()), ())
+            compiler.code.add(f"return {compiler.code.constant(reader)}({_PARAMETERS})")
+    compiler.code.add(_REFUSAL)
+    chooser: Reader = compiler.code.function(_PARAMETERS)
     return chooser
-
-
-def _root(field_map: Part) -> Scope:
-    return Scope("document", (), field_map.get("dotted", True), {})
 
 
 def _references(field_maps: list[Part]) -> set[str]:
@@ -77,7 +77,7 @@ class _Compiler:
         self.code = Code()
         self._maps = maps
         self._needed = FIELDS.keys() | read_again
-        self._ignored: dict[str, Any] = {}
+        self.ignored: dict[str, Any] = {}
         self._depth = 0
 
     def part(self, part: Part, scope: Scope, place: tuple[str | int, ...], last_line: str = "pass") -> None:
@@ -91,20 +91,17 @@ class _Compiler:
                 if name not in self._maps:
                     raise MapError((*place, "use"), f"should be one of {', '.join(self._maps)}")
                 used = self._maps[name]
-                dotted = used.get("dotted", True)
-                inner = scope if dotted == scope.is_dotted else replace(scope, is_dotted=dotted, objects={})
-                self._body(used, self.enter(used, inner, place), place)
+                self._body(used, self.enter(used, scope, place), place)
             self._body(part, scope, place)
             self.code.add(last_line)
         self._depth -= 1
 
     def enter(self, part: Part, scope: Scope, place: tuple[str | int, ...]) -> Scope:
         """Open an `if` for each condition of a part, and return the scope within them."""
-        code, scope = self.code, replace(scope, objects=dict(scope.objects))
+        code = self.code
         if "at" in part:
             with _blamed(*place, "at"):
                 scope = code.scope_at(part["at"], scope)
-            code.open(f"if {scope.root}:")
         for key, template in (("when", "if {}:"), ("unless", "if not ({}):")):
             if key in part:
                 with _blamed(*place, key):
@@ -123,14 +120,15 @@ class _Compiler:
             return name in self._needed
 
         pattern = code.pattern("|".join(translate(one, capture) for one in patterns))
-        code.open(f"if (line := {code.value(subject, 'text', scope)}) and (found := {pattern}(line)):")
+        tests = [f"(line := {code.value(subject, 'text', scope)})", f"(found := {pattern}(line))"]
+        if len(patterns) <= _MAX_NEEDED_TEXTS and all(needed := [needed_text(one) for one in patterns]):
+            # Most lines fit few patterns, and this is ten times as fast as trying one.
+            tests.insert(1, f"({' or '.join(f'{one!r} in line' for one in dict.fromkeys(needed))})")
+        code.open(f"if {' and '.join(tests)}:")
         for name in dict.fromkeys(groups):
             code.fields.add(name)
             found = " or ".join(f"found[{number}]" for number, one in enumerate(groups, 1) if one == name)
-            found = {"text": "{}", "number": "int_of({})", "list": "texts({})"}[
-                field_named(name).kind
-            ].format(found)
-            code.add(f"{variable(name)} = {found} or {variable(name)}")
+            code.add(f"if v := {found}: {variable(name)} = {_CAPTURED[field_named(name).kind]}")
 
     def _body(self, part: Part, scope: Scope, place: tuple[str | int, ...]) -> None:
         for path in part.get("ignore", ()) if scope.path is not None else ():
@@ -141,7 +139,7 @@ class _Compiler:
                 if name in self._needed:
                     self.code.assign(name, given, scope)
                 else:
-                    Code().assign(name, given, _root(part))  # only to find its faults
+                    Code().assign(name, given, Scope("", Shape(), None))  # only to find its faults
         if cases := part.get("first"):
             with self.code.same_indent():
                 self.code.open("while True:")
@@ -152,68 +150,11 @@ class _Compiler:
             self.part(later, scope, (*place, "then", position))
 
     def _ignore(self, keys: list[str]) -> None:
-        tree = self._ignored
+        tree = self.ignored
         for key in keys[:-1]:
             if (tree := tree.setdefault(key, {})) is None:
                 return
         tree[keys[-1]] = None
-
-    def finish(self) -> None:
-        """Write the code that makes the event from the fields."""
-        code = self.code
-        code.fields |= {"source.ip", "destination.ip", "destination.port"}
-        is_set = set(code.fields)
-        code.fields |= {name for name, field in FIELDS.items() if not field.name}
-        code.names |= {"Event": Event, "seconds": seconds, "logged_time": logged_time}
-        code.names |= {"absolute_path": absolute_path, "other_text": other_text, "ignored": self._ignored}
-        code.names |= {"actions": frozenset(FIELDS["event.action"].choices), "is_response": is_response}
-
-        def any_of(names: Sequence[str]) -> str:
-            return " or ".join(variable(name) for name in names if name in is_set) or "False"
-
-        implied = "".join(f"{kind!r} if {any_of([name])} else " for name, kind in IMPLIED_CATEGORIES.items())
-        understood = "".join(
-            f"({any_of(names)}) if category == {kind!r} else " for kind, names in MAIN_FIELDS.items()
-        )
-        arguments = {
-            "id": f"event_id[:{MAX_NAME_LENGTH}] if event_id else fallback_id",
-            "time": "time",
-            "sensor": f"observer_name[:{MAX_NAME_LENGTH}] if observer_name else sensor",
-            "is_alert": "event_kind == 'alert'",
-            "rule_id": f"(rule_id or rule_name or 'log')[:{MAX_NAME_LENGTH}]",
-            "rule_name": f"(rule_name or rule_id or 'log record')[:{MAX_NAME_LENGTH}]",
-            "category": "category",
-            "action": "event_action if event_action in actions else ''",
-            "occurred": "occurred",
-            "occurred_within": "within",
-            "is_blocked": "event_type == 'denied'",
-        }
-        defaults = dict(zip(Event.__struct_fields__[::-1], Event.__struct_defaults__[::-1], strict=False))
-        for name, field in FIELDS.items():
-            if field.name and name in is_set:
-                value = variable(name) + (f"[:{field.max_length}]" if field.kind == "text" else "")
-                value = f"{code.constant(field.tidy)}({value})" if field.tidy else value
-                arguments[field.name] = f"{value} if {variable(name)} else {defaults[field.name]!r}"
-        listed = ", ".join(arguments.get(name) or repr(defaults[name]) for name in Event.__struct_fields__)
-        has_relative_path = f"{any_of(['process.working_directory'])} and {any_of(['file.path'])}"
-        code.add(
-            "if not applies: raise ValueError('No map describes it.')",
-            "if event_kind == 'metric': return None",
-            "time = seconds(timestamp)",
-            "occurred, within = logged_time(event_start, time) if event_start else (None, 0.0)",
-            # A flow is written only once it has timed out, so it is moved back to its start.
-            "if event_end and occurred and (end := logged_time(event_end, time)[0]): time -= end - occurred",
-            "if packet_direction == 'to_client' or packet_direction == 'unknown' and is_response(",
-            "    source_port, destination_port, server_port",
-            "): source_ip, destination_ip, destination_port = destination_ip, source_ip, source_port",
-            f"if {has_relative_path}: file_path = absolute_path(file_path, process_working_directory)",
-            f"category = event_category or ({implied}'')",
-            f"event = Event({listed})",
-            f"if not ({understood}False):",
-            f"    event.category = category if category in {tuple(MAIN_FIELDS)!r} else ''",
-            "    event.other_text = other_text(document, ignored, event)",
-            "return event",
-        )
 
 
 @contextmanager

@@ -86,9 +86,11 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "first_line": lambda value: text(value).partition("\n")[0],
     "known": _known,
     "lower": lambda value: text(value).lower(),
+    "object": as_object,
     "octal": _octal,
     "pairs": _pairs,
     "split": _split,
+    "text": text,
     "unescape": _unescape,
     "wazuh_escapes": _wazuh_escapes,
 }

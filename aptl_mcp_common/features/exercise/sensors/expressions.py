@@ -11,16 +11,18 @@ from typing import Any
 from . import values
 from .conversions import CONVERSIONS
 from .fields import FIELDS, OTHER_FIELDS, Field, Kind
+from .shapes import Shape
 
 EMPTY: Mapping[Kind, str] = {"text": "''", "number": "0", "list": "()"}
 
 _SCRATCH = re.compile(r"_[a-z][a-z0-9_]{0,40}")
 _PLACEHOLDER = re.compile(r"%\{([^{}]*)\}")
+_USUAL_TYPES: Mapping[Kind | None, Any] = {"text": str, "list": str | tuple[str, ...]}
 _READ_AS: Mapping[Kind, str] = {
     # The usual type costs no call.
     "text": "(v if type(v := {}) is str else text(v))",
     "number": "(v if type(v := {}) is int and 0 <= v < 2**32 else v and int_of(v) or 0)",
-    "list": "(((v,) if type(v) is str else texts(v)) if (v := {}) else ())",
+    "list": "(v if type(v := {}) is str else texts(v))",
 }
 
 
@@ -37,13 +39,10 @@ class Scope:
     """The object at which the paths of a part start."""
 
     root: str
-    """The variable that holds it."""
+    """The expression for it."""
+    shape: Shape
     path: tuple[str, ...] | None
     """Where it is in the document, unless a conversion made it."""
-    is_dotted: bool
-    """Whether its keys may hold dots."""
-    objects: dict[tuple[str, ...], str]
-    """The variables that already hold objects within it, by their paths."""
 
 
 def field_named(name: str) -> Field:
@@ -73,9 +72,7 @@ class Code:
             "texts": values.texts,
             "int_of": values.number,
             "is_among": values.is_among,
-            "as_object": values.as_object,
-            "undotted": values.undotted,
-            "NOTHING": {},
+            "flat": values.FLATTENED,
         }
         """Its globals."""
         self._indent = 1
@@ -95,8 +92,10 @@ class Code:
         yield
         self._indent = indent
 
-    def function(self, parameters: str, first_lines: list[str]) -> Any:
-        lines = [f"def generated({parameters}):", *(f" {line}" for line in first_lines), *self.lines]
+    def function(self, parameters: str) -> Any:
+        """Return the function. Its fields are further parameters, since defaults are the fastest to set."""
+        fields = (f", {variable(name)}={EMPTY[field_named(name).kind]}" for name in sorted(self.fields))
+        lines = [f"def generated({parameters}{''.join(fields)}):", *self.lines]
         exec(compile("\n".join(lines), "<field map>", "exec"), self.names)
         return self.names["generated"]
 
@@ -118,21 +117,37 @@ class Code:
 
     def assign(self, name: str, given: str | list[str] | None, scope: Scope) -> None:
         """Set a field to the first of its values that is not empty, or a list to all. `None` empties it."""
-        field, target = field_named(name), variable(name)
+        field, target, was_set = field_named(name), variable(name), name in self.fields
         self.fields.add(name)
         options = [given] if isinstance(given, str) else given or []
         for one in options:
             if field.choices and one.startswith("=") and "%{" not in one and one[1:] not in field.choices:
                 raise ValueError(f"should be one of ={', ='.join(field.choices)}")
-        found = (" + " if field.kind == "list" else " or ").join(
-            self.value(one, field.kind, scope) for one in options
-        )
-        self.add(f"{target} = {found} or {target}" if options else f"{target} = {EMPTY[field.kind]}")
+        found = [self.value(one, field.kind, scope) for one in options]
+        if not found:
+            self.add(f"{target} = {EMPTY[field.kind]}")
+        elif field.kind != "list":
+            self.add(f"{target} = {' or '.join(found + [target] * was_set)}")
+        elif len(found) == 1:
+            self.add(f"if v := {found[0]}: {target} = flat[v,] or {target}")
+        else:
+            self.add(f"{target} = flat[{', '.join(found)}] or {target}")
 
-    def value(self, given: str, kind: Kind, scope: Scope) -> str:
-        """Return the expression for a value of a map, as this kind."""
-        expression, found = self._raw(given, scope)
-        return expression if found == kind else _READ_AS[kind].format(expression)
+    def value(self, given: str, kind: Kind | None, scope: Scope) -> str:
+        """Return the expression for a value of a map, as this kind or else as it is."""
+        if given.startswith("="):
+            return _read_as(kind, self._template(given[1:], scope), "text")
+        source, *conversions = (one.strip() for one in given.split("|"))
+        expression, found = self._source(source, None if conversions else kind, scope)
+        if not conversions:
+            return _read_as(kind, expression, found)
+        for position, name in enumerate(conversions, 1):
+            if name not in CONVERSIONS:
+                raise ValueError(f"there is no conversion {name}. There are {', '.join(CONVERSIONS)}")
+            wanted = kind if position == len(conversions) else None
+            converted = _read_as(wanted, f"{self.constant(CONVERSIONS[name])}(v)", None)
+            expression = f"({converted} if (v := {expression}) else {EMPTY[wanted or 'text']})"
+        return expression
 
     def condition(self, given: Any, scope: Scope) -> str:
         """Return the expression for an object of tests that must all hold, or a list of such objects."""
@@ -141,42 +156,43 @@ class Code:
         return " and ".join(self._test(subject, wanted, scope) for subject, wanted in given.items())
 
     def scope_at(self, given: str, scope: Scope) -> Scope:
-        """Return the scope within the object that a value gives."""
+        """Open an `if` on the object that a value gives, and return the scope within it."""
+        name = f"object{self._indent}"
         if given.startswith(("$", "=")) or "|" in given:
-            root = f"object{next(self._numbers)}"
-            self.add(f"{root} = as_object(v) if (v := {self._raw(given, scope)[0]}) else NOTHING")
-            return Scope(root, None, scope.is_dotted, {})
-        keys = _keys(given)
-        root = self._object(keys, scope)
-        return Scope(root, None if scope.path is None else (*scope.path, *keys), scope.is_dotted, {(): root})
+            shape, value = Shape(), self.value(given, None, scope)
+            self.open(f"if (v := {value}) and ({name} := {self.constant(shape.conform)}(v)).exists:")
+            return Scope(name, shape, None)
+        expression, shape = _object(keys := _keys(given), scope)
+        self.open(f"if ({name} := {expression}).exists:")
+        return Scope(name, shape, None if scope.path is None else (*scope.path, *keys))
 
     def _test(self, subject: str, wanted: Any, scope: Scope) -> str:
-        expression, kind = self._raw(subject, scope)
         if isinstance(wanted, bool):
-            is_there = expression if kind else f"((v := {expression}) or v == 0 and v is not False)"
-            return is_there if wanted else f"not {is_there}"
-        choices = self.constant(frozenset(map(values.text, wanted if isinstance(wanted, list) else [wanted])))
-        if kind == "text":
-            return f"{expression} in {choices}"
-        return f"(v in {choices} if type(v := {expression}) is str else is_among(v, {choices}))"
+            return ("" if wanted else "not ") + self.value(subject, None, scope)
+        listed = wanted if isinstance(wanted, list) else [wanted]
+        choices = self.constant(frozenset([*listed, *map(str, listed)]))
+        usual = type(listed[0])
+        is_field = subject.startswith("$") and "|" not in subject
+        if (
+            field_named(subject[1:].strip()).kind == "text"
+            if is_field
+            else scope.shape.is_strict and usual is str
+        ):
+            return f"{self.value(subject, 'text', scope)} in {choices}"
+        value = self.value(subject, None, scope)
+        return f"(v in {choices} if type(v := {value}) is {usual.__name__} else is_among(v, {choices}))"
 
-    def _raw(self, given: str, scope: Scope) -> tuple[str, Kind | None]:
-        """Return the expression for a value, and its kind if that is known before it is run."""
-        if given.startswith("="):
-            return self._template(given[1:], scope), "text"
-        source, *conversions = (one.strip() for one in given.split("|"))
-        kind: Kind | None = None
+    def _source(self, source: str, wanted: Kind | None, scope: Scope) -> tuple[str, Kind | None]:
+        """Return the expression for a field or a path, and its kind if that is known before it is run."""
         if source.startswith("$"):
-            expression, kind = variable(source[1:]), field_named(source[1:]).kind
+            kind = field_named(source[1:]).kind
             self.fields.add(source[1:])
-        else:
-            *parents, key = _keys(source)
-            expression = f"{self._object(tuple(parents), scope)}.get({key!r}, '')"
-        for name in conversions:
-            if name not in CONVERSIONS:
-                raise ValueError(f"there is no conversion {name}. There are {', '.join(CONVERSIONS)}")
-            expression, kind = f"({self.constant(CONVERSIONS[name])}(v) if (v := {expression}) else '')", None
-        return expression, kind
+            return variable(source[1:]), kind
+        *parents, key = _keys(source)
+        parent, shape = _object(tuple(parents), scope)
+        if shape.is_strict and wanted in _USUAL_TYPES:
+            return f"{parent}.{shape.value(key, _USUAL_TYPES[wanted])}", wanted
+        return f"{parent}.{shape.value(key)}", None
 
     def _template(self, template: str, scope: Scope) -> str:
         """A template gives nothing unless each of its placeholders has a value."""
@@ -190,18 +206,19 @@ class Code:
         joined = " + ".join(pieces) or "''"
         return f"({joined} if {' and '.join(tests)} else '')" if tests else joined
 
-    def _object(self, keys: tuple[str, ...], scope: Scope) -> str:
-        """Return the variable of the object at a path, which is first filled if this scope has none."""
-        if not (keys or scope.is_dotted):
-            return scope.root
-        if keys not in scope.objects:
-            found = f"{self._object(keys[:-1], scope)}.get({keys[-1]!r}, NOTHING)" if keys else scope.root
-            name = scope.objects[keys] = f"object{next(self._numbers)}"
-            if scope.is_dotted:
-                self.add(f"if ({name} := {found}) is not NOTHING: {name} = undotted({name})")
-            else:
-                self.add(f"if type({name} := {found}) is not dict: {name} = as_object({name})")
-        return scope.objects[keys]
+
+def _read_as(wanted: Kind | None, expression: str, found: Kind | None) -> str:
+    if wanted is None or found == wanted or (found, wanted) == ("text", "list"):
+        return expression
+    return _READ_AS[wanted].format(expression)
+
+
+def _object(keys: tuple[str, ...], scope: Scope) -> tuple[str, Shape]:
+    expression, shape = scope.root, scope.shape
+    for key in keys:
+        attribute, shape = shape.object(key)
+        expression += f".{attribute}"
+    return expression, shape
 
 
 def _keys(path: str) -> tuple[str, ...]:

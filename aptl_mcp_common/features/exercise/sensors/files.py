@@ -17,8 +17,10 @@ from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.lines import MAX_BLANK_SPACE, LimitError, expanded
 
 from .damage import span_of, times_shown
+from .finishing import MAX_TEXT_LENGTH, bounded
+from .formats import direct_reader
 from .parts import WHOLE, FilePart
-from .records import MAX_RECORD_LENGTH, Broken, Response, Stream, is_by_line, pieces_of_line
+from .records import MAX_RECORD_LENGTH, Broken, Hit, Response, Stream, is_by_line, pieces_of_line
 from .searches import SavedSearches
 from .sources import Reading
 
@@ -75,7 +77,7 @@ class _Reader:
         self._good = self._bad = self._blank = 0
         self._first_fault = ""
         self._previous: Any = None
-        """The latest record that was read."""
+        """The latest record that was read, or its line."""
         self._unplaced: list[str] = []
         """The damage since that record which shows no time of its own."""
         self._searches = SavedSearches()
@@ -108,34 +110,37 @@ class _Reader:
             self._reading.damaged(*damage)
 
     def _read_lines(self, blocks: Iterable[tuple[list[bytes], bool]], first: int) -> None:
-        """This loop takes most of a debrief's time, so a usual line touches only local names."""
-        decode, add, sensor, name = (
-            msgspec.json.Decoder().decode,
-            self._reading.add_parsed,
-            self._sensor,
-            self._path.name,
-        )
         for lines, is_unfinished in blocks:
-            previous, is_clean, uncounted = self._previous, not self._unplaced, first
-            for number, line in enumerate(lines, first):
-                if is_clean:
-                    try:
-                        document = decode(line)
-                        add(document, f"{name}:{number}", sensor)
-                        previous = document
-                        continue
-                    except (ValueError, RecursionError, msgspec.DecodeError):
-                        self._previous = previous
-                self._good += number - uncounted
-                self._read_odd_line(number, line, is_unfinished)
-                previous, is_clean, uncounted = self._previous, not self._unplaced, number + 1
-            self._previous = previous
+            numbered = enumerate(lines, first)
+            while odd := self._read_usual_lines(numbered):
+                self._read_odd_line(*odd, is_unfinished)
             first += len(lines)
-            self._good += first - uncounted
             if self._blank > MAX_BLANK_SPACE + _BLANK_LINES_PER_RECORD * self._good:
                 raise LimitError(
                     f"its blank lines take more than the limit of {MAX_BLANK_SPACE:,} characters"
                 )
+
+    def _read_usual_lines(self, lines: Iterator[tuple[int, bytes]]) -> tuple[int, bytes] | None:
+        """Read lines until one needs more care, and return that one. Most of a debrief's time goes here."""
+        reading, sensor, name = self._reading, self._sensor, self._path.name
+        if self._unplaced or reading.keep or reading.source.maps:
+            return next(lines, None)
+        (decode, read), (since, until), take = direct_reader(), reading.period, reading.take
+        good = taken = 0
+        previous, odd = self._previous, None
+        for number, line in lines:
+            try:
+                event = read(decode(line), line, f"{name}:{number}", sensor)
+            except (ValueError, RecursionError, msgspec.DecodeError):
+                odd = number, line
+                break
+            good, previous = good + 1, line
+            if event and since <= event.time <= until:
+                taken += 1
+                take(event if len(line) <= MAX_TEXT_LENGTH else bounded(event))
+        self._good, self._previous = self._good + good, previous
+        reading.events += taken
+        return odd
 
     def _read_odd_line(self, number: int, line: bytes, is_unfinished: bool) -> None:
         if not line.strip():
@@ -149,6 +154,8 @@ class _Reader:
     def _read_pieces(self, pieces: Iterable[tuple[int, Any]], is_unfinished: bool = False) -> None:
         line, on_line = 0, 0
         for number, piece in pieces:
+            if isinstance(piece, Hit):
+                self._searches.add_hit(piece := piece.piece)
             if isinstance(piece, Response):
                 self._searches.end_page(piece.rest)
             elif isinstance(piece, Broken):
@@ -162,15 +169,14 @@ class _Reader:
                 raise _TooManyBadLinesError(number)
 
     def _add(self, document: Any, number: int, fallback_id: str) -> None:
-        if "_index" in document or "_source" in document:
-            self._searches.add_hit(document)
         try:
-            self._reading.add_parsed(document, fallback_id, self._sensor)
+            event = self._reading.formats.read(document, fallback_id, self._sensor)
         except (ValueError, RecursionError):
             self._damaged(number, _UNKNOWN, document)
         else:
             self._good += 1
             self._place(document)
+            self._reading.deliver(event, document, fallback_id, self._sensor)
 
     def _damaged(self, number: int, fault: str, piece: Any, is_last: bool = False) -> None:
         self._bad += 1
@@ -184,12 +190,18 @@ class _Reader:
     def _place(self, following: Any) -> None:
         """Put the damage that shows no time between the records before and after it."""
         if self._unplaced:
-            before, after = (self._reading.times_of(one) for one in (self._previous, following))
+            before, after = (self._times_of(one) for one in (self._previous, following))
             since, until = span_of(before + after)
             for reason in self._unplaced:
                 self._reading.damaged(since if before else -math.inf, until if after else math.inf, reason)
             self._unplaced.clear()
         self._previous = following
+
+    def _times_of(self, record: Any) -> list[float]:
+        """Return when a record that was read was written, and the time of its event."""
+        document = next(pieces_of_line(record)) if isinstance(record, bytes) else record
+        event = self._reading.formats.read(document, "", "") if isinstance(document, dict) else None
+        return [*times_shown(record), *([event.time] if event else [])]
 
 
 class _Utf8:

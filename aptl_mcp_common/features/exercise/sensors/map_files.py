@@ -13,9 +13,10 @@ from aptl_mcp_common.config.problems import model_problems
 from aptl_mcp_common.errors import Problem, UnusableFileError
 from aptl_mcp_common.text.nesting import MAX_NESTING, nested_deeper_than
 
-from .compiler import Part, compile_reader
+from .compiler import Part, compile_chooser, compile_reader
 from .expressions import MapError
 from .formats import usable_maps
+from .shapes import Shape
 
 MAX_MAP_BYTES = 2**16
 MAX_MAPS = 50
@@ -23,7 +24,8 @@ MAX_MAPS = 50
 _Text = Annotated[str, Field(min_length=1, max_length=1000)]
 _Texts = _Text | Annotated[list[_Text], Field(min_length=1, max_length=50)]
 _Tests = Annotated[
-    dict[_Text, StrictBool | StrictInt | str | list[StrictInt | str]], Field(min_length=1, max_length=50)
+    dict[_Text, StrictBool | StrictInt | str | Annotated[list[StrictInt | str], Field(min_length=1)]],
+    Field(min_length=1, max_length=50),
 ]
 _Condition = _Tests | Annotated[list[_Tests], Field(min_length=1, max_length=50)]
 
@@ -53,8 +55,6 @@ class FieldMap(MapPart):
     """Describes one format. Its own conditions say which documents are of that format."""
 
     name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,59}$")]
-    dotted: StrictBool = True
-    """False says that no key of the format holds a dot, which makes reading faster."""
 
 
 def load_maps(paths: Iterable[Path], earlier: tuple[str, ...] = ()) -> tuple[str, ...]:
@@ -103,4 +103,4 @@ def _check_whole(field_map: Part, earlier: Sequence[Part]) -> None:
         raise MapError(("name",), "another map has this name")
     if not field_map.keys() & {"at", "when", "match"}:
         raise MapError(("when",), 'is missing. Say how to know a document, as in {"uid": true}')
-    compile_reader(field_map, usable)
+    compile_chooser([(field_map, compile_reader(field_map, usable, Shape()))], Shape())

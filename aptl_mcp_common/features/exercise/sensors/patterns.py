@@ -32,7 +32,8 @@ class _Piece(NamedTuple):
     source: str
     last_source: str | None = None
     """For a piece of unbounded length, the form for when nothing bounded follows it."""
-    needs_end: bool = False
+    kind: str = ""
+    literal: str = ""
 
 
 def translate(pattern: str, capture: Callable[[str], bool]) -> str:
@@ -47,6 +48,13 @@ def translate(pattern: str, capture: Callable[[str], bool]) -> str:
     """
     pieces, _ = _sequence(iter(_TOKEN.findall(pattern)), capture, 0)
     return _joined(pieces)
+
+
+def needed_text(pattern: str) -> str:
+    """Return a text that is in every line that fits a pattern, if there is a telling one."""
+    pieces, _ = _sequence(iter(_TOKEN.findall(pattern)), lambda field: False, 0)
+    longest = max((one.literal for one in pieces), key=len, default="")
+    return longest if longest.strip() and len(longest) > 1 else ""
 
 
 def _sequence(tokens: Iterator[str], capture: Callable[[str], bool], depth: int) -> tuple[list[_Piece], str]:
@@ -64,7 +72,10 @@ def _sequence(tokens: Iterator[str], capture: Callable[[str], bool], depth: int)
             pieces.append(_placeholder(token, capture))
         else:
             open_brackets += (token == "(") - (token == ")")
-            pieces.append(_Piece(re.escape("%" if token == "%%" else token)))
+            literal = "%" if token == "%%" else token
+            if pieces and pieces[-1].literal:
+                literal = pieces.pop().literal + literal
+            pieces.append(_Piece(re.escape(literal), literal=literal))
     if depth:
         raise ValueError("has a %( without its )")
     return pieces, ""
@@ -91,18 +102,22 @@ def _placeholder(token: str, capture: Callable[[str], bool]) -> _Piece:
     if kind in _BOUNDED:
         return _Piece(group.format(_BOUNDED[kind]))
     source, last_source = map(group.format, _OPEN[kind])
-    return _Piece(source, last_source, needs_end=kind in ("text", "last"))
+    return _Piece(source, last_source, kind)
 
 
 def _joined(pieces: list[_Piece]) -> str:
     groups: list[str] = []
-    following = ""
+    following = first = ""
     for piece in reversed(pieces):
         if piece.last_source is None:
-            following = piece.source + following
+            following, first = piece.source + following, piece.literal[:1]
             continue
-        if piece.needs_end and groups and not following:
+        if piece.kind in ("text", "last") and groups and not following:
             raise ValueError("has a placeholder that nothing ends. Put some text after it")
-        groups.append(f"(?>{piece.source}{following})" if following else f"(?>{piece.last_source})")
-        following = ""
+        source = piece.source if following else piece.last_source
+        if first and piece.kind in ("text", "word"):  # it runs fastest up to a known character
+            others = "\\s" * (piece.kind == "word") + re.escape(first)
+            source = f"{'(' * source.startswith('(')}[^{others}]*+{source.removeprefix('(')}"
+        groups.append(f"(?>{source}{following})")
+        following = first = ""
     return following + "".join(reversed(groups))

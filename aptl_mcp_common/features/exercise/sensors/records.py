@@ -34,6 +34,12 @@ class Broken(NamedTuple):
     text: bytes
 
 
+class Hit(NamedTuple):
+    """An object, or `Broken`, among the hits of a search."""
+
+    piece: Any
+
+
 class Response(NamedTuple):
     """The response of a search without its hits, which came before it. It is empty if it was cut short."""
 
@@ -58,6 +64,14 @@ def well_formed(document: Any) -> Any:
 
 def pieces_of_line(line: bytes) -> Iterator[Any]:
     """Yield each whole object of a line, and what is broken between them. A syslog header is left out."""
+    try:  # it is usually whole, perhaps after a header
+        header, brace, rest = line.partition(b"{")
+        document = None if b"}" in header or b'":' in header else msgspec.json.decode(brace + rest)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        document = None
+    if document is not None:
+        yield document
+        return
     text, done, position = line.decode(errors="replace").strip("\0\x1e\ufeff \t\r"), 0, 0
     tries = _MAX_TRIES
     while tries and (found := _OBJECT.search(text, position)):
@@ -91,7 +105,7 @@ class Stream:
         self._text, self._at, self._line = "", 0, 1
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
-        """Yield each object, `Broken` or `Response`, with the number of the line on which it starts."""
+        """Yield each object, `Broken`, `Hit` or `Response`, with the line on which it starts."""
         while self._skip(_BETWEEN):
             hits = _RESPONSE_START.match(self._text, self._at) and _HITS.search(
                 self._text, self._at, self._at + _CHUNK
@@ -107,7 +121,7 @@ class Stream:
         while self._skip(_BEFORE_HIT) and self._text[self._at] != "]":
             if _RESPONSE_START.match(self._text, self._at):  # the next page follows one that was cut
                 break
-            yield self._line, self._next()
+            yield self._line, Hit(self._next())
         line, rest = self._line, None
         if self._text.startswith("]", self._at):
             self._text, self._at = head + self._text[self._at :], 0

@@ -90,7 +90,7 @@ class Reading(Outcome):
 
     def __post_init__(self) -> None:
         self._documents = 0
-        self._read = formats_with(self.source.maps).read
+        self.formats = formats_with(self.source.maps)
 
     @property
     def outcome(self) -> Outcome:
@@ -105,7 +105,7 @@ class Reading(Outcome):
         """
         if self.failures:  # no action can be called missed, so the archives would add little
             return
-        self._since, self._until = since, until
+        self.period = since, until
         self.since, self.until = (
             datetime.fromtimestamp(min(max(0, end), _LAST_SECOND), UTC) for end in (since, until)
         )
@@ -130,35 +130,30 @@ class Reading(Outcome):
     def add(self, document: Any, *, fallback_id: str = "", sensor: str = "", strict: bool = False) -> None:
         self._documents += 1
         name = self.source.name
+        given = fallback_id or f"{name}:{self._documents}", sensor or f"Suricata {name}"
         try:
             document = well_formed(document)
-            self.add_parsed(
-                document, fallback_id or f"{name}:{self._documents}", sensor or f"Suricata {name}"
-            )
+            event = self.formats.read(document, *given)
         except (ValueError, RecursionError) as error:
             if strict:
                 raise ValueError(str(error)) from None
             called = text(as_object(document).get("_id")) or fallback_id or self._documents
             reason = f"Document {called!s:.100} is in no format that a map describes, or has no time."
             self.damaged(*span_of(times_shown(document)), reason)
+        else:
+            self.deliver(event, document, *given)
 
-    def add_parsed(self, document: Any, fallback_id: str, sensor: str) -> None:
-        """Take a document whose texts are well formed, or raise `ValueError` if no map describes it."""
-        event = self._read(document, fallback_id, sensor)
-        if event and self._since <= event.time <= self._until:
+    def deliver(self, event: Event | None, document: Any, fallback_id: str, sensor: str) -> None:
+        """Hand on the event of a document, if it is of the period."""
+        if event and self.period[0] <= event.time <= self.period[1]:
             self.events += 1
             if self.keep:
                 self.keep(document, fallback_id, sensor)
             self.take(event)
 
-    def times_of(self, document: Any) -> list[float]:
-        """Return the times of a document that was added: its event's, and when it was written."""
-        event = document and self._read(document, "", "")
-        return [*([event.time] if event else []), *times_shown(document)]
-
     def damaged(self, since: float, until: float, reason: str) -> None:
         """Say why events of a span may be missing. Outside the period, that does no harm."""
-        if since <= self._until and until >= self._since:
+        if since <= self.period[1] and until >= self.period[0]:
             self.add_damage([Damage(since, until, redact(reason))], 1)
 
     def incomplete(self, reason: str) -> None:

@@ -1,6 +1,7 @@
 """Reads the times that sensors and logs write, as seconds since the epoch."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -37,12 +38,10 @@ def seconds(stamp: str) -> float:
     Raises:
         ValueError: It is no time, or has no year.
     """
-    try:
-        moment = datetime.fromisoformat(stamp)
-        if moment.tzinfo:
-            return moment.timestamp()
-    except ValueError:
-        pass
+    with suppress(ValueError):
+        if "-" in stamp:  # or else a number of seconds could pass for a date
+            moment = datetime.fromisoformat(stamp)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     if parsed := _parsed(stamp[:_MAX_LENGTH], None):
         return parsed[0]
     raise ValueError("It has no time that can be read.")
@@ -53,7 +52,7 @@ def logged_time(stamp: str, near: float) -> tuple[float | None, float]:
 
     A missing year or zone is taken to be that which puts the time nearest to `near`.
     """
-    if stamp[10:11] == "T" and stamp[19:20] == ".":  # no two of these are the same, so the cache is no use
+    if "." in stamp and stamp[10:11] == "T":  # no two of these are the same, so the cache is no use
         try:
             if (moment := datetime.fromisoformat(stamp)).tzinfo:
                 return moment.timestamp(), 0.0

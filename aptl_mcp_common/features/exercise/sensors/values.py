@@ -1,11 +1,14 @@
 """Reads the values of a document as the type that a field needs, whichever type the sensor gave them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 Document = dict[str, Any]
 
+MAX_NAME_LENGTH = 255
+
+_MAX_REMEMBERED = 4096
 _OWN_VALUE = ""
 """Of the keys `a` and `a.b` in one object, the first is kept under this key within `a`."""
 _MAX_LIST_LENGTH = 64
@@ -26,11 +29,37 @@ def text(value: Any) -> str:
 def texts(value: Any) -> tuple[str, ...]:
     """Return the items of a list as texts, or a single value as the only one."""
     items = value[:_MAX_LIST_LENGTH] if type(value) in (list, tuple) else (value,)
-    return tuple(filter(None, map(text, items)))
+    return tuple([found for one in items if (found := one if type(one) is str else text(one))])
+
+
+class Remembered(dict[Any, Any]):
+    """The results of a function, which an index finds faster than any call. Long keys are not kept."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __missing__(self, key: Any) -> Any:
+        result = self._function(key)
+        if len(self) >= _MAX_REMEMBERED:
+            self.clear()
+        if len(str(key)) < 1000:
+            self[key] = result
+        return result
+
+
+def _flattened(lists: tuple[str | tuple[str, ...], ...]) -> tuple[str, ...]:
+    items = dict.fromkeys(item[:MAX_NAME_LENGTH] for one in lists for item in texts(one))
+    return tuple(items)[:_MAX_LIST_LENGTH]
+
+
+FLATTENED = Remembered(_flattened)
+"""The items of several lists or single texts, each once."""
 
 
 def number(value: Any) -> int:
     """Return a port or a process id, or 0. Windows writes some in hexadecimal, and Wazuh adds `.000000`."""
+    if type(value) is str and len(value) < 10 and value.isdecimal():
+        return int(value)
     digits = text(value).partition(".")[0]
     if 0 < len(digits) <= 10:
         with suppress(ValueError):
@@ -41,6 +70,8 @@ def number(value: Any) -> int:
 
 def is_among(value: Any, choices: Collection[str]) -> bool:
     """Return whether a value, or any item of a list, is one of these texts."""
+    if type(value) is not list and type(value) is not tuple:
+        return (value if type(value) is str else text(value)) in choices
     return any(one in choices for one in texts(value))
 
 

@@ -1,0 +1,132 @@
+"""Writes the end of a compiled map, which makes an event of its fields, and holds what that code calls."""
+
+import ntpath
+import posixpath
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from .events import Event
+from .expressions import Code, variable
+from .fields import FIELDS, IMPLIED_CATEGORIES, MAIN_FIELDS
+from .times import logged_time, seconds
+from .values import MAX_NAME_LENGTH, Document, leaves
+
+MAX_TEXT_LENGTH = 4000
+
+_MAX_OTHER_VALUE = 1000
+"""One long value, such as a packet, must not crowd out the others."""
+_FIRST_CLIENT_PORTS = (1024, 32768)
+"""Where the unprivileged ports begin, and those that Linux gives to clients."""
+_decode = msgspec.json.Decoder().decode
+_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_DEFAULTS = dict(zip(Event.__struct_fields__[::-1], Event.__struct_defaults__[::-1], strict=False))
+_ARGUMENTS = {
+    "id": "event_id or fallback_id",
+    "time": "time",
+    "sensor": "observer_name or sensor",
+    "is_alert": "event_kind == 'alert'",
+    "rule_id": "rule_id or rule_name or 'log'",
+    "rule_name": f"(rule_name or rule_id or 'log record')[:{MAX_NAME_LENGTH}]",
+    "category": "category",
+    "action": "event_action if event_action in ACTIONS else ''",
+    "occurred": "occurred",
+    "occurred_within": "within",
+    "is_blocked": "event_type == 'denied'",
+}
+_ENDING = """\
+if event_kind == 'metric': return None
+try: time = moment.timestamp() if (moment := fromisoformat(timestamp)).tzinfo else seconds(timestamp)
+except ValueError: time = seconds(timestamp)
+occurred, within = logged_time(event_start, time) if event_start else (None, 0.0)
+# A flow is written only once it has timed out, so it is moved back to its start.
+if event_end and occurred and (end := logged_time(event_end, time)[0]): time -= end - occurred
+if packet_direction == 'to_client' or (
+    packet_direction == 'unknown' and is_response(source_port, destination_port, server_port)
+): source_ip, destination_ip, destination_port = destination_ip, source_ip, source_port
+if file_path and process_working_directory: file_path = absolute_path(file_path, process_working_directory)
+category = event_category or ({implied}'')
+event = Event({arguments})
+if not ({is_understood}False):
+    if category not in CATEGORIES: event.category = ''
+    event.other_text = other_text(document, IGNORED, message)
+return event"""
+_ENDING_READS = (
+    "source.ip destination.ip destination.port file.path process.working_directory message".split()  # noqa: SIM905
+)
+
+
+def write_event(code: Code, ignored: Mapping[str, Any]) -> None:
+    """Write the code that returns the event. `ignored` is the tree of keys that are no other text."""
+    is_set = set(code.fields)
+    code.fields |= {*_ENDING_READS, *(name for name, field in FIELDS.items() if not field.name)}
+    helpers = (Event, datetime.fromisoformat, seconds, logged_time, is_response, absolute_path, other_text)
+    code.names |= {one.__name__: one for one in helpers}
+    code.names |= {"ACTIONS": frozenset(FIELDS["event.action"].choices), "CATEGORIES": MAIN_FIELDS}
+    code.names["IGNORED"] = ignored
+
+    def any_of(names: Sequence[str]) -> str:
+        return " or ".join(variable(name) for name in names if name in is_set) or "False"
+
+    arguments = {name: repr(default) for name, default in _DEFAULTS.items()} | _ARGUMENTS
+    for name, field in FIELDS.items():
+        if field.name and name in code.fields:
+            value, default = variable(name), arguments[field.name]
+            tidied = field.tidy and f"{code.constant(field.tidy)}({value}) if {value} else {default}"
+            arguments[field.name] = tidied or f"{value} or {default}"
+    listed = [arguments[name] for name in Event.__struct_fields__]
+    while listed[-1] in map(repr, _DEFAULTS.values()):  # a call with over 30 arguments is slow
+        listed.pop()
+    ending = _ENDING.format(
+        implied="".join(f"{kind!r} if {any_of([name])} else " for name, kind in IMPLIED_CATEGORIES.items()),
+        arguments=", ".join(listed),
+        is_understood="".join(
+            f"({any_of(names)}) if category == {kind!r} else " for kind, names in MAIN_FIELDS.items()
+        ),
+    )
+    code.add(*ending.splitlines())
+
+
+def is_response(source_port: int, destination_port: int, server_port: int) -> bool:
+    """Return whether a packet of unknown direction came from the server, as far as its ports show that."""
+    if server_port and server_port in (source_port, destination_port):
+        return server_port != destination_port
+    privileged, registered = _FIRST_CLIENT_PORTS
+    return (
+        0 < source_port < privileged <= destination_port or 0 < source_port < registered <= destination_port
+    )
+
+
+def absolute_path(path: str, folder: str) -> str:
+    """Return the path of a file that a process named from its working folder."""
+    paths = posixpath if folder.startswith("/") else ntpath
+    return str(paths.normpath(paths.join(folder, path)))
+
+
+def other_text(document: Document | bytes, ignored: Mapping[str, Any], message: str) -> str:
+    """Return the values of a document, apart from its message and those that its map ignores."""
+    if isinstance(document, bytes):
+        unread, document = _decode_keys(document), {}
+        for key in unread:
+            if (key not in ignored or ignored[key]) and (value := _decode(unread[key])):
+                document[key] = value
+        if not document:
+            return ""
+    found: dict[str, None] = {}
+    room = MAX_TEXT_LENGTH
+    for one in leaves(document, ignored):
+        if one != message and (kept := one[:_MAX_OTHER_VALUE]) not in found:
+            found[kept] = None
+            if (room := room - len(kept) - 1) <= 0:
+                break
+    return " ".join(found)[:MAX_TEXT_LENGTH]
+
+
+def bounded(event: Event) -> Event:
+    """Cut the texts of an event to `MAX_TEXT_LENGTH`. Its lists are bounded as they are read."""
+    for name, value in zip(Event.__struct_fields__, msgspec.structs.astuple(event), strict=True):
+        if type(value) is str and len(value) > MAX_TEXT_LENGTH:
+            setattr(event, name, value[:MAX_TEXT_LENGTH])
+    return event
