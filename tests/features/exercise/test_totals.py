@@ -68,7 +68,7 @@ def test_gaps_are_grouped_by_what_the_commands_do():
         "2 logins as ada to web1 and web2",
         "2 DNS lookups under lab.test on web1",
         "2 requests on web1",
-        "1 other login to web1",
+        "1 login as bo to web1",
         "1 connection on web1 (nmap)",
         "1 privileged command through sudo on web1",
     ]

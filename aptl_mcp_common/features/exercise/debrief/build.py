@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from aptl_mcp_common.startup import collection_paused
+
 from ..model import Exercise
 from ..notebook import standing
 from ..sensors.sources import Source
-from .analysis import analyse
+from .analysis import Analysis, analyse
 from .compare import Comparer, EarlierReport
 from .findings import Judge, unknown_alert_warnings
 from .gaps import gaps_of
@@ -42,7 +44,13 @@ def build_report(
         ConfigError: The record or a file of alerts cannot be read at all.
     """
     now = time.time() if now is None else now
-    analysis = analyse(exercise, record, sources, now)
+    return _report(exercise, analyse(exercise, record, sources, now), earlier, roster, now)
+
+
+@collection_paused()
+def _report(
+    exercise: Exercise, analysis: Analysis, earlier: EarlierReport | None, roster: Iterable[str], now: float
+) -> Report:
     hosts, matches = analysis.hosts, analysis.matches
     actions = Grader(exercise, analysis).actions
     graded = list(actions.values())

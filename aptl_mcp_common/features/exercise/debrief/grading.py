@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 
-from aptl_mcp_common.startup import collection_paused
 from aptl_mcp_common.text.wording import label
 
 from ..entries import Step
@@ -30,8 +29,7 @@ class Grader:
         self._other_times = sorted(analysis.matches.other_times)
         self._kinds = {action: kind_of(action) for action in analysis.verdicts}
         self._techniques = techniques_of(self._kinds, analysis.matches.sure)
-        with collection_paused():
-            self.actions = {one.call_id: self._grade(one, *found) for one, found in analysis.verdicts.items()}
+        self.actions = {one.call_id: self._grade(one, *found) for one, found in analysis.verdicts.items()}
 
     def _grade(self, action: Action, verdict: Verdict, reason: str) -> GradedAction:
         sure, logged = self._matches.sure.get(action), self._matches.logged.get(action, _NOTHING)

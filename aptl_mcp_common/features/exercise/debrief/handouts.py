@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from aptl_mcp_common.errors import ConfigError, suggestion
@@ -98,13 +99,19 @@ class _NameHider:
 
     def _hidden(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._name.sub(
-                lambda found: found[0] if found[0].lower() == self._reader else SOMEONE, value
-            )
+            return self._name.sub(self._stand_in, value)
         if isinstance(value, list):
             return list(map(self._hidden, value))
-        if not is_dataclass(value) or isinstance(value, type):
+        if not (names := _text_fields(value.__class__)):
             return value
-        texts = {one.name: getattr(value, one.name) for one in fields(value) if one.name not in _NOT_TEXT}
-        changes = {name: new for name, old in texts.items() if (new := self._hidden(old)) != old}
+        texts = ((name, getattr(value, name)) for name in names)
+        changes = {name: new for name, old in texts if old and (new := self._hidden(old)) != old}
         return replace(value, **changes) if changes else value
+
+    def _stand_in(self, name: re.Match[str]) -> str:
+        return name[0] if name[0].lower() == self._reader else SOMEONE
+
+
+@cache
+def _text_fields(kind: type) -> list[str]:
+    return [one.name for one in fields(kind) if one.name not in _NOT_TEXT] if is_dataclass(kind) else []

@@ -9,6 +9,7 @@ from functools import cache
 from msgspec import to_builtins
 
 from aptl_mcp_common.record.formats import csv_cell, csv_row
+from aptl_mcp_common.startup import collection_paused
 from aptl_mcp_common.text.cleaning import printable
 from aptl_mcp_common.text.times import iso
 
@@ -59,6 +60,7 @@ _GRADE_COLUMNS = (
 )
 
 
+@collection_paused()
 def as_json(report: Report) -> str:
     """Return the whole report. Each action is on one line, so that `grep` and `diff` work on it."""
     keys = [field.name for field in fields(report) if field.metadata.get("in_json", True)]

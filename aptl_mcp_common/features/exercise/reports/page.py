@@ -5,6 +5,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from aptl_mcp_common.startup import collection_paused
 from aptl_mcp_common.text.cleaning import printable
 
 from ..debrief.attack import OTHER_TACTIC, attack, tactic_of
@@ -26,6 +27,7 @@ _MEANINGS = {
 }
 
 
+@collection_paused()
 def as_html(report: Report) -> str:
     """Return the page. Whatever came from a command or an alert is escaped."""
     by_id = {action.call_id: action for action in report.actions}
