@@ -9,5 +9,5 @@ EXTENSIONS = {
     "roster_teams": {"exercise": "teams:fill_teams"},
     "console_section": {"debrief": "console.pages:DebriefPages"},
     "flags": {"exercise": "flags:add_flags"},
-    "command": {"debrief": "command:debrief", "exercise": "command:exercise"},
+    "command": {"debrief": "debrief_command:debrief", "exercise": "command:exercise"},
 }

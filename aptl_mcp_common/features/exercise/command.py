@@ -1,21 +1,14 @@
-"""The commands `exercise`, which creates, starts and stops an exercise, and `debrief`."""
+"""The command `exercise`, which creates, starts, stops and packs an exercise."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from aptl_mcp_common.cli.options import (
-    EXISTING_FILE,
-    EXISTING_FOLDER,
-    env_file_option,
-    split_at_commas,
-)
+from aptl_mcp_common.cli.options import EXISTING_FILE, EXISTING_FOLDER, split_at_commas
 from aptl_mcp_common.cli.output import say
 
-from .outputs import Outputs, output_options
-from .roster import access_option, read_roster
-from .sensors.flags import NamedSources, source_options
+from .lab_flags import LabFlags, lab_options
 
 _file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 
@@ -34,7 +27,7 @@ def _parse_hosts(
 
 @click.group(epilog="Example: aptl-mcp exercise new week-3.json --red-address 192.0.2.10")
 def exercise() -> None:
-    """Create, start and stop an exercise.
+    """Create, start, stop and pack an exercise.
 
     Serve it with `serve --exercise FILE`, and see its result with `debrief FILE`.
     """
@@ -101,7 +94,7 @@ def new(
 @exercise.command(epilog="Example: aptl-mcp exercise start week-3.json")
 @_file_argument
 @click.option("--join", is_flag=True, help="Share the trace context that is running, such as APTL's.")
-@click.option("--again", is_flag=True, help="Start an exercise that has been run, and replace its times.")
+@click.option("--again", is_flag=True, help="Start another round of an exercise that has been run.")
 def start(file: Path, join: bool, again: bool) -> None:
     """Start the exercise now, and write APTL's trace context for it.
 
@@ -113,6 +106,8 @@ def start(file: Path, join: bool, again: bool) -> None:
 
     started = start_exercise(file, again=again, join=join)
     say(f"{started.name} started at {started.start:%Y-%m-%dT%H:%M:%SZ}.")
+    if kept := len(started.rounds):
+        say(f"This is round {kept + 1}. Round {kept} is kept, for debrief --round {kept}.")
     place = "" if given_trace_id() else f", in {trace_context_path().absolute()}"
     say(f"Its trace id is {started.trace_id}{place}.")
 
@@ -143,38 +138,36 @@ def stop(file: Path, record: Path | None) -> None:
         say(f"The trace context {path} {state}.", err=True)
 
 
-@click.command(epilog="Example: aptl-mcp debrief week-3.json --siem wazuh --html week-3.html")
-@click.argument("exercise_file", metavar="EXERCISE", type=EXISTING_FILE)
-@source_options
+@exercise.command(epilog="Example: aptl-mcp exercise pack week-3.json --siem wazuh --output week-3.zip")
+@click.argument("file", metavar="EXERCISE", type=EXISTING_FILE)
 @click.option(
-    "--record", type=EXISTING_FOLDER, help="Read the record from this folder instead of the state folder."
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The pack to write. By default, the exercise file's name, ending in .zip.",
 )
-@click.option(
-    "--compare",
-    metavar="EARLIER.json",
-    type=EXISTING_FILE,
-    help="Show which gaps were closed since a debrief that was saved with --json.",
-)
-@access_option
-@output_options
-@env_file_option
-def debrief(
-    exercise_file: Path, record: Path | None, compare: Path | None, access_file: Path | None, **flags: Any
-) -> None:
-    """Show what red did, what was detected, and how fast.
+@lab_options
+@click.option("--recordings", is_flag=True, help="Include the sessions' recordings, which are not redacted.")
+def pack(file: Path, output: Path | None, recordings: bool, **flags: Any) -> None:
+    """Put the exercise, its calls and its alerts into one file, to debrief it with no lab."""
+    from aptl_mcp_common.text.wording import counted
 
-    Each command in the record is matched with the alerts of --siem and --alerts.
-    """
-    from aptl_mcp_common.record.files import record_folder
+    from .packs.opening import is_pack
+    from .packs.packing import make_pack
 
-    from .debrief.build import build_report
-    from .debrief.compare import load_earlier_report
-    from .file import load_exercise
-
-    named, outputs = NamedSources.of(flags), Outputs.of(flags)
-    named.require_one()
-    outputs.check(filter(None, [exercise_file, compare, access_file, *named.files]))
-    exercise, sources = load_exercise(exercise_file), named.load()
-    earlier = load_earlier_report(compare) if compare else None
-    roster = read_roster(access_file)
-    outputs.write(build_report(exercise, record or record_folder(), sources, earlier=earlier, roster=roster))
+    lab, output = LabFlags.of(flags), output or file.with_suffix(".zip")
+    if is_pack(file):
+        raise click.UsageError(f"{file} is a pack already. Give the exercise file.")
+    if output.exists() and not (output.is_file() and (is_pack(output) or not output.stat().st_size)):
+        raise click.UsageError(f"{output} is not a pack. Writing it would overwrite what it holds.")
+    packed = make_pack(lab.material(file), output, with_recordings=recordings)
+    for warning in packed.warnings:
+        say(f"Warning: {' '.join(warning.split())}", err=True)
+    report = packed.report
+    counts = {
+        "action": len(report.actions),
+        "finding": len(report.findings),
+        "event": sum(source.events for source in report.sources),
+    } | ({"recording": packed.recordings} if recordings else {})
+    say(f"Wrote {output}, with {', '.join(counted(count, noun) for noun, count in counts.items())}.")
+    say(f"Its SHA-256 is {packed.sha256}. Note that, to show later that the pack is unchanged.")

@@ -1,16 +1,12 @@
 """The flags that an exercise adds to the commands of the library and of the console."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from aptl_mcp_common.cli.options import EXISTING_FILE, extend_command, refuse_together
 
 from .sensors.flags import alerts_option, map_option
-
-if TYPE_CHECKING:
-    from aptl_mcp_common.record.reading import Line
 
 _ocsf_option = click.option(
     "--ocsf", is_flag=True, help="Print shell commands as OCSF events, one JSON object per line."
@@ -34,7 +30,8 @@ def add_flags(name: str, command: click.Command) -> None:
         extend_command(command, [alerts_option, map_option], _show_alerts, before="port")
     elif name == "audit":
         option = exercise_option(
-            "With --verify, also check the heads in this exercise file. With --ocsf, print only its red team."
+            "With --verify, also check the heads in this exercise file, or check this pack. With --ocsf, "
+            "print only its red team."
         )
         extend_command(command, [_ocsf_option, option], _audit_exercise, before="folder")
 
@@ -58,25 +55,23 @@ def _show_alerts(flags: dict[str, Any]) -> None:
 
 def _audit_exercise(flags: dict[str, Any]) -> None:
     is_ocsf, path = flags.pop("ocsf"), flags.pop("exercise")
-    if not (is_ocsf or path):
-        return
-    from aptl_mcp_common.record.verification import verify_record
-
-    from .file import load_exercise
-
     refuse_together(csv=flags["as_csv"], ocsf=is_ocsf, summary=flags["summary"], verify=flags["verify"])
-    if not (is_ocsf or flags["verify"]):
-        raise click.UsageError("--exercise needs --verify or --ocsf.")
-    exercise = load_exercise(path) if path else None
+    if flags["verify"] and (path or flags["folder"]):
+        from .packs.opening import is_pack
+        from .verifying import verify
 
-    def as_ocsf(calls: Iterable["Line"]) -> Iterable["Line"]:
+        if path and is_pack(path):
+            if flags["folder"]:
+                raise click.UsageError("A pack holds its own record, so leave out --folder.")
+            flags["folder"], path = path, None
+        flags["verify_with"] = lambda record: verify(record, path)
+    elif is_ocsf:
+        from .file import load_exercise
         from .ocsf import calls_of_red, ocsf_events
 
-        return ocsf_events(calls_of_red(calls, exercise) if exercise else calls, is_following=flags["follow"])
-
-    if is_ocsf:
-        flags["convert"] = as_ocsf
-    elif exercise and exercise.record_heads:
-        flags["verify_with"] = lambda folder: verify_record(folder, exercise.record_heads)
-    else:
-        raise click.ClickException(f"{path} has no record_heads. aptl-mcp exercise stop stores them.")
+        exercise = load_exercise(path) if path else None
+        flags["convert"] = lambda calls: ocsf_events(
+            calls_of_red(calls, exercise) if exercise else calls, is_following=flags["follow"]
+        )
+    elif path:
+        raise click.UsageError("--exercise needs --verify or --ocsf.")

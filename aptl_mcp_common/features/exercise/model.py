@@ -3,7 +3,7 @@
 import ipaddress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,9 @@ from pydantic import (
 from aptl_mcp_common.config.base import Block
 from aptl_mcp_common.config.problems import raise_conflicts
 from aptl_mcp_common.record.heads import Heads
+
+if TYPE_CHECKING:
+    from aptl_mcp_common.record.parts import Part
 
 Verdict = Literal["detected", "possible", "logged", "missed", "pending", "not_observable", "unknown"]
 TeamName = Literal["red", "blue"]
@@ -166,14 +169,14 @@ class Exercise(Round):
     rounds: list[Round] = Field(default_factory=list)
     """The earlier rounds, from the first. `exercise start --again` adds to them."""
 
-    _record_part: Any = PrivateAttr(default=None)
+    _record_part: "Part | None" = PrivateAttr(default=None)
 
     @property
-    def record_part(self) -> Any:
+    def record_part(self) -> "Part | None":
         """What a pack says of its record, if the exercise is from one. No exercise file can set this."""
         return self._record_part
 
-    def with_record_part(self, part: Any) -> Self:
+    def with_record_part(self, part: "Part") -> Self:
         packed = self.model_copy()
         packed._record_part = part
         return packed

@@ -1,0 +1,154 @@
+"""Copies the documents of a source into a pack, and reads them from there as the source gave them."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from aptl_mcp_common.config.alerts import AlertReading, AlertSource
+from aptl_mcp_common.files.lines import numbered_lines
+
+from ..sensors.damage import Damage, Outcome
+from ..sensors.sources import Reading, Source
+from .manifest import SOURCES, PackedDamage, PackedReading, PackedSource, PackError, read_member, write_member
+from .scrubbing import Scrubber, without_folders
+
+MAX_LINE_BYTES = 32 * 2**20
+
+Kind = Literal["alerts", "archives"]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The members of an unpacked pack that belong to one source."""
+
+    pack: Path
+    folder: Path
+    number: int
+
+    def replay(self, kind: Kind, reading: AlertReading) -> None:
+        """Give a reading the documents of one kind, and all that went wrong when they were first read."""
+        assert isinstance(reading, Reading)
+        outcome = _unpacked(self._outcome(kind))
+        name = self._name(kind, "jsonl")
+        try:
+            with (self.folder / name).open("rb") as file:
+                for _, line in numbered_lines(file, MAX_LINE_BYTES):
+                    match json.loads(line):
+                        case {"document": document, "id": str(fallback_id), "sensor": str(sensor)}:
+                            reading.add(document, fallback_id=fallback_id, sensor=sensor)
+                        case _:
+                            raise ValueError
+        except (OSError, ValueError, RecursionError):
+            raise PackError(self.pack, f"its {name} is missing, or is not as the format has it") from None
+        reading.merge(outcome)
+
+    def fill(self, kind: Kind, source: Source, period: tuple[float, float], scrubber: Scrubber) -> None:
+        """Copy a period of a source, unless that has been done."""
+        since, until = period
+        if self.holds(kind):
+            done = self._outcome(kind)
+            if done.since <= since and until <= done.until:
+                return
+            since, until = min(since, done.since), max(until, done.until)
+        with (self.folder / self._name(kind, "jsonl")).open("w", encoding="ascii") as file:
+
+            def keep(document: object, fallback_id: str, sensor: str) -> None:
+                file.write(scrubber.line({"id": fallback_id, "sensor": sensor, "document": document}))
+
+            reading = Reading(source, lambda event: None, keep=keep)
+            reading.run(since, until, archives=kind == "archives")
+        write_member(self.folder, self._name(kind, "json"), _packed(reading, since, until))
+
+    def holds(self, kind: Kind) -> bool:
+        return (self.folder / self._name(kind, "json")).exists()
+
+    def _outcome(self, kind: Kind) -> PackedReading:
+        return read_member(self.pack, self.folder, self._name(kind, "json"), PackedReading)
+
+    def _name(self, kind: Kind, ending: str) -> str:
+        return f"{SOURCES}/{self.number}-{kind}.{ending}"
+
+
+def _packed(outcome: Outcome, since: float, until: float) -> PackedReading:
+    return PackedReading(
+        since=since,
+        until=until,
+        failures=list(map(without_folders, outcome.failures)),
+        notes=list(map(without_folders, outcome.notes)),
+        damage=[
+            PackedDamage(
+                since=None if math.isinf(one.since) else one.since,
+                until=None if math.isinf(one.until) else one.until,
+                reason=without_folders(one.reason),
+            )
+            for one in outcome.damage
+        ],
+        damaged_places=outcome.damaged_places,
+    )
+
+
+def _unpacked(packed: PackedReading) -> Outcome:
+    return Outcome(
+        failures=packed.failures,
+        notes=packed.notes,
+        damage=[
+            Damage(
+                -math.inf if one.since is None else one.since,
+                math.inf if one.until is None else one.until,
+                one.reason,
+            )
+            for one in packed.damage
+        ],
+        damaged_places=packed.damaged_places,
+    )
+
+
+class _PackedAlerts(AlertSource):
+    """A source in a pack. While the pack is made, it first copies from the real one what it is asked for.
+
+    So the debrief alone decides which period a pack needs.
+    """
+
+    shelf: Shelf
+    origin: Any = None
+    """The real source, and its scrubber."""
+
+    is_live: ClassVar[bool] = False
+
+    def read(self, reading: AlertReading) -> None:
+        self._read("alerts", reading)
+
+    def read_archives(self, reading: AlertReading) -> None:
+        if self.origin or self.shelf.holds("archives"):  # they are not read after a failure
+            self._read("archives", reading)
+
+    def _read(self, kind: Kind, reading: AlertReading) -> None:
+        if self.origin:
+            source, scrubber = self.origin
+            self.shelf.fill(kind, source, (reading.since.timestamp(), reading.until.timestamp()), scrubber)
+        self.shelf.replay(kind, reading)
+
+
+class _PackedLiveAlerts(_PackedAlerts):
+    """A source in a pack that held all that the sensors had sent when the pack was made."""
+
+    is_live: ClassVar[bool] = True
+
+
+def describe(source: Source) -> PackedSource:
+    name = Path(source.name)
+    is_local = name.is_absolute() or ".." in name.parts
+    return PackedSource(
+        name=name.name if is_local else source.name, is_live=source.settings.is_live, maps=list(source.maps)
+    )
+
+
+def packed_source(
+    described: PackedSource, shelf: Shelf, origin: tuple[Source, Scrubber] | None = None
+) -> Source:
+    """Return the source that reads a shelf. With an `origin`, it fills the shelf from there."""
+    model = _PackedLiveAlerts if described.is_live else _PackedAlerts
+    settings = model.model_construct(type="file", shelf=shelf, origin=origin)
+    return Source(described.name, settings, None, tuple(described.maps))
