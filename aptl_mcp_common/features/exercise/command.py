@@ -144,7 +144,7 @@ def stop(file: Path, record: Path | None) -> None:
     "--output",
     "-o",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="The pack to write. By default, the exercise file's name, ending in .zip.",
+    help="The pack to write. By default week-3.zip for week-3.json, and then week-3-round-2.zip.",
 )
 @lab_options
 @click.option("--recordings", is_flag=True, help="Include the sessions' recordings, which are not redacted.")
@@ -155,12 +155,13 @@ def pack(file: Path, output: Path | None, recordings: bool, **flags: Any) -> Non
     from .packs.opening import is_pack
     from .packs.packing import make_pack
 
-    lab, output = LabFlags.of(flags), output or file.with_suffix(".zip")
     if is_pack(file):
         raise click.UsageError(f"{file} is a pack already. Give the exercise file.")
-    if output.exists() and not (output.is_file() and (is_pack(output) or not output.stat().st_size)):
+    material = LabFlags.of(flags).material(file)
+    output = output or file.with_name(f"{file.stem}{f'-round-{material.round}' * (material.round > 1)}.zip")
+    if output.exists() and not (output.is_file() and is_pack(output)):
         raise click.UsageError(f"{output} is not a pack. Writing it would overwrite what it holds.")
-    packed = make_pack(lab.material(file), output, with_recordings=recordings)
+    packed = make_pack(material, output, with_recordings=recordings)
     for warning in packed.warnings:
         say(f"Warning: {' '.join(warning.split())}", err=True)
     report = packed.report

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from aptl_mcp_common.errors import ConfigError
-from aptl_mcp_common.record.reading import Filter, RecordReader
+from aptl_mcp_common.record.reading import Filter
+from aptl_mcp_common.record.survey import calls_of_period
 from aptl_mcp_common.text.wording import counted
 
-from .model import Exercise, Round, Team, Teams
+from .model import Exercise, RedTeam, Round, Team, Teams
 
 
 def teams_document(teams: Round | Teams) -> dict[str, Any]:
@@ -22,7 +23,11 @@ def keep_round(document: dict[str, Any], exercise: Exercise) -> None:
     kept = {key: document[key] for key in Round.model_fields if key in document}
     # To add to a team corrects the round that was run. To take from one prepares the next.
     then = exercise.teams_at_stop
-    if then and (_lost_callers(then.red, exercise.red) or _lost_callers(then.blue, exercise.blue)):
+    if then and (
+        _lost_callers(then.red, exercise.red)
+        or _lost_callers(then.blue, exercise.blue)
+        or _changed_machines(then.red, exercise.red)
+    ):
         kept.pop("blue", None)
         kept |= teams_document(then)
     document.pop("overrules", None)
@@ -31,6 +36,11 @@ def keep_round(document: dict[str, Any], exercise: Exercise) -> None:
 
 def _lost_callers(then: Team | None, now: Team | None) -> bool:
     return bool(then and not (now and all(one in now.callers or now.has(one) for one in then.callers)))
+
+
+def _changed_machines(then: RedTeam, now: RedTeam) -> bool:
+    before, after = (one.addresses if isinstance(one.addresses, dict) else {} for one in (then, now))
+    return any(set(own) - set(after.get(caller, now.all_addresses)) for caller, own in before.items())
 
 
 def round_of(exercise: Exercise, number: int | None, record: Path) -> Exercise:
@@ -57,5 +67,5 @@ def round_of(exercise: Exercise, number: int | None, record: Path) -> Exercise:
 
 
 def _calls_among(call_ids: Container[str], run: Round, record: Path) -> list[str]:
-    calls = RecordReader(record, Filter(since=run.start, until=run.end, callers=run.red.callers)).new_calls()
+    calls = calls_of_period(record, Filter(since=run.start, until=run.end, callers=run.red.callers))
     return [call["call_id"] for call in calls if call["call_id"] in call_ids]

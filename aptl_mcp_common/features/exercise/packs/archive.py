@@ -75,6 +75,8 @@ class Archive:
 
     def extract(self, name: str, folder: Path) -> str:
         """Write a member into a folder, and return its SHA-256."""
+        if name not in self._members:
+            raise PackError(self._path, f"it lacks {name[:100]}")
         digest = hashlib.sha256()
         try:
             with os.fdopen(create_private(folder / name), "wb") as file:

@@ -74,7 +74,10 @@ class Manifest(Versioned, extra="forbid"):
     """What a pack holds."""
 
     made: _Made
+    exercise: str
     round: Annotated[int, Field(ge=1)]
+    start: AwareDatetime
+    events: int
     roster: _Texts
     sources: Annotated[list[PackedSource], Field(min_length=1, max_length=MAX_SOURCES), FailFast()]
     files: dict[str, str]

@@ -66,12 +66,11 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Manifest, list[str]]]:
             archive.require_room(folder)
             archive.extract(MANIFEST, folder)
             manifest = read_manifest(path, folder)
-            if missing := manifest.files.keys() - names:
-                raise PackError(path, f"it lacks {min(missing)[:100]}")
             if added := names - manifest.files.keys() - {MANIFEST}:
                 raise PackError(path, f"its member {min(added)} was added after the pack was made")
-            listed = (one for one in manifest.files.items() if one[0] != MANIFEST)
-            changed = [name for name, digest in listed if archive.extract(name, folder) != digest]
+            changed = [
+                name for name, digest in manifest.files.items() if archive.extract(name, folder) != digest
+            ]
         yield folder, manifest, changed
 
 

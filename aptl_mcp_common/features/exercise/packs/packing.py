@@ -28,6 +28,7 @@ from .manifest import (
     RECORD_PART,
     SOURCES,
     Manifest,
+    PackError,
     write_member,
 )
 from .opening import material_in, read_manifest
@@ -53,19 +54,25 @@ def make_pack(lab: Material, path: Path, *, with_recordings: bool = False) -> Pa
             draft, folder = Path(temporary, "draft.zip"), Path(temporary, "members")
             (folder / SOURCES).mkdir(parents=True)
             packed = _Packer(lab, path, folder).write(draft, with_recordings=with_recordings)
-            _require_no_loss(path, packed.report)
+            _require_no_loss(path, read_manifest(path, folder), Path(temporary))
             draft.replace(path.resolve())
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
     return packed
 
 
-def _require_no_loss(path: Path, report: Report) -> None:
+def _require_no_loss(path: Path, new: Manifest, scratch: Path) -> None:
     """The pack that is there may be all that is left of alerts which the SIEM has since dropped."""
-    if path.exists() and not (report.actions and all(one.complete and one.events for one in report.sources)):
+    try:
+        with open_archive(path) as archive:
+            archive.extract(MANIFEST, scratch)
+        old = read_manifest(path, scratch)
+    except PackError:
+        return
+    if (old.exercise, old.start) == (new.exercise, new.start) and old.events > new.events:
         raise ConfigError(
-            f"{path} was not replaced, as the new pack would lack alerts or actions. To pack it even so, "
-            f"choose another name. {' '.join(report.warnings)}"
+            f"{path} was not replaced, as it has {counted(old.events, 'event')} of this round, and the "
+            f"sources now give only {new.events:,}. To pack even so, remove it or choose another name."
         )
 
 
@@ -97,7 +104,7 @@ class _Packer:
         write_member(folder, RECORD_PART, self._least(part, calls, report))
         self._write_exercise(own)
         recordings = self._copy_recordings(own) if with_recordings else 0
-        self._zip(draft)
+        self._zip(draft, report)
         if pending := report.totals.all.verdicts["pending"]:
             self._warnings.append(
                 f"{counted(pending, 'action')} will stay pending in this pack. Pack again once the exercise "
@@ -163,13 +170,16 @@ class _Packer:
             self._warnings.append(f"It lacks {counted(missing, 'recording')}, not found in {state / CASTS}.")
         return copied
 
-    def _zip(self, draft: Path) -> None:
+    def _zip(self, draft: Path, report: Report) -> None:
         folder, lab = self._folder, self._lab
         names = sorted(one.relative_to(folder).as_posix() for one in folder.rglob("*") if one.is_file())
         manifest = Manifest(
             version=FORMAT_VERSION,
             made=self._made,
+            exercise=report.exercise,
             round=lab.round,
+            start=report.start,
+            events=sum(source.events for source in report.sources),
             roster=[name for name in lab.roster if lab.exercise.teams_of(name)],
             sources=list(map(describe, lab.sources)),
             files={name: digest_of(folder / name) for name in names},
