@@ -6,7 +6,6 @@ such as several that were joined, is read through instead.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -26,8 +25,9 @@ _LINES_TRIED = 200
 _SCANNED_BLOCK_BYTES = 2**18
 _REMEMBERED_FILES = 50_000
 _FORMAT_1_NAME = re.compile(r"(calls-\d{8}T\d{6}Z-[0-9a-f]{8})-\d{6,}\.jsonl")
-_FIRST_FIELDS = re.compile(rb'\{"version":[12],"time":"(.{26}Z)","call_id":"[^"]*","trace_id":"([^"]*)"')
-_DURATION = re.compile(rb'"duration_ms":([\d.]*)')
+_FIRST_FIELDS = re.compile(
+    rb'\{"version":[12],"time":"(.{26}Z)","call_id":"[^"]*+","trace_id":"([^"]*+)".*?"duration_ms":(\d*)'
+)
 
 
 class Mark(NamedTuple):
@@ -136,11 +136,14 @@ def _chain(mark: Mark) -> str | None:
 
 def _dated(line: bytes) -> tuple[float, bool, bytes] | None:
     """Return when a line's call began, whether it was brief, and its trace id, if the line is as we write."""
-    if (fields := _FIRST_FIELDS.match(line)) and (duration := _DURATION.search(line, fields.end())):
-        with suppress(ValueError):
-            began = datetime.fromisoformat(fields[1].decode()).timestamp()
-            return began, float(duration[1] or 0) <= BRIEF_SECONDS * 1000, fields[2]
-    return None
+    if not (fields := _FIRST_FIELDS.match(line)):
+        return None
+    began, trace_id, milliseconds = fields.groups()
+    try:
+        is_brief = not milliseconds or int(milliseconds) < BRIEF_SECONDS * 1000
+        return datetime.fromisoformat(began.decode()).timestamp(), is_brief, trace_id
+    except ValueError:
+        return None
 
 
 def _mark_after(file: IO[bytes], offset: int) -> Mark | None:

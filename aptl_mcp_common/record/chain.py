@@ -16,6 +16,7 @@ _LAST_FIELDS = re.compile(
     rb',"chain":"([0-9a-f]{16})","seq":([1-9][0-9]{0,17}),"hash":"([0-9a-f]{64})"}\s*\Z'
 )
 _MAX_LAST_FIELDS_BYTES = 140
+_HASH_FIELD_BYTES = len(b',"hash":""}\n') + 64
 _LINE_START = b'{"version":'
 _EMPTY_HASH = sha256()  # a copy costs less than a new one, for which OpenSSL looks up the algorithm
 
@@ -54,7 +55,7 @@ class Chain:
 
 def link_of(line: bytes) -> Link | None:
     """Return the link that a line states, or `None` if it is not chained."""
-    found = _LAST_FIELDS.search(line, max(0, len(line) - _MAX_LAST_FIELDS_BYTES))
+    found = _LAST_FIELDS.search(line, len(line) - _MAX_LAST_FIELDS_BYTES)
     return Link(found[1].decode(), int(found[2]), found[3].decode()) if found else None
 
 
@@ -70,6 +71,14 @@ def is_cut_short(line: bytes) -> bool:
     except (ValueError, RecursionError):
         return True
     return False
+
+
+def link_after(previous: Link, line: bytes) -> Link | None:
+    """Return a line's link if it is the intact successor of `previous`. Most lines need no more."""
+    chain, seq, digest = previous
+    new = _digest(digest.encode(), line[:-_HASH_FIELD_BYTES])
+    is_next = line.endswith(b',"chain":"%b","seq":%d,"hash":"%b"}\n' % (chain.encode(), seq + 1, new))
+    return Link(chain, seq + 1, new.decode()) if is_next else None
 
 
 def has_right_hash(line: bytes, link: Link, previous: Link) -> bool:

@@ -52,7 +52,7 @@ def read_heads(folder: Path, since: datetime | None, until: datetime, trace_id: 
         block.path for block in survey.blocks if block.latest >= start or block.last.trace_id == trace
     )
     unsure = [block for block in survey.blocks_for(start, math.inf) if block.path not in paths]
-    paths.update(line.block.path for line in survey.lines_in(unsure, start, math.inf))
+    paths.update(raw.block.path for _, raw in survey.lines_in(unsure, start, math.inf))
     last: dict[str, Link] = {}
     # A chain's head may be in a file that was begun after a step of the clock.
     series = {block.series for block in survey.blocks if block.path in paths}

@@ -66,10 +66,10 @@ def _search(folder: Path, search: Search, sizes: Iterable[int], lines_left: floa
     calls: list[Line] = []
     for start in survey.reach(until, -1, sizes):
         latest = LatestLines(search.filter)
-        for line in survey.lines(max(since, start), until, words=words):
+        for parsed, raw in survey.lines(max(since, start), until, words=words):
             lines_left -= 1
-            if _is_wanted(search, (line.parsed.began, line.parsed.call_id)):
-                latest.add(line.parsed, line.raw)
+            if _is_wanted(search, (parsed.began, parsed.call_id)):
+                latest.add(parsed, raw.data)
         found = latest.in_order(newest_first=True)
         in_recording = (one for one in found if search.recording in (None, recording_of(one)[0]))
         calls += islice(in_recording, search.limit - len(calls))

@@ -8,7 +8,7 @@ from pathlib import Path
 from .blocks import Block
 from .chain import link_of
 from .heads import Heads
-from .survey import FoundLine, Survey
+from .survey import RawLine, Survey
 from .verification import Spans, verify_spans
 
 MAX_IDLE_HEADS = 200
@@ -19,14 +19,14 @@ def stretch_problems(
     survey: Survey,
     period: tuple[float, float],
     blocks: Collection[Block],
-    strays: Collection[FoundLine],
+    strays: Collection[RawLine],
     heads: Heads | None,
 ) -> list[str]:
     """Return the problems of a period, whose lines are in `blocks`, apart from the `strays`."""
     stretches = _Stretches()
     for block in blocks:
         stretches.add(block.series, *block.seqs)
-    for link in filter(None, (link_of(line.raw) for line in strays)):
+    for link in filter(None, (link_of(line.data) for line in strays)):
         stretches.add(link.chain, link.seq, link.seq)
     series = survey.series()
     _add_gaps(stretches, series, *period)

@@ -62,7 +62,7 @@ def summarise(folder: Path, call_filter: Filter) -> dict[str, Any]:
 
 def _lines(folder: Path, call_filter: Filter) -> Iterator[ParsedLine]:
     if call_filter.since or call_filter.until:
-        return (line.parsed for line in Survey(folder).lines(*period_of(call_filter), warns=True))
+        return (parsed for parsed, _ in Survey(folder).lines(*period_of(call_filter), warns=True))
     return (parsed for parsed, _ in RecordReader(folder, call_filter).new_lines())
 
 

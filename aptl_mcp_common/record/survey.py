@@ -37,13 +37,15 @@ _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799  # of the years 1
 _MAX_NEEDLES = 3
 
 
-class FoundLine(NamedTuple):
-    """A line, and where it is."""
+class RawLine(NamedTuple):
+    """A line as it is stored, and where."""
 
-    parsed: ParsedLine
-    raw: bytes
+    data: bytes
     block: Block
     offset: int
+
+
+FoundLine = tuple[ParsedLine, RawLine]
 
 
 def period_of(call_filter: Filter) -> tuple[float, float]:
@@ -65,8 +67,8 @@ def record_size(folder: Path) -> int:
 def calls_of_period(folder: Path, call_filter: Filter) -> Iterator[Line]:
     """Yield the last line of each call that matches, in the order in which the calls began."""
     latest = LatestLines(call_filter)
-    for line in Survey(folder).lines(*period_of(call_filter), warns=True):
-        latest.add(line.parsed, line.raw)
+    for parsed, raw in Survey(folder).lines(*period_of(call_filter), warns=True):
+        latest.add(parsed, raw.data)
     return latest.in_order()
 
 
@@ -264,7 +266,7 @@ class _Reader:
                     continue
                 if (line := parse(raw)) and period.since <= line.began.timestamp() < period.until:
                     self._note(line, block)
-                    yield FoundLine(line, raw, block, block.first.offset + found.start())
+                    yield line, RawLine(raw, block, block.first.offset + found.start())
 
     def follow(self, series: str, blocks: list[Block]) -> Iterator[FoundLine]:
         """Search blocks for the later lines of a series' unfinished calls, until all have ended."""
@@ -279,7 +281,7 @@ class _Reader:
                     if (line := self._parser(block).parse(data[start:end])) and line.call_id in ids:
                         if not is_unfinished(line.fields):
                             self.unfinished[series].pop(line.call_id, None)
-                        yield FoundLine(line, data[start:end], block, block.first.offset + start)
+                        yield line, RawLine(data[start:end], block, block.first.offset + start)
 
     def _parser(self, block: Block) -> LineParser:
         if block.path not in self.parsers:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..text.wording import counted
-from .chain import Link, has_right_hash, is_cut_short, link_of
+from .chain import Link, has_right_hash, is_cut_short, link_after, link_of
 from .files import CHAINED_FILE_NAME
 from .heads import Heads, stored_heads
 from .reading import LineParser, ParsedLine, lines_from_start, reading_errors, record_files, was_written_after
@@ -193,13 +193,18 @@ class _Verifier:
         if must_be_chained and not path.stat().st_size:
             self._note_unfinished(f"{path.relative_to(self._folder)}: it is empty")
         for place, line in self._lines(path):
-            if is_cut_short(line):
+            if run and (link := link_after(run.last, line)):
+                run.last, run.end = link, place
+            elif is_cut_short(line):
                 self._note_unfinished(f"{self._name(place)}: it is unfinished and was left out")
                 break
-            if link := link_of(line):
+            elif link := link_of(line):
                 if not run or link.chain != run.last.chain:
                     covered = max((anchor.covered(link.chain) for anchor in anchors), default=0)
                 run = self._add_to_run(run, place, line, link)
+            if link:
+                self._result.chained_lines += 1
+                self._check_head(place, link)
                 if link.seq > covered:
                     self._result.lines_after_heads += 1
                     if anchors:
@@ -230,8 +235,6 @@ class _Verifier:
                         break
 
     def _add_to_run(self, run: _Run | None, place: _Place, line: bytes, link: Link) -> _Run:
-        self._result.chained_lines += 1
-        self._check_head(place, link)
         if run and link.seq == run.last.seq + 1 and link.chain == run.last.chain:
             self._check_hash(place, line, link, run.last)
             run.last, run.end = link, place

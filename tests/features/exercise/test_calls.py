@@ -240,3 +240,12 @@ def test_a_part_gives_the_same_calls_and_verifies_without_the_lines_of_others(te
 
     path.write_bytes(path.read_bytes().replace(b"echo 1.", b"echo 2."))
     assert "it was changed" in read_calls(packed, Path("part")).problems[0]
+
+
+def test_a_line_with_another_date_does_not_take_a_call_out_of_the_exercise():
+    server, forger = Process(FOLDER), Process(FOLDER)
+    forger.call(HOUR + 5, "other", kind="read", call_id=server.call(10, "own"))
+    server.save()
+    forger.save()
+
+    assert commands(read_calls(exercise(), FOLDER)) == "own"

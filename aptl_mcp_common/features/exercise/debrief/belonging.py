@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from aptl_mcp_common.record.blocks import BRIEF_SECONDS
-from aptl_mcp_common.record.reading import Line, stage_of
-from aptl_mcp_common.record.survey import FoundLine
+from aptl_mcp_common.record.reading import Line, ParsedLine, stage_of
+from aptl_mcp_common.record.survey import RawLine
 from aptl_mcp_common.record.verification import WRITE_DELAY
 
 from ..model import Exercise
@@ -27,7 +27,7 @@ class Trail:
     call_id: str
     time: float
     last: Line
-    lines: list[FoundLine] = field(default_factory=list)
+    lines: list[RawLine] = field(default_factory=list)
     chain: str | None = None
     seq: float = math.inf
     """The number of its first line."""
@@ -36,9 +36,9 @@ class Trail:
     steps: int = 0
     """How often the clock had been set back during the exercise when it began."""
 
-    def add(self, found: FoundLine) -> None:
-        _, began, ended, line = found.parsed
-        self.lines.append(found)
+    def add(self, parsed: ParsedLine, raw: RawLine) -> None:
+        _, began, ended, line = parsed
+        self.lines.append(raw)
         if line is not self.last and stage_of(line) >= stage_of(self.last):
             self.time, self.last = began.timestamp(), line
         if ended:

@@ -78,7 +78,7 @@ def write_calls(
     for call in calls.calls:
         call_id = str(call.line["call_id"])
         if is_whole(call):
-            lines += (one.raw for one in reader.trails[call_id].lines)
+            lines += (one.data for one in reader.trails[call_id].lines)
         elif line := cut(call):
             cuts[call_id] = line
         else:
@@ -134,20 +134,16 @@ class _CallReader:
     def read(self) -> Calls:
         blocks = self._own_blocks()
         self._add(self.survey.lines(self._start, self._end, whole=blocks, warns=True))
-        wanted = max(NEARBY_CALLS, sum(self._start <= one.time < self._end for one in self.trails.values()))
+        wanted = max(NEARBY_CALLS, self._count_between(self._start, self._end))
         since, until = self._read_nearby(self._start, -1, wanted), self._read_nearby(self._end, 1, wanted)
         before, inside, after = self._belonging.place(self.trails.values())
-        before = [one for one in before if one.time >= since]
-        after = [one for one in after if one.time < until]
         if len(before) > wanted:
-            since = math.nextafter(before[-wanted - 1].time, math.inf)
+            since = max(since, min(math.nextafter(before[-wanted - 1].time, math.inf), self._start))
         if len(after) > wanted:
-            until = max(after[wanted].time, self._end)
-        since = min(since, self._start)
-        trails = [*(one for one in before if one.time >= since), *inside]
-        trails += (one for one in after if one.time < until)
-        own = set(blocks)
-        strays = [line for one in inside for line in one.lines if line.block not in own]
+            until = min(until, max(after[wanted].time, self._end))
+        trails = [one for one in (*before, *inside, *after) if one.is_inside or since <= one.time < until]
+        own = set(map(id, blocks))
+        strays = [line for one in inside for line in one.lines if id(line.block) not in own]
         period, heads = (self._start, self._end), self._exercise.record_heads
         return Calls(
             calls=[Call(one.last, one.time, one.is_inside) for one in trails],
@@ -158,28 +154,40 @@ class _CallReader:
         )
 
     def _add(self, lines: Iterable[FoundLine]) -> None:
-        for found in lines:
-            call_id, began, _, line = found.parsed
-            if not was_written_after(self._stop, line):
-                if not (trail := self.trails.get(call_id)):
-                    trail = self.trails[call_id] = Trail(call_id, began.timestamp(), line)
-                trail.add(found)
+        for parsed, raw in lines:
+            call_id, began, _, line = parsed
+            if was_written_after(self._stop, line):
+                continue
+            trail, time = self.trails.get(call_id), began.timestamp()
+            # A call's lines have one date. A line with another, which nothing verifies, must not move it out.
+            if (
+                trail
+                and time != trail.time
+                and self._is_dated_inside(time) != self._is_dated_inside(trail.time)
+            ):
+                if not self._is_dated_inside(time):
+                    continue
+                trail = None
+            if not trail:
+                trail = self.trails[call_id] = Trail(call_id, time, line)
+            trail.add(parsed, raw)
+
+    def _is_dated_inside(self, time: float) -> bool:
+        return self._start <= time < self._end
+
+    def _count_between(self, since: float, until: float) -> int:
+        return sum(since <= one.time < until for one in self.trails.values())
 
     def _find_whose_trace(self) -> bool | None:
         """Tell whether only the exercise's calls have its trace id, if the event of its start says."""
-        if not (self._exercise.trace_id and self._exercise.start):
+        trace_id, start = self._exercise.trace_id, self._exercise.start
+        if not (trace_id and start):
             return False
-        start = self._exercise.start.timestamp()
-        for found in self.survey.lines(
-            start - _START_SECONDS, start + _START_SECONDS, words=[b"exercise.start"]
-        ):
-            match found.parsed.fields:
-                case {
-                    "event": "exercise.start",
-                    "trace_id": trace_id,
-                    "arguments": {"own_trace": bool(is_own)},
-                }:
-                    if trace_id == self._exercise.trace_id:
+        since, until = start.timestamp() - _START_SECONDS, start.timestamp() + _START_SECONDS
+        for parsed, _ in self.survey.lines(since, until, words=[b"exercise.start"]):
+            match parsed.fields:
+                case {"event": "exercise.start", "arguments": {"own_trace": bool(is_own)}}:
+                    if parsed.fields.get("trace_id") == trace_id:
                         return is_own
         return None
 
@@ -217,26 +225,23 @@ class _CallReader:
         """Read at least this many calls on one side, within a day, and return the time that was reached."""
         if math.isinf(origin):
             return origin
-        furthest = NEARBY_SECONDS
         ends = (block.latest if direction > 0 else block.earliest for block in self.survey.blocks)
-        is_all_near = all((one - origin) * direction < furthest for one in ends)
+        is_all_near = all((one - origin) * direction < NEARBY_SECONDS for one in ends)
+        furthest = origin + direction * (math.inf if is_all_near else NEARBY_SECONDS)
         reached = origin
         for bound in self.survey.reach(origin, direction, (wanted * _BYTES_PER_CALL * 2**n for n in count())):
-            if is_last := (bound - origin) * direction >= furthest:
-                bound = direction * math.inf if is_all_near else origin + direction * furthest
-            self._add(self.survey.lines(*sorted((reached, bound))))
-            reached = bound
-            low, high = sorted((origin, reached))
-            if is_last or sum(low <= one.time < high for one in self.trails.values()) > wanted:
+            previous, reached = reached, bound if (bound - origin) * direction < NEARBY_SECONDS else furthest
+            self._add(self.survey.lines(*sorted((previous, reached))))
+            if reached == furthest or self._count_between(*sorted((origin, reached))) > wanted:
                 break
         return reached
 
     def _warnings(self, inside: list[Trail]) -> list[str]:
-        misdated = sum(not self._start <= one.time < self._end for one in inside)
+        misdated = sum(not self._is_dated_inside(one.time) for one in inside)
         if not (misdated or self._belonging.stopped_before_start or any(one.steps for one in inside)):
             return []
-        outside = f", although {counted(misdated, 'call')} {'are' if misdated > 1 else 'is'} dated outside it"
+        outside = f", with {counted(misdated, 'call')} dated outside it" if misdated else ""
         return [
-            "The server's clock was set back during the exercise. Its calls are shown in the order of the "
-            f"record{outside if misdated else ''}. Each keeps its own time, so its alerts may not be found."
+            "The server's clock was set back during the exercise. Its calls are in the order of the "
+            f"record{outside}. Each keeps its own time, so its alerts may not be found."
         ]
