@@ -34,14 +34,16 @@ def handed(name):
 def test_those_who_stay_keep_their_tokens_and_the_rest_follows_the_roster(file):
     add("by-hand")
     imported(WEEK_1, "--approve", "*")
-    access("pause", "ann")
+    access("pause", "--all")
     before, handouts = tokens(), {path: one for path, one in files().items() if "ann" in path.parts}
 
     printed = imported("name,servers,RED_SSH_PORT\ndi,red,2104\ncy,wazuh,\nAnn,red,2105\n", file=file).stdout
 
     grants = read_grants(Path("access.json"))
     assert tokens() == {name: before[name] for name in ("by-hand", "ann", "cy")} | {"di": handed("di")}
-    assert (grants["ann"].values, grants["ann"].paused) == ({"RED_SSH_PORT": "2105"}, True)
+    assert (grants["ann"].values, grants["ann"].paused_with_class) == ({"RED_SSH_PORT": "2105"}, True)
+    assert grants["ann"].paused
+    assert "APTL_MCP_TOKEN is paused" in access("list").stdout
     assert handouts.items() <= files().items()
     assert printed.splitlines()[:-1] == [
         "Added 1: di.",

@@ -196,13 +196,16 @@ def _require_one_choice(names: tuple[str, ...], everyone: bool) -> None:
 @json_option
 def list_callers(access_file: Path, as_json: bool) -> None:
     """Check the file, and show each caller's rights."""
-    from aptl_mcp_common.serving.access.file import read_grants
+    from aptl_mcp_common.serving.access.file import read_access_file
 
     from .rights import describe_grants, warn_of_typos
 
-    grants = read_grants(access_file)
+    document = read_access_file(access_file)
+    grants = document.callers
     warn_of_typos(server for grant in grants.values() for server in grant.servers)
     if as_json:
         say_json({name: grant.rights() for name, grant in grants.items()})
     else:
         say(describe_grants(grants))
+        if document.shared_token.paused:
+            say("Whoever uses APTL_MCP_TOKEN is paused.")

@@ -14,13 +14,15 @@ from aptl_mcp_common.features.authoring.client_config.entries import shared_lab_
 from aptl_mcp_common.features.authoring.client_config.formats import FORMATS
 from aptl_mcp_common.files.writing import make_private_folder, replace_file
 from aptl_mcp_common.serving.access.file import editing, insert_caller
-from aptl_mcp_common.serving.access.grants import Grant, new_token
+from aptl_mcp_common.serving.access.grants import Grant, Pausing, new_token
 from aptl_mcp_common.text.cleaning import printable
 
 from .enrolment import Enrolled, Enrolment, handed_token
 from .entries import entries_of, seats_of
 from .rights import RightsReader
 from .roster import Student, read_roster, student_of
+
+_KEPT = ("token_sha256", *Pausing.model_fields)
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def import_roster(
 def _update(callers: dict[str, Any], name: str, entry: Mapping[str, Any], outcome: Outcome) -> None:
     """Give a caller who stays the roster's rights. It keeps its token, and any pause."""
     before = callers[name]
-    callers[name] = {**entry, **{key: before[key] for key in ("token_sha256", "paused") if key in before}}
+    callers[name] = {**entry, **{key: before[key] for key in _KEPT if key in before}}
     old, new = _settings(before), _settings(callers[name])
     outcome.kept.append(name)
     for key in {**old, **new}:
