@@ -1,6 +1,7 @@
 """Measures the precision and recall of the verdict `detected`, beside matching by time alone.
 
-The marker lab is in the tests' folder. The AIT Alert Data Set is read from `APTL_TEST_DATA`, if it is there.
+The marker lab is in the tests' folder. The Wazuh lab and the AIT Alert Data Set are read from
+`APTL_TEST_DATA`, if they are there. An argument names another folder like the Wazuh lab's.
 """
 
 import csv
@@ -9,6 +10,7 @@ import json
 import os
 import random
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,12 +19,13 @@ from typing import Any
 
 from aptl_mcp_common.features.exercise.debrief.build import build_report
 from aptl_mcp_common.features.exercise.debrief.report import Report
-from aptl_mcp_common.features.exercise.file import validate_exercise
+from aptl_mcp_common.features.exercise.file import load_exercise, validate_exercise
 from aptl_mcp_common.features.exercise.sensors.sources import file_source
 
 PROJECT = Path(__file__).parents[1]
 MARKER_LAB = PROJECT / "tests/features/exercise/marker-lab"
-AIT = Path(os.environ.get("APTL_TEST_DATA") or PROJECT.parent / "shared") / "data/exercise/ait-ads"
+OUTSIDE = Path(os.environ.get("APTL_TEST_DATA") or PROJECT.parent / "shared") / "data/exercise"
+AIT = OUTSIDE / "ait-ads"
 SCAN_STEPS = ("network_scans", "service_scans")
 TIME_ALONE_SECONDS = 60
 
@@ -41,7 +44,7 @@ def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
-def score(found: set[str], truth: set[str]) -> str:
+def score(found: set[Any], truth: set[Any]) -> str:
     right = len(found & truth)
     precision = f"{right / len(found):.3f}" if found else "    -"
     return f"{precision} / {right / len(truth):.3f}  ({right} of {len(found)} right, {len(truth)} to find)"
@@ -106,6 +109,23 @@ def measure_marker_lab() -> None:
     print(f"marker-lab, {'time alone':26}{score(by_time_alone(report, times), truth)}")
 
 
+def measure_wazuh_lab(folder: Path) -> None:
+    """Measure an exercise whose `truth.json` gives the ids of the alerts that each call raised."""
+    truth = json.loads((folder / "truth.json").read_text())
+    alerting = {call_id for call_id, alert_ids in truth.items() if alert_ids}
+    links = {(call_id, one) for call_id, alert_ids in truth.items() for one in alert_ids}
+    exercise, alerts = load_exercise(folder / "exercise.json"), folder / "alerts.json"
+    for name, files in {"alerts": [alerts], "and archives": [alerts, *folder.glob("archives.json*")]}.items():
+        report = build_report(exercise, folder / "record", list(map(file_source, files)))
+        detected = [one for one in report.actions if one.verdict == "detected"]
+        found = {(action.call_id, alert.id) for action in detected for alert in action.alerts}
+        print(f"{folder.name + ',':12}{name:26}{score(with_verdict(report, 'detected'), alerting)}")
+        print(f"{folder.name + ',':12}{name + ', links':26}{score(found, links)}")
+    lines = alerts.read_text().splitlines()
+    times = [datetime.fromisoformat(json.loads(line)["timestamp"]).timestamp() for line in lines]
+    print(f"{folder.name + ',':12}{'time alone':26}{score(by_time_alone(report, times), alerting)}")
+
+
 def ait_calls(steps: list[Json], hosts: list[str]) -> Iterator[Json]:
     """The set has no commands. Each step becomes one, aimed at all hosts (a scan) or at the intranet."""
     for step in steps:
@@ -162,7 +182,10 @@ def measure_ait() -> None:
 if __name__ == "__main__":
     print(f"{'':38}precision / recall")
     measure_marker_lab()
-    if AIT.exists():
+    if OUTSIDE.exists():
+        measure_wazuh_lab(OUTSIDE / "wazuh-lab")
         measure_ait()
     else:
-        print(f"{AIT} is missing, so ait-ads was not measured.")
+        print(f"{OUTSIDE} is missing, so wazuh-lab and ait-ads were not measured.")
+    for argument in sys.argv[1:]:
+        measure_wazuh_lab(Path(argument))

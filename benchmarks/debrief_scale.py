@@ -1,26 +1,32 @@
-"""Measures the time and peak memory of `aptl-mcp debrief` on a large exercise, and on a tenth of it.
+"""Measures the time and peak memory of `aptl-mcp debrief` on a large exercise, and on a third of it.
 
-The baseline is a process that only parses each alert with `json.loads`. The verdicts are checked too.
+The baseline is a process that only parses each alert with `json.loads`. The verdicts are checked too. It
+exits 1 if the debrief takes over twice as long as the baseline, or its processes together hold over 300 MB.
 """
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import psutil
+
+MAX_RATIO, MAX_MEGABYTES, RUNS = 2, 300, 3
 START = datetime(2026, 1, 12, 9, tzinfo=UTC).timestamp()
 BASELINE_SECONDS = 600
 ALERTS_PER_ACTION = 100
 RED = "192.0.2.10"
 HOSTS = {f"web{number}": f"192.0.2.{20 + number}" for number in range(50)}
+DEBRIEF = "-m aptl_mcp_common debrief exercise.json --record . --alerts alerts.json --json --html page"
 PARSE_ONLY = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 
 Json = dict[str, Any]
@@ -130,42 +136,57 @@ def write_exercise(folder: Path, actions: int) -> set[str]:
     return alerting
 
 
-def run(folder: Path, *arguments: str) -> tuple[float, float, float]:
-    """Run Python, and return its seconds, its CPU seconds and its peak resident megabytes."""
-    began = time.perf_counter()
+def start(folder: Path, *arguments: str) -> subprocess.Popen[bytes]:
     with (folder / "output").open("w") as output:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             [sys.executable, *arguments], cwd=folder, stdout=output, stderr=subprocess.DEVNULL
         )
-        _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+
+
+def seconds_of(folder: Path, *arguments: str) -> float:
+    began = time.perf_counter()
+    if start(folder, *arguments).wait():
         sys.exit(f"{' '.join(arguments)} failed.")
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    return time.perf_counter() - began
 
 
-def measure(actions: int) -> None:
+def megabytes_of(folder: Path, *arguments: str) -> float:
+    """Return the peak of the memory of a process and its children, with shared pages counted once."""
+    process, peak = start(folder, *arguments), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            parent = psutil.Process(process.pid)
+            peak = max(peak, sum(one.memory_full_info().pss for one in (parent, *parent.children())))
+        time.sleep(0.02)
+    return peak / 1e6
+
+
+def measure(actions: int) -> bool:
+    """Print the medians of a few runs, and return whether they meet the targets."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         alerting = write_exercise(folder, actions)
-        baseline, _, _ = run(folder, "-c", PARSE_ONLY, "alerts.json")
-        command = (
-            "-m aptl_mcp_common debrief exercise.json --record . --alerts alerts.json --json --html page"
-        )
-        seconds, cpu_seconds, megabytes = run(folder, *command.split())
+        command = DEBRIEF.split()
+        runs = [
+            (seconds_of(folder, "-c", PARSE_ONLY, "alerts.json"), seconds_of(folder, *command))
+            for _ in range(RUNS)
+        ]
+        megabytes = megabytes_of(folder, *command)
         graded = json.loads((folder / "output").read_text())["actions"]
+    baseline, seconds = map(median, zip(*runs, strict=True))
     detected = {one["call_id"] for one in graded if one["verdict"] == "detected"}
     print(
-        f"{actions:7,} {actions * ALERTS_PER_ACTION:10,} {seconds:8.1f} {cpu_seconds:6.1f} {megabytes:8.0f} "
-        f"{baseline:17.1f} {len(detected & alerting) / len(detected):10.3f} "
+        f"{actions:7,} {actions * ALERTS_PER_ACTION:10,} {seconds:8.1f} {baseline:17.1f} "
+        f"{seconds / baseline:6.2f} {megabytes:8.0f} {len(detected & alerting) / len(detected):10.3f} "
         f"{len(detected & alerting) / len(alerting):7.3f}"
     )
+    return seconds <= MAX_RATIO * baseline and megabytes <= MAX_MEGABYTES
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actions", type=int, default=10_000)
     largest = parser.parse_args().actions
-    print("actions     alerts  seconds  (CPU)  peak MB  only parsing (s)  precision  recall")
-    measure(largest // 10)
-    measure(largest)
+    print("actions     alerts  seconds  only parsing (s)  ratio  peak MB  precision  recall")
+    are_met = [measure(largest // 3), measure(largest)]
+    sys.exit(0 if all(are_met) else "A target was missed.")

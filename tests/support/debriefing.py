@@ -66,6 +66,41 @@ class Lab:
         self.events.append(event | {"data": data, "predecoder": {"program_name": program}})
         return event["id"]
 
+    def syslog(self, time, line, *, delay=1, rule=None, whole_seconds=False, **data):
+        """Add Wazuh's alert on a line of web1's syslog, such as `sshd[7]: ...`, and return its id."""
+        stamp = f"{START + timedelta(seconds=time):%b %d %H:%M:%S}" if whole_seconds else at(time)
+        program, _, text = line.partition(": ")
+        rule = rule or " ".join(text.split()[:3])
+        return self.host(
+            time + delay, f"{stamp} web1 {line}", rule=rule, program=program.partition("[")[0], **data
+        )
+
+    def login(self, time, user, *, pid, source=RED, seconds=0.1, **how):
+        """Add the three alerts of an SSH session on web1, and return their ids."""
+        pam = f"sshd[{pid}]: pam_unix(sshd:session): session"
+        accepted = f"sshd[{pid}]: Accepted publickey for {user} from {source} port 50000 ssh2"
+        return [
+            self.syslog(time, accepted, srcip=source, dstuser=user, **how),
+            self.syslog(time + 0.003, f"{pam} opened for user {user}(uid=1000) by (uid=0)", **how),
+            self.syslog(time + seconds, f"{pam} closed for user {user}", **how),
+        ]
+
+    def sudo(self, time, user, command, *, uid=1000, **how):
+        """Add the three alerts of a run of sudo on web1, and return their ids."""
+        pam = "sudo: pam_unix(sudo:session): session"
+        line = f"sudo: {user} : PWD=/home/{user} ; USER=root ; COMMAND={command}"
+        return [
+            self.syslog(time, line, **{"rule": "sudo"} | how),
+            self.syslog(time + 0.001, f"{pam} opened for user root(uid=0) by (uid={uid})", **how),
+            self.syslog(time + 0.005, f"{pam} closed for user root", **how),
+        ]
+
+    def file(self, time, path, change="modified"):
+        """Add an alert of web1's file integrity monitor, and return its id."""
+        alert_id = self.host(time, f"File '{path}' {change}", rule=change)
+        self.events[-1] |= {"syscheck": {"path": path, "event": change}, "location": "syscheck"}
+        return alert_id
+
     def save(self):
         Path("exercise.json").write_text(json.dumps(self.exercise))
         write_lines("record/calls.jsonl", self.calls)

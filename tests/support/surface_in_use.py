@@ -60,6 +60,7 @@ CALLS = {
     "red-1": [
         ("kali_info", {}),
         ("kali_run_command", {"command": "echo out; echo error >&2"}),
+        ("kali_run_command", {"command": "sh /dev/null"}),  # a script, so that the debrief has a coverage
         ("kali_run_command", {"command": "seq 100000"}),
         ("kali_read_output", {}),
         ("kali_read_output", {"search": "^77$"}),

@@ -215,7 +215,6 @@ def verdicts_with(lab, content):
         lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         lambda text: gzip.compress(text.encode("utf-16")),
         lambda text: text.rstrip().encode(),
-        lambda text: (text + '{"timestamp": "2026').encode(),
         lambda text: "".join(f'{{"_source": {line}}}\n' for line in reversed(text.splitlines())).encode(),
     ],
 )

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from aptl_mcp_common.features.exercise.debrief.build import build_report
+from aptl_mcp_common.features.exercise.file import load_exercise
 from aptl_mcp_common.features.exercise.sensors.sources import Reading, file_source
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter, RecordReader
@@ -46,6 +48,44 @@ def test_precision_and_recall_on_the_marker_lab_without_its_answer_key():
     assert len(right) / len(set(owners.values())) >= 0.94
     links = [owners.get(alert.id) == one.call_id for one in detected for alert in one.alerts]
     assert sum(links) / len(links) >= 0.98
+
+
+@pytest.mark.parametrize("others", [[], ["archives.json.gz"]])
+def test_every_alert_of_a_real_wazuh_goes_to_the_command_that_raised_it(others):
+    folder = shared_file("data/exercise/wazuh-lab/truth.json").parent
+    sources = [file_source(folder / name) for name in (*others, "alerts.json")]
+    report = build_report(load_exercise(folder / "exercise.json"), folder / "record", sources)
+    truth = json.loads((folder / "truth.json").read_text())
+    assert {one.call_id: {alert.id for alert in one.alerts} for one in report.actions} == {
+        call_id: set(alert_ids) for call_id, alert_ids in truth.items()
+    }
+    assert [one.verdict == "detected" for one in report.actions] == [
+        bool(truth[one.call_id]) for one in report.actions
+    ]
+    assert report.alert_origins == {"action": 81, "other": 56, "baseline": 22, "login": 2}
+    assert (report.complete, report.warnings) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("file", "verdicts"),
+    [
+        ("response-alert/alerts.json", "detected detected missed"),
+        ("auditd-arguments/alerts.json", "detected detected missed"),
+        ("sysmon-backslashes/alerts.json", "detected detected missed"),
+        ("filebeat-ecs/alerts.json", "detected detected logged missed"),
+        ("dns-names/alerts.json", "detected missed detected detected logged missed"),
+        ("wazuh-5/alerts.json", "detected detected missed"),
+        ("syslog-prefix/alerts.json", "detected detected logged missed"),
+        ("search-response/alerts.json", "detected detected missed"),
+        ("search-response/one-page.json", "detected unknown unknown"),
+        ("cut-line/alerts.json", "detected missed not_observable unknown detected"),
+    ],
+)
+def test_what_sensors_write(file, verdicts):
+    path = Path(__file__).with_name("sensor-cases") / file
+    report = build_report(load_exercise(path.with_name("exercise.json")), path.parent, [file_source(path)])
+    assert [one.verdict for one in report.actions] == verdicts.split()
+    assert report.complete == (not report.warnings) == ("unknown" not in verdicts)
 
 
 def test_the_alerts_of_aptls_lab():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from aptl_mcp_common.features.exercise.debrief.commands import parse_command
 from aptl_mcp_common.features.exercise.debrief.hosts import Hosts
 from aptl_mcp_common.features.exercise.file import validate_exercise
-from support.debriefing import RED, START, USER, WEB1, WEB2, Lab
+from support.debriefing import RED, START, USER, WEB1, WEB2, Lab, at
 
 HOSTS = Hosts(validate_exercise("test", Lab().exercise))
 
@@ -30,6 +30,7 @@ def lab():
         ("curl 'http://web1/in?password=[hidden]&a=1'", {"url": "/in?password=x&a=1"}, "detected"),
         ("curl -H 'Referer: http://web1/a' http://web2/b", {"url": "/a"}, "missed"),
         ("curl http://web1/a", {"url": "/b"}, "missed"),
+        ("curl -sL http://web1/a", {"url": "/b"}, "possible"),
         ("curl http://web1/a?q=1", {"url": "/a?q=2"}, "missed"),
         ("curl http://web1/a", {"url": "/a", "source": USER}, "missed"),
         ("curl http://web1/a", {"url": "/a", "host": WEB2}, "missed"),
@@ -112,9 +113,10 @@ def test_a_kind_of_alert_from_before_the_start_counts_only_with_part_of_the_comm
     lab.run(20, "curl http://web1/health")
     report = lab.report()
     assert [(one.verdict, one.alerts_at_the_time) for one in report.actions] == [
-        ("missed", 0),
+        ("missed", 1),
         ("detected", 0),
     ]
+    assert report.alert_origins == {"baseline": 3, "action": 1}
     assert not report.unmatched_alerts
 
 
@@ -123,6 +125,67 @@ def test_reds_own_rehearsal_is_not_noise(lab):
         lab.run(time, "check web1 23")
         lab.network(time + 0.1, port=23)
     assert lab.verdicts() == ["detected"]
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_round_is_not_credited_with_the_alerts_of_the_next_nor_are_those_its_noise(lab, is_first):
+    lab.exercise |= {"start": at(0 if is_first else 20), "end": at(19 if is_first else 40)}
+    lab.exercise["red"]["callers"] = ["first" if is_first else "second"]
+    lab.run(10, "curl http://web1/a", caller="first")
+    lab.run(12, "check web1 23", caller="first")
+    lab.network(12.1, port=23)
+    lab.run(30, "curl http://web1/a", caller="second")
+    lab.run(32, "check web1 23", caller="second")
+    lab.network(30.1, "/a")
+    lab.network(32.1, port=23)
+    assert lab.verdicts() == ["missed" if is_first else "detected", "detected"]
+
+
+def test_a_monitor_at_reds_address_does_not_hide_a_scan_that_raises_the_same_rule(lab):
+    for time in range(-60, 60, 10):
+        lab.network(time + 0.1, "/health")
+    lab.run(10, "scanner -u http://web1/", duration_ms=15_000)
+    probes = [lab.network(11 + number, f"/{number}") for number in range(3)]
+    assert [one.id for one in lab.report().actions[0].alerts] == probes
+
+
+def test_an_alert_that_nothing_tells_from_a_routine_one_is_possible(lab):
+    lab.network(-60, port=23)
+    lab.network(-60, port=24)
+    for time, port in ((10, 23), (20, 25)):
+        lab.run(time, f"check web1 {port}")
+        lab.network(time + 0.1, port=port)
+    assert lab.verdicts() == ["possible", "detected"]
+
+
+def test_students_with_addresses_of_their_own_each_get_their_own_alert(lab):
+    lab.exercise["red"]["addresses"] = {"red-1": [RED], "red-2": ["192.0.2.11"], "red-3": ["192.0.2.12"]}
+    for caller in ("red-1", "red-2", "red-3"):
+        lab.run(10, "curl http://web1/a", caller=caller)
+    second, first = (lab.network(10.1, "/a", source=source) for source in ("192.0.2.11", RED))
+    found = {one.caller: (one.verdict, [alert.id for alert in one.alerts]) for one in lab.report().actions}
+    assert found == {"red-1": ("detected", [first]), "red-2": ("detected", [second]), "red-3": ("missed", [])}
+
+
+@pytest.mark.parametrize(
+    ("command", "source", "client", "verdict"),
+    [
+        ("curl http://web1/a", USER, RED, "detected"),
+        ("curl http://web1/a", WEB2, USER, "missed"),
+        ("curl http://web2/a", WEB2, RED, "detected"),
+        ("curl http://web2/a", WEB2, None, "detected"),
+        ("curl -x web2:3128 http://web1/a", WEB2, None, "detected"),
+        ("curl http://web1/a", WEB2, None, "missed"),
+        ("curl -H 'X-Forwarded-For: 192.0.2.50' http://web1/a", RED, USER, "detected"),
+        ("curl http://web1/a", "box.example", None, "detected"),
+        ("scanner web1", "box.example", None, "possible"),
+    ],
+)
+def test_a_source_that_is_a_proxy_or_a_name(lab, command, source, client, verdict):
+    lab.run(10, command)
+    lab.network(10.1, "/a", source=source)
+    lab.events[-1]["http"] |= {"xff": client} if client else {}
+    assert lab.verdicts() == [verdict]
 
 
 def test_reds_alert_with_no_action_is_listed_and_time_alone_does_not_count(lab):
@@ -174,7 +237,7 @@ def test_a_script_is_not_detected_unless_one_rule_fires_with_it_and_never_else(l
         ("ssh web1 sudo cat /etc/motd", {"command": "/usr/bin/cat /etc/motd"}, "detected"),
         ("ssh web1 sudo cat /etc/motd", {"command": "/usr/bin/cat /etc/hosts"}, "missed"),
         ("ssh web1 grep 'a b' ~/notes", {"command": "grep a b /home/bob/notes"}, "detected"),
-        ("ssh web1 touch /srv/flag", {"log": "New file /srv/flag", "audit": "odd", "url": [1]}, "detected"),
+        ("ssh web1 touch /srv/flag", {"log": "New file /srv/flag", "audit": "odd"}, "detected"),
         ("cat /etc/hosts", {"log": "File '/etc/hosts' modified"}, "not_observable"),
         ("curl http://web1/", {"event_type": "http", "src_ip": RED, "dest_ip": WEB1}, "detected"),
         ("ssh web1 id", {"audit": {"execve": {"a0": "id"}}}, "detected"),

@@ -47,7 +47,6 @@ class Activity:
     other_callers: set[str] = field(default_factory=set)
     """The callers that ran commands during the exercise and are in neither team."""
     ambiguous_callers: set[str] = field(default_factory=set)
-    secret_inputs: int = 0
     known_since: float = -math.inf
     known_until: float = math.inf
     """No recorded call between these two times was left out."""
@@ -159,7 +158,6 @@ class _ActivityReader:
             executor=shell.program or windows_shell_of(text) or "sh",
             is_secret=text == REDACTED,
         )
-        self._activity.secret_inputs += action.is_secret and action.is_in_exercise
         if is_typed:
             session.note_typed(action)
         elif key:

@@ -20,6 +20,14 @@ class Hosts:
         self.name = lru_cache(maxsize=2**14)(self._name)
         self.red = frozenset(map(self.name, exercise.red.all_addresses))
         """The names of red's own machines."""
+        given = exercise.red.addresses
+        by_caller = given if isinstance(given, dict) else {}
+        self._own = {caller: frozenset(map(_spelling, own)) for caller, own in by_caller.items() if own}
+        self._owned = frozenset[str]().union(*self._own.values())
+
+    def is_teammates(self, address: str, caller: str) -> bool:
+        """Tell whether the exercise gives an address to other callers, and other addresses to this one."""
+        return caller in self._own and _spelling(address) in self._owned - self._own[caller]
 
     def is_listed(self, name: str) -> bool:
         return name in self._addresses

@@ -1,0 +1,142 @@
+"""The parts of commands that an event can hold, by which the few events that matter are found quickly."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Literal
+
+from ...sensors.events import Event
+from ...spellings import WILDCARD
+from ..actions import Action
+from ..commands import Invocation, normal_path, parse_command, words_in
+from ..endpoints import Endpoint
+from ..hosts import Hosts
+
+Kind = Literal[
+    "url", "folder", "pattern", "command", "program", "file", "base", "tree", "dns", "user", "word"
+]
+"""Every URL below a `folder` fits the command, but only some below a `pattern`."""
+Key = tuple[Kind, Hashable]
+
+_MAX_DEPTH = 12
+_MAX_SCRIPT_LENGTH = 20_000
+_PROGRAM_WORD = re.compile(r"[\w.+-]+")
+
+
+class Vocabulary:
+    """The keys of all recorded commands."""
+
+    def __init__(self, actions: Iterable[Action], hosts: Hosts) -> None:
+        self.keys_of_action = {action: set(_keys_of(action)) for action in actions}
+        self._known = set[Key]().union(*self.keys_of_action.values())
+        kinds = {kind for kind, _ in self._known}
+        self._folder_kinds = [kind for kind in kinds if kind in ("folder", "pattern")]
+        self._words = {str(word) for kind, word in self._known if kind == "word"}
+        self.programs = {one.program for action in self.keys_of_action for one in action.command.invocations}
+        self._parse = lru_cache(maxsize=2**12)(lambda line: parse_command(line, hosts).invocations)
+
+    def keys(self, event: Event) -> list[Key]:
+        """Return the keys that an event holds."""
+        keys: list[Key] = []
+        if event.url:
+            path = event.url.partition("?")[0]
+            keys.append(("url", path))
+            for kind in self._folder_kinds:
+                keys += [(kind, folder) for folder in _folders_of(path)]
+        if event.file_path:
+            path = normal_path(event.file_path)
+            keys += [("file", path), ("base", base_of(path)), *(("tree", one) for one in _folders_of(path))]
+        for name in event.dns_names:
+            labels = name.rstrip(".").split(".")
+            keys += [("dns", labels[0]), *(("dns", ".".join(labels[-n:])) for n in range(2, _MAX_DEPTH))]
+        if event.category in ("authentication", "iam"):
+            keys += [("user", one) for one in (event.user_name, event.user_target_name, event.group_name)]
+        if event.process_command_line or event.process_parent_command_line:
+            for line in (event.process_command_line, event.process_parent_command_line):
+                for one in self.invocations(line):
+                    keys += [("command", (one.program, one.operands)), ("program", one.program)]
+        if self._words and (text := free_text(event)):
+            keys += [("word", word) for word in sorted(self._words.intersection(words_in(text)))]
+        return [] if self._known.isdisjoint(keys) else [key for key in keys if key in self._known]
+
+    def invocations(self, line: str | None) -> Sequence[Invocation]:
+        """Parse a command line that a sensor reports, if it names any program of a recorded command."""
+        if not line or self.programs.isdisjoint(_PROGRAM_WORD.findall(line.lower().replace(".exe", ""))):
+            return ()
+        return self._parse(line)
+
+
+def free_text(event: Event) -> str:
+    """Return the text of an event that no field explains, in which only single words can be looked for."""
+    if event.other_text or not (event.category or event.url or event.process_command_line):
+        return f"{event.message} {event.other_text}"
+    return ""
+
+
+def file_names_in(action: Action) -> set[str]:
+    """Return the words of a script's own text, or its arguments, that look like a path or a file's name."""
+    words = words_in(action.text[:_MAX_SCRIPT_LENGTH]) if action.command.scripts_on else ()
+    return {word.removeprefix("./") for word in words if "." in word or "/" in word}
+
+
+def base_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def fits(pattern: str, text: str) -> bool:
+    """Tell whether a text equals a pattern in which `WILDCARD` stands for anything."""
+    if WILDCARD not in pattern:
+        return pattern == text
+    first, *middle, last = pattern.split(WILDCARD)
+    position = len(first)
+    for part in middle:
+        if (position := text.find(part, position)) < 0:
+            return False
+        position += len(part)
+    return text.startswith(first) and text.endswith(last) and position <= len(text) - len(last)
+
+
+def _folders_of(path: str) -> list[str]:
+    """Return the folders above a path, from the root, which is the empty text."""
+    parts = path.split("/", _MAX_DEPTH)
+    return ["", *("/".join(parts[:depth]) for depth in range(2, len(parts)))]
+
+
+def _keys_of(action: Action) -> Iterator[Key]:
+    command = action.command
+    for endpoint in command.endpoints:
+        yield from _url_keys(endpoint)
+    for one in [*command.invocations, *filter(None, (one.invocation for one in command.elevations))]:
+        has_wildcard = any(WILDCARD in argument for argument in one.arguments)
+        yield ("program", one.program) if has_wildcard else ("command", (one.program, one.operands))
+        if one.operands:
+            yield "word", max(words_in(one.text), key=len, default="")  # to find a log line that quotes it
+    for use in command.files:
+        path = use.path
+        start, wildcard, _ = path.partition(WILDCARD)
+        yield ("tree", start.rpartition("/")[0]) if wildcard and start else ("file", path)
+        if use.is_tree and not wildcard:
+            yield "tree", path.rstrip("/")
+        if WILDCARD not in base_of(path) and (command.endpoints or not start):
+            yield "base", base_of(path)
+        if not start and (use.is_tree or WILDCARD in base_of(path)):
+            yield "tree", ""
+    yield from (("base", base_of(name)) for name in file_names_in(action))
+    for name in command.dns_names:
+        yield "dns", name.rpartition(WILDCARD)[2].partition(".")[2] if WILDCARD in name else name
+    users = [*(name for _, name in command.accounts), *(one.user for one in command.logins)]
+    yield from (("user", user) for user in users if user)
+    yield from (("word", word) for word in command.distinctive_words)
+
+
+def _url_keys(endpoint: Endpoint) -> Iterator[Key]:
+    if not endpoint.url:
+        return
+    path, wildcard, _ = endpoint.url.partition("?")[0].partition(WILDCARD)
+    yield "url", path
+    if wildcard and endpoint.url != f"{path.rpartition('/')[0]}/{WILDCARD}":
+        yield "pattern", path.rpartition("/")[0]
+    elif (wildcard or not endpoint.requests_only_url) and path.rstrip("/"):
+        yield "folder", path.rstrip("/")
+    if not wildcard and path != "/":
+        yield "word", path  # to find it in a record that is not understood
