@@ -25,9 +25,8 @@ def measure(actions: int) -> None:
         write_exercise(folder, actions)
         for label, command in COMMANDS.items():
             seconds, cpu_seconds, megabytes = run(folder, "-m", "aptl_mcp_common", *command.split())
-            print(
-                f"{label:20} {actions * ALERTS_PER_ACTION:10,} {seconds:8.1f} {cpu_seconds:6.1f} {megabytes:8.0f}"
-            )
+            figures = f"{seconds:8.1f} {cpu_seconds:6.1f} {megabytes:8.0f}"
+            print(f"{label:20} {actions * ALERTS_PER_ACTION:10,} {figures}")
             if command.endswith("--json"):
                 graded.append(json.loads((folder / "output").read_text())["actions"])
         alerts, pack = ((folder / one).stat().st_size / 1e6 for one in ("alerts.json", "exercise.zip"))

@@ -1,15 +1,17 @@
 """Keeps the lab's secrets, and the folders of the instructor's machine, out of a pack."""
 
-import json
 import os.path
 import re
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from aptl_mcp_common.redaction.secrets import REDACTED, TOKEN_PREFIX, Secrets
 
 from ..sensors.sources import Source
 
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 _TOKEN = re.compile(rf"{TOKEN_PREFIX}[\w-]{{43}}")
 _FOLDER = re.compile(r"(?<![\w:/.])(?:[A-Za-z]:)?(?:[/\\][^/\\\n]{1,255}(?=[/\\]))+[/\\]")
 
@@ -36,12 +38,13 @@ class Scrubber:
         configs = [one.config for one in sources if one.config]
         self._secrets = Secrets.union(own for one in configs for own in (one.secrets, one.variable_secrets))
 
-    def line(self, value: object) -> str:
+    def line(self, value: object) -> bytes:
         """Return a value as a line of JSON."""
-        text = _encode(value)
+        encoded = _encode(value)
+        text = encoded.decode()
         if TOKEN_PREFIX in text or self._secrets.found_in(text):
-            text = _encode(self._within(json.loads(text)))
-        return f"{text}\n"
+            encoded = _encode(self._within(msgspec.json.decode(encoded)))
+        return encoded + b"\n"
 
     def _within(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -52,6 +55,3 @@ class Scrubber:
         if isinstance(value, dict):
             return {self._within(key): self._within(item) for key, item in value.items()}
         return value
-
-
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode

@@ -1,15 +1,18 @@
 """Copies the documents of a source into a pack, and reads them from there as the source gave them."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import msgspec
+
 from aptl_mcp_common.config.alerts import AlertReading, AlertSource
+from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.lines import numbered_lines
 
 from ..sensors.damage import Damage, Outcome
+from ..sensors.records import well_formed
 from ..sensors.sources import Reading, Source
 from .manifest import SOURCES, PackedDamage, PackedReading, PackedSource, PackError, read_member, write_member
 from .scrubbing import Scrubber, without_folders
@@ -17,6 +20,17 @@ from .scrubbing import Scrubber, without_folders
 MAX_LINE_BYTES = 32 * 2**20
 
 Kind = Literal["alerts", "archives"]
+
+
+class _Kept(msgspec.Struct):
+    """A document, with the id and the sensor that apply if it names none."""
+
+    id: str
+    sensor: str
+    document: Any
+
+
+_decode = msgspec.json.Decoder(_Kept).decode
 
 
 @dataclass(frozen=True)
@@ -35,12 +49,9 @@ class Shelf:
         try:
             with (self.folder / name).open("rb") as file:
                 for _, line in numbered_lines(file, MAX_LINE_BYTES):
-                    match json.loads(line):
-                        case {"document": document, "id": str(fallback_id), "sensor": str(sensor)}:
-                            reading.add(document, fallback_id=fallback_id, sensor=sensor)
-                        case _:
-                            raise ValueError
-        except (OSError, ValueError, RecursionError):
+                    kept = _decode(line)
+                    reading.add(kept.document, fallback_id=kept.id, sensor=kept.sensor)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             raise PackError(self.pack, f"its {name} is missing, or is not as the format has it") from None
         reading.merge(outcome)
 
@@ -52,10 +63,13 @@ class Shelf:
             if done.since <= since and until <= done.until:
                 return
             since, until = min(since, done.since), max(until, done.until)
-        with (self.folder / self._name(kind, "jsonl")).open("w", encoding="ascii") as file:
+        with (self.folder / self._name(kind, "jsonl")).open("wb") as file:
 
             def keep(document: object, fallback_id: str, sensor: str) -> None:
-                file.write(scrubber.line({"id": fallback_id, "sensor": sensor, "document": document}))
+                try:
+                    file.write(scrubber.line(_Kept(well_formed(fallback_id), well_formed(sensor), document)))
+                except OSError as error:  # the source would take it for a fault of its own
+                    raise ConfigError(f"Cannot write {self.pack}: {error.strerror}.") from None
 
             reading = Reading(source, lambda event: None, keep=keep)
             reading.run(since, until, archives=kind == "archives")
