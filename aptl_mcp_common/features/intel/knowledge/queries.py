@@ -18,7 +18,7 @@ from aptl_mcp_common.text.catalogue_ids import (
 
 from .links import CVES_FILED_UNDER, links_of, successors_of
 from .records import PUBLISHERS, Json, Record, Source, unique, without_empty
-from .search import MAX_RANKED, CveFilter, rank_cves, rank_entries, words_of
+from .search import MAX_RANKED, CveFilter, Ranking, rank_cves, rank_entries, words_of
 from .store import FORMAT_VERSION, Database, content_hash, decode_record, records_of
 
 ENTRY_SOURCES: tuple[Source, ...] = ("attack", "cwe", "capec", "asvs")
@@ -51,6 +51,14 @@ def search_cves(db: Database, query: str, top_k: int, filters: CveFilter) -> Jso
 
     A query of only CWE or CAPEC ids finds the CVEs that are filed under them.
     """
+    ranking = find_cves(db, query, top_k, filters)
+    results = [cve_result(db, number, score) for number, score in ranking.scores.items()]
+    note = {"note": RANKING_LIMIT_NOTE} if ranking.left_out_older else {}
+    return _search_reply(db, query, results) | note
+
+
+def find_cves(db: Database, query: str, top_k: int, filters: CveFilter) -> Ranking:
+    """Rank the results of `search_cves`, without reading their records."""
     _require_loaded(db, _SOURCES_BY_ID_PREFIX["CVE"])
     ids, other_words = split_ids(query)
     cve_ids = [record_id for record_id in ids if record_id.startswith("CVE-")]
@@ -62,31 +70,45 @@ def search_cves(db: Database, query: str, top_k: int, filters: CveFilter) -> Jso
     ranking = rank_cves(db, [*words_of(text), *cve_ids], filters, top_k + len(scores))
     for number, score in ranking.scores.items():
         scores.setdefault(number, score)
-    results = [
-        _with_short_description(_cve_json(records_of(db, cve_id_of(number)), score))
-        for number, score in [*scores.items()][:top_k]
-    ]
-    note = {"note": RANKING_LIMIT_NOTE} if ranking.left_out_older else {}
-    return _search_reply(db, query, results, ids) | note
+    return Ranking(dict(islice(scores.items(), top_k)), ranking.left_out_older)
+
+
+def cve_result(db: Database, number: int, score: float) -> Json:
+    return _with_short_description(_cve_json(records_of(db, cve_id_of(number)), score))
 
 
 def search_knowledge(db: Database, query: str, top_k: int, source: Source | None) -> Json:
     """Search ATT&CK, CWE, CAPEC and ASVS, or one of them. Ids that appear in the query come first."""
+    best = islice(find_entries(db, query, source).items(), top_k)
+    return _search_reply(db, query, [entry_result(db, record_id, score) for record_id, score in best])
+
+
+def find_entries(db: Database, query: str, source: Source | None) -> dict[str, float]:
+    """Return the score of each result of `search_knowledge` by its id, best first."""
     _require_loaded(db, [source] if source else ENTRY_SOURCES)
     ids, text = split_ids(query)
     results = {
-        record.id: _entry_json(record, EXACT_SCORE)
+        record.id: EXACT_SCORE
         for record_id in ids
         for record in records_of(db, record_id).values()
         if record.source in ([source] if source else ENTRY_SOURCES) and not record.is_retired
     }
     cve_ids = [record_id for record_id in ids if record_id.startswith("CVE-")]
     scores = rank_entries(db, text, cve_ids, source)
-    for record_id in sorted(scores, key=lambda record_id: (-scores[record_id], record_id))[:top_k]:
-        (record,) = records_of(db, record_id).values()
-        results.setdefault(record_id, _entry_json(record, scores[record_id]))
-    best = [_with_short_description(result) for result in results.values()][:top_k]
-    return _search_reply(db, query, best, ids)
+    for record_id in sorted(scores, key=lambda record_id: (-scores[record_id], record_id)):
+        results.setdefault(record_id, scores[record_id])
+    return results
+
+
+def entry_result(db: Database, record_id: str, score: float) -> Json:
+    (record,) = records_of(db, record_id).values()
+    return _with_short_description(_entry_json(record, score))
+
+
+def retired_in(db: Database, text: str) -> list[Json]:
+    """Return the retired entries whose ids are in a text, with their replacements."""
+    mentioned = (record for record_id in split_ids(text)[0] for record in records_of(db, record_id).values())
+    return [_retirement_notice(db, record) for record in mentioned if record.is_retired]
 
 
 def search_all(db: Database, query: str, top_k: int, source: Source | None) -> dict[str, Json]:
@@ -252,17 +274,12 @@ def _retirement_notice(db: Database, record: Record) -> Json:
     return {"id": record.id, "state": record.status, "replaced_by": successors_of(db, record)}
 
 
-def _search_reply(db: Database, query: str, results: list[Json], ids: Iterable[str]) -> Json:
-    """Build a search's reply. It also lists the retired entries among `ids`, with their replacements."""
-    mentioned = (record for record_id in ids for record in records_of(db, record_id).values())
-    retired = without_empty(
-        retired=[_retirement_notice(db, record) for record in mentioned if record.is_retired]
-    )
+def _search_reply(db: Database, query: str, results: list[Json]) -> Json:
     return {
         "query": query,
         "count": len(results),
         "results": results,
-        **retired,
+        **without_empty(retired=retired_in(db, query)),
         "warning": UNTRUSTED_WARNING,
     }
 
