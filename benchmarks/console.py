@@ -1,13 +1,17 @@
 """Measures what the instructor's console costs, against the same server with no page open.
 
-Thirty callers each run commands in a session, as fast as they are answered, and each command prints 20
-coloured lines. Rounds with no page, with the Sessions page and with browsers that never read take turns.
+Thirty callers each run commands in a session, and each command prints 20 coloured lines. First each runs one
+a second, and the time until a page has the output is set beside the time until the caller has it. Then they
+run them as fast as they are answered, while rounds with no page, with the Sessions page and with browsers
+that never read take turns.
 A page is a plain HTTP client here, so the time that a browser takes to paint is not counted.
 """
 
 import asyncio
 import json
 import os
+import random
+import re
 import socket
 import statistics
 import time
@@ -27,10 +31,11 @@ from aptl_mcp_common.record.files import MAX_FILE_BYTES, record_folder
 from aptl_mcp_common.serving.access.file import add_caller, editing
 from aptl_mcp_common.tool import CallFacts
 
-CALLERS, ROUNDS, ROUND_SECONDS, SAMPLES, DEAD_BROWSERS = 30, 9, 2, 20, 5
+CALLERS, ROUNDS, ROUND_SECONDS, CLASS_SECONDS, DEAD_BROWSERS = 30, 9, 2, 30, 5
 RECORDED_CALLS = 1_000_000
 MAX_DELAY, MAX_SLOWDOWN, MAX_OPENING_SECONDS = 0.3, 0.1, 1
 BUSY = r"printf '\033[32m%s\033[0m a line of a scan, with a port and a service\n' $RANDOM-{1..20}"
+MARK = re.compile(rb"mark-\d+-\d+\.")
 
 
 class Round(NamedTuple):
@@ -64,22 +69,21 @@ class Browser:
         return time.perf_counter() - began
 
     @asynccontextmanager
-    async def watching(self) -> AsyncIterator[dict[bytes, asyncio.Event]]:
-        """Keep the Sessions page open. An event in the yielded dict is set when its text has arrived."""
-        awaited: dict[bytes, asyncio.Event] = {}
+    async def watching(self) -> AsyncIterator[dict[str, float]]:
+        """Keep the Sessions page open, and yield the time at which each mark has first arrived."""
+        arrived: dict[str, float] = {}
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port, limit=2**24)
 
         async def read() -> None:
             while line := await reader.readline():
-                for text, arrived in awaited.items():
-                    if text in line:
-                        arrived.set()
+                for mark in MARK.findall(line):
+                    arrived.setdefault(mark.decode(), time.perf_counter())
 
         with closing(writer):
             writer.write(self.request("/sessions", "text/event-stream"))
             await reader.readuntil(b'"screens"')
             reading = asyncio.create_task(read())
-            yield awaited
+            yield arrived
             expect(not reading.done(), "the stream ended")
             reading.cancel()
 
@@ -106,30 +110,36 @@ async def calls_per_second(clients: list[Client], seconds: float = ROUND_SECONDS
     return calls / (time.perf_counter() - began)
 
 
-async def delays(browser: Browser, client: Client) -> list[float]:
-    """Return the times from sending a command until a page has its output."""
-    times = []
-    async with browser.watching() as awaited:
-        for number in range(SAMPLES):
-            arrived = awaited[f"mark-{client.calls}-{number}.".encode()] = asyncio.Event()
-            began, command = time.perf_counter(), f"echo mark-{client.calls}-$(({number}))."
-            await client.call("box_session_command", session_id="s", command=command)
-            await asyncio.wait_for(arrived.wait(), 30)
-            times.append(time.perf_counter() - began)
-            awaited.clear()
-            await asyncio.sleep(number / SAMPLES / 10)  # so that the samples fall anywhere in a frame
-    return times
-
-
 async def measure_delay(browser: Browser, clients: list[Client]) -> bool:
-    quiet = await delays(browser, clients[0])
-    others = asyncio.create_task(calls_per_second(clients[1:], SAMPLES * 3 * MAX_DELAY))
-    busy = await delays(browser, clients[0])
-    expect(not others.done(), "the other callers stopped before the last sample")
-    await others
-    for label, times in (("Output, the others idle", quiet), ("Output, the others busy", busy)):
-        print(f"{label:32} median {statistics.median(times):.2f} s, longest {max(times):.2f} s")
-    return max(statistics.median(quiet), statistics.median(busy)) < MAX_DELAY
+    """Have each student run a command a second, and time the last line of each command's output."""
+    sent: dict[str, float] = {}
+    replies: list[float] = []
+
+    async def work(student: int, client: Client) -> None:
+        first = time.perf_counter() + random.Random(student).random()
+        for number in range(CLASS_SECONDS):
+            await asyncio.sleep(first + number - time.perf_counter())
+            began = sent[f"mark-{student}-{number}."] = time.perf_counter()
+            command = f"{BUSY}; echo mark-{student}-$(({number}))."  # only its output has the mark
+            await client.call("box_session_command", session_id="s", command=command)
+            replies.append(time.perf_counter() - began)
+
+    async with browser.watching() as arrived:
+        await asyncio.gather(*(work(student, client) for student, client in enumerate(clients)))
+        await asyncio.sleep(10 * MAX_DELAY)
+    expect(arrived.keys() == sent.keys(), "some output never reached the page")
+    delays = [arrived[mark] - began for mark, began in sent.items()]
+    for label, times in (
+        ("Until the caller has its reply", replies),
+        ("Until a page has the output", delays),
+    ):
+        figures = f"median {statistics.median(times):.3f} s, 95th percentile {percentile_95(times):.3f} s"
+        print(f"{label:32} {figures}, longest {max(times):.3f} s")
+    return percentile_95(delays) < MAX_DELAY
+
+
+def percentile_95(times: list[float]) -> float:
+    return statistics.quantiles(times, n=20)[-1]
 
 
 async def run_round(served: Served) -> Round:
@@ -142,6 +152,7 @@ async def run_round(served: Served) -> Round:
 
 async def measure_slowdown(browser: Browser, served: Served) -> bool:
     alone, watched, with_dead = [], [], []
+    await calls_per_second(served.clients)  # the first round would be slower than the rest
     for _ in range(ROUNDS):
         await asyncio.sleep(0.5)  # drawing goes on briefly after a page is closed
         alone.append(await run_round(served))
@@ -194,10 +205,17 @@ async def measure_timeline(browser: Browser) -> bool:
     for label, path, expected in [
         ("Timeline, again", "/timeline", newest),
         ("Timeline of one caller", f"/timeline?caller=red-{(RECORDED_CALLS - 1) % CALLERS}", newest),
-        ("Search of the whole record", "/timeline?q=call-0", "echo call-0"),
+        ("Search for the oldest call", "/timeline?q=call-0", "Search older calls"),
     ]:
         print(f"{label:32} {await browser.seconds_to_open(path, expected):.2f} s")
-    return first < MAX_OPENING_SECONDS
+    export = asyncio.create_task(browser.seconds_to_open("/timeline/export?q=call-0", "echo call-0"))
+    search = asyncio.create_task(browser.seconds_to_open("/timeline?q=nothing", "Search older calls"))
+    await asyncio.sleep(0.1)  # so that they are under way
+    meanwhile = await browser.seconds_to_open("/timeline", newest)
+    await search
+    print(f"{'Timeline, beside two searches':32} {meanwhile:.2f} s")
+    print(f"{'Export that reads all the record':32} {await export:.2f} s")
+    return max(first, meanwhile) < MAX_OPENING_SECONDS
 
 
 async def main(folder: Path) -> None:
@@ -217,8 +235,7 @@ async def main(folder: Path) -> None:
             for client in served.clients:
                 await client.call("box_interactive_session", session_id="s")
             browser = Browser(served.clients[0].writer.get_extra_info("peername")[1], teacher)
-            await calls_per_second(served.clients)
-            met = [await measure_slowdown(browser, served), await measure_delay(browser, served.clients)]
+            met = [await measure_delay(browser, served.clients), await measure_slowdown(browser, served)]
 
         os.environ["APTL_STATE_DIR"] = str(folder / "large")
         write_record()
