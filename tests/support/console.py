@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx2
 
 from aptl_mcp_common import Runtime
+from aptl_mcp_common.dispatch.callers import Caller
 from aptl_mcp_common.features.classroom.console.front_end import ConsoleFrontEnd
 from aptl_mcp_common.features.classroom.console.state import ConsoleSettings
 from aptl_mcp_common.features.classroom.control import Control
@@ -26,9 +27,11 @@ def add_instructor(name="teacher"):
 
 
 @asynccontextmanager
-async def served_console(*configs, port=0, tls=None, alert_files=(), **options):
+async def served_console(*configs, port=0, tls=None, token=None, alert_files=(), **options):
     """Serve the configs to the callers of access.json. Yield a `Lab` that also has its `origin`."""
-    http = HttpSettings(address=f"127.0.0.1:{port}", access_file=Path("access.json"), tls_cert=tls)
+    http = HttpSettings(
+        address=f"127.0.0.1:{port}", access_file=Path("access.json"), tls_cert=tls, token=token
+    )
     settings, urls = ConsoleSettings(options={"alert_files": alert_files}), asyncio.Queue()
     runtime = Runtime(*configs, **options)
     server = HttpServer(runtime, http, [McpFrontEnd, partial(ConsoleFrontEnd, settings=settings)])
@@ -42,6 +45,13 @@ async def served_console(*configs, port=0, tls=None, alert_files=(), **options):
         serving.cancel()
         with suppress(asyncio.CancelledError):
             await serving
+
+
+async def call_as(lab, name, tool, **arguments):
+    """Make a call in a caller's name, with no client and no limit on its rate, and return the reply."""
+    answer = await lab.front_end.runtime.dispatcher.call(f"lab_{tool}", arguments, Caller(name))
+    assert answer.success, answer.text
+    return json.loads(answer.text)
 
 
 class ConsoleClient(httpx2.AsyncClient):
@@ -81,6 +91,14 @@ async def logged_in(lab, token, **options):
     async with ConsoleClient(lab.origin, **options) as client:
         assert (await client.log_in(token)).status_code == 303
         yield client
+
+
+@asynccontextmanager
+async def console(*configs, **options):
+    """Serve the configs, and yield the lab and an instructor's client."""
+    token = add_instructor()
+    async with served_console(*configs, **options) as lab, logged_in(lab, token) as client:
+        yield lab, client
 
 
 @asynccontextmanager

@@ -89,10 +89,12 @@ PACKAGES = [
     Package("openssh", "sshd sftp-server ssh ssh-add ssh-agent ssh-keygen", conda="openssh=10"),
     Package("openssl", "openssl", conda="openssl"),
     Package("podman", "podman runc newuidmap", debian="podman runc uidmap"),
+    Package("procps", "top", conda="procps-ng"),
     Package("pwsh", "pwsh", conda="powershell=7"),
     Package("suricata", "suricata", unpacked="suricata", from_backports=True, needs_outside_data=True),
     Package("tcsh", "tcsh", conda="tcsh"),
     Package("util-linux", "mount nsenter script setarch setpriv unshare", conda="util-linux"),
+    Package("vim", "vim", conda="vim"),
     Package("wine", "wine64 wineserver", debian="wine wine64"),
     Package("zsh", "zsh", conda="zsh=5"),
 ]

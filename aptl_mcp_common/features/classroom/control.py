@@ -1,7 +1,7 @@
 """What an instructor can see and do in a running lab. The instructor's tools and pages are built on it."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class ServedTeams(Protocol):
 
     def current(self) -> Teams: ...
 
-    def instructor_tools(self, runtime: Runtime) -> list[Tool]:
+    def instructor_tools(self, runtime: Runtime, roster: Callable[[], list[str]]) -> list[Tool]:
         """Return tools that show both teams, and so are only for an instructor who is on neither."""
 
 

@@ -34,7 +34,11 @@ class InstructorTools(RoleToolset):
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._control = Control(runtime, authenticator)
         self._is_instructor = authenticator.is_instructor
-        given = exercise.instructor_tools(runtime) if (exercise := self._control.exercise) else []
+
+        def roster() -> list[str]:
+            return [name for name, grant in authenticator.grants.items() if not grant.instructor]
+
+        given = exercise.instructor_tools(runtime, roster) if (exercise := self._control.exercise) else []
         self._shows_both_teams = {tool.name for tool in given}
         super().__init__([*_tools(self._control), *given], server=Server("instructor", "instructor"))
 

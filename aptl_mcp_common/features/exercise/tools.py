@@ -89,7 +89,7 @@ class ServedExercise(RoleToolset):
         team = self.team_of(caller)
         return bool(team and tool in self._tools_of_team[team])
 
-    def instructor_tools(self, runtime: Runtime, roster: Callable[[], list[str]] = list) -> list[Tool]:
+    def instructor_tools(self, runtime: Runtime, roster: Callable[[], list[str]]) -> list[Tool]:
         """Return the tools that the exercise gives to instructors. `roster` returns the students' names."""
         from .debrief_tool import debrief_tool  # most servers have no instructor
 

@@ -2,21 +2,19 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import chain
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.files.lines import LimitError, numbered_lines
-from aptl_mcp_common.record.reading import lines_from_end
-from aptl_mcp_common.shell.output.emulator import Emulator
+from aptl_mcp_common.record.reading import Filter, lines_from_end
 
-from ..sight import Sight
-from .screens import changed_rows, shown_rows
+from .frames import Frame, Terminal
 
 NO_SUCH_RECORDING = "There is no such recording in the state folder."
 MAX_FILE_BYTES = 2**30
@@ -42,22 +40,47 @@ class Recording:
     seconds: float
     columns: int
     rows: int
+    first_command: str
+
+    def overlaps(self, since: datetime | None, until: datetime | None) -> bool:
+        # Its beginning is known only to the second.
+        ended = self.began + timedelta(seconds=self.seconds + 1)
+        return not ((since and ended < since) or (until and self.began >= until))
 
 
-def list_recordings(state: Path, sight: Sight, text: str, offset: int, limit: int) -> list[Recording]:
-    """Return a page of the recordings whose name holds `text`, newest first. Damaged ones are left out."""
-    paths = [
-        path
-        for path in state.glob("casts/*/*.cast")
-        if text in f"{path.parent.name}/{path.name}".lower() and sight.includes(path.parent.name)
-    ]
-    found: list[Recording] = []
-    for path in sorted(paths, key=lambda path: path.name, reverse=True)[offset:]:
+class Selection(NamedTuple):
+    """A page of the recordings that pass a filter's callers and times, and have its text."""
+
+    filter: Filter
+    with_text: Set[str]
+    """The recordings that have the text in a call. Any other must have it in its name."""
+    offset: int
+    limit: int
+
+
+def select(state: Path, selection: Selection) -> list[Recording]:
+    """Return the selected recordings, newest first. Damaged ones are left out."""
+    wanted = selection.filter
+    by_caller = replace(
+        wanted, since=None, until=None, text=None, servers=(), tools=(), sessions=(), outcomes=()
+    )
+    folders = [one for one in state.glob("casts/*/") if by_caller.matches({"caller": one.name}, datetime.min)]
+    paths = sorted((path for one in folders for path in one.glob("*.cast")), key=lambda path: path.name)
+    names = (path.relative_to(state).as_posix() for path in reversed(paths))
+    if text := wanted.text:
+        names = (
+            name
+            for name in names
+            if name in selection.with_text or text.search(name[len("casts/") : -len(".cast")])
+        )
+    found = (one for one in _described(state, names) if one.overlaps(wanted.since, wanted.until))
+    return list(islice(found, selection.offset, selection.offset + selection.limit))
+
+
+def _described(state: Path, names: Iterator[str]) -> Iterator[Recording]:
+    for name in names:
         with suppress(ToolError):
-            found.append(describe(state, path.relative_to(state).as_posix()))
-        if len(found) == limit:
-            break
-    return found
+            yield describe(state, name)
 
 
 def describe(state: Path, name: str) -> Recording:
@@ -70,6 +93,7 @@ def describe(state: Path, name: str) -> Recording:
             raise LimitError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
         with path.open("rb") as file:
             header = json.loads(file.readline(2**16))
+            first_output = _output_of(file.readline(2**16))
         if not (0 < header["width"] <= _MAX_SIDE and 0 < header["height"] <= _MAX_SIDE):
             raise ValueError
         return Recording(
@@ -80,6 +104,7 @@ def describe(state: Path, name: str) -> Recording:
             seconds=next((time for time, _ in _timed(lines_from_end(path))), 0),
             columns=int(header["width"]),
             rows=int(header["height"]),
+            first_command=first_output[2:].replace("\r\n> ", "\n") if first_output.startswith("$ ") else "",
         )
     except OSError:
         raise ToolError(NO_SUCH_RECORDING) from None
@@ -91,23 +116,22 @@ def describe(state: Path, name: str) -> Recording:
 
 def screen_at(state: Path, name: str, seconds: float) -> list[str]:
     """Return the styled rows that a recording shows at a moment."""
-    rows: list[str] = frames_from(state, name, seconds, 1)["frames"][0][1]
-    return rows
+    frame = frames_from(state, name, seconds, 1)["frames"][0][1]
+    return [row for number, row in frame["rows"].items() if number >= frame["top"]]
 
 
 def frames_from(state: Path, name: str, start: float, limit: int = MAX_FRAMES) -> dict[str, Any]:
-    """Return the screen at `start` and the frames that follow it, each as its time and `changed_rows`."""
+    """Return the screen at `start` and the frames that follow it, each as its time and its changes."""
     recording = describe(state, name)
-    emulator = Emulator(recording.columns, recording.rows)
-    frames: list[tuple[float, list[str | int]]] = []
-    rows: list[str] = []
+    terminal, frame = Terminal(recording.columns, recording.rows), Frame()
+    frames: list[tuple[float, dict[str, Any]]] = []
     time = frame_end = start
     size, has_more = 0, False
 
     def add_frame() -> None:
-        nonlocal rows
-        before, rows = rows, shown_rows(emulator)
-        frames.append((time, changed_rows(before, rows)))
+        nonlocal frame
+        before, frame = frame, terminal.frame()
+        frames.append((time, frame.changes_since(before)))
 
     with (state / name).open("rb") as file:
         for event_time, line in _events_for(start, _timed(_lines(file))):
@@ -118,7 +142,7 @@ def frames_from(state: Path, name: str, start: float, limit: int = MAX_FRAMES) -
                 frame_end = event_time + _FRAME_SECONDS
             time = max(time, event_time)
             size += len(line) if frames else 0
-            _draw(emulator, line)
+            _draw(terminal, line)
         else:
             add_frame()
     return {"frames": frames, "has_more": has_more, "seconds": recording.seconds}
@@ -157,10 +181,15 @@ def _events_for(start: float, events: Iterator[tuple[float, bytes]]) -> Iterator
     return chain(kept, events)
 
 
-def _draw(emulator: Emulator, line: bytes) -> None:
+def _draw(terminal: Terminal, line: bytes) -> None:
+    output = _output_of(line).encode(errors="replace")
+    while output:
+        output = terminal.feed(output)
+
+
+def _output_of(line: bytes) -> str:
     with suppress(ValueError, RecursionError):  # the last line may still be being written
         match json.loads(line):
             case [_, "o", str(text)]:
-                output = bytearray(text.encode(errors="replace"))
-                while output:
-                    del output[: emulator.feed(output)]
+                return text
+    return ""

@@ -66,6 +66,11 @@ def reveal(text: str, exact: bool = False) -> Markup:
     return Markup(_NOT_PLAIN_ASCII.sub(shown, str(escape(text))))
 
 
+def with_code(message: str) -> Markup:
+    """Return a message as HTML, with what it has between backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(printable(message)))))
+
+
 def as_text(value: object) -> str:
     """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -105,7 +110,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (reveal, as_text, gist, as_utc, minutes_and_seconds, recording_of, parse_id)
+    filters = (reveal, with_code, as_text, gist, as_utc, minutes_and_seconds, recording_of, parse_id)
     environment.filters.update({function.__name__: function for function in filters})
     icons = {name: path for one in plugins.hooks("console_section") for name, path in one.icons.items()}
     environment.globals.update(url=url, say=wording, section_icons=icons)

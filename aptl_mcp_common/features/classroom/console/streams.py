@@ -17,10 +17,11 @@ from starlette.types import Send
 from aptl_mcp_common.serving.web.connections import CONNECTION
 from aptl_mcp_common.serving.web.gate import Gate
 
+from .frames import Frame
 from .logins import Logins
 from .pages import context_of, count_waiting, status_strips
 from .rendering import render_block
-from .screens import LiveScreen, changed_rows
+from .screens import LiveScreen
 from .state import Page, Visit
 
 HEARTBEAT_SECONDS = 5
@@ -123,17 +124,17 @@ class _BrowserView:
         self.version: object = None
         self._busy: list[str] = []
         self._parts: dict[str, str | None] = {}
-        self._rows: dict[str, list[str]] = {}
+        self._frames: dict[str, Frame] = {}
 
     def changes(self, parts: dict[str, str | None], screens: dict[str, LiveScreen]) -> dict[str, Any]:
         new_parts = {key: html for key, html in parts.items() if html not in (None, self._parts.get(key))}
         self._parts |= new_parts
         new_rows = {
-            key: changed_rows(self._rows.get(key, []), screen.rows)
+            key: screen.frame.changes_since(self._frames.get(key, Frame()))
             for key, screen in screens.items()
-            if screen.rows is not self._rows.get(key)
+            if screen.frame is not self._frames.get(key)
         }
-        self._rows = {key: screen.rows for key, screen in screens.items()}
+        self._frames = {key: screen.frame for key, screen in screens.items()}
         before, self._busy = self._busy, [key for key, screen in screens.items() if screen.session.running]
         if not (new_parts or new_rows or before != self._busy):
             return {}

@@ -13,8 +13,8 @@ from aptl_mcp_common.features.exercise.file import load_exercise, write_overrule
 from aptl_mcp_common.features.exercise.model import Overrule
 from aptl_mcp_common.files.writing import state_folder
 from support.agent import config_with
-from support.browser import log_in, open_as
-from support.classroom import add, events
+from support.browser import ZONE, log_in, open_as
+from support.classroom import access, add, events
 from support.console import add_instructor, served_console
 from support.debriefing import WEB1, Lab, write_lines
 from support.shared_lab import IDLE_API
@@ -47,12 +47,52 @@ async def test_logging_in_by_keyboard_and_pausing_a_student(page):
         await log_in(page, teacher)
 
         await page.get_by_role("button", name="Pause red-1").press("Enter")
-        await expect(page.get_by_role("button", name="Resume red-1")).to_be_focused()
+        await expect(page.get_by_role("button", name="Resume red-1")).to_be_enabled()
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("button", name="Pause red-1")).to_be_focused()
         assert "paused" in str(await red.fails("api_info"))
         assert await page.evaluate("document.cookie") == ""
 
         await page.get_by_role("button", name="Log out").click()
         await expect(page.get_by_label("Your token")).to_be_visible()
+
+
+async def test_a_filtered_class_is_paused_as_its_button_says_and_a_double_click_acts_once(page):
+    token, _ = add_instructor(), [add(name) for name in ("red-1", "red-2", "blue-1")]
+    async with served_console(IDLE_API) as lab:
+        await open_as(page, token, f"{lab.origin}/console/class?q=red")
+        await page.get_by_role("button", name="Pause these 2 students").dblclick(delay=100)
+
+        await expect(page.locator("[data-is=paused]")).to_have_count(2)
+        await expect(page.locator("#toast")).to_contain_text("Paused red-1, red-2.")
+        assert [one.state for one in lab.control.callers()] == ["active", "paused", "paused", "active"]
+
+
+async def test_the_page_of_a_revoked_instructor_is_cleared(page, box):
+    async with class_at("/sessions", page, box) as red:
+        await red.ok("interactive_session", session_id="s")
+        await expect(page.locator(".screen")).to_be_visible()
+        access("revoke", "teacher")
+
+        await expect(page.get_by_role("alert")).to_contain_text("Your login has ended")
+        assert "red-1" not in await page.content()
+
+
+async def test_times_are_shown_and_typed_in_the_browsers_zone_and_the_form_is_what_is_exported(page):
+    recorded, token = Lab(), add_instructor()
+    for time, command in ("2026-03-01T14:59:00Z", "echo before"), ("2026-03-01T15:01:00Z", "echo after"):
+        recorded.run(0, command)
+        recorded.calls[-1]["time"] = time
+    write_lines(state_folder() / "record" / "calls.jsonl", recorded.calls)
+    async with served_console(IDLE_API) as lab:
+        await open_as(page, token, f"{lab.origin}/console/timeline")
+        await expect(page.get_by_role("row").filter(has_text="echo after")).to_contain_text("02 Mar 00:01:00")
+        await expect(page.get_by_text(f"Times in {ZONE}")).to_be_visible()
+
+        await page.get_by_label("Until").fill("2026-03-01")
+        async with page.expect_download() as download:
+            await page.get_by_role("button", name="Export CSV").click()
+        assert re.findall(r"echo (\w+)", (await (await download.value).path()).read_text()) == ["before"]
 
 
 async def test_output_appears_live_in_colour_and_markup_stays_text(page, box):

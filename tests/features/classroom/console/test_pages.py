@@ -7,7 +7,6 @@ import io
 import json
 import re
 import socket
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -15,27 +14,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aptl_mcp_common.features.classroom.console import recordings, streams
-from aptl_mcp_common.features.classroom.console.screens import plain_text, without_scrolled_lines
+from aptl_mcp_common.features.classroom.console.frames import plain_text, without_scrolled_lines
 from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.shell.output.emulator import Emulator
 from support.agent import config_with
 from support.catalogues import cve, store_with
 from support.classroom import add, events, waiting
 from support.command import aptl
-from support.console import add_instructor, command, logged_in, served_console
+from support.console import command, console
 from support.debriefing import WEB1, Lab, write_lines
 from support.shared_lab import IDLE_API
 
 pytestmark = pytest.mark.anyio
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@asynccontextmanager
-async def console(*configs, **options):
-    token = add_instructor()
-    async with served_console(*configs, **options) as lab, logged_in(lab, token) as client:
-        yield lab, client
 
 
 def drawn(output, columns=20, rows=4):
@@ -247,7 +239,7 @@ def test_styled_rows_hold_the_screens_text(parts):
 def test_skipping_scrolled_lines_leaves_the_same_screen(parts):
     output = b"".join(parts)
 
-    assert drawn(without_scrolled_lines(output, 4)).text() == drawn(output).text()
+    assert drawn(without_scrolled_lines(output, 4, 0)).text() == drawn(output).text()
 
 
 async def test_the_console_command_shows_another_state_folder_and_leaves_it_unchanged():

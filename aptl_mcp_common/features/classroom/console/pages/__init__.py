@@ -8,7 +8,7 @@ from aptl_mcp_common.errors import AptlError
 
 from ..rendering import render
 from ..state import Console, Page, Section, Status, Visit
-from . import classroom, replay, timeline
+from . import approvals, classroom, replay, timeline
 
 
 class OwnPages(Section):
@@ -20,7 +20,7 @@ class OwnPages(Section):
             self.pages["/class"] = Page("class.html", classroom.load_class, 1, "Class")
             self.pages["/sessions"] = Page("sessions.html", classroom.load_sessions, 0.5, "Sessions")
         if console.has_approvals:
-            self.pages["/approvals"] = Page("approvals.html", classroom.load_approvals, 0.2, "Approvals")
+            self.pages["/approvals"] = Page("approvals.html", approvals.load, 0.2, "Approvals")
         self.pages |= {
             "/timeline": Page("timeline.html", timeline.load, 1, "Timeline"),
             "/timeline/call": Page("call.html", timeline.load_call, 1),
@@ -32,8 +32,8 @@ class OwnPages(Section):
             "/class/pause": classroom.pause,
             "/class/resume": classroom.resume,
             "/class/end-session": classroom.end_session,
-            "/approvals/allow": classroom.allow,
-            "/approvals/deny": classroom.deny,
+            "/approvals/allow": approvals.allow,
+            "/approvals/deny": approvals.deny,
         }
 
 

@@ -1,22 +1,15 @@
-"""The Class, Sessions and Approvals pages, and the actions with which an instructor steps in."""
+"""The Class and Sessions pages, and the actions with which an instructor steps in."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from markupsafe import Markup
-
 from aptl_mcp_common.errors import ToolError
-from aptl_mcp_common.payloads.sizes import is_within
 from aptl_mcp_common.text.wording import counted
 
-from ...control import OpenSession
-from ..rendering import as_text, reveal
-from ..screens import plain_text
-from ..state import Visit, in_worker
+from ..frames import plain_text
+from ..state import Visit
 
 MAX_WATCHED = 60
-MAX_LISTED = 30
-_MAX_LISTED_CHARACTERS = 4000
+_MAX_NAMED = 3
 
 
 async def load_class(visit: Visit) -> dict[str, Any]:
@@ -25,12 +18,20 @@ async def load_class(visit: Visit) -> dict[str, Any]:
     callers = sorted(control.callers(), key=lambda caller: caller.is_instructor)
     matched = {caller.name: exercise.teams_of(caller.name) if exercise else () for caller in callers}
     teams = {name: found[0] if len(found) == 1 else None for name, found in matched.items()}
-    text, team = visit.values.get("q", "").lower(), visit.values.get("team")
+    text, team, state = map(visit.values.get, ("q", "team", "state"))
+    shown = {
+        one.name: one
+        for one in callers
+        if (text or "").lower() in one.name.lower()
+        and team in (None, teams[one.name])
+        and state in (None, one.state)
+    }
     return {
-        "students": [caller for caller in callers if not caller.is_instructor],
-        "callers": [one for one in callers if text in one.name.lower() and team in (None, teams[one.name])],
+        "class_size": sum(not caller.is_instructor for caller in callers),
+        "callers": list(shown.values()),
+        "is_filtered": bool(text or team or state),
         "teams": teams,
-        "sessions": control.sessions(),
+        "sessions": [one for one in control.sessions() if one.caller in shown],
         "exercise": exercise,
     }
 
@@ -49,7 +50,7 @@ async def load_sessions(visit: Visit) -> dict[str, Any]:
         visit.record(
             "console.watch", essential=True, name=values.get("caller"), session_id=values.get("session")
         )
-    shown = {_element_id(one): one for one in chosen[:MAX_WATCHED]}
+    shown = {one.key: one for one in chosen[:MAX_WATCHED]}
     screens = {key: await console.screens.watch(one.session) for key, one in shown.items()}
     callers = list(dict.fromkeys(one.caller for one in everyone))
     return {
@@ -60,12 +61,15 @@ async def load_sessions(visit: Visit) -> dict[str, Any]:
         "picked": values["caller"].split(",") if "caller" in values else [],
         "screens": screens,
         # A stream sends the rows by themselves, in colour.
-        "texts": {key: "" if visit.is_stream else plain_text(one.rows) for key, one in screens.items()},
+        "texts": {
+            key: "" if visit.is_stream else plain_text(one.frame.screen) for key, one in screens.items()
+        },
     }
 
 
 async def pause(visit: Visit) -> str:
-    names = await visit.control.pause(_names(visit), by=visit.name)
+    if not (names := await visit.control.pause(_names(visit), by=visit.name)):
+        return "Nothing has changed: they were paused already."
     message = f"Paused {_listed(names)}. Shells stay open, running commands go on, and queued ones wait."
     if not visit.control.unsaved_pauses.isdisjoint(names):
         message += " The access file cannot be written, so a restart before it can be would end this."
@@ -73,65 +77,26 @@ async def pause(visit: Visit) -> str:
 
 
 async def resume(visit: Visit) -> str:
-    return f"Resumed {_listed(await visit.control.resume(_names(visit), by=visit.name))}."
+    names = await visit.control.resume(_names(visit), by=visit.name)
+    message = f"Resumed {_listed(names)}." if names else "No one was resumed."
+    left = [caller.name for caller in visit.control.callers() if caller.state == "paused"]
+    if left and "everyone" in visit.values:
+        message += f" Paused by name, and still paused: {_listed(left)}."
+    return message
 
 
 async def end_session(visit: Visit) -> str:
-    caller, session = visit.required("caller"), visit.required("session")
+    caller, session, shown = visit.required("caller"), visit.required("session"), visit.values.get("shown")
+    if shown and all(one.key != shown for one in visit.control.sessions()):
+        raise ToolError(f"That session {session} of {caller} had ended already. Nothing else was ended.")
     if not await visit.control.end_session(caller, session, visit.values.get("server"), by=visit.name):
         raise ToolError(f"Session {session} of {caller} is closed, but its processes may still be running.")
     return f"Ended session {session} of {caller}."
 
 
 def _names(visit: Visit) -> list[str] | None:
-    return None if "everyone" in visit.values else [visit.required("caller")]
+    return None if "everyone" in visit.values else visit.required("caller").split(",")
 
 
 def _listed(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else counted(len(names), "caller")
-
-
-def _element_id(one: OpenSession) -> str:
-    # A session's id can be used again once it is closed, so its start tells the two apart.
-    return f"{one.caller}/{one.server}/{one.session.id}/{one.session.created_at.timestamp()}"
-
-
-async def load_approvals(visit: Visit) -> dict[str, Any]:
-    """Show exactly what each waiting call would run. A long one is never cut short, but has its own page."""
-    waiting = await visit.waiting_approvals()
-    chosen = visit.values.get("id")
-    requests = [one for one in waiting if chosen in (None, one.id)][:MAX_LISTED]
-    arguments = {one.id: visit.memory.get(one.id) for one in requests}
-    for request in requests:
-        if arguments[request.id] is not None:
-            continue
-        if is_within(request.arguments, values=100, characters=_MAX_LISTED_CHARACTERS):
-            arguments[request.id] = _revealed(request.arguments)
-        elif chosen:
-            arguments[request.id] = await in_worker("pages", _revealed, request.arguments)
-    visit.memory = arguments
-    left_out = len(waiting) - len(requests)
-    return {
-        "requests": requests,
-        "arguments": arguments,
-        "left_out": left_out,
-        "version": [*arguments, left_out],
-    }
-
-
-async def allow(visit: Visit) -> str:
-    control, reason = visit.control, visit.values.get("reason")
-    request = await control.allow(visit.required("id"), by=visit.name, reason=reason)
-    return f"Allowed {request.tool} for {request.caller}, once."
-
-
-async def deny(visit: Visit) -> str:
-    control, reason = visit.control, visit.values.get("reason")
-    request = await control.deny(visit.required("id"), by=visit.name, reason=reason)
-    return f"Denied {request.tool} for {request.caller}."
-
-
-def _revealed(arguments: Mapping[str, Any]) -> list[tuple[Markup, Markup]]:
-    return [
-        (reveal(name, exact=True), reveal(as_text(value), exact=True)) for name, value in arguments.items()
-    ]
+    return ", ".join(names) if len(names) <= _MAX_NAMED else counted(len(names), "caller")

@@ -1,11 +1,8 @@
 """The Timeline page, one call in full, and the export as CSV."""
 
-import asyncio
 import re
-import time
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,113 +11,76 @@ from starlette.responses import Response
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.record import formats
 from aptl_mcp_common.record.calls import Outcome
-from aptl_mcp_common.record.latest import Position, Search, latest_calls
-from aptl_mcp_common.record.reading import Filter, Line, parse_bound, record_files
+from aptl_mcp_common.record.latest import Found, Position, Search, latest_calls, search_calls
+from aptl_mcp_common.record.reading import Filter, Line
 
-from ...sight import Sight
 from ..state import Visit, download, in_worker
+from .approvals import with_requests
+from .searching import filter_of, followed
 
 PAGE_ROWS = 100
 MAX_EXPORTED_CALLS = 100_000
 FILTERS = ("q", "caller", "tool", "server", "session", "outcome", "since", "until")
-_REST_PER_SECOND_OF_WORK = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class _FilterInSight(Filter):
-    """A filter that also leaves out the calls that an instructor may not see."""
-
-    sight: Sight
-
-    def matches(self, line: Line, time: datetime) -> bool:
-        return super().matches(line, time) and self.sight.includes(line.get("caller"))
 
 
 async def load(visit: Visit) -> dict[str, Any]:
+    is_filtered = any(key in visit.values for key in FILTERS)
     try:
-        calls, error = await _followed(visit, _search(visit, PAGE_ROWS + 1)), None
+        search, error = _search(visit, PAGE_ROWS + 1), None
+        calls, stopped_at = await followed(visit, "searches" if is_filtered else "pages", _page, search)
     except ToolError as mistake:  # it is shown under the filters, so that they can be corrected
-        calls, error = [], str(mistake)
+        calls, stopped_at, error = [], None, str(mistake)
     last = calls[PAGE_ROWS - 1] if len(calls) > PAGE_ROWS else None
     return {
         "calls": calls[:PAGE_ROWS],
         "older": last and f"{last['time']}~{last['call_id']}",
-        "is_filtered": any(key in visit.values for key in FILTERS),
+        "stopped_at": stopped_at,
+        "is_filtered": is_filtered,
         "outcomes": get_args(Outcome),
         "error": error,
-        "version": (calls, error),
+        "version": (calls, stopped_at, error),
     }
 
 
 async def load_call(visit: Visit) -> dict[str, Any]:
-    calls = visit.memory.get("calls")
+    calls = visit.memory.get("found")
     if not calls or calls[0].get("outcome") in ("started", "running"):
-        calls = await _followed(visit, Search(filter=Filter(), limit=1, call_id=visit.required("id")))
+        # Without the call's time, the record is read from its end until the call is found.
+        at = _position(visit.values.get("at"))
+        moment = Filter(since=at[0], until=at[0] + timedelta(microseconds=1)) if at else Filter()
+        search = Search(filter=moment, limit=1, call_id=visit.required("id"))
+        calls = await followed(visit, "pages" if at else "searches", _call, search)
     if not (calls and visit.control.sight.includes(calls[0].get("caller"))):
-        raise ToolError("The record has no call with this id. Look for it in the timeline.")
+        raise ToolError(
+            "The record has no call with this id. One that waits or only reads appears when it ends."
+        )
     return {"call": calls[0], "version": calls}
 
 
 async def export(visit: Visit) -> Response:
     search = replace(_search(visit, MAX_EXPORTED_CALLS + 1), before=None)
-    body = await in_worker("reports", _csv, visit.console.record, search)
     filters: dict[str, Any] = {key: visit.values[key] for key in FILTERS if key in visit.values}
+    body = await in_worker("reports", _csv, visit.console.record, search)
     visit.record("console.export", **filters)
     return download(body, "timeline.csv", "text/csv")
 
 
-async def _followed(visit: Visit, search: Search) -> list[Line]:
-    """Run a search. A stream runs it again only if the record has grown, and less often if it is slow."""
-    folder, memory, began = visit.console.record, visit.memory, time.monotonic()
-    if began >= memory.get("search_at", 0):
-        size = await asyncio.to_thread(_size_of, folder) if visit.is_stream else None
-        if "calls" not in memory or size != memory["size"]:
-            memory.update(calls=await in_worker("pages", latest_calls, folder, search), size=size)
-        memory["search_at"] = time.monotonic() + (time.monotonic() - began) * _REST_PER_SECOND_OF_WORK
-    calls: list[Line] = memory["calls"]
-    return calls
-
-
-def _size_of(folder: Path) -> int | None:
-    with suppress(OSError):  # the search reports it
-        return sum(path.stat().st_size for path in record_files(folder))
-    return None
-
-
 def _search(visit: Visit, limit: int) -> Search:
     values = visit.values
-
-    def listed(key: str) -> list[str]:
-        return [part.strip() for part in values.get(key, "").split(",") if part.strip()]
-
-    since, until = _time(visit, "since"), _time(visit, "until")
-    if since and until and since >= until:
-        raise ToolError("From must be earlier than Until, as in From 2h and Until 1h.")
-    call_filter = _FilterInSight(
-        sight=visit.control.sight,
-        since=since,
-        until=until,
-        callers=listed("caller"),
-        servers=listed("server"),
-        tools=listed("tool"),
-        sessions=listed("session"),
-        outcomes=listed("outcome"),
-        text=re.compile(re.escape(values["q"]), re.IGNORECASE) if "q" in values else None,
-    )
     # Skipping a call's last line would make it seem unfinished, so only a final outcome is such a word.
-    keys = ["caller", "server", "tool", *["outcome"] * (values.get("outcome") not in ("started", "running"))]
+    keys = ["caller", "tool", *["outcome"] * (values.get("outcome") not in ("started", "running"))]
     names = [values[key] for key in keys if key in values and not re.search(r"[*?\[,]", values[key])]
     words = (*names, values.get("q", ""))
-    return Search(filter=call_filter, limit=limit, before=_position(values.get("before")), words=words)
+    return Search(filter=filter_of(visit), limit=limit, before=_position(values.get("before")), words=words)
 
 
-def _time(visit: Visit, key: str) -> datetime | None:
-    if key not in visit.values:
-        return None
-    try:
-        return parse_bound(visit.values[key], is_end=key == "until")
-    except (ValueError, OverflowError) as error:
-        raise ToolError(f"For {'From' if key == 'since' else 'Until'}, {error}.") from None
+def _page(folder: Path, search: Search) -> Found:
+    found = search_calls(folder, search)
+    return found._replace(calls=with_requests(folder, found.calls))
+
+
+def _call(folder: Path, search: Search) -> list[Line]:
+    return with_requests(folder, latest_calls(folder, search))
 
 
 def _position(text: str | None) -> Position | None:
@@ -130,7 +90,7 @@ def _position(text: str | None) -> Position | None:
     try:
         return datetime.fromisoformat(began).astimezone(UTC), call_id
     except (ValueError, OverflowError):
-        raise ToolError("This link to older calls is damaged. Start again from the latest.") from None
+        raise ToolError("This link is damaged. Start again from the latest calls.") from None
 
 
 def _csv(folder: Path, search: Search) -> bytes:

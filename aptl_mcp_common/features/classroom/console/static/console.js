@@ -1,7 +1,7 @@
 // What every page does: it follows the server's events, and sends forms without leaving the page.
 
 import { morph } from "./morph.js";
-import { applyChanges, showRows } from "./terminal.js";
+import { applyChanges, showFrame } from "./terminal.js";
 import { showTimes, withOffset } from "./times.js";
 
 const RETRY_MS = 1500;
@@ -18,14 +18,14 @@ function connect() {
   disconnect();
   // A browser allows six streams to one host, so a hidden tab gives up its own.
   if (document.hidden || isLoggedOut) return;
-  const rows = new Map();
+  const frames = new Map();
   events = new EventSource(location.href);
   events.onerror = reportLoss;
   events.onmessage = ({ data }) => {
     clearTimeout(timer);
     timer = setTimeout(reportLoss, SILENCE_MS);
     showConnection("live", "Live");
-    update(JSON.parse(data), rows);
+    update(JSON.parse(data), frames);
   };
 }
 
@@ -61,7 +61,7 @@ function showConnection(state, label) {
   for (const id of ["offline", "logged-out"]) byId(id).hidden = id !== state;
 }
 
-function update({ parts = {}, screens = {}, busy, waiting }, rows) {
+function update({ parts = {}, screens = {}, busy, waiting }, frames) {
   if ("status" in parts) morph(byId("status"), parts.status);
   if (parts.live) showLivePart(parts.live);
   if (parts.waiting) {
@@ -70,8 +70,11 @@ function update({ parts = {}, screens = {}, busy, waiting }, rows) {
     document.title = (waiting ? `(${waiting}) ` : "") + title;
   }
   for (const [id, changes] of Object.entries(screens)) {
-    rows.set(id, applyChanges(rows.get(id), changes));
-    if (byId(id)) showRows(byId(id), rows.get(id));
+    frames.set(id, applyChanges(frames.get(id), changes));
+  }
+  for (const [id, frame] of frames) {
+    if (byId(id)) showFrame(byId(id), frame);
+    else frames.delete(id);
   }
   for (const screen of busy ? document.querySelectorAll(".terminals .screen") : []) {
     screen.parentElement.querySelector(".dot").classList.toggle("busy", busy.includes(screen.id));
@@ -138,7 +141,7 @@ document.addEventListener("submit", (event) => {
     applyFilters(form, event.submitter?.getAttribute("formaction"));
   } else if (!("leaves" in form.dataset)) {
     event.preventDefault();
-    if (sending.has(form)) return;
+    if (sending.has(form) || event.submitter?.ariaDisabled === "true") return;
     // When one row goes, the next slides under the pointer. A click then was meant for the first.
     if ("moves" in form.dataset && performance.now() - movedAt < SETTLE_MS) {
       toast("The list has just changed, so nothing was done. Read it again.", true);

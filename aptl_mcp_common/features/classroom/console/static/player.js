@@ -1,7 +1,7 @@
 // Plays a recording. The server draws its frames, a few hundred at a time, from any moment.
 
 import { toast } from "./console.js";
-import { applyChanges, showRows } from "./terminal.js";
+import { applyChanges, showFrame } from "./terminal.js";
 
 const LONGEST_IDLE_SECONDS = 1.5;
 const STEP_SECONDS = 5;
@@ -18,6 +18,7 @@ let frames = [];
 let hasMore = false;
 let loading = null;
 let ticker = null;
+let current;
 
 /** Fetch the frames from a moment on. A newer request replaces one that is under way. */
 async function load(seconds) {
@@ -27,8 +28,8 @@ async function load(seconds) {
   try {
     const response = await fetch(`${player.dataset.frames}&t=${seconds}`, { signal: request.signal });
     const reply = await response.json();
-    let rows = [];
-    frames = reply.frames.map(([time, changes]) => ({ time, rows: (rows = applyChanges(rows, changes)) }));
+    let last;
+    frames = reply.frames.map(([time, changes]) => (last = { time, ...applyChanges(last, changes) }));
     hasMore = reply.has_more;
     seek.max = length = reply.seconds;
   } catch {
@@ -43,11 +44,21 @@ async function load(seconds) {
 
 function show() {
   const frame = frames.findLast(({ time }) => time <= position);
-  if (frame) showRows(screen, frame.rows);
+  if (frame) showFrame(screen, frame);
   seek.value = position;
   seek.ariaValueText = clock.value = `${minutes(position)} / ${minutes(length)}`;
-  const current = chapters.findLast((one) => Number(one.dataset.seconds) <= position);
-  for (const one of chapters) one.ariaCurrent = one === current ? "true" : null;
+  markChapter(chapters.findLast((one) => Math.min(Number(one.dataset.seconds), length) <= position));
+}
+
+/** Only the list is scrolled, since moving the page would take the terminal out of sight. */
+function markChapter(chapter) {
+  if (chapter === current) return;
+  current?.removeAttribute("aria-current");
+  if (!(current = chapter)) return;
+  chapter.ariaCurrent = "true";
+  const list = chapter.closest("ol");
+  const top = chapter.offsetTop - list.scrollTop;
+  if (top < 0 || top + chapter.offsetHeight > list.clientHeight) list.scrollTop = chapter.offsetTop - list.clientHeight / 3;
 }
 
 function minutes(seconds) {
@@ -56,6 +67,7 @@ function minutes(seconds) {
 
 function advance(seconds) {
   if (loading) return;
+  if (!player.isConnected) return clearInterval(ticker); // the login has ended
   const next = frames.find(({ time }) => time > position);
   if (!next && hasMore) return load(position);
   if (next && skip.checked) position = Math.max(position, next.time - LONGEST_IDLE_SECONDS);
@@ -91,7 +103,7 @@ function rememberPosition() {
   history.replaceState(null, "", url);
 }
 
-play.addEventListener("click", () => setPlaying(!ticker));
+play.addEventListener("click", ({ detail }) => detail < 2 && setPlaying(!ticker));
 seek.addEventListener("input", () => goTo(Number(seek.value)));
 seek.addEventListener("change", rememberPosition);
 for (const chapter of chapters) {

@@ -1,28 +1,43 @@
-// Shows the rows of a terminal that the server has drawn. Their text is only ever inserted as text.
+// Shows the frames of a terminal that the server has drawn. Their text is only ever inserted as text.
+
+import { colorsOf } from "./colors.js";
 
 const STYLE = /\x1b\[([0-9;:]*)m/;
 const INVISIBLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
-const CLASSES = { 1: "bold", 2: "faint", 3: "italic", 4: "underline", 9: "struck" };
+const WIDE = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{Emoji_Presentation}\uff01-\uff60]/gu;
+const CLASSES = { 1: "bold", 3: "italic", 4: "underline", 9: "struck" };
 const shown = new WeakMap();
 
-/** Return the rows that `changes` describes. A number in it stands for that row of `before`. */
+/** Return the frame that follows `before`. `Frame` in frames.py describes both. */
 export function applyChanges(before, changes) {
-  return changes.map((row) => (typeof row === "number" ? before[row] : row));
+  const row = (number) => changes.rows[number] ?? before.rows[number - before.first];
+  return { ...changes, rows: Array.from({ length: changes.count }, (_, index) => row(changes.first + index)) };
 }
 
-/** Show rows in an element. It follows the last row, unless the reader has scrolled up. */
-export function showRows(screen, rows) {
-  const isFirst = !shown.has(screen);
-  const isAtEnd = isFirst || screen.scrollHeight - screen.scrollTop - screen.clientHeight < 24;
-  if (isFirst) screen.replaceChildren();
-  const before = shown.get(screen) ?? [];
+/** Show a frame: a full-screen program whole and scaled to fit, and any other output with its scrollback. */
+export function showFrame(screen, frame) {
+  if (shown.get(screen)?.frame === frame) return;
+  const [keys, lines] = screen.children;
+  const first = frame.is_full_screen ? frame.top : frame.first;
+  const rows = frame.rows.slice(first - frame.first);
+  if (!shown.has(screen)) lines.replaceChildren();
+  const before = shown.get(screen) ?? { first, rows: [] };
+  const scrolledOff = Math.max(0, first - before.first);
+  for (const element of [...lines.children].slice(0, scrolledOff)) element.remove();
+  const [kept, elements] = [before.rows.slice(scrolledOff), [...lines.children]];
   rows.forEach((row, index) => {
-    if (index >= before.length) screen.append(rowElement(row));
-    else if (row !== before[index]) screen.children[index].replaceWith(rowElement(row));
+    if (index >= kept.length) lines.append(rowElement(row));
+    else if (row !== kept[index]) elements[index].replaceWith(rowElement(row));
   });
-  while (screen.children.length > rows.length) screen.lastChild.remove();
-  shown.set(screen, rows);
-  if (isAtEnd) screen.scrollTop = screen.scrollHeight;
+  for (const element of elements.slice(rows.length)) element.remove();
+  shown.set(screen, { frame, first, rows });
+  keys.textContent = frame.is_full_screen ? frame.keys.replace(INVISIBLE, "\ufffd") : "";
+  screen.classList.toggle("whole", frame.is_full_screen);
+  if (frame.is_full_screen) {
+    const widths = [...lines.children].map(({ textContent }) => textContent.trimEnd().replace(WIDE, "  ").length);
+    screen.style.setProperty("--columns", Math.max(1, ...widths));
+    screen.style.setProperty("--rows", Math.max(1, rows.length));
+  }
 }
 
 function rowElement(row) {
@@ -34,36 +49,17 @@ function rowElement(row) {
   return element;
 }
 
-function styled(codes, text) {
+function styled(sequence, text) {
   const span = document.createElement("span");
-  let color, background, isInverse;
-  for (const code of codes.split(";")) {
-    const [first, ...rest] = code.split(":").map(Number);
-    if (first === 38) color = extendedColor(rest);
-    else if (first === 48) background = extendedColor(rest);
-    else if (first === 7) isInverse = true;
-    else if (first >= 100) background = indexedColor(first - 92);
-    else if (first >= 90) color = indexedColor(first - 82);
-    else if (first >= 40) background = indexedColor(first - 40);
-    else if (first >= 30) color = indexedColor(first - 30);
-    else if (CLASSES[first]) span.classList.add(CLASSES[first]);
-  }
-  if (isInverse) [color, background] = [background ?? "var(--screen)", color ?? "var(--screen-text)"];
+  const codes = sequence.split(";").map((code) => code.split(":").map(Number));
+  span.classList.add(...codes.map(([first]) => CLASSES[first]).filter(Boolean));
   // The content security policy forbids style attributes in HTML, and allows this.
-  if (color) span.style.color = color;
-  if (background) span.style.backgroundColor = background;
+  if (codes.some(([first]) => first)) Object.assign(span.style, colorsOf(codes));
   span.textContent = text;
   return span;
 }
 
-function extendedColor([mode, ...values]) {
-  return mode === 5 ? indexedColor(values[0]) : `rgb(${values.slice(-3).join(" ")})`;
-}
-
-/** Return a colour of xterm's palette: 16 named ones, a cube of 6 by 6 by 6, and 24 greys. */
-function indexedColor(index) {
-  if (index < 16) return `var(--ansi-${index})`;
-  if (index >= 232) return `rgb(${Array(3).fill(8 + (index - 232) * 10).join(" ")})`;
-  const levels = [36, 6, 1].map((step) => Math.floor((index - 16) / step) % 6);
-  return `rgb(${levels.map((level) => level && 55 + level * 40).join(" ")})`;
-}
+document.addEventListener("click", ({ target }) => {
+  const terminal = target.closest("[data-full-screen]")?.closest(".terminal");
+  if (terminal) document.fullscreenElement ? document.exitFullscreen() : terminal.requestFullscreen();
+});
