@@ -3,7 +3,10 @@
 import re
 import shlex
 from collections.abc import Callable
+from string import hexdigits
 from typing import Any
+
+import msgspec
 
 from ..spellings import parse_address
 from .auditd import audit_event
@@ -13,13 +16,13 @@ _OCTAL = re.compile(r"#(0[0-3][0-7]|040|177)")
 _ESCAPE = re.compile(rb'\\(?:([\\"])|x([0-9a-fA-F]{2}))')
 _ONLY_ESCAPES = re.compile(r'(?:[^\\]|\\[\\"trnx])*+')
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
+_XML_DATA = re.compile(r'<Data Name="(\w++)">([^<]*+)<')
 _PAIR = re.compile(r'(?<![\w.-])([\w.-]++)=(?:"([^"]*+)"|(\S*+))')
 _MAX_ADDRESS_LENGTH = 60
 
 
-def _address(value: Any) -> str:
-    given = text(value)
-    return given if given[-1:] in "0123456789abcdef" and parse_address(given[:_MAX_ADDRESS_LENGTH]) else ""
+def _addresses(value: Any) -> list[str]:
+    return [one for one in texts(value) if one[-1] in hexdigits and parse_address(one[:_MAX_ADDRESS_LENGTH])]
 
 
 def _basename(value: Any) -> str:
@@ -32,9 +35,20 @@ def _command(value: Any) -> str:
     return shlex.join(map(text, value)) if type(value) is list else text(value)
 
 
+def _event_xml(value: Any) -> Document:
+    return {name: _without_entities(one) for name, one in _XML_DATA.findall(text(value))}
+
+
 def _eventdata(value: Any) -> Document:
     """Windows writes `-` for no value. Wazuh begins each key in lower case, and other shippers do not."""
     return {key[:1].lower() + key[1:]: one for key, one in as_object(value).items() if one != "-"}
+
+
+def _json(value: Any) -> Any:
+    try:
+        return msgspec.json.decode(value) if type(value) is str and value[0] in "{[" else None
+    except msgspec.DecodeError:
+        return None
 
 
 def _known(value: Any) -> Document:
@@ -56,7 +70,7 @@ def _pairs(value: Any) -> Document:
 
 
 def _split(value: Any) -> list[str]:
-    return [item.strip() for one in texts(value) for item in one.split(",")]
+    return [item for one in texts(value) for item in one.replace(",", " ").split()]
 
 
 def _unescape(value: Any) -> str:
@@ -69,21 +83,24 @@ def _unescape(value: Any) -> str:
 
 def _wazuh_escapes(value: Any) -> Document:
     """Wazuh keeps the entities of a Windows event's XML, and escapes each value for JSON twice."""
-    plain = {}
-    for key, one in as_object(value).items():
-        plain[key] = _unescape(one)
-        for entity, character in _ENTITIES.items() if "&" in plain[key] else ():
-            plain[key] = plain[key].replace(entity, character)
-    return plain
+    return {key: _without_entities(_unescape(one)) for key, one in as_object(value).items()}
+
+
+def _without_entities(given: str) -> str:
+    for entity, character in _ENTITIES.items() if "&" in given else ():
+        given = given.replace(entity, character)
+    return given
 
 
 CONVERSIONS: dict[str, Callable[[Any], Any]] = {
-    "address": _address,
+    "addresses": _addresses,
     "auditd": lambda value: audit_event(text(value)),
     "basename": _basename,
     "command": _command,
+    "event_xml": _event_xml,
     "eventdata": _eventdata,
     "first_line": lambda value: text(value).partition("\n")[0],
+    "json": _json,
     "known": _known,
     "lower": lambda value: text(value).lower(),
     "object": as_object,

@@ -81,7 +81,7 @@ def times_shown(piece: Any) -> list[float]:
     found = _STAMP.findall(piece if isinstance(piece, bytes) else _encoded(piece))
     times = []
     # A flow's start counts too, but another `start` could be that of anything.
-    for _, stamp in found[:20] if any(key != b"start" for key, _ in found) else ():
+    for _, stamp in found if any(key != b"start" for key, _ in found) else ():
         with suppress(ValueError):
             times.append(seconds(stamp.decode()))
     return times

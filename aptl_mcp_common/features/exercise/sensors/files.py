@@ -32,6 +32,7 @@ MAX_BAD_LINES = 50_000
 _BLOCK_BYTES = 2**16
 _BLANK_LINES_PER_RECORD = 16
 _BROKEN = "is cut short, or is no JSON object"
+_UNFINISHED = "is unfinished, and the file ends there"
 _UNKNOWN = "is in no format that a map describes, or has no time"
 _ZEROED = "starts with NUL bytes, as after a crash"
 
@@ -90,7 +91,7 @@ class _Reader:
         file = expanded(raw, MAX_FILE_BYTES)
         start = file.peek(_BLOCK_BYTES)
         encoding = json.detect_encoding(start[:4]) if not start.startswith(b"\0\0\0") else "utf-8"
-        if not is_by_line(start.decode(encoding, "replace"), is_whole=len(start) < _BLOCK_BYTES // 16):
+        if not is_by_line(start.decode(encoding, "replace")):
             self._read_pieces(Stream(io.TextIOWrapper(file, encoding, "replace", newline="")))
         elif encoding.startswith("utf-8"):
             self._read_lines(_lines(file, math.inf), 1)
@@ -149,9 +150,9 @@ class _Reader:
         # A file that was rotated in place starts with NUL bytes. Later ones have replaced something.
         if line.startswith(b"\0") and self._previous is not None:
             self._damaged(number, _ZEROED, b"")
-        self._read_pieces(((number, one) for one in pieces_of_line(line)), is_unfinished)
+        self._read_pieces((number, one) for one in pieces_of_line(line, is_unfinished))
 
-    def _read_pieces(self, pieces: Iterable[tuple[int, Any]], is_unfinished: bool = False) -> None:
+    def _read_pieces(self, pieces: Iterable[tuple[int, Any]]) -> None:
         line, on_line = 0, 0
         for number, piece in pieces:
             if isinstance(piece, Hit):
@@ -159,9 +160,7 @@ class _Reader:
             if isinstance(piece, Response):
                 self._searches.end_page(piece.rest)
             elif isinstance(piece, Broken):
-                self._damaged(
-                    number, "is unfinished" if is_unfinished else _BROKEN, piece.text, is_unfinished
-                )
+                self._damaged(number, _UNFINISHED if piece.is_last else _BROKEN, piece.text, piece.is_last)
             else:
                 line, on_line = number, on_line + 1 if number == line else 1
                 self._add(piece, number, f"{self._path.name}:{number}" + f".{on_line}" * (on_line > 1))

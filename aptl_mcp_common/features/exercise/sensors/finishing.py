@@ -110,7 +110,7 @@ def other_text(document: Document | bytes, ignored: Mapping[str, Any], message: 
     if isinstance(document, bytes):
         unread, document = _decode_keys(document), {}
         for key in unread:
-            if (key not in ignored or ignored[key]) and (value := _decode(unread[key])):
+            if (key not in ignored or ignored[key]) and (value := _decode(unread[key])) != {}:
                 document[key] = value
         if not document:
             return ""

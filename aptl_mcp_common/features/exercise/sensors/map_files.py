@@ -1,6 +1,7 @@
 """What an operator's field map may hold, and the check of it."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -103,4 +104,6 @@ def _check_whole(field_map: Part, earlier: Sequence[Part]) -> None:
         raise MapError(("name",), "another map has this name")
     if not field_map.keys() & {"at", "when", "match"}:
         raise MapError(("when",), 'is missing. Say how to know a document, as in {"uid": true}')
+    if not re.search("'(@timestamp|use)':|%{@timestamp", repr(field_map)):
+        raise MapError(("fields",), "sets no @timestamp, which every event needs")
     compile_chooser([(field_map, compile_reader(field_map, usable, Shape()))], Shape())

@@ -35,7 +35,7 @@ def file_parts(path: Path, size: int, formats: Formats) -> list[FilePart]:
             return [WHOLE]
         with path.open("rb") as file:
             start = file.read(_SAMPLE_BYTES).decode("utf-8-sig", "replace")
-            if not is_by_line(start, is_whole=length <= _SAMPLE_BYTES):
+            if not is_by_line(start):
                 return [WHOLE]
             found = (_cut_after(file, offset, formats) for offset in range(size, length - size // 2, size))
             parts, line = [], 1

@@ -87,7 +87,8 @@ def _choice(tokens: Iterator[str], capture: Callable[[str], bool], depth: int) -
         pieces, end = _sequence(tokens, capture, depth)
         branches.append(pieces)
     source = f"(?:{'|'.join(map(_joined, branches))})"
-    is_open = any(piece.last_source for branch in branches for piece in branch)
+    # One that may be empty cannot end a placeholder.
+    is_open = not all(branches) or any(piece.last_source for branch in branches for piece in branch)
     return _Piece(source, source) if is_open else _Piece(source.replace("?:", "?>", 1))
 
 

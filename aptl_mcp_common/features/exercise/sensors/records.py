@@ -18,7 +18,6 @@ _DECODER = json.JSONDecoder(strict=False)
 _OBJECT = re.compile(r'\{\s*"')
 _PART_OF_JSON = re.compile(r'[{}]|":')
 _BETWEEN = re.compile(r"[\s\0\x1e\ufeff,\[\]]*")
-_AFTER_OBJECT = re.compile(r"[\s\0]*(.?)", re.DOTALL)
 _RESPONSE = r'\{\s*"(?:took|timed_out|_shards|_scroll_id|pit_id|hits|_clusters)"'
 _RESPONSE_START = re.compile(_RESPONSE)
 _HITS = re.compile(r'"hits"\s*:\s*\[')
@@ -32,6 +31,8 @@ class Broken(NamedTuple):
     """Text that is no JSON object."""
 
     text: bytes
+    is_last: bool = False
+    """Whether the file ends within it, so that any later record is missing too."""
 
 
 class Hit(NamedTuple):
@@ -46,9 +47,9 @@ class Response(NamedTuple):
     rest: dict[str, Any]
 
 
-def is_by_line(start: str, is_whole: bool) -> bool:
+def is_by_line(start: str) -> bool:
     """Return whether a file that starts like this should be read line by line."""
-    return not _NOT_BY_LINE.match(start + "\n" * is_whole)
+    return not _NOT_BY_LINE.match(start)
 
 
 def well_formed(document: Any) -> Any:
@@ -62,11 +63,11 @@ def well_formed(document: Any) -> Any:
     return document
 
 
-def pieces_of_line(line: bytes) -> Iterator[Any]:
+def pieces_of_line(line: bytes, is_last: bool = False) -> Iterator[Any]:
     """Yield each whole object of a line, and what is broken between them. A syslog header is left out."""
     try:  # it is usually whole, perhaps after a header
-        header, brace, rest = line.partition(b"{")
-        document = None if b"}" in header or b'":' in header else msgspec.json.decode(brace + rest)
+        header, brace, body = line.partition(b"{")
+        document = None if b"}" in header or b'":' in header else msgspec.json.decode(brace + body)
     except (ValueError, RecursionError, msgspec.DecodeError):
         document = None
     if document is not None:
@@ -80,16 +81,21 @@ def pieces_of_line(line: bytes) -> Iterator[Any]:
         except (ValueError, RecursionError):
             position, tries = found.end(), tries - 1
             continue
-        after = _AFTER_OBJECT.match(text, position)
-        before = text[done : found.start()].rstrip("\0\ufeff ,")
-        if before and after and after[1] in (",", "}", "]") and _PART_OF_JSON.search(before):
-            continue  # it is a value within a record that is cut
-        if before and (done or _PART_OF_JSON.search(before)):
+        follows_cut = _PART_OF_JSON.search(text, done, found.start())
+        if follows_cut and _is_a_value(text, found.start(), position):
+            continue
+        if (before := text[done : found.start()].strip("\0\ufeff ,")) and (done or follows_cut):
             yield Broken(before.encode())
         yield document
         done = position
     if rest := text[done:].strip("\0 ,"):
-        yield Broken(rest.encode())
+        yield Broken(rest.encode(), is_last)
+
+
+def _is_a_value(text: str, start: int, end: int) -> bool:
+    """Return whether an object belongs to the cut record in which it stands, and is not the next record."""
+    before, after = text[max(0, start - 2) : start].rstrip()[-1:], text[end : end + 2].lstrip()[:1]
+    return after in (",", "}", "]") or (before == ":" and after == "{")
 
 
 def _decoded(text: str, start: int) -> tuple[Any, int]:
@@ -103,6 +109,7 @@ class Stream:
     def __init__(self, file: io.TextIOBase) -> None:
         self._file = file
         self._text, self._at, self._line = "", 0, 1
+        self._open_arrays = 0
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         """Yield each object, `Broken`, `Hit` or `Response`, with the line on which it starts."""
@@ -116,6 +123,8 @@ class Stream:
                 yield from self._hits(head)
             else:
                 yield self._line, self._next()
+        if self._open_arrays > 0:
+            yield self._line, Broken(b"", is_last=True)
 
     def _hits(self, head: str) -> Iterator[tuple[int, Any]]:
         while self._skip(_BEFORE_HIT) and self._text[self._at] != "]":
@@ -143,12 +152,14 @@ class Stream:
             else:
                 self._move_to(end)
                 return document
-        start, opening = self._at, self._opening()
+        opening = self._opening()
         while (end := self._text.find(opening, self._at + 1)) < 0 and self._read_more():
-            start = self._at
-        broken = self._text[start : end if end >= 0 else None]
+            pass
+        broken = self._text[self._at : end if end >= 0 else None]
         self._move_to(end if end >= 0 else len(self._text))
-        return Broken(broken.encode())
+        if is_last := end < 0 and not self._read_more():
+            self._open_arrays = 0
+        return Broken(broken.encode(), is_last)
 
     def _opening(self) -> str:
         """Return how the objects beside this one start: at its indentation, or else with its first key."""
@@ -162,8 +173,11 @@ class Stream:
     def _skip(self, pattern: re.Pattern[str]) -> bool:
         """Move past what fits, with a chunk in hand after it. Return whether any text is left."""
         while True:
-            found = pattern.match(self._text, self._at)
-            self._move_to(found.end() if found else self._at)
+            if found := pattern.match(self._text, self._at):
+                self._open_arrays += found[0].count("[") - found[0].count("]")
+                self._move_to(found.end())
+            if self._at > 2 * _CHUNK:  # a syntax error costs time for all the text before it
+                self._forget()
             if len(self._text) - self._at >= _CHUNK // 2 or not self._read_more():
                 return self._at < len(self._text)
 
@@ -176,9 +190,13 @@ class Stream:
         in_hand = len(self._text) - self._at
         if in_hand > MAX_RECORD_LENGTH or not (more := self._file.read(max(_CHUNK, in_hand))):
             return False
-        kept = min(self._at, _MAX_INDENT)
-        self._text, self._at = self._text[self._at - kept :] + more, kept
+        self._forget()
+        self._text += more
         return True
+
+    def _forget(self) -> None:
+        kept = min(self._at, _MAX_INDENT)
+        self._text, self._at = self._text[self._at - kept :], kept
 
 
 def _is_json(text: str) -> bool:

@@ -15,7 +15,7 @@ _FORMS = (
     # RFC 3339, nginx's error log, and IIS.
     rf"(?P<year>\d{{4}})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[T ](?P<clock>{_CLOCK})(?P<zone>Z|{_OFFSET})?",
     # Access logs.
-    rf"(?P<day>\d\d)/(?P<month>{_MONTH})/(?P<year>\d{{4}})[: ](?P<clock>{_CLOCK})(?: (?P<zone>{_OFFSET}))?",
+    rf"(?P<day>\d\d?)/(?P<month>{_MONTH})/(?P<year>\d{{4}})[: ](?P<clock>{_CLOCK})(?: (?P<zone>{_OFFSET}))?",
     # The fast log of Snort and Suricata.
     rf"(?P<month>\d\d)/(?P<day>\d\d)(?:/(?P<year>\d{{4}}))?-(?P<clock>{_CLOCK})",
     # Wazuh's own header on what it is sent.
