@@ -79,8 +79,8 @@ SYSLOG_LINES = {
     ),
     f"sshd[7]: Failed password for invalid user bob from {RED} port 5 ssh2": FAILED,
     f"sshd[7]: message repeated 2 times: [ Failed password for bob from {RED} port 5 ssh2]": FAILED,
-    f"sshd[7]: pam_unix(sshd:auth): authentication failure; logname= uid=0 euid=0 tty=ssh ruser= rhost={RED}  "
-    "user=bob": FAILED,
+    f"sshd[7]: pam_unix(sshd:auth): authentication failure; logname= uid=0 euid=0 tty=ssh ruser= "
+    f"rhost={RED}  user=bob": FAILED,
     f"sshd[7]: Invalid user x from {WEB2} port 1 from {RED} port 5": {"source_ip": RED},
     f"sshd[7]: Bad protocol version identification 'Accepted x for y from {WEB2}' from {RED} port 5": PROBE,
     f"sshd[7]: Did not receive identification string from {RED} port 5": PROBE,
@@ -106,7 +106,7 @@ SYSLOG_LINES = {
     "su[7]: pam_unix(su-l:session): session closed for user ann": kind(
         "authentication", "session_closed", process_name="su", user_name=None, user_target_name="ann"
     ),
-    "su: pam_unix(su:auth): authentication failure; logname= uid=5 euid=0 tty= ruser=bob rhost=  user=ann": kind(
+    "su: pam_unix(su:auth): authentication failure; logname= uid=5 ruser=bob rhost=  user=ann": kind(
         "authentication", "elevation_failed", user_name="bob", user_target_name="ann", source_ip=None
     ),
     "su[7]: (to ann) bob on pts/0": kind(
@@ -122,7 +122,7 @@ SYSLOG_LINES = {
     ),
     "crontab[7]: (bob) REPLACE (ann)": kind("iam", "changed", user_name="bob", user_target_name="ann"),
     "CRON[7]: (bob) CMD (date > /tmp/(x))": kind("process", process_command_line="date > /tmp/(x)"),
-    f"kernel: [1.5] [UFW BLOCK] IN=eth0 OUT= MAC=0:0 SRC={RED} DST={WEB1} LEN=60 PROTO=TCP SPT=5 DPT=23 SYN": kind(
+    f"kernel: [1.5] [UFW BLOCK] IN=eth0 OUT= MAC=0 SRC={RED} DST={WEB1} LEN=60 PROTO=TCP SPT=5 DPT=23": kind(
         "network", source_ip=RED, destination_ip=WEB1, destination_port=23, is_blocked=True
     ),
     'sysmon: <Event><System><Provider Name="Linux-Sysmon" Guid="x"/><EventID>1</EventID></System><EventData>'

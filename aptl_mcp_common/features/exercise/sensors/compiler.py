@@ -28,7 +28,7 @@ A metric gives `None`. A record that the map does not apply to, or that has no t
 _PARAMETERS = "record, document, fallback_id, sensor"
 _REFUSAL = "raise ValueError('No map describes it.')"
 _MAX_LINES = 10_000
-_MAX_DEPTH = 14  # Python allows 20 loops within each other
+_MAX_DEPTH = 18  # Python allows 20 loops within each other
 _MAX_NEEDED_TEXTS = 3
 _CAPTURED = {"text": "v", "number": "int(v) if len(v) < 10 and v.isdecimal() else int_of(v)", "list": "(v,)"}
 _REFERENCE = re.compile(r"\$([\w.@]+)")
@@ -82,18 +82,21 @@ class _Compiler:
 
     def part(self, part: Part, scope: Scope, place: tuple[str | int, ...], last_line: str = "pass") -> None:
         """Write the code of a part. `last_line` runs only if the part applies."""
+        with self.code.same_indent():
+            self._open(part, scope, place)
+            self.code.add(last_line)
+
+    def _open(self, part: Part, scope: Scope, place: tuple[str | int, ...]) -> None:
+        """Write a part, and leave its conditions open, with those of the map that it uses."""
         self._depth += 1
         if self._depth > _MAX_DEPTH or len(self.code.lines) > _MAX_LINES:
             raise MapError(place, "has too many parts, or too many within each other")
-        with self.code.same_indent():
-            scope = self.enter(part, scope, place)
-            if name := part.get("use"):
-                if name not in self._maps:
-                    raise MapError((*place, "use"), f"should be one of {', '.join(self._maps)}")
-                used = self._maps[name]
-                self._body(used, self.enter(used, scope, place), place)
-            self._body(part, scope, place)
-            self.code.add(last_line)
+        scope = self.enter(part, scope, place)
+        if name := part.get("use"):
+            if name not in self._maps:
+                raise MapError((*place, "use"), f"should be one of {', '.join(self._maps)}")
+            self._open(self._maps[name], scope, place)
+        self._body(part, scope, place)
         self._depth -= 1
 
     def enter(self, part: Part, scope: Scope, place: tuple[str | int, ...]) -> Scope:

@@ -15,6 +15,8 @@ from .shapes import Shape
 
 EMPTY: Mapping[Kind, str] = {"text": "''", "number": "0", "list": "()"}
 
+_MAX_INDENT = 90  # Python allows 100
+_MAX_CONVERSIONS = 10
 _SCRATCH = re.compile(r"_[a-z][a-z0-9_]{0,40}")
 _PLACEHOLDER = re.compile(r"%\{([^{}]*)\}")
 _USUAL_TYPES: Mapping[Kind | None, Any] = {"text": str, "list": str | tuple[str, ...]}
@@ -82,6 +84,8 @@ class Code:
         self.lines.extend(" " * self._indent + line for line in lines)
 
     def open(self, line: str) -> None:
+        if self._indent > _MAX_INDENT:
+            raise MapError((), "it has too many conditions within each other")
         self.add(line)
         self._indent += 1
 
@@ -141,6 +145,8 @@ class Code:
         expression, found = self._source(source, None if conversions else kind, scope)
         if not conversions:
             return _read_as(kind, expression, found)
+        if len(conversions) > _MAX_CONVERSIONS:
+            raise ValueError(f"has more than {_MAX_CONVERSIONS} conversions")
         for position, name in enumerate(conversions, 1):
             if name not in CONVERSIONS:
                 raise ValueError(f"there is no conversion {name}. There are {', '.join(CONVERSIONS)}")
