@@ -16,8 +16,9 @@ from aptl_mcp_common.concurrency.workers import run_in_worker
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_page
 from aptl_mcp_common.record.files import record_folder
-from aptl_mcp_common.record.reading import Filter, RecordReader
+from aptl_mcp_common.record.reading import Filter
 from aptl_mcp_common.record.stops import stop_name
+from aptl_mcp_common.record.survey import calls_of_period
 from aptl_mcp_common.text.times import iso
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 
@@ -127,7 +128,7 @@ def _filed_by(exercise: Exercise, record: Path, caller: str) -> list[Filed]:
         outcomes=["ok"],
         stop=stop_name(exercise.record_heads.until) if exercise.record_heads else None,
     )
-    return standing(RecordReader(record, own_calls).new_calls())
+    return standing(calls_of_period(record, own_calls))
 
 
 def _find(exercise: Exercise, record: Path, caller: str, finding_id: str) -> Filed:

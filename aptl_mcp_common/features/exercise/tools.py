@@ -33,6 +33,8 @@ class ServedExercise(RoleToolset):
         self._watch = FileWatch(path.absolute())
         self._watch.changed()
         self._exercise = load_exercise(path)
+        self.problem: str | None = None
+        """Why the file, as it is now, cannot be used."""
         blue = blue_tools(self.current, self.require_running)
         self._tools_of_team = {"red": {_BRIEFING, _STEP}, "blue": {_BRIEFING, *(one.name for one in blue)}}
         super().__init__([*_tools(self), *blue], _INSTRUCTIONS, server=Server(TOOL_PREFIX, TOOL_PREFIX))
@@ -50,8 +52,9 @@ class ServedExercise(RoleToolset):
         """Return the exercise. Its file is read again if it has changed."""
         if self._watch.changed():
             try:
-                self._exercise = load_exercise(self.path)
+                self._exercise, self.problem = load_exercise(self.path), None
             except ConfigError as error:
+                self.problem = str(error)
                 logger.error("The exercise stays as it was until its file is fixed. %s", error)
         return self._exercise
 

@@ -35,7 +35,7 @@ _WORDS = {
 
 def gaps_of(actions: Iterable[GradedAction]) -> list[Gap]:
     """Return the groups, largest first. Actions that would each be alone are put together by their deed."""
-    keyed = [(_key(one), one) for one in actions if one.verdict in GAP_VERDICTS]
+    keyed = [(gap_key(one), one) for one in actions if one.verdict in GAP_VERDICTS]
     sizes = Counter(key for key, _ in keyed)
     groups = defaultdict(list)
     for (deed, subject), action in keyed:
@@ -45,7 +45,8 @@ def gaps_of(actions: Iterable[GradedAction]) -> list[Gap]:
     return sorted(gaps, key=lambda gap: -len(gap.actions))
 
 
-def _key(action: GradedAction) -> tuple[str, str]:
+def gap_key(action: GradedAction) -> tuple[str, str]:
+    """Return the deed and the subject by which an action is grouped."""
     kind = action.kind
     if action.alert_count:  # only the instructor makes a gap of an action that has an alert
         return _OVERRULED, ""
@@ -57,7 +58,7 @@ def _key(action: GradedAction) -> tuple[str, str]:
 
 def _gap(deed: str, actions: Sequence[GradedAction], has_siblings: bool) -> Gap:
     words = _WORDS[deed]
-    subjects = {_key(one)[1] for one in actions}
+    subjects = {gap_key(one)[1] for one in actions}
     hosts = sorted({host for one in actions for host in one.hosts})
     logged = sum(one.verdict == "logged" for one in actions)
     if len(subjects) == 1 and (subject := subjects.pop()):
@@ -67,7 +68,7 @@ def _gap(deed: str, actions: Sequence[GradedAction], has_siblings: bool) -> Gap:
     if hosts:
         what.append(f"{words.before_hosts} {listed(hosts)}")
     programs = Counter(one.kind.program for one in actions if one.kind.program)
-    if programs and deed in ("command", "connection") and not _key(actions[0])[1]:
+    if programs and deed in ("command", "connection") and not gap_key(actions[0])[1]:
         what.append(f"({listed([program for program, _ in programs.most_common()])})")
     outcome = "alerted, but overruled" if deed == _OVERRULED else _outcome(logged, len(actions) - logged)
     return Gap(

@@ -2,12 +2,13 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from ..spellings import WILDCARD
 from .actions import Action
 from .commands import Command
-from .endpoints import Ports
+from .endpoints import Endpoint
 from .programs import LOCAL, LOOKUPS
 from .report import Kind
 
@@ -33,9 +34,10 @@ def kind_of(action: Action) -> Kind:
     if command.logins:
         return _kind("login", _known(command.logins[0].user or ""), program)
     if command.dns_names and program in LOOKUPS:
-        return _kind("lookup", _known(".".join(min(command.dns_names).split(".")[-2:])), program)
+        domain = min(command.dns_names).split(".")[1:][-2:]
+        return _kind("lookup", _known(".".join(domain)), program)
     if command.endpoints:
-        return _kind("connection", _ports(command.endpoints[0].ports), program)
+        return _kind("connection", _ports(command.endpoints), program)
     return _kind("command", "", program)
 
 
@@ -49,8 +51,9 @@ def _known(text: str) -> str:
     return "" if WILDCARD in text else text
 
 
-def _ports(ports: Ports | None) -> str:
+def _ports(endpoints: Sequence[Endpoint]) -> str:
     """Return the ports as they would be typed. A scan of many has none to name."""
-    if not ports or sum(map(len, ports)) > _MAX_PORTS:
+    spans = {span for one in endpoints for span in one.ports or ()}
+    if sum(map(len, spans)) > _MAX_PORTS:
         return ""
-    return ",".join(map(str, sorted({port for span in ports for port in span})))
+    return ",".join(map(str, sorted({port for span in spans for port in span})))

@@ -111,7 +111,7 @@ class Scorer:
         names = sorted({*callers, *_named_in(exercise), *actions_of, *filed_of}, key=_in_natural_order)
         return [
             *(self._blue(name, filed_of[name]) for name in names if exercise.teams_of(name) == ["blue"]),
-            *(_red(name, actions_of[name]) for name in names if exercise.teams_of(name) == ["red"]),
+            *(red_student(name, actions_of[name]) for name in names if exercise.teams_of(name) == ["red"]),
         ]
 
     def _blue(self, caller: str, filed: Sequence[Filed]) -> BlueStudent:
@@ -131,7 +131,7 @@ class Scorer:
         )
 
 
-def _red(caller: str, actions: Sequence[GradedAction]) -> RedStudent:
+def red_student(caller: str, actions: Sequence[GradedAction]) -> RedStudent:
     detected = [one for one in actions if one.verdict == "detected"]
     return RedStudent(
         caller=caller,
