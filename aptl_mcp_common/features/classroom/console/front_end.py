@@ -21,7 +21,6 @@ from aptl_mcp_common.serving.web.front_end import FrontEnd, with_headers
 from aptl_mcp_common.serving.web.gate import Gate
 from aptl_mcp_common.serving.web.server import HttpServer, HttpSettings
 
-from ..control import Control
 from .logins import PATH, Login, Logins, refuse_other_origins, require_csrf_token, require_origin, set_cookie
 from .pages import OwnPages, context_of, frame_context
 from .rendering import packages, render
@@ -51,7 +50,7 @@ class ConsoleFrontEnd(FrontEnd):
 
     def __init__(self, runtime: Runtime, gate: Gate, settings: ConsoleSettings) -> None:
         super().__init__(runtime, gate)
-        self._console = Console(runtime, Control(runtime, gate.authenticator), settings)
+        self._console = Console(runtime, gate.authenticator, settings)
         self._sections = [kind(self._console) for kind in (OwnPages, *plugins.hooks("console_section"))]
         self.pages = {path: page for one in self._sections for path, page in one.pages.items()}
         self.downloads = {path: send for one in self._sections for path, send in one.downloads.items()}

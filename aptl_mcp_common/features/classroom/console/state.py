@@ -17,6 +17,7 @@ from aptl_mcp_common.dispatch.approvals import ApprovalRequest, Approvals
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.files.writing import state_folder
 from aptl_mcp_common.runtime import Runtime
+from aptl_mcp_common.serving.access.authenticator import Authenticator
 
 from ..control import Control
 from .logins import PATH, Login
@@ -47,8 +48,9 @@ class ConsoleSettings:
 class Console:
     """The sources of everything that the pages show."""
 
-    def __init__(self, runtime: Runtime, control: Control, settings: ConsoleSettings) -> None:
+    def __init__(self, runtime: Runtime, authenticator: Authenticator, settings: ConsoleSettings) -> None:
         self.runtime = runtime
+        self.authenticator = authenticator
         self.settings = settings
         self.record = settings.state_folder / "record"
         self.has_approvals = settings.state_folder == state_folder()
@@ -56,7 +58,9 @@ class Console:
         self.menu: dict[str, str] = {}
         """The label of each page in the menu, by its path."""
         self.statuses: list[Status] = []
-        self.control = control
+        self.stored_ids: Callable[[list[str]], Awaitable[set[str]]] = _none_stored
+        """Returns those of some catalogue ids that have a Knowledge page, for other pages to link to."""
+        self.control = Control(runtime, authenticator)
         self._approvals_folder = Approvals().folder
         self._approvals: tuple[object, list[ApprovalRequest]] = (None, [])
 
@@ -72,6 +76,10 @@ class Console:
         if version != self._approvals[0]:
             self._approvals = (version, await self.control.approvals())
         return self._approvals[1]
+
+
+async def _none_stored(ids: list[str]) -> set[str]:
+    return set()
 
 
 @dataclass(kw_only=True)

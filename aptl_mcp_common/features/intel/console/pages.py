@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, ClassVar
 
-from aptl_mcp_common.errors import ToolError
+from aptl_mcp_common.errors import AptlError, ToolError
 from aptl_mcp_common.features.classroom.console.state import Console, Page, Section, Visit
 from aptl_mcp_common.text.catalogue_ids import ID_EXAMPLES, parse_id
 
@@ -44,6 +44,7 @@ class KnowledgePages(Section):
         # A block with a snapshot comes first, so that a projector never shows what agents must not see.
         self._block = min(blocks, key=lambda block: not block.snapshot, default=None)
         self._opened: KnowledgeBase | None = None
+        console.stored_ids = self._stored_among
         self.pages = {
             "/knowledge": Page("knowledge.html", self._load, 0, "Knowledge"),
             "/knowledge/entry": Page("entry.html", self._load_entry),
@@ -57,6 +58,15 @@ class KnowledgePages(Section):
         if self._block and not self._opened:
             self._opened = KnowledgeBase(self._block)
         return self._opened
+
+    async def _stored_among(self, ids: list[str]) -> set[str]:
+        with suppress(AptlError):  # the Knowledge page says what is wrong with the store
+            if base := self._base():
+                stored = await base.run_query(
+                    lambda db: dict.fromkeys(_stored_ids(db, list(map(parse_id, ids))))
+                )
+                return {one for one in ids if parse_id(one) in stored}
+        return set()
 
     async def _load(self, visit: Visit) -> dict[str, Any]:
         base, block = self._base(), self._block

@@ -131,6 +131,7 @@ async def test_an_approval_is_announced_read_and_decided(page, box):
         await expect(page.get_by_label("Reason").first).to_be_focused()
         await page.get_by_role("button", name="Allow once").first.click()
         assert (await allowed)["output"]["stdout"] == "ran\n"
+        await expect(page.locator("#toast")).to_have_text("Allowed lab_run_command for red-1, once.")
 
         await page.reload()
         await page.get_by_label("Reason").fill("Out of scope")

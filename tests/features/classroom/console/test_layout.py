@@ -1,6 +1,5 @@
 """Every page that the console links to, with the hardest content, at each width and in both themes."""
 
-import asyncio
 from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,41 +14,16 @@ from support.browser import open_as
 from support.catalogues import cve, store_with
 from support.console import add_instructor, call_as, served_console
 from support.debriefing import WEB1, Lab, write_lines
+from support.layout import faults_of
 from support.outside import program
 
 pytestmark = [pytest.mark.anyio, pytest.mark.xdist_group("chromium"), pytest.mark.timeout(600)]
 
-WIDTHS = 390, 768, 1280, 1920
 STUDENTS = [
     f"{'blue' if number % 3 == 2 else 'red'}-{number:02}_".ljust(64, "Wolfeschlegelstein"[number % 18])
     for number in range(30)
 ]
 LONG_COMMAND = f"printf '\\033[34m%s\\n\\033[m' {'x' * 300}\nfor n in 1 2 3; do\n  echo line $n\ndone"
-LAYOUT_FAULTS = """() => {
-  const faults = [], describe = (element) => element.outerHTML.split("\\n")[0].slice(0, 150);
-  for (const details of document.querySelectorAll("details")) details.open = true;
-  for (const control of document.querySelectorAll("a[href]:not(.skip), button, input, select, summary")) {
-    if (!control.checkVisibility()) continue;
-    control.scrollIntoView({ block: "center", behavior: "instant" });
-    const { x, y, width, height } = control.getClientRects()[0];
-    const hit = document.elementFromPoint(x + width / 2, y + height / 2);
-    if (!control.contains(hit)) faults.push(`cannot be pressed: ${describe(control)}`);
-  }
-  for (const element of document.querySelectorAll(":not(input)")) {
-    const isTooWide = element.scrollWidth > element.clientWidth + 1;
-    const scrolls = () => !element.parentElement || /auto|scroll/.test(getComputedStyle(element).overflowX);
-    if (element.scrollLeft || (isTooWide && scrolls())) faults.push(`scrolls sideways: ${describe(element)}`);
-  }
-  scrollTo(0, 0);
-  return faults.slice(0, 3);
-}"""
-SERIOUS_FINDINGS = """async (rules) => {
-  const { violations } = await axe.run({ preload: false, resultTypes: ["violations"], ...rules });
-  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
-  return serious.map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 150)} ${nodes[0].failureSummary}`);
-}"""
-# A theme changes only colours, so the other rules need to run in only one.
-RULES_BY_THEME = {"light": {}, "dark": {"runOnly": ["color-contrast", "link-in-text-block"]}}
 
 
 @asynccontextmanager
@@ -84,7 +58,7 @@ async def crowded_class(box):
 
 async def test_every_control_can_be_pressed_and_nothing_scrolls_sideways(page, box, monkeypatch):
     monkeypatch.setenv("APTL_RECORD_SESSIONS", "true")
-    axe, token = await asyncio.to_thread(Path(program("axe.min.js")).read_text), add_instructor("t" * 64)
+    token = add_instructor("t" * 64)
     faults = []
     async with crowded_class(box) as lab:
         await open_as(page, token, f"{lab.origin}/console/class")
@@ -97,7 +71,7 @@ async def test_every_control_can_be_pressed_and_nothing_scrolls_sideways(page, b
             await expect(
                 page.locator("#loading, [aria-busy=true], #connection:not(:text('Live'))")
             ).to_have_count(0)
-            faults += [f"{url[:80]}: {fault}" for fault in await faults_of(page, axe)]
+            faults += [f"{url[:80]}: {fault}" for fault in await faults_of(page)]
             for link in await page.locator("a[href^='/console/']").evaluate_all(
                 "all => all.map(a => a.href)"
             ):
@@ -116,17 +90,3 @@ def kind_of(url):
     return path, path.endswith(("sessions", "play")) and next(
         (one for one in STUDENTS[:2] if one in url), False
     )
-
-
-async def faults_of(page, axe):
-    faults = []
-    await page.evaluate(axe)
-    for width in WIDTHS:
-        await page.set_viewport_size({"width": width, "height": 900})
-        for theme, rules in RULES_BY_THEME.items():
-            await page.emulate_media(color_scheme=theme)
-            found = await page.evaluate(LAYOUT_FAULTS)
-            if width == 1280:
-                found += await page.evaluate(SERIOUS_FINDINGS, rules)
-            faults += [f"{width} px, {theme}: {fault}" for fault in found]
-    return faults

@@ -21,10 +21,15 @@ class OwnPages(Section):
             self.pages["/sessions"] = Page("sessions.html", classroom.load_sessions, 0.5, "Sessions")
         if console.has_approvals:
             self.pages["/approvals"] = Page("approvals.html", approvals.load, 0.2, "Approvals")
+        may_have_recordings = (
+            not console.settings.opened_file or (console.settings.state_folder / "casts").is_dir()
+        )
         self.pages |= {
             "/timeline": Page("timeline.html", timeline.load, 1, "Timeline"),
             "/timeline/call": Page("call.html", timeline.load_call, 1),
-            "/replay": Page("recordings.html", replay.load_list, 3, "Replay"),
+            "/replay": Page(
+                "recordings.html", replay.load_list, 3, "Replay" if may_have_recordings else None
+            ),
             "/replay/play": Page("player.html", replay.load_player),
         }
         self.downloads = {"/timeline/export": timeline.export, "/replay/frames": replay.frames}

@@ -70,7 +70,7 @@ async def allow(visit: Visit) -> str:
                     f"{request.caller} is paused, so its call has not run. Resume the caller first."
                 )
         request = await control.allow(request_id, by=visit.name, reason=visit.values.get("reason"))
-    if await control.was_taken(request.id):
+    if await control.was_taken(request):
         return f"Allowed {request.tool} for {request.caller}, once."
     return (
         f"Nothing has run: the call of {request.caller} is no longer waiting. It will run once if it is sent "

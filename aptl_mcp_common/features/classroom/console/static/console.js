@@ -11,8 +11,8 @@ const SETTLE_MS = 600;
 const byId = (id) => document.getElementById(id);
 const title = document.title;
 const sending = new WeakSet();
+const movedAt = new WeakMap();
 let events, timer, toastTimer, heldRows, isLoggedOut;
-let movedAt = -Infinity;
 
 function connect() {
   disconnect();
@@ -88,10 +88,17 @@ function showLivePart(html) {
   }
   // New rows would push the form out of sight, or off the page. The first update after it is left catches up.
   if (document.activeElement.closest("form[data-holds]")) return;
-  const forms = [...document.querySelectorAll("form[data-moves]")];
-  const tops = forms.map((form) => form.getBoundingClientRect().top);
+  const before = placesOfForms();
   morph(byId("live"), html);
-  if (forms.some((form, index) => form.getBoundingClientRect().top !== tops[index])) movedAt = performance.now();
+  const hasLostOne = [...before.keys()].some((form) => !form.isConnected);
+  for (const [form, top] of placesOfForms()) {
+    if (before.has(form) ? before.get(form) !== top : hasLostOne) movedAt.set(form, performance.now());
+  }
+}
+
+function placesOfForms() {
+  const forms = [...document.querySelectorAll("form[data-moves]")];
+  return new Map(forms.map((form) => [form, form.getBoundingClientRect().top]));
 }
 
 export function toast(message, isError = false) {
@@ -143,7 +150,7 @@ document.addEventListener("submit", (event) => {
     event.preventDefault();
     if (sending.has(form) || event.submitter?.ariaDisabled === "true") return;
     // When one row goes, the next slides under the pointer. A click then was meant for the first.
-    if ("moves" in form.dataset && performance.now() - movedAt < SETTLE_MS) {
+    if (performance.now() - movedAt.get(form) < SETTLE_MS) {
       toast("The list has just changed, so nothing was done. Read it again.", true);
     } else if (!form.dataset.confirm || confirm(form.dataset.confirm)) {
       send(form, event.submitter);

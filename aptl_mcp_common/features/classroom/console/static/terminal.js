@@ -59,7 +59,7 @@ function styled(sequence, text) {
   return span;
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target, detail }) => {
   const terminal = target.closest("[data-full-screen]")?.closest(".terminal");
-  if (terminal) document.fullscreenElement ? document.exitFullscreen() : terminal.requestFullscreen();
+  if (terminal && detail < 2) document.fullscreenElement ? document.exitFullscreen() : terminal.requestFullscreen();
 });
