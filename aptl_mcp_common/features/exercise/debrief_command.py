@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from .material import Material
 
 _OF_A_LAB = ("siems", "alert_files", "map_files", "record", "access_file")
-_OF_ONE_EXERCISE = ("round", "compare", "navigator", "attire", "handouts")
+_OF_ONE_EXERCISE = ("round", "compare", "explain", "navigator", "attire", "handouts")
+_OF_A_REPORT = ("compare", "as_csv", "html", "navigator", "attire", "caller", "handouts", "grades")
 
 
 def _parse_earlier(context: click.Context, option: click.Parameter, typed: str | None) -> int | Path | None:
@@ -43,8 +44,11 @@ def _parse_earlier(context: click.Context, option: click.Parameter, typed: str |
     callback=_parse_earlier,
     help="Show which gaps were closed since a round (its number), a pack, or a debrief saved with --json.",
 )
+@click.option(
+    "--explain", metavar="CALL_ID", help="Show which events one action was given or denied, and why."
+)
 @output_options
-def debrief(files: tuple[Path, ...], compare: int | Path | None, **flags: Any) -> None:
+def debrief(files: tuple[Path, ...], compare: int | Path | None, explain: str | None, **flags: Any) -> None:
     """Show what red did, what was detected, and how fast.
 
     Each command in the record is matched with the alerts of --siem and --alerts. A pack holds both itself.
@@ -54,10 +58,14 @@ def debrief(files: tuple[Path, ...], compare: int | Path | None, **flags: Any) -
     outputs.check(one for one in [*files, compare, *lab.files] if isinstance(one, Path))
     if len(files) > 1:
         _debrief_term(files, outputs)
-        return
-    with _opened(files[0], lab) as material:
-        report = material.report(None if compare is None else _earlier(compare, material, files[0]))
-    outputs.write(report)
+    elif explain is not None:
+        _refuse(_OF_A_REPORT, "--explain shows one action, as text or with --json")
+        with _opened(files[0], lab) as material:
+            say(material.explain(explain, as_json=outputs.as_json))
+    else:
+        with _opened(files[0], lab) as material:
+            report = material.report(None if compare is None else _earlier(compare, material, files[0]))
+        outputs.write(report)
 
 
 @contextmanager

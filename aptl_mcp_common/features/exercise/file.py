@@ -57,11 +57,15 @@ def editing_exercise(path: Path) -> Iterator[dict[str, Any]]:
         file.save(document)
 
 
-def write_overrule(path: Path, call_id: str, overrule: Overrule | None) -> None:
-    """Store the instructor's verdict on an action in the exercise file. `None` withdraws it."""
+def write_overrule(path: Path, call_id: str, overrule: Overrule | None) -> bool:
+    """Store the instructor's verdict on an action of any round, and return whether that changed it.
+
+    `None` withdraws it.
+    """
     with editing_exercise(path) as document:
-        overrules = document.setdefault("overrules", {})
-        if overrule is None:
-            overrules.pop(call_id, None)
-        else:
-            overrules[call_id] = overrule.model_dump(exclude_defaults=True)
+        before = None
+        for run in [*document.get("rounds", ()), document]:
+            before = run.get("overrules", {}).pop(call_id, before)
+        if overrule:
+            document.setdefault("overrules", {})[call_id] = overrule.model_dump(exclude_defaults=True)
+    return overrule != (Overrule.model_validate(before) if before else None)

@@ -15,6 +15,7 @@ from aptl_mcp_common.record.files import require_record_folder
 from aptl_mcp_common.record.heads import read_heads, store_heads
 from aptl_mcp_common.record.recorder import recorded_action
 from aptl_mcp_common.record.trace_context import given_trace_id, read_trace_context, trace_context_path
+from aptl_mcp_common.tool import LOCAL_CALLER
 
 from .file import editing_exercise, load_exercise, validate_exercise
 from .model import Exercise
@@ -32,13 +33,16 @@ def create_exercise(path: Path, document: dict[str, Any]) -> None:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def start_exercise(path: Path, *, again: bool = False, join: bool = False) -> Exercise:
+def start_exercise(
+    path: Path, *, again: bool = False, join: bool = False, by: str = LOCAL_CALLER
+) -> Exercise:
     """Set the exercise's start to now, and write a trace context for it unless the environment gives one.
 
     Args:
         path: The exercise file.
         again: Start it even though it has been run, and keep that run as a round.
         join: Use the trace context that is already there, as when APTL runs a scenario.
+        by: Who starts it, for the record.
     """
     require_record_folder()
     # The event's last line follows the writing of the file, so that it says whether that worked.
@@ -59,16 +63,18 @@ def start_exercise(path: Path, *, again: bool = False, join: bool = False) -> Ex
             document.pop("teams_at_stop", None)
             document.update(start=_format_time(now), trace_id=trace_id)
             details = {"name": exercise.name, "own_trace": not shared_trace_id}
-            event.enter_context(recorded_action("exercise.start", details))
+            event.enter_context(recorded_action("exercise.start", details, caller=by))
         undo.pop_all()
     return load_exercise(path)
 
 
-def stop_exercise(path: Path, record_folder: Path) -> Exercise:
+def stop_exercise(path: Path, record_folder: Path, *, by: str = LOCAL_CALLER) -> Exercise:
     """Set the exercise's end to now, unless that has passed, and store the heads of the record's chains."""
     with ExitStack() as event, editing_exercise(path) as document:
         exercise = _stoppable(path, document)
-        event.enter_context(recorded_action("exercise.stop", {"name": exercise.name}, essential=True))
+        event.enter_context(
+            recorded_action("exercise.stop", {"name": exercise.name}, caller=by, essential=True)
+        )
         now = datetime.now(UTC)
         end = max(now, exercise.start or now)  # the clock may have been set back since the start
         if not exercise.end or exercise.end > end:

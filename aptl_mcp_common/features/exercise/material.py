@@ -7,6 +7,7 @@ from typing import Self
 
 from .debrief.build import build_report
 from .debrief.compare import EarlierReport
+from .debrief.explain import explain
 from .debrief.report import Report
 from .model import Exercise
 from .rounds import round_of
@@ -55,3 +56,7 @@ class Material:
         # The folder that it was unpacked in means nothing to a reader.
         warnings = [text.replace(str(self.record), self.pack.name) for text in report.warnings]
         return replace(report, warnings=warnings)
+
+    def explain(self, call_id: str, *, as_json: bool = False) -> str:
+        """Say why an action got its verdict, or raise `ConfigError` if there is no such action."""
+        return explain(self.exercise, self.record, self.sources, call_id, now=self.now, as_json=as_json)

@@ -164,5 +164,5 @@ def packed_source(
 ) -> Source:
     """Return the source that reads a shelf. With an `origin`, it fills the shelf from there."""
     model = _PackedLiveAlerts if described.is_live else _PackedAlerts
-    settings = model.model_construct(type="file", shelf=shelf, origin=origin)
+    settings = model.model_construct(type="pack", shelf=shelf, origin=origin)
     return Source(described.name, settings, None, tuple(described.maps))
