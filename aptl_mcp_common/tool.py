@@ -48,6 +48,10 @@ class CallFacts:
     """Set by the shell tools, if sessions are recorded."""
     timed_out: bool = False
     """Whether the command started, and was then stopped at its timeout."""
+    cwd: str | None = None
+    """The folder in which the command began."""
+    shell: str | None = None
+    """The kind of shell that ran the command."""
 
     def fill_from(self, reply: Reply) -> None:
         """Fill each empty field from the reply key that `docs/library.md` gives for it."""

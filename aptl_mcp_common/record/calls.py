@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from ..concurrency.forks import reset_after_fork
 from ..payloads.sizes import is_within
 from ..redaction.arguments import TOO_DEEP, redact_object
+from ..redaction.commands import redact_text
 from ..redaction.secrets import REDACTED
 from ..tool import Action, CallFacts, RecordingPosition
 from .excerpts import argument_fields, bounded_argument_fields, is_plain, redacted_start
@@ -20,6 +22,8 @@ from .excerpts import argument_fields, bounded_argument_fields, is_plain, redact
 FORMAT_VERSION = 2
 _MAX_NAME_LENGTH = 200
 _MAX_ERROR_LENGTH = 500
+_MAX_FOLDER_LENGTH = 4000
+_SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte that is not text
 _DEL = 0x7F
 
 Outcome = Literal["started", "ok", "running", "failed", "refused", "cancelled"]
@@ -63,6 +67,8 @@ class RecordedCall:
     reply: str | None = None
     """An excerpt that is already redacted."""
     timed_out: bool = False
+    cwd: str | None = None
+    shell: str | None = None
     after_stop: Sequence[str] = ()
     """The stops of exercises that came before the line was written, although it is dated before them."""
     is_written: bool = False
@@ -90,6 +96,10 @@ class RecordedCall:
         self.exit_code = _int_or_none(facts.exit_code)
         self.status = _int_or_none(facts.status)
         self.timed_out = facts.timed_out is True
+        if isinstance(facts.cwd, str) and len(facts.cwd) <= _MAX_FOLDER_LENGTH:
+            self.cwd = redact_text(_SURROGATE.sub("\ufffd", facts.cwd))
+        if isinstance(facts.shell, str):
+            self.shell = short_name(facts.shell)
         if isinstance(facts.recording, RecordingPosition):
             self.recording = facts.recording
         if isinstance(facts.error, str) and not self.may_quote_a_secret():
@@ -113,6 +123,10 @@ class RecordedCall:
         line["error"] = self.error
         if self.timed_out:
             line["timed_out"] = True
+        if self.cwd:
+            line["cwd"] = self.cwd
+        if self.shell:
+            line["shell"] = self.shell
         if self.after_stop:
             line["after_stop"] = self.after_stop
         if self.recording:

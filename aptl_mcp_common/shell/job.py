@@ -71,6 +71,10 @@ class Job:
         self.started = False
         self.finished = False
         self.last_output_at = 0.0
+        self.shell: str | None = None
+        """The kind of shell that runs it, once it has started."""
+        self.folder: str | None = None
+        """The folder in which it began, if its shell has said."""
         self.exit_code: int | None = None
         self.signal: str | None = None
         self.stop_reason: str | None = None

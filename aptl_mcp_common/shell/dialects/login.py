@@ -1,8 +1,8 @@
 """Command text that gets from an account's login shell, whichever that is, to the configured shell.
 
-The shell of a one-shot command first prints a marker with its pid and birth, so that the command can be
-stopped. Behind a wrapper, it also prints the marker `E<status>` after the command. The marker `N` says that
-it could not read the command, and the marker `S` that sh stands in for a missing bash.
+The shell of a one-shot command first prints a marker with its pid, birth and folder, so that the command can
+be stopped. Behind a wrapper, it also prints the marker `E<status>` after the command. The marker `N` says
+that it could not read the command, and the marker `S` that sh stands in for a missing bash.
 """
 
 import shlex
@@ -22,6 +22,8 @@ HAS_BASH = "command -v bash >/dev/null 2>&1"
 # Inside single quotes, some login shell gives a meaning to each of these: fish to the backslash, and
 # tcsh to the exclamation mark and the newline.
 _UNPORTABLE = {code: f"\\0{code:03o}" for code in [*range(0x20), *b"\\'!"]}
+# This is empty if the folder's name could end the marker early.
+_FOLDER = "${PWD+${PWD%%*[[:cntrl:]][[:cntrl:]]*}}"
 _MAX_INLINE_COMMAND_BYTES = 6500  # Dropbear limits a command line to 9,000 bytes
 
 
@@ -105,7 +107,7 @@ def _script(token: str, shell: str, *, input_lines: int = 0) -> str:
     # survive the terminal's hang-up. A marker reports its status, because the wrapper may not.
     wrapped = f"{no_pagers}; set -m; (set +m; {run}); {marker_command(token, 'E$?')}"
     plain = f"{marker_command(token, '')} >&2; {run}"
-    start = f"{identify()}; {marker_command(token, f'$$ {BIRTH}')}"
+    start = f"{identify()}; {marker_command(token, f'$$ {BIRTH}{_FOLDER}')}"
     if shell == "bash":
         start += f'; [ -n "${{BASH_VERSION-}}${{ZSH_VERSION-}}" ] || {marker_command(token, "S")}'
     if input_lines:

@@ -54,7 +54,7 @@ class Sh(ShellFormatter):
     A frame calls shell functions that are defined in `session.sh` and in the dialect's own script.
     """
 
-    _script = "sh.sh"
+    name = "sh"
     _builtin = "\\command"
     _run_loaded_command = f'; \\command eval "$__aptl_text" <>"$__aptl_tty"; {END_PROBE}'
 
@@ -87,7 +87,7 @@ class Sh(ShellFormatter):
 
     def setup(self, token: str, folder: str | None) -> str:
         """Return the text that prepares a new shell. The shell prints an end marker when it is ready."""
-        functions = script_in(__package__, self._script) + script_in(__package__, "session.sh")
+        functions = script_in(__package__, f"{self.name}.sh") + script_in(__package__, "session.sh")
         return (
             functions.replace("BUILTIN", self._builtin)
             + f"__aptl_export {PAGER_SETTINGS} PYTHON_BASIC_REPL=1\n"
@@ -122,7 +122,7 @@ def _in_short_lines(text: str, literal: Callable[[str], str]) -> str:
 class Bash(Sh):
     """The formatter for bash, which quotes words as `$'...'`."""
 
-    _script = "bash.sh"
+    name = "bash"
     _builtin = "\\builtin"
     _run_loaded_command = ' || \\builtin eval "$__aptl_run"'
 
@@ -133,5 +133,5 @@ class Bash(Sh):
 class Zsh(Bash):
     """The formatter for zsh. A config names this shell `bash`; a session detects zsh when it starts."""
 
-    _script = "zsh.sh"
+    name = "zsh"
     _run_loaded_command = f'; {{ \\builtin eval "$__aptl_text" <>"$__aptl_tty"; }} always {{ {END_PROBE}; }}'

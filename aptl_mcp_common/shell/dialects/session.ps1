@@ -208,7 +208,11 @@ function Invoke-Text($text) {
   }
 }
 
-function Get-Folder { '"' + $runspace.SessionStateProxy.Path.CurrentLocation.Path + '"' }
+# A name that could end the marker early, or overflow it, is left out.
+function Get-Folder {
+  $path = $runspace.SessionStateProxy.Path.CurrentLocation.Path
+  if ($path.Length -gt 4000 -or $path.IndexOf([char]31) -ge 0) { '""' } else { '"' + $path + '"' }
+}
 
 $identity = if ($onWindows) { "$PID/windows" } else { (Import-Native libc getsid ([int]) ([int]))::getsid(0) }
 Send-Marker "S$identity $(Get-Folder)"

@@ -15,6 +15,16 @@ __aptl_export() { for __aptl_line; do BUILTIN eval "export $__aptl_line" || BUIL
 # Prints a marker. It opens the terminal by name, because a command may have redirected any descriptor.
 __aptl_mark() { BUILTIN printf '\036%s%s\037\n' "$__aptl_token" "$1" >|/dev/tty; }
 
+# Prints marker E or X, with the folder. A name that could end the marker early, or overflow it, is left out.
+# A ? says that PWD is not the shell's folder: a command has set it, or has moved or deleted the folder.
+__aptl_mark_with_folder() {
+  __aptl_line=${PWD-}
+  case $__aptl_line:$((${#__aptl_line} > 4000)) in
+    *[[:cntrl:]][[:cntrl:]]*|*:1) __aptl_mark "$1? " ;;
+    *) if BUILTIN test "$__aptl_line" -ef .; then __aptl_mark "$1 $PWD"; else __aptl_mark "$1? $__aptl_line"; fi ;;
+  esac
+}
+
 # Stores the token, flags and text of the next command.
 __aptl_load() {
   __aptl_token=$1 __aptl_flags=$2 __aptl_running=1
@@ -45,7 +55,7 @@ __aptl_end() {
     BUILTIN trap '{ __aptl_abandon; } 2>/dev/null' URG
     case $__aptl_flags:${TERM-} in *+:linux) __aptl_export TERM=dumb ;; esac
     case $__aptl_flags in *s*) BUILTIN command -p stty sane -echo -ixon </dev/tty || BUILTIN : ;; esac
-    __aptl_mark "E$1 ${!:-0} ${PWD-}"
+    __aptl_mark_with_folder "E$1 ${!:-0}"
     __aptl_failed_reads=
     while BUILTIN :; do
       __aptl_line=
@@ -68,7 +78,7 @@ __aptl_abandon() {
 
 # Prints marker X, which says that the shell itself is exiting.
 __aptl_exit() {
-  case ${__aptl_running-} in 1) __aptl_mark "X$1 0 ${PWD-}" ;; esac
+  case ${__aptl_running-} in 1) __aptl_mark_with_folder "X$1 0" ;; esac
 }
 
 # Prints marker S, with the shell's process id and birth, and whether a wrapper has put it on a second terminal.

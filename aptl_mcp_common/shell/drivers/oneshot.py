@@ -171,6 +171,9 @@ class OneShot:
         elif (pid := number_in(message.partition(b" ")[0])) and self._pid is None:
             self._pid, self._on_terminal = pid, self._stdout.scanner.crlf
             self._machine.journal.add(pid, self._opened_at, message)
+            _, found, folder = message.replace(b"\r\n", b"\n").partition(b">/")
+            self._job.folder = "/" + folder.decode(errors="surrogateescape") if found else None
+            self._job.shell = self._machine.target.shell
             if self._through_sh:
                 self._machine.login_is_posix = False
             if self._stdin and not self._job.stop_reason:
@@ -179,6 +182,7 @@ class OneShot:
             self._not_loaded = True
         elif message == b"S":
             self._job.notes.append(NO_BASH_NOTE)
+            self._job.shell = "sh"
         self._job.changes.notify()
 
     async def _drain(self) -> None:

@@ -2,7 +2,7 @@
 
 The shell prints markers on both stdout and stderr: S when it is ready, B before a command, E after
 a command, and X if it exits. A marker's message is that letter, a value (the shell's identity for S,
-and otherwise the exit code), and the working folder in quotes.
+and otherwise the exit code), and the working folder in quotes, which are empty if it cannot be told.
 """
 
 import re
@@ -137,6 +137,7 @@ class PipeShell(Shell):
     async def run(self, job: Job) -> None:
         frame = self._frame(job.command)
         job.start()
+        job.shell, job.folder = self._machine.target.shell, self.folder
         self._job = job
         self._channel.changes = self._changes = job.changes
         self._send(frame, self._also_on_screen(job.write_stdout), self._also_on_screen(job.write_stderr))
@@ -238,7 +239,8 @@ class PipeShell(Shell):
         return write
 
     def _on_message(self, kind: str, value: str, folder: str | None) -> None:
-        self.folder = folder or self.folder
+        if folder is not None:
+            self.folder = folder or None
         if kind == "S":
             self._identity = value
         elif kind != "B":

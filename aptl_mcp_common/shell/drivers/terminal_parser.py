@@ -10,7 +10,8 @@ The functions in `dialects/session.sh` print the markers. A marker's message is 
     B[&]                 The command's output follows. `&` means that earlier jobs may print too.
     A                    The shell has abandoned the command, as we asked it to.
     P                    The shell dropped the rest of our line and is at its prompt. We must ask for E.
-    E status pid folder  The command has ended. `pid` is that of the latest background job.
+    E status pid folder  The command has ended. `pid` is that of the latest background job. A `?` after
+                         it says that the folder is only the last one that the shell knows of.
     X status pid folder  The shell is exiting.
 """
 
@@ -24,7 +25,7 @@ from ..output.capture import Tail
 from ..output.escapes import EscapeFilter
 from .base import OutputSinks
 
-_END_MESSAGE = re.compile(rb"[EX](\d{1,3}) (\w+) (.*)", re.DOTALL)
+_END_MESSAGE = re.compile(rb"[EX](\d{1,3}) (\w+)(\??) (.*)", re.DOTALL)
 _OUR_NAME_PREFIX = b"__aptl_"  # of the functions and variables in session.sh
 _ECHOED_OPENING_LINE = b"\\: "
 _PREAMBLE_BYTES = 256 * 2**10
@@ -67,6 +68,7 @@ class TerminalParser:
         self.birth = b""
         self.wrapped = False
         self.folder: str | None = None
+        self.folder_is_certain = False
         self.last_background_pid = 0
         self.terminal_needs_reset = False
         """A command may have changed the terminal's modes, for example by turning echo on."""
@@ -141,11 +143,12 @@ class TerminalParser:
         else:
             self._late.write(text)
 
-    def _on_end(self, status: bytes, background_pid: bytes, folder: bytes) -> None:
+    def _on_end(self, status: bytes, background_pid: bytes, doubt: bytes, folder: bytes) -> None:
         self.finish_output()
         self.command.status = int(status)
         self.terminal_needs_reset |= not self.scanner.crlf
         self.last_background_pid = number_in(background_pid) or 0
+        self.folder_is_certain = folder.startswith(b"/") and not doubt
         if folder.startswith(b"/"):
             self.folder = folder.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
         self._on_change()

@@ -93,6 +93,8 @@ class TerminalShell(Shell):
                 return
         command = as_target_bytes(job.command, self._encoding)
         job.start()
+        job.shell = self._dialect.name
+        job.folder = self._parser.folder if self._parser.folder_is_certain else None
         processes = JobProcesses(self._parser.pid or 0, self._parser.last_background_pid)
         flags = ("s" if "stty" in job.command else "") + ("t" if job.full_screen else "")
         self._send(command, job.write_stdout, flags)

@@ -71,6 +71,7 @@ def record_result(job: Job, context: CallContext) -> None:
     if not job.finished:
         record_when_finished(job, context)
     context.facts.exit_code = job.exit_code
+    context.facts.cwd, context.facts.shell = job.folder, job.shell
     context.facts.timed_out = job.timed_out and job.started
     context.facts.recording = job.recording or context.facts.recording
 
@@ -82,6 +83,7 @@ def record_when_finished(job: Job, context: CallContext) -> None:
     def set_result() -> None:
         error, timed_out = str(job.failure) if job.failure else None, job.timed_out and job.started
         facts = CallFacts(exit_code=job.exit_code, error=error, timed_out=timed_out, recording=job.recording)
+        facts.cwd, facts.shell = job.folder, job.shell
         result.set_result(facts)
 
     when_finished(job, set_result)
