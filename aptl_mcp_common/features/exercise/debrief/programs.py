@@ -60,18 +60,26 @@ SERVICE_QUERIES = names(
 
 PACKAGE_MANAGERS = names("apt apt-get dpkg dnf yum rpm apk pacman zypper snap pip pip3")
 
-LOCAL = (TRIVIAL | PRINTERS | SERVICE_MANAGERS) | names(
+LOCAL_BUT_OPAQUE = names(
     """
-    arch arp at awk base64 basename batch bzip2 cal cat cc chattr chgrp chmod chown cmp cp crontab cut date dd
-    df diff dirname dmesg doas du ed egrep emacs expr fallocate fgrep file findmnt free gawk gcc getcap
-    getenforce getfacl grep groups gunzip gzip hashcat head hexdump history hostname hostnamectl id ifconfig
-    install ip iptables jobs john journalctl jq kill killall last lastb lastlog ldd less ln locale locate
-    logger logname ls lsattr lsb_release lsblk lscpu lsmod lsof lspci lsusb man md5sum mkdir mkfifo mktemp
-    more mount mv nano netstat nft nl nproc od paste pgrep pidof pkexec pkill printenv ps pstree pwd readlink
-    realpath rev rm rmdir route searchsploit sed seq setcap setfacl sha1sum sha256sum sha512sum shred shuf
-    sort ss ssh-keygen stat strings stty sudo sudoedit sync sysctl tac tail tar tee top touch tr tree truncate
-    tty type ulimit umask uname uniq unlink unzip uptime users vi vim visudo vmstat w wc whereis which who
-    whoami xxd xz zcat zgrep zip
+    auditctl chkconfig depmod gpg halt hashcat hostnamectl insmod iptables iptables-restore john kill killall
+    logger mktemp modprobe mount nft pkill poweroff reboot rmmod setenforce shutdown split swapoff swapon
+    sysctl tcpdump tshark ufw umount update-rc.d
+    """
+)
+"""They send nothing over the network, but we do not follow what they change on their host."""
+
+LOCAL = (TRIVIAL | PRINTERS | SERVICE_MANAGERS | LOCAL_BUT_OPAQUE) | names(
+    """
+    arch arp at ausearch awk base64 basename batch bzip2 cal cat cc chattr chgrp chmod chown cmp cp crontab
+    cut date dd df diff dirname dmesg dmidecode doas du ed egrep emacs expr fallocate fgrep file findmnt free
+    gawk gcc getcap getenforce getfacl grep groups gunzip gzip head hexdump history hostname id ifconfig
+    install ip iptables-save jobs journalctl jq last lastb lastlog ldd less ln locale locate logname ls lsattr
+    lsb_release lsblk lscpu lsmod lsof lspci lsusb man md5sum mkdir mkfifo more mv nano netstat nl nproc od
+    paste pgrep pidof pkexec printenv ps pstree pwd readlink realpath rev rm rmdir route searchsploit sed seq
+    setcap setfacl sha1sum sha256sum sha512sum shred shuf sort ss ssh-keygen stat strings stty sudo sudoedit
+    sync systemd-detect-virt tac tail tar tee top touch tr tree truncate tty type ulimit umask uname uniq
+    unlink unzip uptime users vi vim visudo vmstat w wc whereis which who whoami xxd xz zcat zgrep zip
     add-content clear-content copy del dir erase findstr format-list format-table get-childitem get-content
     get-date get-localuser get-location get-process get-service ipconfig md move new-item out-file out-null
     out-string rd remove-item ren select-object select-string set-content sort-object ver

@@ -11,6 +11,7 @@ from tree_sitter import Node as Tree
 
 from ...spellings import WILDCARD
 from .syntax import (
+    PLACEHOLDERS,
     For,
     Function,
     Group,
@@ -38,9 +39,11 @@ _PLAIN_LINE = re.compile(r"[\w./-]++(?: [\w@%+=:,./? -]*+)?", re.ASCII)
 _KEYWORDS = frozenset({"if", "for", "while", "until", "case", "select", "function"})
 _PIPE = re.compile(r"\|")
 
-# The grammar splits a word such as `$a/$b.txt` in the wrong place, and ends at NUL. So it sees neither.
-_DOLLAR, _UNKNOWN = "\ue000", "\ue001"
-_VARIABLE_SIGN = re.compile(r"\$(?=\w)")
+# The grammar splits `$a/$b.txt` in the wrong place, takes `{a,b}` for a group, and ends at NUL. So it is shown
+# ordinary letters in place of those signs. Arithmetic is left as it is.
+_MASKS = {"$": "\ue000", "{": "\ue001", WILDCARD: "\ue002"}
+_UNMASKED = str.maketrans({mask: sign for sign, mask in _MASKS.items()})
+_MISREAD = re.compile(rf"\(\([^\n{WILDCARD}]{{0,100}}?\)\)|\$(?=\w)|(?<!\$)\{{(?=[\w/.-]*+,)|{WILDCARD}")
 
 _OPERATORS = frozenset({";", "&", "&&", "||", "|", "|&"})
 _SEQUENCES = frozenset({"program", "list", "pipeline", "do_group", "compound_statement", "else_clause"})
@@ -49,6 +52,7 @@ _COMMANDS = frozenset(
 )
 _REDIRECTS = frozenset({"file_redirect", "heredoc_redirect", "herestring_redirect"})
 _SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution", "arithmetic_expansion"})
+_BACKQUOTED = re.compile(r"\\.|`([^`]*+)`", re.DOTALL)
 _MAY_SUBSTITUTE = re.compile(rb"[(`]")
 
 Items = list[Node | str]
@@ -76,8 +80,10 @@ def parse_bash(line: str) -> Script:
     if _PLAIN_LINE.fullmatch(line) and (words := line.split())[0] not in _KEYWORDS:
         return [Pipeline("", [Simple(words, (), (), True)])]
     excess = next(islice(_PIPE.finditer(line), _MAX_PIPES, None), None)
-    masked = _VARIABLE_SIGN.sub(_DOLLAR, line[: excess.start()] if excess else line)
-    source = masked.replace(WILDCARD, _UNKNOWN).encode(errors="replace") + b"\n"
+    masked = _MISREAD.sub(
+        lambda sign: _MASKS.get(sign[0], sign[0]), line[: excess.start()] if excess else line
+    )
+    source = masked.encode(errors="replace") + b"\n"
     root = tree_sitter.Parser(_language()).parse(source).root_node
     converter = _Converter(source)
     items = converter.sequence(root.children, 0)
@@ -223,8 +229,17 @@ class _Converter:
         parts = {one.type: one for one in tree.children}
         if "heredoc_body" not in parts:
             return Redirect("<<", "")
-        is_quoted = re.search(r"['\"\\]", self._text(parts["heredoc_start"], [], depth))
-        return Redirect("<<'" if is_quoted else "<<", self._text(parts["heredoc_body"], substitutions, depth))
+        text = self._text(parts["heredoc_body"], substitutions, depth)
+        if re.search(r"['\"\\]", self._text(parts["heredoc_start"], [], depth)):
+            return Redirect("<<'", text)
+
+        def substitute(backquoted: re.Match[str]) -> str:
+            if backquoted[1] is None:
+                return backquoted[0]
+            substitutions.append(parse_bash(re.sub(f"[{PLACEHOLDERS}]", WILDCARD, backquoted[1])))
+            return placeholder(len(substitutions) - 1)
+
+        return Redirect("<<", _BACKQUOTED.sub(substitute, text))  # the grammar overlooks these here
 
     def _words(self, trees: Sequence[Tree], substitutions: list[Script], depth: int) -> list[str]:
         return [
@@ -246,7 +261,7 @@ class _Converter:
             text += self._source[position:start].decode() + self._substitution(inner, substitutions, depth)
             position = inner.end_byte
         text += self._source[position:end].decode()
-        return text if text.isascii() else text.replace(_DOLLAR, "$").replace(_UNKNOWN, WILDCARD)
+        return text if text.isascii() else text.translate(_UNMASKED)
 
     def _substitution(self, tree: Tree, substitutions: list[Script], depth: int) -> str:
         if tree.type == "arithmetic_expansion":

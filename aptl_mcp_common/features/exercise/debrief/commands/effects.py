@@ -90,6 +90,8 @@ class Effects:
             self._note_lookup(program, arguments, shell)
         elif program not in programs.LOCAL:
             self._note_connections(program, arguments, shell)
+        elif program in programs.LOCAL_BUT_OPAQUE:
+            self._note_unknown_effects(arguments, shell)
         elif program in programs.SERVICE_MANAGERS and programs.SERVICE_QUERIES.isdisjoint(arguments):
             command.opaque_on.add(shell.host)
             command.scripts_on.add(shell.host)
@@ -157,16 +159,19 @@ class Effects:
         if program not in programs.CLIENTS or (
             program in programs.NETCATS and _is_script(program, arguments)
         ):
-            command.opaque_on.add(shell.host)
-            for word in possible_files(arguments):
-                if not bare_endpoint(word, self.hosts):
-                    self.note_file(word, "unknown", shell, is_tree=True)
+            self._note_unknown_effects(arguments, shell)
         if program in programs.GUESSERS and any("ssh" in one.lower() for one in arguments):
             command.is_repeated = True
             hosts = dict.fromkeys(UNKNOWN_HOST if one.network else one.host for one in endpoints) or [None]
             command.logins += (Login(host or UNKNOWN_HOST, None, shell.host) for host in hosts)
         if program in programs.REMOTE_SHELLS and endpoints:
             command.opens = Shell(endpoints[-1].host or UNKNOWN_HOST, user)
+
+    def _note_unknown_effects(self, arguments: Sequence[str], shell: Shell) -> None:
+        self.command.opaque_on.add(shell.host)
+        for word in possible_files(arguments):
+            if not bare_endpoint(word, self.hosts):
+                self.note_file(word, "unknown", shell, is_tree=True)
 
     def _note_lookup(self, program: str, arguments: Sequence[str], shell: Shell) -> None:
         options = read_options(arguments, _LOOKUP_VALUE_FLAGS if program in ("dig", "host") else ())

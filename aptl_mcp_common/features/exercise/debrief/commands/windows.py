@@ -7,9 +7,9 @@ from ...spellings import WILDCARD
 from .syntax import Node, Redirect, Script, Simple, Unparsed, script_of
 
 _CMDLET = r"(?:Get|Set|New|Remove|Add|Invoke|Start|Stop|Test|Copy|Move|Out|Write|Select|Resolve|Import)-[A-Z]"
-_POWERSHELL = re.compile(rf"\s*+(?:\$\w++\s*+=\s*+)?[(&\s]*+{_CMDLET}|[^']*?\$env:", re.DOTALL)
+_POWERSHELL = re.compile(rf"^(?:[(& \t]*+{_CMDLET}|[ \t]*+\$\w++ = |[^'\n]*?\$[Ee]nv:\w)", re.MULTILINE)
 _QUOTED = re.compile(r"""'[^']*+'|"[^"]*+\"""")
-_WINDOWS_WORD = re.compile(r"(?<![\w\\])(?:[A-Za-z]:|HK[A-Z_]++:?|\.\.?|%\w++%|\\\\[\w.$-]++)\\(?![\\\s])")
+_WINDOWS_WORD = re.compile(r"(?<![\w\\])(?:[A-Za-z]:|HK[A-Z_]++:?|\.\.?|~|%\w++%|\\\\[\w.$-]++)\\(?![\\\s])")
 _WINDOWS_PROGRAM = re.compile(
     r'\s*+(?:"[A-Za-z]:\\|[^\s/]*?\.(?:exe|bat|cmd|ps1)\b|(?:cmd|copy|del|dir|icacls|move|net|powershell|reg'
     r"|runas|sc|schtasks|type|wmic|xcopy)\s)",
@@ -33,7 +33,7 @@ _ASSIGNED = re.compile(r"(?<![^\s;({])\$[\w:]++\s*+=(?!=)")
 
 def windows_shell_of(line: str) -> str | None:
     """Return `cmd` or `powershell` if a line can hardly be meant for a POSIX shell."""
-    if ("-" in line or "$" in line) and not _POSIX_START.match(line) and _POWERSHELL.match(line):
+    if (not line.islower() or "$" in line) and _POWERSHELL.search(line) and not _POSIX_START.match(line):
         return "powershell"
     if "\\" not in line or _POSIX_START.match(line):
         return None
