@@ -32,6 +32,8 @@ MAX_LINE_LENGTH = 16_000
 
 _MAX_DEPTH = 40
 _MAX_PIECES = 100
+_CHUNK_BYTES = 128
+_MAX_READS = 4000
 _MAX_PIPES = 200
 """The grammar's time and memory grow with the square of a pipeline's length."""
 
@@ -63,7 +65,7 @@ def pieces_of(line: str) -> list[str]:
     source = line.encode(errors="replace")
     ends = [0]
     is_parsed = len(line) <= MAX_LINE_LENGTH and line.count("|") <= _MAX_PIPES and not windows_shell_of(line)
-    pending = [tree_sitter.Parser(_language()).parse(source).root_node] if is_parsed else []
+    pending = [root] if is_parsed and (root := _tree_of(source)) else []
     while pending and len(ends) < 2 * _MAX_PIECES - 1:
         tree = pending.pop()
         if tree.type in _OPERATORS:
@@ -84,12 +86,29 @@ def parse_bash(line: str) -> Script:
         lambda sign: _MASKS.get(sign[0], sign[0]), line[: excess.start()] if excess else line
     )
     source = masked.encode(errors="replace") + b"\n"
-    root = tree_sitter.Parser(_language()).parse(source).root_node
+    if not (root := _tree_of(source)):
+        return script_of([Unparsed()])
     converter = _Converter(source)
     items = converter.sequence(root.children, 0)
     if excess or converter.has_other_errors(root):
         items.insert(0, Unparsed())
     return script_of(items)
+
+
+def _tree_of(source: bytes) -> Tree | None:
+    """Parse a text, or give up: after some errors, the grammar reads all the rest again at each step."""
+    parser = tree_sitter.Parser(_language())
+    if len(source) <= 4 * _CHUNK_BYTES:
+        return parser.parse(source).root_node
+    reads_left = _MAX_READS
+
+    def read(offset: int, _: tree_sitter.Point) -> bytes:
+        nonlocal reads_left
+        reads_left -= 1
+        return source[offset : offset + _CHUNK_BYTES] if reads_left > 0 else b""
+
+    root = parser.parse(read).root_node
+    return root if reads_left > 0 else None
 
 
 @cache

@@ -22,6 +22,7 @@ from .windows import parse_windows, windows_shell_of
 
 _MAX_DEPTH = 60
 _MAX_STEPS = 1000
+_MAX_CHARACTERS = 10 * MAX_LINE_LENGTH  # that are parsed or expanded, in all
 _MAX_ARGUMENTS = 500
 _PRIVATE_USE = re.compile("[\ue000-\uf8ff]")
 _STATUSES = {"true": True, ":": True, "false": False}
@@ -41,7 +42,7 @@ class _Interpreter:
         self._effects = effects
         self._command = effects.command
         self._steps = _MAX_STEPS
-        self._characters = 5 * MAX_LINE_LENGTH
+        self._characters = _MAX_CHARACTERS
         self._depth = 0
         self._succeeded: bool | None = None
 
@@ -146,7 +147,7 @@ class _Interpreter:
         output = ""
         for value in values:
             # Before the steps run out, one more round stands for all the rest.
-            is_last = self._steps < _MAX_STEPS // 2
+            is_last = self._steps < _MAX_STEPS // 2 or self._characters < _MAX_CHARACTERS // 2
             shell.assign(loop.variable, WILDCARD if is_last else value)
             self._command.is_repeated |= is_last or WILDCARD in value or "*" in value
             output += self._script(loop.body, shell, stdin)
@@ -165,6 +166,7 @@ class _Interpreter:
         expander = self._expander(simple, shell, stdin)
         sinks = []
         for operator, word in simple.redirects:
+            self._characters -= len(word)
             if "<<" not in operator:
                 self._effects.redirection(operator, path := expander.text(word), shell)
                 stdin = WILDCARD if operator in ("<", "0<") else stdin
@@ -184,7 +186,7 @@ class _Interpreter:
         arguments: list[str] = []
         for word in words[count:]:
             fields = [expander.text(word)] if is_declaration else expander.fields(word)
-            self._characters -= max(0, sum(map(len, fields)) - len(word))
+            self._characters -= len(word) + sum(map(len, fields)) + len(fields)
             arguments += fields
             if self._characters <= 0:
                 self._command.note_script(shell.host)
@@ -240,6 +242,7 @@ class _Interpreter:
         if not self._may_go_on(shell):
             return WILDCARD
         self._depth += 1
+        self._characters -= sum(map(len, what))
         output = ""
         if isinstance(what, str):
             output = self.line(what, shell, stdin)
