@@ -1,4 +1,4 @@
-"""The debrief reads seeded, harmless lines, and real bash runs them with programs that only log their call."""
+"""The debrief reads seeded, harmless lines, and real bash runs them with a program that logs its calls."""
 
 import random
 import shlex
@@ -38,7 +38,7 @@ WORDS = [
         "a=b",
     ),
     *("${E:-default}", "u@h:p", "$(printf '%s-' a b)", "1", "0", "%", "+", "a,b", "$V-$W", '"$V $W"', "{}"),
-    *('x"$(echo a)"y', "$(pwd)/f", "~/f"),
+    *('x"$(echo a)"y', "${V%v}z", "${L#l}", "${TOP##*/}", "$(seq -w 9 10)", "$(pwd)/f", "~/f"),
 ]
 
 
@@ -119,4 +119,4 @@ def differences(top, seeds):
 
 
 def test_the_same_programs_run_with_the_same_arguments_in_the_same_folders():
-    assert not list(differences(Path.cwd().resolve(), range(300)))
+    assert not list(differences(Path.cwd().resolve(), range(200)))

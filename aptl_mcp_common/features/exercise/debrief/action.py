@@ -39,7 +39,7 @@ class Action:
     is_secret: bool = False
     """Whether it is input that the record hides."""
     answers: "Action | None" = None
-    """For secret input, the command that was in the foreground."""
+    """For secret input, or a word that is likely to be a password, the command that was in the foreground."""
     leaves: "Action | None" = None
     """For a typed `exit`, the action that started the shell which it ends."""
 

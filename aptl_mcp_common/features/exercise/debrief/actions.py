@@ -21,7 +21,7 @@ from .action import Action
 from .calls import Call, read_calls
 from .commands import UNKNOWN_HOST, Command, Shell, file_command, home_of, parse_command, windows_shell_of
 from .hosts import Hosts
-from .sessions import Session
+from .sessions import END_OF_INPUT, Session
 
 __all__ = ["MAX_CLOCK_OFFSET", "UNKNOWN_HOST", "Action", "Activity", "read_activity"]
 
@@ -29,7 +29,6 @@ MAX_CLOCK_OFFSET = 86_400
 """How many seconds before and after the exercise are read, for the baseline and for wrong clocks."""
 
 _FILE_ACTIONS = ("read_file", "write_file")
-_END_OF_INPUT = "Ctrl-D"
 _END_OF_INPUT_KEY = re.compile(r"(?:(?:ctrl|control|c)[-+_ ]?|\^)d", re.IGNORECASE)
 
 
@@ -105,7 +104,7 @@ class _ActivityReader:
             session = self._sessions.get(key) or Session(Shell(place.host, place.user, place.folder))
             if key:
                 self._sessions[key] = session
-            if text != _END_OF_INPUT or (session.nested and session.is_busy_at(call.time)):
+            if text != END_OF_INPUT or (session.nested and session.is_busy_at(call.time)):
                 self._activity.actions.append(self._action(call, caller, kind, text, session, key))
 
     def _note_caller(self, line: Line, caller: str, kind: str | None) -> None:
@@ -159,7 +158,7 @@ class _ActivityReader:
             is_secret=text == REDACTED,
         )
         if is_typed:
-            session.note_typed(action)
+            session.note_typed(action, self._hosts)
         elif key:
             has_ended = exit_code is not None or outcome in ("failed", "cancelled")
             session.note_run(action, folder, has_ended=has_ended)
@@ -171,7 +170,7 @@ class _ActivityReader:
         if text == REDACTED:
             command = Command()
         elif is_typed:
-            command = session.read_typed("exit" if text == _END_OF_INPUT else text, self._hosts)
+            command = session.read_typed(text, self._hosts)
         else:
             command = parse_command(text, self._hosts, session.shell)
         if text == REDACTED or line.get("truncated"):
@@ -197,7 +196,7 @@ def _text_of(line: Line, kind: str, place: _Place) -> str | None:
         return None
     text, keys = arguments.get("text" if kind == "input" else "command"), arguments.get("keys")
     if text == "\x04" or (not text and isinstance(keys, list) and _has_end_of_input(keys)):
-        return _END_OF_INPUT
+        return END_OF_INPUT
     return text.strip() if isinstance(text, str) else None
 
 

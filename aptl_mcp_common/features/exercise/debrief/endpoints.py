@@ -12,18 +12,20 @@ from typing import NamedTuple
 from ..spellings import HOST, PORT, URL, WHOLE_URL, WILDCARD, IPAddress, decode_url, parse_address
 from . import programs
 from .hosts import Hosts
+from .options import read_options
 
 _EMBEDDED_URL = re.compile(rf"""{URL}(?P<path>[/?][^\s#'"]*+)?""", re.IGNORECASE)
 _BARE_HOST = re.compile(rf"(?://|\\\\|/dev/(?:tcp|udp)/|(?P<user>[^\s@]*+)@)?{HOST}{PORT}(?P<path>[:/\\].*)?")
 _DOMAIN = re.compile(r"(?>(?:[a-z0-9-]++\.)+)(?:com|net|org|io|local|lab|lan|internal|corp|test|example)")
+_NUMERIC = re.compile(r"\d++\.[\d./*-]++|\[?[0-9a-fA-F]*+:\S*+")
 _OCTET_RANGE = re.compile(r"(\d++\.\d++\.\d++\.)(?:(\d++)-(\d++)|\*)")
 _PORT_RANGE = re.compile(r"(?:[TU]:)?(\d{1,5})(?:-(\d{1,5}))?")
-_VARIED = re.compile(r"\{[\w.-]*+,[\w,.-]*+\}|\[\d++-\d++\]|FUZZ")
+_VARIED = re.compile(r"\{[\w.-]*+,[\w,.-]*+\}|\[(?:\d++-\d++|[a-z]-[a-z])(?::\d++)?\]|FUZZ")
 """The parts of a URL that curl or a fuzzer varies."""
 _PROXY_FLAGS = frozenset({"-x", "--proxy", "--socks5", "--socks5-hostname"})
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
 _QUERY_FLAGS = frozenset({"-G", "--get", "--url-query"})
-_RECURSIVE_FLAGS = frozenset({"-r", "--recursive", "--mirror"})
+_RECURSIVE_FLAGS = frozenset({"-r", "--recursive", "-m", "--mirror", "-p", "--page-requisites"})
 
 Ports = tuple[range, ...]
 
@@ -61,6 +63,8 @@ def endpoints_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[E
     default_ports = programs.DEFAULT_PORTS.get(program)
     found = []
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if argument.isdecimal() or (argument.startswith("-") and len(argument) <= 3):
+            continue
         found += [_from_url(url, hosts) for url in _urls_in(argument)]
         if "://" not in argument and (endpoint := bare_endpoint(argument.rpartition("=")[2], hosts)):
             ports = endpoint.ports or flagged_ports or parse_ports(following)
@@ -82,10 +86,11 @@ def proxy_of(arguments: Sequence[str], variables: Mapping[str, str], hosts: Host
 
 def bare_endpoint(word: str, hosts: Hosts) -> Endpoint | None:
     """Return the endpoint that a word such as `web1:22`, `user@web1` or `192.0.2.0/24` names."""
-    if parse_address(word):
-        return Endpoint(hosts.name(word))
-    if network := _parse_network(word):
-        return Endpoint(word, network)
+    if _NUMERIC.fullmatch(word):
+        if parse_address(word):
+            return Endpoint(hosts.name(word))
+        if network := _parse_network(word):
+            return Endpoint(word, network)
     if not (match := _BARE_HOST.fullmatch(word)):
         return None
     name = hosts.name(match["host"])
@@ -97,30 +102,36 @@ def bare_endpoint(word: str, hosts: Hosts) -> Endpoint | None:
     return endpoint_at(match["host"], hosts, parse_ports(port or ""))
 
 
-def endpoint_at(
-    host: str, hosts: Hosts, ports: Ports | None, *, url: str | None = None, may_speak_http: bool = True
-) -> Endpoint:
+def endpoint_at(host: str, hosts: Hosts, ports: Ports | None, *, may_speak_http: bool = True) -> Endpoint:
     """Return the endpoint at a name or an address, as it was typed."""
+    name, looked_up = _names_of(host, hosts)
+    return Endpoint(name, ports=ports, may_speak_http=may_speak_http, name=looked_up)
+
+
+def _names_of(host: str, hosts: Hosts) -> tuple[str | None, str | None]:
+    """Return the machine's name, and the name that is looked up."""
     if WILDCARD in host:
-        return Endpoint(None, None, ports, url, False, may_speak_http)
-    name = None if parse_address(host) else host.lower().rstrip(".")
-    return Endpoint(hosts.name(host), None, ports, url, False, may_speak_http, None, name)
+        return None, None
+    return hosts.name(host), None if parse_address(host) else host.lower().rstrip(".")
 
 
 def _fetched(program: str, arguments: Sequence[str], hosts: Hosts) -> Iterator[Endpoint]:
-    is_recursive = program == "wget" and not _RECURSIVE_FLAGS.isdisjoint(arguments)
-    value_flags = programs.WGET_VALUE_FLAGS if program == "wget" else programs.CURL_VALUE_FLAGS
-    for previous, argument in zip(["", *arguments], arguments, strict=False):
-        argument = argument.removeprefix("--url=")
-        if previous in value_flags or argument.startswith("-"):
-            continue
-        if argument.startswith(f"{WILDCARD}/") or ("://" not in argument and bare_endpoint(argument, hosts)):
+    options = read_options(
+        arguments, programs.WGET_VALUE_FLAGS if program == "wget" else programs.CURL_VALUE_FLAGS
+    )
+    flags = dict(options.flags)
+    is_recursive = program == "wget" and not _RECURSIVE_FLAGS.isdisjoint(flags)
+    upload = flags.get("-T") or flags.get("--upload-file") if program == "curl" else None
+    for argument in options.operands + options.values("--url"):
+        if "://" not in argument and (argument.startswith(f"{WILDCARD}/") or bare_endpoint(argument, hosts)):
             argument = f"http://{argument}"
         if url := WHOLE_URL.fullmatch(argument):
-            endpoint = _from_url(url, hosts)
-            if endpoint.url and not _QUERY_FLAGS.isdisjoint(arguments):
+            endpoint = _from_url(url, hosts, is_only_url=not is_recursive)
+            if upload and endpoint.url and endpoint.url.endswith("/"):
+                endpoint = endpoint._replace(url=endpoint.url + upload.rpartition("/")[2])
+            if endpoint.url and not _QUERY_FLAGS.isdisjoint(flags):
                 endpoint = endpoint._replace(url=endpoint.url + WILDCARD)
-            yield endpoint._replace(requests_only_url=not is_recursive)
+            yield endpoint
 
 
 def _urls_in(argument: str) -> list[re.Match[str]]:
@@ -129,7 +140,7 @@ def _urls_in(argument: str) -> list[re.Match[str]]:
     return [whole] if (whole := WHOLE_URL.fullmatch(argument)) else list(_EMBEDDED_URL.finditer(argument))
 
 
-def _from_url(url: re.Match[str], hosts: Hosts) -> Endpoint:
+def _from_url(url: re.Match[str], hosts: Hosts, *, is_only_url: bool = False) -> Endpoint:
     scheme, host, path = url["scheme"].lower(), url["host"], url["path"] or "/"
     port = url["port"] or str(programs.SCHEME_PORTS.get(scheme, ""))
     # A variable at the end of the host or port may hold a port, or the start of the path, too.
@@ -137,7 +148,8 @@ def _from_url(url: re.Match[str], hosts: Hosts) -> Endpoint:
         port, path = "", path if url["path"] else f"/{WILDCARD}"
     is_http = scheme in ("http", "https")
     target = decode_url(path) if is_http else None
-    return endpoint_at(host, hosts, parse_ports(port), url=target, may_speak_http=is_http)
+    name, looked_up = _names_of(host, hosts)
+    return Endpoint(name, None, parse_ports(port), target, is_only_url, is_http, None, looked_up)
 
 
 def _flagged_ports(program: str, arguments: Sequence[str]) -> Ports | None:

@@ -113,7 +113,8 @@ CURL_VALUE_FLAGS = letters("AbcCdDeEFHKmoPQrTuUwxXyYz") | names(
     """
     --cacert --cert --connect-timeout --connect-to --cookie --cookie-jar --data --data-binary --data-raw
     --data-urlencode --dump-header --form --header --interface --json --key --max-time --output --output-dir
-    --proxy --referer --request --resolve --retry --upload-file --user --user-agent --write-out
+    --proxy --referer --request --resolve --retry --socks5 --socks5-hostname --upload-file --url --user
+    --user-agent --write-out
     """
 )
 WGET_VALUE_FLAGS = letters("aABDeilOoPQRtTUwX") | names(

@@ -11,6 +11,11 @@ from .action import Action
 from .commands import UNKNOWN_HOST, Command, Shell, parse_command
 from .hosts import Hosts
 
+END_OF_INPUT = "Ctrl-D"
+"""The text of the action for that key."""
+
+_SAME_MOMENT = 0.001
+_ONE_WORD = re.compile(r"[^\s/]++")
 _SHELL_ESCAPE = re.compile(r"\x1b?:?!(.+)")
 _CONDITIONAL_CD = re.compile(r"\b(?:cd|pushd)\b[^;\n]*+$")
 _STATUSES_OF_CD = (1, 2)
@@ -21,6 +26,7 @@ class _Nested(NamedTuple):
 
     shell: Shell
     opener: Action
+    typed: list[Action]
 
 
 @dataclass(slots=True)
@@ -46,6 +52,7 @@ class Session:
 
     def read_typed(self, text: str, hosts: Hosts) -> Command:
         """Read a line that is typed while a command runs."""
+        text = "exit" if text == END_OF_INPUT else text
         reader = None if self.nested or not self.foreground else self.foreground.command
         if reader and reader.invocations and reader.invocations[-1].program in programs.TEXT_READERS:
             if escape := _SHELL_ESCAPE.fullmatch(text):
@@ -55,16 +62,22 @@ class Session:
             return Command()
         return parse_command(text, hosts, self.nested[-1].shell if self.nested else self.shell.subshell())
 
-    def note_typed(self, action: Action) -> None:
-        if action.is_secret:  # the command that asked for it goes on
-            action.answers = self.last_typed or self.foreground
+    def note_typed(self, action: Action, hosts: Hosts) -> None:
+        if self.nested:
+            self.nested[-1].typed.append(action)
+        asker = self.last_typed or self.foreground
+        if action.is_secret or (asker and _may_be_password(action, asker.command)):
+            action.answers = asker  # which goes on
             return
         self._end_last_typed(action)
         self.last_typed = action
         if self.nested and self.nested[-1].shell.has_exited:
+            is_last = action.exit_code is not None or self.busy_until <= action.end + _SAME_MOMENT
+            if is_last and action.text.count("exit") < 2:
+                self._drop_failed_shells(hosts)
             action.leaves = self.nested.pop().opener
         elif action.command.opens:
-            self.nested.append(_Nested(action.command.opens, action))
+            self.nested.append(_Nested(action.command.opens, action, []))
 
     def note_run(self, action: Action, folder: str, *, has_ended: bool) -> None:
         """Note a command that the session's own shell ran. It began in `folder`."""
@@ -73,9 +86,9 @@ class Session:
         self.shell.has_exited = False
         self.nested.clear()
         if action.command.opens:
-            self.nested.append(_Nested(action.command.opens, action))
+            self.nested.append(_Nested(action.command.opens, action, []))
         elif not action.command.is_local:
-            self.nested.append(_Nested(Shell(UNKNOWN_HOST), action))
+            self.nested.append(_Nested(Shell(UNKNOWN_HOST), action, []))
         if self.shell.folder == folder:
             return
         if action.may_not_have_run:
@@ -84,7 +97,28 @@ class Session:
             is_only_cd = not re.search(r"[;&|\n]", action.text)
             self.shell.folder = folder if is_only_cd else WILDCARD
 
+    def _drop_failed_shells(self, hosts: Hosts) -> None:
+        """One `exit` has ended the foreground command, so no inner su or ssh can have given a shell."""
+        outermost, *failed = self.nested
+        shell = outermost.shell
+        for action in (one for nested in failed for one in nested.typed):
+            action.shell_host, action.user = shell.host, shell.user
+            if action.is_secret:
+                action.command = Command()
+                action.command.note_script(shell.host)
+            elif action.text != END_OF_INPUT:
+                action.command = parse_command(action.text, hosts, shell)
+            action.ran_on = frozenset(filter(None, [shell.host, *action.command.remote_hosts]))
+        self.nested = [outermost]
+
     def _end_last_typed(self, action: Action) -> None:
         if self.last_typed and not self.last_typed.command.is_background:
             self.last_typed.may_run_until = max(self.last_typed.end, action.start)
         self.last_typed = None
+
+
+def _may_be_password(typed: Action, asker: Command) -> bool:
+    """Tell whether input is one unknown word, after a command that may ask for a password."""
+    return bool(
+        (asker.logins or asker.elevations) and typed.command.opaque_on and _ONE_WORD.fullmatch(typed.text)
+    )

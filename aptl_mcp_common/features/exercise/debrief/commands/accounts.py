@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ...spellings import WILDCARD
+from ..options import read_options
 from ..programs import letters, names
-from .options import read_options
 
 _LONG_FLAGS = names(
     """

@@ -41,7 +41,7 @@ _PLAIN_LINE = re.compile(r"[\w./-]++(?: [\w@%+=:,./? -]*+)?", re.ASCII)
 _KEYWORDS = frozenset({"if", "for", "while", "until", "case", "select", "function"})
 _PIPE = re.compile(r"\|")
 
-# The grammar splits `$a/$b.txt` in the wrong place, takes `{a,b}` for a group, and ends at NUL. So it is shown
+# The grammar splits `$a/$b.txt` in the wrong place, takes `{a,b}` for a group, and ends at NUL. So it gets
 # ordinary letters in place of those signs. Arithmetic is left as it is.
 _MASKS = {"$": "\ue000", "{": "\ue001", WILDCARD: "\ue002"}
 _UNMASKED = str.maketrans({mask: sign for sign, mask in _MASKS.items()})

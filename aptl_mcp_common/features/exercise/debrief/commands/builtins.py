@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ...spellings import WILDCARD
 from .. import programs
-from .options import read_options
+from ..options import read_options
 from .shell import Shell, with_name
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[[^\]]*+\])?(\+?)=")

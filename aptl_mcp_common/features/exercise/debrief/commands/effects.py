@@ -8,10 +8,10 @@ from ...spellings import WILDCARD, parse_address
 from .. import programs
 from ..endpoints import Endpoint, bare_endpoint, endpoint_at, endpoints_of, parse_ports, proxy_of
 from ..hosts import Hosts
+from ..options import read_options
 from .accounts import ACCOUNT_PROGRAMS, account_changes
-from .files import FILE_PROGRAMS, files_of, possible_files
+from .files import FILE_PROGRAMS, beside, files_of, possible_files
 from .model import UNKNOWN_HOST, Command, FileUse, Invocation, Login, Use
-from .options import read_options
 from .shell import Shell
 
 # A word leaves out a sentence's full stop.
@@ -54,7 +54,10 @@ def file_command(tool: str, path: str, hosts: Hosts, shell: Shell) -> Command:
     """Return what a call of `read_file` or `write_file` does."""
     effects = Effects(hosts)
     effects.note_run(tool, [path], shell)
-    effects.note_file(path.removeprefix("~/"), "read" if tool == "read_file" else "write", shell)
+    path = path.removeprefix("~/")
+    effects.note_file(path, "read" if tool == "read_file" else "write", shell)
+    if tool == "write_file":
+        effects.note_file(beside(path, f".aptl-{WILDCARD}.tmp"), "write", shell)
     return effects.command
 
 
@@ -108,7 +111,7 @@ class Effects:
     def note_run(self, program: str, arguments: Sequence[str], shell: Shell) -> None:
         self.command.invocations.append(invocation_of(program, arguments, shell))
         if program not in programs.PRINTERS and program != "ssh":
-            self.note_words([one for one in arguments if "://" not in one and not one.startswith("-")])
+            self.note_words([one for one in arguments if len(one) > 3 and "://" not in one and one[0] != "-"])
 
     def redirection(self, operator: str, word: str, shell: Shell) -> None:
         if word.startswith(("/dev/tcp/", "/dev/udp/")):
@@ -154,7 +157,7 @@ class Effects:
         command.is_background |= program in programs.DETACHING
         user = None
         for flag, argument in pairwise(["", *arguments]):
-            if flag in _USER_FLAGS or "@" in argument:
+            if flag in _USER_FLAGS or ("@" in argument and "://" not in argument):
                 self.note_user(user := argument.partition("@")[0])
         if program not in programs.CLIENTS or (
             program in programs.NETCATS and _is_script(program, arguments)

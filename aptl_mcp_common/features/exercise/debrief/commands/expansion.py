@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from ...spellings import WILDCARD
 from .shell import MAX_VALUE_LENGTH, Shell, home_of
@@ -28,6 +29,8 @@ _BRACES = re.compile(
 )
 _TILDE = re.compile(r"~([\w-]*+)(?=/|$)")
 _DEFAULT = re.compile(r"(\w++|[@*])(?::?[-=](.*))?", re.DOTALL)
+_TRIM = re.compile(r"(\w++)(%%?|##?)([\w./*?-]{1,20})")
+_MAX_TRIMMED_LENGTH = 200
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|(0?[0-7]{1,3})|([ntr\\'\"]))")
 
 
@@ -88,6 +91,8 @@ class Expander:
             return part["escaped"].strip("\n")
         if part["output"]:
             return self._outputs[ord(part["output"]) - ord(PLACEHOLDERS[0])]
+        if trim := _TRIM.fullmatch(part["braced"] or ""):
+            return _trimmed(self._shell.value_of(trim[1]), trim[2], trim[3])
         if not (variable := _DEFAULT.fullmatch(part["name"] or part["braced"])):
             return WILDCARD
         value = self._shell.value_of(variable[1]) or self.text(variable[2] or "")
@@ -109,6 +114,18 @@ def counted(first: int, last: int, step: int, width: int = 0) -> list[str]:
     """Return the numbers of a range that includes both its ends."""
     numbers = range(first, last + (1 if step > 0 else -1), step)
     return [f"{one:0{width}}" for one in numbers] if len(numbers) <= MAX_VALUES else [WILDCARD]
+
+
+def _trimmed(value: str, operator: str, pattern: str) -> str:
+    """Return the value of `${name%pattern}`, or of its kin with `%%`, `#` or `##`."""
+    is_vague = "*" in pattern and (WILDCARD in value or "*" in value)
+    if is_vague or value == WILDCARD or len(value) > _MAX_TRIMMED_LENGTH:
+        return WILDCARD
+    for cut in range(len(value) + 1)[:: 1 if operator in ("#", "%%") else -1]:
+        removed, kept = (value[:cut], value[cut:]) if "#" in operator else (value[cut:], value[:cut])
+        if fnmatchcase(removed, pattern):
+            return kept
+    return value
 
 
 def _expand_braces(word: str) -> list[str]:

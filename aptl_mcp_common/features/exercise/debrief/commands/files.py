@@ -7,9 +7,9 @@ from itertools import pairwise
 
 from ...spellings import WHOLE_URL, WILDCARD
 from .. import programs
+from ..options import Options, read_options
 from ..programs import letters, names
 from .model import Use
-from .options import Options, read_options
 
 Files = Iterator[tuple[str, Use, bool]]
 """Each path as it was typed, its use, and whether the files below it may be meant."""
@@ -85,6 +85,11 @@ def copied_to(sources: Sequence[str], destination: str) -> list[str]:
     return inside if is_folder and not has_contents else [destination, *inside] if sources else []
 
 
+def beside(path: str, name: str) -> str:
+    """Return the path of a temporary file in the same folder."""
+    return posixpath.join(posixpath.dirname(path), name)
+
+
 def _is_recursive(options: Options) -> bool:
     return options.has("-r", "-R", "--recursive")
 
@@ -97,11 +102,8 @@ def _operands(program: str, arguments: Sequence[str]) -> Files:
         if program in ("gzip", "bzip2", "xz", "gunzip"):
             yield re.sub(r"\.(gz|bz2|xz)$", "", path) + WILDCARD, use, False
         elif program in ("vi", "vim", "nano"):
-            yield (
-                posixpath.join(posixpath.dirname(path), f".{posixpath.basename(path)}.sw{WILDCARD}"),
-                use,
-                False,
-            )
+            yield beside(path, f".{posixpath.basename(path)}.sw{WILDCARD}"), use, False
+            yield f"{path}~", use, False
 
 
 def _compress(program: str, arguments: Sequence[str]) -> Files:
@@ -120,7 +122,7 @@ def _search(program: str, arguments: Sequence[str]) -> Files:
     for path in options.operands[not has_script :] or ["."] * is_tree:
         yield path, "write" if is_in_place else "read", is_tree
         if is_in_place:
-            yield posixpath.join(posixpath.dirname(path), f"sed{WILDCARD}"), "write", False
+            yield beside(path, f"sed{WILDCARD}"), "write", False
             suffixes = (re.fullmatch(r"(?:-i|--in-place=)(.+)", one) for one in arguments)
             yield from ((path + suffix[1], "write", False) for suffix in suffixes if suffix)
 

@@ -231,7 +231,9 @@ class _Interpreter:
             self._command.note_script(shell.host)
         if launcher := LAUNCHERS.get(program):
             launches = launcher(program, arguments, shell, stdin, self._effects)
-            return "".join([self._launch(one) for one in launches]) or WILDCARD
+            return "".join([self._launch(one) for one in launches]) or output_of(
+                program, arguments, shell, stdin
+            )
         if program in programs.TRIVIAL and not is_exec:
             return ""
         self._effects.program(words[0], program, arguments, shell, stdin)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from ...spellings import WILDCARD
 from .. import programs
+from ..options import read_options
 from .builtins import ASSIGNMENT, BUILTINS
 from .effects import Effects, invocation_of
 from .expansion import MAX_VALUES
 from .model import UNKNOWN_HOST, Elevation, Invocation, program_name
-from .options import read_options
+from .printing import find_roots, found_by
 from .shell import Shell, home_of
 from .ssh import connect, note_copy
 
@@ -203,11 +204,11 @@ def _xargs(
     options = read_options(arguments, _XARGS_VALUE_FLAGS, in_order=True)
     words = options.operands or ["echo"]
     mark = options.value("-I") or ("{}" if options.has("-i", "--replace") else None)
-    is_known = stdin and not options.has("-a", "--arg-file", "-d", "-0") and not re.search(r"['\"\\]", stdin)
+    is_known = stdin and not options.has("-a", "--arg-file", "-d") and not re.search(r"['\"\\]", stdin)
     values = [one.strip() for one in (stdin or "").split("\n" if mark else None) if one.strip()]
     if not is_known or len(values) > MAX_VALUES:
         values = [WILDCARD]
-    effects.command.is_repeated |= any(WILDCARD in one for one in values)
+    effects.command.is_repeated |= any(WILDCARD in one or "*" in one for one in values)
     if mark:
         return [Launch(shell, [word.replace(mark, one) for word in words], "") for one in values]
     size = options.value("-n", "--max-args") or ""
@@ -219,16 +220,16 @@ def _find(
     program: str, arguments: Arguments, shell: Shell, stdin: str | None, effects: Effects
 ) -> list[Launch]:
     effects.note_run(program, arguments, shell)
-    rest = [one for one in arguments if one not in ("-H", "-L", "-P")]
-    roots = list(takewhile(lambda one: not one.startswith(("-", "(", "!")), rest)) or ["."]
-    for root in roots:
-        effects.note_file(root, "write" if "-delete" in arguments else "read", shell, is_tree=True)
+    found = found_by(arguments)
+    for root in find_roots(arguments):
+        effects.note_file(root, "read", shell, is_tree=True)
+    for path in found if "-delete" in arguments else ():
+        effects.note_file(path, "write", shell)
     launches = []
     remaining = iter(arguments)
     for _ in filter(_FIND_ACTIONS.__contains__, remaining):
         if words := list(takewhile(lambda one: one not in (";", "+"), remaining)):
             effects.command.is_repeated = True
-            found = (f"{root.rstrip('/')}/{WILDCARD}" for root in roots)
             launches += [Launch(shell, [one.replace("{}", path) for one in words], "") for path in found]
     return launches
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from ...spellings import HOST, PORT, WILDCARD
 from .. import programs
 from ..endpoints import endpoint_at, parse_ports
+from ..options import Options, read_options
 from .effects import Effects
-from .files import copied_to
+from .files import beside, copied_to
 from .model import UNKNOWN_HOST, Login
-from .options import Options, read_options
 from .shell import Shell, home_of
 
 _DESTINATION = re.compile(rf"(?:\w++://)?(?:(?P<user>.*)@)?(?:{HOST}{PORT}/?|(?P<address>[0-9a-fA-F:]++))")
@@ -115,6 +115,8 @@ def note_copy(
         )
     for path in copied_to([path for _, path in sources], destination):
         effects.note_file(path, "write", there, is_tree=is_tree)
+        if program == "rsync":
+            effects.note_file(beside(path, f".{path.rpartition('/')[2]}.{WILDCARD}"), "write", there)
 
 
 def _note_sftp(commands: str, here: Shell, there: Shell, effects: Effects) -> None:
