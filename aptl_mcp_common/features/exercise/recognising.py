@@ -21,6 +21,8 @@ _ACTIONS = {
     "_background_session": "open_session",
     "_read_file": "read_file",
     "_write_file": "write_file",
+    "_download_file": "read_file",
+    "_upload_file": "write_file",
 }
 
 

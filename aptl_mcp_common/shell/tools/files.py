@@ -239,6 +239,7 @@ def file_tools(shells: ShellContext) -> list[Tool]:
                 f"Copy a file of up to {MAX_FILE_BYTES // 2**30} GiB from {route}, replacing any old file.",
                 handler,
                 arguments=with_container(arguments),
+                action="write_file" if arguments is Upload else "read_file",
                 idempotent=True,
             )
             for tool, route, handler, arguments in transfers

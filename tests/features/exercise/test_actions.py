@@ -101,3 +101,13 @@ def test_every_callers_commands_are_actions_and_logins_but_only_reds_are_graded(
         (True, True, "cmd"),
     ]
     assert activity.logins["bob", "web1"] == [START.timestamp() - 10, START.timestamp() + 10]
+
+
+@pytest.mark.parametrize("tool", ["kali_write_file", "kali_upload_file"])
+def test_a_file_tool_writes_its_file_through_a_temporary_one(lab, tool):
+    lab.call(1, tool, {"path": "/a/b"}, **ON_WEB1)
+    files = activity_of(lab).actions[0].command.files
+    assert [one[:3] for one in files] == [
+        ("web1", "/a/b", "write"),
+        ("web1", f"/a/.aptl-{WILDCARD}.tmp", "write"),
+    ]
