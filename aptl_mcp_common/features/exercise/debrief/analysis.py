@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from aptl_mcp_common.errors import ConfigError, suggestion
+from aptl_mcp_common.startup import collection_paused
 
 from ..model import Exercise, Verdict
 from ..notebook import cited_ids
@@ -46,7 +47,8 @@ def analyse(
 ) -> Analysis:
     """Analyse an exercise. `explained` is the call id of an action whose events are all to be kept."""
     hosts = Hosts(exercise)
-    activity = read_activity(exercise, hosts, record)
+    with collection_paused():
+        activity = read_activity(exercise, hosts, record)
     actions = {one.call_id: one for one in activity.actions if one.is_in_exercise}
     if explained is not None and explained not in actions:
         hint = suggestion(explained, actions)

@@ -1,16 +1,15 @@
 """Reads the sources of alerts into a store, a large file on several cores."""
 
-import math
 import multiprocessing
 import os
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 
 from aptl_mcp_common.errors import AptlError, ConfigError
+from aptl_mcp_common.startup import collection_paused
 
 from ...sensors.damage import Outcome
 from ...sensors.events import Event
@@ -33,8 +32,9 @@ class Intake:
         can_fork = sys.platform == "linux" and threading.active_count() == 1
         self.store = Store(min(len(os.sched_getaffinity(0)), _MAX_PROCESSES) if can_fork else 1)
         self._sorted: list[Sorted] = []
-        self._sorter: Sorter
-        self.readings = [Reading(source, lambda event: self._sorter.take(event)) for source in sources]
+        self.readings = [Reading(source, lambda event: None) for source in sources]
+        self.latest: dict[str, float] = {}
+        """The time of each sensor's last event."""
         self.originals: dict[int, int] = {}
         """For a cited event that repeats another, the place of that one. `series` fills it."""
 
@@ -45,20 +45,15 @@ class Intake:
         for reading in self.readings:
             parts = reading.source.parts(PART_BYTES) if len(self.store.spools) > 1 and not archives else []
             if len(parts) > 1:
-                self._sorted.append(self._read_parts(reading, parts, since, until))
-                continue
-            self._sorter = Sorter(self._rules, self.store.spools[0])
-            reading.run(since, until, archives=archives)
-            self.store.spools[0].flush()
-            self._sorted.append(self._sorter.result)
-
-    @property
-    def latest(self) -> dict[str, float]:
-        """The time of each sensor's last event."""
-        latest: defaultdict[str, float] = defaultdict(lambda: -math.inf)
-        for sensor, time in (pair for one in self._sorted for pair in one.latest.items()):
-            latest[sensor] = max(latest[sensor], time)
-        return dict(latest)
+                result = self._read_parts(reading, parts, since, until)
+            else:
+                sorter = Sorter(self._rules, self.store.spools[0])
+                reading.take, result = sorter.take, sorter.result
+                reading.run(since, until, archives=archives)
+                self.store.spools[0].flush()
+            self._sorted.append(result)
+            for sensor, time in result.last_times():
+                self.latest[sensor] = max(time, self.latest.get(sensor, time))
 
     @property
     def cited(self) -> dict[int, list[str]]:
@@ -84,7 +79,7 @@ class Intake:
         def read_share(number: int) -> _Share:
             return _read(parts[number :: len(spools)], since, until, self._rules, spools[number])
 
-        with ExitStack() as stack:
+        with collection_paused(), ExitStack() as stack:
             pipes = [_start(read_share, number, stack) for number in range(1, len(spools))]
             shares = [read_share(0), *map(_receive, pipes)]
         for number in range(len(parts)):

@@ -1,6 +1,7 @@
 """The parts of commands that an event can hold, by which the few events that matter are found quickly."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal
@@ -13,13 +14,14 @@ from ..endpoints import Endpoint
 from ..hosts import Hosts
 
 Kind = Literal[
-    "url", "folder", "pattern", "command", "program", "file", "base", "tree", "dns", "user", "word"
+    "url", "folder", "pattern", "command", "program", "file", "base", "tree", "dns", "user", "word", "quote"
 ]
 """Every URL below a `folder` fits the command, but only some below a `pattern`."""
 Key = tuple[Kind, Hashable]
 
 _MAX_DEPTH = 12
 _MAX_SCRIPT_LENGTH = 20_000
+_SPACES_BETWEEN_PIECES = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _PROGRAM_WORD = re.compile(r"[\w.+-]+")
 
 
@@ -28,19 +30,25 @@ class Vocabulary:
 
     def __init__(self, actions: Iterable[Action], hosts: Hosts) -> None:
         self.keys_of_action = {action: set(_keys_of(action)) for action in actions}
-        self._known = set[Key]().union(*self.keys_of_action.values())
-        kinds = {kind for kind, _ in self._known}
-        self._folder_kinds = [kind for kind in kinds if kind in ("folder", "pattern")]
-        self._words = {str(word) for kind, word in self._known if kind == "word"}
         self.programs = {one.program for action in self.keys_of_action for one in action.command.invocations}
+        self._known = set[Key]().union(*self.keys_of_action.values())
+        self._paths = {path for kind, path in self._known if kind == "url"}
+        self._folder_kinds = sorted({kind for kind, _ in self._known if kind in ("folder", "pattern")})
+        self._by_piece: defaultdict[bytes, list[Key]] = defaultdict(list)
+        """The keys that are looked for in free text, each under the rarest piece of its own text."""
+        pieces = {key: _pieces_of(str(key[1])) for key in self._known if key[0] in ("word", "quote")}
+        uses = Counter(piece for own in pieces.values() for piece in own)
+        for key, own in sorted(pieces.items()):
+            self._by_piece[min(own, key=lambda piece: (uses[piece], -len(piece)), default=b"")].append(key)
         self._parse = lru_cache(maxsize=2**12)(lambda line: parse_command(line, hosts).invocations)
 
     def keys(self, event: Event) -> list[Key]:
-        """Return the keys that an event holds."""
+        """Return the keys that an event holds. It is called for every event, and most hold none."""
         keys: list[Key] = []
-        if event.url:
-            path = event.url.partition("?")[0]
-            keys.append(("url", path))
+        if url := event.url:
+            path = url.partition("?")[0]
+            if path in self._paths:
+                keys.append(("url", path))
             for kind in self._folder_kinds:
                 keys += [(kind, folder) for folder in _folders_of(path)]
         if event.file_path:
@@ -55,9 +63,10 @@ class Vocabulary:
             for line in (event.process_command_line, event.process_parent_command_line):
                 for one in self.invocations(line):
                     keys += [("command", (one.program, one.operands)), ("program", one.program)]
-        if self._words and (text := free_text(event)):
-            keys += [("word", word) for word in sorted(self._words.intersection(words_in(text)))]
-        return [] if self._known.isdisjoint(keys) else [key for key in keys if key in self._known]
+        if (event.other_text or not event.category) and (text := free_text(event)):
+            for piece in sorted(self._by_piece.keys() & _pieces_of(text)):
+                keys += [key for key in self._by_piece[piece] if str(key[1]) in text]
+        return [key for key in keys if key in self._known] if keys else keys
 
     def invocations(self, line: str | None) -> Sequence[Invocation]:
         """Parse a command line that a sensor reports, if it names any program of a recorded command."""
@@ -96,6 +105,11 @@ def fits(pattern: str, text: str) -> bool:
     return text.startswith(first) and text.endswith(last) and position <= len(text) - len(last)
 
 
+def _pieces_of(text: str) -> list[bytes]:
+    """Return a text's runs of ASCII letters and digits. This is much faster than finding its words."""
+    return text.encode(errors="replace").translate(_SPACES_BETWEEN_PIECES).split()
+
+
 def _folders_of(path: str) -> list[str]:
     """Return the folders above a path, from the root, which is the empty text."""
     parts = path.split("/", _MAX_DEPTH)
@@ -110,7 +124,7 @@ def _keys_of(action: Action) -> Iterator[Key]:
         has_wildcard = any(WILDCARD in argument for argument in one.arguments)
         yield ("program", one.program) if has_wildcard else ("command", (one.program, one.operands))
         if one.operands:
-            yield "word", max(words_in(one.text), key=len, default="")  # to find a log line that quotes it
+            yield "quote", one.text
     for use in command.files:
         path = use.path
         start, wildcard, _ = path.partition(WILDCARD)

@@ -42,6 +42,8 @@ class Router:
             for endpoint in action.command.endpoints:
                 self._relays.update((endpoint.host, endpoint.proxy, endpoint.origin))
         self._aliases: dict[str, str] = {}
+        self._is_itself = lru_cache(maxsize=2**14)(self._stands_for_itself)
+        self.is_stranger = lru_cache(maxsize=2**14)(self._is_stranger)
         self._cached = lru_cache(maxsize=2**14)(self._find)
 
     def route(self, event: Event) -> Route:
@@ -53,6 +55,10 @@ class Router:
         """Take each of these names, which the exercise does not list, to stand for a listed host."""
         self._aliases |= aliases
         self._cached.cache_clear()
+
+    def _is_stranger(self, sender: str | None) -> bool:
+        """Tell whether a sender is none of red's, whatever it connects to outside red's own machine."""
+        return self._find(sender, (), None, (), None).is_unrelated
 
     def is_unplaced(self, host: str) -> bool:
         """Tell whether a name may stand for any host, as an alias in ssh's config does."""
@@ -105,7 +111,7 @@ class Router:
             is_host_listed=any(map(known.is_listed, hosts)),
         )
 
-    def _is_itself(self, address: str | None) -> bool:
+    def _stands_for_itself(self, address: str | None) -> bool:
         """Tell whether an address stands for the machine that wrote it. A lab may also run on loopback."""
         name = self._hosts.name(address or "")
         return self._hosts.is_loopback(name) and not (self._hosts.is_listed(name) or name in self._hosts.red)

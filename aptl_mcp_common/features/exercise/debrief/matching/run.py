@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from heapq import nsmallest
 from typing import NamedTuple
 
+from aptl_mcp_common.startup import collection_paused
+
 from ...sensors.events import Event
 from ...sensors.sources import Reading, Source
 from ..actions import MAX_CLOCK_OFFSET, Action, Activity
@@ -76,7 +78,8 @@ def match_events(
     explained: Action | None = None,
 ) -> Matched:
     """Tie the events of the sources to the recorded actions. This blocks."""
-    linker = Linker(activity.actions, hosts, period.settle_seconds)
+    with collection_paused():
+        linker = Linker(activity.actions, hosts, period.settle_seconds)
     rules = SortingRules(
         activity.actions, linker.router, linker.vocabulary, cited_ids, keeps_all=bool(explained)
     )
@@ -93,8 +96,9 @@ def match_events(
         matcher = Matcher(
             linker, Chooser(linker, activity, hosts, period.start), clocks, intake.store, series
         )
-        matcher.learn_baseline(activity.known_since, period.start)
-        matcher.match(ledger)
+        with collection_paused():
+            matcher.learn_baseline(activity.known_since, period.start)
+            matcher.match(ledger)
         _note_citations(intake, cited, ledger, linker, clocks, period)
         considered = []
         for place, time in sorted(near.items(), key=lambda pair: pair[1]):
