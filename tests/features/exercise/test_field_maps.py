@@ -258,7 +258,7 @@ DOCUMENTS = [
     ),
     (wazuh(syscheck={"path": "HKEY_USERS\\a", "value_name": "b"}), {"registry_path": "HKEY_USERS\\a\\b"}),
     (wazuh(previous_output=f"Jan 12 09:00:00 web1 sshd[7]: Invalid user bob from {RED}\nmore"), FAILED),
-    (wazuh(data={"aws": {"who": ["ann", 5]}}), kind("", other_text="ann 5")),
+    (wazuh(data={"aws": {"who": ["ann", 5]}, "payload": "x"}), kind("", other_text="ann 5 x")),
     (wazuh(data=FALCO), SHELL),
     (FALCO, SHELL | {"is_alert": True, "host_names": ("web1",), "sensor": "Falco web1"}),
     (
@@ -520,6 +520,11 @@ def test_a_configs_block_names_its_maps(zeek):
     )
 
     assert [one["verdict"] for one in report["actions"]] == ["logged", "detected"]
+
+
+@pytest.mark.parametrize("command", [("console", "red"), ("serve", "red", "--http", "0", "--console")])
+def test_a_server_checks_its_maps_before_it_starts(command):
+    assert "map.json: name: " in aptl(*command, "--map", saved({}, "map.json"), code=1).stderr
 
 
 def test_the_docs_list_every_field_and_conversion():

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import shlex
+from collections import defaultdict
 from contextlib import suppress
 
 from .values import Document
@@ -34,13 +35,13 @@ def audit_event(line: str) -> Document:
     if not split:
         return {}
     event: Document = {"type": split[0], "time": split[1]}
-    arguments: dict[int, bytes] = {}
+    arguments: defaultdict[int, bytearray] = defaultdict(bytearray)
     for kind, body in zip(split[::3], split[2::3], strict=True):
         pairs = _PAIR.findall(body)
         if kind == "EXECVE":
             for key, value in pairs:
                 if found := _ARGUMENT.fullmatch(key):  # a long one comes in pieces
-                    arguments[int(found[1])] = arguments.get(int(found[1]), b"") + _bytes(value)
+                    arguments[int(found[1])] += _bytes(value)
             continue
         record = {key: _decoded(key, value) for key, value in pairs}
         if kind != "PATH":

@@ -7,6 +7,7 @@ code only through `repr`, or as a name that `expressions.py` has checked.
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from .events import Event
@@ -73,6 +74,8 @@ def _references(field_maps: list[Part]) -> set[str]:
 
 
 class _Compiler:
+    """Writes the parts of a map. It sets only the fields that the event keeps, or that are `read_again`."""
+
     def __init__(self, maps: Mapping[str, Part], read_again: set[str]) -> None:
         self.code = Code()
         self._maps = maps
@@ -95,7 +98,8 @@ class _Compiler:
         if name := part.get("use"):
             if name not in self._maps:
                 raise MapError((*place, "use"), f"should be one of {', '.join(self._maps)}")
-            self._open(self._maps[name], scope, place)
+            # What another format ignores may matter in whatever else is kept at that place.
+            self._open(self._maps[name], replace(scope, path=None) if scope.path else scope, place)
         self._body(part, scope, place)
         self._depth -= 1
 
@@ -119,7 +123,8 @@ class _Compiler:
 
         def capture(name: str) -> bool:
             field_named(name)
-            groups.extend([name] if name in self._needed else [])
+            if name in self._needed:
+                groups.append(name)
             return name in self._needed
 
         pattern = code.pattern("|".join(translate(one, capture) for one in patterns))
@@ -134,8 +139,9 @@ class _Compiler:
             code.add(f"if v := {found}: {variable(name)} = {_CAPTURED[field_named(name).kind]}")
 
     def _body(self, part: Part, scope: Scope, place: tuple[str | int, ...]) -> None:
-        for path in part.get("ignore", ()) if scope.path is not None else ():
-            self._ignore([*(scope.path or ()), *path.split(".")])
+        if scope.path is not None:
+            for path in part.get("ignore", ()):
+                self._ignore([*scope.path, *path.split(".")])
         for name, given in part.get("fields", {}).items():
             with _blamed(*place, "fields", name):
                 field_named(name)

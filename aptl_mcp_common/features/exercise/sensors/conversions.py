@@ -17,7 +17,6 @@ _ESCAPE = re.compile(rb'\\(?:([\\"])|x([0-9a-fA-F]{2}))')
 _ONLY_ESCAPES = re.compile(r'(?:[^\\]|\\[\\"trnx])*+')
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _XML_DATA = re.compile(r'<Data Name="(\w++)">([^<]*+)<')
-_PAIR = re.compile(r'(?<![\w.-])([\w.-]++)=(?:"([^"]*+)"|(\S*+))')
 _MAX_ADDRESS_LENGTH = 60
 
 
@@ -64,11 +63,6 @@ def _octal(value: Any) -> str:
     return _OCTAL.sub(lambda found: chr(int(found[1], 8)), text(value))
 
 
-def _pairs(value: Any) -> Document:
-    """Of a repeated key the first counts, since a firewall goes on to quote the packet within a packet."""
-    return {key: quoted or bare for key, quoted, bare in reversed(_PAIR.findall(text(value)))}
-
-
 def _split(value: Any) -> list[str]:
     return [item for one in texts(value) for item in one.replace(",", " ").split()]
 
@@ -105,7 +99,6 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "lower": lambda value: text(value).lower(),
     "object": as_object,
     "octal": _octal,
-    "pairs": _pairs,
     "split": _split,
     "text": text,
     "unescape": _unescape,

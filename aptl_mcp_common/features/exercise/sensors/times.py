@@ -3,9 +3,10 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTH_NAMES = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTHS = {name: f"{number:02}" for number, name in enumerate(_MONTH_NAMES, 1)}
 _MONTH = "[A-Z][a-z][a-z]"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _OFFSET = r"[+-]\d\d:?\d\d"
@@ -77,21 +78,25 @@ def _parsed(stamp: str, fortnight: float | None) -> tuple[float, bool, float] | 
         while time > _LAST_EPOCH_SECOND:  # it is in milliseconds, or a smaller unit
             time, within = time / 1000, 0.0
         return time, True, within
-    if not (found := next(filter(None, (re.fullmatch(form, stamp) for form in _FORMS)), None)):
+    for form in _forms():
+        if found := form.fullmatch(stamp):
+            break
+    else:
         return None
     parts, near = found.groupdict(), (fortnight or 0) * 2**20
-    month = _MONTHS.index(parts["month"]) + 1 if parts["month"] in _MONTHS else parts["month"]
+    month, clock, zone = _MONTHS.get(parts["month"], parts["month"]), parts["clock"], parts.get("zone")
+    after_year = f"-{month}-{parts['day']:0>2}T{clock}{zone or 'Z'}"
     this_year = 1970 + int(near // _YEAR)
-    years = [parts["year"]] if parts["year"] else range(this_year - 1, this_year + 2) if fortnight else []
-    times, zone = [], parts.get("zone")
-    for year in years:
+    for year in [parts["year"]] if parts["year"] else (this_year, this_year - 1, this_year + 1):
         try:
-            moment = datetime.fromisoformat(
-                f"{year}-{month:0>2}-{parts['day']:0>2}T{parts['clock']}{zone or ''}"
-            )
+            time = datetime.fromisoformat(f"{year}{after_year}").timestamp()
         except ValueError:
             continue
-        times.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
-    if not times:
-        return None
-    return min(times, key=lambda time: abs(time - near)), bool(zone), float(len(parts["clock"]) == 8)
+        if parts["year"] or (fortnight and abs(time - near) <= _YEAR / 2 + 86400):
+            return time, bool(zone), float(len(clock) == len("00:00:00"))
+    return None
+
+
+@cache
+def _forms() -> list[re.Pattern[str]]:
+    return [re.compile(form, re.ASCII) for form in _FORMS]
