@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from debrief_scale import ALERTS_PER_ACTION, run, write_exercise
+from debrief_scale import ALERTS_PER_ACTION, megabytes_of, seconds_of, write_exercise
 
 LAB = "exercise.json --record . --alerts alerts.json"
 COMMANDS = {
@@ -24,8 +24,8 @@ def measure(actions: int) -> None:
         folder, graded = Path(name), []
         write_exercise(folder, actions)
         for label, command in COMMANDS.items():
-            seconds, cpu_seconds, megabytes = run(folder, "-m", "aptl_mcp_common", *command.split())
-            figures = f"{seconds:8.1f} {cpu_seconds:6.1f} {megabytes:8.0f}"
+            arguments = ("-m", "aptl_mcp_common", *command.split())
+            figures = f"{seconds_of(folder, *arguments):8.1f} {megabytes_of(folder, *arguments):8.0f}"
             print(f"{label:20} {actions * ALERTS_PER_ACTION:10,} {figures}")
             if command.endswith("--json"):
                 graded.append(json.loads((folder / "output").read_text())["actions"])
@@ -39,6 +39,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actions", type=int, default=3000)
     largest = parser.parse_args().actions
-    print(f"{'':20}     alerts  seconds  (CPU)  peak MB")
+    print(f"{'':20}     alerts  seconds  peak MB")
     measure(largest // 10)
     measure(largest)
