@@ -64,6 +64,16 @@ def test_a_later_change_of_the_same_file_is_someone_elses(lab):
     assert lab.report().alert_origins == {"action": 1, "unexplained": 1}
 
 
+def test_a_prompt_sensors_alert_is_not_for_a_command_that_began_after_it(lab):
+    for number in range(3):
+        lab.run(number, f"touch /srv/{number}", **ON_WEB1)
+        lab.file(number + 0.01, f"/srv/{number}")
+    lab.run(10, "./stamp.sh", **ON_WEB1)
+    lab.run(10.7, "touch /srv/stamp", **ON_WEB1)
+    lab.file(10.1, "/srv/stamp", "added")
+    assert lab.verdicts()[3:] == ["possible", "missed"]
+
+
 def test_a_file_that_changes_all_the_time_does_not_count_for_a_script(lab):
     for time in (-40, -20, 10.1):
         lab.file(time, "/srv/status")

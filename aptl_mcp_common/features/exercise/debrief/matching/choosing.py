@@ -108,10 +108,9 @@ def _best(links: Sequence[Link], seen: Sighting, time: float) -> Fate:
     limit = min(distances[link.action] for link in links) + margin
     links = [one for one in links if distances[one.action] <= limit or one.action.command.is_background]
     evidence = min(link.evidence for link in links)
-    rivals = sorted(
-        {one.action for one in links if one.evidence is evidence},
-        key=lambda one: (distances[one], one.start, one.call_id),
-    )
+    equals = _LOGINS if evidence in _LOGINS else (evidence,)
+    ranks = {one: (distances[one], found, one.start, one.call_id) for found, one in links if found in equals}
+    rivals = sorted(ranks, key=ranks.__getitem__)
     nearest = distances[rivals[0]]
     rivals = [one for one in rivals if distances[one] <= nearest + margin or one.command.is_background]
     if len(rivals) == 1:

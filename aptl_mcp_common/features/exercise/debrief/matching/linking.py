@@ -182,7 +182,12 @@ def _in_context(link: Link, seen: Sighting, time: float) -> Link | None:
         if seen.routine != "no" and not (is_during and seen.clock.margin < SLACK_SECONDS):
             return Link(Evidence.ROUTINE, action) if is_during else None
         return link if is_during else Link(Evidence.LATE, action) if time > action.end else None
-    if evidence.holds_a_part:
+    is_prompt = seen.clock.margin < SLACK_SECONDS
+    if evidence.holds_a_part and is_prompt and time + seen.within + 2 * seen.clock.margin < action.start:
+        return Link(Evidence.EARLY, action) if seen.routine == "no" else None
+    # A long command that may log in as anyone is bound to meet a routine job's login.
+    is_by_chance = evidence is Evidence.ANY_LOGIN and action.end - action.start > SLACK_SECONDS
+    if evidence.holds_a_part and not is_by_chance:
         return link
     if seen.routine != "no":
         return Link(Evidence.ROUTINE, action) if evidence.is_sure and seen.routine == "its kind" else None
