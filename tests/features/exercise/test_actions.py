@@ -85,6 +85,14 @@ def test_text_that_is_typed_into_an_editor_is_not_run(lab):
     assert [one.hosts for one in activity_of(lab).actions] == [[], [], ["web2"]]
 
 
+def test_a_here_document_that_is_typed_line_by_line_runs_when_it_ends(lab):
+    in_session(lab, 1, "ssh web1", duration_ms=9000)
+    for time, text in enumerate(["cat > /a <<'EOF'", "rm /b", "EOF", "echo '<<EOF'; rm /c"], 2):
+        lab.type(time, text)
+    paths = [[file.path for file in one.command.files] for one in activity_of(lab).actions[1:]]
+    assert paths == [[], [], ["/a"], ["/c"]]
+
+
 def test_a_command_that_the_record_cut_may_do_anything(lab):
     lab.run(1, "ls", truncated=[{"path": "arguments.command"}], **ON_WEB1)
     assert activity_of(lab).actions[0].command.scripts_on == {"web1"}

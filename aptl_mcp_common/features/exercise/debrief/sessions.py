@@ -16,6 +16,7 @@ END_OF_INPUT = "Ctrl-D"
 
 _SAME_MOMENT = 0.001
 _ONE_WORD = re.compile(r"[^\s/]++")
+_DOCUMENT_START = re.compile(r"""(?:[^'"<(#]|'[^']*+'|"[^"]*+")*+<<-? *+['"]?([A-Za-z_]\w*+)""")
 _SHELL_ESCAPE = re.compile(r"\x1b?:?!(.+)")
 _CONDITIONAL_CD = re.compile(r"\b(?:cd|pushd)\b[^;\n]*+$")
 _STATUSES_OF_CD = (1, 2)
@@ -39,6 +40,9 @@ class Session:
     """Until when the foreground command runs, and so receives what is typed."""
     nested: list[_Nested] = field(default_factory=list)
     last_typed: Action | None = None
+    document_end: str | None = None
+    """The line that will end a here-document which is being typed."""
+    document_lines: list[str] = field(default_factory=list)
 
     def is_busy_at(self, time: float) -> bool:
         """A time before the foreground command's start means that the clock was set back."""
@@ -60,7 +64,20 @@ class Session:
                 shell = Shell(last.host, last.user, last.folder or WILDCARD, last.is_elevated)
                 return parse_command(escape[1], hosts, shell)
             return Command()
-        return parse_command(text, hosts, self.nested[-1].shell if self.nested else self.shell.subshell())
+        if self.nested and (whole := self._completed(text)):
+            return parse_command(whole, hosts, self.nested[-1].shell)
+        return Command() if self.nested else parse_command(text, hosts, self.shell.subshell())
+
+    def _completed(self, text: str) -> str | None:
+        """Return the command that this input completes. A here-document runs nothing until it ends."""
+        if not self.document_end and (start := _DOCUMENT_START.match(text)):
+            self.document_end = start[1]
+        self.document_lines += text.splitlines()
+        if self.document_end and self.document_end not in map(str.strip, text.splitlines()):
+            return None
+        whole = "\n".join(self.document_lines)
+        self.document_end, self.document_lines = None, []
+        return whole
 
     def note_typed(self, action: Action, hosts: Hosts) -> None:
         if self.nested:
@@ -84,6 +101,7 @@ class Session:
         self._end_last_typed(action)
         self.foreground, self.busy_until = action, action.end if has_ended else math.inf
         self.shell.has_exited = False
+        self.document_end, self.document_lines = None, []
         self.nested.clear()
         if action.command.opens:
             self.nested.append(_Nested(action.command.opens, action, []))
