@@ -16,6 +16,7 @@ from aptl_mcp_common.features.exercise.sensors.fields import FIELDS, OTHER_FIELD
 from aptl_mcp_common.features.exercise.sensors.formats import direct_reader, formats_with, shipped_maps
 from aptl_mcp_common.features.exercise.sensors.map_files import FieldMap, check_maps, load_maps
 from aptl_mcp_common.features.exercise.sensors.shapes import Shape
+from support import console
 from support.command import aptl, saved
 from support.debriefing import RED, WEB1, WEB2, Lab
 from support.outside import shared_file
@@ -503,8 +504,8 @@ def zeek():
 
 
 def test_the_example_of_the_docs(zeek):
-    (console,) = examples("sensors.md", "console")
-    command, _, output = console.removeprefix("$ aptl-mcp ").partition("\n")
+    (example,) = examples("sensors.md", "console")
+    command, _, output = example.removeprefix("$ aptl-mcp ").partition("\n")
 
     assert output.strip(".\n") in aptl(*command.split()).stdout
     assert "give a field map with --map" in aptl(*command.split()[:-2], code=1).stderr
@@ -525,6 +526,15 @@ def test_a_configs_block_names_its_maps(zeek):
 @pytest.mark.parametrize("command", [("console", "red"), ("serve", "red", "--http", "0", "--console")])
 def test_a_server_checks_its_maps_before_it_starts(command):
     assert "map.json: name: " in aptl(*command, "--map", saved({}, "map.json"), code=1).stderr
+
+
+@pytest.mark.anyio
+async def test_the_console_reads_by_a_map(zeek):
+    flags = "--state . --exercise exercise.json --alerts zeek.json --map zeek-map.json"
+    async with console.command("console", *flags.split()) as client:
+        report = json.loads(await client.text("/debrief/download", format="json"))
+
+    assert [one["verdict"] for one in report["actions"]] == ["logged", "detected"]
 
 
 def test_the_docs_list_every_field_and_conversion():

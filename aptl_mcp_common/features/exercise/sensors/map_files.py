@@ -55,7 +55,7 @@ class MapPart(Block):
 class FieldMap(MapPart):
     """Describes one format. Its own conditions say which documents are of that format."""
 
-    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,59}$")]
+    name: Annotated[str, Field(min_length=1, max_length=60)]
 
 
 def load_maps(paths: Iterable[Path], earlier: tuple[str, ...] = ()) -> tuple[str, ...]:
@@ -100,6 +100,8 @@ def _check_whole(field_map: Part, earlier: Sequence[Part]) -> None:
     usable = usable_maps(earlier)
     if len(earlier) >= MAX_MAPS:
         raise MapError((), f"a source can have at most {MAX_MAPS} maps")
+    if not field_map["name"].isprintable() or "%{" in field_map["name"]:
+        raise MapError(("name",), "should be one line of plain text, without %{")
     if field_map["name"] in usable:
         raise MapError(("name",), "another map has this name")
     if not field_map.keys() & {"at", "when", "match"}:
