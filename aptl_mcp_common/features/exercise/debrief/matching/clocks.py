@@ -164,7 +164,7 @@ def _margin(ranges: list[_Range], offset: float) -> float:
     if len(ranges) < _MIN_AGREEING:
         return SLACK_SECONDS
     misses = sorted(max(one.low - offset, offset - one.high, 0) for one in ranges)
-    return min(SLACK_SECONDS, max(_MIN_MARGIN_SECONDS, 2 * misses[len(misses) * 9 // 10]))
+    return min(SLACK_SECONDS, max(_MIN_MARGIN_SECONDS, 2 * misses[(len(misses) - 1) * 9 // 10]))
 
 
 def _count_pairs(ranges: list[_Range]) -> int:

@@ -81,13 +81,15 @@ class Linker:
     def timely(self, seen: Sighting, time: float) -> list[Link]:
         """Link an event to the actions that were running."""
         since, latest = time - SLACK_SECONDS, time + seen.within
-        links = self._by_keys(seen, seen.keys, since, latest + SLACK_SECONDS)
+        found = self._by_keys(seen, seen.keys, since, latest + SLACK_SECONDS)
+        links = [link for one in found if (link := _in_context(one, seen, time))]
         if not any(link.evidence <= Evidence.NAME for link in links):
-            until, found = latest + seen.clock.uncertainty, {link.action for link in links}
+            until, known = latest + seen.clock.uncertainty, {link.action for link in found}
             hosts = (*seen.route.hosts, _ANY_HOST)
             near = (one for host in hosts for one in self._by_host.overlapping(host, since, until))
-            links += self._weighed(seen, [one for one in dict.fromkeys(near) if one not in found])
-        return [link for one in links if (link := _in_context(one, seen, time))]
+            found = self._weighed(seen, [one for one in dict.fromkeys(near) if one not in known])
+            links += [link for one in found if (link := _in_context(one, seen, time))]
+        return links
 
     def late(self, seen: Sighting, time: float) -> list[Link]:
         """Link an event to the actions of which it holds a part, and which ended not long before it."""
