@@ -83,11 +83,7 @@ class Clocks:
         overall = self.of_sensor.get(event.sensor, Clock())
         if event.occurred is not None:
             own = self._of_stream.get((event.sensor, "own"), Clock(is_own_time=True))
-            # Wazuh stamps a line soon after it is written, so a long gap means that a clock is wrong.
-            is_near = abs(event.time - event.occurred) <= _MAX_LAG_OF_WAZUH_SECONDS
-            is_likely = is_near or not event.sensor.startswith(WAZUH_SENSOR)
-            is_better = (own.in_step, is_likely) >= (overall.in_step, True) or own.in_step > overall.in_step
-            if own.pairs or (is_better and not overall.is_wrong):
+            if _is_better(own, overall, event.time - event.occurred, event.sensor):
                 return own
         measured = self._of_stream.get((event.sensor, _stream_of(event)), Clock())
         return measured if measured.pairs or abs(overall.offset) <= SLACK_SECONDS else overall
@@ -153,6 +149,20 @@ class ClockEstimator:
             offset = median((one.low + one.high) / 2 for one in shortest)
         is_wrong = not 0 <= offset <= self._max_delay
         return Clock(offset, len(agreeing), is_wrong, _margin(agreeing, offset), in_step, is_own_time)
+
+
+def _is_better(own: Clock, reported: Clock, lag: float, sensor: str) -> bool:
+    """Tell whether to go by a log line's own time, which is `lag` seconds before the sensor's."""
+    # Wazuh stamps a line soon after it is written, so another lag than the usual means another clock.
+    is_any_lag_usual = not sensor.startswith(WAZUH_SENSOR)
+    if own.pairs:
+        return (
+            is_any_lag_usual
+            or abs(lag - (reported.offset - own.offset)) <= MIN_CONTENT_SECONDS
+            or not reported.pairs
+        )
+    is_usual = is_any_lag_usual or abs(lag) <= _MAX_LAG_OF_WAZUH_SECONDS
+    return not reported.is_wrong and own.in_step + is_usual > reported.in_step
 
 
 def _stream_of(event: Event) -> _Stream:

@@ -63,16 +63,14 @@ class Connections:
         if route.source and not route.is_source_known:
             return bool(self._hosts.red)
         origins = action.command.opaque_on or {action.shell_host}
-        return any(self._source(action, one, route) in (_Source.SAME, _Source.SHARED) for one in origins)
+        return any(self._source(one, route) in (_Source.SAME, _Source.SHARED) for one in origins)
 
-    def _source(self, action: Action, origin: str | None, route: Route) -> _Source:
+    def _source(self, origin: str | None, route: Route) -> _Source:
         if origin and origin == route.source:
             return _Source.SHARED
         if not route.is_source_known:
             return _Source.UNKNOWN
         if route.red_address:
-            if self._hosts.is_teammates(route.red_address, action.caller):
-                return _Source.OTHER
             return _Source.SAME if origin in (None, UNKNOWN_HOST) else _Source.RELAY
         is_pivot = origin == UNKNOWN_HOST and self._hosts.is_listed(route.source or "")
         return _Source.SHARED if is_pivot else _Source.OTHER
@@ -87,7 +85,7 @@ class Connections:
         )
         if any(_asks_for(one, name, is_listing) for one in command.dns_names for name in event.dns_names):
             origins = {one.host for one in command.invocations}
-            sources = {self._source(action, one, route) for one in origins}
+            sources = {self._source(one, route) for one in origins}
             is_forwarded = any(one.host == route.source for one in command.endpoints)
             return Evidence.NAME if is_forwarded or sources - {_Source.OTHER} else Mismatch.SOURCE
         targets = {one.host for one in command.endpoints if self.is_comparable(one)}
@@ -96,7 +94,7 @@ class Connections:
         return Mismatch.NAME if (asks or (is_lookup and command.dns_names)) and not is_listing else None
 
     def _endpoint(self, action: Action, endpoint: Endpoint, event: Event, route: Route) -> Weight:
-        source, reaches = self._source(action, endpoint.origin, route), self.reaches(endpoint, route)
+        source, reaches = self._source(endpoint.origin, route), self.reaches(endpoint, route)
         is_passed_on = bool(route.source) and route.source in (endpoint.host, endpoint.proxy)
         if source is _Source.OTHER and is_passed_on:
             source = _Source.RELAY

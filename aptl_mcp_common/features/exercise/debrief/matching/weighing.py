@@ -52,7 +52,9 @@ class Weigher:
         self._invocations = vocabulary.invocations
 
     def weigh(self, action: Action, event: Event, route: Route) -> Weight:
-        if route.is_unrelated:
+        if route.is_unrelated or (
+            route.red_address and self._hosts.is_teammates(route.red_address, action.caller)
+        ):
             return Mismatch.SOURCE
         if is_elevation(event):
             return self._elevation(action, event, route)
