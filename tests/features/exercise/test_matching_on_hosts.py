@@ -172,6 +172,7 @@ def test_a_name_that_is_not_listed_is_the_host_on_which_its_commands_were_seen(l
     lab.run(100, "ssh prod true")
     lab.login(100.1, "deploy", pid=7)
     assert lab.verdicts() == ["detected"] * runs + [verdict]
+    assert lab.report().actions[-1].hosts == ["web1" if verdict == "detected" else "prod"]
 
 
 def test_a_host_whose_clock_is_wrong_while_the_managers_is_right(lab):

@@ -28,6 +28,8 @@ class Analysis:
     start: float
     end: float
     hosts: Hosts
+    aliases: dict[str, str]
+    """The listed host behind each name that the exercise does not list, as far as the events show it."""
     activity: Activity
     matches: Matches
     verdicts: dict[Action, tuple[Verdict, str]]
@@ -62,6 +64,7 @@ def analyse(
         start=period.start,
         end=period.end if exercise.end else period.last_activity,
         hosts=hosts,
+        aliases=matched.aliases,
         activity=activity,
         matches=matched.matches,
         verdicts={one: verdicts.of(one) for one in actions.values()},

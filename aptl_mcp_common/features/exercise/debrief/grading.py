@@ -24,7 +24,7 @@ class Grader:
 
     def __init__(self, exercise: Exercise, analysis: Analysis) -> None:
         self._exercise = exercise
-        self._hosts = analysis.hosts
+        self._hosts, self._aliases = analysis.hosts, analysis.aliases
         self._matches = analysis.matches
         self._other_times = sorted(analysis.matches.other_times)
         self._kinds = {action: kind_of(action) for action in analysis.verdicts}
@@ -39,6 +39,7 @@ class Grader:
             overruled = Overruled(verdict, overrule.note, overrule.by)
             verdict, reason = overrule.verdict, overrule_reason(overruled)
         is_timed = verdict == "detected" and alerts.samples
+        hosts = list(dict.fromkeys(self._aliases.get(one, one) for one in action.hosts))
         victim = [self._hosts.name(action.step.victim)] if action.step and action.step.victim else []
         return GradedAction(
             call_id=action.call_id,
@@ -50,7 +51,7 @@ class Grader:
             command=action.text,
             kind=self._kinds[action],
             exit_code=action.exit_code,
-            hosts=action.hosts or ([] if action.command.is_local else victim),
+            hosts=hosts or ([] if action.command.is_local else victim),
             step=_label(action.step) if action.step else None,
             technique=self._techniques[action],
             verdict=verdict,

@@ -21,7 +21,7 @@ _kind = lru_cache(maxsize=2**10)(Kind)
 def kind_of(action: Action) -> Kind:
     """Return the kind of the most telling thing that the action does."""
     command, program = action.command, _program(action.command)
-    if action.is_secret:
+    if action.is_secret or action.answers:
         return _kind("secret", "", "")
     # What red does on its own machine matters only as far as it reaches another.
     if url := next((one.url for one in command.endpoints if one.url), None):
