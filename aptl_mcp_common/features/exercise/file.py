@@ -22,6 +22,8 @@ MAX_FILE_VALUES = 50_000
 
 def load_exercise(path: Path) -> Exercise:
     """Return the exercise in a file, or raise `UnusableFileError` with all its problems."""
+    if path.suffix.lower() == ".zip":
+        raise UnusableFileError([Problem(str(path), "it is a pack. Give the exercise file here.")])
     return validate_exercise(str(path), read_json(path, MAX_FILE_BYTES))
 
 

@@ -84,6 +84,10 @@ def test_a_file_that_is_no_pack(good):
     assert "needs a later aptl-mcp" in refusal(zipped({"pack.json": b'{"version": 2, "new": 1}'}))
 
 
+def test_a_pack_cannot_be_started(good):
+    assert "it is a pack" in aptl("exercise", "start", good, code=1).stderr
+
+
 def test_each_member_is_needed_and_checked(good):
     members = members_of(good)
     for name in members.keys() - {"pack.json"}:

@@ -185,7 +185,7 @@ def test_a_pack_has_no_secret_and_no_folder_of_the_machine(term, monkeypatch):
     with Path("alerts.json").open("a") as file:
         file.write("damaged\n")
     monkeypatch.setenv("SIEM_PASSWORD", password)
-    auth = {"type": "basic", "username": "admin", "password": "${SIEM_PASSWORD}"}
+    auth = {"type": "basic", "username": "${UNSET_AND_UNUSED}", "password": "${SIEM_PASSWORD}"}
     config = {
         "server": {"name": "siem", "toolPrefix": "siem"},
         "api": {"baseUrl": "https://127.0.0.1:1", "auth": auth},
@@ -198,7 +198,8 @@ def test_a_pack_has_no_secret_and_no_folder_of_the_machine(term, monkeypatch):
     content = all_bytes("week-1.zip")
     assert not [one for one in (token, "canary", "SIEM_PASSWORD", str(Path.cwd())) if one.encode() in content]
     assert b"Bearer [hidden]' -u admin:[hidden]" in content
-    assert [one["name"] for one in aptl_json("debrief", "week-1.zip")["sources"]] == ["siem", "alerts.json"]
+    sources = aptl_json("debrief", "week-1.zip")["sources"]
+    assert [(one["name"], one["events"]) for one in sources] == [("siem", 4), ("alerts.json", 4)]
 
 
 def test_recordings_go_in_only_on_request(term):

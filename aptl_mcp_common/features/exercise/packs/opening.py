@@ -81,13 +81,16 @@ def read_manifest(pack: Path, folder: Path) -> Manifest:
 
 
 def material_in(pack: Path, folder: Path, manifest: Manifest) -> Material:
-    for source in manifest.sources:
-        check_maps(f"{pack}, the maps of {source.name}", source.maps)
+    sources = []
+    for number, described in enumerate(manifest.sources, 1):
+        check_maps(f"{pack}, the maps of {described.name}", described.maps)
+        (shelf := Shelf(pack, folder, number)).check()
+        sources.append(packed_source(described, shelf))
     return Material(
         exercise=exercise_in(pack, folder),
         round=manifest.round,
         record=folder / RECORD,
-        sources=[packed_source(one, Shelf(pack, folder, n)) for n, one in enumerate(manifest.sources, 1)],
+        sources=sources,
         roster=manifest.roster,
         now=manifest.made.timestamp(),
         pack=pack,

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from aptl_mcp_common.errors import ConfigError
@@ -114,11 +115,10 @@ class _Packer:
 
     def _material(self, part: Part) -> Material:
         """Return what the pack holds so far. Its sources copy from the lab's whatever they are asked for."""
-        scrubber = Scrubber(self._lab.sources)
-        sources = [
-            packed_source(describe(source), Shelf(self._path, self._folder, number), (source, scrubber))
-            for number, source in enumerate(self._lab.sources, 1)
-        ]
+        scrubber, sources = Scrubber(self._lab.sources), []
+        for number, source in enumerate(self._lab.sources, 1):
+            shelf = Shelf(self._path, self._folder, number)
+            sources.append(packed_source(describe(source), shelf, partial(shelf.fill, source, scrubber)))
         return replace(
             self._lab,
             exercise=self._lab.exercise.with_record_part(part),

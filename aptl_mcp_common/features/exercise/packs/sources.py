@@ -1,6 +1,7 @@
 """Copies the documents of a source into a pack, and reads them from there as the source gave them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -20,6 +21,7 @@ from .scrubbing import Scrubber, without_folders
 MAX_LINE_BYTES = 32 * 2**20
 
 Kind = Literal["alerts", "archives"]
+Fill = Callable[[Kind, float, float], None]
 
 
 class _Kept(msgspec.Struct):
@@ -55,9 +57,8 @@ class Shelf:
             raise PackError(self.pack, f"its {name} is missing, or is not as the format has it") from None
         reading.merge(outcome)
 
-    def fill(self, kind: Kind, source: Source, period: tuple[float, float], scrubber: Scrubber) -> None:
+    def fill(self, source: Source, scrubber: Scrubber, kind: Kind, since: float, until: float) -> None:
         """Copy a period of a source, unless that has been done."""
-        since, until = period
         if self.holds(kind):
             done = self._outcome(kind)
             if done.since <= since and until <= done.until:
@@ -74,6 +75,10 @@ class Shelf:
             reading = Reading(source, lambda event: None, keep=keep)
             reading.run(since, until, archives=kind == "archives")
         write_member(self.folder, self._name(kind, "json"), _packed(reading, since, until))
+
+    def check(self) -> None:
+        """Raise `PackError` unless it says how the source was read."""
+        self._outcome("alerts")
 
     def holds(self, kind: Kind) -> bool:
         return (self.folder / self._name(kind, "json")).exists()
@@ -126,8 +131,7 @@ class _PackedAlerts(AlertSource):
     """
 
     shelf: Shelf
-    origin: Any = None
-    """The real source, and its scrubber."""
+    fill: Fill | None = None
 
     is_live: ClassVar[bool] = False
 
@@ -135,13 +139,12 @@ class _PackedAlerts(AlertSource):
         self._read("alerts", reading)
 
     def read_archives(self, reading: AlertReading) -> None:
-        if self.origin or self.shelf.holds("archives"):  # they are not read after a failure
+        if self.fill or self.shelf.holds("archives"):  # they are not read after a failure
             self._read("archives", reading)
 
     def _read(self, kind: Kind, reading: AlertReading) -> None:
-        if self.origin:
-            source, scrubber = self.origin
-            self.shelf.fill(kind, source, (reading.since.timestamp(), reading.until.timestamp()), scrubber)
+        if self.fill:
+            self.fill(kind, reading.since.timestamp(), reading.until.timestamp())
         self.shelf.replay(kind, reading)
 
 
@@ -159,10 +162,8 @@ def describe(source: Source) -> PackedSource:
     )
 
 
-def packed_source(
-    described: PackedSource, shelf: Shelf, origin: tuple[Source, Scrubber] | None = None
-) -> Source:
-    """Return the source that reads a shelf. With an `origin`, it fills the shelf from there."""
+def packed_source(described: PackedSource, shelf: Shelf, fill: Fill | None = None) -> Source:
+    """Return the source that reads a shelf. While a pack is made, `fill` first copies to there."""
     model = _PackedLiveAlerts if described.is_live else _PackedAlerts
-    settings = model.model_construct(type="pack", shelf=shelf, origin=origin)
+    settings = model.model_construct(type="pack", shelf=shelf, fill=fill)
     return Source(described.name, settings, None, tuple(described.maps))
