@@ -1,13 +1,12 @@
 """Measures what one hour of the record costs, with 100,000 calls in it and with ten times as many.
 
-Each figure is the CPU time of a first run, in a process of its own. The records are as the release before
-this reader wrote them: no file begins at a step of the clock, and nothing is indexed. They take 1.2 GB of
-the temporary folder. It exits with 1 if a ratio is over its limit.
+Each time is the least CPU time of three first runs, each in a process of its own. The records are as our
+first releases wrote them, with no new file at a step of the clock. They take 1.2 GB of the temporary folder.
+It exits with 1 if a ratio is over its limit.
 """
 
 import heapq
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from aptl_mcp_common.record.files import MAX_FILE_BYTES
 
 SIZES = 100_000, 1_000_000
 LIMIT = 1.5
+RUNS = 3
 SHAPES = {"4 long chains": (4, sys.maxsize), "a chain for each 200 calls": (10, 200)}
 """How many processes run at a time, and how many calls each makes."""
 HOUR = 3600
@@ -28,6 +28,8 @@ FIRST_SECOND = 1_767_600_000
 JOB_EVERY, JOB_SECONDS = 997, 5 * HOUR
 STEP_EVERY, STEP_SECONDS = 40_000, -900
 
+Command = tuple[object, ...]
+APTL = "-m", "aptl_mcp_common"
 LINE = (
     '{"version":2,"time":"%s.%06dZ","call_id":"%016x","trace_id":"%032x","caller":"red-%d",'
     '"server":"kali-red-team","tool":"kali_run_command","target":"kali@192.0.2.10:22","session":null,'
@@ -97,47 +99,56 @@ def write_record(folder: Path, calls: int, at_a_time: int, calls_each: int) -> N
                 (folder / f"calls-{stamp}Z-{chain.name}-{number:06}.jsonl").write_bytes(data)
 
 
-def run(*arguments: object) -> tuple[float, float]:
+def run(command: Command) -> tuple[float, float]:
     """Run Python, and return its CPU seconds and its peak memory in MB."""
-    command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
-    seconds, kilobytes = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()
+    done = subprocess.run(
+        [sys.executable, "-c", MEASURE, sys.executable, *map(str, command)], capture_output=True, check=False
+    )
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    seconds, kilobytes = done.stdout.split()
     return float(seconds), int(kilobytes) / 1000
 
 
-def measure(folder: Path, calls: int) -> dict[str, float]:
-    aptl, figures = ("-m", "aptl_mcp_common"), {}
-    exercise, alerts = folder.with_name("exercise.json"), folder.with_name("eve.json")
+def timed_commands(folder: Path, calls: int) -> dict[str, Command]:
+    commands: dict[str, Command] = {}
+    alerts = folder / "eve.json"
     alerts.touch()
     for place, number in ("start", 0), ("middle", calls // 2), ("end", calls - CALLS_PER_HOUR):
         since, until = iso(clock_at(number)), iso(clock_at(number) + HOUR)
         red = {"callers": ["red-*"], "addresses": ["192.0.2.10"]}
+        exercise = folder / f"{place}.json"
         exercise.write_text(json.dumps({"name": "hour", "start": since, "end": until, "red": red}))
-        for name, command in {
-            "debrief": (*aptl, "debrief", exercise, "--record", folder, "--alerts", alerts, "--json"),
-            "audit": (*aptl, "audit", "--folder", folder, "--since", since, "--until", until),
-            "timeline": ("-c", TIMELINE, folder, "curl", since, until),
-        }.items():
-            figures[f"{name}, an hour at the {place} (s)"] = run(*command)[0]
-    figures["timeline, a text that is nowhere (s)"] = run("-c", TIMELINE, folder, "nowhere")[0]
+        hour = f"an hour at the {place}"
+        commands[f"debrief, {hour}"] = *APTL, "debrief", exercise, "--record", folder, "--alerts", alerts
+        commands[f"audit, {hour}"] = *APTL, "audit", "--folder", folder, "--since", since, "--until", until
+        commands[f"timeline, {hour}"] = "-c", TIMELINE, folder, "curl", since, until
+    commands["timeline, a text that is nowhere"] = "-c", TIMELINE, folder, "nowhere"
+    return commands
+
+
+def figures(folders: list[Path]) -> Iterator[tuple[str, list[float]]]:
+    """Yield each figure for both records. They take turns, so that both meet the same load."""
+    commands = list(map(timed_commands, folders, SIZES))
+    for label in commands[0]:
+        runs = [[run(one[label])[0] for one in commands] for _ in range(RUNS)]
+        yield f"{label} (s)", [min(seconds) for seconds in zip(*runs, strict=True)]
     for flag in "--summary", "--verify":
-        figures[f"audit {flag} (MB)"] = run(*aptl, "audit", "--folder", folder, flag)[1]
-    return figures
+        yield f"audit {flag} (MB)", [run((*APTL, "audit", "--folder", one, flag))[1] for one in folders]
 
 
 def main() -> bool:
     ratios = []
     for shape, processes in SHAPES.items():
-        results = []
-        for calls in SIZES:
-            with tempfile.TemporaryDirectory() as name:
-                os.environ["APTL_STATE_DIR"] = name
-                write_record(Path(name, "record"), calls, *processes)
-                results.append(measure(Path(name, "record"), calls))
-        print(f"{shape:40}{SIZES[0]:>10,}{SIZES[1]:>10,}{'ratio':>8}")
-        for label, small in results[0].items():
-            ratios.append(results[1][label] / small)
-            miss = "  MISSED" * (ratios[-1] > LIMIT)
-            print(f"  {label:38}{small:10.2f}{results[1][label]:10.2f}{ratios[-1]:8.2f}{miss}", flush=True)
+        with tempfile.TemporaryDirectory() as name:
+            folders = [Path(name, str(calls)) for calls in SIZES]
+            for folder, calls in zip(folders, SIZES, strict=True):
+                write_record(folder, calls, *processes)
+            print(f"{shape:40}{SIZES[0]:>10,}{SIZES[1]:>10,}{'ratio':>8}")
+            for label, (small, large) in figures(folders):
+                ratios.append(large / small)
+                miss = "  MISSED" * (ratios[-1] > LIMIT)
+                print(f"  {label:38}{small:10.2f}{large:10.2f}{ratios[-1]:8.2f}{miss}", flush=True)
     return max(ratios) <= LIMIT
 
 

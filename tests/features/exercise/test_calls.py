@@ -4,15 +4,21 @@ import math
 import shutil
 from itertools import product
 from pathlib import Path
+from time import time_ns
 
 import pytest
 
 from aptl_mcp_common.features.exercise.debrief import calls as calls_module
 from aptl_mcp_common.features.exercise.debrief.calls import read_calls, write_calls
 from aptl_mcp_common.features.exercise.model import Exercise
+from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.heads import read_heads
 from aptl_mcp_common.record.parts import Part
+from aptl_mcp_common.record.recorder import Recorder
 from aptl_mcp_common.record.verification import verify_record
+from aptl_mcp_common.redaction.secrets import Secrets
+from aptl_mcp_common.tool import CallFacts
+from support.command import aptl, aptl_json, saved
 from support.records import Process, count_bytes_read, moment, use_small_blocks
 
 FOLDER = Path("record")
@@ -249,3 +255,29 @@ def test_a_line_with_another_date_does_not_take_a_call_out_of_the_exercise():
     forger.save()
 
     assert commands(read_calls(exercise(), FOLDER)) == "own"
+
+
+def test_a_debrief_shows_all_that_a_real_recorder_wrote_while_the_clock_was_set_back():
+    aptl("exercise", "new", "week-3.json")
+    aptl("exercise", "start", "week-3.json")
+    server, now = Recorder(Secrets()), time_ns()
+    for number in range(6):
+        began = now + number * 1000 - (number >= 1) * 2 * HOUR * 10**9
+        call = RecordedCall(
+            caller="red-1",
+            trace_id=server.begin()[0],
+            tool="kali_run_command",
+            arguments={"command": f"echo {number}"},
+            began_ns=began,
+        )
+        server.write(call)
+        call.conclude("ok", CallFacts(exit_code=0), 0.001)
+        server.write(call)
+    server.close_files()
+    aptl("exercise", "stop", "week-3.json")
+
+    report = aptl_json("debrief", "week-3.json", "--alerts", saved(b"", "eve.json"))
+
+    assert [action["command"] for action in report["actions"]] == [f"echo {number}" for number in range(6)]
+    assert any("clock was set back" in warning for warning in report["warnings"])
+    aptl("audit", "--verify", "--exercise", "week-3.json")
