@@ -4,6 +4,7 @@ A process appends its lines as time passes, so the lines at a block's two ends b
 such as several that were joined, is read through instead.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
@@ -18,16 +19,17 @@ from .reading import MAX_FILE_BYTES, MAX_LINE_BYTES, LineParser, lines_from_star
 SMALL_BLOCK_BYTES = 2**15
 """A block of this size is read sooner than halved."""
 BRIEF_SECONDS = 660
-"""A line is dated when its call began. Only if the call was this brief does that tell when it was written."""
+"""A line is dated when its call began. A brief call has it written this soon, even if it awaited approval."""
 
 _BUFFER_BYTES = 2048
 _LINES_TRIED = 200
 _SCANNED_BLOCK_BYTES = 2**18
 _REMEMBERED_FILES = 50_000
 _FORMAT_1_NAME = re.compile(r"(calls-\d{8}T\d{6}Z-[0-9a-f]{8})-\d{6,}\.jsonl")
-_FIRST_FIELDS = re.compile(
-    rb'\{"version":[12],"time":"(.{26}Z)","call_id":"[^"]*+","trace_id":"([^"]*+)".*?"duration_ms":(\d*)'
-)
+_FIRST_FIELDS = re.compile(rb'\{"version":[12],"time":"(.{26}Z)","call_id":"[^"]*+","trace_id":"([^"]*+)"')
+_DURATION = b'"duration_ms":'
+_BRIEF_DURATION = re.compile(_DURATION + rb"(?:null|\d{1,5}[.,}])")
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Mark(NamedTuple):
@@ -87,8 +89,27 @@ def blocks_of(path: str, size: int, stride: int, version: object) -> list[Block]
     Raises:
         OSError, LimitError: The file cannot be read, or is past a limit.
     """
-    with open(path, "rb", _BUFFER_BYTES) as file:  # noqa: PTH123 - making a Path costs as much as the rest
+    if size <= stride and (block := _single_block(path, size)):
+        return [block]
+    with Path(path).open("rb", _BUFFER_BYTES) as file:
         return _sampled(file, path, size, stride) or list(_scanned(file, path))
+
+
+def _single_block(path: str, size: int) -> Block | None:
+    """Return a small file as one block, if one read at each end is enough. A record may have thousands."""
+    descriptor = os.open(path, _READ_FLAGS)
+    try:
+        head = os.read(descriptor, _BUFFER_BYTES)
+        start = os.lseek(descriptor, max(0, size - _BUFFER_BYTES), os.SEEK_SET)
+        tail = os.read(descriptor, size - start)
+    finally:
+        os.close(descriptor)
+    first = _outer_mark([head[: head.find(b"\n") + 1]], 0, min)
+    last = _outer_mark((b"\n" * (not start) + tail).rstrip().rsplit(b"\n", 3)[:0:-1], size, max)
+    if first and last and first.link and last.link and first.link.chain == last.link.chain:
+        block = Block.between(path, first.link.chain, first, last)
+        return None if block.steps_back else block
+    return None
 
 
 def split(block: Block, is_too_wide: Callable[[Block], bool]) -> list[Block]:
@@ -136,14 +157,13 @@ def _chain(mark: Mark) -> str | None:
 
 def _dated(line: bytes) -> tuple[float, bool, bytes] | None:
     """Return when a line's call began, whether it was brief, and its trace id, if the line is as we write."""
-    if not (fields := _FIRST_FIELDS.match(line)):
+    if not (fields := _FIRST_FIELDS.match(line)) or (duration := line.find(_DURATION)) < 0:
         return None
-    began, trace_id, milliseconds = fields.groups()
     try:
-        is_brief = not milliseconds or int(milliseconds) < BRIEF_SECONDS * 1000
-        return datetime.fromisoformat(began.decode()).timestamp(), is_brief, trace_id
+        began = datetime.fromisoformat(fields[1].decode()).timestamp()
     except ValueError:
         return None
+    return began, _BRIEF_DURATION.match(line, duration) is not None, fields[2]
 
 
 def _mark_after(file: IO[bytes], offset: int) -> Mark | None:
