@@ -28,6 +28,7 @@ def add_flags(name: str, command: click.Command) -> None:
         option = exercise_option("Show the debrief of this exercise file.")
         extend_command(command, [option], _serve_exercise, before="port")
         extend_command(command, [alerts_option, map_option], _show_alerts, before="port")
+        extend_command(command, [], _show_pack, before="port")  # the last to be added is the first to run
     elif name == "audit":
         option = exercise_option(
             "With --verify, also check the heads in this exercise file, or check this pack. With --ocsf, "
@@ -51,6 +52,12 @@ def _show_alerts(flags: dict[str, Any]) -> None:
 
     options = {"alert_files": alert_files, "maps": load_maps(map_files)}
     flags["console_options"] = {**flags.get("console_options", {}), **options}
+
+
+def _show_pack(flags: dict[str, Any]) -> None:
+    from .console.pack import open_pack_among
+
+    open_pack_among(flags)
 
 
 def _audit_exercise(flags: dict[str, Any]) -> None:

@@ -1,1 +1,1 @@
-"""The Debrief page, which an exercise gives to the console."""
+"""What an exercise gives to the console: the Debrief pages, and the strip at the top of every page."""

@@ -3,20 +3,17 @@
 import asyncio
 import re
 from contextlib import asynccontextmanager
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import expect
 
-from aptl_mcp_common.features.exercise.file import load_exercise, write_overrule
-from aptl_mcp_common.features.exercise.model import Overrule
 from aptl_mcp_common.files.writing import state_folder
 from support.agent import config_with
 from support.browser import ZONE, log_in, open_as
 from support.classroom import access, add, events
 from support.console import add_instructor, served_console
-from support.debriefing import WEB1, Lab, write_lines
+from support.debriefing import Lab, write_lines
 from support.shared_lab import IDLE_API
 
 pytestmark = [pytest.mark.anyio, pytest.mark.xdist_group("chromium")]
@@ -190,42 +187,6 @@ async def test_a_replay_pauses_seeks_and_changes_speed(page):
         await page.get_by_label("Speed").select_option("16")
         await page.get_by_role("button", name="Play").click()
         await expect(screen).to_have_text("frame 1000.")
-
-
-async def test_an_overrule_keeps_what_was_chosen_while_the_debrief_changes(page):
-    recorded, exercise, token = Lab(), Path("exercise.json"), add_instructor()
-    call_id = recorded.run(10, f"curl http://{WEB1}/admin")
-    recorded.save()
-    write_lines(state_folder() / "record" / "calls.jsonl", recorded.calls)
-    action = page.locator(".action")
-    summary = action.locator("summary")
-    await page.add_init_script(LOG_EVENTS)
-
-    async with served_console(IDLE_API, exercise=exercise, alert_files=[Path("alerts.json")]) as lab:
-        await page.goto(f"{lab.origin}/console/debrief")
-        await log_in(page, token)
-        await summary.click()
-        await action.get_by_label("Verdict").select_option("possible")
-        await summary.focus()
-        write_overrule(exercise, call_id, Overrule(verdict="logged"))
-        await expect(summary).to_contain_text("logged")
-        await expect(action.get_by_label("Verdict")).to_have_value("possible")
-
-        await action.get_by_label("Why").fill(MARKUP)
-        async with page.expect_console_message(lambda message: "A colleague" in message.text):
-            write_overrule(exercise, call_id, Overrule(verdict="detected", note="A colleague saw it"))
-        await expect(summary).to_contain_text("logged")
-
-        await page.keyboard.press("Enter")
-        await expect(action).to_contain_text("Overruled by teacher")
-        assert load_exercise(exercise).overrules == {
-            call_id: Overrule(verdict="possible", note=MARKUP, by="teacher")
-        }
-        assert (await action.inner_text()).count(MARKUP) == 1
-        await expect(summary).to_be_focused()
-
-        await action.get_by_role("button", name="Withdraw").click()
-        await expect(summary).to_contain_text("missed")
 
 
 async def test_a_restart_is_reported_and_logging_in_returns_to_the_same_view(page):

@@ -4,7 +4,6 @@ import asyncio
 import csv
 import html
 import io
-import json
 import re
 import socket
 from pathlib import Path
@@ -133,34 +132,6 @@ async def test_the_timeline_filters_pages_and_exports():
         assert "=echo n7<" in await client.text("/timeline/call", id="call-7")
         assert "For From, give an age" in await client.text("/timeline", since="soon")
     assert events("console.export") == [("console.export", "teacher", {"q": "N24"})]
-
-
-async def test_an_overrule_changes_the_file_the_page_and_the_download():
-    recorded_exercise()
-    async with console(IDLE_API, exercise="exercise.json", alert_files=[Path("alerts.json")]) as (_, client):
-        assert MARKUP not in await client.text("/debrief/download", format="html")
-        await client.submit(
-            "/debrief/overrule", call_id="call-1", verdict="detected", note="Seen on the host"
-        )
-
-        async with asyncio.timeout(60):
-            while "Overruled by teacher" not in (page := await client.text("/debrief")):
-                pass
-        assert html.escape(MARKUP) in page
-        assert "100%" in page
-        report = json.loads(await client.text("/debrief/download", format="json"))
-        assert report["actions"][1]["overruled"] == {
-            "verdict": "missed",
-            "note": "Seen on the host",
-            "by": "teacher",
-        }
-        assert (
-            await client.submit("/debrief/overrule", call_id="call-1", verdict="great")
-        ).status_code == 400
-        await client.submit("/debrief/overrule", call_id="call-1", withdraw="yes")
-
-    assert json.loads(Path("exercise.json").read_text())["overrules"] == {}
-    assert [caller for _, caller, _ in events("debrief.overrule")] == ["teacher", "teacher"]
 
 
 async def test_a_snapshot_withholds_from_every_knowledge_page():

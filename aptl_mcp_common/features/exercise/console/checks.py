@@ -1,0 +1,212 @@
+"""Finds out in the background whether the sources of alerts answer, and whose target is down.
+
+All viewers share the results, and nothing is checked while no page is open.
+"""
+
+import asyncio
+import json
+import os
+import re
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from aptl_mcp_common.blocks import checks_in
+from aptl_mcp_common.concurrency.budgets import current_caller
+from aptl_mcp_common.concurrency.waiting import in_background
+from aptl_mcp_common.concurrency.workers import run_in_worker
+from aptl_mcp_common.config.loading import Draft
+from aptl_mcp_common.config.models import Config
+from aptl_mcp_common.diagnostics import STEP_SECONDS, Check, Report, run_check
+from aptl_mcp_common.runtime import Runtime
+from aptl_mcp_common.serving.access.authenticator import Authenticator
+from aptl_mcp_common.serving.access.grants import Grant
+from aptl_mcp_common.serving.access.targets import check_own_targets, has_own, is_granted
+
+from ..sensors.files import FileAlerts
+from ..sensors.sources import Reading, Source
+from .builds import cancel, problem_of
+
+REST_SECONDS = 30
+MAX_TARGET_SECONDS = 120
+MIN_SECONDS_BETWEEN_LOGINS = 10
+_PERIOD_SECONDS = 10
+_BEFORE_CONNECTING = "values", "variables", "name", "port"
+_NOT_REACHED = re.compile(rb'"error":"(?:Cannot connect to |The connection to |[^" ]+ refused the login)')
+
+
+class Result(NamedTuple):
+    """What a check found, and when it began."""
+
+    time: float
+    problem: str | None
+    is_known: bool = True
+    """It is false for a check that was given up, which shows nothing either way."""
+    was_unseen: bool = False
+    """Whether it reached no machine, so that it can be repeated without raising an alert."""
+
+
+class SourceChecks:
+    """Asks each source for its last few seconds, again and again."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self._results: list[Result | None] = [None] * len(sources)
+        self._task: asyncio.Task[None] | None = None
+        self._due_at = 0.0
+
+    def results(self) -> list[tuple[str, Result | None]]:
+        """Return at once what is known of each source, and start a check if one is due."""
+        if time.monotonic() >= self._due_at:
+            self.start()
+        return [(one.name, result) for one, result in zip(self._sources, self._results, strict=True)]
+
+    def start(self) -> None:
+        if self._sources and (not self._task or self._task.done()):
+            self._task = in_background(self._check())
+
+    async def close(self) -> None:
+        await cancel([self._task])
+
+    async def _check(self) -> None:
+        current_caller.set("console checks")
+        try:
+            for index, source in enumerate(self._sources):
+                self._results[index] = Result(time.time(), await _problem_of(source))
+        finally:
+            self._due_at = time.monotonic() + REST_SECONDS
+
+
+async def _problem_of(source: Source) -> str | None:
+    try:
+        if isinstance(source.settings, FileAlerts):  # to find its last seconds, all of it must be read
+            return await asyncio.wait_for(asyncio.to_thread(_try_file, source.settings.path), STEP_SECONDS)
+        return await run_in_worker(_try_reading, source, seconds=STEP_SECONDS)
+    except TimeoutError:
+        return f"It gave no answer within {STEP_SECONDS} s."
+    except Exception as error:
+        return problem_of(error)
+
+
+def _try_file(path: Path) -> str | None:
+    return None if os.access(path, os.R_OK) else "The file is missing, or may not be read."
+
+
+def _try_reading(source: Source) -> str | None:
+    reading, now = Reading(source, lambda event: None), time.time()
+    reading.run(now - _PERIOD_SECONDS, now)
+    return " ".join(reading.failures) or None
+
+
+class TargetChecks:
+    """Logs in to the students' targets, as `doctor` does.
+
+    Sensors may see such a login, so only a target that cannot be reached is tried on a timer. Any other is
+    tried again if an instructor asks, if its settings change, or once a student's call could not reach it.
+    """
+
+    def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
+        self._runtime = runtime
+        self._authenticator = authenticator
+        self._results: dict[str, Result | None] = {}
+        """`None` is for a student who has no target."""
+        self._settings: dict[str, object] = {}
+        self._doubted: set[str] = set()
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        runtime.recorder.listeners.append(self._note_call)
+
+    def results(self, students: Collection[str]) -> dict[str, Result | None]:
+        """Return at once what is known of these students' targets, and start the checks that are due."""
+        self.start([name for name in students if self._is_due(name)])
+        return {name: self._results.get(name) for name in students if self._results.get(name, True)}
+
+    def is_checking(self, students: Collection[str]) -> bool:
+        return not self._tasks.keys().isdisjoint(students)
+
+    def start(self, students: Collection[str]) -> None:
+        grants = self._authenticator.grants
+        if chosen := {name: grants[name] for name in students if name not in self._tasks}:
+            self._settings |= {name: _settings_of(grant) for name, grant in chosen.items()}
+            self._tasks |= dict.fromkeys(chosen, in_background(self._check(chosen)))
+
+    async def close(self) -> None:
+        self._runtime.recorder.listeners.remove(self._note_call)
+        await cancel(list(self._tasks.values()))
+
+    def _note_call(self, line: bytes) -> None:
+        if _NOT_REACHED.search(line):
+            self._doubted.add(json.loads(line)["caller"])
+
+    def _is_due(self, name: str) -> bool:
+        if self._settings.get(name) != _settings_of(self._authenticator.grants[name]):
+            self._results.pop(name, None)
+            return True
+        if not (result := self._results.get(name)):
+            return False
+        age = time.time() - result.time
+        if result.problem:
+            return result.was_unseen and age > REST_SECONDS
+        return name in self._doubted and age > MIN_SECONDS_BETWEEN_LOGINS
+
+    async def _check(self, grants: Mapping[str, Grant]) -> None:
+        began = time.time()
+        results: dict[str, Result | None] = dict.fromkeys(
+            grants, Result(began, "Its check did not finish.", is_known=False)
+        )
+        try:
+            with suppress(TimeoutError):
+                reports = await asyncio.wait_for(self._reports(grants), MAX_TARGET_SECONDS)
+                results = {name: _result_of(reports[name], began) for name in grants}
+        finally:
+            self._results |= results
+            self._doubted -= grants.keys()
+            self._tasks = {name: task for name, task in self._tasks.items() if name not in grants}
+
+    async def _reports(self, grants: Mapping[str, Grant]) -> dict[str, list[Report]]:
+        """Return each student's reports. A target that several of them share is tried once."""
+        file, drafts = self._authenticator.file, self._runtime.drafts
+        assert file, "students come from an access file"
+        reports: dict[str, list[Report]] = {name: [] for name in grants}
+
+        async def check_own() -> None:
+            for report in await check_own_targets(drafts, grants, file):
+                reports[str(report.caller)].append(report)
+
+        async def check_shared(config: Config, draft: Draft | None, check: Check) -> None:
+            if users := [name for name, one in grants.items() if _shares(one, config, draft, check, file)]:
+                with config.secrets.activate(), config.variable_secrets.activate():
+                    report = await run_check(check, config.server.name, None)
+                for name in users:
+                    reports[name].append(report)
+
+        shared = [
+            check_shared(config, drafts.get(config.server.name), check)
+            for config in self._runtime.catalog.configs
+            for check in (checks_in(config) if config.containers else ())
+            if check.block.startswith("containers.")
+        ]
+        await asyncio.gather(check_own(), *shared)
+        return reports
+
+
+def _settings_of(grant: Grant) -> object:
+    return grant.servers, grant.values, grant.env_file
+
+
+def _shares(grant: Grant, config: Config, draft: Draft | None, check: Check, access_file: Path) -> bool:
+    if not draft:  # a config that was given ready-made is the same for everyone
+        return not {"*", config.server.name}.isdisjoint(grant.servers)
+    return is_granted(grant, draft) and not has_own(grant, draft, check.block, access_file)
+
+
+def _result_of(reports: Sequence[Report], began: float) -> Result | None:
+    failures = [
+        f"At {report.address or report.target}, the {step.step} check failed. {step.detail}"
+        for report in reports
+        for step in report.steps
+        if step.status == "failed"
+    ]
+    was_unseen = all(not one.ok and one.steps[-1].step in _BEFORE_CONNECTING for one in reports)
+    return Result(began, " ".join(failures) or None, was_unseen=was_unseen) if reports else None
