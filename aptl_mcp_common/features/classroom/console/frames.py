@@ -35,6 +35,11 @@ class Frame(NamedTuple):
     def screen(self) -> Sequence[str]:
         return self.rows[self.top - self.first :]
 
+    def starting_at(self, number: int) -> "Frame":
+        """Return this frame without the scrollback above a row."""
+        first = min(max(number, self.first), self.top)
+        return self._replace(rows=self.rows[first - self.first :], first=first)
+
     def changes_since(self, before: "Frame") -> dict[str, Any]:
         """Return this frame as JSON values, without the rows that an earlier frame of its terminal has."""
         start, known = max(before.top, self.first), dict(enumerate(before.screen, before.top))

@@ -13,15 +13,16 @@ if TYPE_CHECKING:
     from aptl_mcp_common.shell.session import PersistentSession
 
 FRAME_SECONDS = 0.05
-LOOP_SHARE, LOOP_SHARE_WHILE_BUSY = 0.2, 0.02
-"""The most of the event loop's time that drawing takes. Sessions that have new output share it equally."""
-_BUSY_LOAD = 0.3
-"""The loop is busy while other work takes more of its time than this."""
-_LOAD_SECONDS = 0.25
+LEAST_SHARE, MOST_SHARE = 0.02, 0.3
+"""How much of the event loop's time drawing may take. Sessions that have new output share it equally."""
+_FULL_LOAD = 0.4
+"""Drawing gets the least share once other work takes this much of the time. The targets need the rest."""
+_LOAD_SECONDS = 0.2
+"""The load is an average over about this long."""
 _SAVED_SECONDS = 0.5
 """How much of its share a quiet screen saves up, so that a command and its output are both drawn at once."""
 _UNWATCHED_SECONDS = 5
-_MAX_SECONDS_PER_FRAME = 0.01
+_MAX_SECONDS_AT_ONCE = 0.01
 _MAX_DRAWS_AT_ONCE = 3
 
 
@@ -50,7 +51,7 @@ class LiveScreen:
         if self._offset < stream.start:
             output = LEFT_OUT + b"\n" + output
         output = without_scrolled_lines(output, self.session.target.rows, scrollback)
-        while output and time.thread_time() - began < _MAX_SECONDS_PER_FRAME:
+        while output and time.thread_time() - began < _MAX_SECONDS_AT_ONCE:
             output = self._terminal.feed(output)
         self._offset = stream.size - len(output)
         self.frame = self._terminal.frame(self.session.mirror.last_keys)
@@ -100,7 +101,7 @@ class Screens:
         return time.monotonic() < self._awaited_until
 
     def _draw(self, screen: LiveScreen) -> None:
-        screen.draw(0 if self._load.is_busy else SCROLLBACK_ROWS)
+        screen.draw(SCROLLBACK_ROWS if self._load.share > LEAST_SHARE else 0)
         self._load.leave_out(screen.cost)
 
     async def _draw_while_watched(self) -> None:
@@ -117,30 +118,36 @@ class Screens:
                 continue
             behind = [screen for screen in self._screens.values() if screen.is_behind]
             due = [screen for screen in behind if screen.due_at <= now]
-            began, share = time.thread_time(), LOOP_SHARE_WHILE_BUSY if self._load.is_busy else LOOP_SHARE
-            for screen in sorted(due, key=lambda one: one.drawn_at):
-                if time.thread_time() - began < _MAX_SECONDS_PER_FRAME:  # the others are first next time
-                    self._draw(screen)
-                    # A screen that is costly to draw waits longer, so a flood delays no other session.
-                    wait = screen.cost * len(behind) / share
-                    screen.due_at = max(screen.due_at, now - _SAVED_SECONDS) + wait
+            slice_began = time.thread_time()
+            for screen in sorted(due, key=lambda one: one.cost):
+                self._draw(screen)
+                # A screen that is costly to draw waits longer, so a flood delays no other session.
+                wait = screen.cost * len(behind) / self._load.share
+                screen.due_at = max(screen.due_at, now - _SAVED_SECONDS) + wait
+                if time.thread_time() - slice_began > _MAX_SECONDS_AT_ONCE:
+                    await asyncio.sleep(0)
+                    slice_began = time.thread_time()
             if due:
                 self.frame += 1
                 self._changes.notify()
 
 
 class _Load:
-    """Tells whether the event loop has lately been busy with other work than drawing."""
+    """Finds the share of the event loop's time that its other work has lately left for drawing."""
 
     def __init__(self) -> None:
-        self.is_busy = False
+        self._load = 0.0
         self._since, self._used = time.monotonic(), time.thread_time()
+
+    @property
+    def share(self) -> float:
+        return min(max(_FULL_LOAD - self._load, LEAST_SHARE), MOST_SHARE)
 
     def leave_out(self, seconds: float) -> None:
         self._used += seconds
 
     def measure(self) -> None:
         now, used = time.monotonic(), time.thread_time()
-        if now - self._since >= _LOAD_SECONDS:
-            self.is_busy = used - self._used > _BUSY_LOAD * (now - self._since)
-            self._since, self._used = now, used
+        busy, elapsed = used - self._used, now - self._since
+        self._load = (self._load * _LOAD_SECONDS + busy) / (_LOAD_SECONDS + elapsed)
+        self._since, self._used = now, used

@@ -29,6 +29,8 @@ STALLED_SECONDS = 30
 """A browser that takes no data for this long is disconnected."""
 _POLL_SECONDS = 0.2
 _STATUS_SECONDS = 1
+_SCROLLBACK_ROWS_PER_PAGE = 6000
+"""The terminals of one page share these, so that neither it nor an event grows with the class."""
 _GOODBYE_SECONDS = 0.5
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
@@ -124,18 +126,25 @@ class _BrowserView:
         self.version: object = None
         self._busy: list[str] = []
         self._parts: dict[str, str | None] = {}
-        self._frames: dict[str, Frame] = {}
+        self._frames: dict[str, tuple[Frame, Frame]] = {}
+        """The latest frame of each screen: as it was drawn, and as it was sent."""
 
     def changes(self, parts: dict[str, str | None], screens: dict[str, LiveScreen]) -> dict[str, Any]:
         new_parts = {key: html for key, html in parts.items() if html not in (None, self._parts.get(key))}
         self._parts |= new_parts
-        new_rows = {
-            key: screen.frame.changes_since(self._frames.get(key, Frame()))
-            for key, screen in screens.items()
-            if screen.frame is not self._frames.get(key)
-        }
-        self._frames = {key: screen.frame for key, screen in screens.items()}
+        new_rows = self._changed_rows(screens)
         before, self._busy = self._busy, [key for key, screen in screens.items() if screen.session.running]
         if not (new_parts or new_rows or before != self._busy):
             return {}
         return {"parts": new_parts, "screens": new_rows, "busy": self._busy, "waiting": self.waiting}
+
+    def _changed_rows(self, screens: dict[str, LiveScreen]) -> dict[str, Any]:
+        changes, earlier, self._frames = {}, self._frames, {}
+        for key, screen in screens.items():
+            drawn, sent = earlier.get(key, (None, Frame()))
+            if screen.frame is not drawn:
+                oldest = screen.frame.top - _SCROLLBACK_ROWS_PER_PAGE // len(screens)
+                before, sent = sent, screen.frame.starting_at(max(oldest, sent.first))
+                changes[key] = sent.changes_since(before)
+            self._frames[key] = screen.frame, sent
+        return changes

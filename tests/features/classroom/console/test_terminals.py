@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from playwright.async_api import expect
 
@@ -176,14 +176,17 @@ def test_a_screen_is_shown_whole_only_while_a_program_draws_on_all_of_it(output,
     assert frame_after(Terminal(20, 4), output).is_full_screen == is_full_screen
 
 
+@pytest.mark.parametrize("scrollback", [100, 6000])
+@settings(max_examples=30)
 @given(
     st.lists(st.sampled_from([b"\r\n", b"a\r\n" * 400, b"b" * 30, b"\x1b[H", b"\x1b[J", b"c"]), max_size=12)
 )
-def test_the_changes_of_frames_add_up_to_the_last_one(parts):
+def test_the_changes_of_frames_add_up_to_the_last_one(scrollback, parts):
     terminal, frame, known = Terminal(20, 4), Frame(), {}
     for part in parts:
-        before, frame = frame, frame_after(terminal, part)
+        before, drawn = frame, frame_after(terminal, part)
+        frame = drawn.starting_at(drawn.top - scrollback)
         known |= frame.changes_since(before)["rows"]
 
         assert [known[frame.first + index] for index in range(len(frame.rows))] == frame.rows
-        assert len(frame.rows) <= frames.SCROLLBACK_ROWS + 4
+        assert len(frame.rows) <= min(scrollback, frames.SCROLLBACK_ROWS) + 4
