@@ -73,7 +73,7 @@ FAILED = kind("authentication", "login_failed", source_ip=RED, user_name="bob", 
 PROBE = kind("network", source_ip=RED, network_protocol="ssh")
 SYSLOG_LINES = {
     f"sshd-session[7]: Accepted publickey for bob from {RED} port 5 ssh2": kind(
-        "authentication", "login", process_name="sshd", process_pid=7, user_name="bob", source_ip=RED
+        "authentication", "login", process_name="sshd", process_pid=7, user_name="bob", source_port=5
     ),
     f"dropbear[7]: Password auth succeeded for 'bob' from {RED}:5": kind(
         "authentication", "login", source_ip=RED
@@ -132,7 +132,7 @@ SYSLOG_LINES = {
     ),
     "backup[7]: copied /srv/x": kind("", process_name="backup", process_pid=7),
 }
-REQUEST = kind("web", source_ip=RED, url="/a b?c=1")
+REQUEST = kind("web", source_ip=RED, url="/a b?c=1", http_request_method="GET")
 OPENED = "arch=c000003e syscall=257 a2={} pid=7 uid=5"
 OTHER_LINES = {
     f'{RED} - - [12/Jan/2026:10:00:00 +0100] "GET /a%20b?c=1 HTTP/1.1" 404 1 "-" "curl"': REQUEST,
@@ -210,7 +210,26 @@ FALCO["output_fields"] = {
 SHELL = kind(
     "process", process_command_line="sh -i", user_name=None, rule_name="Shell", techniques=("T1059",)
 )
+HIGH = {"source": (WEB1, 8080), "destination": (RED, 20_000)}
+ANSWERED = {"source_ip": RED, "source_port": 20_000, "destination_port": 8080, "is_direction_guessed": False}
 DOCUMENTS = [
+    (eve("alert", alert=ALERT, http={"hostname": WEB1}, **HIGH), ANSWERED),
+    (eve("alert", alert=ALERT, http={"hostname": "x", "http_port": 8080}, **HIGH), ANSWERED),
+    (eve("alert", alert=ALERT, flow={"dest_port": 8080}, **HIGH), ANSWERED),
+    (eve("alert", alert=ALERT, **HIGH), {"source_ip": WEB1, "is_direction_guessed": True}),
+    (eve("alert", alert=ALERT, http={"hostname": RED}), ROUTE | {"is_direction_guessed": True}),
+    (
+        eve("alert", alert=ALERT, proto="IPv6-ICMP", icmp_type=128),
+        {"network_transport": "icmp", "is_direction_guessed": False},
+    ),
+    (
+        eve("http", proto="TCP", http={"http_method": "post"}),
+        {"network_transport": "tcp", "http_request_method": "POST", "source_port": 40_000},
+    ),
+    (
+        wazuh(data={"src_ip": RED, "src_port": "5", "dst_ip": WEB1, "dst_port": "80", "protocol": "17"}),
+        ROUTE | {"source_port": 5, "network_transport": "udp"},
+    ),
     (eve("alert", alert=ALERT | {"action": "blocked"}), ROUTE | {"rule_id": "7", "is_blocked": True}),
     (eve("alert", alert=ALERT, direction="to_client", **BACK), ROUTE),
     (eve("alert", alert=ALERT, **BACK), ROUTE),

@@ -49,10 +49,15 @@ class Event(Struct, array_like=True, gc=False):
     """How much later than `occurred` it may have been: 1 for a log that has whole seconds."""
     source_ip: str | None = None
     """An address, or a name if the sensor looked it up."""
+    source_port: int | None = None
     forwarded_ips: tuple[str, ...] = ()
     """The clients for which a proxy at `source_ip` says that it acts."""
     destination_ip: str | None = None
     destination_port: int | None = None
+    is_direction_guessed: bool = False
+    """Whether only the ports of a packet, or nothing, showed which side is the client."""
+    network_transport: str | None = None
+    """Such as `tcp`, `udp` or `icmp`, which stands for ICMPv6 too."""
     network_protocol: str | None = None
     """The application's protocol in lower case, such as `http`, `ssh`, `tls` or `dns`."""
     host_names: tuple[str, ...] = ()
@@ -61,6 +66,8 @@ class Event(Struct, array_like=True, gc=False):
     """The name that the client asked for, in HTTP's Host header or in TLS."""
     url: str | None = None
     """The path and query, decoded."""
+    http_request_method: str | None = None
+    """In upper case."""
     dns_names: tuple[str, ...] = ()
     """The names that were looked up, in lower case."""
     process_name: str | None = None

@@ -10,6 +10,8 @@ from .values import Remembered
 
 Kind = Literal["text", "number", "list"]
 
+_TRANSPORTS = {"1": "icmp", "6": "tcp", "17": "udp", "58": "icmp"}
+
 
 class Field(NamedTuple):
     """An ECS field. `name` is that of the event's field, unless the compiler works that out."""
@@ -35,6 +37,10 @@ def _hosts(given: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(filter(None, map(_host, given)))
 
 
+def _transport(given: str) -> str:
+    return "icmp" if "icmp" in (name := given.lower()) else _TRANSPORTS.get(name, name)
+
+
 def _dns_names(given: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(one.lower().removesuffix(".") for one in given))
 
@@ -44,7 +50,7 @@ def _techniques(labels: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(technique_id, spelt))))
 
 
-_known_host = Remembered(_host).__getitem__
+known_host = Remembered(_host).__getitem__
 
 FIELDS = {
     "@timestamp": Field(),
@@ -56,20 +62,22 @@ FIELDS = {
     "event.category": Field(choices=get_args(Category)[1:]),
     "event.action": Field(choices=get_args(Action)[1:]),
     "packet.direction": Field(choices=("to_server", "to_client", "unknown")),
-    "source.port": Field(kind="number"),
+    "source.port": Field("source_port", "number"),
     "server.port": Field(kind="number"),
     "observer.name": Field(),
     "rule.id": Field(),
     "rule.name": Field(),
     "message": Field("message"),
-    "source.ip": Field("source_ip", tidy=_known_host),
+    "source.ip": Field("source_ip", tidy=known_host),
     "network.forwarded_ip": Field("forwarded_ips", "list", _hosts),
-    "destination.ip": Field("destination_ip", tidy=_known_host),
+    "destination.ip": Field("destination_ip", tidy=known_host),
     "destination.port": Field("destination_port", "number"),
+    "network.transport": Field("network_transport", tidy=Remembered(_transport).__getitem__),
     "network.protocol": Field("network_protocol", tidy=str.lower),
     "host.name": Field("host_names", "list"),
-    "url.domain": Field("url_domain", tidy=_known_host),
+    "url.domain": Field("url_domain", tidy=known_host),
     "url.original": Field("url", tidy=decode_url),
+    "http.request.method": Field("http_request_method", tidy=Remembered(str.upper).__getitem__),
     "dns.question.name": Field("dns_names", "list", _dns_names),
     "process.name": Field("process_name"),
     "process.pid": Field("process_pid", "number"),
@@ -90,10 +98,8 @@ OTHER_FIELDS = dict.fromkeys(
     [
         "event.code",
         "event.provider",
-        "http.request.method",
         "http.request.referrer",
         "http.response.status_code",
-        "network.transport",
         "process.executable",
         "process.parent.executable",
         "process.parent.name",

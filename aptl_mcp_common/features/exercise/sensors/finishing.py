@@ -10,7 +10,7 @@ import msgspec
 
 from .events import Event
 from .expressions import Code, variable
-from .fields import FIELDS, IMPLIED_CATEGORIES, MAIN_FIELDS
+from .fields import FIELDS, IMPLIED_CATEGORIES, MAIN_FIELDS, known_host
 from .times import logged_time, seconds
 from .values import MAX_NAME_LENGTH, Document, leaves
 
@@ -34,8 +34,10 @@ _ARGUMENTS = {
     "action": "event_action if event_action in ACTIONS else ''",
     "occurred": "occurred",
     "occurred_within": "within",
-    "is_blocked": "event_type == 'denied'",
+    "is_direction_guessed": "is_guess",
 }
+_USUAL_FIELDS = Event.__struct_fields__.index("dns_names")
+"""Few events have a given one of the later fields, so it is faster to set those one by one."""
 _ENDING = """\
 if event_kind == 'metric': return None
 try: time = moment.timestamp() if (moment := fromisoformat(timestamp)).tzinfo else seconds(timestamp)
@@ -43,18 +45,25 @@ except ValueError: time = seconds(timestamp)
 occurred, within = logged_time(event_start, time) if event_start else (None, 0.0)
 # A flow is written only once it has timed out, so it is moved back to its start.
 if event_end and occurred and (end := logged_time(event_end, time)[0]): time -= end - occurred
-if packet_direction == 'to_client' or (
-    packet_direction == 'unknown' and is_response(source_port, destination_port, server_port)
-): source_ip, destination_ip, destination_port = destination_ip, source_ip, source_port
+is_guess = False
+if packet_direction == 'unknown': packet_direction, is_guess = direction_of(
+    source_ip, source_port, destination_ip, destination_port, url_domain, server_port
+)
+if packet_direction == 'to_client':
+    source_ip, destination_ip = destination_ip, source_ip
+    source_port, destination_port = destination_port, source_port
 if file_path and process_working_directory: file_path = absolute_path(file_path, process_working_directory)
 category = event_category or ({implied}'')
 event = Event({arguments})
+{assignments}
+if event_type == 'denied': event.is_blocked = True
 if not ({is_understood}False):
     if category not in CATEGORIES: event.category = ''
     event.other_text = other_text(document, IGNORED, message)
 return event"""
 _ENDING_READS = (
-    "source.ip destination.ip destination.port file.path process.working_directory message".split()  # noqa: SIM905
+    *("source.ip", "source.port", "destination.ip", "destination.port", "url.domain"),
+    *("file.path", "process.working_directory", "message"),
 )
 
 
@@ -62,7 +71,7 @@ def write_event(code: Code, ignored: Mapping[str, Any]) -> None:
     """Write the code that returns the event. `ignored` is the tree of keys that are no other text."""
     is_set = set(code.fields)
     code.fields |= {*_ENDING_READS, *(name for name, field in FIELDS.items() if not field.name)}
-    helpers = (Event, datetime.fromisoformat, seconds, logged_time, is_response, absolute_path, other_text)
+    helpers = (Event, datetime.fromisoformat, seconds, logged_time, direction_of, absolute_path, other_text)
     code.names |= {one.__name__: one for one in helpers}
     code.names |= {"ACTIONS": frozenset(FIELDS["event.action"].choices), "CATEGORIES": MAIN_FIELDS}
     code.names["IGNORED"] = ignored
@@ -71,17 +80,19 @@ def write_event(code: Code, ignored: Mapping[str, Any]) -> None:
         return " or ".join(variable(name) for name in names if name in is_set) or "False"
 
     arguments = {name: repr(default) for name, default in _DEFAULTS.items()} | _ARGUMENTS
+    usual, assignments = Event.__struct_fields__[:_USUAL_FIELDS], []
     for name, field in FIELDS.items():
         if field.name and name in code.fields:
             value, default = variable(name), arguments[field.name]
-            tidied = field.tidy and f"{code.constant(field.tidy)}({value}) if {value} else {default}"
-            arguments[field.name] = tidied or f"{value} or {default}"
-    listed = [arguments[name] for name in Event.__struct_fields__]
-    while listed[-1] in map(repr, _DEFAULTS.values()):  # a call with over 30 arguments is slow
-        listed.pop()
+            tidied = f"{code.constant(field.tidy)}({value})" if field.tidy else value
+            if field.name in usual:
+                arguments[field.name] = f"{tidied} if {value} else {default}"
+            else:
+                assignments.append(f"if {value}: event.{field.name} = {tidied}")
     ending = _ENDING.format(
         implied="".join(f"{kind!r} if {any_of([name])} else " for name, kind in IMPLIED_CATEGORIES.items()),
-        arguments=", ".join(listed),
+        arguments=", ".join(arguments[name] for name in usual),
+        assignments="\n".join(assignments),
         is_understood="".join(
             f"({any_of(names)}) if category == {kind!r} else " for kind, names in MAIN_FIELDS.items()
         ),
@@ -89,14 +100,24 @@ def write_event(code: Code, ignored: Mapping[str, Any]) -> None:
     code.add(*ending.splitlines())
 
 
-def is_response(source_port: int, destination_port: int, server_port: int) -> bool:
-    """Return whether a packet of unknown direction came from the server, as far as its ports show that."""
-    if server_port and server_port in (source_port, destination_port):
-        return server_port != destination_port
+def direction_of(
+    sender: str, sender_port: int, receiver: str, receiver_port: int, server: str, server_port: int
+) -> tuple[str, bool]:
+    """Return which way a packet went, and whether that is a guess. `server` is the name in its request."""
+    if server_port and (server_port == sender_port) != (server_port == receiver_port):
+        return "to_client" if server_port == sender_port else "to_server", False
+    if server and sender != receiver:
+        if (named := known_host(server)) == receiver and not _is_service(sender_port, receiver_port):
+            return "to_server", False
+        # A client can name itself there, so a privileged port counts for more.
+        if named == sender and not 0 < receiver_port < _FIRST_CLIENT_PORTS[0]:
+            return "to_client", False
+    return "to_client" if _is_service(sender_port, receiver_port) else "to_server", True
+
+
+def _is_service(port: int, other_port: int) -> bool:
     privileged, registered = _FIRST_CLIENT_PORTS
-    return (
-        0 < source_port < privileged <= destination_port or 0 < source_port < registered <= destination_port
-    )
+    return 0 < port < privileged <= other_port or 0 < port < registered <= other_port
 
 
 def absolute_path(path: str, folder: str) -> str:
