@@ -225,3 +225,21 @@ def test_a_long_loop_is_one_round_that_is_repeated():
 
 def test_the_pieces_of_a_line_are_as_typed():
     assert pieces_of("a 'b;c' && d $(e | f) | g 2>&1 &") == ["a 'b;c'", "d $(e | f)", "g 2>&1"]
+
+
+def test_how_a_file_is_written():
+    files = read("cat a > b; chmod 600 c; rm d; mv e f/").files
+    assert [one.change for one in files] == ["create", "", "change", "delete", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("line", "requests"),
+    [
+        ("curl -sI web2/a/../b", [("HEAD", "/a/../b", None), ("HEAD", "/b", None)]),
+        ("curl -d a --path-as-is web2/a/../b", [("POST", "/a/../b", None)]),
+        ("proxychains curl -L web2/a", [(None, "/a", "?")]),
+        ("git commit -m 'curl http://web2/a'", []),
+    ],
+)
+def test_requests(line, requests):
+    assert [(one.method, one.url, one.proxy) for one in read(line).endpoints] == requests

@@ -61,6 +61,7 @@ class _Place(NamedTuple):
     user: str | None
     folder: str
     login: tuple[str, str] | None
+    may_be_forwarded: bool
 
 
 def read_activity(exercise: Exercise, hosts: Hosts, folder: Path) -> Activity:
@@ -155,6 +156,7 @@ class _ActivityReader:
             user=shell.user,
             session=key,
             executor=shell.program or windows_shell_of(text) or "sh",
+            may_be_forwarded=not shell.host and self._place_of(str(line.get("target"))).may_be_forwarded,
             is_secret=text == REDACTED,
         )
         if is_typed:
@@ -181,10 +183,11 @@ class _ActivityReader:
         target, hosts = shell_target(recorded), self._hosts
         host = hosts.name(target.host if target else recorded)
         is_in_lab = hosts.is_listed(host) and not (host in hosts.red or hosts.is_loopback(host))
+        is_unsure = hosts.is_loopback(host) or not (hosts.is_listed(host) or host in hosts.red)
         user = target.user if target and target.user != "(default)" else None
         if target and target.over_ssh:
-            return _Place(host if is_in_lab else None, user, home_of(user), (target.user, host))
-        return _Place(host if is_in_lab else None, user, WILDCARD, None)  # an exec is no login
+            return _Place(host if is_in_lab else None, user, home_of(user), (target.user, host), is_unsure)
+        return _Place(host if is_in_lab else None, user, WILDCARD, None, False)  # an exec is no login
 
 
 def _text_of(line: Line, kind: str, place: _Place) -> str | None:

@@ -1,6 +1,7 @@
 """Finds the hosts, ports and URLs among a program's arguments."""
 
 import ipaddress
+import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -24,6 +25,10 @@ _VARIED = re.compile(r"\{[\w.-]*+,[\w,.-]*+\}|\[(?:\d++-\d++|[a-z]-[a-z])(?::\d+
 """The parts of a URL that curl or a fuzzer varies."""
 _PROXY_FLAGS = frozenset({"-x", "--proxy", "--socks5", "--socks5-hostname"})
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
+_VARYING_FLAGS = programs.names(
+    "-L --location -K --config -: --next --spider --method --post-data --post-file -N -m --mirror"
+)
+"""With one of these, the line does not show the method of every request."""
 _QUERY_FLAGS = frozenset({"-G", "--get", "--url-query"})
 _RECURSIVE_FLAGS = frozenset({"-r", "--recursive", "-m", "--mirror", "-p", "--page-requisites"})
 
@@ -49,6 +54,8 @@ class Endpoint(NamedTuple):
     """The name that is looked up, unless an address was typed."""
     proxy: str | None = None
     """The proxy or jump host through which it connects."""
+    method: str | None = None
+    """The method of its request, if that is sure."""
 
     def allows_port(self, port: int) -> bool:
         return self.ports is None or any(map(contains, self.ports, repeat(port)))
@@ -131,7 +138,27 @@ def _fetched(program: str, arguments: Sequence[str], hosts: Hosts) -> Iterator[E
                 endpoint = endpoint._replace(url=endpoint.url + upload.rpartition("/")[2])
             if endpoint.url and not _QUERY_FLAGS.isdisjoint(flags):
                 endpoint = endpoint._replace(url=endpoint.url + WILDCARD)
-            yield endpoint
+            yield (endpoint := endpoint._replace(method=_method_of(program, flags)))
+            path, mark, query = (endpoint.url or "").partition("?")
+            if "/." in path and "--path-as-is" not in flags:  # a fetcher resolves `..`, unless it is encoded
+                yield endpoint._replace(
+                    url=posixpath.normpath(path).rstrip("/") + "/" * path.endswith(("/", ".")) + mark + query
+                )
+
+
+def _method_of(program: str, flags: Mapping[str, str]) -> str | None:
+    if program not in ("curl", "wget") or not _VARYING_FLAGS.isdisjoint(flags):
+        return None
+    if program == "wget":
+        return "GET"
+    if named := flags.get("-X") or flags.get("--request"):
+        return named.upper() if named.isalpha() else None
+    if "-I" in flags or "--head" in flags:
+        return "HEAD"
+    if "-T" in flags or "--upload-file" in flags:
+        return "PUT"
+    has_body = any(flag.startswith(("-d", "-F", "--data", "--form", "--json")) for flag in flags)
+    return "POST" if has_body and "-G" not in flags and "--get" not in flags else "GET"
 
 
 def _urls_in(argument: str) -> list[re.Match[str]]:
@@ -153,6 +180,8 @@ def _from_url(url: re.Match[str], hosts: Hosts, *, is_only_url: bool = False) ->
 
 
 def _flagged_ports(program: str, arguments: Sequence[str]) -> Ports | None:
+    if program == "nmap" and ("-O" in arguments or "-A" in arguments):
+        return None  # to tell the system, it also probes a closed port
     flags = programs.PORT_FLAGS.get(program, programs.USUAL_PORT_FLAGS)
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         for flag in flags:

@@ -33,6 +33,9 @@ WRAPPERS = {
 WRAPPERS_WITH_OPERAND = names("timeout flock taskset")
 """They have one operand of their own before the program."""
 
+PROXIERS = names("proxychains proxychains4 torsocks")
+"""They send a program's connections through a proxy that the line does not name."""
+
 DETACHING = names("setsid screen tmux systemd-run start-process start-job")
 """They return while their work goes on."""
 

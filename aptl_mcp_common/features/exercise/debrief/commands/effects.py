@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from ...spellings import WILDCARD, parse_address
+from ...spellings import WHOLE_URL, WILDCARD, parse_address
 from .. import programs
 from ..endpoints import Endpoint, bare_endpoint, endpoint_at, endpoints_of, parse_ports, proxy_of
 from ..hosts import Hosts
 from ..options import read_options
 from .accounts import ACCOUNT_PROGRAMS, account_changes
-from .files import FILE_PROGRAMS, beside, files_of, possible_files
-from .model import UNKNOWN_HOST, Command, FileUse, Invocation, Login, Use
+from .files import CHANGES, FILE_PROGRAMS, beside, files_of, possible_files
+from .model import UNKNOWN_HOST, Change, Command, FileUse, Invocation, Login, Use
 from .shell import Shell
 
 # A word leaves out a sentence's full stop.
@@ -28,7 +28,9 @@ _SCRIPT_RUNNERS = (
     programs.INTERPRETERS | programs.SHELLS | programs.PACKAGE_MANAGERS | {"powershell", "pwsh", "cmd"}
 )
 _SCRIPT_ENDINGS = (".sh", ".py", ".pl", ".rb", ".ps1", ".bat", ".cmd")
-_RUNS_COMMANDS = re.compile(r"system\s*+\(|\|\s*+(?:getline|\")|/inet/|-(?:checkpoint-action|to-command)")
+_RUNS_COMMANDS = re.compile(
+    r"system\s*+\(|print[^>]{0,80}+>|\|\s*+(?:getline|\")|/inet/|-(?:checkpoint-action|to-command)"
+)
 
 
 def words_in(text: str) -> list[str]:
@@ -84,9 +86,8 @@ class Effects:
         self.note_run(program, arguments, shell)
         if program in FILE_PROGRAMS:
             for word, use, is_tree in files_of(program, arguments):
-                self.note_file(
-                    shell.home + word[1:] if word[:2] == "~/" else word, use, shell, is_tree=is_tree
-                )
+                named = shell.home + word[1:] if word[:2] == "~/" else word
+                self.note_file(named, use, shell, is_tree=is_tree, change=CHANGES.get(program, ""))
         if program in ACCOUNT_PROGRAMS:
             self._note_accounts(program, arguments, shell, stdin)
         elif program in programs.LOOKUPS:
@@ -118,12 +119,16 @@ class Effects:
             self.note_endpoints(filter(None, [bare_endpoint(word, self.hosts)]), shell.host)
         elif not (operator.endswith("&") and (word.isdecimal() or word == "-")):
             self.note_words([word])
-            self.note_file(word, "write" if ">" in operator else "read", shell)
+            self.note_file(word, "write" if ">" in operator else "read", shell, change="create")
 
-    def note_file(self, word: str, use: Use, shell: Shell, *, is_tree: bool = False) -> None:
+    def note_file(
+        self, word: str, use: Use, shell: Shell, *, is_tree: bool = False, change: Change = ""
+    ) -> None:
         if word not in ("", "-") and not _DEVICE.fullmatch(word):
             path = shell.path_of(_GLOB.sub(WILDCARD, word if word[0] not in "*?[" else f"./{word}"))
-            self.command.files.append(FileUse(shell.host, path, use, is_tree))
+            self.command.files.append(
+                FileUse(shell.host, path, use, is_tree, change if use == "write" else "")
+            )
 
     def note_endpoints(self, endpoints: Iterable[Endpoint], origin: str | None) -> None:
         hosts = self.hosts
@@ -148,7 +153,14 @@ class Effects:
 
     def _note_connections(self, program: str, arguments: Sequence[str], shell: Shell) -> None:
         command, first = self.command, len(self.command.endpoints)
-        found = endpoints_of(program, arguments, self.hosts)
+        # A sentence is only text, unless it is a URL or is code.
+        is_code = _is_script(program, arguments)
+        targets = [
+            one
+            for one in arguments
+            if is_code or " " not in one or program in programs.CLIENTS or WHOLE_URL.match(one)
+        ]
+        found = endpoints_of(program, targets, self.hosts)
         if program in programs.FETCHERS and (proxy := proxy_of(arguments, shell.variables, self.hosts)):
             found = [one._replace(proxy=proxy) for one in found]
         self.note_endpoints(found, shell.host)

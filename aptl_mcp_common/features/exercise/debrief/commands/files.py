@@ -9,7 +9,7 @@ from ...spellings import WHOLE_URL, WILDCARD
 from .. import programs
 from ..options import Options, read_options
 from ..programs import letters, names
-from .model import Use
+from .model import Change, Use
 
 Files = Iterator[tuple[str, Use, bool]]
 """Each path as it was typed, its use, and whether the files below it may be meant."""
@@ -40,6 +40,13 @@ _WRITERS = {
     "setfacl": letters("mMxX"),
 }
 """Programs that read, or change, each of their operands. Each has its flags that take a value."""
+
+CHANGES: dict[str, Change] = {
+    **dict.fromkeys(names("touch tee mkdir mkfifo cp truncate dd curl wget"), "create"),
+    **dict.fromkeys(names("chmod chown chgrp chattr setcap setfacl"), "change"),
+    **dict.fromkeys(names("rm rmdir unlink del erase rd remove-item"), "delete"),
+}
+"""The programs that write files in only one way."""
 
 _SEARCH_VALUE_FLAGS = letters("ABCefm") | {"--regexp", "--file", "--expression"}
 _MODE = re.compile(r"-[rwxXstaiu]+")

@@ -14,7 +14,7 @@ from .builtins import ASSIGNMENT, BUILTINS
 from .effects import Effects
 from .expansion import MAX_VALUES, Expander
 from .launchers import LAUNCHERS, Launch
-from .model import Command, program_name
+from .model import UNKNOWN_HOST, Command, program_name
 from .printing import output_of
 from .shell import MAX_VALUE_LENGTH, Shell, with_name
 from .syntax import For, Function, Group, Node, Pipeline, Redirected, Script, Simple, Unparsed
@@ -230,6 +230,8 @@ class _Interpreter:
         if len(words) > _MAX_ARGUMENTS:
             self._command.note_script(shell.host)
         if launcher := LAUNCHERS.get(program):
+            if program in programs.PROXIERS:
+                return self._through_proxy(launcher(program, arguments, shell, stdin, self._effects))
             launches = launcher(program, arguments, shell, stdin, self._effects)
             return "".join([self._launch(one) for one in launches]) or output_of(
                 program, arguments, shell, stdin
@@ -238,6 +240,13 @@ class _Interpreter:
             return ""
         self._effects.program(words[0], program, arguments, shell, stdin)
         return output_of(program, arguments, shell, stdin)
+
+    def _through_proxy(self, launches: Sequence[Launch]) -> str:
+        endpoints = self._command.endpoints
+        first = len(endpoints)
+        output = "".join([self._launch(one) for one in launches])
+        endpoints[first:] = [one._replace(proxy=UNKNOWN_HOST) for one in endpoints[first:]]
+        return output
 
     def _launch(self, launch: Launch) -> str:
         shell, what, stdin = launch

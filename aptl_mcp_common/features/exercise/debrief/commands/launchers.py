@@ -117,7 +117,7 @@ def _sudo(
     program: str, arguments: Arguments, shell: Shell, stdin: str | None, effects: Effects
 ) -> list[Launch]:
     options = read_options(arguments, _SUDO_VALUE_FLAGS, in_order=True)
-    target = options.value("-u", "--user") or "root"
+    target = re.sub(r"#\d++", WILDCARD, (options.value("-u", "--user") or "root").replace("#0", "root"))
     is_login = options.has("-i", "--login") or program == "pkexec"
     inner = _shell_of(target, shell, is_login=is_login)
     inner.folder = inner.path_of(options.value("-D", "--chdir") or ".")
@@ -224,7 +224,7 @@ def _find(
     for root in find_roots(arguments):
         effects.note_file(root, "read", shell, is_tree=True)
     for path in found if "-delete" in arguments else ():
-        effects.note_file(path, "write", shell)
+        effects.note_file(path, "write", shell, change="delete")
     launches = []
     remaining = iter(arguments)
     for _ in filter(_FIND_ACTIONS.__contains__, remaining):

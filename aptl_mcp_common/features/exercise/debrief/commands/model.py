@@ -14,6 +14,7 @@ UNKNOWN_HOST = "?"
 _RANDOM_PART = re.compile(r"(?<![A-Za-z0-9])(?=[a-f]*\d)[0-9a-f]{6,}(?![A-Za-z0-9])")
 
 Use = Literal["read", "write", "unknown"]
+Change = Literal["create", "change", "delete", ""]
 
 
 class Invocation(NamedTuple):
@@ -57,6 +58,8 @@ class FileUse(NamedTuple):
     use: Use
     is_tree: bool = False
     """Whether the files below it may be meant too."""
+    change: Change = ""
+    """How it is written: `create` may also change a file that exists, and an empty value may be anything."""
 
 
 class Login(NamedTuple):
