@@ -8,7 +8,6 @@ from typing import Any
 from aptl_mcp_common.concurrency.waiting import in_background
 from aptl_mcp_common.features.classroom.console.state import in_worker
 
-from ..debrief.explain import explain
 from ..debrief.report import GradedAction
 from .builds import Order, cancel, problem_of
 
@@ -54,7 +53,4 @@ async def _explanation(order: Order, call_id: str) -> Explanation:
 
 
 def _explain(order: Order, call_id: str) -> Explanation:
-    made = order.material()
-    return dict(
-        json.loads(explain(made.exercise, made.record, made.sources, call_id, now=made.now, as_json=True))
-    )
+    return dict(json.loads(order.material().explain(call_id, as_json=True)))
