@@ -9,12 +9,14 @@ WIDTHS = 390, 768, 1280, 1920
 LAYOUT_FAULTS = """() => {
   const faults = [], describe = (element) => element.outerHTML.split("\\n")[0].slice(0, 150);
   for (const details of document.querySelectorAll("details")) details.open = true;
-  for (const control of document.querySelectorAll("a[href]:not(.skip), button, input, select, summary")) {
-    if (!control.checkVisibility()) continue;
-    control.scrollIntoView({ block: "center", behavior: "instant" });
+  const canBePressed = (control) => {
     const { x, y, width, height } = control.getClientRects()[0];
-    const hit = document.elementFromPoint(x + width / 2, y + height / 2);
-    if (!control.contains(hit)) faults.push(`cannot be pressed: ${describe(control)}`);
+    return control.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+  };
+  for (const control of document.querySelectorAll("a[href]:not(.skip), button, input, select, summary")) {
+    if (!control.checkVisibility() || canBePressed(control)) continue;
+    control.scrollIntoView({ block: "center", behavior: "instant" });
+    if (!canBePressed(control)) faults.push(`cannot be pressed: ${describe(control)}`);
   }
   for (const element of document.querySelectorAll(":not(input)")) {
     const isTooWide = element.scrollWidth > element.clientWidth + 1;
@@ -25,7 +27,10 @@ LAYOUT_FAULTS = """() => {
   return faults.slice(0, 3);
 }"""
 SERIOUS_FINDINGS = """async (rules) => {
-  const { violations } = await axe.run({ preload: false, resultTypes: ["violations"], ...rules });
+  // The later rows of a long list are made as the first are, and would take most of the time.
+  const exclude = ":is(tbody, .chapters, .terminals, .screen pre) > :nth-child(n + 13)";
+  const options = { preload: false, resultTypes: ["violations"], ...rules };
+  const { violations } = await axe.run({ exclude }, options);
   const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
   return serious.map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 150)} ${nodes[0].failureSummary}`);
 }"""
