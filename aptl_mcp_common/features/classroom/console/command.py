@@ -42,7 +42,8 @@ def console(
     """Open the timeline, replays, debrief and knowledge in a browser.
 
     It listens on loopback, and prints a link that logs in once. A TARGET is a server whose SIEM the
-    debrief reads, or whose knowledge store and snapshot are shown.
+    debrief reads, or whose knowledge store and snapshot are shown. A pack, such as week-3.zip, is opened
+    with no lab.
     """
     import asyncio
 

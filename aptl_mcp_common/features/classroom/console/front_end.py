@@ -130,7 +130,8 @@ class ConsoleFrontEnd(FrontEnd):
 
     async def _show(self, visit: Visit) -> Response:
         if not visit.path:
-            return RedirectResponse(url("/class" if "/class" in self.pages else "/timeline"), 303)
+            wanted = "/debrief" if self._console.settings.opened_file else "/class"
+            return RedirectResponse(url(wanted if wanted in self.pages else "/timeline"), 303)
         if page := self.pages.get(visit.path):
             context = await context_of(page, visit) | await frame_context(visit)
             if "problem" not in context:
