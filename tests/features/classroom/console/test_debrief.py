@@ -15,6 +15,8 @@ from aptl_mcp_common.features.exercise.console import builds
 from aptl_mcp_common.features.exercise.console.views import Filters, Query, view_of
 from aptl_mcp_common.features.exercise.file import load_exercise
 from aptl_mcp_common.files.writing import state_folder
+from support.agent import config_with
+from support.catalogues import store_with
 from support.classroom import add, outcomes
 from support.command import aptl
 from support.console import command, console
@@ -83,7 +85,6 @@ async def test_the_page_leads_to_students_grades_and_evidence_from_one_build(mon
         "Largest gaps 5 requests under /admin/.* 2 requests .* Students .* blue-3", text_of(page)
     )
     assert html.escape(MARKUP) in page
-    assert 'technique=T1595.003">T1595.003 Wordlist Scanning<' in page
     assert filtered.count('class="action"') == 4
     assert re.findall(r'href="/console/debrief\?([^"]*)" aria-current="true" title="Remove', filtered) == [
         "verdict=missed&amp;list=actions",
@@ -137,6 +138,28 @@ async def test_an_earlier_round_can_be_chosen_and_its_overrule_withdrawn():
     assert ["1 of 5 observable" in latest, "3 of 5 observable" in earlier] == [True, True]
     assert "2 of 5 observable" in withdrawn
     assert not load_exercise(Path("exercise.json")).rounds[0].overrules
+
+
+async def test_a_technique_leads_to_its_entry_only_if_the_store_has_one():
+    lab = small_class()
+    lab.call(6, "exercise_set_step", {"technique": "T1190"}, caller="red-2", target=None)
+    technique = {
+        "type": "attack-pattern",
+        "id": "attack-pattern--1",
+        "name": "Made Up",
+        "kill_chain_phases": [{"kill_chain_name": "mitre-attack", "phase_name": "impact"}],
+        "external_references": [{"source_name": "mitre-attack", "external_id": "T1190"}],
+    }
+    store = store_with({"type": "bundle", "objects": [technique]})
+    async with console(config_with(knowledge={"store": str(store)}), **options_for(lab)) as (_, client):
+        page = await ready(client, "/debrief", list="techniques")
+        links = dict(re.findall(r'<a href="/console([^"]+)">(T\d[^<]+)<', page))
+        assert [(await client.get(html.unescape(link))).status_code for link in links] == [200, 200]
+
+    assert links == {
+        "/knowledge/entry?id=T1190": "T1190 Exploit Public-Facing Application",
+        "/debrief?list=actions&amp;technique=T1595.003": "T1595.003 Wordlist Scanning",
+    }
 
 
 async def test_an_incomplete_debrief_says_so_before_anything_else():
