@@ -291,7 +291,7 @@ def test_lines_typed_into_a_nested_shell_run_on_its_host(lab):
     lab.type(50, "uname -a")
     lab.type(99, "exit")
     lab.call(110, "kali_session_command", {"command": "uname -a"}, session="s", exit_code=0)
-    assert lab.verdicts()[2:] == ["detected", "detected", "possible", "missed", *["not_observable"] * 2]
+    assert lab.verdicts()[2:] == ["detected", "detected", "detected", "missed", *["not_observable"] * 2]
 
 
 def probe(lab, offset, times=(10, 47, 95, 300)):

@@ -72,6 +72,7 @@ class Mismatch(Enum):
     COMMAND = "It is about another command"
     FILE = "It is about another file"
     ONLY_READS = "It is about a change to a file that the command only reads"
+    CHANGE = "It is about another kind of change"
     KIND = "The command does nothing of this kind"
 
 

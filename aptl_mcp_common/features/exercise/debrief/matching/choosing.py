@@ -10,8 +10,9 @@ from ..hosts import Hosts
 from .connections import is_about_ssh
 from .linking import Linker, Sighting
 from .matches import Fate
+from .runs import is_elevation
 from .sessions import CLOSERS
-from .weighing import account, is_elevation
+from .users import account
 
 _LOGINS = (Evidence.LOGIN, Evidence.ANY_LOGIN)
 _TIE_SECONDS = 0.05

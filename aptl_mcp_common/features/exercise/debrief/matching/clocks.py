@@ -23,7 +23,6 @@ _MIN_AGREEING = 3
 _IN_STEP_SECONDS = 0.25
 _MIN_MARGIN_SECONDS = 0.1
 _MAX_DELAY_SECONDS = 600.0
-_MAX_LAG_OF_WAZUH_SECONDS = 5.0
 
 _Stream = Literal["all", "files", "logs", "own"]
 """A sensor reports changed files at once, but polls its logs, whose lines have a time of their own."""
@@ -147,8 +146,13 @@ class ClockEstimator:
             # Short commands pin the offset down best.
             shortest = sorted(agreeing, key=lambda one: one.high - one.low)[: (len(agreeing) + 1) // 2]
             offset = median((one.low + one.high) / 2 for one in shortest)
+        uses = Counter(one.event_time for one in ranges)
         is_wrong = not 0 <= offset <= self._max_delay
-        return Clock(offset, len(agreeing), is_wrong, _margin(agreeing, offset), in_step, is_own_time)
+        # An event that fits two runs of a command is nearer to one of them, whatever its delay.
+        margin = _margin(
+            [one for one in agreeing if len(by_action[one.action]) == 1 and uses[one.event_time] == 1], offset
+        )
+        return Clock(offset, len(agreeing), is_wrong, margin, in_step, is_own_time)
 
 
 def _is_better(own: Clock, reported: Clock, lag: float, sensor: str) -> bool:
@@ -161,7 +165,7 @@ def _is_better(own: Clock, reported: Clock, lag: float, sensor: str) -> bool:
             or abs(lag - (reported.offset - own.offset)) <= MIN_CONTENT_SECONDS
             or not reported.pairs
         )
-    is_usual = is_any_lag_usual or abs(lag) <= _MAX_LAG_OF_WAZUH_SECONDS
+    is_usual = is_any_lag_usual or -SLACK_SECONDS <= lag <= MIN_CONTENT_SECONDS
     return not reported.is_wrong and own.in_step + is_usual > reported.in_step
 
 

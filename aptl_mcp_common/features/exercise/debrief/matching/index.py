@@ -50,4 +50,4 @@ class ActionIndex(Generic[K]):
         return found
 
     def count(self, key: K) -> int:
-        return sum(len(group.starts) for group in self._groups[key].values())
+        return sum(len(group.starts) for group in self._groups.get(key, {}).values())

@@ -4,25 +4,66 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ...sensors.events import Event
-from ...spellings import WILDCARD
+from ...spellings import WILDCARD, parse_address
+from .. import programs
 from ..actions import Action
-from ..commands import Invocation, normal_path, parse_command, words_in
+from ..commands import Invocation, normal_path, parse_command, program_name, words_in
 from ..endpoints import Endpoint
 from ..hosts import Hosts
 
 Kind = Literal[
-    "url", "folder", "pattern", "command", "program", "file", "base", "tree", "dns", "user", "word", "quote"
+    "url",
+    "folder",
+    "pattern",
+    "command",
+    "program",
+    "file",
+    "base",
+    "tree",
+    "dns",
+    "user",
+    "word",
+    "quote",
+    "cut",
+    "key",
+    "mention",
+    "strangers",
 ]
-"""Every URL below a `folder` fits the command, but only some below a `pattern`."""
+"""Every URL below a `folder` fits the command, but only some below a `pattern`. `cut` is the program of a
+line that a sensor gave only in part, and a `mention` is a host that free text names beside red's address."""
 Key = tuple[Kind, Hashable]
+
+MAX_URL_LENGTH = 2000
+"""Sensors cut a longer URL short, so only this much of one is compared."""
 
 _MAX_DEPTH = 12
 _MAX_SCRIPT_LENGTH = 20_000
 _SPACES_BETWEEN_PIECES = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
+_SAME_PROGRAM = {"net1": "net", "egrep": "grep", "fgrep": "grep", "zcat": "gzip", "ll": "ls"}
+_INTERPRETERS = programs.SHELLS | programs.INTERPRETERS
+_RUN_NO_OTHER = (
+    programs.LOCAL
+    - _INTERPRETERS
+    - programs.WRAPPERS.keys()
+    - {"find", "xargs", "sudo", "su", "doas", "pkexec", "runuser"}
+)
+_SYNTAX = re.compile(r"[|;&<>`]|\$\(|^[\"']")
+_NO_QUOTES = str.maketrans("", "", "'\"\\")
+_HIVE = re.compile(r"hk\w++:?\\(?:s-1-[\d-]++\\)?", re.IGNORECASE)
+_IPV4 = re.compile(r"(?<![\w.-])\d{1,3}(?:\.\d{1,3}){3}(?![\w-]|\.\d)")
 _PROGRAM_WORD = re.compile(r"[\w.+-]+")
+
+
+class Mentions(NamedTuple):
+    """The addresses in free text."""
+
+    hosts: set[str]
+    has_red: bool
+    has_only_strangers: bool
+    """Whether there are some, and none is of a machine that the exercise or a command names."""
 
 
 class Vocabulary:
@@ -31,7 +72,12 @@ class Vocabulary:
     def __init__(self, actions: Iterable[Action], hosts: Hosts) -> None:
         self.keys_of_action = {action: set(_keys_of(action)) for action in actions}
         self.programs = {one.program for action in self.keys_of_action for one in action.command.invocations}
+        self._names = self.programs.union(
+            *(pair for pair in _SAME_PROGRAM.items() if self.programs.intersection(pair))
+        )
         self._known = set[Key]().union(*self.keys_of_action.values())
+        self._hosts = hosts
+        self._targets = {name for kind, name in self._known if kind == "mention"}
         self._paths = {path for kind, path in self._known if kind == "url"}
         self._folder_kinds = sorted({kind for kind, _ in self._known if kind in ("folder", "pattern")})
         self._by_piece: defaultdict[bytes, list[Key]] = defaultdict(list)
@@ -40,13 +86,13 @@ class Vocabulary:
         uses = Counter(piece for own in pieces.values() for piece in own)
         for key, own in sorted(pieces.items()):
             self._by_piece[min(own, key=lambda piece: (uses[piece], -len(piece)), default=b"")].append(key)
-        self._parse = lru_cache(maxsize=2**12)(lambda line: parse_command(line, hosts).invocations)
+        self._parse = lru_cache(maxsize=2**12)(self._readings_of)
 
     def keys(self, event: Event) -> list[Key]:
         """Return the keys that an event holds. It is called for every event, and most hold none."""
         keys: list[Key] = []
         if url := event.url:
-            path = url.partition("?")[0]
+            path = url.partition("?")[0][:MAX_URL_LENGTH]
             if path in self._paths:
                 keys.append(("url", path))
             for kind in self._folder_kinds:
@@ -56,23 +102,72 @@ class Vocabulary:
             keys += [("file", path), ("base", base_of(path)), *(("tree", one) for one in _folders_of(path))]
         for name in event.dns_names:
             labels = name.rstrip(".").split(".")
-            keys += [("dns", labels[0]), *(("dns", ".".join(labels[-n:])) for n in range(2, _MAX_DEPTH))]
+            keys += [("dns", ".".join(labels[:n])) for n in (1, 2, 3)]
+            keys += [("dns", ".".join(labels[-n:])) for n in range(2, min(len(labels) + 1, _MAX_DEPTH))]
         if event.category in ("authentication", "iam"):
             keys += [("user", one) for one in (event.user_name, event.user_target_name, event.group_name)]
         if event.process_command_line or event.process_parent_command_line:
             for line in (event.process_command_line, event.process_parent_command_line):
                 for one in self.invocations(line):
-                    keys += [("command", (one.program, one.operands)), ("program", one.program)]
+                    keys += [
+                        ("command", (one.program, one.operands)),
+                        ("program", one.program),
+                    ]
+                    keys += [("cut", one.program)] if WILDCARD in one.text else []
+        if event.registry_path:
+            keys.append(("key", None))
         if (event.other_text or not event.category) and (text := free_text(event)):
             for piece in sorted(self._by_piece.keys() & _pieces_of(text)):
                 keys += [key for key in self._by_piece[piece] if str(key[1]) in text]
+            if text.count(".") >= 3 and not event.source_ip:
+                mentioned = self.mentions(text)
+                if mentioned.has_only_strangers:
+                    return [("strangers", None)]
+                keys += [("mention", host) for host in sorted(mentioned.hosts) if mentioned.has_red]
         return [key for key in keys if key in self._known] if keys else keys
 
     def invocations(self, line: str | None) -> Sequence[Invocation]:
-        """Parse a command line that a sensor reports, if it names any program of a recorded command."""
-        if not line or self.programs.isdisjoint(_PROGRAM_WORD.findall(line.lower().replace(".exe", ""))):
-            return ()
-        return self._parse(line)
+        """Return the ways to read a command line that a sensor reports, if it names a recorded program."""
+        words = _PROGRAM_WORD.findall((line or "").lower().replace(".exe", ""))
+        return () if self._names.isdisjoint(words) else self._parse(line)
+
+    def mentions(self, text: str) -> Mentions:
+        known = self._hosts
+        names = {known.name(one) for one in _IPV4.findall(text) if parse_address(one)} - {"0.0.0.0"}
+        is_ours = (known.is_listed(one) or known.is_loopback(one) or one in self._targets for one in names)
+        has_red = not names.isdisjoint(known.red)
+        return Mentions(names, has_red, bool(names and known.red) and not (has_red or any(is_ours)))
+
+    def _readings_of(self, line: str) -> list[Invocation]:
+        """Some sensors leave out the quotes, and a script is reported with its interpreter before it."""
+        found = [plain := split_line(line)]
+        if plain.program not in _RUN_NO_OTHER or _SYNTAX.search(line):
+            found += map(comparable, parse_command(line, self._hosts).invocations)
+        if plain.operands and plain.program.rstrip("0123456789.") in _INTERPRETERS:
+            found.append(split_line(" ".join(plain.arguments[plain.arguments.index(plain.operands[0]) :])))
+        return found
+
+
+def program_of(event: Event) -> str | None:
+    return event.process_name and program_name(event.process_name)
+
+
+def split_line(line: str) -> Invocation:
+    """Read a command line as one program and its arguments, in which no character is special."""
+    program, *arguments = line.split() or [""]
+    return comparable(Invocation(program_name(program.strip("'\"")), tuple(arguments)))
+
+
+def comparable(run: Invocation) -> Invocation:
+    """Return a command without its quotes, in which sensors differ, and under its program's usual name."""
+    arguments = " ".join(run.arguments).translate(_NO_QUOTES).split()
+    return Invocation(_SAME_PROGRAM.get(run.program, run.program), tuple(arguments))
+
+
+def registry_key(word: str) -> str | None:
+    """Return a registry key without its hive, which has many names, or `None` if a word is no key."""
+    hive = _HIVE.match(word)
+    return word[hive.end() :].lower().rstrip("\\") if hive else None
 
 
 def free_text(event: Event) -> str:
@@ -120,11 +215,16 @@ def _keys_of(action: Action) -> Iterator[Key]:
     command = action.command
     for endpoint in command.endpoints:
         yield from _url_keys(endpoint)
-    for one in [*command.invocations, *filter(None, (one.invocation for one in command.elevations))]:
+        yield "mention", endpoint.host
+    for typed in [*command.invocations, *filter(None, (one.invocation for one in command.elevations))]:
+        one = comparable(typed)
         has_wildcard = any(WILDCARD in argument for argument in one.arguments)
-        yield ("program", one.program) if has_wildcard else ("command", (one.program, one.operands))
+        yield (("program", one.program) if has_wildcard else ("command", (one.program, one.operands)))
+        yield "cut", one.program
+        if any(map(registry_key, typed.arguments)):
+            yield "key", None
         if one.operands:
-            yield "quote", one.text
+            yield "quote", typed.text
     for use in command.files:
         path = use.path
         start, wildcard, _ = path.partition(WILDCARD)
@@ -146,7 +246,7 @@ def _keys_of(action: Action) -> Iterator[Key]:
 def _url_keys(endpoint: Endpoint) -> Iterator[Key]:
     if not endpoint.url:
         return
-    path, wildcard, _ = endpoint.url.partition("?")[0].partition(WILDCARD)
+    path, wildcard, _ = endpoint.url.partition("?")[0][:MAX_URL_LENGTH].partition(WILDCARD)
     yield "url", path
     if wildcard and endpoint.url != f"{path.rpartition('/')[0]}/{WILDCARD}":
         yield "pattern", path.rpartition("/")[0]

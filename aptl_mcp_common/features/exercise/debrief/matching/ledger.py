@@ -13,6 +13,7 @@ from .matches import MAX_LIKE_SAMPLES, MAX_SAMPLES, Fate, Hit, Matches, Origin, 
 from .routes import Route
 from .store import Series, Store
 
+_MAX_GROUPS = 1000
 _OUTSIDE = "raised by a command that is not red's in this exercise"
 
 
@@ -77,7 +78,10 @@ class Ledger:
             for one in sorted(self._contested, key=_time_of)
             if not one.is_follower
         ]
-        for fate, rule in leads:
+        # An event that few can take goes first, so that another does not take the last of them.
+        for fate, rule in sorted(
+            leads, key=lambda lead: sum((one, lead[1]) not in served for one in lead[0].rivals)
+        ):
             alike = (one for one in fate.rivals if _are_alike(one, fate.rivals[0], fate.evidence))
             fate.action = next((one for one in alike if (one, rule) not in served), fate.rivals[0])
             served.add((fate.action, rule))
@@ -158,7 +162,9 @@ class Ledger:
             return
         times = series.times[entry.first : entry.stop]
         matches.other_times.extend((time - entry.offset for time in times) if entry.offset else times)
-        host = entry.route.host
+        # Strangers may go anywhere, and a sweep reaches many addresses, so not every one gets a row.
+        route, has_room = entry.route, len(matches.noise) + len(matches.unexplained) < _MAX_GROUPS
+        host = route.host if route.is_host_listed or (has_room and not route.is_unrelated) else ""
         if reason:
             matches.noise[reason, event.rule_id, event.rule_name, host] += count
         else:

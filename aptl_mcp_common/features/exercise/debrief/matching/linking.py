@@ -85,7 +85,7 @@ class Linker:
         links = [link for one in found if (link := _in_context(one, seen, time))]
         if not any(link.evidence <= Evidence.NAME for link in links):
             until, known = latest + seen.clock.uncertainty, {link.action for link in found}
-            hosts = (*seen.route.hosts, _ANY_HOST)
+            hosts = (*seen.route.hosts, _ANY_HOST, *_sender_of(seen))
             near = (one for host in hosts for one in self._by_host.overlapping(host, since, until))
             found = self._weighed(seen, [one for one in dict.fromkeys(near) if one not in known])
             links += [link for one in found if (link := _in_context(one, seen, time))]
@@ -100,9 +100,9 @@ class Linker:
         elif not seen.route.source and seen.clock.margin < SLACK_SECONDS:
             evidence = Evidence.LATE  # this sensor is known to be prompt
         return [
-            Link(Evidence.LATE if found is Evidence.FILE_PATTERN else evidence or found, action)
+            Link(Evidence.LATE if _is_doubtful(found, action) else evidence or found, action)
             for found, action in links
-            if found.is_content
+            if found.is_content and action.may_run_until < time - SLACK_SECONDS
         ]
 
     def untimely(self, seen: Sighting, time: float) -> list[Link]:
@@ -120,7 +120,7 @@ class Linker:
     def next_change(self, seen: Sighting, time: float) -> float:
         """Return the time until which the same actions are linked, each at a steadily changing distance."""
         changes = [math.inf]
-        for host in (*seen.route.hosts, _ANY_HOST):
+        for host in (*seen.route.hosts, _ANY_HOST, *_sender_of(seen)):
             key = (host, seen.within, seen.clock.uncertainty, bool(seen.keys))
             if (edges := self._edges.get(key)) is None:
                 edges = self._edges[key] = sorted(set(self._edges_of(*key)))
@@ -132,8 +132,8 @@ class Linker:
         for action, end in self._spans[host]:
             start = action.start - within
             yield from (start - early, start, action.end, end + SLACK_SECONDS)
-            if end > action.end:
-                yield action.end + _BACKGROUND_SURE_SECONDS
+            if end > action.end or action.command.opens:
+                yield from (one + _BACKGROUND_SURE_SECONDS for one in (action.start, action.end))
             if has_keys:
                 yield from (start - SLACK_SECONDS, action.may_run_until + self._content_seconds)
 
@@ -174,6 +174,17 @@ class Linker:
             self._spans[host].append((action, end))
 
 
+def _is_doubtful(evidence: Evidence, action: Action) -> bool:
+    """Tell whether a file's later change may well be someone else's."""
+    return evidence is Evidence.FILE_PATTERN or (evidence is Evidence.FILE and bool(action.exit_code))
+
+
+def _sender_of(seen: Sighting) -> list[str]:
+    """Return the source of an event if a command may have run there, or have been aimed at it."""
+    route = seen.route
+    return [route.source] if route.source and not route.red_address else []
+
+
 def _in_context(link: Link, seen: Sighting, time: float) -> Link | None:
     """Weaken a link for what the baseline and the event's exact time say."""
     evidence, action = link
@@ -184,6 +195,13 @@ def _in_context(link: Link, seen: Sighting, time: float) -> Link | None:
         if seen.routine != "no" and not (is_during and seen.clock.margin < SLACK_SECONDS):
             return Link(Evidence.ROUTINE, action) if is_during else None
         return link if is_during else Link(Evidence.LATE, action) if time > action.end else None
+    is_long_over = (
+        not (action.is_running or action.command.is_background) and time > action.end + MIN_CONTENT_SECONDS
+    )
+    if (
+        is_long_over and evidence.holds_a_part and not seen.route.source
+    ):  # nothing shows when a typed line ends
+        return Link(Evidence.LATE, action) if seen.routine == "no" else None
     is_prompt = seen.clock.margin < SLACK_SECONDS
     if evidence.holds_a_part and is_prompt and time + seen.within + 2 * seen.clock.margin < action.start:
         return Link(Evidence.EARLY, action) if seen.routine == "no" else None
@@ -193,5 +211,7 @@ def _in_context(link: Link, seen: Sighting, time: float) -> Link | None:
         return link
     if seen.routine != "no":
         return Link(Evidence.ROUTINE, action) if evidence.is_sure and seen.routine == "its kind" else None
-    is_overdue = not action.is_running and time > action.end + _BACKGROUND_SURE_SECONDS
+    # An interactive login makes its connection when it begins, however long it then lasts.
+    last = action.start if action.command.opens else math.inf if action.is_running else action.end
+    is_overdue = time > last + _BACKGROUND_SURE_SECONDS
     return Link(Evidence.BACKGROUND, action) if is_overdue and evidence.is_sure else link

@@ -13,12 +13,13 @@ from ..evidence import SLACK_SECONDS, Evidence
 from .baseline import Baseline
 from .choosing import ROUTINE, STRANGER, Chooser
 from .clocks import Clocks
+from .keys import program_of
 from .ledger import Entry, Ledger
 from .linking import Linker, Routine, Sighting
 from .matches import Fate
+from .runs import is_elevation
 from .sessions import CLOSERS, OPENERS, Sessions
 from .store import Series, Store
-from .weighing import is_elevation
 
 _BY_A_SCRIPT = (Evidence.HIDDEN_TARGET, Evidence.HIDDEN_WORK)
 _INSTANT = 1e-6
@@ -142,7 +143,7 @@ class Matcher:
         """Tell whether no action can claim an event, so that its times need not be looked at."""
         if seen.keys or seen.routine == "no":
             return False
-        is_a_commands = seen.event.process_name in self._linker.vocabulary.programs
+        is_a_commands = program_of(seen.event) in self._linker.vocabulary.programs
         return (seen.routine == "itself" or not seen.route.source) and not is_a_commands
 
 

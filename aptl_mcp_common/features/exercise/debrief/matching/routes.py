@@ -41,6 +41,7 @@ class Router:
             self._relays |= action.ran_on
             for endpoint in action.command.endpoints:
                 self._relays.update((endpoint.host, endpoint.proxy, endpoint.origin))
+        self._watched: set[str | None] = set()
         self._aliases: dict[str, str] = {}
         self._is_itself = lru_cache(maxsize=2**14)(self._stands_for_itself)
         self.is_stranger = lru_cache(maxsize=2**14)(self._is_stranger)
@@ -67,10 +68,22 @@ class Router:
             known.is_listed(host) or parse_address(host) or known.is_loopback(host) or host in self._aliases
         )
 
+    def add_watched(self, events: Iterable[Event]) -> None:
+        """Note the hosts whose own logs these events are, so that an unlisted name is none of them."""
+        self._watched.update(
+            self.route(one).host for one in events if one.host_names and not one.destination_ip
+        )
+
+    def may_be_at(self, hosts: Iterable[str | None], route: Route) -> bool:
+        """Tell whether an event is about one of these hosts, or one of them may be any."""
+        return any(self.is_at(host, route) or (host and self.is_unplaced(host)) for host in hosts)
+
     def is_at(self, host: str | None, route: Route) -> bool | None:
         """Tell whether an event is about the host on which something ran. `None` leaves it open."""
         if host in route.hosts or (host is None and not route.hosts.isdisjoint(self._hosts.red)):
             return True
+        if host in self._watched and route.hosts and not route.is_host_certain:
+            return False
         return False if route.is_host_listed and not (host and self.is_unplaced(host)) else None
 
     def _find(
@@ -85,6 +98,9 @@ class Router:
         is_certain = bool(destination) and not self._is_itself(destination)
         named = (one for one in (destination, *names, domain) if one and not self._is_itself(one))
         hosts = frozenset(map(known.name, named))
+        if destination and known.is_listed(target := known.name(destination)):
+            # A gateway's log, and a client's own, are about the machine that they name as the destination.
+            hosts -= {one for one in map(known.name, names) if known.is_listed(one) and one != target}
         host = min(hosts, key=lambda one: (not known.is_listed(one), not parse_address(one), one), default="")
         source = known.name(sender) if sender else None
         red = next((one for one in (sender, *clients) if one and known.name(one) in known.red), None)

@@ -31,6 +31,8 @@ from .store import Series
 MAX_CONSIDERED = 200
 
 _ARCHIVE_BASELINE_SECONDS = 600
+_MAX_MEASURED = 2000
+"""Of a longer series, only an even sample is used to measure its clock."""
 
 
 class Period(NamedTuple):
@@ -89,6 +91,7 @@ def match_events(
         series.sort(
             key=lambda one: (one.times[0], one.event.sensor, one.event.rule_id)
         )  # however it was read
+        linker.router.add_watched(one.event for one in series)
         near, count = _near(explained, series, clocks, period) if explained else ({}, 0)
         cited = {place: intake.originals.get(place, place) for place in intake.cited}
         exits = {one.leaves: one for one in activity.actions if one.leaves}
@@ -133,7 +136,9 @@ def _measure(intake: Intake, linker: Linker, period: Period) -> tuple[Clocks, di
     estimator, aliases = ClockEstimator(period.settle_seconds), AliasFinder(linker.router)
     for series in intake.series(lambda event: False, only_singles=True):
         if series.event.action not in ("login", "session_opened", *CLOSERS):
-            for event in map(intake.store.__getitem__, series.places):
+            for event in map(
+                intake.store.__getitem__, series.places[:: len(series.places) // _MAX_MEASURED + 1]
+            ):
                 for action in linker.rare_matches(event):
                     estimator.observe(event, action)
                     aliases.observe(event, action)

@@ -8,7 +8,8 @@ from ...sensors.events import Event
 from ..evidence import SLACK_SECONDS
 from .matches import Fate
 from .routes import Route
-from .weighing import account, differ, is_elevation
+from .runs import is_elevation
+from .users import account, differ
 
 OPENERS = ("login", "elevation")
 CLOSERS = ("session_closed", "logout")

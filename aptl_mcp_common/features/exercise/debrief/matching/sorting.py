@@ -18,7 +18,7 @@ from .sessions import is_part_of_a_session
 from .store import ROW, Spool
 
 _MAX_UNIFORM_SERIES = 10_000
-_MAX_SHAPES = 2**15
+_MAX_SHAPES = 2**14
 _NOWHERE = 0
 _SINGLE = -1
 _ANY_STRANGER = "*"
@@ -27,7 +27,15 @@ _OF_THE_RULE = ("sensor", "is_alert", "rule_id", "category", "action", "occurred
 _OF_THE_ROUTE = ("forwarded_ips", "destination_ip", "host_names", "url_domain")
 _describe = attrgetter(*_OF_THE_RULE)
 _shape_of = attrgetter(
-    *_OF_THE_RULE, *_OF_THE_ROUTE, "destination_port", "network_protocol", "process_name", "user_name"
+    *_OF_THE_RULE,
+    *_OF_THE_ROUTE,
+    "destination_port",
+    "network_protocol",
+    "network_transport",
+    "http_request_method",
+    "is_direction_guessed",
+    "process_name",
+    "user_name",
 )
 _pack = ROW.pack
 
@@ -108,7 +116,9 @@ class Sorter:
         if is_single:
             variant = _SINGLE
         elif not is_unrelated and (keys := self._keys(event)):
-            variant = (variant, *keys) if all(kind == "folder" for kind, _ in keys) else _SINGLE
+            variant = (
+                (variant, *keys) if all(kind in ("folder", "strangers") for kind, _ in keys) else _SINGLE
+            )
         if self._cited_ids and (ids := self._cited_ids & {event.id, event.other_id}):
             place = self._keep(event)
             self.result.cited[place] = sorted(ids)
@@ -137,13 +147,23 @@ class Sorter:
             return by_source.setdefault(source, shape)
         route = rules.router.route(event)
         if route.is_unrelated:
-            traits: Hashable = route.hosts
+            traits: Hashable = route.is_host_listed and route.host
         else:
             # No action tells apart two ports, or two users, that no command names.
             port = event.destination_port and bisect_right(rules.port_bounds, event.destination_port) + 1
             user = event.user_name if event.user_name in rules.users else bool(event.user_name)
-            traits = (route, event.network_protocol, event.url_domain, event.process_name, port, user)
+            traits = (
+                route,
+                event.network_protocol,
+                event.network_transport,
+                event.http_request_method,
+                event.url_domain,
+                event.process_name,
+                port,
+                user,
+            )
         is_single = is_part_of_a_session(event) or event.category in ("iam", "registry")
+        is_single |= event.is_direction_guessed and route.is_callback
         is_only_counted = route.is_unrelated and not (is_single or rules.keeps_all)
         shape = by_source[source] = _Shape(traits, route.is_unrelated, is_single, is_only_counted, ({}, {}))
         if is_stranger and route.is_unrelated:

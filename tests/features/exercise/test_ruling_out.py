@@ -1,0 +1,155 @@
+"""An alert that is nearly a command's is told from one that is."""
+
+import pytest
+
+from support.debriefing import RED, USER, WEB1, WEB2, Lab, at
+
+ON_KALI, ON_WEB1, FORWARDED = f"kali@{RED}:22", f"student@{WEB1}:22", "student@127.0.0.1:2201"
+
+
+@pytest.fixture
+def lab():
+    return Lab()
+
+
+@pytest.mark.parametrize(
+    ("command", "logged", "verdict"),
+    [
+        ("which nmap", "/bin/sh /usr/bin/which nmap", "detected"),
+        ("grep -E 'root|adm' /etc/group", "grep -E root|adm /etc/group", "detected"),
+        ("egrep root /etc/group", "grep -E root /etc/group", "detected"),
+        ("ls", "ls --color=auto", "detected"),
+        ("sudo id", "sudo id", "detected"),
+        ("cat /etc/*.conf", "cat /etc/a.conf /etc/b.conf", "detected"),
+        ("id", "id -u", "missed"),
+        ("cp /etc/a /tmp/b", "cp /tmp/b /etc/a", "missed"),
+        ("crontab -l", "crontab -r", "missed"),
+        ("./job.sh", "cat /etc/group", "possible"),
+    ],
+)
+def test_a_program_that_ran(lab, command, logged, verdict):
+    lab.run(10, command, target=ON_WEB1)
+    lab.host(10.1, output_fields={"proc.cmdline": logged})
+    assert lab.verdicts() == [verdict]
+
+
+@pytest.mark.parametrize(("target", "verdict"), [(ON_KALI, "not_observable"), (FORWARDED, "detected")])
+def test_reds_own_machine_is_a_lab_host_only_behind_a_forwarded_port(lab, target, verdict):
+    lab.run(10, "touch /srv/a", target=target)
+    lab.file(10.1, "/srv/a", "added")
+    assert lab.verdicts() == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("command", "logged", "verdict"),
+    [
+        ("sudo -i", "/bin/bash", "detected"),
+        ("sudo -i", "/usr/bin/systemctl restart nginx", "missed"),
+        ("sudo iptables", "/usr/sbin/iptables -F", "missed"),
+        ("sudo -u '#0' id", "/usr/bin/id", "detected"),
+    ],
+)
+def test_a_line_of_sudo(lab, command, logged, verdict):
+    lab.run(10, command, target=ON_WEB1)
+    lab.sudo(10.1, "student", logged)
+    assert lab.verdicts() == [verdict]
+
+
+def test_a_file_that_is_made_and_removed_before_either_alert_comes(lab):
+    lab.run(10, "touch /srv/a", target=ON_WEB1)
+    lab.run(11, "rm /srv/a", target=ON_WEB1)
+    alerts = [[lab.file(11.9, "/srv/a", "added")], [lab.file(12.9, "/srv/a", "deleted")]]
+    assert [[one.id for one in action.alerts] for action in lab.report().actions] == alerts
+
+
+@pytest.mark.parametrize(
+    ("command", "key", "verdict"),
+    [
+        (r"reg add HKCU\Lab\Run /v A /d x", r"HKU\S-1-5-21-1-1001\Lab\Run\A", "detected"),
+        (r"reg add HKLM\Lab\Run /v A /d x", r"HKLM\Lab\Run\B", "missed"),
+        (r"reg add HKLM\Lab\Run /v A /d x", r"HKLM\Lab\RunOnce\A", "missed"),
+        (r"reg query HKLM\Lab\Run", r"HKLM\Lab\Run\A", "missed"),
+    ],
+)
+def test_a_changed_registry_key(lab, command, key, verdict):
+    lab.run(10, command, target=ON_WEB1, shell="cmd")
+    system = {"providerName": "Microsoft-Windows-Sysmon", "eventID": "13"}
+    lab.host(10.1, win={"system": system, "eventdata": {"eventType": "SetValue", "targetObject": key}})
+    assert lab.verdicts() == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("command", "target", "fields", "verdict"),
+    [
+        ("curl http://shop.test/a", ON_KALI, {"http": {"url": "/a", "hostname": "shop.test"}}, "detected"),
+        ("curl http://shop.test/a", ON_KALI, {"http": {"url": "/a", "hostname": "blog.test"}}, "missed"),
+        ("curl https://shop.test/a", ON_KALI, {"dest_port": 443, "tls": {"sni": "blog.test"}}, "missed"),
+        ("curl http://web1/a", ON_KALI, {"dest_port": None, "proto": "ICMP"}, "missed"),
+        ("nmap -O -p 22 web1", ON_KALI, {"dest_port": 40125, "proto": "UDP"}, "detected"),
+        (
+            "nc web1 44444",
+            ON_KALI,
+            {"src_ip": WEB1, "src_port": 44444, "dest_ip": RED, "dest_port": 41000},
+            "detected",
+        ),
+        ("nc -lp 4444", ON_KALI, {"src_ip": WEB1, "dest_ip": RED, "dest_port": 4444}, "possible"),
+        (f"nc {RED} 4444", ON_WEB1, {"src_ip": WEB1, "dest_ip": RED, "dest_port": 4444}, "detected"),
+        (f"nc {RED} 4444", ON_WEB1, {"src_ip": USER, "dest_ip": RED, "dest_port": 4444}, "missed"),
+        ("dig a.lab.test", ON_WEB1, {"dest_port": 53, "dns": {"rrname": "a.lab.test"}}, "missed"),
+    ],
+)
+def test_a_connection(lab, command, target, fields, verdict):
+    lab.run(10, command, target=target)
+    lab.network(10.1)
+    lab.events[-1] |= {"src_port": 50000} | fields
+    assert lab.verdicts() == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("agent", "log", "verdict"),
+    [
+        ("web1", "something happened", "possible"),
+        ("web1", f"refused the client {USER}", "missed"),
+        ("web2", "something happened", "missed"),
+        ("firewall", f"drop {RED} to {WEB1}", "possible"),
+        ("firewall", f"drop {RED} to {WEB2}", "missed"),
+    ],
+)
+def test_an_alert_that_is_not_understood(lab, agent, log, verdict):
+    lab.run(10, "nc -z web1 23")
+    lab.host(10.1, log, agent=agent)
+    assert lab.verdicts() == [verdict]
+
+
+def test_a_path_that_every_machine_has_is_no_evidence_in_free_text(lab):
+    lab.run(10, "cat /etc/passwd", target=ON_WEB1)
+    lab.host(40, "Ensure that permissions on /etc/passwd are configured")
+    assert lab.verdicts() == ["missed"]
+
+
+def test_an_alert_that_wazuh_stamps_late_goes_by_its_log_line(lab):
+    lab.run(10, "ssh bob@web1")
+    lab.syslog(10.1, f"sshd[7]: Failed password for bob from {RED} port 50000 ssh2", delay=10)
+    (action,) = lab.report().actions
+    assert (action.verdict, action.seconds_to_detect) == ("detected", 10.1)
+
+
+def test_a_typed_line_does_not_surely_take_a_change_of_much_later(lab):
+    lab.call(10, "kali_session_command", {"command": "ssh web1"}, session="s", outcome="running")
+    lab.type(20, "touch /srv/a")
+    lab.file(3000, "/srv/a")
+    assert lab.verdicts()[1] == "possible"
+
+
+def test_repeats_whose_alerts_each_come_during_the_next_are_all_detected(lab):
+    for time in (10, 11.2, 12.4):
+        lab.run(time, "curl http://web1/a", duration_ms=100)
+        lab.network(time + 1.5, "/a")
+    assert lab.verdicts() == ["detected"] * 3
+
+
+def test_strangers_who_go_to_many_addresses_are_one_row_of_noise(lab):
+    lab.exercise["end"] = at(100)
+    for number in range(50):
+        lab.network(number, source=USER, host=f"203.0.113.{number}")
+    assert [(one.host, one.count) for one in lab.report().noise] == [("", 50)]
