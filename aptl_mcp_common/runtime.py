@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import anyio
@@ -71,7 +70,7 @@ class Runtime:
             raise ConfigError("An exercise is graded from the record, so the record cannot be switched off.")
         named = [config] if isinstance(config, NamedToolset) else []
         if exercise:
-            named.append(plugins.load("exercise", "file")(Path(exercise)))
+            named.append(plugins.load("exercise", "file")(exercise))
         self.env_file = env_file
         self.only_tools = tuple(only_tools)
         self.keeps_record = record

@@ -17,8 +17,6 @@ from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.replies import fit_page
 from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.record.reading import Filter
-from aptl_mcp_common.record.stops import stop_name
-from aptl_mcp_common.record.survey import calls_of_period
 from aptl_mcp_common.text.times import iso
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 
@@ -120,15 +118,10 @@ def _require_a_subject(finding: Finding) -> None:
 
 
 def _filed_by(exercise: Exercise, record: Path, caller: str) -> list[Filed]:
-    own_calls = Filter(
-        since=exercise.start,
-        until=exercise.end,
-        callers=[glob.escape(caller)],
-        tools=WRITING_TOOLS,
-        outcomes=["ok"],
-        stop=stop_name(exercise.record_heads.until) if exercise.record_heads else None,
-    )
-    return standing(calls_of_period(record, own_calls))
+    from .debrief.calls import calls_inside  # only a worker needs it
+
+    own_calls = Filter(callers=[glob.escape(caller)], tools=WRITING_TOOLS, outcomes=["ok"])
+    return standing(calls_inside(exercise, record, own_calls))
 
 
 def _find(exercise: Exercise, record: Path, caller: str, finding_id: str) -> Filed:

@@ -16,7 +16,7 @@ from aptl_mcp_common.record.files import record_folder
 from aptl_mcp_common.tool import CallContext, Reply, Tool
 
 from .model import Exercise, Verdict
-from .sensors.sources import Source, config_source, has_alerts, served_sources
+from .sensors.sources import Source, config_source, file_source, has_alerts, served_sources
 
 _MAX_SECONDS = 50
 _MAX_ACTIONS_OF_A_GAP = 100
@@ -36,19 +36,24 @@ class ReadDebrief(BaseModel, use_attribute_docstrings=True):
 
 
 def debrief_tool(
-    current: Callable[[], Exercise], configs: Sequence[Config], roster: Callable[[], list[str]]
+    current: Callable[[], Exercise],
+    configs: Sequence[Config],
+    roster: Callable[[], list[str]],
+    alert_files: Sequence[Path],
+    maps: tuple[str, ...],
 ) -> Tool:
-    """Return the tool, which reads the alerts through one of these configs."""
+    """Return the tool, which reads the alerts through these configs and from these files."""
     siems = {config.server.name: config for config in configs if has_alerts(config)}
 
     async def debrief(arguments: ReadDebrief, context: CallContext) -> Reply:
-        if not siems:
+        if not (siems or alert_files):
             raise ToolError(
                 "This server has no SIEM to read alerts from. Run aptl-mcp debrief with --alerts."
             )
         if (name := arguments.siem) and name not in siems:
-            raise ToolError(f"siem must be one of: {', '.join(siems)}.{suggestion(name, siems)}")
-        sources = [config_source(siems[name])] if name else served_sources(configs)
+            raise ToolError(f"siem must be one of: {', '.join(siems) or 'none'}.{suggestion(name, siems)}")
+        files = [file_source(path, maps) for path in alert_files]
+        sources = [config_source(siems[name], maps)] if name else [*served_sources(configs, maps), *files]
         work = (current(), record_folder(), sources, roster(), arguments, context.reply_limit)
         try:
             with anyio.fail_after(_MAX_SECONDS):  # the wait behind other debriefs counts too

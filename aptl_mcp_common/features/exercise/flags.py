@@ -1,5 +1,6 @@
 """The flags that an exercise adds to the commands of the library and of the console."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -45,12 +46,18 @@ def _show_alerts(flags: dict[str, Any]) -> None:
     alert_files, map_files = flags.pop("alert_files"), flags.pop("map_files")
     if not (alert_files or map_files):
         return
-    if not flags.get("console", True):
+    if not (flags.get("console", True) or (flags["exercise"] and flags["access_file"])):
         flag = "--alerts" if alert_files else "--map"
-        raise click.UsageError(f"{flag} is for the console's debrief, so it needs --console.")
+        raise click.UsageError(
+            f"{flag} is for an instructor's debrief, so it needs --console, or --exercise and --access-file."
+        )
     from .sensors.map_files import load_maps
+    from .tools import ExerciseWithAlerts
 
-    options = {"alert_files": alert_files, "maps": load_maps(map_files)}
+    maps = load_maps(map_files)
+    if flags["exercise"]:
+        flags["exercise"] = ExerciseWithAlerts(flags["exercise"], alert_files, maps)
+    options = {"alert_files": alert_files, "maps": maps}
     flags["console_options"] = {**flags.get("console_options", {}), **options}
 
 
@@ -73,12 +80,17 @@ def _audit_exercise(flags: dict[str, Any]) -> None:
             flags["folder"], path = path, None
         flags["verify_with"] = lambda record: verify(record, path)
     elif is_ocsf:
+        from .debrief.calls import calls_inside
         from .file import load_exercise
-        from .ocsf import calls_of_red, ocsf_events
+        from .ocsf import calls_of_red, is_of_red, ocsf_events
 
         exercise = load_exercise(path) if path else None
-        flags["convert"] = lambda calls: ocsf_events(
-            calls_of_red(calls, exercise) if exercise else calls, is_following=flags["follow"]
-        )
+        flags["convert"] = partial(ocsf_events, is_following=flags["follow"])
+        if exercise and flags["follow"]:
+            flags["convert"] = lambda calls: ocsf_events(calls_of_red(calls, exercise), is_following=True)
+        elif exercise:
+            flags["select"] = lambda record, wanted: (
+                one for one in calls_inside(exercise, record, wanted) if is_of_red(one, exercise)
+            )
     elif path:
         raise click.UsageError("--exercise needs --verify or --ocsf.")

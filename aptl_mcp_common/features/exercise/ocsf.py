@@ -81,12 +81,16 @@ _USER_FLAGS = ("-l", "-u", "-U", "--user", "--username")
 _FILE_FLAGS = ("-w", "--wordlist", "-P", "-L", "-o", "--output", "-oN", "-oX", "-oG", "-oA")
 
 
+def is_of_red(call: Line, exercise: Exercise) -> bool:
+    return exercise.teams_of(call.get("caller")) == ["red"]
+
+
 def calls_of_red(calls: Iterable[Line], exercise: Exercise) -> Iterator[Line]:
-    """Yield the calls that the red team made during the exercise."""
+    """Yield the calls of the red team that are dated in the exercise, as they come."""
     during = Filter(since=exercise.start, until=exercise.end)
     for call in calls:
         time = datetime.fromisoformat(call["time"]).astimezone()
-        if exercise.teams_of(call.get("caller")) == ["red"] and during.matches(call, time):
+        if is_of_red(call, exercise) and during.matches(call, time):
             yield call
 
 

@@ -1,14 +1,13 @@
 """Keeps a round of an exercise when the next one starts, and picks one out for a debrief."""
 
-from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.record.reading import Filter
-from aptl_mcp_common.record.survey import calls_of_period
 from aptl_mcp_common.text.wording import counted
 
+from .debrief.calls import calls_inside
 from .model import Exercise, RedTeam, Round, Team, Teams
 
 
@@ -57,15 +56,11 @@ def round_of(exercise: Exercise, number: int | None, record: Path) -> Exercise:
     overrules = dict(chosen.overrules)
     if exercise.rounds and (everywhere := {key: one for run in rounds for key, one in run.overrules.items()}):
         for run in rounds:
-            for call_id in _calls_among(everywhere.keys(), run, record):
+            calls = calls_inside(run, record, Filter(callers=run.red.callers))
+            for call_id in everywhere.keys() & {str(call["call_id"]) for call in calls}:
                 if run is chosen:
                     overrules[call_id] = everywhere[call_id]
                 else:
                     overrules.pop(call_id, None)
     fields = {key: getattr(chosen, key) for key in Round.model_fields}
     return Exercise(name=exercise.name, **fields | {"overrules": overrules})
-
-
-def _calls_among(call_ids: Container[str], run: Round, record: Path) -> list[str]:
-    calls = calls_of_period(record, Filter(since=run.start, until=run.end, callers=run.red.callers))
-    return [call["call_id"] for call in calls if call["call_id"] in call_ids]

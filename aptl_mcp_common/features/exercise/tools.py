@@ -1,7 +1,9 @@
 """The tools that `serve --exercise` adds. Each team has its own, and no reply tells of the other team."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +24,18 @@ _STEP = STEP_TOOL.removeprefix(f"{TOOL_PREFIX}_")
 _INSTRUCTIONS = "You are taking part in an exercise. Read your team's briefing first."
 
 
+@dataclass(frozen=True)
+class ExerciseWithAlerts:
+    """The path of an exercise file, with what `--alerts` and `--map` add to the sources of its debrief."""
+
+    path: str | PathLike[str]
+    alert_files: Sequence[Path] = ()
+    maps: tuple[str, ...] = ()
+
+    def __fspath__(self) -> str:
+        return fspath(self.path)
+
+
 class ServedExercise(RoleToolset):
     """The teams' tools, which follow an exercise file. While it cannot be used, its last good state holds.
 
@@ -29,7 +43,9 @@ class ServedExercise(RoleToolset):
         ConfigError: The file cannot be used at the start.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, file: str | PathLike[str]) -> None:
+        path = Path(file)
+        self._given = file if isinstance(file, ExerciseWithAlerts) else ExerciseWithAlerts(file)
         self._watch = FileWatch(path.absolute())
         self._watch.changed()
         self._exercise = load_exercise(path)
@@ -83,6 +99,8 @@ class ServedExercise(RoleToolset):
     def require_running(self) -> None:
         """Raise `ToolError` outside the exercise's times, as the debrief would not see what was written."""
         exercise, now = self.current(), datetime.now(UTC)
+        if exercise.end and exercise.record_heads:  # the clock may have been set back since the stop
+            now = max(now, exercise.record_heads.until)
         if exercise.start and now < exercise.start:
             raise ToolError(f"The exercise starts at {exercise.start:%Y-%m-%dT%H:%M:%SZ}. Nothing was noted.")
         if exercise.end and now >= exercise.end:
@@ -96,7 +114,8 @@ class ServedExercise(RoleToolset):
         """Return the tools that the exercise gives to instructors. `roster` returns the students' names."""
         from .debrief_tool import debrief_tool  # most servers have no instructor
 
-        return [debrief_tool(self.current, runtime.catalog.configs, roster)]
+        given = self._given
+        return [debrief_tool(self.current, runtime.catalog.configs, roster, given.alert_files, given.maps)]
 
 
 def _tools(served: ServedExercise) -> list[Tool]:

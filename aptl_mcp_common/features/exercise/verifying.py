@@ -8,7 +8,7 @@ from aptl_mcp_common.record.verification import Verification, verify_record
 
 from .file import load_exercise
 from .packs.archive import digest_of
-from .packs.manifest import MANIFEST, RECORD
+from .packs.manifest import EXERCISE, MANIFEST, RECORD
 from .packs.opening import exercise_in, is_pack, read_manifest, unpacked
 
 
@@ -24,11 +24,13 @@ def verify(record: Path, exercise_file: Path | None) -> Verification:
         with unpacked(record) as (folder, _, changed):
             return _verify_pack(record, folder, changed, heads)
     # Whoever can change a record can also put a manifest beside it, so none is trusted over given heads.
-    if not exercise and (unzipped := _pack_around(record)):
+    unzipped = _pack_around(record)
+    if unzipped and (not exercise_file or exercise_file.resolve() == (unzipped / EXERCISE).resolve()):
         manifest = read_manifest(unzipped, unzipped)
         files = {one.relative_to(unzipped).as_posix(): one for one in unzipped.rglob("*") if one.is_file()}
         found = {name: digest_of(files[name]) for name in manifest.files if name in files}
         changed = [name for name, digest in manifest.files.items() if found.get(name) != digest]
+        changed += sorted(name for name in files.keys() - found.keys() if name.startswith(f"{RECORD}/"))
         return _verify_pack(unzipped, unzipped, changed, heads)
     return verify_record(record, *heads)
 

@@ -77,3 +77,10 @@ async def test_the_debrief_reads_a_finding_in_whatever_form_the_tool_took_it():
         await agent.ok("file_finding", alert_ids=None, host="web1")
     findings = aptl_json("debrief", "week-3.json", "--alerts", "alerts.json")["findings"]
     assert [(one["alert_ids"], one["verdict"]) for one in findings] == [([alert], "wrong"), ([], "unknown")]
+
+
+async def test_a_stopped_exercise_takes_no_finding_though_the_clock_was_set_back():
+    stop = "2999-01-01T00:00Z"
+    saved(EXERCISE | {"end": stop, "record_heads": {"until": stop, "chains": {}}}, "week-3.json")
+    async with server_for("blue-1") as agent:
+        assert "has ended" in (await agent.fails("file_finding", alert_ids=["a"]))["error"]

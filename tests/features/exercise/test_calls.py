@@ -8,9 +8,11 @@ from time import time_ns
 
 import pytest
 
+from aptl_mcp_common.features.exercise.blue_tools import _filed_by
 from aptl_mcp_common.features.exercise.debrief import calls as calls_module
 from aptl_mcp_common.features.exercise.debrief.calls import read_calls, write_calls
 from aptl_mcp_common.features.exercise.model import Exercise
+from aptl_mcp_common.features.exercise.rounds import round_of
 from aptl_mcp_common.record.calls import RecordedCall
 from aptl_mcp_common.record.heads import read_heads
 from aptl_mcp_common.record.parts import Part
@@ -281,3 +283,22 @@ def test_a_debrief_shows_all_that_a_real_recorder_wrote_while_the_clock_was_set_
     assert [action["command"] for action in report["actions"]] == [f"echo {number}" for number in range(6)]
     assert any("clock was set back" in warning for warning in report["warnings"])
     aptl("audit", "--verify", "--exercise", "week-3.json")
+
+
+def test_the_list_of_findings_ocsf_and_overrules_follow_the_debrief_after_a_clock_was_set_back():
+    process, blue = Process(FOLDER), {"kind": "read", "caller": "blue-1"}
+    finding = process.call(500, tool="exercise_file_finding", arguments={"host": "web1"}, **blue)
+    process.clock_error = -900
+    process.call(510, tool="exercise_withdraw_finding", arguments={"finding_id": finding}, **blue)
+    kept = process.call(520, tool="exercise_file_finding", arguments={"host": "web2"}, **blue)
+    command = process.call(530, "whoami")
+    process.save()
+    played = exercise()
+    first = played.model_dump(mode="json", include={"start", "end", "red"})
+    file = saved(first | {"name": "week-3"})
+    two_rounds = exercise(DAY, DAY + HOUR, rounds=[first], overrules={command: "missed"})
+
+    assert [one.call_id for one in _filed_by(played, FOLDER, "blue-1")] == [kept]
+    assert "whoami" in aptl("audit", "--ocsf", "--exercise", file, "--folder", FOLDER).stdout
+    assert not aptl("audit", "--ocsf", "--exercise", file, "--folder", FOLDER, "--grep", "other").stdout
+    assert [list(round_of(two_rounds, number, FOLDER).overrules) for number in (1, 2)] == [[command], []]

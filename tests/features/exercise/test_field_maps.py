@@ -21,6 +21,7 @@ from support.command import aptl, saved
 from support.debriefing import RED, WEB1, WEB2, Lab
 from support.outside import shared_file
 from support.pages import BLOCK, examples, page
+from support.shared_lab import IDLE_API
 
 TIME = "2026-01-12T09:00:00.500+0000"
 SECONDS = datetime(2026, 1, 12, 9, 0, 0, 500_000, UTC).timestamp()
@@ -554,6 +555,22 @@ async def test_the_console_reads_by_a_map(zeek):
         report = json.loads(await client.text("/debrief/download", format="json"))
 
     assert [one["verdict"] for one in report["actions"]] == ["logged", "detected"]
+
+
+@pytest.mark.anyio
+async def test_the_instructors_tool_reads_by_a_map_with_no_console(zeek, monkeypatch):
+    monkeypatch.setenv("APTL_STATE_DIR", str(Path.cwd()))
+    token, given = console.add_instructor(), {}
+    monkeypatch.setattr("aptl_mcp_common.serving.running.run_server", lambda _, **keys: given.update(keys))
+    flags = "--access-file access.json --exercise exercise.json --alerts zeek.json --map zeek-map.json"
+    aptl("serve", "red", "--http", "0", *flags.split())
+    async with console.served_console(IDLE_API, exercise=given["exercise"]) as served:
+        teacher = served.front_end.gate.authenticator.identify(token.encode())
+        reply = await served.front_end.runtime.dispatcher.call(
+            "instructor_debrief", {"part": "actions"}, teacher
+        )
+
+    assert [one["verdict"] for one in json.loads(reply.text)["actions"]] == ["logged", "detected"]
 
 
 def test_the_docs_list_every_field_and_conversion():

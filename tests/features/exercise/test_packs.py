@@ -239,7 +239,11 @@ def test_an_unzipped_pack_verifies_but_not_in_place_of_a_labs_record(term):
         archive.extractall("unzipped")
     for folder in ("unzipped", "unzipped/record"):
         aptl("audit", "--verify", "--folder", folder)
+        aptl("audit", "--verify", "--folder", folder, "--exercise", "unzipped/exercise.json")
 
+    added = saved(b"", "unzipped/record/more.jsonl")
+    assert "more.jsonl: it was changed" in aptl("audit", "--verify", "--folder", "unzipped", code=1).stdout
+    Path(added).unlink()
     Path("unzipped/sources/1-alerts.jsonl").write_text("")
     assert (
         "1-alerts.jsonl: it was changed" in aptl("audit", "--verify", "--folder", "unzipped", code=1).stdout

@@ -13,7 +13,7 @@ from aptl_mcp_common.record.reading import Line, ParsedLine, stage_of
 from aptl_mcp_common.record.survey import RawLine
 from aptl_mcp_common.record.verification import WRITE_DELAY
 
-from ..model import Exercise
+from ..model import Round
 
 MIN_STEP_SECONDS = 1.0
 """Dates that are out of order by less than this show no step of the clock."""
@@ -53,7 +53,7 @@ class Belonging:
     `has_own_trace` is whether only this exercise's calls carry its trace id, or `None` if that is not known.
     """
 
-    def __init__(self, exercise: Exercise, has_own_trace: bool | None) -> None:
+    def __init__(self, exercise: Round, has_own_trace: bool | None) -> None:
         self.start = exercise.start.timestamp() if exercise.start else -math.inf
         self.end = exercise.end.timestamp() if exercise.end else math.inf
         heads = exercise.record_heads

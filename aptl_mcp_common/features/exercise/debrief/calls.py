@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from aptl_mcp_common.record.survey import MARGIN_SECONDS, FoundLine, Survey
 from aptl_mcp_common.record.verification import verify_record
 from aptl_mcp_common.text.wording import counted
 
-from ..model import Exercise
+from ..model import Exercise, Round
 from .belonging import Belonging, Trail
 
 NEARBY_SECONDS = 86_400
@@ -56,6 +57,16 @@ def read_calls(exercise: Exercise, folder: Path) -> Calls:
     if exercise.record_part:
         return _read_part(exercise, folder, exercise.record_part)
     return _CallReader(exercise, folder).read()
+
+
+def calls_inside(exercise: Round, folder: Path, wanted: Filter) -> list[Line]:
+    """Return the last line of those of a debrief's own calls that match, in its order, and verify nothing."""
+    calls = _CallReader(exercise, folder).read(verifies=False).calls
+    return [
+        one.line
+        for one in calls
+        if one.is_inside and wanted.matches(one.line, datetime.fromtimestamp(one.time, UTC))
+    ]
 
 
 def write_calls(
@@ -122,7 +133,7 @@ def _without_folder(problems: list[str], folder: Path) -> list[str]:
 class _CallReader:
     """One reading of an exercise's calls."""
 
-    def __init__(self, exercise: Exercise, folder: Path) -> None:
+    def __init__(self, exercise: Round, folder: Path) -> None:
         self.survey = Survey(folder)
         self.trails: dict[str, Trail] = {}
         self._exercise = exercise
@@ -131,7 +142,7 @@ class _CallReader:
         self._belonging = Belonging(exercise, self._has_own_trace)
         self._start, self._end = self._belonging.start, math.nextafter(self._belonging.end, math.inf)
 
-    def read(self) -> Calls:
+    def read(self, *, verifies: bool = True) -> Calls:
         blocks = self._own_blocks()
         self._add(self.survey.lines(self._start, self._end, whole=blocks, warns=True))
         wanted = max(NEARBY_CALLS, self._count_between(self._start, self._end))
@@ -150,7 +161,7 @@ class _CallReader:
             known_since=since,
             known_until=until if until == math.inf else math.nextafter(until, -math.inf),
             warnings=self._warnings(inside),
-            problems=stretch_problems(self.survey, period, blocks, strays, heads),
+            problems=stretch_problems(self.survey, period, blocks, strays, heads) if verifies else [],
         )
 
     def _add(self, lines: Iterable[FoundLine]) -> None:
