@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote_plus
 
@@ -14,6 +15,8 @@ HOST = rf"(?P<host>\[[0-9a-fA-F:.]++\]|[\w.{WILDCARD}-]++)"
 PORT = rf"(?::(?P<port>[\d{WILDCARD}]{{1,5}}+))?"
 URL = rf"(?<![a-z0-9])(?P<scheme>[a-z][a-z0-9]{{1,9}})://(?:[^\s/@]*+@)?{HOST}{PORT}"
 WHOLE_URL = re.compile(rf"{URL}(?P<path>[/?][^#]*+)?(?:#.*)?", re.IGNORECASE | re.DOTALL)
+
+_ESCAPED_BYTE = re.compile(r"\\x(?=[89a-fA-F][0-9a-fA-F])")
 
 
 @lru_cache(maxsize=2**14)
@@ -31,4 +34,9 @@ def decode_url(target: str) -> str:
     if not target.startswith("/"):  # a request to a proxy has the whole URL
         whole = WHOLE_URL.fullmatch(target)
         target = "/" + ((whole["path"] or "") if whole else target).removeprefix("/")
+    if "\\" in target:  # as sensors write a byte outside ASCII
+        target = _ESCAPED_BYTE.sub("%", target)
+    if not target.isascii():
+        with suppress(UnicodeError):  # others write each byte as a character of its own
+            target = target.encode("latin-1").decode()
     return unquote_plus(target) if "%" in target or "+" in target else target

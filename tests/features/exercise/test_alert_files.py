@@ -148,13 +148,24 @@ def test_damage_is_placed_in_time(content, damage):
         json.dumps(response([10], 1, _shards={"total": 2, "successful": 1, "failed": 1})),
         json.dumps(response([10, 20], 2))[:-40],
         json.dumps(response([10], 1)) + json.dumps({"error": {"reason": "x"}, "status": 500}),
+        json.dumps({"rawResponse": response([10], 1), "isPartial": True}),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_search_that_failed_in_part_is_incomplete(content):
     events, reading = read(content)
 
     assert (times(events), reading.is_complete) == ([10], False)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_search_as_kibana_saves_it(indent):
+    whole = {"id": "x", "rawResponse": response([10, 20], 2), "isPartial": False}
+    page = {"id": 0, "result": {"rawResponse": response([10, 20], 3)}}
+
+    for content, is_complete in ((whole, True), (page, False)):
+        events, reading = read(json.dumps(content, indent=indent))
+        assert (times(events), reading.is_complete) == ([10, 20], is_complete)
 
 
 def test_damage_outside_the_period_is_none():

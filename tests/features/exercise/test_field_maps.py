@@ -16,6 +16,7 @@ from aptl_mcp_common.features.exercise.sensors.fields import FIELDS, OTHER_FIELD
 from aptl_mcp_common.features.exercise.sensors.formats import direct_reader, formats_with, shipped_maps
 from aptl_mcp_common.features.exercise.sensors.map_files import FieldMap, check_maps, load_maps
 from aptl_mcp_common.features.exercise.sensors.shapes import Shape
+from aptl_mcp_common.features.exercise.spellings import WILDCARD
 from support import console
 from support.command import aptl, saved
 from support.debriefing import RED, WEB1, WEB2, Lab
@@ -70,7 +71,19 @@ def kind(category, action="", **fields):
     return {"category": category, "action": action} | fields
 
 
-FAILED = kind("authentication", "login_failed", source_ip=RED, user_name="bob", network_protocol="ssh")
+def refused(protocol):
+    return kind("authentication", "login_failed", source_ip=RED, user_name="bob", network_protocol=protocol)
+
+
+def execve(**arguments):
+    return wazuh(data={"audit": {"execve": arguments}})
+
+
+def command_line(line):
+    return {"process_command_line": line}
+
+
+FAILED = refused("ssh")
 PROBE = kind("network", source_ip=RED, network_protocol="ssh")
 SYSLOG_LINES = {
     f"sshd-session[7]: Accepted publickey for bob from {RED} port 5 ssh2": kind(
@@ -131,6 +144,21 @@ SYSLOG_LINES = {
     '<Data Name="Image">/bin/ls</Data><Data Name="CommandLine">ls &gt; x</Data></EventData></Event>': kind(
         "process", process_name="ls", process_command_line="ls > x"
     ),
+    f"vsftpd[7]: pam_unix(vsftpd:auth): authentication failure; logname= uid=0 euid=0 tty=ftp ruser=bob "
+    f"rhost={RED} user=bob": refused("ftp"),
+    f'vsftpd[7]: [bob] FAIL LOGIN: Client "::ffff:{RED}"': refused("ftp"),
+    f"proftpd[7]: web1 (kali[{RED}]) - USER bob (Login failed): Incorrect password": refused("ftp"),
+    f"pure-ftpd: (?@{RED}) [WARNING] Authentication failed for user [bob]": refused("ftp"),
+    f"xrdp-sesman[7]: pam_unix(xrdp-sesman:auth): authentication failure; logname= uid=0 euid=0 tty=x ruser= "
+    f"rhost={RED}  user=bob": refused("rdp"),
+    f"mariadbd[7]: 8 [Warning] Access denied for user 'bob'@'{RED}' (using password: YES)": refused("mysql"),
+    f"postfix/smtpd[7]: warning: unknown[{RED}]: SASL LOGIN authentication failed: x": refused("smtp")
+    | {"user_name": None},
+    f"dovecot: imap-login: Disconnected (auth failed, 1 attempts in 2 secs): user=<bob>, method=PLAIN, "
+    f"rip={RED}, lip={WEB1}": refused("imap"),
+    f"kernel: IN=eth0 OUT=eth1 SRC={RED} DST={WEB2} LEN=60 PROTO=UDP SPT=5 DPT=23": kind(
+        "network", destination_ip=WEB2, source_port=5, network_transport="udp", host_names=()
+    ),
     "backup[7]: copied /srv/x": kind("", process_name="backup", process_pid=7),
 }
 REQUEST = kind("web", source_ip=RED, url="/a b?c=1", http_request_method="GET")
@@ -147,8 +175,10 @@ OTHER_LINES = {
     'request: "GET /a%20b?c=1 HTTP/1.1", host: "web1:81"': REQUEST | {"url_domain": "web1"},
     f"[Mon Jan 12 09:00:00.1 2026] [authz_core:error] [pid 7:tid 8] [client {RED}:5] AH01630: "
     "client denied by server configuration: /var/www/x": kind(
-        "web", source_ip=RED, file_path="/var/www/x", process_pid=7
+        "web", source_ip=RED, file_path="/var/www/x", process_pid=7, url=None
     ),
+    f"[Mon Jan 12 09:00:00.1 2026] [core:info] [pid 7] [client {RED}:5] AH00128: "
+    "File does not exist: /var/www/html/a/b, referer: x": kind("web", url="/a/b", source_port=5),
     f"2026-01-12 09:00:00 {WEB1} GET /a%20b c=1 80 - {RED} curl - 404 0 2 0": REQUEST
     | {"host_names": ("web1",)},
     f"01/12/2026-09:00:00.1  [**] [1:7:1] x [**] [Priority: 3] {{TCP}} {WEB1}:21 -> {RED}:40000": kind(
@@ -213,7 +243,76 @@ SHELL = kind(
 )
 HIGH = {"source": (WEB1, 8080), "destination": (RED, 20_000)}
 ANSWERED = {"source_ip": RED, "source_port": 20_000, "destination_port": 8080, "is_direction_guessed": False}
+EARLIER = "2026-01-12T08:59:00.500+0000"
+FLOW = {"source": {"ip": RED}, "destination": {"ip": WEB1}, "host": {"name": "web2"}}
+HEADERS = {"X-Real-IP": WEB2, "forwarded": 'for="[2001:db8::1]:5";by=x, for=_hidden', "Host": WEB1}
+RELAYED = "Jan 12 09:00:00 db x: y"
 DOCUMENTS = [
+    (
+        ecs(event={"dataset": "netflow.log", "start": EARLIER}, **FLOW),
+        {"host_names": (), "time": SECONDS - 60, "is_direction_guessed": True},
+    ),
+    (ecs(data_stream={"dataset": "panw.panos"}, **FLOW), {"host_names": (), "is_direction_guessed": False}),
+    (ecs(event={"dataset": "endpoint.events.network"}, **FLOW), {"host_names": ("web2",)}),
+    (
+        ecs(event={"kind": "alert", "start": EARLIER}, suricata={"eve": {"event_type": "alert"}}, **FLOW),
+        {"time": SECONDS, "occurred": None},
+    ),
+    (
+        eve("alert", alert=ALERT, pkt_src="stream (flow timeout)", flow={"start": EARLIER}),
+        {"time": SECONDS, "occurred": SECONDS - 60},
+    ),
+    (wazuh(RELAYED, location="/var/log/remote/db.log"), {"host_names": ("db",)}),
+    (wazuh(RELAYED, location="/var/log/syslog"), {"host_names": ("db", "web1")}),
+    (
+        wazuh("Jan 12 09:00:00 WEB1.test x: y", location="/var/log/remote/all.log"),
+        {"host_names": ("WEB1.test", "web1")},
+    ),
+    (
+        ecs(message=RELAYED, host={"name": "beat"}, log={"source": {"address": f"{WEB2}:514"}}),
+        {"host_names": ("db",)},
+    ),
+    (eve("dns", dns={"answers": [{"rrname": "a"}]}), kind("dns", dns_names=("a",))),
+    (ecs(dns={"answers": [{"name": "a"}]}), kind("dns", dns_names=("a",))),
+    (ecs(event={"category": "file", "action": ["updated"]}, file={"path": "/x"}), kind("file", "changed")),
+    (ecs(event={"action": "added"}, file={"path": "/x"}), kind("file", "created")),
+    (ecs(event={"action": "opened-file"}, file={"path": "/x"}), kind("file")),
+    (
+        ecs(event={"action": "deleted"}, registry={"hive": "HKLM", "key": "a", "value": "b"}),
+        kind("registry", "deleted", registry_path="HKLM\\a\\b"),
+    ),
+    (
+        ecs(registry={"path": "HKLM\\a\\b", "value": "b"}),
+        kind("registry", "changed", registry_path="HKLM\\a\\b"),
+    ),
+    (
+        eve("http", http={"request_headers": [{"name": key, "value": one} for key, one in HEADERS.items()]}),
+        {"forwarded_ips": (WEB2, "2001:db8::1")},
+    ),
+    (eve("http", http={"x_real_ip": WEB2}), {"forwarded_ips": (WEB2,)}),
+    (eve("http", http={"url": "/caf\\xC3\\xA9\\x41"}), {"url": "/café\\x41"}),
+    (eve("http", http={"url": "/café".encode().decode("latin-1")}), {"url": "/café"}),
+    (eve("http", http={"url": "/café"}), {"url": "/café"}),
+    (execve(a3="/x y", a0="grep", a1="-r"), {"summary": "grep -r … '/x y'"}),
+    (execve(a0="echo", a1=b"a b".hex().upper(), a2="4000"), command_line(f"echo {WILDCARD} 4000")),
+    (execve(**{f"a{one}": "x" for one in range(8)}), command_line("x " * 8 + WILDCARD)),
+    (execve(argc="2", a0="echo"), command_line(f"echo {WILDCARD}")),
+    (wazuh(audit(("PATH", 'name="/bin/cat" nametype=NORMAL'))), kind("", file_path=None)),
+    (ecs(process={"name": "cat", "args": ["/x"]}), command_line("cat /x")),
+    (ecs(process={"name": "dash", "args": ["/bin/sh", "x"]}), command_line("/bin/sh x")),
+    (ecs(process={"name": "x.py", "args": ["python", "./x.py"]}), command_line("python ./x.py")),
+    (windows("Security-Auditing", 4625, logonType="10", targetUserName="bob", ipAddress=RED), refused("rdp")),
+    (wazuh(f'Mon Jan 12 09:00:00 2026 [pid 7] [bob] FAIL LOGIN: Client "{RED}"'), refused("ftp")),
+    (
+        wazuh(
+            data={"ts": "1768208340.5", "id": {"orig_h": RED, "resp_h": WEB1, "resp_p": "80"}, "uri": "/a"}
+        ),
+        ROUTE | {"url": "/a", "host_names": (), "occurred": SECONDS - 60},
+    ),
+    (
+        wazuh(data={"command": "add", "parameters": {"alert": {"data": {"srcip": RED, "url": "/a"}}}}),
+        kind("web", source_ip=RED, process_command_line=None),
+    ),
     (eve("alert", alert=ALERT, http={"hostname": WEB1}, **HIGH), ANSWERED),
     (eve("alert", alert=ALERT, http={"hostname": "x", "http_port": 8080}, **HIGH), ANSWERED),
     (eve("alert", alert=ALERT, flow={"dest_port": 8080}, **HIGH), ANSWERED),
@@ -277,7 +376,10 @@ DOCUMENTS = [
         ),
         {"process_name": "tee", "process_pid": 7, "user_name": "bob"},
     ),
-    (wazuh(syscheck={"path": "HKEY_USERS\\a", "value_name": "b"}), {"registry_path": "HKEY_USERS\\a\\b"}),
+    (
+        wazuh(syscheck={"path": "[x64] HKEY_USERS\\a", "value_name": "b"}),
+        {"registry_path": "HKEY_USERS\\a\\b"},
+    ),
     (wazuh(previous_output=f"Jan 12 09:00:00 web1 sshd[7]: Invalid user bob from {RED}\nmore"), FAILED),
     (wazuh(data={"aws": {"who": ["ann", 5]}, "payload": "x"}), kind("", other_text="ann 5 x")),
     (wazuh(data=FALCO), SHELL),

@@ -6,7 +6,8 @@ import shlex
 from collections import defaultdict
 from contextlib import suppress
 
-from .values import Document
+from ..spellings import WILDCARD
+from .values import Document, number, text
 
 _RECORD = re.compile(r"\btype=([\w\[\]]{1,40}+) msg=audit\((\d{1,12}\.\d{1,9}):\d{1,20}\) ?:")
 _PAIR = re.compile(r"""(?<![\w\[\]-])([\w\[\]-]++)=("[^"]*+"|[^\s']*+)""")
@@ -15,6 +16,10 @@ _ENCODED = frozenset({"acct", "cmd", "comm", "cwd", "exe", "name", "proctitle"})
 """auditd writes these in quotes, or else in hexadecimal. So it does a program's arguments."""
 _ABSENT = frozenset({"?", "(null)", "(none)", "(unknown)", "(unknown user)", "(invalid user)"})
 _MAX_TITLE_BYTES = 128
+_HEXADECIMAL = re.compile(r"(?:[2-9A-F][0-9A-F]|0[9A]){3,}+")
+_NEEDS_ENCODING = re.compile(r'[^!-~]|"')
+_DECODED_ARGUMENTS = 8
+"""Wazuh's own decoder takes no more."""
 _X86_64, _ARM64 = "c000003e", "c00000b7"
 _FLAGS_OF_OPEN = {(_X86_64, "2"): "a1", (_X86_64, "257"): "a2", (_ARM64, "56"): "a2"}
 _WRITING_FLAGS = 0o1003  # O_WRONLY, O_RDWR and O_TRUNC
@@ -48,13 +53,36 @@ def audit_event(line: str) -> Document:
             for key, value in record.items():
                 event.setdefault(key, value)
         elif record.get("name") and record.get("nametype") != "PARENT":
-            event |= {"file": record["name"], "file_action": _file_action(event, record.get("nametype"))}
+            action = _file_action(event, record.get("nametype"))
+            if action or "syscall" in event:  # cut off from its call, it may be a program that was run
+                event |= {"file": record["name"], "file_action": action}
     if arguments:
         event["command"] = shlex.join(one.decode(errors="replace") for one in arguments.values())
         event |= {"file": "", "file_action": ""}  # its paths are those of the program and its loader
     elif len((title := event.get("proctitle", "")).encode()) < _MAX_TITLE_BYTES:  # or else it was cut
         event["command"] = event.get("cmd") or (shlex.join(title.split("\0")) if "\0" in title else title)
     return event | _peer(event.get("saddr", ""))
+
+
+def decoded_command(execve: Document) -> str:
+    """Return the command in Wazuh's `a0`, `a1` and so on, with `WILDCARD` for what its decoder leaves out."""
+    given = {int(found[1]): text(one) for key, one in execve.items() if (found := _ARGUMENT.fullmatch(key))}
+    words, count = list[str](), 0
+    for position, argument in sorted(given.items()):
+        words += [WILDCARD] * min(position - count, _DECODED_ARGUMENTS)
+        words.append(WILDCARD if _may_be_encoded(argument) else shlex.quote(argument))
+        count = position + 1
+    total = number(execve.get("argc"))
+    may_go_on = total > count if total else count == _DECODED_ARGUMENTS or words[-1:] == ["-c"]
+    return " ".join(words + [WILDCARD] * may_go_on)
+
+
+def _may_be_encoded(argument: str) -> bool:
+    """Without its quotes, a number cannot be told from a text in hexadecimal."""
+    if not _HEXADECIMAL.fullmatch(argument):
+        return False
+    decoded = bytes.fromhex(argument).decode(errors="replace")
+    return "\ufffd" not in decoded and bool(_NEEDS_ENCODING.search(decoded))
 
 
 def _bytes(value: str) -> bytes:

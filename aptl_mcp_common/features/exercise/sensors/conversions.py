@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from ..spellings import parse_address
-from .auditd import audit_event
-from .values import Document, as_object, text, texts
+from .auditd import audit_event, decoded_command
+from .values import Document, as_object, number, text, texts, undotted
 
 _OCTAL = re.compile(r"#(0[0-3][0-7]|040|177)")
 _ESCAPE = re.compile(rb'\\(?:([\\"])|x([0-9a-fA-F]{2}))')
@@ -18,6 +18,10 @@ _ONLY_ESCAPES = re.compile(r'(?:[^\\]|\\[\\"trnx])*+')
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _XML_DATA = re.compile(r'<Data Name="(\w++)">([^<]*+)<')
 _MAX_ADDRESS_LENGTH = 60
+_CLIENT_HEADERS = frozenset({"x-forwarded-for", "x-real-ip", "true-client-ip"})
+_FORWARDED_FOR = re.compile(r'\bfor="?([\[0-9a-f][\w.:\]]*+)', re.IGNORECASE)
+_MAX_NAME_OF_PROCESS = 15
+"""Linux keeps no more of it."""
 
 
 def _addresses(value: Any) -> list[str]:
@@ -29,8 +33,8 @@ def _basename(value: Any) -> str:
 
 
 def _command(value: Any) -> str:
-    if type(value) is dict:  # its keys are a0, a1 and so on, which an indexer may have shuffled
-        value = [value[key] for key in sorted(value, key=lambda key: (len(key), key)) if key[1:].isdigit()]
+    if type(value) is dict:
+        return decoded_command(value)
     return shlex.join(map(text, value)) if type(value) is list else text(value)
 
 
@@ -41,6 +45,38 @@ def _event_xml(value: Any) -> Document:
 def _eventdata(value: Any) -> Document:
     """Windows writes `-` for no value. Wazuh begins each key in lower case, and other shippers do not."""
     return {key[:1].lower() + key[1:]: one for key, one in as_object(value).items() if one != "-"}
+
+
+def _forwarded(value: Any) -> list[str]:
+    clients: list[str] = []
+    for header in map(as_object, value if type(value) in (list, tuple) else ()):
+        name, given = text(header.get("name")).lower(), text(header.get("value"))
+        if name in _CLIENT_HEADERS:
+            clients += _split(given)
+        elif name == "forwarded":
+            clients += _FORWARDED_FOR.findall(given)
+    return clients
+
+
+def _invocation(value: Any) -> str:
+    """Some shippers leave the program out of a process's `args`."""
+    process = undotted(value)
+    if not (given := process.get("args")):
+        return ""
+    name, arguments = _basename(process.get("name") or process.get("executable")), texts(given)
+    count = number(process.get("args_count"))
+    if not name or (count != len(arguments) + 1 and any(_is_named(one, name) for one in arguments[:2])):
+        return _command(given)
+    return f"{shlex.quote(name)} {_command(given)}"
+
+
+def _is_named(argument: str, program: str) -> bool:
+    """A program may be called by another name, as `dash` is by `sh`, or `python3.12` by `python3`."""
+    called, program = _basename(argument).lower(), program.lower()
+    if called.removeprefix("-") == program:  # a login shell has the dash
+        return True
+    is_cut = len(program) == _MAX_NAME_OF_PROCESS and called.startswith(program)
+    return is_cut or (len(called) > 1 and (program.startswith(called) or program.endswith(called)))
 
 
 def _json(value: Any) -> Any:
@@ -94,11 +130,14 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "event_xml": _event_xml,
     "eventdata": _eventdata,
     "first_line": lambda value: text(value).partition("\n")[0],
+    "forwarded": _forwarded,
+    "invocation": _invocation,
     "json": _json,
     "known": _known,
     "lower": lambda value: text(value).lower(),
     "object": as_object,
     "octal": _octal,
+    "short_name": lambda value: text(value).partition(".")[0].lower(),
     "split": _split,
     "text": text,
     "unescape": _unescape,

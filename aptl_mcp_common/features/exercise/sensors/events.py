@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..spellings import WILDCARD
+
 WAZUH_SENSOR = "Wazuh agent "
 
 Category = Literal["", "authentication", "iam", "process", "file", "registry", "web", "dns", "network"]
@@ -61,7 +63,7 @@ class Event(Struct, array_like=True, gc=False):
     network_protocol: str | None = None
     """The application's protocol in lower case, such as `http`, `ssh`, `tls` or `dns`."""
     host_names: tuple[str, ...] = ()
-    """The names and addresses of the machine whose log it is."""
+    """The names and addresses of the machine whose log it is. The name that the line gives is the first."""
     url_domain: str | None = None
     """The name that the client asked for, in HTTP's Host header or in TLS."""
     url: str | None = None
@@ -74,6 +76,7 @@ class Event(Struct, array_like=True, gc=False):
     """The program that the event is about, or else the one that wrote the line, such as `sshd`."""
     process_pid: int | None = None
     process_command_line: str | None = None
+    """A word that is `WILDCARD` stands for arguments that the sensor may have left out."""
     process_working_directory: str | None = None
     process_parent_command_line: str | None = None
     user_name: str | None = None
@@ -84,6 +87,7 @@ class Event(Struct, array_like=True, gc=False):
     group_name: str | None = None
     file_path: str | None = None
     registry_path: str | None = None
+    """The key, and after it the value's name if the event is about a value."""
     techniques: tuple[str, ...] = ()
     is_blocked: bool = False
     other_id: str | None = None
@@ -98,4 +102,5 @@ class Event(Struct, array_like=True, gc=False):
         target = f"{self.destination_ip}:{port}" if port else self.destination_ip
         route = f"{self.source_ip} → {target}" if self.source_ip and self.destination_ip else None
         subject = self.url or self.file_path or self.registry_path or " ".join(self.dns_names)
-        return self.process_command_line or self.message or " ".join(filter(None, [route, subject]))
+        command = (self.process_command_line or "").replace(WILDCARD, "…")
+        return command or self.message or " ".join(filter(None, [route, subject]))

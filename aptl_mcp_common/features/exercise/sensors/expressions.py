@@ -175,6 +175,8 @@ class Code:
     def _test(self, subject: str, wanted: Any, scope: Scope) -> str:
         if isinstance(wanted, bool):
             return ("" if wanted else "not ") + self.value(subject, None, scope)
+        if isinstance(wanted, str) and wanted.startswith("$"):
+            return f"{self.value(subject, 'text', scope)} == {self.value(wanted, 'text', scope)}"
         listed = wanted if isinstance(wanted, list) else [wanted]
         choices = self.constant(frozenset([*listed, *map(str, listed)]))
         usual = type(listed[0])

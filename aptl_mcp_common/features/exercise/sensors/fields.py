@@ -45,6 +45,10 @@ def _dns_names(given: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(one.lower().removesuffix(".") for one in given))
 
 
+def _registry_path(given: str) -> str:
+    return given.removeprefix("[x64] ").removeprefix("[x32] ")  # Wazuh's mark for the view of the registry
+
+
 def _techniques(labels: tuple[str, ...]) -> tuple[str, ...]:
     spelt = (one[:40].removeprefix("attack.").replace("_", ".") for one in labels)
     return tuple(dict.fromkeys(filter(None, map(technique_id, spelt))))
@@ -89,7 +93,7 @@ FIELDS = {
     "user.target.name": Field("user_target_name"),
     "group.name": Field("group_name"),
     "file.path": Field("file_path"),
-    "registry.path": Field("registry_path"),
+    "registry.path": Field("registry_path", tidy=_registry_path),
     "threat.technique.id": Field("techniques", "list", Remembered(_techniques).__getitem__),
 }
 """The fields from which an event is made."""

@@ -18,7 +18,10 @@ _DECODER = json.JSONDecoder(strict=False)
 _OBJECT = re.compile(r'\{\s*"')
 _PART_OF_JSON = re.compile(r'[{}]|":')
 _BETWEEN = re.compile(r"[\s\0\x1e\ufeff,\[\]]*")
-_RESPONSE = r'\{\s*"(?:took|timed_out|_shards|_scroll_id|pit_id|hits|_clusters)"'
+_KIBANA_WRAPPER = r'(?:\{[^{}]{0,99}"result"\s*:\s*)?\{[^{}]{0,999}"rawResponse"\s*:\s*'
+_RESPONSE = (
+    rf'(?P<wrapper>{_KIBANA_WRAPPER})?\{{\s*"(?:took|timed_out|_shards|_scroll_id|pit_id|hits|_clusters)"'
+)
 _RESPONSE_START = re.compile(_RESPONSE)
 _HITS = re.compile(r'"hits"\s*:\s*\[')
 _BEFORE_HIT = re.compile(r"[\s,]*")
@@ -114,11 +117,10 @@ class Stream:
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         """Yield each object, `Broken`, `Hit` or `Response`, with the line on which it starts."""
         while self._skip(_BETWEEN):
-            hits = _RESPONSE_START.match(self._text, self._at) and _HITS.search(
-                self._text, self._at, self._at + _CHUNK
-            )
+            start = _RESPONSE_START.match(self._text, self._at)
+            hits = start and _HITS.search(self._text, self._at, self._at + _CHUNK)
             head = self._text[self._at : hits.end()] if hits else ""
-            if hits and _is_json(head + "]}}"):
+            if start and hits and _is_json(head + "]}}" + "}" * (start["wrapper"] or "").count("{")):
                 self._move_to(hits.end())
                 yield from self._hits(head)
             else:

@@ -12,6 +12,7 @@ from .damage import Damage, times_shown
 from .values import Document, as_object, number, text
 
 _CUT = "A search's response in it is cut short."
+_UNFINISHED = "A search in it had not finished."
 
 
 @dataclass
@@ -52,6 +53,10 @@ class SavedSearches:
         if not response:
             self.faults[_CUT] = None
             return
+        wrapper = as_object(response.get("result")) or response  # Kibana's
+        if wrapper.get("isPartial") or wrapper.get("isRunning"):
+            self.faults[_UNFINISHED] = None
+        response = as_object(wrapper.get("rawResponse")) or response
         self.faults |= dict.fromkeys(gaps_in_search(response))
         total = as_object(response.get("hits")).get("total")
         if total is not None:  # a later page may be asked not to count again
