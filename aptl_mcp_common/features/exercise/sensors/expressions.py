@@ -23,7 +23,7 @@ _USUAL_TYPES: Mapping[Kind | None, Any] = {"text": str, "list": str | tuple[str,
 _READ_AS: Mapping[Kind, str] = {
     # The usual type costs no call.
     "text": "(v if type(v := {}) is str else text(v))",
-    "number": "(v if type(v := {}) is int and 0 <= v < 2**32 else v and int_of(v) or 0)",
+    "number": "((v if type(v) is int and 0 <= v < 2**32 else int_of(v)) if (v := {}) else 0)",
     "list": "(v if type(v := {}) is str else texts(v))",
 }
 

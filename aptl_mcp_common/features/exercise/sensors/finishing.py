@@ -2,7 +2,7 @@
 
 import ntpath
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +12,7 @@ from .events import Event
 from .expressions import Code, variable
 from .fields import FIELDS, IMPLIED_CATEGORIES, MAIN_FIELDS, known_host
 from .times import logged_time, seconds
-from .values import MAX_NAME_LENGTH, Document, leaves
+from .values import MAX_NAME_LENGTH, Document, add_leaves
 
 MAX_TEXT_LENGTH = 4000
 
@@ -20,8 +20,6 @@ _MAX_OTHER_VALUE = 1000
 """One long value, such as a packet, must not crowd out the others."""
 _FIRST_CLIENT_PORTS = (1024, 32768)
 """Where the unprivileged ports begin, and those that Linux gives to clients."""
-_decode = msgspec.json.Decoder().decode
-_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _DEFAULTS = dict(zip(Event.__struct_fields__[::-1], Event.__struct_defaults__[::-1], strict=False))
 _ARGUMENTS = {
     "id": "event_id or fallback_id",
@@ -57,9 +55,9 @@ category = event_category or ({implied}'')
 event = Event({arguments})
 {assignments}
 if event_type == 'denied': event.is_blocked = True
-if not ({is_understood}False):
+if not (category and ({is_understood}False)):
     if category not in CATEGORIES: event.category = ''
-    event.other_text = other_text(document, IGNORED, message)
+    event.other_text = other_text(document, message)
 return event"""
 _ENDING_READS = (
     *("source.ip", "source.port", "destination.ip", "destination.port", "url.domain"),
@@ -71,10 +69,10 @@ def write_event(code: Code, ignored: Mapping[str, Any]) -> None:
     """Write the code that returns the event. `ignored` is the tree of keys that are no other text."""
     is_set = set(code.fields)
     code.fields |= {*_ENDING_READS, *(name for name, field in FIELDS.items() if not field.name)}
-    helpers = (Event, datetime.fromisoformat, seconds, logged_time, direction_of, absolute_path, other_text)
+    helpers = (Event, datetime.fromisoformat, seconds, logged_time, direction_of, absolute_path)
     code.names |= {one.__name__: one for one in helpers}
     code.names |= {"ACTIONS": frozenset(FIELDS["event.action"].choices), "CATEGORIES": MAIN_FIELDS}
-    code.names["IGNORED"] = ignored
+    code.names["other_text"] = _other_text_reader(ignored)
 
     def any_of(names: Sequence[str]) -> str:
         return " or ".join(variable(name) for name in names if name in is_set) or "False"
@@ -126,23 +124,35 @@ def absolute_path(path: str, folder: str) -> str:
     return str(paths.normpath(paths.join(folder, path)))
 
 
-def other_text(document: Document | bytes, ignored: Mapping[str, Any], message: str) -> str:
-    """Return the values of a document, apart from its message and those that its map ignores."""
-    if isinstance(document, bytes):
-        unread, document = _decode_keys(document), {}
-        for key in unread:
-            if (key not in ignored or ignored[key]) and (value := _decode(unread[key])) != {}:
-                document[key] = value
-        if not document:
+def _other_text_reader(ignored: Mapping[str, Any]) -> Callable[[Document | bytes, str], str]:
+    """Return a function that gives a document's values, apart from its message and those that are ignored."""
+    # Most lines have only keys that the map names, so only those that it does not wholly ignore are decoded.
+    names = {key: f"key{position}" for position, key in enumerate(ignored)}
+    fields = [(name, Any if ignored[key] else msgspec.Raw, None) for key, name in names.items()]
+    keys = {name: key for key, name in names.items()}
+    decode_usual = msgspec.json.Decoder(
+        msgspec.defstruct("Usual", fields, rename=keys, forbid_unknown_fields=True, gc=False)
+    ).decode
+    partly_ignored = [(name, ignored[key]) for key, name in names.items() if ignored[key]]
+
+    def other_text(document: Document | bytes, message: str) -> str:
+        values: list[str] = []
+        if not isinstance(document, bytes):
+            add_leaves(values, document, ignored)
+        else:
+            try:
+                usual = decode_usual(document)
+            except msgspec.ValidationError:
+                add_leaves(values, msgspec.json.decode(document), ignored)
+            else:
+                for name, below in partly_ignored:
+                    if value := getattr(usual, name):
+                        add_leaves(values, value, below)
+        if not values:
             return ""
-    found: dict[str, None] = {}
-    room = MAX_TEXT_LENGTH
-    for one in leaves(document, ignored):
-        if one != message and (kept := one[:_MAX_OTHER_VALUE]) not in found:
-            found[kept] = None
-            if (room := room - len(kept) - 1) <= 0:
-                break
-    return " ".join(found)[:MAX_TEXT_LENGTH]
+        return " ".join({one[:_MAX_OTHER_VALUE]: None for one in values if one != message})[:MAX_TEXT_LENGTH]
+
+    return other_text
 
 
 def bounded(event: Event) -> Event:

@@ -1,6 +1,6 @@
 """Reads the values of a document as the type that a field needs, whichever type the sensor gave them."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -113,14 +113,16 @@ def nested(value: Any) -> Any:
     return {key: nested(inner) for key, inner in undotted(value).items()} if type(value) is dict else value
 
 
-def leaves(value: Any, ignored: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the texts and numbers within a value. `ignored` is a tree of keys, whose ends are `None`."""
+def add_leaves(found: list[str], value: Any, ignored: Mapping[str, Any]) -> None:
+    """Add the texts and numbers within a value. `ignored` is a tree of keys, whose ends are `None`."""
     if type(value) is dict:
         for key, inner in (undotted(value) if ignored else value).items():
-            if (below := ignored.get(key, {})) is not None:
-                yield from leaves(inner, below)
+            if type(inner) is str and key not in ignored:  # the usual case costs no call
+                found.append(inner)
+            elif (below := ignored.get(key, {})) is not None:
+                add_leaves(found, inner, below)
     elif type(value) is list:
         for item in value:
-            yield from leaves(item, ignored)
+            add_leaves(found, item, ignored)
     elif type(value) in (str, int, float):
-        yield str(value)
+        found.append(str(value))
