@@ -247,7 +247,9 @@ EARLIER = "2026-01-12T08:59:00.500+0000"
 FLOW = {"source": {"ip": RED}, "destination": {"ip": WEB1}, "host": {"name": "web2"}}
 HEADERS = {"X-Real-IP": WEB2, "forwarded": 'for="[2001:db8::1]:5";by=x, for=_hidden', "Host": WEB1}
 RELAYED = "Jan 12 09:00:00 db x: y"
+ZEEK = {"ts": 1768208340.5, "uid": "C1", "id.orig_h": RED, "id.resp_h": WEB1, "id.resp_p": 80}
 DOCUMENTS = [
+    (wazuh(json.dumps(ZEEK), data=ZEEK), ROUTE),
     (
         ecs(event={"dataset": "netflow.log", "start": EARLIER}, **FLOW),
         {"host_names": (), "time": SECONDS - 60, "is_direction_guessed": True},
