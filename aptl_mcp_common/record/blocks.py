@@ -29,6 +29,10 @@ _FORMAT_1_NAME = re.compile(r"(calls-\d{8}T\d{6}Z-[0-9a-f]{8})-\d{6,}\.jsonl")
 _FIRST_FIELDS = re.compile(rb'\{"version":[12],"time":"(.{26}Z)","call_id":"[^"]*+","trace_id":"([^"]*+)"')
 _DURATION = b'"duration_ms":'
 _BRIEF_DURATION = re.compile(_DURATION + rb"(?:null|\d{1,5}[.,}])")
+_CHAINED_LINE = re.compile(
+    _FIRST_FIELDS.pattern
+    + rb'.*,"chain":"([0-9a-f]{16})","seq":([1-9][0-9]{0,17}),"hash":"([0-9a-f]{64})"}\n'
+)
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
@@ -104,12 +108,26 @@ def _single_block(path: str, size: int) -> Block | None:
         tail = os.read(descriptor, size - start)
     finally:
         os.close(descriptor)
-    first = _outer_mark([head[: head.find(b"\n") + 1]], 0, min)
-    last = _outer_mark((b"\n" * (not start) + tail).rstrip().rsplit(b"\n", 3)[:0:-1], size, max)
+    first, last_line = _usual_mark(head, 0, 0), tail.rfind(b"\n", 0, -1) + 1
+    last = _usual_mark(tail, last_line, size) if last_line or not start else None
+    last = last or _outer_mark((b"\n" * (not start) + tail).rstrip().rsplit(b"\n", 3)[:0:-1], size, max)
     if first and last and first.link and last.link and first.link.chain == last.link.chain:
         block = Block.between(path, first.link.chain, first, last)
         return None if block.steps_back else block
     return None
+
+
+def _usual_mark(data: bytes, start: int, offset: int) -> Mark | None:
+    """Return the mark of the line at `start` if it is chained and brief, sooner than `_outer_mark` can."""
+    line = _CHAINED_LINE.match(data, start)
+    if not (line and _BRIEF_DURATION.match(data, data.find(_DURATION, start), line.end())):
+        return None
+    time, trace_id, chain, seq, digest = line.groups()
+    try:
+        began = datetime.fromisoformat(time.decode()).timestamp()
+        return Mark(offset, began, began, trace_id, Link(chain.decode(), int(seq), digest.decode()))
+    except ValueError:
+        return None
 
 
 def split(block: Block, is_too_wide: Callable[[Block], bool]) -> list[Block]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..files.lines import LimitError
+from ..startup import collection_paused
 from .blocks import SMALL_BLOCK_BYTES, Block, blocks_of, split
 from .reading import (
     Filter,
@@ -75,6 +76,7 @@ def calls_of_period(folder: Path, call_filter: Filter) -> Iterator[Line]:
 class Survey:
     """The blocks of a record, as it was when this was made. Times are seconds since the epoch."""
 
+    @collection_paused()
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blocks: list[Block] = []
