@@ -14,6 +14,7 @@ from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.features.exercise.entries import FINDING_TOOL, STEP_TOOL
 from aptl_mcp_common.features.exercise.file import load_exercise, write_overrule
 from aptl_mcp_common.features.exercise.model import Overrule
+from aptl_mcp_common.features.exercise.reports.data import as_json, to_json
 from aptl_mcp_common.features.exercise.sensors.sources import config_source
 from support.agent import config_with
 from support.command import aptl, aptl_json, saved
@@ -175,6 +176,21 @@ def test_commands_and_alerts_stay_text_in_every_output(lab):
     assert json.loads(Path("attire.json").read_text())["procedures"][0]["steps"][2]["command"].startswith(
         HOSTILE
     )
+
+
+def test_the_json_is_ascii_with_times_in_milliseconds_whatever_an_action_holds():
+    lab = Lab()
+    for time, command in enumerate(
+        ['echo \'"time": "2026-01-12T09:00:00.123456Z"\'', "echo é", "echo \ud800", "id"]
+    ):
+        lab.run(time * 1.0456, command)
+        lab.network(time * 1.0456)
+    report = lab.report()
+
+    text = as_json(report)
+
+    assert text.isascii()
+    assert [f"    {to_json(one)}" in text for one in report.actions] == [True] * 4
 
 
 def test_navigator_and_attire(lab):

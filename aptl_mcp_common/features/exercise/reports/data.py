@@ -1,12 +1,13 @@
 """A debrief for scripts and spreadsheets: as JSON, and as CSV."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from datetime import datetime
 from functools import cache
 
-from msgspec import to_builtins
+import msgspec
 
 from aptl_mcp_common.record.formats import csv_cell, csv_row
 from aptl_mcp_common.startup import collection_paused
@@ -15,6 +16,8 @@ from aptl_mcp_common.text.times import iso
 
 from ..debrief.report import GradedAction, Report
 
+_encode = msgspec.json.Encoder().encode
+_TIME = re.compile(rb'("time": ".{19})(\.\d{3})?\d*')
 _CSV_COLUMNS: dict[str, Callable[[GradedAction], object]] = {
     "time": lambda action: iso(action.time),
     "caller": lambda action: action.caller,
@@ -82,7 +85,7 @@ def as_grades(report: Report) -> str:
 
 def to_json(value: object, indent: int | None = None) -> str:
     """Encode part of a report as ASCII, which every terminal and reader takes unchanged."""
-    return _encoder(indent).encode(to_builtins(value, builtin_types=[datetime]))
+    return _encoder(indent).encode(msgspec.to_builtins(value, builtin_types=[datetime]))
 
 
 @cache
@@ -92,5 +95,20 @@ def _encoder(indent: int | None) -> json.JSONEncoder:
 
 def _json_lines(value: object) -> str:
     if isinstance(value, list) and value:
-        return "[\n    " + ",\n    ".join(map(to_json, value)) + "\n  ]"
+        lines = _TIME.sub(_in_milliseconds, b",\n    ".join(map(_json_line, value)))
+        return f"[\n    {lines.decode()}\n  ]"
     return to_json(value)
+
+
+def _json_line(item: object) -> bytes:
+    """Encode an item. msgspec takes a quarter of the time, but cannot escape what is not ASCII."""
+    try:
+        if (line := _encode(item)).isascii():
+            return msgspec.json.format(line, indent=0)
+    except UnicodeEncodeError:  # half a surrogate pair
+        pass
+    return to_json(item).encode()
+
+
+def _in_milliseconds(time: re.Match[bytes]) -> bytes:
+    return time[1] + (time[2] or b".000")

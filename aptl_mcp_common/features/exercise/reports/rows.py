@@ -1,6 +1,7 @@
 """The page's row for each action. A template takes ten times as long, and there may be 10,000 of them."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from html import escape
 
 from markupsafe import Markup
@@ -12,6 +13,9 @@ _MAX_COMMAND_LENGTH = 600
 _MAX_HOSTS = 4
 _MAX_RULES = 5
 _MAX_RECORDS = 2
+
+_escape_common = lru_cache(maxsize=2**10)(escape)
+"""For the texts that most rows share."""
 
 
 class ActionRows:
@@ -30,10 +34,11 @@ class ActionRows:
         if len(command) > _MAX_COMMAND_LENGTH:
             command = f"{command[:_MAX_COMMAND_LENGTH]}..."
         about = (action.step or wording.technique(action.technique), ", ".join(action.hosts[:_MAX_HOSTS]))
+        caller, details = _escape_common(action.caller), _escape_common(" · ".join(filter(None, about)))
         delay = action.seconds_to_detect
         return (
-            f"<tr{anchor}><td>{action.time.time().isoformat('seconds')}<small>{escape(action.caller)}</small></td>"
-            f"<td><code>{escape(command)}</code><small>{escape(' · '.join(filter(None, about)))}</small></td>"
+            f"<tr{anchor}><td>{action.time.time().isoformat('seconds')}<small>{caller}</small></td>"
+            f"<td><code>{escape(command)}</code><small>{details}</small></td>"
             f'<td><span class="tag {verdict}">{wording.label(verdict)}</span>'
             f"{'' if delay is None else f'<small>after {wording.duration(delay)}</small>'}"
             f"{'<small>blocked</small>' * action.blocked}<small><code>{call_id}</code></small></td>"
@@ -43,15 +48,16 @@ class ActionRows:
 
 def _evidence(action: GradedAction) -> Iterator[str]:
     if action.overruled or not (action.alerts or action.logged):
-        yield f"<p>{escape(action.reason)}</p>"
+        yield f"<p>{_escape_common(action.reason)}</p>"
     for rule in action.rules[:_MAX_RULES]:
         count = f", {rule.count:,} alerts" if rule.count > 1 else ""
-        yield f'<p>{escape(rule.title)} <span class="muted">rule {escape(rule.id)}{count}</span></p>'
+        title, rule_id = _escape_common(rule.title), _escape_common(rule.id)
+        yield f'<p>{title} <span class="muted">rule {rule_id}{count}</span></p>'
     if len(action.rules) > _MAX_RULES:
         yield f"<small>and {wording.counted(len(action.rules) - _MAX_RULES, 'more rule')}</small>"
     if action.alerts:
         first = action.alerts[0]
-        yield f"<small>{escape(first.evidence or '')}: <code>{escape(first.summary)}</code></small>"
+        yield f"<small>{_escape_common(first.evidence or '')}: <code>{escape(first.summary)}</code></small>"
         return
     for one in action.logged[:_MAX_RECORDS]:
         yield f"<small>{one.time:%H:%M:%S} {escape(one.title)}: <code>{escape(one.summary)}</code></small>"
