@@ -70,6 +70,11 @@ def _show_pack(flags: dict[str, Any]) -> None:
 def _audit_exercise(flags: dict[str, Any]) -> None:
     is_ocsf, path = flags.pop("ocsf"), flags.pop("exercise")
     refuse_together(csv=flags["as_csv"], ocsf=is_ocsf, summary=flags["summary"], verify=flags["verify"])
+    if flags["folder"] and flags["folder"].is_file() and not flags["verify"]:
+        from .packs.opening import is_pack, open_pack
+
+        if is_pack(flags["folder"]):
+            flags["folder"] = click.get_current_context().with_resource(open_pack(flags["folder"])).record
     if flags["verify"] and (path or flags["folder"]):
         from .packs.opening import is_pack
         from .verifying import verify

@@ -13,6 +13,8 @@ from unittest.mock import patch
 
 import pytest
 
+from aptl_mcp_common.features.exercise.packs.opening import open_pack
+from aptl_mcp_common.features.exercise.sensors.sources import Reading
 from aptl_mcp_common.serving.access.grants import new_token
 from support.command import aptl, aptl_json, saved
 from support.debriefing import RED, WEB1, Lab, at
@@ -99,6 +101,30 @@ def test_a_pack_needs_nothing_of_the_lab(term, monkeypatch, tmp_path):
     assert not list(tmp_path.glob("aptl-pack-*"))
     assert Path("renamed").stat().st_mode & 0o777 == 0o600
     assert not [one for one in (token_hash, "other-class") if one.encode() in all_bytes("renamed")]
+
+
+def test_a_pack_that_is_read_in_parts_gives_each_alert_and_its_damage_once(term, monkeypatch):
+    for number in range(40):
+        term.attack(100 + number * 5, f"/admin/marker-{number}")
+    exercise = term.stop("week-1", 0, at_time=3600)
+    lines = Path("alerts.json").read_text().splitlines(keepends=True)
+    Path("alerts.json").write_text("".join([*lines[:20], "{torn\n", *lines[20:]]))
+    monkeypatch.setattr("aptl_mcp_common.features.exercise.debrief.matching.intake.PART_BYTES", 1000)
+    report = packed_like_the_lab(exercise, *Term.FLAGS)
+
+    with open_pack(Path("pack.zip")) as material:
+        readings = [Reading(part, lambda event: None) for part in material.sources[0].parts(1000)]
+        for reading in readings:
+            reading.run(0, 2**32)
+    assert len(readings) > 5
+    assert sum(one.events for one in readings) == report["sources"][0]["events"] > 40
+    assert sum(one.damaged_places for one in readings) == 1
+
+
+def test_audit_lists_the_calls_of_a_pack(term):
+    listed = aptl("audit", "--folder", term.pack(term.stop("week-1", 0)), "--caller", "red-1").stdout
+
+    assert ["marker-one" in line for line in listed.splitlines()] == [True, False]
 
 
 def test_a_verdict_is_explained_from_a_pack_as_from_the_lab(term):

@@ -1,10 +1,13 @@
 """Copies the documents of a source into a pack, and reads them from there as the source gave them."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import IO, ClassVar, Literal
 
 import msgspec
 
@@ -13,6 +16,9 @@ from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.lines import numbered_lines
 
 from ..sensors.damage import Damage, Outcome
+from ..sensors.finishing import MAX_TEXT_LENGTH
+from ..sensors.formats import direct_reader
+from ..sensors.parts import WHOLE, FilePart
 from ..sensors.records import well_formed
 from ..sensors.sources import Reading, Source
 from .manifest import SOURCES, PackedDamage, PackedReading, PackedSource, PackError, read_member, write_member
@@ -29,7 +35,7 @@ class _Kept(msgspec.Struct):
 
     id: str
     sensor: str
-    document: Any
+    document: msgspec.Raw
 
 
 _decode = msgspec.json.Decoder(_Kept).decode
@@ -47,15 +53,24 @@ class Shelf:
         """Give a reading the documents of one kind, and all that went wrong when they were first read."""
         assert isinstance(reading, Reading)
         outcome = _unpacked(self._outcome(kind))
-        name = self._name(kind, "jsonl")
+        name, part = self._name(kind, "jsonl"), reading.source.part
         try:
             with (self.folder / name).open("rb") as file:
-                for _, line in numbered_lines(file, MAX_LINE_BYTES):
-                    kept = _decode(line)
-                    reading.add(kept.document, fallback_id=kept.id, sensor=kept.sensor)
+                _add(_lines_of(file, part), reading)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             raise PackError(self.pack, f"its {name} is missing, or is not as the format has it") from None
-        reading.merge(outcome)
+        if part.end == WHOLE.end:
+            reading.merge(outcome)
+
+    def parts(self, size: int) -> list[FilePart]:
+        """Return ranges of about so many bytes, which together hold the alerts."""
+        cuts = {0}
+        with suppress(OSError), (self.folder / self._name("alerts", "jsonl")).open("rb") as file:
+            for offset in range(size, file.seek(0, os.SEEK_END) - size // 2, size):
+                file.seek(offset)
+                if file.readline(MAX_LINE_BYTES).endswith(b"\n"):
+                    cuts.add(file.tell())
+        return [FilePart(int(start), end, 1) for start, end in pairwise([*sorted(cuts), WHOLE.end])]
 
     def fill(self, source: Source, scrubber: Scrubber, kind: Kind, since: float, until: float) -> None:
         """Copy a period of a source, unless that has been done."""
@@ -67,8 +82,9 @@ class Shelf:
         with (self.folder / self._name(kind, "jsonl")).open("wb") as file:
 
             def keep(document: object, fallback_id: str, sensor: str) -> None:
+                kept = {"id": well_formed(fallback_id), "sensor": well_formed(sensor), "document": document}
                 try:
-                    file.write(scrubber.line(_Kept(well_formed(fallback_id), well_formed(sensor), document)))
+                    file.write(scrubber.line(kept))
                 except OSError as error:  # the source would take it for a fault of its own
                     raise ConfigError(f"Cannot write {self.pack}: {error.strerror}.") from None
 
@@ -88,6 +104,30 @@ class Shelf:
 
     def _name(self, kind: Kind, ending: str) -> str:
         return f"{SOURCES}/{self.number}-{kind}.{ending}"
+
+
+def _lines_of(file: IO[bytes], part: FilePart) -> Iterator[bytes]:
+    position = file.seek(part.start)
+    for _, line in numbered_lines(file, MAX_LINE_BYTES):
+        yield line
+        if (position := position + len(line)) >= part.end:
+            return
+
+
+def _add(lines: Iterator[bytes], reading: Reading) -> None:
+    """Give a reading the documents of these lines, each as fast as a line of a file if its form allows."""
+    decode, read = direct_reader()
+    for kept in map(_decode, lines):
+        text = bytes(kept.document)
+        if len(text) <= MAX_TEXT_LENGTH and not reading.source.maps:
+            try:
+                event = read(decode(text), text, kept.id, kept.sensor)
+            except (ValueError, RecursionError, msgspec.DecodeError):
+                pass
+            else:
+                reading.deliver(event, kept.document, kept.id, kept.sensor)
+                continue
+        reading.add(msgspec.json.decode(text), fallback_id=kept.id, sensor=kept.sensor)
 
 
 def _packed(outcome: Outcome, since: float, until: float) -> PackedReading:
@@ -154,6 +194,14 @@ class _PackedLiveAlerts(_PackedAlerts):
     is_live: ClassVar[bool] = True
 
 
+class _SourceOfAPack(Source):
+    """A source in a finished pack, whose alerts can be read on several cores."""
+
+    def parts(self, size: int) -> list[Source]:
+        assert isinstance(self.settings, _PackedAlerts)
+        return [replace(self, part=part) for part in self.settings.shelf.parts(size)]
+
+
 def describe(source: Source) -> PackedSource:
     name = Path(source.name)
     is_local = name.is_absolute() or ".." in name.parts
@@ -166,4 +214,4 @@ def packed_source(described: PackedSource, shelf: Shelf, fill: Fill | None = Non
     """Return the source that reads a shelf. While a pack is made, `fill` first copies to there."""
     model = _PackedLiveAlerts if described.is_live else _PackedAlerts
     settings = model.model_construct(type="pack", shelf=shelf, fill=fill)
-    return Source(described.name, settings, None, tuple(described.maps))
+    return (Source if fill else _SourceOfAPack)(described.name, settings, None, tuple(described.maps))
