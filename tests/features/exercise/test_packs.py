@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import pytest
 
+from aptl_mcp_common.features.exercise.packs.archive import write_archive
 from aptl_mcp_common.features.exercise.packs.opening import open_pack
 from aptl_mcp_common.features.exercise.sensors.sources import Reading
 from aptl_mcp_common.serving.access.grants import new_token
@@ -291,6 +292,20 @@ def test_packing_does_not_mend_a_record_that_was_changed(term):
     assert "The record is not intact" in aptl("debrief", pack).stderr
 
 
+def test_nothing_lies_beside_a_pack_while_it_is_made(term):
+    """A killed command would leave it there, and in a record's folder it would pass for the record."""
+    exercise, seen = term.stop("week-1", 0), []
+    Path("packs").mkdir()
+
+    def write(*arguments):
+        write_archive(*arguments)
+        seen.append(list(Path("packs").iterdir()))
+
+    with patch("aptl_mcp_common.features.exercise.packs.packing.write_archive", write):
+        aptl("exercise", "pack", exercise, *Term.FLAGS, "--output", "packs/one.zip")
+    assert (seen, list(Path("packs").iterdir())) == ([[]], [Path("packs/one.zip")])
+
+
 def test_a_pack_is_never_replaced_by_half_of_one_or_by_an_empty_one(term):
     exercise = term.stop("week-1", 0)
     before, files = term.pack(exercise).read_bytes(), set(Path().iterdir())
@@ -298,6 +313,7 @@ def test_a_pack_is_never_replaced_by_half_of_one_or_by_an_empty_one(term):
 
     with patch("os.fsync", side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))):
         assert "No space left" in aptl(*pack, code=1).stderr
+    assert "No such file" in aptl(*pack, "--output", "nowhere/one.zip", code=1).stderr
     assert "is not a pack" in aptl(*pack, "--output", "alerts.json", code=2).stderr
     saved(b"", "alerts.json")
     assert "was not replaced" in aptl(*pack, code=1).stderr

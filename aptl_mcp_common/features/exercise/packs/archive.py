@@ -36,15 +36,12 @@ def digest_of(path: Path) -> str:
 
 
 def write_archive(path: Path, folder: Path, names: Iterable[str]) -> None:
-    """Write these files of a folder to a new zip file that only its owner can read, and flush it to disk."""
+    """Write these files of a folder to a new zip file that only its owner can read."""
     os.close(create_private(path))
-    with path.open("r+b") as file:
-        # At this level nothing shrinks by `MAX_EXPANSION`, so no pack of ours is taken for a bomb.
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name in names:
-                archive.write(folder / name, name)
-        file.flush()
-        os.fsync(file.fileno())
+    # At this level nothing shrinks by `MAX_EXPANSION`, so no pack of ours is taken for a bomb.
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in names:
+            archive.write(folder / name, name)
 
 
 class Archive:

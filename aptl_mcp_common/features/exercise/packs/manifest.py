@@ -1,5 +1,6 @@
 """The format of a pack: the names of its members, and the models of those that describe the others."""
 
+import errno
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -34,6 +35,11 @@ class PackError(ConfigError):
 
     def __init__(self, path: Path, fault: str) -> None:
         super().__init__(f"Cannot open the pack {path}: {fault}.")
+
+
+def cannot_write(pack: Path, error: OSError) -> ConfigError:
+    advice = " It is put together in TMPDIR, which needs room too." * (error.errno == errno.ENOSPC)
+    return ConfigError(f"Cannot write {pack}: {error.strerror}.{advice}")
 
 
 class PackedDamage(BaseModel, extra="forbid"):

@@ -1,5 +1,6 @@
 """Makes a pack, and checks that it gives the same debrief as the lab."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -30,6 +31,7 @@ from .manifest import (
     SOURCES,
     Manifest,
     PackError,
+    cannot_write,
     write_member,
 )
 from .opening import material_in, read_manifest
@@ -50,16 +52,27 @@ class Packed:
 
 def make_pack(lab: Material, path: Path, *, with_recordings: bool = False) -> Packed:
     """Write a pack that only its owner can read. The file appears whole, or stays as it was."""
+    target = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=path.resolve().parent, prefix=".pack-") as temporary:
+        tempfile.TemporaryFile(dir=target.parent).close()  # a wrong path fails before the alerts are read
+        with tempfile.TemporaryDirectory(prefix="aptl-pack-") as temporary:
             draft, folder = Path(temporary, "draft.zip"), Path(temporary, "members")
             (folder / SOURCES).mkdir(parents=True)
             packed = _Packer(lab, path, folder).write(draft, with_recordings=with_recordings)
             _require_no_loss(path, read_manifest(path, folder), Path(temporary))
-            draft.replace(path.resolve())
+            _move_whole(draft, target)
     except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+        raise cannot_write(path, error) from None
     return packed
+
+
+def _move_whole(draft: Path, target: Path) -> None:
+    """Move a file, which may be on another disk, so that it appears whole and lasts a power failure."""
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pack-") as temporary:
+        near = Path(shutil.move(draft, temporary))
+        with near.open("r+b") as file:
+            os.fsync(file.fileno())
+        near.replace(target)
 
 
 def _require_no_loss(path: Path, new: Manifest, scratch: Path) -> None:

@@ -12,7 +12,6 @@ from typing import IO, ClassVar, Literal
 import msgspec
 
 from aptl_mcp_common.config.alerts import AlertReading, AlertSource
-from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.lines import numbered_lines
 
 from ..sensors.damage import Damage, Outcome
@@ -21,7 +20,16 @@ from ..sensors.formats import direct_reader
 from ..sensors.parts import WHOLE, FilePart
 from ..sensors.records import well_formed
 from ..sensors.sources import Reading, Source
-from .manifest import SOURCES, PackedDamage, PackedReading, PackedSource, PackError, read_member, write_member
+from .manifest import (
+    SOURCES,
+    PackedDamage,
+    PackedReading,
+    PackedSource,
+    PackError,
+    cannot_write,
+    read_member,
+    write_member,
+)
 from .scrubbing import Scrubber, without_folders
 
 MAX_LINE_BYTES = 32 * 2**20
@@ -86,7 +94,7 @@ class Shelf:
                 try:
                     file.write(scrubber.line(kept))
                 except OSError as error:  # the source would take it for a fault of its own
-                    raise ConfigError(f"Cannot write {self.pack}: {error.strerror}.") from None
+                    raise cannot_write(self.pack, error) from None
 
             reading = Reading(source, lambda event: None, keep=keep)
             reading.run(since, until, archives=kind == "archives")
