@@ -11,7 +11,9 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
+
+from msgspec import Struct
 
 from .chain import Link, link_of
 from .reading import MAX_FILE_BYTES, MAX_LINE_BYTES, LineParser, lines_from_start
@@ -36,7 +38,8 @@ _CHAINED_LINE = re.compile(
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-class Mark(NamedTuple):
+# There are some for each of thousands of files, so they are kept from the garbage collector.
+class Mark(Struct, frozen=True, gc=False):
     """What is known of the file at one end of a block."""
 
     offset: int
@@ -45,10 +48,17 @@ class Mark(NamedTuple):
     time: float
     """The same, or at an end of the file a time further out, at which a long call began."""
     trace_id: bytes
-    link: Link | None
+    chain: str = ""
+    """This and the next two are the line's link, if it has one."""
+    seq: int = 0
+    hash: str = ""
+
+    @property
+    def link(self) -> Link | None:
+        return Link(self.chain, self.seq, self.hash) if self.chain else None
 
 
-class Block(NamedTuple):
+class Block(Struct, frozen=True, gc=False):
     """Whole lines of one file. `last` is the line that follows them, or else the file's last."""
 
     path: str
@@ -75,7 +85,7 @@ class Block(NamedTuple):
     @property
     def seqs(self) -> tuple[int, int]:
         """The numbers in its chain of `first` and `last`, or zeros if it has no chain."""
-        return (self.first.link.seq, self.last.link.seq) if self.first.link and self.last.link else (0, 0)
+        return (self.first.seq, self.last.seq) if self.first.chain and self.last.chain else (0, 0)
 
     def overlaps(self, since: float, until: float) -> bool:
         return self.earliest < until and self.latest >= since
@@ -87,16 +97,16 @@ class Block(NamedTuple):
 
 
 @lru_cache(maxsize=_REMEMBERED_FILES)
-def blocks_of(path: str, size: int, stride: int, version: object) -> list[Block]:
+def blocks_of(path: str, size: int, stride: int, version: object) -> tuple[Block, ...]:
     """Return the blocks of a file's first `size` bytes. `version` changes whenever the file does.
 
     Raises:
         OSError, LimitError: The file cannot be read, or is past a limit.
     """
     if size <= stride and (block := _single_block(path, size)):
-        return [block]
+        return (block,)
     with Path(path).open("rb", _BUFFER_BYTES) as file:
-        return _sampled(file, path, size, stride) or list(_scanned(file, path))
+        return tuple(_sampled(file, path, size, stride) or _scanned(file, path))
 
 
 def _single_block(path: str, size: int) -> Block | None:
@@ -111,8 +121,8 @@ def _single_block(path: str, size: int) -> Block | None:
     first, last_line = _usual_mark(head, 0, 0), tail.rfind(b"\n", 0, -1) + 1
     last = _usual_mark(tail, last_line, size) if last_line or not start else None
     last = last or _outer_mark((b"\n" * (not start) + tail).rstrip().rsplit(b"\n", 3)[:0:-1], size, max)
-    if first and last and first.link and last.link and first.link.chain == last.link.chain:
-        block = Block.between(path, first.link.chain, first, last)
+    if first and last and first.chain == last.chain:
+        block = Block.between(path, first.chain, first, last)
         return None if block.steps_back else block
     return None
 
@@ -125,7 +135,7 @@ def _usual_mark(data: bytes, start: int, offset: int) -> Mark | None:
     time, trace_id, chain, seq, digest = line.groups()
     try:
         began = datetime.fromisoformat(time.decode()).timestamp()
-        return Mark(offset, began, began, trace_id, Link(chain.decode(), int(seq), digest.decode()))
+        return Mark(offset, began, began, trace_id, chain.decode(), int(seq), digest.decode())
     except ValueError:
         return None
 
@@ -139,7 +149,7 @@ def split(block: Block, is_too_wide: Callable[[Block], bool]) -> list[Block]:
 def _halves(file: IO[bytes], block: Block, is_too_wide: Callable[[Block], bool]) -> Iterator[Block]:
     if block.is_sampled and block.size > SMALL_BLOCK_BYTES and is_too_wide(block):
         middle = _mark_after(file, block.first.offset + block.size // 2)
-        if middle and middle.offset < block.last.offset and _chain(middle) == _chain(block.first):
+        if middle and middle.offset < block.last.offset and middle.chain == block.first.chain:
             for ends in (block.first, middle), (middle, block.last):
                 yield from _halves(file, Block.between(block.path, block.series, *ends), is_too_wide)
             return
@@ -152,7 +162,7 @@ def _sampled(file: IO[bytes], path: str, size: int, stride: int) -> list[Block] 
     last = first and _outer_mark(_lines_back(file, size), size, max)
     if not (first and last) or size > MAX_FILE_BYTES:
         return None
-    if not (series := _chain(first)):
+    if not (series := first.chain):
         if not (name := _FORMAT_1_NAME.fullmatch(Path(path).name)):
             return None
         series = name[1]
@@ -162,15 +172,11 @@ def _sampled(file: IO[bytes], path: str, size: int, stride: int) -> list[Block] 
             marks.append(mark)
     blocks: list[Block] = []
     for one, other in pairwise([*marks, last]):
-        if _chain(one) != _chain(other):
+        if one.chain != other.chain:
             return None
         block = Block.between(path, series, one, other)
         blocks += _halves(file, block, lambda half: half.steps_back) if block.steps_back else [block]
     return blocks
-
-
-def _chain(mark: Mark) -> str | None:
-    return mark.link.chain if mark.link else None
 
 
 def _dated(line: bytes) -> tuple[float, bool, bytes] | None:
@@ -189,7 +195,7 @@ def _mark_after(file: IO[bytes], offset: int) -> Mark | None:
     offset = file.seek(offset) + len(file.readline(MAX_LINE_BYTES))
     for line in _lines_on(file):
         if (dated := _dated(line)) and dated[1] and line.endswith((b"}\n", b"}\r\n")):
-            return Mark(offset, dated[0], dated[0], dated[2], link_of(line))
+            return Mark(offset, dated[0], dated[0], dated[2], *(link_of(line) or ()))
         offset += len(line)
     return None
 
@@ -203,7 +209,7 @@ def _outer_mark(lines: Iterable[bytes], offset: int, outer: Callable[[list[float
             times.append(dated[0])
             link = link or link_of(line)
             if dated[1] and (link or line.startswith(b'{"version":1')):
-                return Mark(offset, dated[0], outer(times), dated[2], link)
+                return Mark(offset, dated[0], outer(times), dated[2], *(link or ()))
         elif line.startswith(b"{") and line.rstrip().endswith(b"}"):  # it is whole, and not as we write
             return None
     return None
@@ -233,7 +239,7 @@ def _scanned(file: IO[bytes], path: str) -> Iterator[Block]:
     def block() -> Block:
         times = [time for time, _ in dated]
         first, last = (
-            Mark(offset, time, time, str(trace_id).encode(errors="replace"), None)
+            Mark(offset, time, time, str(trace_id).encode(errors="replace"))
             for offset, (time, trace_id) in ((start, dated[0]), (end, dated[-1]))
         )
         return Block(path, path, False, first, last, min(times), max(times), end - start)

@@ -40,11 +40,11 @@ def stretch_problems(
         return any(block.first.offset <= one < block.last.offset for one in offsets.get(block.path, ()))
 
     def is_touched(block: Block) -> bool:
-        return has_stray(block) or bool(block.first.link and stretches.touch(block.series, *block.seqs))
+        return has_stray(block) or bool(block.first.chain and stretches.touch(block.series, *block.seqs))
 
     survey.split(lambda block: is_touched(block) and not stretches.hold(block.series, *block.seqs))
     # A file that is not one process's own may hold any chain's lines.
-    unchained = {block for block in blocks if not block.first.link}
+    unchained = {block for block in blocks if not block.first.chain}
     read = [one for one in survey.blocks if not one.is_sampled or is_touched(one) or one in unchained]
     sampled = {block.series for block in survey.blocks if block.is_sampled}
 

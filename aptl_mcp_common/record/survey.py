@@ -302,7 +302,7 @@ def _may_end_in(call: ParsedLine, block: Block) -> bool:
     if not block.is_sampled:
         return block.earliest <= call.began.timestamp() <= block.latest
     seq = call.fields.get("seq")
-    return not (block.last.link and isinstance(seq, int)) or block.last.link.seq > seq
+    return not (block.last.chain and isinstance(seq, int)) or block.last.seq > seq
 
 
 def _needles_for(calls: Iterable[ParsedLine]) -> list[bytes]:

@@ -4,9 +4,11 @@ import random
 import re
 import shutil
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
+from aptl_mcp_common.record.blocks import blocks_of
 from aptl_mcp_common.record.latest import Search, latest_calls, search_calls
 from aptl_mcp_common.record.reading import Filter, RecordReader
 from aptl_mcp_common.record.summary import summarise
@@ -182,3 +184,21 @@ def test_a_call_of_one_line_is_found_although_the_clock_stepped_during_it(tmp_pa
 
     [found] = calls_of_period(tmp_path, Filter(since=moment(99.2), until=moment(99.8)))
     assert found["call_id"] == waited
+
+
+@pytest.mark.parametrize("last", [{}, {"kind": "job", "seconds": 5000}, {"command": "x" * 3000}])
+@pytest.mark.parametrize("torn", [b"", b'{"version":2,"time":"20'])
+def test_the_quick_look_at_a_small_file_gives_what_the_careful_one_does(last, torn, monkeypatch):
+    process = Process(Path("record"))
+    for time in range(3):
+        process.call(time * 100)
+    process.call(2000, **last)
+    process.save()
+    (path,) = process.paths
+    path.write_bytes(path.read_bytes() + torn)
+    quick = Survey(path.parent).blocks
+
+    monkeypatch.setattr("aptl_mcp_common.record.blocks._single_block", lambda *_: None)
+    blocks_of.cache_clear()
+
+    assert Survey(path.parent).blocks == quick
