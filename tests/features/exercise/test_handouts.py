@@ -105,3 +105,17 @@ def test_handouts_are_private_files_that_stay_in_their_folder():
     assert {stat.S_IMODE(one.stat().st_mode) for one in (*paths, paths[0].parent)} == {0o600, 0o700}
     assert "curl http://web1/a" in Path("out/week-3/red-1.html").read_text()
     assert "Did you mean red-1?" in aptl(*lab.ARGUMENTS, "--caller", "red1", code=1).stderr
+
+
+@pytest.mark.parametrize("rule", [1, None])
+def test_an_event_that_may_be_a_teammates_is_not_quoted_even_after_an_overrule(rule):
+    lab = Lab()
+    own = lab.run(10, "scan web1")
+    lab.run(10, "crawl web1", caller="red-2")
+    lab.network(10.05, "/by-red-two", rule=rule)
+    lab.exercise["overrules"] = {own: "detected"}
+    report = lab.report()
+    (whole,) = (one for one in report.actions if one.call_id == own)
+
+    assert "by-red-two" in repr(whole)
+    assert "by-red-two" not in repr(handout(report, "red-1"))

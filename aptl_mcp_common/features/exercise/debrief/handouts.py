@@ -7,10 +7,11 @@ from typing import Any, TypeVar, cast
 
 from aptl_mcp_common.errors import ConfigError, suggestion
 
+from .evidence import Evidence
 from .findings import unknown_alert_warnings
 from .gaps import gaps_of
 from .grading import overrule_reason
-from .report import BlueStudent, GradedAction, Report, Score
+from .report import Alert, BlueStudent, GradedAction, Report, Score
 from .scoring import note_found
 from .totals import totals_of
 
@@ -20,6 +21,7 @@ SOMEONE = "[student]"
 
 # These fields hold our own words and ids, which stay whole even if a student has one as a name.
 _NOT_TEXT = frozenset({"caller", "call_id", "actions", "verdict", "status", "source", "deed", "evidence"})
+_SURE = frozenset(one.explanation for one in Evidence if one.is_sure)
 _INCOMPLETE = "Some alerts could not be read, so this result may change. Ask your instructor."
 
 T = TypeVar("T")
@@ -79,10 +81,12 @@ def _for_blue(action: GradedAction) -> GradedAction:
 
 
 def _for_red(action: GradedAction) -> GradedAction:
-    """An alert that only may be this action's may quote a teammate's command."""
-    if action.verdict == "detected":
-        return action
-    return replace(action, alerts=[replace(one, summary="") for one in action.alerts])
+    """An alert or a log record that only may be this action's may quote a teammate's command."""
+
+    def own(events: list[Alert]) -> list[Alert]:
+        return [one if one.evidence in _SURE else replace(one, summary="") for one in events]
+
+    return replace(action, alerts=own(action.alerts), logged=own(action.logged))
 
 
 class _NameHider:
