@@ -139,6 +139,33 @@ def test_an_oversized_message_gets_one_error_and_the_next_is_served():
         assert ask(server, request(9, "ping")) == {"jsonrpc": "2.0", "id": 9, "result": {}}
 
 
+def test_each_line_gets_its_answer_when_all_arrive_at_once_with_the_end_of_input():
+    other_revision = {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}
+    lines = [
+        request(0, "initialize", **HELLO),
+        '{"jsonrpc":"2.0","method":"notifications/initialized"}\n',
+        "no JSON\n",
+        request(None, "ping"),
+        '{"jsonrpc":"1.0","id":1,"method":"ping"}\n',
+        request(2, "tools/call", name="lab_noisy", _meta=other_revision),
+        request(3, "tools/list"),
+    ]
+    with started() as server:
+        replies = [json.loads(line) for line in server.communicate("".join(lines))[0].splitlines()]
+
+    codes = [(reply["id"], reply.get("error", {}).get("code")) for reply in replies]
+    assert codes == [(0, None), (None, -32600), (1, -32600), (2, -32600), (3, None)]
+
+
+def test_a_cancel_that_arrives_with_its_request_stops_the_call():
+    cancel = '{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}\n'
+    with greeted() as server:
+        send(server, request(1, "tools/call", name="lab_hang") + cancel)
+
+        assert [server.stderr.readline() for _ in range(2)] == ["hanging\n", "tidied\n"]
+        assert ask(server, request(2, "ping"))["id"] == 2
+
+
 def test_large_replies_stay_whole_while_the_client_is_not_reading():
     with greeted() as server:
         send(server, "".join(request(number, "tools/call", name="lab_noisy") for number in (1, 2, 3)))

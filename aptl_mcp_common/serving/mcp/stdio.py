@@ -1,7 +1,8 @@
 """MCP over stdin and stdout, for one client.
 
 Both are read and written on the event loop. The SDK's own streams switch to a worker thread three times per
-call, which doubles the time of a round trip, and a thread that is blocked on stdin outlives SIGTERM.
+call, which doubles the time of a round trip, and a thread that is blocked on stdin outlives SIGTERM. The
+SDK also passes each message through two tasks on its way in, which a valid request skips where it can.
 """
 
 import asyncio
@@ -12,13 +13,19 @@ import re
 import stat
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, Self, cast
 
 import anyio
+from anyio.abc import ObjectReceiveStream
+from mcp import MCPError
+from mcp.server import Server, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.runner import serve_dual_era_loop, serve_loop
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
-from mcp.types import INVALID_REQUEST
+from mcp.types import INVALID_REQUEST, PROTOCOL_VERSION_META_KEY, JSONRPCRequest
+from pydantic import ValidationError
 
 from ...concurrency.signals import on_stop_signal
 from ...runtime import Runtime
@@ -57,12 +64,33 @@ async def serve_stdio(
     runtime.preload_soon()
     with anyio.CancelScope() as serving, on_stop_signal(serving.cancel):
         async with standard_streams(on_client_gone=serving.cancel) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+            await _run(server, incoming, outgoing)
+
+
+async def _run(server: Server[None], incoming: Any, outgoing: Any) -> None:
+    """Do what `Server.run` does. After a handshake, it spares the task that relays each message."""
+    async with server.lifespan(server) as state:
+        serve = serve_dual_era_loop
+        if isinstance(incoming, _Input) and await incoming.begins_with_handshake():
+            serve = serve_loop
+            server.middleware.append(_refuse_another_revision)
+        options = server.create_initialization_options()
+        await serve(server, incoming, outgoing, lifespan_state=state, init_options=options)
+
+
+async def _refuse_another_revision(ctx: ServerRequestContext[None], call_next: CallNext) -> HandlerResult:
+    """Refuse a request that names its own revision after a handshake, as `serve_dual_era_loop` does."""
+    meta = (ctx.params or {}).get("_meta")
+    is_later_request = ctx.request_id is not None and ctx.method != "initialize"
+    if is_later_request and isinstance(meta, dict) and PROTOCOL_VERSION_META_KEY in meta:
+        message = "This connection began with initialize, so a request cannot name its own protocol version."
+        raise MCPError(code=INVALID_REQUEST, message=message)
+    return await call_next(ctx)
 
 
 @asynccontextmanager
 async def standard_streams(on_client_gone: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
-    """Yield the streams of incoming and outgoing messages, for `Server.run`. Windows gets the SDK's own."""
+    """Yield the streams of incoming and outgoing messages, for a server. Windows gets the SDK's own."""
     if sys.platform == "win32":
         async with stdio_server() as streams:
             yield streams
@@ -72,10 +100,7 @@ async def standard_streams(on_client_gone: Callable[[], None]) -> AsyncIterator[
         incoming = stack.enter_context(_take_over(0, replacement=devnull.fileno()))
         outgoing = stack.enter_context(_take_over(1, replacement=2))
         output = _Output(outgoing, on_client_gone)
-        stdin: Any = _lines(await _reader_of(incoming, stack), output.write)
-        # The SDK parses the input, and answers what is malformed. Other messages skip its writing task.
-        async with stdio_server(stdin, cast(Any, output)) as (messages, sdk_output), sdk_output:
-            yield messages, output
+        yield _Input(_lines(await _reader_of(incoming, stack), output.write), output), output
         await output.flush()
 
 
@@ -136,6 +161,49 @@ def _too_large_error(start_and_end: str) -> str:
     error = {"code": INVALID_REQUEST, "message": f"A message may have at most {MAX_MESSAGE_BYTES} bytes."}
     request_id = json.loads(found[1], strict=False) if found else None
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}) + "\n"
+
+
+class _Input(ObjectReceiveStream[SessionMessage | Exception]):
+    """The messages on lines of input. A line that holds none gives an exception, as with the SDK's stream."""
+
+    def __init__(self, lines: AsyncIterator[str], output: "_Output") -> None:
+        self._lines = lines
+        self._output = output
+        self._unread: list[SessionMessage | Exception] = []
+
+    async def begins_with_handshake(self) -> bool:
+        """Wait for the first message, and leave it to be received."""
+        with suppress(anyio.EndOfStream):
+            self._unread.append(await self.receive())
+        match self._unread:
+            case [SessionMessage(message=JSONRPCRequest(method="initialize"))]:
+                return True
+        return False
+
+    async def receive(self) -> SessionMessage | Exception:
+        if self._unread:
+            return self._unread.pop()
+        await asyncio.sleep(0)  # the last request begins before the next line, or the end, can cancel it
+        if (line := await anext(self._lines, None)) is None:
+            raise anyio.EndOfStream
+        try:
+            return SessionMessage(JSONRPCRequest.model_validate_json(line, by_name=False))
+        except ValidationError:
+            return await self._parsed_by_sdk(line)
+
+    async def aclose(self) -> None:
+        """Do nothing, since `standard_streams` closes the descriptor."""
+
+    async def _parsed_by_sdk(self, line: str) -> SessionMessage | Exception:
+        """Leave all but a valid request to the SDK, which also answers what is malformed."""
+
+        async def stdin() -> AsyncIterator[str]:
+            yield line
+
+        streams = stdio_server(cast(Any, stdin()), cast(Any, self._output))
+        async with streams as (messages, replies), messages, replies:
+            message: SessionMessage | Exception = await messages.receive()
+        return message
 
 
 class _Output:
