@@ -1,7 +1,8 @@
 """Measures shell speed over stdio, beside npm's ssh-mcp, bare asyncssh and a bare MCP SDK server.
 
     npm install --prefix /tmp/peer ssh-mcp@2.11.0
-    python benchmarks/shell.py /tmp/peer/node_modules/.bin/ssh-mcp [--only link | loopback | session]
+    python benchmarks/shell.py /tmp/peer/node_modules/.bin/ssh-mcp [--only link | loopback | start]
+    python benchmarks/shell.py --only session
 
 All use one sshd on loopback. The link part reaches it through a proxy that adds 100 ms to each round trip.
 The contenders take turns, so that a change in machine load affects them all equally. Figures are medians.
@@ -52,22 +53,23 @@ class Lab:
         self.start_echo = partial(started, StdioServer, ECHO_SERVER, self.home)
 
     @asynccontextmanager
+    async def start_bare(self) -> AsyncIterator[BareAsyncssh]:
+        async with asyncssh.connect(
+            "127.0.0.1",
+            self._port,
+            username=self._user,
+            client_keys=self._key,
+            known_hosts=None,
+            config=None,
+            agent_path=None,
+        ) as connection:
+            yield BareAsyncssh(connection)
+
+    @asynccontextmanager
     async def contenders(self, session: str | None) -> AsyncIterator[tuple[AptlMcp, BareAsyncssh, SshMcp]]:
         """Connect all three afresh, since sshd tunes a connection for the type of its first channel."""
-        async with (
-            self.start_ours() as ours,
-            self.start_peer() as peer,
-            asyncssh.connect(
-                "127.0.0.1",
-                self._port,
-                username=self._user,
-                client_keys=self._key,
-                known_hosts=None,
-                config=None,
-                agent_path=None,
-            ) as connection,
-        ):
-            everyone = (ours, BareAsyncssh(connection), peer)
+        async with self.start_ours() as ours, self.start_peer() as peer, self.start_bare() as bare:
+            everyone = (ours, bare, peer)
             await asyncio.gather(
                 *(one.open(session) if session else one.run("true", None) for one in everyone)
             )
@@ -183,6 +185,7 @@ async def measure_loopback(lab: Lab) -> None:
         await compare("3 MB of output, one-shot", everyone, large_output_time(3, None))
     async with lab.contenders("main") as everyone:
         ours, baseline, peer = everyone
+        await compare("Command in a session", everyone, echo_time("main"), 100)
         await compare("Open a session", everyone, opening_time, 3)
         row("Memory", "MB", [megabytes_of(ours), None, megabytes_of(peer)])
         await peer.run("cd /", "main")  # past 2 MiB, it misses its end marker if a long path follows that
@@ -193,20 +196,24 @@ async def measure_loopback(lab: Lab) -> None:
 
 async def session_command_ratio(lab: Lab, run: int) -> float:
     """Print and return how many times its floor a session's command takes."""
-    async with lab.contenders("main") as everyone, lab.start_echo() as echo:
-        measures: list[Callable[[], Awaitable[float]]] = [partial(echo_time("main"), one) for one in everyone]
-        measures.append(lambda: timed(echo.call("echo", text="hello"), "hello"))
+    async with lab.start_ours() as server, lab.start_bare() as baseline, lab.start_echo() as echo:
+        await asyncio.gather(server.open("main"), baseline.open("main"))
+        measures = [
+            lambda: echo_time("main")(server),
+            lambda: echo_time("main")(baseline),
+            lambda: timed(echo.call("echo", text="hello"), "hello"),
+        ]
         await medians(measures, repeats=20, turns=1)  # the first calls import and compile
         turns = [await medians(measures, repeats=10, turns=1) for _ in range(60)]
     # Each turn is compared with its own floor, since the machine's speed changes from second to second.
-    ratio = statistics.median(ours / (bare + sdk) for ours, bare, _, sdk in turns)
+    ratio = statistics.median(ours / (bare + sdk) for ours, bare, sdk in turns)
     remark = f"{ratio:.2f} times asyncssh plus the SDK (target {SESSION_TARGET})"
     row(f"Run {run}", "ms", [*map(statistics.median, zip(*turns, strict=True))], remark)
     return ratio
 
 
 async def measure_session(lab: Lab) -> None:
-    heading("Command in a session", "aptl-mcp", "asyncssh", "ssh-mcp", "SDK echo")
+    heading("Command in a session", "aptl-mcp", "asyncssh", "SDK echo")
     if max([await session_command_ratio(lab, run + 1) for run in range(SESSION_RUNS)]) > SESSION_TARGET:
         sys.exit("A session's command is slower than its target.")
 
@@ -239,8 +246,10 @@ async def main(sshd: Sshd, peer_program: str, only: str | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("ssh_mcp", type=Path, help="the program of npm's ssh-mcp")
+    parser.add_argument("ssh_mcp", type=Path, nargs="?", help="the program of npm's ssh-mcp")
     parser.add_argument("--only", choices=["link", "loopback", "start", "session"], help="run only this part")
     options = parser.parse_args()
+    if not options.ssh_mcp and options.only != "session":
+        parser.error("every part but session needs the program of npm's ssh-mcp")
     with loopback_sshd() as server:
-        asyncio.run(main(server, str(options.ssh_mcp.absolute()), options.only))
+        asyncio.run(main(server, str(options.ssh_mcp.absolute()) if options.ssh_mcp else "", options.only))
