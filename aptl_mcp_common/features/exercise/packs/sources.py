@@ -76,8 +76,9 @@ class Shelf:
         with suppress(OSError), (self.folder / self._name("alerts", "jsonl")).open("rb") as file:
             for offset in range(size, file.seek(0, os.SEEK_END) - size // 2, size):
                 file.seek(offset)
-                if file.readline(MAX_LINE_BYTES).endswith(b"\n"):
-                    cuts.add(file.tell())
+                if not file.readline(MAX_LINE_BYTES).endswith(b"\n"):  # reading it will say why
+                    break
+                cuts.add(file.tell())
         return [FilePart(int(start), end, 1) for start, end in pairwise([*sorted(cuts), WHOLE.end])]
 
     def fill(self, source: Source, scrubber: Scrubber, kind: Kind, since: float, until: float) -> None:
@@ -115,11 +116,11 @@ class Shelf:
 
 
 def _lines_of(file: IO[bytes], part: FilePart) -> Iterator[bytes]:
-    position = file.seek(part.start)
+    file.seek(part.start)
     for _, line in numbered_lines(file, MAX_LINE_BYTES):
-        yield line
-        if (position := position + len(line)) >= part.end:
+        if file.tell() - len(line) >= part.end:
             return
+        yield line
 
 
 def _add(lines: Iterator[bytes], reading: Reading) -> None:
