@@ -1,6 +1,6 @@
 """Measures what one hour of the record costs, with 100,000 calls in it and with ten times as many.
 
-Each time is the least CPU time of five first runs, each in a process of its own. The records are as our
+Each time is the least CPU time of three first runs, each in a process of its own. The records are as our
 first releases wrote them, with no new file at a step of the clock. They take 1.2 GB of the temporary folder.
 It exits with 1 if a ratio is over its limit.
 """
@@ -19,7 +19,7 @@ from aptl_mcp_common.record.files import MAX_FILE_BYTES
 
 SIZES = 100_000, 1_000_000
 LIMIT = 1.5
-RUNS = 5
+RUNS = 3
 SHAPES = {"4 long chains": (4, sys.maxsize), "a chain for each 200 calls": (10, 200)}
 """How many processes run at a time, and how many calls each makes."""
 HOUR = 3600
