@@ -89,9 +89,9 @@ class CallerView:
             description=None if more else first.server.description,
             lifespan=lifespan,
             on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
             get_tool_input_schema=self._schema_of,
         )
+        self.server.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
         # This replaces the SDK's tracing, which costs 0.1 ms a call and puts error texts in spans.
         # The SDK may change `middleware` in any minor release, so pyproject.toml pins the minor version.
         self.server.middleware[:] = [self._record_malformed_calls]
@@ -117,7 +117,7 @@ class CallerView:
 
     async def _call_tool(
         self, context: ServerRequestContext[None], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> HandlerResult:
         steps = itertools.count(1)
 
         async def progress(message: str) -> None:
@@ -129,11 +129,10 @@ class CallerView:
         )
         if self._present:
             answer = self._present(params.name, answer)
-        return types.CallToolResult(
-            content=[types.TextContent(text=answer.text)],
-            structured_content=json.loads(answer.text) if answer.structured else None,
-            is_error=not answer.success,
-        )
+        # The SDK checks each result against the protocol's schema, so a model here would be wasted.
+        content = [{"type": "text", "text": answer.text}]
+        structured = {"structuredContent": json.loads(answer.text)} if answer.structured else {}
+        return {"resultType": "complete", "content": content, "isError": not answer.success, **structured}
 
     async def _record_malformed_calls(
         self, ctx: ServerRequestContext[None], call_next: CallNext

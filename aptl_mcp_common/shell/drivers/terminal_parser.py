@@ -140,7 +140,7 @@ class TerminalParser:
         text = self.preamble.take()
         if _OUR_NAME_PREFIX in text:
             self.terminal_needs_reset |= _ECHOED_OPENING_LINE in text
-        else:
+        elif text:
             self._late.write(text)
 
     def _on_end(self, status: bytes, background_pid: bytes, doubt: bytes, folder: bytes) -> None:
