@@ -34,6 +34,7 @@ THINKING_SECONDS = 1  # how long a client waits between the list of tools and it
 TURNS = 5
 START_TURNS = 21
 SESSION_TARGET, SESSION_RUNS = 1.25, 5
+SESSION_TURNS = 600  # half a minute, since a shared machine has slow spells that last several seconds
 ECHO_SERVER = [sys.executable, str(BENCHMARKS / "sdk_echo.py")]
 
 
@@ -204,7 +205,7 @@ async def session_command_ratio(lab: Lab, run: int) -> float:
             lambda: timed(echo.call("echo", text="hello"), "hello"),
         ]
         await medians(measures, repeats=20, turns=1)  # the first calls import and compile
-        turns = [await medians(measures, repeats=10, turns=1) for _ in range(60)]
+        turns = [await medians(measures, repeats=10, turns=1) for _ in range(SESSION_TURNS)]
     # Each turn is compared with its own floor, since the machine's speed changes from second to second.
     ratio = statistics.median(ours / (bare + sdk) for ours, bare, sdk in turns)
     remark = f"{ratio:.2f} times asyncssh plus the SDK (target {SESSION_TARGET})"
