@@ -141,6 +141,16 @@ def test_a_typed_line_does_not_surely_take_a_change_of_much_later(lab):
     assert lab.verdicts()[1] == "possible"
 
 
+def test_a_password_is_no_gap_if_its_login_raised_an_alert(lab):
+    lab.call(
+        10, "kali_session_command", {"command": "ssh bob@web1"}, session="s", duration_ms=90_000, exit_code=0
+    )
+    for time in (15, 40):
+        lab.call(time, "kali_session_input", {"text": "[hidden]", "secret": True}, session="s")
+    lab.login(15.1, "bob", pid=7, seconds=84)
+    assert lab.verdicts() == ["detected", "possible", "missed"]
+
+
 def test_repeats_whose_alerts_each_come_during_the_next_are_all_detected(lab):
     for time in (10, 11.2, 12.4):
         lab.run(time, "curl http://web1/a", duration_ms=100)

@@ -37,14 +37,15 @@ class Evidence(IntEnum):
     REPEATED = 18, "It is from red's address, and such an alert came only with runs of this command"
     # What follows makes an action only `possible`.
     AMBIGUOUS = 19, "It fits another action equally well"
-    EARLY = 20, "It holds part of the command, but is stamped before the command began"
-    UNSURE_SOURCE = 21, "It fits the command, but is not known to be from red"
-    BACKGROUND = 22, "It is from red's address to the host of a job that may still have been running"
-    HIDDEN_TARGET = 23, "It is from red's address, while a command that does not show its target ran"
-    HIDDEN_WORK = 24, "It is about the host on which a command ran that does not show what it does"
-    NO_SOURCE = 25, "It is about the command's host, and holds nothing that rules the command out"
-    ROUTINE = 26, "It fits the command, but such alerts also came before the start"
-    LATE = 27, "It holds part of the command, but came long after it"
+    ANSWER = 20, "It is about the command whose prompt this input may have answered"
+    EARLY = 21, "It holds part of the command, but is stamped before the command began"
+    UNSURE_SOURCE = 22, "It fits the command, but is not known to be from red"
+    BACKGROUND = 23, "It is from red's address to the host of a job that may still have been running"
+    HIDDEN_TARGET = 24, "It is from red's address, while a command that does not show its target ran"
+    HIDDEN_WORK = 25, "It is about the host on which a command ran that does not show what it does"
+    NO_SOURCE = 26, "It is about the command's host, and holds nothing that rules the command out"
+    ROUTINE = 27, "It fits the command, but such alerts also came before the start"
+    LATE = 28, "It holds part of the command, but came long after it"
 
     def __new__(cls, value: int, explanation: str) -> Self:
         member = int.__new__(cls, value)

@@ -1,7 +1,8 @@
 """Books each event with its action or its kind of noise, and settles those that several actions fit."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from .matches import MAX_LIKE_SAMPLES, MAX_SAMPLES, Fate, Hit, Matches, Origin, 
 from .routes import Route
 from .store import Series, Store
 
+_REFUSAL_SECONDS = 5.0
+"""How long a wrong password may take to be refused."""
 _MAX_GROUPS = 1000
 _OUTSIDE = "raised by a command that is not red's in this exercise"
 
@@ -40,7 +43,7 @@ class Ledger:
         clocks: Clocks,
         period: tuple[float, float],
         watched: set[int],
-        exits: Mapping[Action, Action],
+        actions: Sequence[Action],
     ) -> None:
         self.matches = Matches()
         self.fates: dict[int, Fate] = {}
@@ -48,7 +51,11 @@ class Ledger:
         self._clocks = clocks
         self._start, self._end = period
         self._watched = watched
-        self._exits = exits
+        self._exits = {one.leaves: one for one in actions if one.leaves}
+        self._answers: defaultdict[Action, list[Action]] = defaultdict(list)
+        for one in actions:
+            if one.answers:
+                self._answers[one.answers].append(one)
         self._contested: list[Entry] = []
 
     def book(self, entry: Entry, event: Event | None = None) -> None:
@@ -107,8 +114,16 @@ class Ledger:
             for action in dict.fromkeys((fate.action, *fate.tied)):
                 if (tally := self._tally(action, fate.evidence, entry)) is not None:
                     self._count(tally, entry, fate.evidence, event)
+            if sample.is_alert and (answer := self._answer_before(entry, fate.action)):
+                self._count(self.matches.possible[answer], entry, Evidence.ANSWER, event)
         if sample.is_alert:
             self._account(entry, fate, event)
+
+    def _answer_before(self, entry: Entry, asker: Action) -> Action | None:
+        """Return the password that was typed just before an event. It is no gap if its command was seen."""
+        time = _time_of(entry)
+        answers = reversed(self._answers.get(asker, ()))
+        return next((one for one in answers if one.start - 1 <= time <= one.end + _REFUSAL_SECONDS), None)
 
     def _final(self, entry: Entry) -> Fate:
         """Return the fate of a session's later event: the end of a nested shell goes to its `exit`."""

@@ -94,8 +94,9 @@ def match_events(
         linker.router.add_watched(one.event for one in series)
         near, count = _near(explained, series, clocks, period) if explained else ({}, 0)
         cited = {place: intake.originals.get(place, place) for place in intake.cited}
-        exits = {one.leaves: one for one in activity.actions if one.leaves}
-        ledger = Ledger(intake.store, clocks, (period.start, period.end), {*cited.values(), *near}, exits)
+        ledger = Ledger(
+            intake.store, clocks, (period.start, period.end), {*cited.values(), *near}, activity.actions
+        )
         matcher = Matcher(
             linker, Chooser(linker, activity, hosts, period.start), clocks, intake.store, series
         )
