@@ -33,8 +33,11 @@ def test_a_program_that_ran(lab, command, logged, verdict):
     assert lab.verdicts() == [verdict]
 
 
-@pytest.mark.parametrize(("target", "verdict"), [(ON_KALI, "not_observable"), (FORWARDED, "detected")])
-def test_reds_own_machine_is_a_lab_host_only_behind_a_forwarded_port(lab, target, verdict):
+@pytest.mark.parametrize(
+    ("target", "verdict"),
+    [(ON_KALI, "not_observable"), (FORWARDED, "detected"), ("root@docker://unlisted", "detected")],
+)
+def test_a_shell_may_be_on_a_lab_host_unless_it_is_known_to_be_on_reds_machine(lab, target, verdict):
     lab.run(10, "touch /srv/a", target=target)
     lab.file(10.1, "/srv/a", "added")
     assert lab.verdicts() == [verdict]

@@ -187,7 +187,7 @@ class _ActivityReader:
         user = target.user if target and target.user != "(default)" else None
         if target and target.over_ssh:
             return _Place(host if is_in_lab else None, user, home_of(user), (target.user, host), is_unsure)
-        return _Place(host if is_in_lab else None, user, WILDCARD, None, False)  # an exec is no login
+        return _Place(host if is_in_lab else None, user, WILDCARD, None, is_unsure)  # an exec is no login
 
 
 def _text_of(line: Line, kind: str, place: _Place) -> str | None:
