@@ -69,6 +69,24 @@ def test_a_score_is_the_f1_of_distinct_actions_and_distinct_alerts(lab):
     assert (row.score, row.median_seconds_to_find) == (pytest.approx(4 / 7), 30)
 
 
+def test_reds_log_records_do_not_make_up_for_wrong_alerts(lab):
+    of_a, of_b = (
+        [lab.network(time + n / 10, url, rule=None) for n in range(5)]
+        for time, url in ((10, "/a"), (30, "/b"))
+    )
+    of_nothing = [lab.network(50.1, "/quiet", rule=None), lab.network(200, "/unexplained", rule=None)]
+    file(lab, lab.a, lab.noise)
+    file(lab, lab.a, lab.noise, *of_a, *of_nothing, caller="blue-pads")
+    file(lab, *of_b, lab.network(71, "/shop", source=USER, rule=None), caller="blue-hunts")
+
+    counts = {
+        name: (row.found, row.cited, row.cited_of_red)
+        for name, row in rows(lab.report()).items()
+        if row.score
+    }
+    assert counts == dict.fromkeys(["blue-1", "blue-pads", "blue-hunts"], (1, 2, 1))
+
+
 def test_an_alert_under_its_other_id_is_a_repeat(lab):
     wazuh_id = lab.host(10.5, "GET /a", srcip=RED, url="/a")
     lab.events[-1] = {"_id": "indexed", "_source": lab.events[-1]}

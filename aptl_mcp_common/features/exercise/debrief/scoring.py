@@ -45,17 +45,24 @@ class Scorer:
         known = [one for one in findings if not judge.unknown_alerts(one)]
         is_of_red: dict[str, bool] = {}
         found_at: dict[str, float] = {}
+        found_by_alert: set[str] = set()
         for alert_id, time in (pair for one in known for pair in one.cited_at.items()):
             citation = judge.citations[alert_id]
-            is_of_red[citation.alert] = judge.is_of_red(citation)
+            is_right = judge.is_of_red(citation)
+            # Red leaves far more log records than alerts, and they would drown any number of wrong ones.
+            if citation.is_alert or not is_right:
+                is_of_red[citation.alert] = is_right
             action = judge.actions.get(citation.action.call_id) if citation.action else None
-            if is_of_red[citation.alert] and action and action.alerts:
+            if is_right and action and action.alerts:
                 found_at[action.call_id] = min(time, found_at.get(action.call_id, math.inf))
+                if citation.is_alert:
+                    found_by_alert.add(action.call_id)
+        found_by_record = len(found_at) - len(found_by_alert)
         delays = (time - judge.actions[one].alerts[0].time.timestamp() for one, time in found_at.items())
         return self._score(
             found_at,
-            cited=len(is_of_red),
-            cited_of_red=sum(is_of_red.values()),
+            cited=len(is_of_red) + found_by_record,
+            cited_of_red=sum(is_of_red.values()) + found_by_record,
             delay=median_seconds(max(0, one) for one in delays),
             may_lack_alerts=len(known) < len(findings) and not (self._is_complete and self._findable),
         )

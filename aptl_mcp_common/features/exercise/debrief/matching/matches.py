@@ -81,6 +81,8 @@ class Citation(NamedTuple):
     alert: str
     """The same for each id that the alert has."""
     techniques: tuple[str, ...]
+    is_alert: bool
+    """If not, it is a log record."""
 
 
 class Share(NamedTuple):

@@ -162,7 +162,9 @@ def _note_citations(
         ):
             origin = "baseline"
         hosts, action = linker.router.route(event).hosts, fate.action if origin == "action" else None
-        citation = Citation(origin, event.time - clock.error, hosts, action, event.id, event.techniques)
+        citation = Citation(
+            origin, event.time - clock.error, hosts, action, event.id, event.techniques, event.is_alert
+        )
         # Wazuh gives one id to several records, and may give it to two alerts. Blue gets the benefit.
         rank = (event.is_alert, place == original, bool(action))
         for cited_id in ids_by_place[place]:
