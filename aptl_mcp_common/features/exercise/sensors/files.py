@@ -124,20 +124,23 @@ class _Reader:
     def _read_usual_lines(self, lines: Iterator[tuple[int, bytes]]) -> tuple[int, bytes] | None:
         """Read lines until one needs more care, and return that one. Most of a debrief's time goes here."""
         reading, sensor, name = self._reading, self._sensor, self._path.name
-        if self._unplaced or reading.keep or reading.source.maps:
+        if self._unplaced or reading.source.maps:
             return next(lines, None)
         (decode, read), (since, until), take = direct_reader(), reading.period, reading.take
-        good = taken = 0
+        keep, good, taken = reading.keep, 0, 0
         previous, odd = self._previous, None
         for number, line in lines:
             try:
                 event = read(decode(line), line, f"{name}:{number}", sensor)
+                document = keep and msgspec.json.decode(line)
             except (ValueError, RecursionError, msgspec.DecodeError):
                 odd = number, line
                 break
             good, previous = good + 1, line
             if event and since <= event.time <= until:
                 taken += 1
+                if keep:
+                    keep(document, f"{name}:{number}", sensor)
                 take(event if len(line) <= MAX_TEXT_LENGTH else bounded(event))
         self._good, self._previous = self._good + good, previous
         reading.events += taken
