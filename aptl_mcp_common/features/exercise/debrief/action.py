@@ -37,7 +37,7 @@ class Action:
     executor: str
     """The kind of shell that read it, as far as the record shows."""
     may_be_forwarded: bool = False
-    """Whether its shell, which is taken for red's own, may be on a lab host behind a forwarded port."""
+    """Whether its shell, which is taken for red's own, may be on a lab host that is forwarded or unlisted."""
     is_secret: bool = False
     """Whether it is input that the record hides."""
     answers: "Action | None" = None
