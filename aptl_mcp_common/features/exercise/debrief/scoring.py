@@ -115,7 +115,7 @@ class Scorer:
             actions_of[action.caller].append(action)
         for one in filed:
             filed_of[one.caller].append(one)
-        names = sorted({*callers, *_named_in(exercise), *actions_of, *filed_of}, key=_in_natural_order)
+        names = sorted({*callers, *_named_in(exercise), *actions_of, *filed_of}, key=in_natural_order)
         return [
             *(self._blue(name, filed_of[name]) for name in names if exercise.teams_of(name) == ["blue"]),
             *(red_student(name, actions_of[name]) for name in names if exercise.teams_of(name) == ["red"]),
@@ -159,6 +159,6 @@ def _named_in(exercise: Exercise) -> list[str]:
     return [name for name in names if not _PATTERN.search(name)]
 
 
-def _in_natural_order(name: str) -> list[int | str]:
+def in_natural_order(name: str) -> list[int | str]:
     """Sort blue-2 before blue-10."""
     return [int(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(name))]

@@ -11,6 +11,7 @@ from aptl_mcp_common.errors import ConfigError, suggestion
 
 from ..debrief.calls import read_calls
 from ..debrief.report import Student
+from ..debrief.scoring import in_natural_order
 from ..packs.opening import open_pack
 
 FORMAT_VERSION = 1
@@ -70,7 +71,7 @@ def read_term(packs: Sequence[Path]) -> Term:
             raise ConfigError(f"{twin[0]} and {path} hold the same round of {week.exercise}. Give only one.")
         read[week.exercise, week.start] = path, week, results
     _, weeks, rows = zip(*sorted(read.values(), key=lambda one: (one[1].start, one[1].name)), strict=True)
-    callers = sorted({caller for results in rows for caller in results}, key=_in_natural_order)
+    callers = sorted({caller for results in rows for caller in results}, key=in_natural_order)
     return Term(
         weeks=_named_apart(weeks),
         students=[_student(caller, [results.get(caller) for results in rows]) for caller in callers],
@@ -119,9 +120,3 @@ def _named_apart(weeks: Sequence[Week]) -> list[Week]:
         return f"{week.name}, round {week.round}" if names[week.name] > 1 else week.name
 
     return [replace(one, name=name(one)) for one in weeks]
-
-
-def _in_natural_order(caller: str) -> tuple[str, int, str]:
-    """Put `blue-2` before `blue-10`."""
-    stem = caller.rstrip("0123456789")
-    return stem.lower(), len(caller), caller
