@@ -31,7 +31,7 @@ _MEANINGS = {
 def as_html(report: Report) -> str:
     """Return the page. Whatever came from a command or an alert is escaped."""
     by_id = {action.call_id: action for action in report.actions}
-    page = _template().render(
+    page = page_template(__package__).render(
         report=report,
         total=report.totals.all,
         timeline=Timeline(report),
@@ -59,9 +59,10 @@ def _by_verdict(report: Report) -> defaultdict[str, list[GradedAction]]:
 
 
 @cache
-def _template() -> Template:
+def page_template(package: str) -> Template:
+    """Return a package's `page.html`, which escapes all that it is given."""
     environment = Environment(
-        loader=PackageLoader(__package__, "."),
+        loader=PackageLoader(package, "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -6,8 +6,6 @@ from itertools import groupby
 from textwrap import fill
 from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from aptl_mcp_common.record.formats import csv_cell, csv_row
 from aptl_mcp_common.text.cleaning import printable
 
@@ -15,6 +13,7 @@ from .. import reports
 from ..debrief.report import RedStudent, Student
 from ..reports import wording
 from ..reports.data import to_json
+from ..reports.page import page_template
 from .results import Term
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -115,14 +114,7 @@ def _lines(scores: Sequence[float | None]) -> list[list[_Point]]:
 
 def as_html(term: Term) -> str:
     """Return a page that has no script and loads nothing."""
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("page.html").render(
+    page = page_template(__package__).render(
         term=term,
         style=files(reports).joinpath("page.css").read_text(encoding="utf-8"),
         chart={"width": _CHART_WIDTH, "height": _CHART_HEIGHT, "margin": _CHART_MARGIN, "lines": _lines},
