@@ -137,7 +137,7 @@ class SSHConnectionManager:
         This waits up to 15 seconds for the targets, and logs what may still be running after that.
         """
         for job in list(self._jobs):
-            self._stop_with_leftovers(job, "the server is closing")
+            self._stop_with_leftovers(job, "the server is stopping")
         for session in list(self._sessions.values()):
             session.was_taken_away = True
             session.end("the server closed")

@@ -5,6 +5,7 @@ import shlex
 import socket
 import ssl
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -151,11 +152,11 @@ class HttpServer:
         return not (self.authenticator.file_error or self._gate.is_closing)
 
     async def _wait_for_running_calls(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
-                # This polls, because setting an event would add to the cost of every call.
-                while any(caller.running for caller in self.authenticator.callers):  # noqa: ASYNC110
-                    await asyncio.sleep(0.02)
+        # In a cancelled task, the `asyncio.timeout` of Python 3.11.2 would skip the rest of the stop.
+        deadline = time.monotonic() + DRAIN_SECONDS
+        # This polls, because setting an event would add to the cost of every call.
+        while time.monotonic() < deadline and any(one.running for one in self.authenticator.callers):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
     def _announce(self, listener: socket.socket, on_listening: Callable[[str], object]) -> None:
         port = listener.getsockname()[1]
