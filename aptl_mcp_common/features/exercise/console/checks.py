@@ -25,7 +25,6 @@ from aptl_mcp_common.serving.access.authenticator import Authenticator
 from aptl_mcp_common.serving.access.grants import Grant
 from aptl_mcp_common.serving.access.targets import check_own_targets, has_own, is_granted
 
-from ..sensors.files import FileAlerts
 from ..sensors.sources import Reading, Source
 from .builds import cancel, problem_of
 
@@ -80,6 +79,8 @@ class SourceChecks:
 
 
 async def _problem_of(source: Source) -> str | None:
+    from ..sensors.files import FileAlerts  # a console with no exercise needs no reader of alerts
+
     try:
         if isinstance(source.settings, FileAlerts):  # to find its last seconds, all of it must be read
             return await asyncio.wait_for(asyncio.to_thread(_try_file, source.settings.path), STEP_SECONDS)
