@@ -75,5 +75,6 @@ def test_the_wheel_holds_every_source_file_under_the_one_package(tmp_path):
 def test_no_pattern_repeats_a_group_possessively():
     """Python 3.11.2, which Debian 12 has, matches those wrongly. An atomic group does the same job."""
     sources = (PROJECT / "aptl_mcp_common").rglob("*.py")
+    possessive_group = re.compile(r"(?<!\\)\)(?:[*+?]|\{+[\d,]+\}+)\+")
 
-    assert [path.name for path in sources if re.search(r"(?<!\\)\)[*+?]\+", path.read_text())] == []
+    assert [path.name for path in sources if possessive_group.search(path.read_text())] == []

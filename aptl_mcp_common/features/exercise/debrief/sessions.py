@@ -16,7 +16,7 @@ END_OF_INPUT = "Ctrl-D"
 
 _SAME_MOMENT = 0.001
 _ONE_WORD = re.compile(r"[^\s/]++")
-_DOCUMENT_START = re.compile(r"""(?:[^'"<(#]|'[^']*+'|"[^"]*+")*+<<-? *+['"]?([A-Za-z_]\w*+)""")
+_DOCUMENT_START = re.compile(r"""(?>(?:[^'"<(#]|'[^']*+'|"[^"]*+")*)<<-? *+['"]?([A-Za-z_]\w*+)""")
 _SHELL_ESCAPE = re.compile(r"\x1b?:?!(.+)")
 _CONDITIONAL_CD = re.compile(r"\b(?:cd|pushd)\b[^;\n]*+$")
 _STATUSES_OF_CD = (1, 2)

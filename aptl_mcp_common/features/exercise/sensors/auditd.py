@@ -16,7 +16,7 @@ _ENCODED = frozenset({"acct", "cmd", "comm", "cwd", "exe", "name", "proctitle"})
 """auditd writes these in quotes, or else in hexadecimal. So it does a program's arguments."""
 _ABSENT = frozenset({"?", "(null)", "(none)", "(unknown)", "(unknown user)", "(invalid user)"})
 _MAX_TITLE_BYTES = 128
-_HEXADECIMAL = re.compile(r"(?:[2-9A-F][0-9A-F]|0[9A]){3,}+")
+_HEXADECIMAL = re.compile(r"(?>(?:[2-9A-F][0-9A-F]|0[9A]){3,})")
 _NEEDS_ENCODING = re.compile(r'[^!-~]|"')
 _DECODED_ARGUMENTS = 8
 """Wazuh's own decoder takes no more."""

@@ -14,7 +14,7 @@ from .values import Document, as_object, number, text, texts, undotted
 
 _OCTAL = re.compile(r"#(0[0-3][0-7]|040|177)")
 _ESCAPE = re.compile(rb'\\(?:([\\"])|x([0-9a-fA-F]{2}))')
-_ONLY_ESCAPES = re.compile(r'(?:[^\\]|\\[\\"trnx])*+')
+_ONLY_ESCAPES = re.compile(r'(?>(?:[^\\]|\\[\\"trnx])*)')
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _XML_DATA = re.compile(r'<Data Name="(\w++)">([^<]*+)<')
 _MAX_ADDRESS_LENGTH = 60

@@ -16,8 +16,8 @@ _EXPANSION = (
     rf"(?P<output>[{PLACEHOLDERS}])|\$(?P<name>[A-Za-z_]\w*+|[\d@*#?$!-])|\$\{{(?P<braced>[^{{}}]*+)\}}"
 )
 _QUOTING = (
-    r"\$'(?P<ansi>(?:\\.|[^'\\])*+)'|'(?P<single>[^']*+)'|"
-    r"""\$?"(?P<double>(?:\\.|[^"\\])*+)"|\\(?P<escaped>.)"""
+    r"\$'(?P<ansi>(?>(?:\\.|[^'\\])*))'|'(?P<single>[^']*+)'|"
+    r"""\$?"(?P<double>(?>(?:\\.|[^"\\])*))"|\\(?P<escaped>.)"""
 )
 _PART = re.compile(rf"{_QUOTING}|{_EXPANSION}|.[\w/.-]*+", re.DOTALL | re.ASCII)
 _IN_QUOTES = re.compile(rf'\\(?P<escaped>[$`"\\\n])|{_EXPANSION}', re.ASCII)

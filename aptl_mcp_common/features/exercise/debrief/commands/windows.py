@@ -19,11 +19,11 @@ _POSIX_START = re.compile(r"\s*+(?:(?:ssh|sshpass|sudo|bash|sh|for|while|if)\s|\
 
 _REDIRECT = r"(?P<redirect>[\d*]?>>?(?:&\d)?|<)"
 _CMD_TOKEN = re.compile(
-    rf'{_REDIRECT}|(?P<operator>&&|\|\||[|&\n])|(?P<word>(?:"[^"]*+"?|\^.|[^\s&|<>"])++)', re.DOTALL
+    rf'{_REDIRECT}|(?P<operator>&&|\|\||[|&\n])|(?P<word>(?>(?:"[^"]*+"?|\^.|[^\s&|<>"])+))', re.DOTALL
 )
 _POWERSHELL_TOKEN = re.compile(
     rf"""\#[^\n]*+|{_REDIRECT}|(?P<operator>&&|\|\||[|;\n(){{}}])
-       |(?P<word>(?:"(?:`.|[^"])*+"?|'[^']*+'?|`.|[^\s&|<>;(){{}}"'])++)""",
+       |(?P<word>(?>(?:"(?>(?:`.|[^"])*)"?|'[^']*+'?|`.|[^\s&|<>;(){{}}"'])+))""",
     re.VERBOSE | re.DOTALL,
 )
 _CMD_PART = re.compile(r'(?P<unknown>%\w++%)|\^(?P<escaped>.)|"')
