@@ -41,6 +41,21 @@ def test_a_changed_file(lab, command, verdict):
     assert lab.verdicts() == [verdict]
 
 
+@pytest.mark.parametrize(
+    ("command", "path", "verdict"),
+    [
+        ("cp /tmp/x /bin/x", "/usr/bin/x", "detected"),
+        ("touch /usr/sbin/x", "/sbin/x", "detected"),
+        ("cd /lib && chmod -R a+r .", "/usr/lib/a/b", "detected"),
+        ("touch /library/x", "/usr/library/x", "missed"),
+    ],
+)
+def test_a_system_folder_is_the_same_under_usr(lab, command, path, verdict):
+    lab.run(10, command, **ON_WEB1)
+    lab.file(10.1, path)
+    assert lab.verdicts() == [verdict]
+
+
 def test_the_folder_that_the_shell_recorded_counts(lab):
     lab.run(10, "rm a.txt", cwd="/srv/data", **ON_WEB1)
     lab.run(20, "rm a.txt", cwd="/srv/other", **ON_WEB1)

@@ -8,7 +8,7 @@ from .bash import pieces_of
 from .effects import file_command, words_in
 from .interpreter import parse_command
 from .model import UNKNOWN_HOST, Command, Elevation, FileUse, Invocation, Login, program_name
-from .shell import Shell, home_of, normal_path
+from .shell import Shell, home_of, real_path
 from .windows import windows_shell_of
 
 __all__ = [
@@ -21,10 +21,10 @@ __all__ = [
     "Shell",
     "file_command",
     "home_of",
-    "normal_path",
     "parse_command",
     "pieces_of",
     "program_name",
+    "real_path",
     "windows_shell_of",
     "words_in",
 ]

@@ -12,7 +12,7 @@ from ..options import read_options
 from .accounts import ACCOUNT_PROGRAMS, account_changes
 from .files import CHANGES, FILE_PROGRAMS, beside, files_of, possible_files
 from .model import UNKNOWN_HOST, Change, Command, FileUse, Invocation, Login, Use
-from .shell import Shell
+from .shell import Shell, real_path
 
 # A word leaves out a sentence's full stop.
 _WORD = re.compile(r"(?=[\w./\\$-]{4})[\w/\\$-]++(?>(?:\.++[\w/\\$-]++)*)")
@@ -127,7 +127,7 @@ class Effects:
         if word not in ("", "-") and not _DEVICE.fullmatch(word):
             path = shell.path_of(_GLOB.sub(WILDCARD, word if word[0] not in "*?[" else f"./{word}"))
             self.command.files.append(
-                FileUse(shell.host, path, use, is_tree, change if use == "write" else "")
+                FileUse(shell.host, real_path(path), use, is_tree, change if use == "write" else "")
             )
 
     def note_endpoints(self, endpoints: Iterable[Endpoint], origin: str | None) -> None:

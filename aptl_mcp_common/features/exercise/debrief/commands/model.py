@@ -54,7 +54,7 @@ class FileUse(NamedTuple):
 
     host: str | None
     path: str
-    """As `normal_path` gives it. It begins with `WILDCARD` if its folder is not known."""
+    """As `real_path` gives it. It begins with `WILDCARD` if its folder is not known."""
     use: Use
     is_tree: bool = False
     """Whether the files below it may be meant too."""

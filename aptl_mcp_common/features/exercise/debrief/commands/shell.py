@@ -15,6 +15,7 @@ MAX_VALUE_LENGTH = 4096
 Value = TypeVar("Value")
 
 _MAX_NAMES = 256
+_LINKED_TO_USR = re.compile(r"/(?:s?bin|lib|lib64)(?:/|$)")
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
@@ -109,6 +110,12 @@ def normal_path(path: str) -> str:
         rest = posixpath.normpath("/" + path.partition("/")[2] if "/" in path else "/" + path)
         return WILDCARD if rest in ("/", f"/{WILDCARD}") else f"{WILDCARD}/{rest.lstrip('/')}"
     return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def real_path(path: str) -> str:
+    """Return a file's `normal_path`, under /usr if it is in a folder that is a link to there on Linux."""
+    path = normal_path(path)
+    return f"/usr{path}" if _LINKED_TO_USR.match(path) else path
 
 
 def with_name(names: Mapping[str, Value], name: str, value: Value) -> Mapping[str, Value]:

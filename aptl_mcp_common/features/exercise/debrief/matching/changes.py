@@ -7,7 +7,7 @@ from ...sensors.events import Event
 from ...spellings import WILDCARD
 from .. import programs
 from ..actions import Action
-from ..commands import FileUse, Invocation, normal_path
+from ..commands import FileUse, Invocation, real_path
 from ..evidence import Evidence, Mismatch, Weight, strongest
 from .keys import base_of, file_names_in, fits, program_of, registry_key
 from .routes import Route, Router
@@ -30,7 +30,7 @@ class Changes:
         self._users = users
 
     def file(self, action: Action, event: Event, route: Route) -> Weight:
-        command, path = action.command, normal_path(event.file_path or "")
+        command, path = action.command, real_path(event.file_path or "")
         if self._users.is_stranger(action, event.user_name) and not command.endpoints:
             return Mismatch.USER
         is_opaque = self._router.may_be_at(command.opaque_on, route)

@@ -10,7 +10,7 @@ from ...sensors.events import Event
 from ...spellings import WILDCARD, parse_address
 from .. import programs
 from ..actions import Action
-from ..commands import Invocation, normal_path, parse_command, program_name, words_in
+from ..commands import Invocation, parse_command, program_name, real_path, words_in
 from ..endpoints import Endpoint
 from ..hosts import Hosts
 
@@ -98,7 +98,7 @@ class Vocabulary:
             for kind in self._folder_kinds:
                 keys += [(kind, folder) for folder in _folders_of(path)]
         if event.file_path:
-            path = normal_path(event.file_path)
+            path = real_path(event.file_path)
             keys += [("file", path), ("base", base_of(path)), *(("tree", one) for one in _folders_of(path))]
         for name in event.dns_names:
             labels = name.rstrip(".").split(".")
