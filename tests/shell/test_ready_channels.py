@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from aptl_mcp_common.channels.ssh import connecting
 from aptl_mcp_common.channels.ssh.internals import SteppedChannel
 from aptl_mcp_common.concurrency.waiting import ChangeNotifier
 from support.account import give_to_account
-from support.jobs import eventually
+from support.jobs import eventually, running, unique_sleep
 from support.slow_link import slow_link
 from support.sshd import ssh_server
 
@@ -139,6 +140,26 @@ async def test_commands_that_overlap_on_dropbear_each_run_once(server, manager, 
         results = await asyncio.gather(*map(run_later, range(12)))
     assert [result.stdout for result in results] == [f"{number}\n" for number in range(12)]
     assert sorted(map(int, tally.read_text().split())) == list(range(12))
+
+
+async def test_an_sftp_probe_that_ends_late_on_dropbear_spoils_no_command(transport_to):
+    def end_probe():
+        for process in running(lingering):
+            process.kill()
+            process.wait(30)  # until it has been reaped
+
+    lingering = unique_sleep()
+    with tempfile.TemporaryDirectory() as folder:
+        shell = give_to_account(Path(folder)) / "shell"
+        shell.write_text(
+            f'#!/bin/sh\ncase $2 in *sftp-server) exec {lingering} >&- 2>&-;; esac\nexec /bin/sh "$@"\n'
+        )
+        shell.chmod(0o755)
+        with ssh_server("ash", login_shell=shell) as server:
+            transport = transport_to(server.target())
+            async with transport.open_files(fallback=nullcontext):
+                await eventually(lambda: running(lingering))
+            assert await run(transport, "echo ran", before_send=end_probe) == "ran\n"
 
 
 @openssh

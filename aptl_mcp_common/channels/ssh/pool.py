@@ -58,7 +58,7 @@ class PooledConnection:
         self.ready: asyncio.Task[ChannelSession | None] | None = None
         """Opens the channel for the next program. It is not in `reserved`: it takes that program's slot."""
         self.refusing = False
-        """It refused a channel or stalled. It gets no new channel until one of its own closes."""
+        """It refused a channel, stalled or is unsafe. It gets no new channel until one of its own closes."""
         self.idle_timer: asyncio.TimerHandle | None = None
 
     @property
@@ -164,6 +164,8 @@ class ConnectionPool:
                 await ready.wait_closed()
             yield connection
         finally:
+            if self._is_dropbear:
+                pooled.refusing = True  # the channel's program may still end, and take the next channel along
             self._release(pooled, holder)
 
     async def close(self) -> None:
