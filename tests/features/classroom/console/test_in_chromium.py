@@ -42,6 +42,7 @@ async def test_logging_in_by_keyboard_and_pausing_a_student(page):
         await log_in(page, student)
         await expect(page.get_by_role("alert")).to_contain_text("not the token of an instructor")
         await log_in(page, teacher)
+        await expect(page.locator("#connection")).to_have_text("Live")
 
         await page.get_by_role("button", name="Pause red-1").press("Enter")
         await expect(page.get_by_role("button", name="Resume red-1")).to_be_enabled()
