@@ -132,8 +132,8 @@ class Round(Block):
     blue: Team | None = None
     hosts: dict[_Text, list[_Text]] = Field(default_factory=dict)
     """The addresses and other names of each host, by the name that reports use for it."""
-    settle_seconds: Annotated[float, Field(ge=0, le=7 * 86_400, strict=True)] = 60
-    """How long after an action its alert may still arrive. Until then, the action is `pending`."""
+    settle_seconds: Annotated[float, Field(ge=0, le=7 * 86_400, strict=True)] | None = None
+    """How long after an action its alert may still arrive. By default, that depends on the sources."""
     overrules: dict[_Text, Overrule] = Field(default_factory=dict)
     """The instructor's verdicts, by the `call_id` of the action."""
     trace_id: _Text | None = None

@@ -332,6 +332,25 @@ def test_an_action_is_pending_until_it_has_settled_and_the_source_has_caught_up(
     assert lab.verdicts() == ["pending"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "given", "wait"),
+    [
+        ({"wazuh": {"rule": {"id": "a"}}}, {}, 180),
+        ({"wazuh": {"agent": {"name": "web2"}}}, {}, 180),
+        ({"kibana.alert.rule.name": "a"}, {}, 360),
+        ({"wazuh": {"rule": {"id": "a"}}}, {"settle_seconds": 60}, 60),
+    ],
+)
+def test_rules_that_run_on_a_schedule_are_waited_for_unless_the_exercise_says_otherwise(
+    lab, fields, given, wait
+):
+    lab.exercise |= given
+    lab.run(10, "curl http://web1/a")
+    lab.events.append({"@timestamp": at(20), **fields})
+    assert lab.verdicts(now=START.timestamp() + 10 + wait - 1) == ["pending"]
+    assert lab.verdicts(now=START.timestamp() + 10 + wait + 1) == ["missed"]
+
+
 def test_only_reds_calls_that_ran_during_the_exercise_are_graded(lab):
     lab.exercise["blue"]["callers"].append("red-both")
     for fields in ({"caller": "blue-1"}, {"caller": "guest"}, {"caller": "red-both"}, {"outcome": "refused"}):

@@ -10,7 +10,7 @@ import pytest
 from aptl_mcp_common import load_config, plugins
 from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.features.exercise.recognising import search_for
-from aptl_mcp_common.features.exercise.sensors.sources import served_sources
+from aptl_mcp_common.features.exercise.sensors.sources import config_source, served_sources
 from support.command import aptl, saved
 from support.console import add_instructor, logged_in, served_console
 from support.debriefing import WEB1, Lab
@@ -181,3 +181,11 @@ def test_a_tool_of_any_name_is_an_action_if_it_says_so():
     lab.network(100.1, "/admin")
 
     assert lab.verdicts() == ["detected"]
+
+
+@pytest.mark.parametrize(("version", "seconds"), [("4", 0), ("5", 120)])
+def test_an_indexer_of_wazuh_5_is_known_to_run_on_a_schedule_before_it_holds_anything(
+    monkeypatch, version, seconds
+):
+    monkeypatch.setenv("WAZUH_VERSION", version)
+    assert config_source(load_config("wazuh")).rule_interval == seconds

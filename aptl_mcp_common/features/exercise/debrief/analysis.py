@@ -20,6 +20,8 @@ from .matching.run import Considered, Matched, Period, match_events
 from .report import Sensor, SourceSummary
 from .verdicts import Horizon, Verdicts
 
+_USUAL_SETTLE_SECONDS = 60.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
@@ -59,7 +61,7 @@ def analyse(
     matched = match_events(
         activity, hosts, sources, period, cited_ids(activity.entries), actions.get(explained or "")
     )
-    verdicts = Verdicts(exercise, hosts, matched.matches, _horizon(matched, now))
+    verdicts = Verdicts(exercise, hosts, matched.matches, _horizon(exercise, matched, now))
     return Analysis(
         start=period.start,
         end=period.end if exercise.end else period.last_activity,
@@ -95,14 +97,20 @@ def _period(exercise: Exercise, activity: Activity, now: float) -> Period:
     entries = (datetime.fromisoformat(one["time"]).timestamp() for one in activity.entries)
     last_activity = max([start, *(one.end for one in actions), *entries])
     end = max([exercise.end.timestamp(), *starts]) if exercise.end else math.inf
-    return Period(start, end, last_activity, exercise.settle_seconds)
+    return Period(start, end, last_activity, _settle_seconds(exercise))
 
 
-def _horizon(matched: Matched, now: float) -> Horizon:
+def _settle_seconds(exercise: Exercise, rule_interval: float = 0) -> float:
+    given = exercise.settle_seconds
+    return _USUAL_SETTLE_SECONDS + rule_interval if given is None else given
+
+
+def _horizon(exercise: Exercise, matched: Matched, now: float) -> Horizon:
     # Damage is dated by some sensor's clock, and nothing says whose.
     offsets = [clock.offset for clock in matched.clocks.values()] or [0.0]
     return Horizon(
         now=now,
+        settle_seconds=_settle_seconds(exercise, matched.rule_interval),
         latest_event=matched.latest_event,
         has_failed=any(one.failures for one in matched.readings),
         damage=[

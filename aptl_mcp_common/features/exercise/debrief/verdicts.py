@@ -17,6 +17,7 @@ class Horizon:
     """How far the sources can be trusted to show that something did not happen."""
 
     now: float
+    settle_seconds: float
     latest_event: float | None
     has_failed: bool
     """Whether any event at all may be missing."""
@@ -32,8 +33,7 @@ class Verdicts:
         self._hosts = hosts
         self._matches = matches
         self._horizon = horizon
-        self._settle_seconds = exercise.settle_seconds
-        self._settled = exercise.end.timestamp() + exercise.settle_seconds if exercise.end else math.inf
+        self._settled = exercise.end.timestamp() + horizon.settle_seconds if exercise.end else math.inf
 
     def of(self, action: Action) -> tuple[Verdict, str]:
         """Return an action's verdict, and the reason for it."""
@@ -50,7 +50,7 @@ class Verdicts:
             return "unknown", "Not all alerts from its time could be read."
         if action.is_running and horizon.now < self._settled:
             return "pending", "The command is still running."
-        if horizon.now < action.end + self._settle_seconds:
+        if horizon.now < action.end + horizon.settle_seconds:
             return "pending", "An alert may still arrive."
         if is_logged:
             return "logged", "A sensor recorded it, but no rule raised an alert."
@@ -66,7 +66,7 @@ class Verdicts:
 
     def _is_near(self, action: Action, damage: Iterable[Damage]) -> bool:
         end = action.may_run_until if action.command.is_background or action.is_running else action.end
-        since, until = action.start - SLACK_SECONDS, end + max(self._settle_seconds, SLACK_SECONDS)
+        since, until = action.start - SLACK_SECONDS, end + max(self._horizon.settle_seconds, SLACK_SECONDS)
         return any(one.since <= until and since <= one.until for one in damage)
 
     def _stays_on_own_machine(self, action: Action) -> bool:

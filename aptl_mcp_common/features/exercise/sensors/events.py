@@ -94,6 +94,8 @@ class Event(Struct, array_like=True, gc=False):
     """Wazuh's own id, if `id` is that of the indexer."""
     other_text: str = ""
     """The values that no field above holds. It is filled only for a kind of record that is not understood."""
+    rule_interval: int = 0
+    """The seconds between two runs of its sensor's rules, if those run on a schedule."""
 
     @property
     def summary(self) -> str:

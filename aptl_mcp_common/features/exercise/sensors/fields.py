@@ -71,6 +71,7 @@ FIELDS = {
     "observer.name": Field(),
     "rule.id": Field(),
     "rule.name": Field(),
+    "rule.interval": Field("rule_interval", "number"),
     "message": Field("message"),
     "source.ip": Field("source_ip", tidy=known_host),
     "network.forwarded_ip": Field("forwarded_ips", "list", _hosts),

@@ -13,6 +13,8 @@ from aptl_mcp_common import plugins
 from aptl_mcp_common.config.alerts import AlertSource
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.errors import AptlError, ConfigError
+from aptl_mcp_common.features.soc.versions import WAZUH_5
+from aptl_mcp_common.features.soc.vocabulary import version_in
 from aptl_mcp_common.redaction.secrets import Secrets, active_secrets, redact
 
 from ..recognising import search_for
@@ -25,6 +27,8 @@ from .records import well_formed
 from .values import as_object, text
 
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+_DETECTOR_SECONDS = 120
+"""How often the standard detectors of Wazuh 5 run. Its map says so too."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Source:
     maps: tuple[str, ...] = ()
     """The JSON texts of the operator's field maps, which have been checked."""
     part: FilePart = WHOLE
+
+    @property
+    def rule_interval(self) -> int:
+        """The seconds between two runs of its rules, if its config shows that before any event does."""
+        return _DETECTOR_SECONDS if self.config and version_in(self.config.vocabulary) is WAZUH_5 else 0
 
     def parts(self, size: int) -> list["Source"]:
         """Return sources of about so many bytes each that together hold this one, if it is a plain file."""

@@ -65,6 +65,8 @@ class Matched:
     aliases: dict[str, str]
     latest_event: float | None
     """On the record's clock."""
+    rule_interval: int
+    """The longest time between two runs of any source's rules."""
     considered: list[Considered]
     """The events that were nearest to the explained action, in order of time."""
     near: int
@@ -112,8 +114,16 @@ def match_events(
             considered.append(Considered(event, time, weight, ledger.fates[place]))
     confirm_repeats(ledger.matches, (one for one in activity.actions if one.is_in_exercise))
     ends = (time - clocks.of_sensor[sensor].offset for sensor, time in intake.latest.items())
+    intervals = [*(one.rule_interval for one in sources), *(one.event.rule_interval for one in series)]
     return Matched(
-        ledger.matches, intake.readings, clocks.of_sensor, aliases, max(ends, default=None), considered, count
+        matches=ledger.matches,
+        readings=intake.readings,
+        clocks=clocks.of_sensor,
+        aliases=aliases,
+        latest_event=max(ends, default=None),
+        rule_interval=max(intervals, default=0),
+        considered=considered,
+        near=count,
     )
 
 
