@@ -47,11 +47,11 @@ _decision_options = stacked(
 @approvals.command(epilog="Example: aptl-mcp approvals allow 3fa85f64")
 @_decision_options
 def allow(request_id: str, reason: str | None, by: str | None) -> None:
-    """Let a waiting call run, once."""
+    """Let a waiting call run, once, and say whether it did."""
     from ..dispatch.approvals import Approvals
 
-    request = Approvals().allow(request_id, by=by or _account_name(), reason=reason)
-    say(f"Allowed {request.tool} for {request.caller}, once.")
+    store = Approvals()
+    say(store.outcome_of(store.allow(request_id, by=by or _account_name(), reason=reason)))
 
 
 @approvals.command(epilog="Example: aptl-mcp approvals deny 3fa85f64 --reason 'Out of scope'")

@@ -18,11 +18,10 @@ from ..record.calls import RecordedCall
 from ..record.excerpts import bounded_argument_fields
 from ..record.recorder import Recorder
 from ..tool import Progress
-from .approvals import ApprovalRequest, Approvals, sweep_in_background
+from .approvals import POLL_SECONDS, ApprovalRequest, Approvals, sweep_in_background
 from .callers import Caller
 from .catalog import Entry
 
-_POLL_SECONDS = 0.05
 _PROGRESS_SECONDS = 5
 # A call that is allowed at the last moment still gets this long to produce its result.
 _LEAST_SECONDS_LEFT = 5
@@ -61,24 +60,25 @@ async def wait_for_approval(
     watch, request = FileWatch(path), None
     next_progress = time.monotonic()
     deadline = next_progress + _max_wait(entry.config, arguments)
-    while True:
-        caller.refresh_rights()
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        check_rights()
-        if watch.changed() or request is None or time.time() >= request.expires_at:
-            earlier, request = request, await run_in_thread(ask)
-            sweep_in_background()
-            if request.state != "pending":
+    with approvals.waiting_for(path, call.call_id):
+        while True:
+            caller.refresh_rights()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            check_rights()
+            if watch.changed() or request is None or time.time() >= request.expires_at:
+                earlier, request = request, await run_in_thread(ask)
+                sweep_in_background()
+                if request.state != "pending":
+                    break
+                if request.call_id == call.call_id and not (earlier and earlier.id == request.id):
+                    asked = {**request.summary(), "arguments": redacted}
+                    recorder.event("approval.request", caller.name, asked, essential=True)
+            if time.monotonic() >= deadline:
                 break
-            if request.call_id == call.call_id and not (earlier and earlier.id == request.id):
-                asked = {**request.summary(), "arguments": redacted}
-                recorder.event("approval.request", caller.name, asked, essential=True)
-        if time.monotonic() >= deadline:
-            break
-        if time.monotonic() >= next_progress:
-            next_progress += _PROGRESS_SECONDS
-            await progress(f"Waiting for a person to approve request {request.id}.")
-        await asyncio.sleep(_POLL_SECONDS)
+            if time.monotonic() >= next_progress:
+                next_progress += _PROGRESS_SECONDS
+                await progress(f"Waiting for a person to approve request {request.id}.")
+            await asyncio.sleep(POLL_SECONDS)
 
     if request.state != "allowed":
         raise ToolError(_refusal(request), approval=request.state, approval_id=request.id)

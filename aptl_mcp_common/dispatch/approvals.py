@@ -2,6 +2,7 @@
 
 There is one file for each distinct call, named after its caller and its fingerprint. The server writes it,
 a person adds a decision, and the server deletes it when it acts on that decision. So a grant works once.
+Each call that waits for the decision keeps an empty file beside it.
 """
 
 import asyncio
@@ -34,7 +35,10 @@ MAX_REQUESTS = 16
 MAX_ARGUMENT_BYTES = 2**20
 MAX_REASON_LENGTH = 500
 SWEEP_SECONDS = 10
+POLL_SECONDS = 0.05
 _LOCK_TIMEOUT_SECONDS = 5
+_MAX_SECONDS_TO_TAKE = 20
+"""A waiting call takes its grant at once. This ends the wait for one whose server was killed."""
 _sweeper: RunVar[asyncio.Task[None] | None] = RunVar("approvals_sweeper")
 
 State = Literal["pending", "allowed", "denied", "expired"]
@@ -99,10 +103,32 @@ class Approvals:
         """Refuse the call. Raise `ToolError` if the request is not waiting, or is the decider's own."""
         return self._decide(request_id, "denied", by, reason)
 
-    def is_open(self, request_id: str) -> bool:
-        """Tell whether a request, or the decision on it, is still there for its call to take."""
+    def outcome_of(self, allowed: ApprovalRequest) -> str:
+        """Wait until a call has taken a grant or none waits for it, and say which in a sentence."""
+        deadline, is_awaited = time.monotonic() + _MAX_SECONDS_TO_TAKE, True
         with self._as_tool_error():
-            return any(request.id == request_id for _, request in self._requests())
+            while path := next((path for path, one in self._requests() if one.id == allowed.id), None):
+                if not is_awaited:  # the call that stopped waiting may have taken it, so we looked again
+                    return (
+                        f"Nothing has run: the call of {allowed.caller} is no longer waiting. "
+                        f"It will run once if it is sent again within {LIFETIME_SECONDS // 60} minutes."
+                    )
+                is_awaited = bool(_waiters_of(path)) and time.monotonic() < deadline
+                time.sleep(POLL_SECONDS)
+        return f"Allowed {allowed.tool} for {allowed.caller}, once."
+
+    @contextmanager
+    def waiting_for(self, path: Path, call_id: str) -> Iterator[None]:
+        """Show other processes that a call waits for the decision on the request at `path`."""
+        waiter = path.with_suffix(f".{call_id}.waiting")
+        with self._as_tool_error():
+            make_private_folder(self.folder)
+            waiter.touch(mode=0o600)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                waiter.unlink()
 
     def path_of(self, caller: str, call: object) -> Path:
         """Return the file for a caller's request. `call` is the JSON value that a grant is bound to."""
@@ -244,7 +270,8 @@ def _sweep(path: Path) -> None:
         return
     is_news = _record_expiry(path)
     if age > 2 * LIFETIME_SECONDS or not (request := _read(path)):
-        path.unlink()
+        for left in (*_waiters_of(path), path):
+            left.unlink(missing_ok=True)
     elif is_news or request.arguments:
         written_at = path.stat().st_mtime
         path.unlink()  # first, so that a full disk cannot keep the arguments
@@ -259,6 +286,10 @@ def _record_expiry(path: Path) -> bool:
         return False
     record_event("approval.expire", stored.summary(), caller=None, essential=True)
     return True
+
+
+def _waiters_of(path: Path) -> list[Path]:
+    return list(path.parent.glob(f"{path.stem}.*.waiting"))
 
 
 def _age(path: Path) -> float:

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from aptl_mcp_common.shell.session import PersistentSession
 
 _SAVE_RETRY_SECONDS = 1
-_SECONDS_TO_TAKE, _SECONDS_TO_TAKE_HERE, _POLL_SECONDS = 1, 5, 0.03
 
 
 class ServedTeams(Protocol):
@@ -188,18 +187,6 @@ class Control:
         """Refuse a waiting call. Its caller is told the reason."""
         await self._require_in_sight(request_id)
         return await asyncio.to_thread(Approvals().deny, request_id, by=by, reason=reason)
-
-    async def was_taken(self, request: ApprovalRequest) -> bool:
-        """Wait a moment for a request's call to take the decision on it, and return whether it did."""
-        # A call that waits in another process cannot be seen from here, and so gets the shorter time.
-        callers = (one for one in self._authenticator.callers if one.name == request.caller)
-        may_wait_here = any(request.tool in caller.running.values() for caller in callers)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SECONDS_TO_TAKE_HERE if may_wait_here else _SECONDS_TO_TAKE):
-                while await asyncio.to_thread(Approvals().is_open, request.id):  # noqa: ASYNC110 - a file
-                    await asyncio.sleep(_POLL_SECONDS)
-                return True
-        return False
 
     async def _finish_withdrawals(self) -> None:
         self._authenticator.refresh()

@@ -232,7 +232,7 @@ async def test_a_call_that_needs_approval_waits_and_says_so():
         async for one in await service.chunks():
             if getattr(one.choices[0].delta, "reasoning_content", "").startswith("lab_echo: "):
                 assert service.tools.ran == []
-                aptl("approvals", "allow", aptl_json("approvals", "list")["id"])
+                await asyncio.to_thread(aptl, "approvals", "allow", aptl_json("approvals", "list")["id"])
 
     assert service.tools.ran == [{}]
 

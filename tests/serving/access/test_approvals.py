@@ -59,7 +59,9 @@ async def test_a_held_call_reports_progress_and_runs_as_soon_as_it_is_allowed(bo
         assert request["id"] in await messages.get()
         assert (request["caller"], request["arguments"]) == ("red-1", arguments)
         assert not (box.home / "held").exists()
-        aptl("approvals", "allow", request["id"], "--by", "teacher", "--reason", "In scope")
+        flags = "--by", "teacher", "--reason", "In scope"
+        said = await asyncio.to_thread(aptl, "approvals", "allow", request["id"], *flags)
+        assert said.stdout == "Allowed lab_run_command for red-1, once.\n"
         assert json.loads((await call).content[0].text)["output"]["stdout"] == "ran\n"
 
     asked, allowed, used = events("approval.")
@@ -78,7 +80,8 @@ async def test_a_grant_is_for_one_caller_and_one_set_of_arguments_and_works_once
         pending = await red.fails("run_command", **call)
         assert pending["approval"] == "pending"
         assert (await red.fails("run_command", **call))["approval_id"] == pending["approval_id"]
-        aptl("approvals", "allow", pending["approval_id"])
+        said = aptl("approvals", "allow", pending["approval_id"]).stdout
+        assert said.startswith("Nothing has run: the call of red-1 is no longer waiting.")
 
         assert (await other.fails("run_command", **call))["approval"] == "pending"
         assert (await red.fails("run_command", command="true --password=other"))["approval"] == "pending"
@@ -135,11 +138,12 @@ async def test_a_requests_arguments_leave_the_disk_once_it_is_decided_or_has_exp
 async def test_a_server_deletes_the_old_requests_that_an_earlier_one_left():
     (folder := state_folder() / "approvals").mkdir(parents=True)
     (left := folder / "left.json").write_text("{}")
+    (waiter := folder / "left.1.waiting").touch()
     os.utime(left, (0, 0))
     add("red-1")
 
     async with classroom(IDLE_API):
-        await eventually(lambda: not left.exists())
+        await eventually(lambda: not (left.exists() or waiter.exists()))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +154,7 @@ async def test_rights_are_checked_again_after_the_wait(box, change):
         call = asyncio.create_task(red.fails("run_command", command="touch too-late"))
         request = await first_request()
         access(*change)
-        aptl("approvals", "allow", request["id"])
+        approvals.Approvals().allow(request["id"], by="teacher")
 
         assert "approval" not in await call
         assert not (box.home / "too-late").exists()
@@ -296,5 +300,5 @@ async def test_serve_gates_the_caller_on_stdio():
     )
     async with Client(server) as client:
         call = asyncio.create_task(Agent(client, "lab").ok("api_info"))
-        aptl("approvals", "allow", (await first_request())["id"])
+        assert aptl("approvals", "allow", (await first_request())["id"]).stdout.startswith("Allowed")
         await call

@@ -1,5 +1,6 @@
 """The Approvals page, its decisions, and what the record says became of a request."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
@@ -8,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from aptl_mcp_common.dispatch.approvals import LIFETIME_SECONDS
+from aptl_mcp_common.dispatch.approvals import LIFETIME_SECONDS, Approvals
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.payloads.sizes import is_within
 from aptl_mcp_common.record.latest import Search, latest_calls
@@ -70,12 +71,7 @@ async def allow(visit: Visit) -> str:
                     f"{request.caller} is paused, so its call has not run. Resume the caller first."
                 )
         request = await control.allow(request_id, by=visit.name, reason=visit.values.get("reason"))
-    if await control.was_taken(request):
-        return f"Allowed {request.tool} for {request.caller}, once."
-    return (
-        f"Nothing has run: the call of {request.caller} is no longer waiting. It will run once if it is sent "
-        f"again within {LIFETIME_SECONDS // 60} minutes."
-    )
+    return await asyncio.to_thread(Approvals().outcome_of, request)
 
 
 async def deny(visit: Visit) -> str:
