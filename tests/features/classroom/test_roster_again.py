@@ -7,6 +7,7 @@ import pytest
 
 from aptl_mcp_common.serving.access.file import read_grants
 from aptl_mcp_common.serving.access.grants import token_hash
+from support.agent import config_with
 from support.classroom import access, add, events, full_access_disk
 from support.command import saved
 
@@ -151,3 +152,15 @@ def test_an_import_that_cannot_be_saved_leaves_every_file_as_it_was(monkeypatch)
         assert "No space left" in imported(WEEK_1.replace("cy", "di"), code=1).stderr
 
     assert files() == before
+
+
+def test_a_spreadsheets_format_of_numbers_changes_no_student_and_no_version(caplog):
+    config = saved(config_with(api={"baseUrl": "https://lab.example:${PORT}/v${VERSION}"}))
+    imported(f"name,id,servers,PORT,VERSION\nZoë Ames,1001,{config},8443,2\n")
+    before = tokens()
+
+    imported(f"name,id,servers,PORT,VERSION\nZoë Ames,1001.0,{config},8443.0,2.0\n")
+
+    assert tokens() == before
+    assert read_grants(Path("access.json"))["zoe-ames"].values == {"PORT": "8443", "VERSION": "2.0"}
+    assert "VERSION keeps its value 2.0 as it is" in caplog.text

@@ -16,6 +16,7 @@ from aptl_mcp_common.serving.access.grants import RESERVED_NAMES
 
 from .rights import VARIABLE_NAME, RightsReader, assignment
 from .roster import (
+    FORMATTED_NUMBER,
     LISTS,
     SEATING,
     SETTINGS,
@@ -68,6 +69,7 @@ def entries_of(
         raise UnusableFileError(problems)
     used_by_each = [one.variables for one in applicants]
     columns = _variable_columns(path, roster.headings, used_by_each, SEATING if has_exercise else ())
+    _warn_of_formatted_numbers(roster, columns)
     used_by_class = {variable for one in applicants for variable in one.variables or ()}
     entries, first_lines = {}, dict[str, int]()
     for applicant in applicants:
@@ -175,6 +177,15 @@ def _flags(row: Row, name: str, defaults: Mapping[str, Any], folder: Path) -> di
     if not (flags["servers"] or flags["instructor"]):
         raise ConfigError(f"{name} has no servers. Fill in that column, or give --server.")
     return flags
+
+
+def _warn_of_formatted_numbers(roster: Roster, columns: Mapping[str, str]) -> None:
+    """Only the instructor knows whether `2.0` is a version, or the seat 2 as a spreadsheet saved it."""
+    for heading, variable in columns.items():
+        cells = (row.cells.get(heading, "") for row in roster.rows)
+        if number := next(filter(FORMATTED_NUMBER.fullmatch, cells), None):
+            advice = "If a spreadsheet made it from a whole number, format the column as text"
+            logger.warning("%s keeps its value %s as it is. %s, and import again.", variable, number, advice)
 
 
 def _refuse_repeated(path: Path, headings: list[str]) -> None:

@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,9 @@ SETTINGS = (*LISTS, *SWITCHES, "expires", "env_file")
 """The columns that stand for the flags of `access add`."""
 SEATING = ("team", "address")
 """The columns that fill an exercise."""
+
+FORMATTED_NUMBER = re.compile(r"\d{1,20}[.,]00?|\d(?:[.,]\d+)?[Ee]\+\d\d")
+"""A whole number as a spreadsheet or a data frame may save it: `2101.0`, `2101,00` or `2.101E+03`."""
 
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADINGS = 100
@@ -116,7 +120,8 @@ def read_roster(path: Path) -> Roster:
             if any(cells[len(headings) :]):
                 fault = f"it has more cells than there are headings. Quote a cell that holds {delimiter!r}."
                 raise _unusable(path, fault, line)
-            row = Row(line, {key: cell for key, cell in zip(headings, cells, strict=False) if key and cell})
+            pairs = zip(headings, cells, strict=False)
+            row = Row(line, {key: _as_typed(cell, column_key(key)) for key, cell in pairs if key and cell})
             if not _is_a_gradebooks_own(row, headings):
                 rows.append(row)
     if not 0 < len(rows) <= MAX_ROWS:
@@ -139,6 +144,15 @@ def _known_headings(cells: list[str]) -> int:
     if keys.isdisjoint(NAMING_COLUMNS):
         return 0
     return len(keys & {*STUDENT_COLUMNS, *SETTINGS, *SEATING}) + ("name" in keys)
+
+
+def _as_typed(cell: str, key: str) -> str:
+    """Undo a spreadsheet's format of a number, in the columns whose numbers can only be whole."""
+    is_whole = key in STUDENT_COLUMNS or key in SWITCHES or "port" in key.split("_")
+    if is_whole and FORMATTED_NUMBER.fullmatch(cell):
+        number = Decimal(cell.replace(",", "."))
+        return str(int(number)) if number == int(number) else cell
+    return cell
 
 
 def _is_comment(cells: list[str], headings: list[str]) -> bool:
