@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 
 from aptl_mcp_common.startup import collection_paused
 from aptl_mcp_common.text.cleaning import printable
@@ -60,9 +60,9 @@ def _by_verdict(report: Report) -> defaultdict[str, list[GradedAction]]:
 
 @cache
 def page_template(package: str) -> Template:
-    """Return a package's `page.html`, which escapes all that it is given."""
+    """Return a package's `page.html`, which may use ours, and escapes all that it is given."""
     environment = Environment(
-        loader=PackageLoader(package, "."),
+        loader=ChoiceLoader([PackageLoader(one, ".") for one in (package, __package__)]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

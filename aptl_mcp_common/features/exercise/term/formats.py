@@ -1,7 +1,6 @@
 """A term as a table for a terminal, as JSON, as CSV and as one HTML page."""
 
 from collections.abc import Iterator, Sequence
-from importlib.resources import files
 from itertools import groupby
 from textwrap import fill
 from typing import NamedTuple
@@ -9,7 +8,6 @@ from typing import NamedTuple
 from aptl_mcp_common.record.formats import csv_cell, csv_row
 from aptl_mcp_common.text.cleaning import printable
 
-from .. import reports
 from ..debrief.report import RedStudent, Student
 from ..reports import wording
 from ..reports.data import to_json
@@ -116,7 +114,6 @@ def as_html(term: Term) -> str:
     """Return a page that has no script and loads nothing."""
     page = page_template(__package__).render(
         term=term,
-        style=files(reports).joinpath("page.css").read_text(encoding="utf-8"),
         chart={"width": _CHART_WIDTH, "height": _CHART_HEIGHT, "margin": _CHART_MARGIN, "lines": _lines},
         result=result,
         legend=LEGEND,
