@@ -91,6 +91,9 @@ async def test_the_page_leads_to_students_grades_and_evidence_from_one_build(mon
         "caller=red-2&amp;list=actions",
     ]
     assert "Score 0.80 of the whole round Found 2 of 3" in own
+    assert "blue-1 is on blue, so that filter selects findings" in own
+    assert ["downloads are always of the whole round" in one for one in (page, filtered)] == [False, True]
+    assert "is on blue" not in filtered
     assert unquote(grades.headers["content-disposition"]).endswith("''debrief-Übung 第三週.grades.csv")
     scores = {row["caller"]: row["score"] for row in csv.DictReader(io.StringIO(grades.text))}
     assert scores == {"blue-1": "0.8", "blue-2": "0.5", "blue-3": "0.0", "red-1": "", "red-2": ""}

@@ -74,7 +74,7 @@ async def test_the_strip_starts_and_stops_a_round_and_the_page_follows(page):
         await page.get_by_role("link", name="Round 1").click()
         await expect(page.locator("#gaps")).to_contain_text("5 requests under /admin/")
         async with page.expect_download() as saving:
-            await page.get_by_role("link", name="Download report").click()
+            await page.get_by_role("link", name="Download whole report").click()
 
     assert (await saving.value).suggested_filename == "debrief-Übung 第三週-round-1.html"
 
