@@ -18,6 +18,7 @@ from ..hosts import Hosts
 from .aliases import AliasFinder
 from .choosing import Chooser
 from .clocks import MIN_CONTENT_SECONDS, Clock, ClockEstimator, Clocks
+from .copies import Copies
 from .intake import Intake
 from .ledger import Ledger, origin_of
 from .linking import Linker
@@ -90,12 +91,15 @@ def match_events(
     with closing(Intake(sources, rules)) as intake:
         clocks, aliases = _read(intake, linker, period)
         series = list(intake.series(lambda event: clocks.of(event).is_own_time))
+        cited = {place: intake.originals.get(place, place) for place in intake.cited}
+        copies = Copies(intake.store, linker.router, clocks, set(cited.values()))
+        series = copies.left_out_of(series)
+        cited = {place: copies.originals.get(original, original) for place, original in cited.items()}
         series.sort(
             key=lambda one: (one.times[0], one.event.sensor, one.event.rule_id)
         )  # however it was read
         linker.router.add_watched(one.event for one in series)
         near, count = _near(explained, series, clocks, period) if explained else ({}, 0)
-        cited = {place: intake.originals.get(place, place) for place in intake.cited}
         ledger = Ledger(
             intake.store, clocks, (period.start, period.end), {*cited.values(), *near}, activity.actions
         )
