@@ -166,3 +166,19 @@ def test_strangers_who_go_to_many_addresses_are_one_row_of_noise(lab):
     for number in range(50):
         lab.network(number, source=USER, host=f"203.0.113.{number}")
     assert [(one.host, one.count) for one in lab.report().noise] == [("", 50)]
+
+
+@pytest.mark.parametrize(("writer", "expected"), [("web2", "missed detected"), ("a1b2c3", "detected missed")])
+def test_a_line_in_an_agents_own_syslog_is_of_the_listed_host_that_wrote_it(lab, writer, expected):
+    for host in (WEB1, WEB2):
+        lab.run(10, "sudo ls /root", target=f"student@{host}:22")
+    lab.host(10.2, f"{at(10.1)} {writer} sudo: student : PWD=/ ; USER=root ; COMMAND=/usr/bin/ls /root")
+    lab.events[-1]["location"] = "/var/log/syslog"
+    assert lab.verdicts() == expected.split()
+
+
+def test_an_event_in_a_listed_container_is_not_of_the_host_that_runs_it(lab):
+    for host in (WEB1, WEB2):
+        lab.run(10, "ls /root", target=f"student@{host}:22")
+    lab.host(10.1, hostname="web1", output_fields={"proc.cmdline": "ls /root", "container.name": "web2"})
+    assert lab.verdicts() == ["missed", "detected"]

@@ -98,9 +98,10 @@ class Router:
         is_certain = bool(destination) and not self._is_itself(destination)
         named = (one for one in (destination, *names, domain) if one and not self._is_itself(one))
         hosts = frozenset(map(known.name, named))
-        if destination and known.is_listed(target := known.name(destination)):
-            # A gateway's log, and a client's own, are about the machine that they name as the destination.
-            hosts -= {one for one in map(known.name, names) if known.is_listed(one) and one != target}
+        # A gateway's log, and a client's own, are about the machine that they name as the destination. A
+        # line that one machine collects from another is about the one that wrote it.
+        listed = [one for one in map(known.name, (destination or "", *names)) if known.is_listed(one)]
+        hosts -= set(listed).difference(listed[:1])
         host = min(hosts, key=lambda one: (not known.is_listed(one), not parse_address(one), one), default="")
         source = known.name(sender) if sender else None
         red = next((one for one in (sender, *clients) if one and known.name(one) in known.red), None)
