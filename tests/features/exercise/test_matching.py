@@ -322,6 +322,34 @@ def test_an_earlier_run_of_the_same_commands_is_not_taken_for_a_wrong_clock(lab)
     assert lab.verdicts() == ["missed"] * 4
 
 
+@pytest.mark.parametrize(
+    ("offset", "times", "verdict"),
+    [
+        (-800, (10, 20, 30, 40), "possible"),
+        (-800, (10, 300), "possible"),
+        (-800, (10, 47, 95, 300), "detected"),
+        (-800, (10, 410, 810, 1210), "detected"),
+        (-3600, (10, 20, 30, 40), "detected"),
+        (-90, (10, 20, 30, 40), "detected"),
+    ],
+)
+def test_a_clock_is_not_surely_wrong_if_an_unrecorded_rehearsal_explains_its_alerts(
+    lab, offset, times, verdict
+):
+    probe(lab, offset, times)
+    assert set(lab.verdicts()) == {verdict}
+
+
+def test_a_delay_that_only_two_actions_show_does_not_rule_out_a_prompt_alert(lab):
+    probe(lab, 20, (10, 100))
+    lab.run(400, "check web1 24")
+    for time in (300, 400.1, 500):
+        lab.network(time, port=24)
+    report = lab.report()
+    assert [one.verdict for one in report.actions] == [*["detected"] * 3, "possible"]
+    assert len(report.actions[-1].alerts) == 1
+
+
 def test_an_action_is_pending_until_it_has_settled_and_the_source_has_caught_up(lab):
     lab.run(10, "curl http://web1/a")
     assert lab.verdicts(now=START.timestamp() + 30) == ["pending"]

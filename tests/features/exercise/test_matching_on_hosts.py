@@ -32,6 +32,12 @@ def links(lab):
         ("echo rm /srv/data/a.txt", "missed"),
         ("""python3 -c 'open("/srv/data/a.txt", "w")'""", "detected"),
         ("./tidy.sh", "possible"),
+        ("viewer /srv/data/a.txt", "possible"),
+        ("patch /srv/data/a.txt fix.diff", "detected"),
+        ("openssl x509 -in /srv/data/a.txt", "missed"),
+        ("openssl enc -in /tmp/b -out /srv/data/a.txt", "detected"),
+        ("rm a.txt", "possible"),
+        ("rm data/a.txt", "detected"),
         ("ssh web2 rm /srv/data/a.txt", "missed"),
     ],
 )
@@ -188,6 +194,45 @@ def test_a_name_that_is_not_listed_is_the_host_on_which_its_commands_were_seen(l
     lab.login(100.1, "deploy", pid=7)
     assert lab.verdicts() == ["detected"] * runs + [verdict]
     assert lab.report().actions[-1].hosts == ["web1" if verdict == "detected" else "prod"]
+
+
+def test_an_unknown_program_surely_made_the_new_file_that_it_names(lab):
+    lab.run(10, "exporter /srv/a", **ON_WEB1)
+    lab.file(10.1, "/srv/a", "added")
+    assert lab.verdicts() == ["detected"]
+
+
+@pytest.mark.parametrize("home", ["/home/student", "/srv/users/student"])
+def test_a_short_name_without_a_folder_is_in_the_users_home(lab, home):
+    lab.run(10, "rm a.txt", **ON_WEB1)
+    lab.file(10.1, f"{home}/a.txt", "deleted")
+    assert lab.verdicts() == ["detected"]
+
+
+@pytest.mark.parametrize(
+    ("command", "delay", "verdict"),
+    [
+        ("touch /srv/a &", 30, "detected"),
+        ("touch /srv/a &", 900, "possible"),
+        ("(sleep 900; touch /srv/a) &", 900, "detected"),
+        ("echo touch /srv/a | at now + 15 minutes", 900, "detected"),
+    ],
+)
+def test_a_background_job_surely_takes_a_late_change_only_if_it_may_last(lab, command, delay, verdict):
+    lab.run(10, command, **ON_WEB1)
+    lab.file(10 + delay, "/srv/a")
+    assert lab.verdicts() == [verdict]
+
+
+@pytest.mark.parametrize(("runs", "verdict"), [(1, "possible"), (2, "detected")])
+def test_an_agent_at_another_address_is_the_host_whose_commands_it_saw(lab, runs, verdict):
+    for number in range(runs):
+        lab.run(10 + 10 * number, f"touch /srv/{number}", **ON_WEB1)
+        lab.file(10.1 + 10 * number, f"/srv/{number}")
+        lab.events[-1]["agent"] = {"name": "db9", "ip": "192.0.2.99"}
+    report = lab.report()
+    assert [one.verdict for one in report.actions] == [verdict] * runs
+    assert report.warnings == ["hosts does not list 192.0.2.99. Its alerts show that it is web1."][: runs - 1]
 
 
 def test_a_host_whose_clock_is_wrong_while_the_managers_is_right(lab):

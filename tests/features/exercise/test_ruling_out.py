@@ -5,6 +5,7 @@ import pytest
 from support.debriefing import RED, USER, WEB1, WEB2, Lab, at
 
 ON_KALI, ON_WEB1, FORWARDED = f"kali@{RED}:22", f"student@{WEB1}:22", "student@127.0.0.1:2201"
+TLS_CLIENT = "openssl s_client -connect web1:443 -servername shop.test"
 
 
 @pytest.fixture
@@ -99,6 +100,14 @@ def test_a_changed_registry_key(lab, command, key, verdict):
         (f"nc {RED} 4444", ON_WEB1, {"src_ip": WEB1, "dest_ip": RED, "dest_port": 4444}, "detected"),
         (f"nc {RED} 4444", ON_WEB1, {"src_ip": USER, "dest_ip": RED, "dest_port": 4444}, "missed"),
         ("dig a.lab.test", ON_WEB1, {"dest_port": 53, "dns": {"rrname": "a.lab.test"}}, "missed"),
+        ("curl http://web1/a", ON_KALI, {"payload_printable": "GET /a HTTP/1.1\r\n"}, "detected"),
+        ("curl http://web1/a", ON_KALI, {"payload_printable": "GET /b HTTP/1.1\r\n"}, "missed"),
+        ("curl http://web1/a", ON_KALI, {"payload_printable": "GET / HTTP/1.1\r\n"}, "missed"),
+        (f"nmap -D {USER},ME -p 80 web1", ON_KALI, {"src_ip": USER}, "detected"),
+        (f"nmap -D {USER},ME -p 22 web1", ON_KALI, {"src_ip": USER}, "missed"),
+        ("nmap -D web2 -p 80 web1", ON_KALI, {"dest_ip": WEB2}, "missed"),
+        (TLS_CLIENT, ON_KALI, {"dest_port": 443, "tls": {"sni": "shop.test"}}, "detected"),
+        (TLS_CLIENT, ON_KALI, {"dest_port": 443, "tls": {"sni": "blog.test"}}, "missed"),
     ],
 )
 def test_a_connection(lab, command, target, fields, verdict):
@@ -121,6 +130,51 @@ def test_a_connection(lab, command, target, fields, verdict):
 def test_an_alert_that_is_not_understood(lab, agent, log, verdict):
     lab.run(10, "nc -z web1 23")
     lab.host(10.1, log, agent=agent)
+    assert lab.verdicts() == [verdict]
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("one.lab.test", "detected"), ("two.lab.test", "missed")])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "named[1]: client @0x7f {source}#5123 ({name}): query (cache) '{name}/A/IN' denied",
+        "named[1]: queries: info: client {source}#5123 ({name}): query: {name} IN A +E(0)",
+        "dnsmasq[1]: query[A] {name} from {source}",
+    ],
+)
+def test_a_query_in_a_name_servers_log(lab, line, name, verdict):
+    lab.run(10, "dig @web1 one.lab.test")
+    lab.syslog(10.1, line.format(source=RED, name=name))
+    assert lab.verdicts() == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("flags", "users", "count"),
+    [
+        ("-U 'LAB\\bob%x'", ["eve", "Bob", "ANONYMOUS LOGON", "ann"], 2),
+        ("--user=bob", ["eve"], 0),
+        ("-Ubob -WUNIT", ["bob"], 1),
+        ('-U "$WHO"', ["eve"], 1),
+    ],
+)
+def test_a_client_that_names_its_user_gets_no_login_of_another(lab, flags, users, count):
+    lab.run(10, f"smbclient -L web1 {flags}")
+    system = {"providerName": "Microsoft-Windows-Security-Auditing", "eventID": "4625"}
+    for user in users:
+        lab.host(10.1, win={"system": system, "eventdata": {"targetUserName": user, "ipAddress": RED}})
+    (action,) = lab.report().actions
+    assert (action.verdict, len(action.alerts)) == ("detected" if count else "missed", count)
+
+
+@pytest.mark.parametrize(
+    ("agent", "image", "verdict"),
+    [("web1", "curl.exe", "detected"), ("web1", "chrome.exe", "possible"), ("web2", "nginx.exe", "detected")],
+)
+def test_a_connection_that_another_program_made(lab, agent, image, verdict):
+    lab.run(10, "curl http://web2/a", target=ON_WEB1)
+    system = {"providerName": "Microsoft-Windows-Sysmon", "eventID": "3"}
+    ends = {"sourceIp": WEB1, "destinationIp": WEB2, "destinationPort": "80"}
+    lab.host(10.1, agent=agent, win={"system": system, "eventdata": ends | {"image": f"C:/x/{image}"}})
     assert lab.verdicts() == [verdict]
 
 

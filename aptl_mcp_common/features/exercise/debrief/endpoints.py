@@ -31,6 +31,12 @@ _VARYING_FLAGS = programs.names(
 """With one of these, the line does not show the method of every request."""
 _QUERY_FLAGS = frozenset({"-G", "--get", "--url-query"})
 _RECURSIVE_FLAGS = frozenset({"-r", "--recursive", "-m", "--mirror", "-p", "--page-requisites"})
+_DECOY_FLAGS = ("-D", "-S")
+_NOT_TARGETS = {"nmap": (*_DECOY_FLAGS, "--exclude"), "openssl": ("-servername",)}
+"""The flags whose value is a host that the program does not connect to."""
+_CLIENT_VALUE_FLAGS = programs.letters("cdDehHiILpPsW")
+_GUESTS = ("anonymous logon", "guest")
+"""A client of Windows may try these besides the user that it is given."""
 
 Ports = tuple[range, ...]
 
@@ -56,6 +62,8 @@ class Endpoint(NamedTuple):
     """The proxy or jump host through which it connects."""
     method: str | None = None
     """The method of its request, if that is sure."""
+    users: tuple[str, ...] = ()
+    """The only users as whom a client other than ssh logs in, in lower case, if its flags show that."""
 
     def allows_port(self, port: int) -> bool:
         return self.ports is None or any(map(contains, self.ports, repeat(port)))
@@ -68,17 +76,32 @@ def endpoints_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[E
         return list(_fetched(program, arguments, hosts))
     flagged_ports = _flagged_ports(program, arguments)
     default_ports = programs.DEFAULT_PORTS.get(program)
-    found = []
-    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        if argument.isdecimal() or (argument.startswith("-") and len(argument) <= 3):
+    found, users = [], _users_of(program, arguments)
+    for flag, argument, following in zip(["", *arguments], arguments, [*arguments[1:], ""], strict=False):
+        is_short_flag = argument.startswith("-") and len(argument) <= 3
+        if argument.isdecimal() or is_short_flag or flag in _NOT_TARGETS.get(program, ()):
             continue
         found += [_from_url(url, hosts) for url in _urls_in(argument)]
         if "://" not in argument and (endpoint := bare_endpoint(argument.rpartition("=")[2], hosts)):
             ports = endpoint.ports or flagged_ports or parse_ports(following)
             if ports is None and default_ports is not None:
                 ports = tuple(range(port, port + 1) for port in default_ports)
-            found.append(endpoint._replace(ports=ports, may_speak_http=default_ports is None))
+            found.append(endpoint._replace(ports=ports, may_speak_http=default_ports is None, users=users))
     return found
+
+
+def decoys_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[str]:
+    """Return the machines from which nmap makes its probes seem to come."""
+    lists = (value for flag, value in pairwise(arguments) if flag in _DECOY_FLAGS and program == "nmap")
+    names = (hosts.name(one) for value in lists for one in value.split(","))
+    return [one for one in names if hosts.addresses(one) and one not in hosts.red]
+
+
+def _users_of(program: str, arguments: Sequence[str]) -> tuple[str, ...]:
+    flags = programs.LOGIN_FLAGS.get(program)
+    given = flags and read_options(arguments, flags | _CLIENT_VALUE_FLAGS).value(*flags)
+    user = re.split(r"[/\\]", given.partition("%")[0])[-1].partition("@")[0] if given else ""
+    return (user.lower(), *_GUESTS) if user and WILDCARD not in user else ()
 
 
 def proxy_of(arguments: Sequence[str], variables: Mapping[str, str], hosts: Hosts) -> str | None:

@@ -46,6 +46,8 @@ class Evidence(IntEnum):
     NO_SOURCE = 26, "It is about the command's host, and holds nothing that rules the command out"
     ROUTINE = 27, "It fits the command, but such alerts also came before the start"
     LATE = 28, "It holds part of the command, but came long after it"
+    UNSURE_HOST = 29, "It fits the command, but is about a machine that the exercise does not list"
+    UNSURE_CLOCK = 30, "It fits the command only by an offset of the sensor's clock that is not proved"
 
     def __new__(cls, value: int, explanation: str) -> Self:
         member = int.__new__(cls, value)

@@ -90,6 +90,11 @@ LOCAL = (TRIVIAL | PRINTERS | SERVICE_MANAGERS | LOCAL_BUT_OPAQUE) | names(
 )
 """They send nothing over the network."""
 
+OPENSSL_ON_FILES = names(
+    "base64 dgst ec enc genpkey genrsa passwd pkcs8 pkcs12 pkey rand req rsa verify x509"
+)
+"""These commands of openssl send nothing, and write only the files that their flags name."""
+
 LOOKUPS = names("dig host nslookup getent drill delv resolve-dnsname")
 DNS_TYPES = names("A AAAA ANY AXFR CAA CH CNAME DNSKEY DS IN IXFR MX NS PTR SOA SRV TXT")
 
@@ -161,6 +166,12 @@ PORT_FLAGS = {
 }
 """The flags that give a port, for the programs in which `-p` means something else."""
 USUAL_PORT_FLAGS = names("-p --port --ports -port")
+
+LOGIN_FLAGS = {
+    **dict.fromkeys(names("smbclient rpcclient psql"), names("-U --user --username")),
+    **dict.fromkeys(names("smbmap mysql evil-winrm"), names("-u --user")),
+}
+"""The clients that log in as one user, with the flags that name it."""
 
 COMMON_USERS = names("root admin administrator user guest test kali ubuntu nobody www-data")
 """Names that are too common to tie an alert to a command."""

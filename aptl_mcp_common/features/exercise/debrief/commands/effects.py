@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ...spellings import WHOLE_URL, WILDCARD, parse_address
 from .. import programs
-from ..endpoints import Endpoint, bare_endpoint, endpoint_at, endpoints_of, parse_ports, proxy_of
+from ..endpoints import Endpoint, bare_endpoint, decoys_of, endpoint_at, endpoints_of, parse_ports, proxy_of
 from ..hosts import Hosts
 from ..options import read_options
 from .accounts import ACCOUNT_PROGRAMS, account_changes
@@ -52,6 +52,12 @@ def _is_script(program: str, arguments: Sequence[str]) -> bool:
     return name in _SCRIPT_RUNNERS or WILDCARD in program or program.endswith(_SCRIPT_ENDINGS)
 
 
+def _is_local(program: str, arguments: Sequence[str]) -> bool:
+    if program == "openssl":
+        return not programs.OPENSSL_ON_FILES.isdisjoint(arguments[:1])
+    return program in programs.LOCAL
+
+
 def file_command(tool: str, path: str, hosts: Hosts, shell: Shell) -> Command:
     """Return what a call of `read_file` or `write_file` does."""
     effects = Effects(hosts)
@@ -92,7 +98,7 @@ class Effects:
             self._note_accounts(program, arguments, shell, stdin)
         elif program in programs.LOOKUPS:
             self._note_lookup(program, arguments, shell)
-        elif program not in programs.LOCAL:
+        elif not _is_local(program, arguments):
             self._note_connections(program, arguments, shell)
         elif program in programs.LOCAL_BUT_OPAQUE:
             self._note_unknown_effects(arguments, shell)
@@ -165,6 +171,8 @@ class Effects:
             found = [one._replace(proxy=proxy) for one in found]
         self.note_endpoints(found, shell.host)
         endpoints = command.endpoints[first:]
+        for decoy in decoys_of(program, arguments, self.hosts):
+            self.note_endpoints(found, decoy)
         command.hides_target |= not endpoints
         command.is_background |= program in programs.DETACHING
         user = None

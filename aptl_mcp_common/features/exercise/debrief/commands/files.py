@@ -31,7 +31,10 @@ _READERS = {
 _WRITERS = {
     **dict.fromkeys(names("rm rmdir unlink tee vi vim nano emacs ed gzip gunzip bzip2 xz mkfifo"), names("")),
     **dict.fromkeys(names("del erase rd md ren"), names("")),
+    **dict.fromkeys(names("dos2unix unix2dos ex pico sponge"), names("")),
     "sudoedit": letters("u"),
+    "patch": letters("dioprz"),
+    "setfattr": letters("nvx"),
     "touch": letters("drt"),
     "mkdir": letters("m"),
     "truncate": letters("rs"),
@@ -234,6 +237,12 @@ def _with_output(program: str, arguments: Sequence[str]) -> Files:
     yield from ((path, "write", False) for path in outputs)
 
 
+def _openssl(program: str, arguments: Sequence[str]) -> Files:
+    for flag, path in pairwise(arguments):
+        if possible_files([path]):
+            yield path, "write" if flag in ("-out", "-keyout") else "read", False
+
+
 def _cmdlet(program: str, arguments: Sequence[str]) -> Files:
     named = [value for flag, value in pairwise(arguments) if flag.lower().endswith("path")]
     paths = named or [one for one in arguments if not one.startswith("-")][:1]
@@ -272,6 +281,7 @@ FILE_PROGRAMS: dict[str, Callable[[str, Sequence[str]], Files]] = {
         names("crontab at batch systemctl visudo ssh-keygen") | programs.PACKAGE_MANAGERS, _unnamed
     ),
     "dd": _dd,
+    "openssl": _openssl,
     "tar": _tar,
     "curl": _curl,
     "wget": _wget,

@@ -236,6 +236,7 @@ class _Interpreter:
             return "".join([self._launch(one) for one in launches]) or output_of(
                 program, arguments, shell, stdin
             )
+        self._command.waits |= program == "sleep"
         if program in programs.TRIVIAL and not is_exec:
             return ""
         self._effects.program(words[0], program, arguments, shell, stdin)

@@ -240,7 +240,7 @@ def _at(
     effects.program(program, program, arguments, shell, None)
     if not {"-l", "-c", "-d", "-r"}.isdisjoint(arguments):
         return []
-    effects.command.is_background = True
+    effects.command.is_background = effects.command.waits = True
     return [Launch(shell.subshell(), WILDCARD if "-f" in arguments else (), stdin)]
 
 

@@ -92,6 +92,8 @@ class Command:
     hides_target: bool = False
     """Whether it runs a program, such as a script, that may connect to a host that the line hides."""
     is_background: bool = False
+    waits: bool = False
+    """Whether a part of it is put off, as by `sleep` or `at`."""
     is_repeated: bool = False
     """Whether a part may run more often than it is listed, as in a `while` loop or a password guesser."""
     remote_hosts: list[str] = field(default_factory=list)
@@ -102,6 +104,11 @@ class Command:
     @property
     def is_local(self) -> bool:
         return not (self.endpoints or self.dns_names or self.hides_target)
+
+    @property
+    def may_linger(self) -> bool:
+        """Whether it is a background job with a reason to take long."""
+        return self.is_background and bool(self.waits or self.is_repeated or self.opaque_on or self.endpoints)
 
     @property
     def signature(self) -> tuple[str, ...]:

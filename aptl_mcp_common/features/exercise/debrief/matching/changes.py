@@ -96,7 +96,7 @@ class Changes:
         if not use.path.strip(f"/{WILDCARD}") or (use.use == "unknown" and not fits(use.path, path)):
             return Evidence.HIDDEN_WORK
         if use.path == path:
-            return Evidence.ELSEWHERE if use.use == "unknown" else Evidence.FILE
+            return _by_unknown_program(action, event) if use.use == "unknown" else Evidence.FILE
         is_deeper = not (use.is_tree or use.path.startswith(WILDCARD)) and path.count("/") > use.path.count(
             "/"
         )
@@ -106,7 +106,19 @@ class Changes:
             return Evidence.HIDDEN_WORK  # a variable may lead there, but `*` and `~` do not
         # A name whose folder is not known says as much as a word, if it is a distinctive one.
         is_distinctive = use.path.startswith(WILDCARD) and base_of(path) in command.distinctive_words
-        return Evidence.WORD if is_distinctive else Evidence.FILE_PATTERN
+        if is_distinctive:
+            return Evidence.WORD
+        # A short name in the folder where a user's shell starts, which is seldom anywhere but in a home.
+        is_short = use.path == f"{WILDCARD}/{base_of(path)}"
+        is_away = action.user and not (home or f"/{action.user}/".lower() in path.lower())
+        return Evidence.HIDDEN_WORK if is_short and is_away else Evidence.FILE_PATTERN
+
+
+def _by_unknown_program(action: Action, event: Event) -> Evidence:
+    """Weigh an event about a file that an unknown program names. It may only read one that was there."""
+    is_its_own = any(one.program == program_of(event) for one in action.command.invocations)
+    is_sure = is_its_own or event.action == "created" or not _is_change(event)
+    return Evidence.ELSEWHERE if is_sure else Evidence.HIDDEN_WORK
 
 
 def _is_change(event: Event) -> bool:

@@ -56,6 +56,11 @@ class Chooser:
                 Link(Evidence.ROUTINE, one.action)
                 for one in self._unanswered(self._linker.late(seen, time), seen)
             ]
+        if seen.clock.doubt and not (links or seen.route.is_unrelated):
+            shifted = self._linker.timely(seen, time + seen.clock.doubt)
+            links = [Link(Evidence.UNSURE_CLOCK, one.action) for one in shifted if one.evidence.is_sure]
+        if seen.route.is_of_unlisted_agent:
+            links = [self._on_unlisted_agent(one, seen) for one in links]
         # What blue or an instructor does meanwhile explains an alert only if it surely caused it.
         links = [
             one
@@ -67,6 +72,12 @@ class Chooser:
     def note(self, seen: Sighting, fate: Fate) -> None:
         if fate.action and fate.evidence and fate.evidence.is_content and not fate.rivals:
             self._answered.update((fate.action, answer) for answer in _answers(seen))
+
+    def _on_unlisted_agent(self, link: Link, seen: Sighting) -> Link:
+        """The agent may be the action's host on another network, or a machine on which others work."""
+        hosts = link.action.ran_on
+        is_elsewhere = hosts and hosts.isdisjoint(seen.route.hosts) and all(map(self._hosts.is_listed, hosts))
+        return Link(Evidence.UNSURE_HOST, link.action) if is_elsewhere and link.evidence.is_sure else link
 
     def _unanswered(self, links: Sequence[Link], seen: Sighting) -> list[Link]:
         answers = _answers(seen)

@@ -6,7 +6,9 @@ span of that command. The offset on which the most commands agree wins.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import remainder
 from statistics import median
 from typing import Literal, NamedTuple
 
@@ -23,6 +25,8 @@ _MIN_AGREEING = 3
 _IN_STEP_SECONDS = 0.25
 _MIN_MARGIN_SECONDS = 0.1
 _MAX_DELAY_SECONDS = 600.0
+_ZONE_STEP_SECONDS = 900
+_MAX_DRIFT_SECONDS = 30
 
 _Stream = Literal["all", "files", "logs", "own"]
 """A sensor reports changed files at once, but polls its logs, whose lines have a time of their own."""
@@ -44,6 +48,8 @@ class Clock:
     """How many actions fit an offset of zero, even if they are too few to measure it."""
     is_own_time: bool = False
     """Whether it is the clock of the log lines, and not that of the sensor which read them."""
+    doubt: float = 0.0
+    """How much later its events may really be than `offset` makes them, if two offsets fit what is known."""
 
     @property
     def uncertainty(self) -> float:
@@ -91,7 +97,8 @@ class Clocks:
 class ClockEstimator:
     """Collects pairs of events and actions, and then gives the `Clocks`."""
 
-    def __init__(self, settle_seconds: float) -> None:
+    def __init__(self, start: float, settle_seconds: float) -> None:
+        self._start = start
         self._max_delay = max(settle_seconds, _MAX_DELAY_SECONDS)
         self._ranges: defaultdict[tuple[str, _Stream], defaultdict[Action, list[_Range]]] = defaultdict(
             lambda: defaultdict(list)
@@ -152,7 +159,21 @@ class ClockEstimator:
         margin = _margin(
             [one for one in agreeing if len(by_action[one.action]) == 1 and uses[one.event_time] == 1], offset
         )
-        return Clock(offset, len(agreeing), is_wrong, margin, in_step, is_own_time)
+        if self._may_be_a_rehearsal(agreeing, offset):
+            return replace(unmeasured, doubt=-offset)
+        doubt = offset if len(agreeing) < _MIN_AGREEING and abs(offset) > SLACK_SECONDS else 0.0
+        return Clock(offset, len(agreeing), is_wrong, margin, in_step, is_own_time, doubt)
+
+    def _may_be_a_rehearsal(self, agreeing: list[_Range], offset: float) -> bool:
+        """Tell whether a run that was not recorded explains an offset as well as a wrong clock does.
+
+        It would be over by the start, and would have the same pace only if that is a steady one.
+        """
+        times = sorted(one.event_time for one in agreeing)
+        gaps = [later - earlier for earlier, later in pairwise(times)]
+        is_a_zone = abs(remainder(offset, _ZONE_STEP_SECONDS)) <= _MAX_DRIFT_SECONDS
+        is_earlier = times[-1] < self._start and offset < -_MAX_DELAY_SECONDS
+        return is_earlier and not is_a_zone and max(gaps) - min(gaps) <= SLACK_SECONDS
 
 
 def _is_better(own: Clock, reported: Clock, lag: float, sensor: str) -> bool:

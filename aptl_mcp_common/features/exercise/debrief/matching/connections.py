@@ -10,12 +10,13 @@ from ..actions import UNKNOWN_HOST, Action
 from ..endpoints import Endpoint
 from ..evidence import Evidence, Mismatch, Weight, strongest
 from ..hosts import Hosts
-from .keys import MAX_URL_LENGTH, fits
+from .keys import MAX_URL_LENGTH, bare_user, fits, program_of
 from .routes import Route, Router
 
 SSH_PORT = 22
 _FTP_PORT, _QUIC_PORT = 21, 443
 _SSH_SERVERS = ("sshd", "dropbear")
+_CONNECT_FOR_OTHERS = programs.SHELLS | {"kernel", "system", "busybox", "powershell", "pwsh"}
 _OTHER_PORTS = {port for ports in programs.DEFAULT_PORTS.values() for port in ports}
 _FOLLOW_FLAG = re.compile(r"-[a-zA-Z]*L[a-zA-Z]*|--location(?:-trusted)?")
 
@@ -133,9 +134,20 @@ class Connections:
             source is _Source.SHARED and not (has_port and endpoint.origin == route.source)
         ):
             return Evidence.UNSURE_SOURCE if route.source else Evidence.NO_SOURCE
+        if self._is_by_another_program(action, endpoint, event):
+            return Evidence.UNSURE_SOURCE
         if is_login and any(one.host == endpoint.host for one in action.command.logins):
             return Evidence.ANY_LOGIN
         return Evidence.PORT if has_port else Evidence.HOST
+
+    def _is_by_another_program(self, action: Action, endpoint: Endpoint, event: Event) -> bool:
+        """Tell whether the machine that connected names a program which the command does not show."""
+        command, program = action.command, program_of(event)
+        if not program or program in _CONNECT_FOR_OTHERS or command.opaque_on or command.logins:
+            return False
+        is_its_own_log = any(self._hosts.name(one) == endpoint.origin for one in event.host_names)
+        is_shown = any(program.startswith(one.program) for one in command.invocations)  # as nc.openbsd is
+        return is_its_own_log and event.category == "network" and not is_shown
 
     def _is_another_site(self, action: Action, endpoint: Endpoint, event: Event) -> bool:
         """Tell whether a client asked for another name than the one site that a command names."""
@@ -238,6 +250,8 @@ def _url_evidence(endpoint: Endpoint, event: Event) -> Evidence | None:
 
 def _login(action: Action, endpoint: Endpoint, event: Event) -> Weight | None:
     """Weigh the user of a login. `None` means that the command does not show as whom it logs in."""
+    if endpoint.users:
+        return None if bare_user(event.user_name) in endpoint.users else Mismatch.USER
     users = [one.user for one in action.command.logins if one.host == endpoint.host]
     if event.user_name in users:
         is_rare = event.action == "login_failed" and event.user_name in action.command.distinctive_words

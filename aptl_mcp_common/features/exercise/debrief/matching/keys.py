@@ -106,6 +106,7 @@ class Vocabulary:
             keys += [("dns", ".".join(labels[-n:])) for n in range(2, min(len(labels) + 1, _MAX_DEPTH))]
         if event.category in ("authentication", "iam"):
             keys += [("user", one) for one in (event.user_name, event.user_target_name, event.group_name)]
+            keys.append(("user", bare_user(event.user_name)))
         if event.process_command_line or event.process_parent_command_line:
             for line in (event.process_command_line, event.process_parent_command_line):
                 for one in self.invocations(line):
@@ -150,6 +151,11 @@ class Vocabulary:
 
 def program_of(event: Event) -> str | None:
     return event.process_name and program_name(event.process_name)
+
+
+def bare_user(name: str | None) -> str:
+    """Return a user's name in lower case, without a domain before or after it."""
+    return (name or "").rpartition("\\")[2].partition("@")[0].lower()
 
 
 def split_line(line: str) -> Invocation:
@@ -216,6 +222,7 @@ def _keys_of(action: Action) -> Iterator[Key]:
     for endpoint in command.endpoints:
         yield from _url_keys(endpoint)
         yield "mention", endpoint.host
+        yield from (("user", user) for user in endpoint.users)
     for typed in [*command.invocations, *filter(None, (one.invocation for one in command.elevations))]:
         one = comparable(typed)
         has_wildcard = any(WILDCARD in argument for argument in one.arguments)

@@ -17,6 +17,7 @@ from .store import Series, Store
 _REFUSAL_SECONDS = 5.0
 """How long a wrong password may take to be refused."""
 _MAX_GROUPS = 1000
+_COUNT_AS_LOGGED = (Evidence.AMBIGUOUS, Evidence.HIDDEN_TARGET, Evidence.UNSURE_HOST, Evidence.UNSURE_CLOCK)
 _OUTSIDE = "raised by a command that is not red's in this exercise"
 
 
@@ -141,8 +142,7 @@ class Ledger:
     def _tally(self, action: Action, evidence: Evidence, entry: Entry) -> Tally | None:
         if entry.series.event.is_alert:
             return (self.matches.sure if evidence.is_sure else self.matches.possible)[action]
-        is_its_traffic = evidence in (Evidence.AMBIGUOUS, Evidence.HIDDEN_TARGET)
-        return self.matches.logged[action] if evidence.is_sure or is_its_traffic else None
+        return self.matches.logged[action] if evidence.is_sure or evidence in _COUNT_AS_LOGGED else None
 
     def _count(self, tally: Tally, entry: Entry, evidence: Evidence | None, only: Event | None) -> None:
         series = entry.series

@@ -58,7 +58,7 @@ class Linker:
     def __init__(self, actions: Sequence[Action], hosts: Hosts, settle_seconds: float) -> None:
         self.router, self.vocabulary = Router(hosts, actions), Vocabulary(actions, hosts)
         self.weigher = Weigher(hosts, self.router, self.vocabulary)
-        self._hosts = hosts
+        self.hosts = hosts
         self._content_seconds = max(settle_seconds, MIN_CONTENT_SECONDS)
         self._by_content, self._by_host = ActionIndex[Key](), ActionIndex[str | None]()
         self._spans: defaultdict[str | None, list[tuple[Action, float]]] = defaultdict(list)
@@ -82,13 +82,13 @@ class Linker:
         """Link an event to the actions that were running."""
         since, latest = time - SLACK_SECONDS, time + seen.within
         found = self._by_keys(seen, seen.keys, since, latest + SLACK_SECONDS)
-        links = [link for one in found if (link := _in_context(one, seen, time))]
+        links = [link for one in found if (link := _in_context(one, seen, time, self._content_seconds))]
         if not any(link.evidence <= Evidence.NAME for link in links):
             until, known = latest + seen.clock.uncertainty, {link.action for link in found}
             hosts = (*seen.route.hosts, _ANY_HOST, *_sender_of(seen))
             near = (one for host in hosts for one in self._by_host.overlapping(host, since, until))
             found = self._weighed(seen, [one for one in dict.fromkeys(near) if one not in known])
-            links += [link for one in found if (link := _in_context(one, seen, time))]
+            links += [link for one in found if (link := _in_context(one, seen, time, self._content_seconds))]
         return links
 
     def late(self, seen: Sighting, time: float) -> list[Link]:
@@ -156,7 +156,7 @@ class Linker:
             self._by_content.add(key, action, action.may_run_until)
         works_on = {*action.ran_on, *command.opaque_on}
         works_on.update(one.host for parts in (command.invocations, command.files) for one in parts)
-        hosts = {one for host in works_on for one in ([host] if host else self._hosts.red)}
+        hosts = {one for host in works_on for one in ([host] if host else self.hosts.red)}
         aims: set[str | None] = {one for end in command.endpoints for one in (end.host, end.proxy) if one}
         is_open = any(
             one.network or not self.weigher.connections.is_comparable(one) for one in command.endpoints
@@ -185,7 +185,7 @@ def _sender_of(seen: Sighting) -> list[str]:
     return [route.source] if route.source and not route.red_address else []
 
 
-def _in_context(link: Link, seen: Sighting, time: float) -> Link | None:
+def _in_context(link: Link, seen: Sighting, time: float, content_seconds: float) -> Link | None:
     """Weaken a link for what the baseline and the event's exact time say."""
     evidence, action = link
     if evidence is Evidence.FILE_PATTERN:
@@ -195,12 +195,11 @@ def _in_context(link: Link, seen: Sighting, time: float) -> Link | None:
         if seen.routine != "no" and not (is_during and seen.clock.margin < SLACK_SECONDS):
             return Link(Evidence.ROUTINE, action) if is_during else None
         return link if is_during else Link(Evidence.LATE, action) if time > action.end else None
-    is_long_over = (
-        not (action.is_running or action.command.is_background) and time > action.end + MIN_CONTENT_SECONDS
+    # Nothing shows when a typed line or a background job ends.
+    is_long_over = time > action.end + content_seconds and not (
+        action.is_running or action.command.may_linger
     )
-    if (
-        is_long_over and evidence.holds_a_part and not seen.route.source
-    ):  # nothing shows when a typed line ends
+    if is_long_over and evidence.holds_a_part and not seen.route.source:
         return Link(Evidence.LATE, action) if seen.routine == "no" else None
     is_prompt = seen.clock.margin < SLACK_SECONDS
     if evidence.holds_a_part and is_prompt and time + seen.within + 2 * seen.clock.margin < action.start:

@@ -21,7 +21,7 @@ from .runs import is_elevation
 from .sessions import CLOSERS, OPENERS, Sessions
 from .store import Series, Store
 
-_BY_A_SCRIPT = (Evidence.HIDDEN_TARGET, Evidence.HIDDEN_WORK)
+_NOT_ROUTINE = (Evidence.HIDDEN_TARGET, Evidence.HIDDEN_WORK, Evidence.UNSURE_HOST, Evidence.UNSURE_CLOCK)
 _INSTANT = 1e-6
 _ORDER_SECONDS = 0.05
 """A sensor may stamp the lines of one session in another order than they were written."""
@@ -55,7 +55,7 @@ class Matcher:
             entries = stretches if series.is_uniform else self._one_by_one(series, first, stop)
             for seen, entry in entries:
                 evidence = entry.fate.evidence
-                is_explained = evidence and (evidence.is_sure or evidence in _BY_A_SCRIPT)
+                is_explained = evidence and (evidence.is_sure or evidence in _NOT_ROUTINE)
                 if not (seen.route.is_unrelated or is_explained):
                     self._baseline.learn(seen.event, seen.route, series.subjects[entry.first : entry.stop])
 
@@ -133,6 +133,8 @@ class Matcher:
         while first < last_stop:
             fate = self._chooser.fate(seen, times[first] - offset)
             change = self._linker.next_change(seen, times[first] - offset)
+            if doubt := seen.clock.doubt:
+                change = min(change, self._linker.next_change(seen, times[first] - offset + doubt) - doubt)
             stop = bisect_left(times, change + offset, first + 1, last_stop)
             while stop - first > 1 and not _agree(fate, self._chooser.fate(seen, times[stop - 1] - offset)):
                 stop = (first + stop) // 2

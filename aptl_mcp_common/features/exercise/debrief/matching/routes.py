@@ -29,6 +29,13 @@ class Route(NamedTuple):
     """Whether the event is about no machine that has another name than those in `hosts`."""
     is_host_listed: bool
 
+    @property
+    def is_of_unlisted_agent(self) -> bool:
+        """Whether all that places it is the address of the machine whose log it is, which is not listed."""
+        return not (self.is_host_listed or self.source or self.is_host_certain) and bool(
+            parse_address(self.host)
+        )
+
 
 class Router:
     """Finds the route of each event."""
@@ -118,7 +125,7 @@ class Router:
         is_related = red or is_callback or may_be_a_pivot or source in self._relays or not sender
         return Route(
             source=source,
-            hosts=hosts | {alias for alias, listed in self._aliases.items() if listed in hosts},
+            hosts=hosts.union(*(pair for pair in self._aliases.items() if not hosts.isdisjoint(pair))),
             host=host,
             red_address=red,
             is_source_known=is_known,

@@ -148,7 +148,10 @@ def _read(intake: Intake, linker: Linker, period: Period) -> tuple[Clocks, dict[
 
 def _measure(intake: Intake, linker: Linker, period: Period) -> tuple[Clocks, dict[str, str]]:
     """Learn the clocks and the aliases from the events that hold a rare part of a command."""
-    estimator, aliases = ClockEstimator(period.settle_seconds), AliasFinder(linker.router)
+    estimator, aliases = (
+        ClockEstimator(period.start, period.settle_seconds),
+        AliasFinder(linker.hosts, linker.router),
+    )
     for series in intake.series(lambda event: False, only_singles=True):
         if series.event.action not in ("login", "session_opened", *CLOSERS):
             for event in map(
