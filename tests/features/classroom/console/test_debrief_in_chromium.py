@@ -1,5 +1,6 @@
 """The Debrief pages and the exercise's strip, as an instructor uses them in a browser."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -36,10 +37,13 @@ async def test_an_overrule_in_a_filtered_list_keeps_its_row_its_note_and_the_foc
         await expect(summary).to_contain_text("Overruled by the instructor")
         await expect(verdict).to_have_value("possible")
         await note.fill(MARKUP)
-        await row.get_by_role("button", name="Overrule").dblclick()
+        await row.get_by_role("button", name="Overrule").click()
         await expect(summary).to_contain_text(
             f"no longer selected possible Overruled by teacher from missed: {MARKUP}"
         )
+        await row.get_by_role("button", name="Overrule").hover()
+        await page.mouse.down(click_count=2)  # the second half of a double click, after the answer
+        await page.mouse.up(click_count=2)
         await expect(summary).to_be_focused()
         await expect(page.locator("#tabs")).to_contain_text("Actions 1")
 
@@ -64,12 +68,21 @@ async def test_the_strip_starts_and_stops_a_round_and_the_page_follows(page):
     lab, token, strip = small_class(), add_instructor(), page.get_by_role("region", name="Exercise")
     del lab.exercise["end"]
     page.on("dialog", lambda dialog: dialog.accept())
+    may_answer = asyncio.Event()
+
+    async def answer_late(route):
+        response = await route.fetch()
+        await may_answer.wait()
+        await route.fulfill(response=response)
 
     async with served_console(IDLE_API, **options_for(lab)) as served:
         await open_as(page, token, f"{served.origin}/console/debrief")
+        await page.route("**/exercise/stop", answer_late)
         await strip.get_by_role("button", name="Stop exercise").dblclick()
         await strip.get_by_role("button", name="Start round 2").click()
         await expect(strip).to_contain_text("running Übung 第三週 round 2")
+        may_answer.set()
+        await page.unroute_all(behavior="wait")
         await expect(page.locator("#gaps")).to_contain_text("Red has done nothing yet.")
         await page.get_by_role("link", name="Round 1").click()
         await expect(page.locator("#gaps")).to_contain_text("5 requests under /admin/")

@@ -61,8 +61,8 @@ async def test_a_filtered_class_is_paused_as_its_button_says_and_a_double_click_
         await open_as(page, token, f"{lab.origin}/console/class?q=red")
         await page.get_by_role("button", name="Pause these 2 students").dblclick(delay=100)
 
+        await expect(page.locator("#toast")).to_contain_text("Paused red-1, red-2.")  # first, as it fades
         await expect(page.locator("[data-is=paused]")).to_have_count(2)
-        await expect(page.locator("#toast")).to_contain_text("Paused red-1, red-2.")
         assert [one.state for one in lab.control.callers()] == ["active", "paused", "paused", "active"]
 
 
@@ -128,8 +128,8 @@ async def test_an_approval_is_announced_read_and_decided(page, box):
         await expect(page.locator(".request")).to_have_count(2)
         await expect(page.get_by_label("Reason").first).to_be_focused()
         await page.get_by_role("button", name="Allow once").first.click()
-        assert (await allowed)["output"]["stdout"] == "ran\n"
         await expect(page.locator("#toast")).to_have_text("Allowed lab_run_command for red-1, once.")
+        assert (await allowed)["output"]["stdout"] == "ran\n"
 
         await page.reload()
         await page.get_by_label("Reason").fill("Out of scope")

@@ -1,5 +1,6 @@
 """What a terminal shows, live and in replay."""
 
+import asyncio
 import re
 
 import pytest
@@ -75,8 +76,9 @@ async def test_tiles_follow_their_output_and_keep_the_place_of_a_reader_who_scro
 async def test_a_full_screen_program_is_shown_whole_and_larger_with_one_click(page, red):
     await red("interactive_session", "second")
     await red("session_command", command=f"{program('vim')} -u NONE -n -c 'set ruler'", raw=True)
-    await red("session_input", text="iThe first line", enter=False)
     screen = page.get_by_label("Session s of red-1", exact=True)
+    await expect(screen).to_contain_text("All")  # vim has started
+    await red("session_input", text="iThe first line", enter=False)
 
     await expect(screen.locator("pre > div").first).to_have_text("The first line")
     await expect(screen.locator("pre > div").last).to_contain_text("All")
@@ -84,6 +86,11 @@ async def test_a_full_screen_program_is_shown_whole_and_larger_with_one_click(pa
     assert await screen.evaluate(HIDDEN_ROWS) == []
     in_tile = await screen.evaluate(FONT_SIZE)
 
+    async def come_late(route):  # a page shows no button before its script has come
+        await asyncio.sleep(0.5)
+        await route.continue_()
+
+    await page.route("**/morph.js", come_late, times=1)
     await page.get_by_role("link", name="Enlarge s of red-1").click()
     await page.get_by_role("button", name="Full screen").click()
     await expect(page.locator(":fullscreen .whole")).to_be_visible()
@@ -98,7 +105,9 @@ async def test_a_full_screen_program_is_shown_whole_and_larger_with_one_click(pa
 
 async def test_typed_input_shows_unless_it_is_secret(page, red):
     await red("session_command", command="for n in 1 2 3; do printf 'Answer: '; read a; done", raw=True)
+    await expect(page.locator(".screen")).to_have_text(re.compile(r"Answer:\s*$"))
     await red("session_input", text="in plain sight")
+    await expect(page.locator(".screen")).to_contain_text("in plain sightAnswer:")
     await red("session_input", text="swordfish", secret=True)
 
     await expect(page.locator(".screen")).to_contain_text("Answer: in plain sightAnswer: (secret input)")

@@ -10,7 +10,7 @@ const SETTLE_MS = 600;
 
 const byId = (id) => document.getElementById(id);
 const title = document.title;
-const sending = new WeakSet();
+const sending = new Set();
 const movedAt = new WeakMap();
 let events, timer, toastTimer, heldRows, isLoggedOut;
 
@@ -111,7 +111,10 @@ export function toast(message, isError = false) {
 async function send(form, button) {
   const action = button?.getAttribute("formaction") ?? form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, button));
-  sending.add(form);
+  // The stream may show the next button before this answer comes, so only the very same request is dropped.
+  const request = `${action}?${body}`;
+  if (sending.has(request)) return;
+  sending.add(request);
   try {
     const response = await fetch(action, { method: "POST", body, headers: { accept: "application/json" } });
     const isJson = response.headers.get("content-type") === "application/json";
@@ -125,7 +128,7 @@ async function send(form, button) {
   } catch {
     toast("The server did not answer, so that may not have been done.", true);
   }
-  sending.delete(form);
+  sending.delete(request);
 }
 
 /** Show what the form's fields select, or download it from another address. Empty ones are left out. */
@@ -136,10 +139,13 @@ function applyFilters(form, download) {
   location.assign(`${download ?? location.pathname}?${query}`);
 }
 
-// The second half of a double click would land on whatever the first has put in the button's place.
-document.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("form button")) event.preventDefault();
-});
+// The second half of a double click would land on whatever the first has put in the button's place,
+// and would take the focus back into a form that holds the page still.
+for (const type of ["mousedown", "click"]) {
+  document.addEventListener(type, (event) => {
+    if (event.detail > 1 && event.target.closest("form button")) event.preventDefault();
+  });
+}
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
@@ -148,7 +154,7 @@ document.addEventListener("submit", (event) => {
     applyFilters(form, event.submitter?.getAttribute("formaction"));
   } else if (!("leaves" in form.dataset)) {
     event.preventDefault();
-    if (sending.has(form) || event.submitter?.ariaDisabled === "true") return;
+    if (event.submitter?.ariaDisabled === "true") return;
     // When one row goes, the next slides under the pointer. A click then was meant for the first.
     if (performance.now() - movedAt.get(form) < SETTLE_MS) {
       toast("The list has just changed, so nothing was done. Read it again.", true);
