@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import anyio
 from anyio.abc import SocketStream
@@ -36,6 +36,16 @@ class Step:
     """The variables that the value of `config_key` comes from."""
 
 
+class Watch(Protocol):
+    """A way to keep asking whether a machine is up, without a login for its sensors to see each time."""
+
+    async def is_up(self) -> bool | None:
+        """Return whether the machine is up, or `None` if only a check can tell."""
+
+    def close(self) -> None:
+        """Close what the questions have opened."""
+
+
 @dataclass
 class Report:
     """The steps that were tried for one machine, service or store, in order."""
@@ -48,6 +58,8 @@ class Report:
     steps: list[Step] = field(default_factory=list)
     caller: str | None = None
     """The caller whose own target this is."""
+    watch: Watch | None = field(default=None, repr=False, compare=False)
+    """A watch on the machine, if its channel has one. It opens nothing until it is asked."""
 
     @property
     def heading(self) -> str:
@@ -62,7 +74,8 @@ class Report:
         self.steps.append(Step(step, status, detail))
 
     def as_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, **{key: value for key, value in asdict(self).items() if value is not None}}
+        fields = asdict(replace(self, watch=None))
+        return {"ok": self.ok, **{key: value for key, value in fields.items() if value is not None}}
 
     def __str__(self) -> str:
         lines = [self.heading]

@@ -86,6 +86,10 @@ class _PluginTarget(ExecTarget):
         return f"the channel {self.program}"
 
     @property
+    def has_engine(self) -> bool:
+        return False
+
+    @property
     def route(self) -> str:
         return repr(self.channel)  # it shows no secret
 

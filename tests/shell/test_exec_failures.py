@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from aptl_mcp_common.diagnostics import Report
 from aptl_mcp_common.errors import ToolError
 from aptl_mcp_common.shell.job import Job
 from aptl_mcp_common.shell.processes.table import ChannelProcesses
@@ -57,6 +58,7 @@ async def test_a_container_that_stops_under_a_command_gives_no_exit_code_and_can
 ):
     engine.run_container("brief")
     target, sleep = replace(lab, host="brief"), unique_sleep()
+    await target.transport().diagnose(report := Report("lab", "containers.brief"))
     session = await manager.open_session(target)
     commands = asyncio.gather(session.run(sleep), manager.run(target, sleep), return_exceptions=True)
     await eventually(lambda: len(running(sleep)) == 2)
@@ -65,7 +67,9 @@ async def test_a_container_that_stops_under_a_command_gives_no_exit_code_and_can
         assert "was lost while the command ran, so its outcome is unknown" in str(outcome)
     with pytest.raises(ToolError, match="the container is not running"):
         await manager.run(target, "true")
+    assert await report.watch.is_up() is False
     engine("start", "brief")
+    assert await report.watch.is_up() is True
     assert (await session.run("echo back")).stdout == "back\n"
 
 

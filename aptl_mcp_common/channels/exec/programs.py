@@ -43,8 +43,8 @@ _CAUSES = [
 class ExecLogin:
     """An account in a container that is reached with the `exec` command of a local program.
 
-    A subclass for another program overrides `title`, `locate`, `command_line`, `environment` and
-    `config_key`.
+    A subclass for another program overrides `title`, `has_engine`, `locate`, `command_line`,
+    `environment` and `config_key`.
     """
 
     program: str
@@ -67,6 +67,11 @@ class ExecLogin:
     def title(self) -> str:
         """How messages refer to the local command."""
         return f"{self.program} exec"
+
+    @property
+    def has_engine(self) -> bool:
+        """Whether the program can `inspect` the container."""
+        return self.program != "kubectl"
 
     def locate(self) -> str:
         """Return the path of the local program, or raise `ToolError` if it is not on `PATH`."""

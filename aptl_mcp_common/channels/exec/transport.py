@@ -13,6 +13,7 @@ from . import scripts
 from .client import CONNECT_TIMEOUT, Client
 from .pool import ClientPool
 from .programs import ExecLogin, client_complained
+from .watch import EngineWatch
 
 _HANGUP_SECONDS = 1
 _PRINT_USER_AND_MISSING_PROGRAMS = (
@@ -55,6 +56,8 @@ class ExecTransport(Transport):
             await self._wait_for_terminal(client)
 
     async def diagnose(self, report: Report) -> None:
+        if self._login.has_engine:
+            report.watch = EngineWatch(self._login)
         step = "program"
         try:
             report.note(step, self._login.locate())

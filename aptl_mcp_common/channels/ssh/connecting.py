@@ -141,8 +141,28 @@ def _credential_key(login: SSHLogin) -> str:
     return "ssh_agent" if login.agent else "ssh_config"
 
 
+class _LoginWatch:
+    """Logs in once and runs nothing. The connection's keepalives then show whether the machine is there."""
+
+    def __init__(self, login: SSHLogin) -> None:
+        self._login = login
+        self._connection: asyncssh.SSHClientConnection | None = None
+
+    async def is_up(self) -> bool | None:
+        try:
+            self._connection = self._connection or await connect(self._login)
+        except ToolError as error:
+            return False if error.details["step"] in ("name", "port") else None
+        return None if self._connection.is_closed() else True
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
 async def diagnose(login: SSHLogin, report: Report) -> None:
     """Take the SSH steps of `aptl-mcp doctor`: name, port, host key and login."""
+    report.watch = _LoginWatch(login)
     await _check_first_hop(login, report)
     await _check_login(login, report)
 

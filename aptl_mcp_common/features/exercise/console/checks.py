@@ -8,6 +8,7 @@ import json
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ from aptl_mcp_common.concurrency.waiting import in_background
 from aptl_mcp_common.concurrency.workers import run_in_worker
 from aptl_mcp_common.config.loading import Draft
 from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics import STEP_SECONDS, Check, Report, run_check
+from aptl_mcp_common.diagnostics import STEP_SECONDS, Check, Report, Watch, run_check
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
 from aptl_mcp_common.serving.access.grants import Grant
@@ -27,12 +28,15 @@ from aptl_mcp_common.serving.access.targets import check_own_targets, has_own, i
 
 from ..sensors.sources import Reading, Source
 from .builds import cancel, problem_of
+from .watches import Watches
 
 REST_SECONDS = 30
 MAX_TARGET_SECONDS = 120
 MIN_SECONDS_BETWEEN_LOGINS = 10
+MAX_FALSE_ALARMS = 3
+"""A target that keeps dropping an idle connection is no longer watched, as each drop costs a login."""
 _PERIOD_SECONDS = 10
-_BEFORE_CONNECTING = "values", "variables", "name", "port"
+_BEFORE_CONNECTING = "values", "variables", "name", "port", "program", "container"
 _NOT_REACHED = re.compile(rb'"error":"(?:Cannot connect to |The connection to |[^" ]+ refused the login)')
 
 
@@ -45,6 +49,10 @@ class Result(NamedTuple):
     """It is false for a check that was given up, which shows nothing either way."""
     was_unseen: bool = False
     """Whether it reached no machine, so that it can be repeated without raising an alert."""
+    watches: Mapping[Watch, bool] = {}
+    """The watches on its machines, each with whether the check found its machine up."""
+    is_watched: bool = False
+    """Whether the watches would tell of any change, so that it still holds."""
 
 
 class SourceChecks:
@@ -105,7 +113,8 @@ class TargetChecks:
     """Logs in to the students' targets, as `doctor` does.
 
     Sensors may see such a login, so only a target that cannot be reached is tried on a timer. Any other is
-    tried again if an instructor asks, if its settings change, or once a student's call could not reach it.
+    tried again if an instructor asks, if its settings change, if its watch tells of a change, or once a
+    student's call could not reach it.
     """
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
@@ -115,26 +124,52 @@ class TargetChecks:
         """`None` is for a student who has no target."""
         self._settings: dict[str, object] = {}
         self._doubted: set[str] = set()
+        self._watches = Watches()
+        self._false_alarms: Counter[str] = Counter()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         runtime.recorder.listeners.append(self._note_call)
 
     def results(self, students: Collection[str]) -> dict[str, Result | None]:
         """Return at once what is known of these students' targets, and start the checks that are due."""
-        self.start([name for name in students if self._is_due(name)])
-        return {name: self._results.get(name) for name in students if self._results.get(name, True)}
+        self._start([name for name in students if self._is_due(name)])
+        checked = (self._results.get(name) for name in self._authenticator.grants)
+        self._watches.follow(
+            {watch: was_up for one in checked if one for watch, was_up in one.watches.items()}
+        )
+        return {name: self._as_of_now(name) for name in students if self._results.get(name, True)}
 
     def is_checking(self, students: Collection[str]) -> bool:
         return not self._tasks.keys().isdisjoint(students)
 
     def start(self, students: Collection[str]) -> None:
+        """Check these students' targets at an instructor's request, and watch them again."""
+        for name in students:
+            del self._false_alarms[name]
+        self._start(students)
+
+    async def close(self) -> None:
+        self._runtime.recorder.listeners.remove(self._note_call)
+        await cancel(list(self._tasks.values()))
+        await self._watches.close()
+
+    def _start(self, students: Collection[str]) -> None:
         grants = self._authenticator.grants
         if chosen := {name: grants[name] for name in students if name not in self._tasks}:
             self._settings |= {name: _settings_of(grant) for name, grant in chosen.items()}
             self._tasks |= dict.fromkeys(chosen, in_background(self._check(chosen)))
 
-    async def close(self) -> None:
-        self._runtime.recorder.listeners.remove(self._note_call)
-        await cancel(list(self._tasks.values()))
+    def _as_of_now(self, name: str) -> Result | None:
+        result = self._results.get(name)
+        if not (result and result.is_watched):
+            return result
+        if self._has_changed(result):
+            return result._replace(is_watched=False)
+        return result._replace(
+            time=min(self._watches.confirmed_at.get(one, result.time) for one in result.watches)
+        )
+
+    def _has_changed(self, result: Result) -> bool:
+        return not self._watches.changed.isdisjoint(result.watches)
 
     def _note_call(self, line: bytes) -> None:
         if _NOT_REACHED.search(line):
@@ -143,13 +178,15 @@ class TargetChecks:
     def _is_due(self, name: str) -> bool:
         if self._settings.get(name) != _settings_of(self._authenticator.grants[name]):
             self._results.pop(name, None)
+            del self._false_alarms[name]
             return True
         if not (result := self._results.get(name)):
             return False
         age = time.time() - result.time
-        if result.problem:
-            return result.was_unseen and age > REST_SECONDS
-        return name in self._doubted and age > MIN_SECONDS_BETWEEN_LOGINS
+        if result.was_unseen:
+            return age > REST_SECONDS
+        is_doubted = self._has_changed(result) or (name in self._doubted and not result.problem)
+        return is_doubted and age > MIN_SECONDS_BETWEEN_LOGINS
 
     async def _check(self, grants: Mapping[str, Grant]) -> None:
         began = time.time()
@@ -161,9 +198,18 @@ class TargetChecks:
                 reports = await asyncio.wait_for(self._reports(grants), MAX_TARGET_SECONDS)
                 results = {name: _result_of(reports[name], began) for name in grants}
         finally:
-            self._results |= results
+            for name, result in results.items():
+                self._keep(name, result)
             self._doubted -= grants.keys()
             self._tasks = {name: task for name, task in self._tasks.items() if name not in grants}
+
+    def _keep(self, name: str, result: Result | None) -> None:
+        before = self._results.get(name)
+        if result and before and self._has_changed(before) and result.problem == before.problem:
+            self._false_alarms[name] += 1
+        if result and self._false_alarms[name] >= MAX_FALSE_ALARMS:
+            result = result._replace(watches={}, is_watched=False)
+        self._results[name] = result
 
     async def _reports(self, grants: Mapping[str, Grant]) -> dict[str, list[Report]]:
         """Return each student's reports. A target that several of them share is tried once."""
@@ -209,5 +255,14 @@ def _result_of(reports: Sequence[Report], began: float) -> Result | None:
         for step in report.steps
         if step.status == "failed"
     ]
-    was_unseen = all(not one.ok and one.steps[-1].step in _BEFORE_CONNECTING for one in reports)
-    return Result(began, " ".join(failures) or None, was_unseen=was_unseen) if reports else None
+    if not (reports := [one for one in reports if any(step.status != "skipped" for step in one.steps)]):
+        return None
+    result = Result(began, " ".join(failures) or None)
+    if all(map(_was_not_reached, reports)):
+        return result._replace(was_unseen=True)
+    watches = {one.watch: one.ok for one in reports if one.watch and (one.ok or _was_not_reached(one))}
+    return result._replace(watches=watches, is_watched=len(watches) == len(reports))
+
+
+def _was_not_reached(report: Report) -> bool:
+    return not report.ok and report.steps[-1].step in _BEFORE_CONNECTING

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from aptl_mcp_common.features.exercise.console import checks
+from aptl_mcp_common.features.exercise.console import checks, watches
 from aptl_mcp_common.features.exercise.file import load_exercise
 from aptl_mcp_common.record.trace_context import trace_context_path
 from support.agent import config_with
@@ -19,6 +19,7 @@ from support.console import add_instructor, console, logged_in
 from support.debrief_pages import ready, text_of
 from support.https import Answer, https_service
 from support.shared_lab import IDLE_API
+from support.slow_link import slow_link
 from support.sshd import ssh_server
 
 pytestmark = pytest.mark.anyio
@@ -109,7 +110,7 @@ async def test_it_names_whose_target_is_down_and_a_team_learns_nothing_of_the_ot
             async with lab.agent(token) as agent:
                 await agent.fails("run_command", command="true")
             assert "Target down: red-1, red-2" in await strip_of(teacher)
-            assert await strip_of(lead) == before
+            assert (await strip_of(lead)).partition("Checked")[0] == before.partition("Checked")[0]
             access("set", "red-1", "--set", f"PORT={box.port}")
             assert "Target down: red-2 Checked" in await strip_of(teacher)
             assert (await lead.submit("/exercise/start", shown=await shown(teacher))).status_code == 400
@@ -118,3 +119,69 @@ async def test_it_names_whose_target_is_down_and_a_team_learns_nothing_of_the_ot
 
     assert re.fullmatch(r"not started week-3 Every student's target is up Checked \S+ Check now", before)
     assert ("file is invalid" in warned, "red-secret" in warned) == (True, False)
+
+
+def logins_to(server):
+    return (server.folder / "log").read_text().count("Accepted publickey")
+
+
+@pytest.fixture
+def questions(monkeypatch):
+    """Take away the rests between checks, and give a list that grows whenever a watch has answered."""
+    monkeypatch.setattr(checks, "MIN_SECONDS_BETWEEN_LOGINS", 0)
+    monkeypatch.setattr(watches, "REST_SECONDS", 0)
+    ask, asked = watches.Watches._ask, []
+
+    async def counted(self, watch, was_up):
+        await ask(self, watch, was_up)
+        asked.append(watch)
+
+    monkeypatch.setattr(watches.Watches, "_ask", counted)
+    return asked
+
+
+async def strip_after_more(questions, client):
+    """Return the strip once its checks have ended, and its watches have then been asked a few times."""
+    await strip_of(client)
+    questions.clear()
+    while len(questions) < 6:
+        strip = await strip_of(client)
+    return strip
+
+
+async def test_an_idle_students_target_is_seen_to_go_down_and_come_back_with_no_login_on_a_timer(questions):
+    async def assert_no_more_logins():
+        await strip_after_more(questions, client)
+        logins = logins_to(server)
+        await strip_after_more(questions, client)
+        assert logins_to(server) == logins > 0
+
+    add("red-1")
+    with ssh_server() as server:
+        async with slow_link(server.port) as link:
+            containers = {"steady": server.container(), "brief": server.container(ssh_port=link.port)}
+            file = saved(EXERCISE, "exercise.json")
+            async with console(config_with(containers=containers), exercise=file) as (_, client):
+                assert "Every student's target is up" in await strip_of(client)
+                await assert_no_more_logins()
+                link.down = True
+                link.drop()
+                assert "Target down: red-1" in await strip_of(client, unless=f"Every student|{UNCHECKED}")
+                await assert_no_more_logins()
+                link.down = False
+                assert "target is up" in await strip_of(client, unless=f"Target down|{UNCHECKED}")
+
+
+async def test_a_target_that_keeps_dropping_an_idle_connection_is_only_said_to_have_been_up(
+    box, questions, monkeypatch
+):
+    monkeypatch.setattr(checks, "MAX_FALSE_ALARMS", 1)
+    add("red-1")
+    async with slow_link(box.port) as link:
+        config = config_with(containers={"box": box.container(ssh_port=link.port)})
+        async with console(config, exercise=saved(EXERCISE, "exercise.json")) as (_, client):
+            await strip_after_more(questions, client)
+            link.drop()
+            assert "target was up at its check" in await strip_of(client, unless=f"is up|{UNCHECKED}")
+            await client.submit("/exercise/check")
+            assert "target is up" in await strip_of(client)
