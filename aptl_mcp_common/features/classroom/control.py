@@ -204,8 +204,8 @@ class Control:
             raise ToolError("Only the callers of an access file can be paused, and this server has none.")
         async with authenticator.pausing:
             chosen, with_class = self._chosen(names, paused), names is None
-            saved = authenticator.pauses(saved_only=True)
-            changed = [name for name in chosen if authenticator.pauses()[name].paused != paused]
+            saved, before = authenticator.pauses(saved_only=True), authenticator.pauses()
+            changed = [name for name in chosen if before[name].paused != paused]
             try:
                 await asyncio.to_thread(set_paused, file, chosen, paused, with_class=with_class, by=by)
             except UnwritableFileError:  # a full disk must not keep an instructor from stopping the class
@@ -214,7 +214,11 @@ class Control:
                 if paused:
                     if not self.unsaved_pauses:
                         in_background(self._save_pauses(file))
-                    added = dict.fromkeys(changed, Pausing(paused=True, paused_with_class=with_class))
+                    singled_out = (
+                        [] if with_class else [one for one in chosen if before[one].paused_with_class]
+                    )
+                    pausing = Pausing(paused=True, paused_with_class=with_class)
+                    added = dict.fromkeys(changed + singled_out, pausing)
                     self._set_unsaved_pauses(authenticator.unsaved_pauses | added, by)
             else:
                 if SHARED_TOKEN_CALLER in chosen and saved[SHARED_TOKEN_CALLER].paused != paused:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from contextlib import nullcontext
 
 import pytest
 
@@ -41,6 +42,19 @@ async def test_resume_all_undoes_only_what_pause_all_did_even_from_the_command_l
         await press(client, "/class/resume", everyone="yes")
         assert paused(lab) == ["red-2", "helper"]
     assert not events("access.set")
+
+
+@pytest.mark.parametrize("is_disk_full", [False, True])
+async def test_a_pause_by_name_after_pause_all_says_that_it_outlasts_resume_all(monkeypatch, is_disk_full):
+    add("red-1"), add("red-2")
+    async with console(IDLE_API) as (lab, client):
+        await press(client, "/class/pause", everyone="yes")
+        with full_access_disk(monkeypatch) if is_disk_full else nullcontext():
+            message = await press(client, "/class/pause", caller="red-2")
+        await press(client, "/class/resume", everyone="yes")
+
+        assert message == "They were paused already. Resume all leaves them paused, so resume them by name."
+        assert paused(lab) == ["red-2"]
 
 
 async def test_a_pause_that_could_not_be_saved_is_undone_in_the_same_way(monkeypatch):

@@ -69,7 +69,9 @@ async def load_sessions(visit: Visit) -> dict[str, Any]:
 
 async def pause(visit: Visit) -> str:
     if not (names := await visit.control.pause(_names(visit), by=visit.name)):
-        return "Nothing has changed: they were paused already."
+        if "everyone" in visit.values:
+            return "Nothing has changed: they were paused already."
+        return "They were paused already. Resume all leaves them paused, so resume them by name."
     message = f"Paused {_listed(names)}. Shells stay open, running commands go on, and queued ones wait."
     if not visit.control.unsaved_pauses.isdisjoint(names):
         message += " The access file cannot be written, so a restart before it can be would end this."
