@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
-from aptl_mcp_common.features.exercise.file import load_exercise, write_overrule
+from aptl_mcp_common.features.exercise.file import editing_exercise, load_exercise, write_overrule
 from aptl_mcp_common.features.exercise.model import Overrule
 from support.browser import open_as
 from support.console import add_instructor, served_console
@@ -62,6 +62,26 @@ async def test_an_overrule_in_a_filtered_list_keeps_its_row_its_note_and_the_foc
         await row.get_by_role("button", name="Withdraw").click()
         await expect(summary.locator(".tag")).to_have_text("missed")
         await expect(summary).to_be_focused()
+
+
+async def test_rows_can_be_held_once_the_exercise_runs_and_an_overrule_lets_them_go(page):
+    lab, token, hold = small_class(), add_instructor(), page.get_by_role("button", name="Hold rows")
+    row = page.locator(f"#action-{lab.ids['/admin/4']}")
+
+    async with served_console(IDLE_API, **options_for(lab)) as served:
+        await open_as(page, token, f"{served.origin}/console/debrief?list=actions")
+        await row.locator("summary").click()
+        with editing_exercise(Path("exercise.json")) as document:
+            del document["end"]
+        await hold.dblclick()
+        await expect(hold).to_have_attribute("aria-pressed", "true")
+
+        await row.get_by_label("Verdict").select_option("possible")
+        await row.get_by_label("Why").fill("A rule is near")
+        await row.get_by_role("button", name="Overrule").click()
+
+        await expect(row.locator("summary .tag")).to_have_text("possible")
+        await expect(row.get_by_label("Why")).to_have_value("A rule is near")
 
 
 async def test_the_strip_starts_and_stops_a_round_and_the_page_follows(page):

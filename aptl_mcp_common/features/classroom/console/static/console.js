@@ -96,6 +96,12 @@ function showLivePart(html) {
   }
 }
 
+function holdRows(isHeld) {
+  byId("hold")?.setAttribute("aria-pressed", isHeld);
+  if (heldRows && !isHeld) showLivePart(heldRows);
+  heldRows = null;
+}
+
 function placesOfForms() {
   const forms = [...document.querySelectorAll("form[data-moves]")];
   return new Map(forms.map((form) => [form, form.getBoundingClientRect().top]));
@@ -123,6 +129,7 @@ async function send(form, button) {
     if (response.ok && "holds" in form.dataset) {
       form.reset();
       form.closest("details")?.querySelector("summary").focus();
+      holdRows(false); // held rows would go on showing what the form has just changed
     }
     connect(); // a new stream begins with the present state
   } catch {
@@ -179,10 +186,9 @@ byId("theme").addEventListener("click", () => {
   localStorage.setItem("aptl-theme", root.dataset.theme);
 });
 
-byId("hold")?.addEventListener("click", ({ target }) => {
-  target.ariaPressed = String(target.ariaPressed !== "true");
-  if (heldRows) showLivePart(heldRows);
-  heldRows = null;
+// The stream may bring this button after the page has loaded. A double click counts as one.
+document.addEventListener("click", ({ target, detail }) => {
+  if (target.id === "hold" && detail < 2) holdRows(target.ariaPressed !== "true");
 });
 
 document.addEventListener("visibilitychange", connect);
