@@ -38,9 +38,13 @@ SERIOUS_FINDINGS = """async (rules) => {
 RULES_BY_THEME = {"light": {}, "dark": {"runOnly": ["color-contrast", "link-in-text-block"]}}
 
 
+async def load_axe(page):
+    await page.evaluate(await asyncio.to_thread(Path(program("axe.min.js")).read_text))
+
+
 async def faults_of(page):
     faults = []
-    await page.evaluate(await asyncio.to_thread(Path(program("axe.min.js")).read_text))
+    await load_axe(page)
     for width in WIDTHS:
         await page.set_viewport_size({"width": width, "height": 900})
         for theme, rules in RULES_BY_THEME.items():
