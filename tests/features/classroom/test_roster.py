@@ -180,6 +180,8 @@ def test_an_empty_cell_is_filled_by_a_flag_or_an_env_file_for_the_students_who_n
         (table() + "red-2,,,\n", "line 4: red-2 has no servers"),
         (table() + "red-2,red,maybe,\n", "line 4: read_only should be yes or no"),
         (table() + 'red-2,red,,"2,102"\n', "comes from RED_SSH_PORT"),
+        (table() + "red-2,red,,2.10E+03\n", "line 4: RED_SSH_PORT is 2.10E+03, so a spreadsheet has rounded"),
+        ("name;Student ID;servers\na;2,02601E+11;wazuh\n", "line 2: Student ID is 2,02601E+11, so a"),
         (table() + "red-2,red,blue,no,2102\n", "line 4: it has more cells"),
         (table() + "earlier,red,,2102\n", "already has earlier"),
         (table() + "taken,red,,2102\n", "Choose another --out"),

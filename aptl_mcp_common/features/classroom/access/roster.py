@@ -121,7 +121,10 @@ def read_roster(path: Path) -> Roster:
                 fault = f"it has more cells than there are headings. Quote a cell that holds {delimiter!r}."
                 raise _unusable(path, fault, line)
             pairs = zip(headings, cells, strict=False)
-            row = Row(line, {key: _as_typed(cell, column_key(key)) for key, cell in pairs if key and cell})
+            try:
+                row = Row(line, {key: _as_typed(cell, key) for key, cell in pairs if key and cell})
+            except ValueError as error:
+                raise _unusable(path, str(error), line) from None
             if not _is_a_gradebooks_own(row, headings):
                 rows.append(row)
     if not 0 < len(rows) <= MAX_ROWS:
@@ -146,13 +149,18 @@ def _known_headings(cells: list[str]) -> int:
     return len(keys & {*STUDENT_COLUMNS, *SETTINGS, *SEATING}) + ("name" in keys)
 
 
-def _as_typed(cell: str, key: str) -> str:
-    """Undo a spreadsheet's format of a number, in the columns whose numbers can only be whole."""
+def _as_typed(cell: str, heading: str) -> str:
+    """Undo a spreadsheet's format of a number that must be whole. Raise `ValueError` if it lost digits."""
+    key = column_key(heading)
     is_whole = key in STUDENT_COLUMNS or key in SWITCHES or "port" in key.split("_")
-    if is_whole and FORMATTED_NUMBER.fullmatch(cell):
-        number = Decimal(cell.replace(",", "."))
-        return str(int(number)) if number == int(number) else cell
-    return cell
+    if not (is_whole and FORMATTED_NUMBER.fullmatch(cell)):
+        return cell
+    number = Decimal(cell.replace(",", "."))
+    if len(number.as_tuple().digits) <= number.adjusted():
+        raise ValueError(
+            f"{heading} is {cell}, so a spreadsheet has rounded it. Fill that column again, as text."
+        )
+    return str(int(number)) if number == int(number) else cell
 
 
 def _is_comment(cells: list[str], headings: list[str]) -> bool:
