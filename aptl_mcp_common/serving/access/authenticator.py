@@ -53,6 +53,11 @@ class Member:
         self._own_configs: dict[str, Config] = {}
         self._warnings: set[str] = set()
 
+    @property
+    def values(self) -> Mapping[str, str] | None:
+        """The values that its calls use, with those of its env file, or `None` if they cannot be used."""
+        return None if self.caller.refusal == _UNUSABLE_VALUES else self._values
+
     def env_file_changed(self) -> bool:
         return self._env_file is not None and self._env_file.changed()
 
@@ -188,6 +193,10 @@ class Authenticator:
 
     def is_instructor(self, name: str) -> bool:
         return name in self._members and self._members[name].caller.is_instructor
+
+    def values_of(self, name: str) -> Mapping[str, str] | None:
+        """Return the own values that a caller's calls now use, or `None` if it has none that can be used."""
+        return member.values if (member := self._members.get(name)) else None
 
     def identify(self, token: bytes) -> Caller | None:
         """Return the caller that has this token, if any. Tokens are compared in constant time."""

@@ -155,8 +155,12 @@ class TargetChecks:
     def _start(self, students: Collection[str]) -> None:
         grants = self._authenticator.grants
         if chosen := {name: grants[name] for name in students if name not in self._tasks}:
-            self._settings |= {name: _settings_of(grant) for name, grant in chosen.items()}
+            self._settings |= {name: self._settings_of(name) for name in chosen}
             self._tasks |= dict.fromkeys(chosen, in_background(self._check(chosen)))
+
+    def _settings_of(self, name: str) -> object:
+        grant = self._authenticator.grants[name]
+        return grant.servers, grant.values, grant.env_file, self._authenticator.values_of(name)
 
     def _as_of_now(self, name: str) -> Result | None:
         result = self._results.get(name)
@@ -176,7 +180,7 @@ class TargetChecks:
             self._doubted.add(json.loads(line)["caller"])
 
     def _is_due(self, name: str) -> bool:
-        if self._settings.get(name) != _settings_of(self._authenticator.grants[name]):
+        if self._settings.get(name) != self._settings_of(name):
             self._results.pop(name, None)
             del self._false_alarms[name]
             return True
@@ -236,10 +240,6 @@ class TargetChecks:
         ]
         await asyncio.gather(check_own(), *shared)
         return reports
-
-
-def _settings_of(grant: Grant) -> object:
-    return grant.servers, grant.values, grant.env_file
 
 
 def _shares(grant: Grant, config: Config, draft: Draft | None, check: Check, access_file: Path) -> bool:

@@ -121,6 +121,20 @@ async def test_it_names_whose_target_is_down_and_a_team_learns_nothing_of_the_ot
     assert ("file is invalid" in warned, "red-secret" in warned) == (True, False)
 
 
+async def test_a_target_is_checked_again_when_its_students_env_file_changes(box):
+    config = config_with(containers={"box": box.container(ssh_port=f"${{PORT:-{box.port}}}")})
+    own, file = Path("red-1.env"), saved(EXERCISE, "exercise.json")
+    add("red-1", "--env-file", saved(f"PORT={box.port}".encode(), own.name))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        async with console(saved(config, "lab.json"), exercise=file) as (_, client):
+            for port, why in (closed.getsockname()[1], "connection refused"), ("none", "values check failed"):
+                assert "target is up" in await strip_of(client, unless=f"Target down|{UNCHECKED}")
+                own.write_text(f"PORT={port} # moved")
+                assert why in await strip_of(client, unless=f"Every student|{UNCHECKED}")
+                own.write_text(f"PORT={box.port}")
+
+
 def logins_to(server):
     return (server.folder / "log").read_text().count("Accepted publickey")
 
