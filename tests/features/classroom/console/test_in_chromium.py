@@ -190,6 +190,21 @@ async def test_a_replay_pauses_seeks_and_changes_speed(page):
         await expect(screen).to_have_text("frame 1000.")
 
 
+async def test_a_call_after_the_last_output_leads_to_the_end_of_the_replay(page, box, monkeypatch):
+    monkeypatch.setenv("APTL_RECORD_SESSIONS", "true")
+    async with class_at("/replay", page, box) as red:
+        await red.ok("interactive_session", session_id="s")
+        await red.ok("session_command", session_id="s", command="echo last-$((1+1))")
+        await red.ok("get_session_output", session_id="s")
+        await page.get_by_role("link", name="Play", exact=True).click()
+        await expect(page.locator("#player")).to_have_attribute("aria-busy", "false")
+
+        call = page.get_by_role("link", name="lab_get_session_output")
+        # In one step, since a replay that had started over would soon be at its end again.
+        assert await call.evaluate("link => (link.click(), link.ariaCurrent)") == "true"
+        await expect(page.locator("#screen")).to_contain_text("last-2")
+
+
 async def test_a_restart_is_reported_and_logging_in_returns_to_the_same_view(page):
     token = add_instructor()
     async with served_console(IDLE_API) as lab:

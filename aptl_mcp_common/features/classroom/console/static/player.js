@@ -110,7 +110,7 @@ for (const chapter of chapters) {
   chapter.addEventListener("click", (event) => {
     event.preventDefault();
     goTo(Number(chapter.dataset.seconds));
-    setPlaying(true);
+    setPlaying(position < length); // a call may come after the last output, and playing would start over
   });
 }
 document.addEventListener("keydown", (event) => {
