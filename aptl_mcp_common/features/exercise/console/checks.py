@@ -34,10 +34,14 @@ REST_SECONDS = 30
 MAX_TARGET_SECONDS = 120
 MIN_SECONDS_BETWEEN_LOGINS = 10
 MAX_FALSE_ALARMS = 3
-"""A target that keeps dropping an idle connection is no longer watched, as each drop costs a login."""
+"""How often a watch or a call may tell of a change that the check does not find, as each costs a login."""
 _PERIOD_SECONDS = 10
 _BEFORE_CONNECTING = "values", "variables", "name", "port", "program", "container"
 _NOT_REACHED = re.compile(rb'"error":"(?:Cannot connect to |The connection to |[^" ]+ refused the login)')
+_COMMAND_RAN = re.compile(rb'"caller":"([^"]+)"[^{]*?"target":"([^"]+)"[^{]*?"exit_code":\d')
+
+Place = tuple[str | None, str]
+"""The student whose own target it is, or `None` for a shared one, and its address."""
 
 
 class Result(NamedTuple):
@@ -53,6 +57,8 @@ class Result(NamedTuple):
     """The watches on its machines, each with whether the check found its machine up."""
     is_watched: bool = False
     """Whether the watches would tell of any change, so that it still holds."""
+    refused_at: frozenset[Place] = frozenset()
+    """The machines that it reached and could not use."""
 
 
 class SourceChecks:
@@ -113,8 +119,8 @@ class TargetChecks:
     """Logs in to the students' targets, as `doctor` does.
 
     Sensors may see such a login, so only a target that cannot be reached is tried on a timer. Any other is
-    tried again if an instructor asks, if its settings change, if its watch tells of a change, or once a
-    student's call could not reach it.
+    tried again if an instructor asks, if its settings change, if its watch tells of a change, once a
+    student's call could not reach it, or once a command has run on one that refused its check.
     """
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
@@ -124,6 +130,7 @@ class TargetChecks:
         """`None` is for a student who has no target."""
         self._settings: dict[str, object] = {}
         self._doubted: set[str] = set()
+        self._command_ran_at: dict[Place, float] = {}
         self._watches = Watches()
         self._false_alarms: Counter[str] = Counter()
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -173,11 +180,15 @@ class TargetChecks:
         )
 
     def _has_changed(self, result: Result) -> bool:
-        return not self._watches.changed.isdisjoint(result.watches)
+        has_recovered = any(self._command_ran_at.get(one, 0) > result.time for one in result.refused_at)
+        return has_recovered or not self._watches.changed.isdisjoint(result.watches)
 
     def _note_call(self, line: bytes) -> None:
         if _NOT_REACHED.search(line):
             self._doubted.add(json.loads(line)["caller"])
+        elif ran := _COMMAND_RAN.search(line):
+            for owner in None, ran[1].decode():
+                self._command_ran_at[owner, ran[2].decode()] = time.time()
 
     def _is_due(self, name: str) -> bool:
         if self._settings.get(name) != self._settings_of(name):
@@ -212,7 +223,7 @@ class TargetChecks:
         if result and before and self._has_changed(before) and result.problem == before.problem:
             self._false_alarms[name] += 1
         if result and self._false_alarms[name] >= MAX_FALSE_ALARMS:
-            result = result._replace(watches={}, is_watched=False)
+            result = result._replace(watches={}, is_watched=False, refused_at=frozenset())
         self._results[name] = result
 
     async def _reports(self, grants: Mapping[str, Grant]) -> dict[str, list[Report]]:
@@ -261,7 +272,10 @@ def _result_of(reports: Sequence[Report], began: float) -> Result | None:
     if all(map(_was_not_reached, reports)):
         return result._replace(was_unseen=True)
     watches = {one.watch: one.ok for one in reports if one.watch and (one.ok or _was_not_reached(one))}
-    return result._replace(watches=watches, is_watched=len(watches) == len(reports))
+    refused_at = frozenset(
+        (one.caller, one.address) for one in reports if not (one.ok or _was_not_reached(one))
+    )
+    return result._replace(watches=watches, is_watched=len(watches) == len(reports), refused_at=refused_at)
 
 
 def _was_not_reached(report: Report) -> bool:

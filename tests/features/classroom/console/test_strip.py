@@ -15,7 +15,7 @@ from aptl_mcp_common.record.trace_context import trace_context_path
 from support.agent import config_with
 from support.classroom import access, add, outcomes
 from support.command import aptl, saved
-from support.console import add_instructor, console, logged_in
+from support.console import add_instructor, call_as, console, logged_in
 from support.debrief_pages import ready, text_of
 from support.https import Answer, https_service
 from support.shared_lab import IDLE_API
@@ -133,6 +133,22 @@ async def test_a_target_is_checked_again_when_its_students_env_file_changes(box)
                 own.write_text(f"PORT={port} # moved")
                 assert why in await strip_of(client, unless=f"Every student|{UNCHECKED}")
                 own.write_text(f"PORT={box.port}")
+
+
+async def test_a_target_that_refused_its_check_is_up_again_once_a_command_has_run_on_it(monkeypatch):
+    monkeypatch.setattr(checks, "MIN_SECONDS_BETWEEN_LOGINS", 0)
+    add("red-1"), add("red-2")
+    with ssh_server() as server:
+        keys = server.home / ".ssh/authorized_keys"
+        config = config_with(containers={"box": server.container()})
+        installed_later = keys.rename(keys.with_suffix(".later"))
+        async with console(config, exercise=saved(EXERCISE, "exercise.json")) as (lab, client):
+            assert re.search("Target down: red-1, red-2 .*refused the login", await strip_of(client))
+            installed_later.rename(keys)
+            await call_as(lab, "red-1", "info")
+            assert "Target down" in await strip_of(client)
+            await call_as(lab, "red-1", "run_command", command="true")
+            assert "Every student's target is up" in await strip_of(client)
 
 
 def logins_to(server):
