@@ -189,6 +189,12 @@ async def test_a_replay_pauses_seeks_and_changes_speed(page):
         await page.get_by_role("button", name="Play").click()
         await expect(screen).to_have_text("frame 1000.")
 
+        await page.get_by_label("Speed").select_option("1")
+        await page.get_by_role("button", name="Full screen").click()
+        await expect(page.locator("#player:fullscreen")).to_be_visible()
+        await page.keyboard.press("Space")
+        await expect(page.locator("#player:fullscreen #play")).to_have_text("Pause")
+
 
 async def test_a_call_after_the_last_output_leads_to_the_end_of_the_replay(page, box, monkeypatch):
     monkeypatch.setenv("APTL_RECORD_SESSIONS", "true")

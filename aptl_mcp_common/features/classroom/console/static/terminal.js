@@ -61,5 +61,8 @@ function styled(sequence, text) {
 
 document.addEventListener("click", ({ target, detail }) => {
   const terminal = target.closest("[data-full-screen]")?.closest(".terminal");
-  if (terminal && detail < 2) document.fullscreenElement ? document.exitFullscreen() : terminal.requestFullscreen();
+  if (!terminal || detail > 1) return;
+  if (document.fullscreenElement) return document.exitFullscreen();
+  terminal.requestFullscreen();
+  terminal.querySelector(".screen").focus(); // on the button, Space would leave the full screen again
 });
