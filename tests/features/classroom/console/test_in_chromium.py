@@ -146,6 +146,19 @@ async def test_an_approval_is_announced_read_and_decided(page, box):
     ]
 
 
+async def test_a_reason_that_is_being_typed_outlasts_a_pause_of_the_caller(page, box):
+    async with class_at("/approvals", page, box, "--approve", "run_command") as red:
+        refused = asyncio.create_task(red.fails("run_command", command="true"))
+        await page.get_by_label("Reason").fill("Out of")
+        for change, warnings in ("pause", 1), ("resume", 0):
+            access(change, "red-1")
+            await expect(page.get_by_text("red-1 is paused")).to_have_count(warnings)
+            await refused
+        await page.keyboard.type(" scope")
+
+        assert await page.get_by_label("Reason").input_value() == "Out of scope"
+
+
 async def test_the_timeline_follows_filters_and_leads_to_the_replay(page, box, monkeypatch):
     monkeypatch.setenv("APTL_RECORD_SESSIONS", "true")
     async with class_at("/timeline", page, box) as red:
