@@ -279,4 +279,6 @@ def _result_of(reports: Sequence[Report], began: float) -> Result | None:
 
 
 def _was_not_reached(report: Report) -> bool:
-    return not report.ok and report.steps[-1].step in _BEFORE_CONNECTING
+    last = report.steps[-1]
+    was_entered = last.step == "container" and not last.detail.startswith("Cannot connect to ")
+    return not report.ok and last.step in _BEFORE_CONNECTING and not was_entered

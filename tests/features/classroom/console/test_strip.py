@@ -215,3 +215,18 @@ async def test_a_target_that_keeps_dropping_an_idle_connection_is_only_said_to_h
             assert "target was up at its check" in await strip_of(client, unless=f"is up|{UNCHECKED}")
             await client.submit("/exercise/check")
             assert "target is up" in await strip_of(client)
+
+
+async def test_a_running_container_that_fails_its_check_is_not_entered_on_a_timer(monkeypatch, tmp_path):
+    monkeypatch.setattr(checks, "REST_SECONDS", 0)
+    for name in "sh", "cat", "head", "id", "sort", "tty", "xargs":
+        (tmp_path / name).symlink_to(shutil.which(name))
+    (tmp_path / "podman").write_text('#!/bin/sh\nuntil [ "$1" = lab ]; do shift; done; shift; exec "$@"\n')
+    (tmp_path / "podman").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    add("red-1")
+    config = config_with(containers={"box": {"exec": "podman", "container_name": "lab"}})
+    async with console(config, exercise=saved(EXERCISE, "exercise.json")) as (_, client):
+        strip = await strip_of(client, unless="not checked yet")
+
+    assert re.search("Target down: red-1 Checked .*It lacks stty", strip)
