@@ -13,8 +13,6 @@ from aptl_mcp_common import plugins
 from aptl_mcp_common.config.alerts import AlertSource
 from aptl_mcp_common.config.models import Config
 from aptl_mcp_common.errors import AptlError, ConfigError
-from aptl_mcp_common.features.soc.versions import WAZUH_5
-from aptl_mcp_common.features.soc.vocabulary import version_in
 from aptl_mcp_common.redaction.secrets import Secrets, active_secrets, redact
 
 from ..recognising import search_for
@@ -45,6 +43,10 @@ class Source:
     @property
     def rule_interval(self) -> int:
         """The seconds between two runs of its rules, if its config shows that before any event does."""
+        # A console with no exercise loads this module too, and needs no SOC feature.
+        from aptl_mcp_common.features.soc.versions import WAZUH_5
+        from aptl_mcp_common.features.soc.vocabulary import version_in
+
         return _DETECTOR_SECONDS if self.config and version_in(self.config.vocabulary) is WAZUH_5 else 0
 
     def parts(self, size: int) -> list["Source"]:
