@@ -38,11 +38,13 @@ def play():
         aptl("exercise", "start", FILE, "--again")
         arguments, recorder = {"command": f"curl http://{WEB1}{path}"}, Recorder(Secrets())
         call = RecordedCall(caller=caller, trace_id="t", tool="lab_run_command", arguments=arguments)
-        call.conclude("ok", CallFacts(exit_code=0), 0.001)
+        # These rounds are milliseconds apart. Only late in a slow request does an alert fit just one of them.
+        seconds = 10 if is_seen else 0.001
+        call.conclude("ok", CallFacts(exit_code=0), seconds)
         recorder.write(call)
         recorder.close_files()
         if is_seen:
-            lab.network((datetime.now(UTC) - START).total_seconds(), path)
+            lab.network(call.began_ns / 10**9 - START.timestamp() + seconds, path)
         aptl("exercise", "stop", FILE)
         lab.network((datetime.now(UTC) - START).total_seconds() + 60, source="192.0.2.50", rule=99)
         write_lines("alerts.json", lab.events)
