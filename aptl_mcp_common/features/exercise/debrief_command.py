@@ -1,5 +1,7 @@
 """The command `debrief`, for an exercise file, a pack, or the packs of a term."""
 
+import atexit
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -54,6 +56,7 @@ def debrief(files: tuple[Path, ...], compare: int | Path | None, explain: str | 
     Each command in the record is matched with the alerts of --siem and --alerts. A pack holds both itself.
     Several packs give each student's results week by week.
     """
+    atexit.register(gc.freeze)  # otherwise Python searches the whole debrief for garbage as it exits
     lab, outputs = LabFlags.of(flags), Outputs.of(flags)
     outputs.check(one for one in [*files, compare, *lab.files] if isinstance(one, Path))
     if len(files) > 1:
