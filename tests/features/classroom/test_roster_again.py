@@ -164,3 +164,14 @@ def test_a_spreadsheets_format_of_numbers_changes_no_student_and_no_version(capl
     assert tokens() == before
     assert read_grants(Path("access.json"))["zoe-ames"].values == {"PORT": "8443", "VERSION": "2.0"}
     assert "VERSION keeps its value 2.0 as it is" in caplog.text
+
+
+def test_no_variable_takes_a_number_that_a_spreadsheet_has_rounded():
+    config = saved(config_with(api={"baseUrl": "https://lab.example/${TENANT}"}))
+    roster = f"name,servers,TENANT,Phone\nann,{config},2.101E+03,4.47001E+11\n"
+    imported(roster)
+
+    refusal = imported(roster.replace("2.101E+03", "2.02601E+11"), code=1).stderr
+
+    assert "line 2: TENANT is 2.02601E+11, so a spreadsheet has rounded it" in refusal
+    assert read_grants(Path("access.json"))["ann"].values == {"TENANT": "2101"}

@@ -16,15 +16,16 @@ from aptl_mcp_common.serving.access.grants import RESERVED_NAMES
 
 from .rights import VARIABLE_NAME, RightsReader, assignment
 from .roster import (
-    FORMATTED_NUMBER,
     LISTS,
     SEATING,
     SETTINGS,
     STUDENT_COLUMNS,
     SWITCHES,
+    WITH_DECIMALS,
     Roster,
     Row,
     column_key,
+    without_exponent,
 )
 
 _MAX_NAMED = 10
@@ -81,7 +82,8 @@ def entries_of(
             # In a class of both teams, a value of --set may be meant for the other team's servers.
             for_others = set() if used is None else used_by_class - used
             shared = [text for text in flags["values"] if assignment(text)[0] not in for_others]
-            own = [f"{variable}={row.cells[key]}" for key, variable in columns.items() if key in row.cells]
+            filled = (key for key in columns if key in row.cells)
+            own = [f"{columns[key]}={without_exponent(row.cells[key], key)}" for key in filled]
             entry = reader.changed(name, {"servers": []}, {**flags, "values": (*shared, *own)})
             _refuse_empty_cells(applicant, applicants, columns, reader.values_of(entry))
             entries[name] = entry
@@ -183,7 +185,7 @@ def _warn_of_formatted_numbers(roster: Roster, columns: Mapping[str, str]) -> No
     """Only the instructor knows whether `2.0` is a version, or the seat 2 as a spreadsheet saved it."""
     for heading, variable in columns.items():
         cells = (row.cells.get(heading, "") for row in roster.rows)
-        if number := next(filter(FORMATTED_NUMBER.fullmatch, cells), None):
+        if number := next(filter(WITH_DECIMALS.fullmatch, cells), None):
             advice = "If a spreadsheet made it from a whole number, format the column as text"
             logger.warning("%s keeps its value %s as it is. %s, and import again.", variable, number, advice)
 

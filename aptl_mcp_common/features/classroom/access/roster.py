@@ -14,7 +14,7 @@ from typing import NamedTuple
 from anyascii import anyascii
 
 from aptl_mcp_common.config.files import read_text
-from aptl_mcp_common.errors import Problem, UnusableFileError
+from aptl_mcp_common.errors import ConfigError, Problem, UnusableFileError
 from aptl_mcp_common.serving.access.grants import RESERVED_NAMES
 
 # Moodle writes its headings in the user's language, so those of German, Spanish and French are here too.
@@ -53,8 +53,9 @@ SETTINGS = (*LISTS, *SWITCHES, "expires", "env_file")
 SEATING = ("team", "address")
 """The columns that fill an exercise."""
 
-FORMATTED_NUMBER = re.compile(r"\d{1,20}[.,]00?|\d(?:[.,]\d+)?[Ee]\+\d\d")
-"""A whole number as a spreadsheet or a data frame may save it: `2101.0`, `2101,00` or `2.101E+03`."""
+WITH_DECIMALS = re.compile(r"\d{1,20}[.,]00?")
+"""A whole number as a spreadsheet or a data frame may save it: `2101.0` or `2101,00`."""
+_WITH_EXPONENT = re.compile(r"\d(?:[.,]\d+)?[Ee]\+\d\d")
 
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADINGS = 100
@@ -123,7 +124,7 @@ def read_roster(path: Path) -> Roster:
             pairs = zip(headings, cells, strict=False)
             try:
                 row = Row(line, {key: _as_typed(cell, key) for key, cell in pairs if key and cell})
-            except ValueError as error:
+            except ConfigError as error:
                 raise _unusable(path, str(error), line) from None
             if not _is_a_gradebooks_own(row, headings):
                 rows.append(row)
@@ -150,14 +151,22 @@ def _known_headings(cells: list[str]) -> int:
 
 
 def _as_typed(cell: str, heading: str) -> str:
-    """Undo a spreadsheet's format of a number that must be whole. Raise `ValueError` if it lost digits."""
+    """Undo a spreadsheet's format of a number, in the columns whose numbers can only be whole."""
     key = column_key(heading)
-    is_whole = key in STUDENT_COLUMNS or key in SWITCHES or "port" in key.split("_")
-    if not (is_whole and FORMATTED_NUMBER.fullmatch(cell)):
+    if not (key in STUDENT_COLUMNS or key in SWITCHES or "port" in key.split("_")):
+        return cell
+    if WITH_DECIMALS.fullmatch(cell):
+        return str(int(Decimal(cell.replace(",", "."))))
+    return without_exponent(cell, heading)
+
+
+def without_exponent(cell: str, heading: str) -> str:
+    """Return `2101` for `2.101E+03`, and other text as it is. Raise `ConfigError` if it lost digits."""
+    if not _WITH_EXPONENT.fullmatch(cell):
         return cell
     number = Decimal(cell.replace(",", "."))
     if len(number.as_tuple().digits) <= number.adjusted():
-        raise ValueError(
+        raise ConfigError(
             f"{heading} is {cell}, so a spreadsheet has rounded it. Fill that column again, as text."
         )
     return str(int(number)) if number == int(number) else cell
