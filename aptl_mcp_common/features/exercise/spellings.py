@@ -1,4 +1,4 @@
-"""The one form in which an address or a URL is compared, whether it is from an alert or from a command."""
+"""The one form in which an address, a URL or a user is compared, whether from an alert or from a command."""
 
 import ipaddress
 import re
@@ -40,3 +40,8 @@ def decode_url(target: str) -> str:
         with suppress(UnicodeError):  # others write each byte as a character of its own
             target = target.encode("latin-1").decode()
     return unquote_plus(target) if "%" in target or "+" in target else target
+
+
+def bare_user(name: str | None) -> str:
+    """Return a user's name in lower case, without a domain before or after it."""
+    return (name or "").rpartition("\\")[2].partition("@")[0].lower()

@@ -10,7 +10,7 @@ from itertools import pairwise, repeat
 from operator import contains
 from typing import NamedTuple
 
-from ..spellings import HOST, PORT, URL, WHOLE_URL, WILDCARD, IPAddress, decode_url, parse_address
+from ..spellings import HOST, PORT, URL, WHOLE_URL, WILDCARD, IPAddress, bare_user, decode_url, parse_address
 from . import programs
 from .hosts import Hosts
 from .options import read_options
@@ -100,8 +100,8 @@ def decoys_of(program: str, arguments: Sequence[str], hosts: Hosts) -> list[str]
 def _users_of(program: str, arguments: Sequence[str]) -> tuple[str, ...]:
     flags = programs.LOGIN_FLAGS.get(program)
     given = flags and read_options(arguments, flags | _CLIENT_VALUE_FLAGS).value(*flags)
-    user = re.split(r"[/\\]", given.partition("%")[0])[-1].partition("@")[0] if given else ""
-    return (user.lower(), *_GUESTS) if user and WILDCARD not in user else ()
+    user = bare_user(given.partition("%")[0].rpartition("/")[2]) if given else ""
+    return (user, *_GUESTS) if user and WILDCARD not in user else ()
 
 
 def proxy_of(arguments: Sequence[str], variables: Mapping[str, str], hosts: Hosts) -> str | None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ..spellings import WILDCARD
 
 WAZUH_SENSOR = "Wazuh agent "
+SURICATA_SENSOR = "Suricata "
 
 Category = Literal["", "authentication", "iam", "process", "file", "registry", "web", "dns", "network"]
 """What an event is about. It is empty if its map knows the format, but not this kind of record."""

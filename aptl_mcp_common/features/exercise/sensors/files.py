@@ -17,6 +17,7 @@ from aptl_mcp_common.errors import ConfigError
 from aptl_mcp_common.files.lines import MAX_BLANK_SPACE, LimitError, expanded
 
 from .damage import span_of, times_shown
+from .events import SURICATA_SENSOR
 from .finishing import MAX_TEXT_LENGTH, bounded
 from .formats import direct_reader
 from .parts import WHOLE, FilePart
@@ -74,7 +75,7 @@ class _Reader:
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path, self._reading = path, reading
         # Rotated files, such as eve.json and eve.json.1.gz, are from one sensor and share its clock.
-        self._sensor = f"Suricata {path.parent.name}/{path.name.partition('.')[0]}".replace(" /", " ")
+        self._sensor = f"{SURICATA_SENSOR}{path.parent.name}/{path.name.partition('.')[0]}".replace(" /", " ")
         self._good = self._bad = self._blank = 0
         self._first_fault = ""
         self._previous: Any = None

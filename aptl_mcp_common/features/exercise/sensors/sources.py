@@ -17,7 +17,7 @@ from aptl_mcp_common.redaction.secrets import Secrets, active_secrets, redact
 
 from ..recognising import search_for
 from .damage import Damage, Outcome, span_of, times_shown
-from .events import Event
+from .events import SURICATA_SENSOR, Event
 from .formats import formats_with
 from .map_files import load_maps
 from .parts import WHOLE, FilePart, file_parts
@@ -141,7 +141,7 @@ class Reading(Outcome):
     def add(self, document: Any, *, fallback_id: str = "", sensor: str = "", strict: bool = False) -> None:
         self._documents += 1
         name = self.source.name
-        given = fallback_id or f"{name}:{self._documents}", sensor or f"Suricata {name}"
+        given = fallback_id or f"{name}:{self._documents}", sensor or SURICATA_SENSOR + name
         try:
             document = well_formed(document)
             event = self.formats.read(document, *given)

@@ -4,13 +4,13 @@ import re
 from enum import Enum, auto
 
 from ...sensors.events import Event
-from ...spellings import WILDCARD, parse_address
+from ...spellings import WILDCARD, bare_user, parse_address
 from .. import programs
 from ..actions import UNKNOWN_HOST, Action
 from ..endpoints import Endpoint
 from ..evidence import Evidence, Mismatch, Weight, strongest
 from ..hosts import Hosts
-from .keys import MAX_URL_LENGTH, bare_user, fits, program_of
+from .keys import MAX_URL_LENGTH, fits, program_of
 from .routes import Route, Router
 
 SSH_PORT = 22

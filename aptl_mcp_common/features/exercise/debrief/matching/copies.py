@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Sequence
 
+from ...sensors.events import SURICATA_SENSOR
 from .clocks import Clocks
 from .routes import Router
 from .store import Series, Store
-
-_SURICATA_SENSOR = "Suricata "
 
 
 class Copies:
@@ -65,4 +64,4 @@ class Copies:
 
 
 def _is_direct(series: Series) -> bool:
-    return series.event.sensor.startswith(_SURICATA_SENSOR)
+    return series.event.sensor.startswith(SURICATA_SENSOR)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ...sensors.events import Event
-from ...spellings import WILDCARD, parse_address
+from ...spellings import WILDCARD, bare_user, parse_address
 from .. import programs
 from ..actions import Action
 from ..commands import Invocation, parse_command, program_name, real_path, words_in
@@ -151,11 +151,6 @@ class Vocabulary:
 
 def program_of(event: Event) -> str | None:
     return event.process_name and program_name(event.process_name)
-
-
-def bare_user(name: str | None) -> str:
-    """Return a user's name in lower case, without a domain before or after it."""
-    return (name or "").rpartition("\\")[2].partition("@")[0].lower()
 
 
 def split_line(line: str) -> Invocation:
