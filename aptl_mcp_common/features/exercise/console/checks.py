@@ -1,11 +1,10 @@
-"""Finds out in the background whether the sources of alerts answer, and whose target is down.
+"""Finds out in the background whose target is down.
 
 All viewers share the results, and nothing is checked while no page is open.
 """
 
 import asyncio
 import json
-import os
 import re
 import time
 from collections import Counter
@@ -15,19 +14,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aptl_mcp_common.blocks import checks_in
-from aptl_mcp_common.concurrency.budgets import current_caller
 from aptl_mcp_common.concurrency.waiting import in_background
-from aptl_mcp_common.concurrency.workers import run_in_worker
 from aptl_mcp_common.config.loading import Draft
 from aptl_mcp_common.config.models import Config
-from aptl_mcp_common.diagnostics import STEP_SECONDS, Check, Report, Watch, run_check
+from aptl_mcp_common.diagnostics import Check, Report, Watch, run_check
 from aptl_mcp_common.runtime import Runtime
 from aptl_mcp_common.serving.access.authenticator import Authenticator
 from aptl_mcp_common.serving.access.grants import Grant
 from aptl_mcp_common.serving.access.targets import check_own_targets, has_own, is_granted
 
-from ..sensors.sources import Reading, Source
-from .builds import cancel, problem_of
+from .builds import cancel
 from .watches import Watches
 
 REST_SECONDS = 30
@@ -35,7 +31,6 @@ MAX_TARGET_SECONDS = 120
 MIN_SECONDS_BETWEEN_LOGINS = 10
 MAX_FALSE_ALARMS = 3
 """How often a watch or a call may tell of a change that the check does not find, as each costs a login."""
-_PERIOD_SECONDS = 10
 _BEFORE_CONNECTING = "values", "variables", "name", "port", "program", "container"
 _NOT_REACHED = re.compile(rb'"error":"(?:Cannot connect to |The connection to |[^" ]+ refused the login)')
 _COMMAND_RAN = re.compile(rb'"caller":"([^"]+)"[^{]*?"target":"([^"]+)"[^{]*?"exit_code":\d')
@@ -59,60 +54,6 @@ class Result(NamedTuple):
     """Whether the watches would tell of any change, so that it still holds."""
     refused_at: frozenset[Place] = frozenset()
     """The machines that it reached and could not use."""
-
-
-class SourceChecks:
-    """Asks each source for its last few seconds, again and again."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
-        self._results: list[Result | None] = [None] * len(sources)
-        self._task: asyncio.Task[None] | None = None
-        self._due_at = 0.0
-
-    def results(self) -> list[tuple[str, Result | None]]:
-        """Return at once what is known of each source, and start a check if one is due."""
-        if time.monotonic() >= self._due_at:
-            self.start()
-        return [(one.name, result) for one, result in zip(self._sources, self._results, strict=True)]
-
-    def start(self) -> None:
-        if self._sources and (not self._task or self._task.done()):
-            self._task = in_background(self._check())
-
-    async def close(self) -> None:
-        await cancel([self._task])
-
-    async def _check(self) -> None:
-        current_caller.set("console checks")
-        try:
-            for index, source in enumerate(self._sources):
-                self._results[index] = Result(time.time(), await _problem_of(source))
-        finally:
-            self._due_at = time.monotonic() + REST_SECONDS
-
-
-async def _problem_of(source: Source) -> str | None:
-    from ..sensors.files import FileAlerts  # a console with no exercise needs no reader of alerts
-
-    try:
-        if isinstance(source.settings, FileAlerts):  # to find its last seconds, all of it must be read
-            return await asyncio.wait_for(asyncio.to_thread(_try_file, source.settings.path), STEP_SECONDS)
-        return await run_in_worker(_try_reading, source, seconds=STEP_SECONDS)
-    except TimeoutError:
-        return f"It gave no answer within {STEP_SECONDS} s."
-    except Exception as error:
-        return problem_of(error)
-
-
-def _try_file(path: Path) -> str | None:
-    return None if os.access(path, os.R_OK) else "The file is missing, or may not be read."
-
-
-def _try_reading(source: Source) -> str | None:
-    reading, now = Reading(source, lambda event: None), time.time()
-    reading.run(now - _PERIOD_SECONDS, now)
-    return " ".join(reading.failures) or None
 
 
 class TargetChecks:

@@ -16,7 +16,8 @@ from ..lifecycle import remove_trace_context, start_exercise, stop_exercise
 from ..model import Exercise
 from ..sensors.sources import Source
 from ..tools import ServedExercise
-from .checks import SourceChecks, TargetChecks
+from .checks import TargetChecks
+from .source_checks import SourceChecks
 
 Phase = Literal["not_started", "scheduled", "running", "ended", "stopped"]
 
