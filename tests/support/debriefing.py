@@ -113,3 +113,12 @@ class Lab:
 
     def verdicts(self, sources=None, **options):
         return [action.verdict for action in self.report(sources, **options).actions]
+
+
+def probe(lab, offset, times=(10, 47, 95, 300)):
+    """Add requests and a port probe, with their alerts from a sensor whose clock is off by `offset`."""
+    for time in times:
+        lab.run(time, f"curl http://web1/{time}")
+        lab.network(time + offset + 0.1, f"/{time}")
+    lab.run(200, "check web1 23")
+    lab.network(200.1 + offset, port=23)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from aptl_mcp_common.features.exercise.debrief.commands import parse_command
 from aptl_mcp_common.features.exercise.debrief.hosts import Hosts
 from aptl_mcp_common.features.exercise.file import validate_exercise
-from support.debriefing import RED, START, USER, WEB1, WEB2, Lab, at
+from support.debriefing import RED, USER, WEB1, WEB2, Lab, at, probe
 
 HOSTS = Hosts(validate_exercise("test", Lab().exercise))
 
@@ -292,91 +292,6 @@ def test_lines_typed_into_a_nested_shell_run_on_its_host(lab):
     lab.type(99, "exit")
     lab.call(110, "kali_session_command", {"command": "uname -a"}, session="s", exit_code=0)
     assert lab.verdicts()[2:] == ["detected", "detected", "detected", "missed", *["not_observable"] * 2]
-
-
-def probe(lab, offset, times=(10, 47, 95, 300)):
-    for time in times:
-        lab.run(time, f"curl http://web1/{time}")
-        lab.network(time + offset + 0.1, f"/{time}")
-    lab.run(200, "check web1 23")
-    lab.network(200.1 + offset, port=23)
-
-
-@pytest.mark.parametrize(
-    ("offset", "is_wrong"), [(-5400, True), (-8, True), (30, False), (240, False), (18_000, True)]
-)
-def test_a_sensors_offset_is_found_and_only_a_wrong_clock_is_taken_off_the_delay(lab, offset, is_wrong):
-    probe(lab, offset)
-    report = lab.report()
-    (sensor,) = report.sensors
-    assert (sensor.offset_seconds, sensor.clock_is_wrong) == (pytest.approx(offset, abs=0.2), is_wrong)
-    assert {one.verdict for one in report.actions} == {"detected"}
-    assert report.totals.all.median_seconds_to_detect == pytest.approx(0 if is_wrong else offset, abs=0.2)
-
-
-def test_an_earlier_run_of_the_same_commands_is_not_taken_for_a_wrong_clock(lab):
-    for time in (10, 47, 95, 300):
-        lab.run(time - 7200, f"curl http://web1/{time}")
-        lab.network(time - 7199.9, f"/{time}")
-        lab.run(time, f"curl http://web1/{time}")
-    assert lab.verdicts() == ["missed"] * 4
-
-
-@pytest.mark.parametrize(
-    ("offset", "times", "verdict"),
-    [
-        (-800, (10, 20, 30, 40), "possible"),
-        (-800, (10, 300), "possible"),
-        (-800, (10, 47, 95, 300), "detected"),
-        (-800, (10, 410, 810, 1210), "detected"),
-        (-3600, (10, 20, 30, 40), "detected"),
-        (-90, (10, 20, 30, 40), "detected"),
-    ],
-)
-def test_a_clock_is_not_surely_wrong_if_an_unrecorded_rehearsal_explains_its_alerts(
-    lab, offset, times, verdict
-):
-    probe(lab, offset, times)
-    assert set(lab.verdicts()) == {verdict}
-
-
-def test_a_delay_that_only_two_actions_show_does_not_rule_out_a_prompt_alert(lab):
-    probe(lab, 20, (10, 100))
-    lab.run(400, "check web1 24")
-    for time in (300, 400.1, 500):
-        lab.network(time, port=24)
-    report = lab.report()
-    assert [one.verdict for one in report.actions] == [*["detected"] * 3, "possible"]
-    assert len(report.actions[-1].alerts) == 1
-
-
-def test_an_action_is_pending_until_it_has_settled_and_the_source_has_caught_up(lab):
-    lab.run(10, "curl http://web1/a")
-    assert lab.verdicts(now=START.timestamp() + 30) == ["pending"]
-    assert lab.verdicts(now=START.timestamp() + 80) == ["missed"]
-    lab.events.clear()
-    assert lab.verdicts() == ["unknown"]
-    lab.network(5, source=USER)
-    assert lab.verdicts() == ["pending"]
-
-
-@pytest.mark.parametrize(
-    ("fields", "given", "wait"),
-    [
-        ({"wazuh": {"rule": {"id": "a"}}}, {}, 180),
-        ({"wazuh": {"agent": {"name": "web2"}}}, {}, 180),
-        ({"kibana.alert.rule.name": "a"}, {}, 360),
-        ({"wazuh": {"rule": {"id": "a"}}}, {"settle_seconds": 60}, 60),
-    ],
-)
-def test_rules_that_run_on_a_schedule_are_waited_for_unless_the_exercise_says_otherwise(
-    lab, fields, given, wait
-):
-    lab.exercise |= given
-    lab.run(10, "curl http://web1/a")
-    lab.events.append({"@timestamp": at(20), **fields})
-    assert lab.verdicts(now=START.timestamp() + 10 + wait - 1) == ["pending"]
-    assert lab.verdicts(now=START.timestamp() + 10 + wait + 1) == ["missed"]
 
 
 def test_only_reds_calls_that_ran_during_the_exercise_are_graded(lab):
